@@ -1,0 +1,1 @@
+"""A self-hosted Cloudflare Artifacts. The public Python interface is `artifacts_server.client`."""

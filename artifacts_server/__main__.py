@@ -1,0 +1,3 @@
+from artifacts_server.cli import main
+
+main()

@@ -1,0 +1,32 @@
+"""The `artifacts` command: it parses, calls the client, and prints."""
+
+import sys
+
+import click
+
+from artifacts_server.cli import git_helper, namespaces, repos, serve, tokens
+from artifacts_server.cli.output import printable
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="artifacts-server")
+def artifacts() -> None:
+    """Git repos behind tokens, and a memory for Code Mode agents."""
+
+
+for _command in (serve.serve, namespaces.namespace, repos.repo, tokens.token, tokens.key, git_helper.git):
+    artifacts.add_command(_command)
+
+
+def main() -> None:
+    try:
+        sys.exit(artifacts(prog_name="artifacts", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as usage:
+        click.echo(usage.format_message(), err=True)
+        sys.exit(usage.exit_code)
+    except click.ClickException as failure:
+        click.echo(f"artifacts: {printable(' '.join(failure.format_message().split()))}", err=True)
+        sys.exit(failure.exit_code)
+    except click.Abort:
+        click.echo("artifacts: interrupted", err=True)
+        sys.exit(130)

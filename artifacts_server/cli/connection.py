@@ -1,0 +1,58 @@
+"""What the commands that talk to a server have in common."""
+
+import sys
+from collections.abc import Callable
+from functools import partial, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from artifacts_server.wire.base import Page
+
+T = TypeVar("T")
+
+url_option = click.option("--url", help="The server. [default: ARTIFACTS_URL, or http://127.0.0.1:8418]")
+data_option = click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    help="The data folder whose admin token is used when no token is set. [default: ./namespaces]",
+)
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
+
+def with_client(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --url and --data, and passes a client as the first argument."""
+
+    @url_option
+    @data_option
+    @wraps(command)
+    def connected(url: str | None, data: Path | None, **arguments: Any) -> None:
+        from artifacts_server.client import ArtifactsError, Client, environment
+
+        try:
+            with Client(url, partial(environment.default_token, data)) as client:
+                command(client, **arguments)
+        except ArtifactsError as failure:
+            raise click.ClickException(str(failure)) from None
+
+    return connected
+
+
+def collect(fetch: "Callable[..., Page[T]]", at_most: int | None = None, page_size: int = 200) -> list[T]:
+    """Follow a list's cursors."""
+    items: list[T] = []
+    cursor = None
+    while True:
+        page = fetch(limit=min(page_size, at_most - len(items)) if at_most else page_size, cursor=cursor)
+        items += page.items
+        cursor = page.cursor
+        if not cursor or len(items) == at_most:
+            return items
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Only a person at a terminal is asked."""
+    if not yes and sys.stdin.isatty():
+        click.confirm(question, abort=True, err=True)

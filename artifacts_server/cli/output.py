@@ -1,0 +1,61 @@
+"""Printing results as a table, or as JSON."""
+
+import json
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import click
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Dumpable(Protocol):
+    def model_dump(self) -> dict[str, Any]: ...
+
+
+def printable(text: str) -> str:
+    """What agents and other users wrote must not be able to drive the terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def show_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def show_one(item: Dumpable | Mapping[str, Any], as_json: bool) -> None:
+    fields = item if isinstance(item, Mapping) else item.model_dump()
+    if as_json:
+        show_json(fields)
+        return
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        click.echo(f"{name:<{width}}  {_cell(value)}")
+
+
+def show_many(items: Sequence[Dumpable], columns: Sequence[str], as_json: bool) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    rows = [item.model_dump() for item in items]
+    if as_json:
+        show_json(rows)
+        return
+    table = Table(*(Column(name.upper(), overflow="fold") for name in columns), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(_cell(row[name])) for name in columns))
+    # A pipe has no width, and a program reading it wants each row on one line.
+    Console(width=None if sys.stdout.isatty() else 100_000).print(table)
+
+
+def _cell(value: Any) -> str:
+    if value is None or value == []:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    return printable(text).replace("\n", " ")

@@ -1,0 +1,56 @@
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from artifacts_server import layout
+from artifacts_server.errors import CannotStart
+
+if TYPE_CHECKING:
+    from artifacts_server.settings import Settings
+
+
+@click.command()
+@click.option("--data", type=click.Path(path_type=Path), help="The data folder. [default: ./namespaces]")
+@click.option("--host", help=f"The address to listen on. [default: {layout.DEFAULT_HOST}]")
+@click.option("--port", type=int, help=f"0 picks a free one. [default: {layout.DEFAULT_PORT}]")
+@click.option("--public-url", help="The base of clone URLs, when clients come through a proxy.")
+def serve(**flags: Any) -> None:
+    """Run the server. Its other settings are ARTIFACTS_* variables."""
+    from artifacts_server import server
+    from artifacts_server.settings import load_settings
+
+    try:
+        settings = load_settings(**flags)
+        server.serve(settings, lambda port: click.echo(_welcome(settings, port)))
+    except CannotStart as reason:
+        raise click.ClickException(str(reason)) from None
+
+
+def _welcome(settings: "Settings", port: int) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    setup = []
+    activate = Path(sys.prefix, "bin", "activate")
+    if not shutil.which("artifacts") and activate.exists():
+        setup.append(f". {shlex.quote(str(activate))}")
+    if (host, port) != (layout.DEFAULT_HOST, layout.DEFAULT_PORT):
+        setup.append(f"export ARTIFACTS_URL={url}")
+    if settings.admin_token:
+        setup.append("# ARTIFACTS_ADMIN_TOKEN must be set there too.")
+    elif settings.data != layout.DEFAULT_DATA:
+        setup.append(f"export ARTIFACTS_DATA={shlex.quote(str(settings.data.resolve()))}")
+    commands = [
+        *setup,
+        "artifacts repo create demo/agent-ada",
+        "TOKEN=$(artifacts token create demo/agent-ada --scope append --ttl 1h)",
+        f'curl {url}/v1/namespaces/demo/repos/agent-ada/runs -H "Authorization: Bearer $TOKEN" \\',
+        """  -d '{"code": "async () => 6 * 7", "status": "completed", "result": 42}'""",
+        f'git -c http.extraHeader="Authorization: Bearer $TOKEN" clone {url}/git/demo/agent-ada.git',
+        "git -C agent-ada log -p run.js",
+    ]
+    heading = f"Serving {settings.data.resolve()} at {url}\n\nNext, in another terminal in this folder:\n\n"
+    return heading + "".join(f"  {command}\n" for command in commands)

@@ -1,0 +1,149 @@
+import re
+import sys
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from artifacts_server.cli.connection import url_option, with_client
+from artifacts_server.cli.output import json_option, show_many, show_one
+from artifacts_server.clock import now_ms
+
+if TYPE_CHECKING:
+    from artifacts_server.client import Client
+
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def duration(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,12})([smhdw]?)", text.strip().lower())
+    if not match:
+        raise ValueError(f"'{text}' is not a duration such as 90s, 15m, 1h or 30d")
+    return int(match[1]) * _UNIT_SECONDS[match[2]]
+
+
+def _claims(token: str) -> dict[str, Any]:
+    """Unverified: only the server can say whether they count."""
+    import jwt
+
+    from artifacts_server.wire.base import iso, moment
+    from artifacts_server.wire.tokens import TOKEN_PREFIX, without_expiry
+
+    encoded = without_expiry(token).removeprefix(TOKEN_PREFIX)
+    try:
+        claims = jwt.decode(encoded, options={"verify_signature": False})
+        return {
+            "id": claims["jti"],
+            "namespace": claims["ns"],
+            "repo": claims["repo"],
+            "scope": claims["scope"],
+            "examples": claims["examples"],
+            "expires_at": iso(moment(claims["exp"] * 1000)),
+            "key_id": jwt.get_unverified_header(encoded)["kid"],
+            "state": "expired" if claims["exp"] * 1000 <= now_ms() else None,
+        }
+    except (jwt.PyJWTError, LookupError, TypeError, ValueError, OverflowError):
+        raise click.ClickException(
+            f"that is not a minted token, which looks like {TOKEN_PREFIX}<JWT>"
+        ) from None
+
+
+@click.group()
+def token() -> None:
+    """Scoped, expiring tokens."""
+
+
+@token.command("create")
+@click.argument("repo", metavar="NAMESPACE/REPO")
+@click.option("--scope", type=click.Choice(["read", "append", "write", "admin"]), help="[default: write]")
+@click.option("--ttl", type=duration, metavar="DURATION", help="From 1m to 365d. [default: 1d]")
+@click.option(
+    "--examples", multiple=True, metavar="SCOPE", help="An example scope that it may use. Repeatable."
+)
+@click.option("--create", is_flag=True, help="The repo need not exist: the token's first write creates it.")
+@json_option
+@with_client
+def create_token(client: "Client", as_json: bool, **fields: Any) -> None:
+    """Mint a token and print it, once. REPO may be a pattern: '*' or 'agent-*'."""
+    minted = client.create_token(**fields)
+    if as_json:
+        show_one(minted, as_json)
+    else:
+        click.echo(minted.plaintext)
+
+
+@token.command("list")
+@click.argument("place", metavar="NAMESPACE[/REPO]")
+@click.option("--state", type=click.Choice(["active", "expired", "revoked", "all"]), help="[default: active]")
+@json_option
+@with_client
+def list_tokens(client: "Client", place: str, state: Any, as_json: bool) -> None:
+    """List tokens, without their secrets."""
+    found = []
+    for number in count(1):
+        page = client.list_tokens(place, state=state, page=number, per_page=100)
+        found += page.items
+        if len(page.items) < page.per_page:
+            break
+    show_many(found, ["id", "repo", "scope", "state", "expires_at", "examples"], as_json)
+
+
+@token.command("revoke")
+@click.argument("place", metavar="NAMESPACE[/REPO]")
+@click.argument("token_id", metavar="ID")
+@json_option
+@with_client
+def revoke_token(client: "Client", place: str, token_id: str, as_json: bool) -> None:
+    """End a token at once. With '-' as the ID, the token itself is read from standard input."""
+    if token_id == "-" or token_id.startswith("art_"):
+        token_id = _claims(_read_token(token_id))["id"]
+    client.revoke_token(place.partition("/")[0], token_id)
+    show_one({"revoked": token_id}, as_json)
+
+
+@token.command("inspect")
+@click.argument("token", default="-")
+@url_option
+@json_option
+def inspect_token(token: str, url: str | None, as_json: bool) -> None:
+    """Show what a token allows, and whether the server accepts it. Reads it from standard input."""
+    from artifacts_server.client import ApiError, ArtifactsError, Client
+
+    token = _read_token(token)
+    fields = _claims(token)
+    try:
+        with Client(url, token) as client:
+            fields["repo"], fields["state"] = client.get_own_token().repo, "active"
+    except ArtifactsError as failure:
+        refused = isinstance(failure, ApiError) and failure.status == 401
+        fields["state"] = fields["state"] or ("revoked" if refused else f"unknown ({failure})")
+    show_one(fields, as_json)
+
+
+def _read_token(argument: str) -> str:
+    if argument != "-":
+        return argument
+    if sys.stdin.isatty():
+        return str(click.prompt("Token", hide_input=True, err=True)).strip()
+    return sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()
+
+
+@click.group()
+def key() -> None:
+    """The keys that sign tokens."""
+
+
+@key.command("rotate")
+@json_option
+@with_client
+def rotate_key(client: "Client", as_json: bool) -> None:
+    """Sign new tokens with a new key. Live tokens stay valid."""
+    show_one(client.rotate_key(), as_json)
+
+
+@key.command("list")
+@json_option
+@with_client
+def list_keys(client: "Client", as_json: bool) -> None:
+    """List signing keys, without their secrets."""
+    show_many(client.list_keys(), ["id", "created_at", "retired_at"], as_json)

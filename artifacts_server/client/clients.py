@@ -1,0 +1,19 @@
+from artifacts_server.client.repo_operations import RepoOperations
+from artifacts_server.client.token_operations import TokenOperations
+from artifacts_server.client.transport import AsyncTransport, SyncTransport
+
+
+class _Operations(RepoOperations, TokenOperations):
+    pass
+
+
+class Client(_Operations, SyncTransport):
+    """The REST API. Repos are named `NAMESPACE/REPO`.
+
+    `url` defaults to ARTIFACTS_URL. `token` defaults to ARTIFACTS_TOKEN, ARTIFACTS_ADMIN_TOKEN or the local
+    data folder's admin token; a function given in its place is called for each request.
+    """
+
+
+class AsyncClient(_Operations, AsyncTransport):
+    """`Client`, with every method a coroutine."""

@@ -1,0 +1,15 @@
+class ArtifactsError(Exception):
+    """Anything that the client raises on purpose. Its message names the cause."""
+
+
+class Unreachable(ArtifactsError):
+    """No reply came, so a write may or may not have happened."""
+
+
+class ApiError(ArtifactsError):
+    """The server refused. `code` is Artifacts' error code, or None when a proxy answered."""
+
+    def __init__(self, message: str, status: int, code: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code

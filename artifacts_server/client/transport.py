@@ -1,0 +1,114 @@
+"""Sending a `Request`, with or without an event loop."""
+
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+import httpx
+
+from artifacts_server.client import environment
+from artifacts_server.client.failures import ArtifactsError, Unreachable
+from artifacts_server.client.requests import Request, outcome
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+TokenSource = str | Callable[[], str]
+
+
+class _Transport:
+    def __init__(self, url: str | None, token: TokenSource | None) -> None:
+        self.url = (url or environment.default_url()).rstrip("/")
+        if not self.url.startswith(("http://", "https://")):
+            raise ArtifactsError(f"the server's URL must start with http:// or https://, unlike '{self.url}'")
+        self._token = token or environment.default_token
+
+    def _arguments(self, request: Request[Any]) -> dict[str, Any]:
+        token = (self._token() if callable(self._token) else self._token).strip()
+        if not (token and token.isascii() and token.isprintable()):
+            raise ArtifactsError("the token is empty, or holds characters that no token has")
+        return {
+            "method": request.method,
+            "url": f"{self.url}/v1{request.path}",
+            "params": request.query,
+            "content": request.body,
+            "headers": {"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+        }
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.HTTPError as failure:
+            cause = str(failure) or type(failure).__name__
+            raise Unreachable(f"cannot reach the server at {self.url}: {cause}") from failure
+        except (httpx.InvalidURL, UnicodeEncodeError) as failure:
+            raise ArtifactsError(f"cannot make a request to {self.url}: {failure}") from None
+
+
+class SyncTransport(_Transport):
+    def __init__(
+        self, url: str | None = None, token: TokenSource | None = None, *, timeout: float = 60
+    ) -> None:
+        super().__init__(url, token)
+        self._http = httpx.Client(timeout=timeout)
+
+    def _send(self, request: Request[T]) -> T:
+        with self._reaching():
+            response = self._http.request(**self._arguments(request))
+        return outcome(request, response)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncTransport(_Transport):
+    def __init__(
+        self, url: str | None = None, token: TokenSource | None = None, *, timeout: float = 60
+    ) -> None:
+        # The default may come from a file, which is not to be read on the event loop at every call.
+        super().__init__(url, token or environment.default_token())
+        self._http = httpx.AsyncClient(timeout=timeout)
+
+    async def _send(self, request: Request[T]) -> T:
+        with self._reaching():
+            response = await self._http.request(**self._arguments(request))
+        return outcome(request, response)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class operation(Generic[P, T]):
+    """Turns a method that describes a request into one that sends it, in the way of its client."""
+
+    def __init__(self, describe: Callable[Concatenate[Any, P], Request[T]]) -> None:
+        self._describe = describe
+
+    @overload
+    def __get__(self, client: SyncTransport, owner: type) -> Callable[P, T]: ...
+    @overload
+    def __get__(self, client: AsyncTransport, owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def __get__(self, client: None, owner: type) -> Callable[..., Any]: ...
+
+    def __get__(self, client: SyncTransport | AsyncTransport | None, owner: type) -> Callable[..., Any]:
+        @wraps(self._describe)
+        def send(client: SyncTransport | AsyncTransport, *args: P.args, **kwargs: P.kwargs) -> Any:
+            return client._send(self._describe(client, *args, **kwargs))
+
+        return send if client is None else MethodType(send, client)

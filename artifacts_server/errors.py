@@ -1,0 +1,73 @@
+"""Refusals whose message is meant for the caller. `web.refusals` maps them to HTTP."""
+
+
+class Refusal(Exception):
+    def __init__(self, message: str, *, pointer: str | None = None) -> None:
+        super().__init__(message)
+        self.pointer = pointer
+
+
+class CredentialMissing(Refusal):
+    pass
+
+
+class CredentialMalformed(Refusal):
+    pass
+
+
+class CredentialInvalid(Refusal):
+    pass
+
+
+class Forbidden(Refusal):
+    pass
+
+
+class InvalidInput(Refusal):
+    pass
+
+
+class InvalidRepoName(InvalidInput):
+    pass
+
+
+class InvalidTtl(InvalidInput):
+    pass
+
+
+class NotFound(Refusal):
+    pass
+
+
+class Conflict(Refusal):
+    pass
+
+
+class NamespaceNotEmpty(Conflict):
+    pass
+
+
+class Stalled(Refusal):
+    pass
+
+
+class TooLarge(Refusal):
+    @classmethod
+    def over(cls, what: str, limit: int, setting: str | None = None) -> "TooLarge":
+        source = f" (ARTIFACTS_{setting})" if setting else ""
+        return cls(f"{what} is larger than the limit of {_size(limit)}{source}")
+
+
+class Unavailable(Refusal):
+    """The same request can succeed later."""
+
+
+class CannotStart(Exception):
+    """The server must not run on this machine, folder or configuration as it is."""
+
+
+def _size(count: int) -> str:
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if count % (1 << shift) == 0:
+            return f"{count >> shift} {unit}"
+    return f"{count:,} bytes"

@@ -1,0 +1,21 @@
+"""Which of git's object checks a pack may fail and still be accepted."""
+
+# Old tools wrote these into real histories. They affect only how a name, date or mode is spelled;
+# everything that could harm a checkout (".git" entries, "..", duplicates, .gitmodules) stays an error.
+HARMLESS = (
+    "badDate",
+    "badDateOverflow",
+    "badEmail",
+    "badFilemode",
+    "badName",
+    "badTagName",
+    "badTimezone",
+    "missingEmail",
+    "missingNameBeforeEmail",
+    "missingSpaceBeforeDate",
+    "missingSpaceBeforeEmail",
+    "missingTaggerEntry",
+    "multipleAuthors",
+    "zeroPaddedDate",
+    "zeroPaddedFilemode",
+)

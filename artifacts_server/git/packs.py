@@ -1,0 +1,112 @@
+"""Packs that are built and read in this process."""
+
+import hashlib
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from dulwich.object_format import SHA1
+from dulwich.objects import RawObjectID
+from dulwich.pack import Pack, pack_object_header, write_pack_index_v2
+
+from artifacts_server.git.objects import GitObject, Kind
+
+HEADER = struct.Struct(">4sII")
+SMALL_PACK_BYTES = 128 << 10
+SMALL_PACK_OBJECTS = 256
+_INDEX_ENTRY = struct.Struct(">20sII")
+
+
+class PackedObject(NamedTuple):
+    """One whole object as a pack holds it: never a delta, so it can move between packs."""
+
+    id: str
+    data: bytes
+
+    @classmethod
+    def of(cls, source: GitObject) -> "PackedObject":
+        header = pack_object_header(source.kind, None, len(source.body), SHA1)
+        return cls(source.id, bytes(header) + zlib.compress(source.body))
+
+    def unpack(self) -> GitObject:
+        start = 1
+        while self.data[start - 1] & 0x80:
+            start += 1
+        return GitObject(Kind(self.data[0] >> 4 & 7), zlib.decompress(self.data[start:]))
+
+
+class SmallPack(NamedTuple):
+    """A valid pack of whole objects, and for each object its id, offset and length."""
+
+    data: bytes
+    listing: bytes
+
+    @classmethod
+    def of(cls, objects: Iterable[PackedObject]) -> "SmallPack":
+        unique = dict(objects)
+        listing = []
+        offset = HEADER.size
+        for oid, data in unique.items():
+            listing.append(_INDEX_ENTRY.pack(bytes.fromhex(oid), offset, len(data)))
+            offset += len(data)
+        body = b"".join([HEADER.pack(b"PACK", 2, len(unique)), *unique.values()])
+        return cls(body + hashlib.sha1(body).digest(), b"".join(listing))
+
+    def objects(self) -> Iterator[PackedObject]:
+        for oid, span in read_listing(self.listing):
+            yield PackedObject(oid, self.data[span])
+
+
+def read_listing(listing: bytes) -> Iterator[tuple[str, slice]]:
+    for oid, offset, length in _INDEX_ENTRY.iter_unpack(listing):
+        yield oid.hex(), slice(offset, offset + length)
+
+
+class PackFiles(NamedTuple):
+    """A `.pack` file and the `.idx` beside it."""
+
+    pack: Path
+
+    @property
+    def idx(self) -> Path:
+        return self.pack.with_suffix(".idx")
+
+    def write(self, objects: Iterable[PackedObject]) -> None:
+        """Write each object once. Git ignores a pack until its index appears, so that comes last."""
+        entries: dict[bytes, tuple[bytes, int, int]] = {}
+        with self.pack.open("w+b") as file:
+            offset = file.write(bytes(HEADER.size))
+            for packed in objects:
+                oid = bytes.fromhex(packed.id)
+                if oid not in entries:
+                    entries[oid] = (oid, offset, zlib.crc32(packed.data))
+                    offset += file.write(packed.data)
+            file.seek(0)
+            file.write(HEADER.pack(b"PACK", 2, len(entries)))
+            file.seek(0)
+            checksum = hashlib.file_digest(file, "sha1").digest()
+            file.write(checksum)
+        unfinished = self.pack.with_suffix(".tmp")
+        with unfinished.open("wb") as index:
+            write_pack_index_v2(index, sorted(entries.values()), checksum)
+        unfinished.replace(self.idx)
+
+
+class PackReader:
+    def __init__(self, files: PackFiles) -> None:
+        self._pack = Pack(str(files.pack.with_suffix("")), object_format=SHA1)
+
+    def ids(self) -> Iterator[str]:
+        return (oid.decode() for oid in self._pack)
+
+    def read(self, oid: str) -> GitObject | None:
+        try:
+            kind, body = self._pack.get_raw(RawObjectID(bytes.fromhex(oid)))
+        except KeyError:
+            return None
+        return GitObject(Kind(kind), body)
+
+    def close(self) -> None:
+        self._pack.close()

@@ -1,0 +1,46 @@
+"""Git's framing: each packet starts with its own length in four hex digits."""
+
+import re
+from collections.abc import Iterator
+
+from dulwich.protocol import pkt_line
+
+from artifacts_server.errors import InvalidInput
+
+FLUSH = b"0000"
+MAX_PACKET_BYTES = 65520
+DATA_BAND, MESSAGE_BAND = b"\x01", b"\x02"
+
+_LENGTH = re.compile(rb"[0-9a-fA-F]{4}")
+
+
+def packet(payload: bytes) -> bytes:
+    return pkt_line(payload)
+
+
+def banded(band: bytes, data: bytes) -> bytes:
+    room = MAX_PACKET_BYTES - 5
+    return b"".join(packet(band + data[start : start + room]) for start in range(0, len(data), room))
+
+
+def payload_length(prefix: bytes) -> int | None:
+    """None for a flush or a delimiter, which have no payload."""
+    length = int(prefix, 16) if _LENGTH.fullmatch(prefix) else -1
+    if length in (0, 1):
+        return None
+    if not 4 <= length <= MAX_PACKET_BYTES:
+        raise InvalidInput("malformed git request: a packet has no valid length")
+    return length - 4
+
+
+def lines(request: bytes) -> Iterator[bytes]:
+    """Every packet's payload without its optional LF, leaving out flushes and delimiters."""
+    position = 0
+    while position < len(request):
+        length = payload_length(request[position : position + 4])
+        position += 4
+        if length is not None:
+            if position + length > len(request):
+                raise InvalidInput("malformed git request: it ends inside a packet")
+            yield request[position : position + length].removesuffix(b"\n")
+            position += length

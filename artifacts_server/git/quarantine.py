@@ -1,0 +1,140 @@
+"""A received pack, checked by git in a folder of its own before any repo holds it."""
+
+import re
+from collections.abc import Iterable
+from contextlib import aclosing, closing
+from pathlib import Path
+from typing import NamedTuple
+
+from artifacts_server.errors import InvalidInput, TooLarge, Unavailable
+from artifacts_server.git import fsck
+from artifacts_server.git.objects import Kind
+from artifacts_server.git.packs import (
+    HEADER,
+    SMALL_PACK_BYTES,
+    SMALL_PACK_OBJECTS,
+    PackedObject,
+    PackFiles,
+    PackReader,
+    SmallPack,
+)
+from artifacts_server.git.program import Git, GitFailed
+from artifacts_server.settings import Settings
+from artifacts_server.tasks import in_thread
+
+_STRICT = "--strict=" + ",".join(f"{check}=ignore" for check in fsck.HARMLESS)
+_INDEX_BYTES_PER_OBJECT = 80
+_LEAST_ALLOCATION = 16 << 20
+
+
+class Tip(NamedTuple):
+    kind: Kind
+    peeled: str | None
+
+
+class MissingObjects(InvalidInput):
+    pass
+
+
+def object_count(header: bytes, settings: Settings) -> int:
+    if len(header) < HEADER.size or not header.startswith(b"PACK"):
+        raise InvalidInput("the push has no valid pack")
+    count: int = HEADER.unpack_from(header)[2]
+    if count > settings.max_push_objects:
+        raise TooLarge(
+            f"the push has more than the limit of {settings.max_push_objects:,} objects "
+            "(ARTIFACTS_MAX_PUSH_OBJECTS)"
+        )
+    return count
+
+
+class Quarantine:
+    """Git sees the repo's objects and the pack's together; the repo sees nothing of the pack."""
+
+    def __init__(self, git: Git, repo: Path, folder: Path, settings: Settings) -> None:
+        self._git = git
+        self._repo = repo
+        self._settings = settings
+        self._files = PackFiles(folder / "pack" / "pack-incoming.pack")
+        self._alone = {"GIT_OBJECT_DIRECTORY": str(folder)}
+        self._joined = {**self._alone, "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
+
+    async def admit(self, received: Path, count: int) -> SmallPack | PackFiles:
+        """Check every object, and that everything they name exists. Complete a thin pack."""
+        await self._index(received, count)
+        inflated = await self._inflated_size()
+        if count <= SMALL_PACK_OBJECTS and inflated <= SMALL_PACK_BYTES:
+            return await in_thread(self._as_small_pack)
+        return self._files
+
+    async def _index(self, received: Path, count: int) -> None:
+        # Git allocates each object whole, so this cap refuses a bomb by its header, before it inflates.
+        allocation = max(
+            self._settings.max_file_bytes + 1, count * _INDEX_BYTES_PER_OBJECT, _LEAST_ALLOCATION
+        )
+        await in_thread(self._files.pack.parent.mkdir, exist_ok=True)
+        try:
+            with await in_thread(received.open, "rb") as pack:
+                await self._git.run(
+                    self._repo,
+                    *("index-pack", "--stdin", "--fix-thin", _STRICT, str(self._files.pack)),
+                    stdin=pack,
+                    env={**self._joined, "GIT_ALLOC_LIMIT": str(allocation)},
+                    config={"core.bigFileThreshold": str(1 << 62)},
+                )
+        except GitFailed as failure:
+            raise self._explain(str(failure)) from None
+
+    def _explain(self, complaint: str) -> Exception:
+        if "over limit" in complaint:
+            return self._file_too_large()
+        if re.search("No space left|Disk quota|File too large|Out of diskspace", complaint):
+            return Unavailable("the server's disk is full")
+        if "did not receive expected object" in complaint or "unresolved delta" in complaint:
+            return MissingObjects(f"missing necessary objects: {complaint}")
+        return InvalidInput(f"the pack is not valid: {complaint}")
+
+    def _file_too_large(self) -> TooLarge:
+        return TooLarge.over("a file in the push", self._settings.max_file_bytes, "MAX_FILE_BYTES")
+
+    async def _inflated_size(self) -> int:
+        arguments = (
+            "cat-file",
+            "--batch-all-objects",
+            "--unordered",
+            "--buffer",
+            "--batch-check=%(objectsize)",
+        )
+        total, unfinished = 0, b""
+        async with aclosing(self._git.stream(self._repo, *arguments, env=self._alone)) as output:
+            async for block in output:
+                *lines, unfinished = (unfinished + block).split(b"\n")
+                sizes = list(map(int, lines))
+                if max(sizes, default=0) > self._settings.max_file_bytes:
+                    raise self._file_too_large()
+                total += sum(sizes)
+        return total
+
+    def _as_small_pack(self) -> SmallPack:
+        with closing(PackReader(self._files)) as reader:
+            return SmallPack.of(PackedObject.of(found) for oid in reader.ids() if (found := reader.read(oid)))
+
+    async def tips(self, ids: Iterable[str]) -> dict[str, Tip]:
+        """Those of `ids` that exist."""
+        wanted = list(set(ids))
+        questions = "".join(f"{oid}\n{oid}^{{}}\n" for oid in wanted).encode()
+        arguments = ("cat-file", "--buffer", "--batch-check=%(objectname) %(objecttype)")
+        output = await self._git.run(self._repo, *arguments, stdin=questions, env=self._joined)
+        answers = [line.split() for line in output.decode().splitlines()]
+        return {
+            oid: Tip(Kind[kind.upper()], peeled if kind == "tag" else None)
+            for (oid, kind), (peeled, _) in zip(answers[::2], answers[1::2], strict=True)
+            if kind != "missing"
+        }
+
+    async def is_ancestor(self, old: str, new: str) -> bool:
+        try:
+            await self._git.run(self._repo, "merge-base", "--is-ancestor", old, new, env=self._joined)
+        except GitFailed:
+            return False
+        return True

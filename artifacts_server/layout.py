@@ -1,0 +1,15 @@
+"""Defaults and locations that the server and its local clients must agree on."""
+
+from pathlib import Path
+
+DEFAULT_DATA = Path("namespaces")
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 8418
+
+
+def state_folder(data: Path) -> Path:
+    return data / ".state"
+
+
+def admin_token_file(data: Path) -> Path:
+    return state_folder(data) / "admin-token"

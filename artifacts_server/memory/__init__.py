@@ -1,0 +1,1 @@
+"""Agents' runs, as commits."""

@@ -1,0 +1,91 @@
+"""JSON as JavaScript writes it, so that a run gets the same commit id here as from a Worker."""
+
+import math
+from decimal import Decimal
+from json.encoder import encode_basestring
+from typing import Any
+
+_LARGEST_ARRAY_INDEX = 2**32 - 2
+
+
+class OutputTooLarge(Exception):
+    pass
+
+
+def compact(value: Any) -> str:
+    kind = type(value)
+    if kind is str:
+        return encode_basestring(value)
+    if kind is dict:
+        return (
+            "{" + ",".join([f"{encode_basestring(key)}:{compact(value[key])}" for key in _keys(value)]) + "}"
+        )
+    if kind is list:
+        return "[" + ",".join(map(compact, value)) + "]"
+    if kind is int:
+        return _integer(value)
+    if kind is float:
+        return _float(value)
+    return "null" if value is None else "true" if value else "false"
+
+
+def indented(value: Any, limit: int) -> str:
+    """Two spaces a level. Deep nesting multiplies the size, so this stops at `limit` characters."""
+    lines: list[str] = []
+    room = limit
+
+    def write(item: Any, indent: str, label: str, comma: str) -> None:
+        nonlocal room
+        if not item or type(item) not in (dict, list):
+            lines.append(f"{indent}{label}{compact(item)}{comma}")
+        else:
+            is_object = type(item) is dict
+            lines.append(indent + label + ("{" if is_object else "["))
+            room -= len(lines[-1])
+            for position, each in enumerate(_keys(item) if is_object else item, 1):
+                child, name = (item[each], f"{encode_basestring(each)}: ") if is_object else (each, "")
+                write(child, indent + "  ", name, "," if position < len(item) else "")
+            lines.append(indent + ("}" if is_object else "]") + comma)
+        room -= len(lines[-1])
+        if room < 0:
+            raise OutputTooLarge
+
+    write(value, "", "", "")
+    return "\n".join(lines)
+
+
+def to_bytes(text: str) -> bytes:
+    r"""A lone surrogate becomes `\udXXX`, which is how JavaScript escapes it."""
+    return text.encode("utf-8", "backslashreplace")
+
+
+def _keys(item: dict[str, Any]) -> Any:
+    """Keys that are array indices come first, ascending."""
+    if not any(map(str.isdigit, item)):
+        return item
+    return sorted(item, key=lambda key: int(key) if _is_array_index(key) else math.inf)
+
+
+def _is_array_index(key: str) -> bool:
+    return len(key) <= 10 and key.isdecimal() and str(int(key)) == key and int(key) <= _LARGEST_ARRAY_INDEX
+
+
+def _integer(number: int) -> str:
+    """JavaScript's spelling where that loses no digit, and otherwise every digit."""
+    if 10**21 <= abs(number) < 10**308 and Decimal(repr(float(number))) == number:
+        return _float(float(number))
+    return str(number)
+
+
+def _float(number: float) -> str:
+    if not math.isfinite(number):
+        return "null"
+    if not number:
+        return "0"
+    text = repr(number)
+    if "e" not in text:
+        return text.removesuffix(".0")
+    if 1e-6 <= abs(number) < 1e21:
+        return format(Decimal(text), "f")
+    digits, exponent = text.split("e")
+    return f"{digits}e{int(exponent):+d}"

@@ -1,0 +1,90 @@
+"""A run's commit message: a subject, a blank line, and trailers that no value can forge."""
+
+import re
+from collections.abc import Iterator
+
+from artifacts_server.errors import InvalidInput
+from artifacts_server.wire.runs import RunRecord
+
+EXECUTION = "Codemode-Execution"
+STATUS = "Codemode-Status"
+CONNECTORS = "Codemode-Connectors"
+SNIPPETS = "Codemode-Snippets"
+FALLBACK_SUBJECT = "codemode run"
+SUBJECT_UNITS = 72
+
+# What JavaScript's trim() removes, which is not what Python's strip() does.
+_SPACE = "\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
+_RESERVED = {key.lower() for key in (EXECUTION, STATUS, CONNECTORS, SNIPPETS)}
+_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,127}")
+_BREAKS = re.compile(r"[\x00-\x08\n-\x1f\x85\u2028\u2029]+")
+_SNIPPET = re.compile(r"""codemode\.run\(\s*(["'`])([^"'`\n]{1,256})\1""")
+# A subject that some readers would take for a trailer, or that git would cut the message at.
+_MISLEADING = re.compile(r"codemode-[a-z-]*\s*:|# -+ >8 -+$", re.IGNORECASE)
+
+
+def well_formed(text: str) -> str:
+    """A lone surrogate becomes U+FFFD, as when JavaScript encodes text."""
+    return (
+        text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    )
+
+
+def check_execution_id(execution_id: str) -> None:
+    if _one_line(execution_id) != execution_id:
+        problem = "an execution id cannot hold control characters, or start or end with a space"
+        raise InvalidInput(problem, pointer="/id")
+
+
+def subject(record: RunRecord) -> str:
+    given = (record.intent or "").lstrip("\r\n").partition("\n")[0]
+    text = given if given.strip(_SPACE) else _subject_from_code(record)
+    text = well_formed(text).replace("\r", "").replace("\0", "\ufffd")
+    return f'"{text}"' if _MISLEADING.match(text.lstrip()) else text
+
+
+def _subject_from_code(record: RunRecord) -> str:
+    marker = "#" if record.language == "python" else "//"
+    first_line = ""
+    for raw in record.code.split("\n"):
+        line = raw.strip(_SPACE)
+        if not line.startswith(marker):
+            first_line = first_line or line
+        elif comment := line[len(marker) :].lstrip(_SPACE):
+            return _shortened(comment)
+    return _shortened(first_line or FALLBACK_SUBJECT)
+
+
+def _shortened(text: str) -> str:
+    """Length is counted as JavaScript counts it, in UTF-16 code units."""
+    units = text[: SUBJECT_UNITS + 1].encode("utf-16-le", "surrogatepass")
+    if len(units) <= 2 * SUBJECT_UNITS:
+        return text
+    return units[: 2 * (SUBJECT_UNITS - 3)].decode("utf-16-le", "replace") + "..."
+
+
+def trailers(record: RunRecord, execution_id: str) -> str:
+    lines = ((key, _one_line(value)) for key, value in _trailers(record, execution_id))
+    return "".join(f"{key}: {value}\n" for key, value in lines if value)
+
+
+def _trailers(record: RunRecord, execution_id: str) -> Iterator[tuple[str, str]]:
+    yield EXECUTION, execution_id
+    yield STATUS, record.status
+    yield CONNECTORS, ", ".join(record.connectors or [])
+    yield SNIPPETS, ", ".join(dict.fromkeys(match[2] for match in _SNIPPET.finditer(record.code)))
+    for key, value in (record.trailers or {}).items():
+        if not _KEY.fullmatch(key):
+            problem = (
+                "a trailer's key is at most 128 letters, digits and '-', starting with a letter or digit"
+            )
+            raise InvalidInput(problem, pointer="/trailers")
+        if key.lower() in _RESERVED:
+            raise InvalidInput(f"the trailer {key} is written by the server", pointer="/trailers")
+        yield key, value if isinstance(value, str) else ", ".join(value)
+
+
+def _one_line(value: str) -> str:
+    return _BREAKS.sub(" ", well_formed(value)).strip(_SPACE)

@@ -1,0 +1,1 @@
+"""Namespaces, repos, tokens, the write path and housekeeping."""

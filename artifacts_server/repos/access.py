@@ -1,0 +1,60 @@
+"""From a name in a request to the repo that the request is authorised for."""
+
+from typing import NamedTuple
+
+from artifacts_server.errors import Forbidden, NotFound
+from artifacts_server.repos import credentials, lifecycle
+from artifacts_server.repos.backend import Backend
+from artifacts_server.repos.grants import Grant
+from artifacts_server.storage.catalog import repos
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.wire.tokens import Scope
+
+
+class Address(NamedTuple):
+    """A caller, and the repo that it named."""
+
+    grant: Grant
+    namespace: str
+    name: str
+
+    def find(self, tx: Transaction, scope: Scope) -> Repo | None:
+        repo = repos.by_name(tx, self.namespace, self.name)
+        self.grant.require(scope, self.namespace, self.name, repo)
+        return repo
+
+    def get(self, tx: Transaction, scope: Scope = "read") -> Repo:
+        return _existing(self.find(tx, scope))
+
+    def destination(self, tx: Transaction) -> "Destination":
+        return Destination(self, _writable(self.find(tx, "append")))
+
+
+class Destination(NamedTuple):
+    """Where a write will land, decided before its body is read."""
+
+    address: Address
+    repo: Repo | None
+    """None when the write is to create it."""
+
+    def claim(self, tx: Transaction, backend: Backend) -> Repo:
+        """The repo as it is in the committing transaction. By id: the name may have changed hands."""
+        if self.repo:
+            return _existing(_writable(repos.by_id(tx, self.repo.id)))
+        address = self.address
+        if address.grant.namespace and not address.grant.pattern.endswith("*"):
+            address = address._replace(grant=credentials.refreshed(tx, address.grant))
+        return address.destination(tx).repo or lifecycle.add(tx, backend, address.namespace, address.name)
+
+
+def _existing(repo: Repo | None) -> Repo:
+    if not repo:
+        raise NotFound("Repository not found")
+    return repo
+
+
+def _writable(repo: Repo | None) -> Repo | None:
+    if repo and repo.read_only:
+        raise Forbidden("Repository is read-only")
+    return repo

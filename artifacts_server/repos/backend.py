@@ -1,0 +1,29 @@
+"""Everything that a request needs from one open data folder."""
+
+from artifacts_server.git.program import Git
+from artifacts_server.settings import Settings
+from artifacts_server.storage.bare_repos import BareRepos
+from artifacts_server.storage.catalog.database import Catalog
+from artifacts_server.storage.data_folder import DataFolder
+
+
+class Backend:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.git = Git(settings.git_processes)
+        self.folder = DataFolder(settings.data)
+        configured = settings.admin_token
+        self.admin_token = configured.get_secret_value() if configured else self.folder.admin_token()
+        self.packs = self.folder.packs
+        self.catalog = Catalog(self.folder.catalog_file)
+        self.bare = BareRepos(self.folder.path, self.folder.temporary, self.catalog, self.packs)
+        self.fragmented: dict[str, int] = {}
+        """The repos that are due for compaction, and their new packs."""
+        self.names_vacated = True
+
+    def note_vacated_name(self) -> None:
+        self.names_vacated = True
+
+    def close(self) -> None:
+        self.catalog.close()
+        self.folder.close()

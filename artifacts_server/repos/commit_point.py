@@ -1,0 +1,107 @@
+"""The one place where a repo's refs and packs change."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from artifacts_server.clock import now_ms
+from artifacts_server.errors import Refusal, TooLarge, Unavailable
+from artifacts_server.git.objects import ZERO_ID
+from artifacts_server.git.packs import SMALL_PACK_BYTES, PackedObject, PackFiles, SmallPack
+from artifacts_server.git.refs import BRANCHES, RefUpdate, name_to_text
+from artifacts_server.repos.backend import Backend
+from artifacts_server.storage.catalog import packs, refs, repos
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.packs import NewPack, StoredPack
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.tasks import in_thread
+
+T = TypeVar("T")
+
+# Git opens every pack file, while small packs share a few, so a file brings compaction nearer.
+FILE_PACK_WEIGHT = 10
+
+
+@asynccontextmanager
+async def pack_if_large(backend: Backend, objects: Sequence[PackedObject]) -> AsyncIterator[PackFiles | None]:
+    """Files for objects that are too big to go into the transaction itself."""
+    if sum(len(each.data) for each in objects) <= SMALL_PACK_BYTES:
+        yield None
+        return
+    async with backend.folder.workspace() as workspace:
+        files = PackFiles(workspace / "large.pack")
+        await in_thread(files.write, objects)
+        yield files
+
+
+async def commit(
+    backend: Backend, pack: SmallPack | PackFiles | None, work: Callable[[Transaction, list[NewPack]], T]
+) -> T:
+    """Run a transaction that may list `pack`. A large one is made durable first."""
+    if not isinstance(pack, PackFiles):
+        return await backend.catalog.write(lambda tx: work(tx, [pack] if pack else []))
+    stored = await in_thread(backend.packs.put, pack)
+    try:
+        return await backend.catalog.write(lambda tx: work(tx, [stored]))
+    except Refusal as refusal:
+        # After a failed COMMIT the outcome is unknown, so that pack is left to the orphan sweep.
+        if not isinstance(refusal, Unavailable):
+            await in_thread(backend.packs.discard, stored.file)
+        raise
+
+
+def swap_refs(tx: Transaction, repo: Repo, updates: Sequence[RefUpdate]) -> dict[bytes, str]:
+    """Apply each update whose ref is where the writer saw it. Returns why the others were not."""
+    rejected = {}
+    for update in sorted(updates, key=lambda update: not update.deletes):
+        if refs.target(tx, repo.id, update.name) != update.old:
+            rejected[update.name] = "stale ref: it has changed, fetch first"
+        elif update.creates and not update.deletes and (other := refs.clashing(tx, repo.id, update.name)):
+            rejected[update.name] = f"cannot exist beside {name_to_text(other)}"
+        else:
+            refs.apply(tx, repo.id, update)
+    return rejected
+
+
+def record(
+    tx: Transaction, backend: Backend, repo: Repo, swapped: Sequence[RefUpdate], new_packs: Sequence[NewPack]
+) -> Repo:
+    """Finish the change that `swap_refs` began: list its packs and raise the repo's version."""
+    size = repo.size + sum(map(packs.size_of, new_packs))
+    if new_packs and size > backend.settings.max_repo_bytes:
+        raise TooLarge.over("with this write, the repo", backend.settings.max_repo_bytes, "MAX_REPO_BYTES")
+    for pack in new_packs:
+        packs.add(tx, repo.id, pack)
+    now = now_ms()
+    weight = sum(FILE_PACK_WEIGHT if isinstance(pack, StoredPack) else 1 for pack in new_packs)
+    changed = repo._replace(
+        head=_head_after(tx, repo, swapped),
+        updated_at=now,
+        last_push_at=now,
+        size=size,
+        new_packs=repo.new_packs + weight,
+    )
+    return publish(tx, backend, changed)
+
+
+def publish(tx: Transaction, backend: Backend, changed: Repo) -> Repo:
+    repo = changed._replace(version=changed.version + 1)
+    repos.save_contents(tx, repo)
+
+    def schedule_upkeep() -> None:
+        backend.bare.note_change(repo.id)
+        if repo.new_packs >= backend.settings.compact_after_packs:
+            backend.fragmented[repo.id] = repo.new_packs
+
+    tx.after_commit(schedule_upkeep)
+    return repo
+
+
+def _head_after(tx: Transaction, repo: Repo, swapped: Sequence[RefUpdate]) -> bytes:
+    """When a repo's first branches do not include its default, a clone would check nothing out."""
+    created = [u.name for u in swapped if u.creates and not u.deletes and u.name.startswith(BRANCHES)]
+    if not created or repo.head in created or refs.target(tx, repo.id, repo.head) != ZERO_ID:
+        return repo.head
+    if len(refs.under(tx, repo.id, BRANCHES, limit=len(created) + 1)) > len(created):
+        return repo.head
+    return next((name for name in (BRANCHES + b"main", BRANCHES + b"master") if name in created), created[0])

@@ -1,0 +1,65 @@
+"""Merging a repo's many packs into few."""
+
+from collections.abc import Sequence
+
+from artifacts_server.clock import now_ms
+from artifacts_server.errors import Conflict
+from artifacts_server.git.packs import PackFiles
+from artifacts_server.repos import commit_point
+from artifacts_server.repos.backend import Backend
+from artifacts_server.storage.catalog import packs, repos
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.packs import NewPack, Pack
+
+
+def files_to_merge(small_bytes: int, files: Sequence[Pack]) -> list[Pack]:
+    """Leave each pack at least twice the size of all smaller ones, so big packs are seldom rewritten."""
+    ascending = sorted(files, key=lambda pack: pack.size)
+    count, smaller = 0, small_bytes
+    for position, pack in enumerate(ascending, 1):
+        if pack.size < 2 * smaller:
+            count = position
+        smaller += pack.size
+    return ascending[:count]
+
+
+async def compact(backend: Backend, repo_id: str) -> None:
+    """Every object is kept, so a push checked against the old packs is still sound after."""
+    repo, listed = await backend.catalog.read(
+        lambda tx: (repos.by_id(tx, repo_id), packs.of_repo(tx, repo_id))
+    )
+    if not repo or repo.new_packs < backend.settings.compact_after_packs:
+        return
+    async with backend.bare.open(repo) as folder, backend.folder.workspace() as workspace:
+        derived = folder.derived
+        small_bytes = sum(pack.size for pack in listed if not pack.file)
+        files = files_to_merge(small_bytes, [pack for pack in listed if pack.file])
+        merged_ids = [*derived.small_packs, *(pack.id for pack in files)]
+        names = [*derived.names, *(pack.file for pack in files)]
+        merged = None
+        if names:
+            checksum = await backend.git.run(
+                folder.path,
+                *(
+                    "pack-objects",
+                    "--stdin-packs",
+                    "--delta-base-offset",
+                    "--quiet",
+                    str(workspace / "merged"),
+                ),
+                stdin="".join(f"pack-{name}.pack\n" for name in names).encode(),
+                config={"pack.threads": "1"},
+            )
+            merged = PackFiles(workspace / f"merged-{checksum.decode().strip()}.pack")
+
+        def replace(tx: Transaction, new_packs: list[NewPack]) -> None:
+            latest = repos.by_id(tx, repo_id)
+            if not latest or packs.unlink(tx, repo_id, merged_ids, now_ms()) != len(merged_ids):
+                raise Conflict("the repo changed its packs during compaction")
+            for pack in new_packs:
+                packs.add(tx, repo_id, pack)
+            size = sum(pack.size for pack in packs.of_repo(tx, repo_id))
+            added_meanwhile = latest.new_packs - repo.new_packs
+            commit_point.publish(tx, backend, latest._replace(size=size, new_packs=added_meanwhile))
+
+        await commit_point.commit(backend, merged, replace)

@@ -1,0 +1,83 @@
+"""Signing a token, and telling whether a presented one is good."""
+
+import hashlib
+import hmac
+import re
+import secrets
+
+import jwt
+
+from artifacts_server.clock import now_ms
+from artifacts_server.errors import CredentialInvalid
+from artifacts_server.repos import names
+from artifacts_server.repos.backend import Backend
+from artifacts_server.repos.grants import ADMIN, Grant
+from artifacts_server.storage.catalog import keys, tokens
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.keys import SigningKey
+from artifacts_server.storage.catalog.tokens import Token
+from artifacts_server.wire.tokens import TOKEN_PREFIX, without_expiry
+
+ALGORITHM = "HS256"
+
+_SHAPE = re.compile(rf"{TOKEN_PREFIX}[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
+_REFUSED = "Invalid or expired token"
+
+
+def rotate_key(tx: Transaction) -> SigningKey:
+    key = SigningKey(names.new_id(), secrets.token_bytes(32), now_ms())
+    keys.make_current(tx, key)
+    return key
+
+
+def sign(token: Token, key: SigningKey) -> str:
+    claims = {
+        "jti": token.id,
+        "ns": token.namespace,
+        "repo": token.pattern,
+        "scope": token.scope,
+        "examples": token.examples,
+        "exp": token.expires_at // 1000,
+        # Never stored, so that not even the catalog with its keys can reproduce the token.
+        "nonce": secrets.token_urlsafe(16),
+    }
+    return TOKEN_PREFIX + jwt.encode(claims, key.secret, ALGORITHM, headers={"kid": key.id})
+
+
+def digest(secret: str) -> bytes:
+    return hashlib.sha256(secret.encode("utf-8", "surrogateescape")).digest()
+
+
+async def authenticate(backend: Backend, presented: str) -> Grant:
+    secret = without_expiry(presented)
+    if hmac.compare_digest(digest(secret), digest(without_expiry(backend.admin_token))):
+        return ADMIN
+    if not _SHAPE.fullmatch(secret):
+        raise CredentialInvalid(_REFUSED)
+    return await backend.catalog.read(lambda tx: _verify(tx, secret))
+
+
+def _verify(tx: Transaction, secret: str) -> Grant:
+    encoded = secret.removeprefix(TOKEN_PREFIX)
+    try:
+        key_id = jwt.get_unverified_header(encoded).get("kid", "")
+        key = keys.get(tx, key_id) if key_id.isascii() else None
+        if not key:
+            raise CredentialInvalid(_REFUSED)
+        claims = jwt.decode(encoded, key.secret, algorithms=[ALGORITHM], options={"require": ["exp", "jti"]})
+    except (jwt.PyJWTError, RecursionError):
+        raise CredentialInvalid(_REFUSED) from None
+    token = tokens.get(tx, claims["jti"])
+    if (
+        not token
+        or not hmac.compare_digest(token.digest, digest(secret))
+        or token.state(now_ms()) != "active"
+    ):
+        raise CredentialInvalid(_REFUSED)
+    return Grant.of(token)
+
+
+def refreshed(tx: Transaction, grant: Grant) -> Grant:
+    """The grant as it is now: a token that waited for its repo may since have been bound to it."""
+    token = tokens.get(tx, grant.token_id)
+    return Grant.of(token) if token else grant

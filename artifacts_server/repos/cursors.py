@@ -1,0 +1,40 @@
+"""Opaque list cursors: a position, and the name of the ordering in which it means something."""
+
+import base64
+from collections.abc import Callable, Sequence
+from typing import Annotated, TypeVar
+
+from pydantic import Field, TypeAdapter
+
+from artifacts_server.errors import InvalidInput
+
+T = TypeVar("T")
+Position = tuple[int | str, str]
+
+_CURSOR: TypeAdapter[tuple[str, int | str, str]] = TypeAdapter(
+    tuple[str, Annotated[int, Field(ge=0, lt=1 << 63)] | str, str]
+)
+
+
+def position(cursor: str | None, ordering: str) -> Position | None:
+    if not cursor:
+        return None
+    try:
+        made_for, value, tiebreak = _CURSOR.validate_json(
+            base64.urlsafe_b64decode(cursor + "=="), strict=True
+        )
+    except ValueError:
+        made_for = ""
+    if made_for != ordering:
+        raise InvalidInput("Invalid cursor: it does not come from this list in this order", pointer="/cursor")
+    return value, tiebreak
+
+
+def cut(
+    rows: Sequence[T], limit: int, ordering: str, locate: Callable[[T], Position]
+) -> tuple[list[T], str | None]:
+    """Split `limit + 1` fetched rows into a page, and a cursor if there is more."""
+    if len(rows) <= limit:
+        return list(rows), None
+    cursor = _CURSOR.dump_json((ordering, *locate(rows[limit - 1])))
+    return list(rows[:limit]), base64.urlsafe_b64encode(cursor).decode().rstrip("=")

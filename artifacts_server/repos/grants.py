@@ -1,0 +1,77 @@
+"""What a token allows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, get_args
+
+from artifacts_server.errors import Forbidden
+from artifacts_server.storage.catalog.repos import Repo, Selection
+from artifacts_server.storage.catalog.tokens import Token
+from artifacts_server.wire.tokens import Scope
+
+_RANK = {scope: rank for rank, scope in enumerate(get_args(Scope))}
+
+
+class Grant(NamedTuple):
+    token_id: str
+    namespace: str | None
+    """None for the admin token, which covers everything."""
+    pattern: str
+    repo_id: str | None
+    scope: Scope
+    examples: Sequence[str]
+    expires_at: int | None
+
+    @classmethod
+    def of(cls, token: Token) -> "Grant":
+        return cls(
+            token.id,
+            token.namespace,
+            token.pattern,
+            token.repo_id,
+            token.scope,
+            token.examples,
+            token.expires_at,
+        )
+
+    def has(self, scope: Scope) -> bool:
+        return _RANK[self.scope] >= _RANK[scope]
+
+    def covers_namespace(self, namespace: str) -> bool:
+        return self.namespace is None or self.namespace.lower() == namespace.lower()
+
+    def covers(self, namespace: str, pattern: str, repo_id: str | None) -> bool:
+        """Whether all the repos of a name or pattern are within this grant."""
+        if not self.covers_namespace(namespace):
+            return False
+        if self.repo_id:
+            return self.repo_id == repo_id
+        if self.pattern.endswith("*"):
+            return pattern.lower().startswith(self.pattern[:-1].lower())
+        return pattern.lower() == self.pattern.lower()
+
+    def covers_examples(self, scope: str) -> bool:
+        return self.pattern == "*" or scope in self.examples
+
+    def require_scope(self, scope: Scope) -> None:
+        if not self.has(scope):
+            raise Forbidden(
+                f"Insufficient permissions: this needs the {scope} scope, and the token has {self.scope}"
+            )
+
+    def require(self, scope: Scope, namespace: str, name: str, repo: Repo | None) -> None:
+        if not self.covers(namespace, name, repo.id if repo else None):
+            raise Forbidden(f"Insufficient permissions: the token does not cover {namespace}/{name}")
+        self.require_scope(scope)
+
+    def require_admin_token(self) -> None:
+        if self.namespace is not None:
+            raise Forbidden("Insufficient permissions: this needs the server's admin token")
+
+    def selection(self, namespace: str) -> Selection:
+        """The repos of a namespace that this grant may see."""
+        if not self.covers_namespace(namespace):
+            raise Forbidden(f"Insufficient permissions: the token does not cover the namespace {namespace}")
+        return Selection(namespace, self.pattern, self.repo_id)
+
+
+ADMIN = Grant("admin", None, "*", None, "admin", (), None)

@@ -1,0 +1,113 @@
+"""Work that no request waits for: bare repos, compaction, and removing what has ended."""
+
+import asyncio
+import time
+from functools import partial
+
+from artifacts_server.clock import now_ms
+from artifacts_server.repos import compaction
+from artifacts_server.repos.backend import Backend
+from artifacts_server.storage.catalog import keys, packs, refs, repos, runs, tokens
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.repos import VacatedName
+from artifacts_server.tasks import in_thread, logged_failure
+
+TICK_SECONDS = 0.2
+BUSY_CPU_SHARE = 0.5
+# A busy server still compacts a repo that has this many times the usual number of packs.
+URGENT_FACTOR = 20
+SWEEP_SECONDS = 600
+EXPIRED_TOKENS_KEPT_MS = 7 * 86_400_000
+ROWS_PER_TRANSACTION = 1000
+
+
+class Housekeeping:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._busy = False
+
+    async def run(self) -> None:
+        await asyncio.gather(self._follow_changes(), self._compact(), self._sweep_now_and_then())
+
+    async def finish(self) -> None:
+        """Leave every bare repo current, for whoever reads the folder while the server is stopped."""
+        bare = self._backend.bare
+        await self._remove_vacated()
+        for repo_id in list(bare.behind):
+            await bare.catch_up(repo_id)
+        await in_thread(self._backend.folder.mark_clean_stop)
+
+    async def find_unfinished_work(self) -> None:
+        backend = self._backend
+        if not backend.folder.stopped_cleanly:
+            for repo_id in await backend.catalog.read(repos.ids):
+                backend.bare.note_change(repo_id)
+        threshold = backend.settings.compact_after_packs
+        backend.fragmented |= await backend.catalog.read(lambda tx: repos.with_new_packs(tx, threshold))
+
+    async def _follow_changes(self) -> None:
+        backend = self._backend
+        while True:
+            cpu_before = time.process_time()
+            await asyncio.sleep(TICK_SECONDS)
+            self._busy = time.process_time() - cpu_before > TICK_SECONDS * BUSY_CPU_SHARE
+            # A busy server gives this one repo a tick, an idle one most of its time.
+            deadline = time.monotonic() + (0 if self._busy else 10 * TICK_SECONDS)
+            with logged_failure("removing a deleted repo"):
+                if backend.names_vacated:
+                    await self._remove_vacated()
+            with logged_failure("updating a bare repo"):
+                for _ in range(len(backend.bare.behind)):
+                    await backend.bare.catch_up(next(iter(backend.bare.behind)))
+                    if time.monotonic() > deadline:
+                        break
+
+    async def _compact(self) -> None:
+        backend = self._backend
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            for repo_id, new_packs in list(backend.fragmented.items()):
+                if not self._busy or new_packs >= backend.settings.compact_after_packs * URGENT_FACTOR:
+                    del backend.fragmented[repo_id]
+                    with logged_failure("compaction"):
+                        await compaction.compact(backend, repo_id)
+
+    async def _remove_vacated(self) -> None:
+        backend = self._backend
+        backend.names_vacated = False
+        for vacated in await backend.catalog.read(repos.vacated_names):
+            if not await backend.bare.vacate(vacated.namespace, vacated.name):
+                backend.names_vacated = True
+                continue
+            while await backend.catalog.write(partial(_remove_some_rows, vacated=vacated)):
+                pass
+
+    async def _sweep_now_and_then(self) -> None:
+        backend = self._backend
+        grace = backend.settings.pack_grace_seconds
+        while True:
+            await asyncio.sleep(min(SWEEP_SECONDS, max(grace, TICK_SECONDS)))
+            with logged_failure("removing expired data"):
+                for file in await backend.catalog.write(partial(_remove_expired, grace_ms=int(grace * 1000))):
+                    await in_thread(backend.packs.discard, file)
+                await in_thread(backend.packs.sweep, await backend.catalog.read(packs.files))
+
+
+def _remove_some_rows(tx: Transaction, vacated: VacatedName) -> bool:
+    """True while there are more. A little at a time, so that other writers are not held up."""
+    if not repos.by_id(tx, vacated.repo_id):
+        held = [pack.id for pack in packs.of_repo(tx, vacated.repo_id, ROWS_PER_TRANSACTION)]
+        if packs.unlink(tx, vacated.repo_id, held, now_ms()):
+            return True
+        if runs.remove_some(tx, vacated.repo_id, ROWS_PER_TRANSACTION):
+            return True
+        refs.remove_all(tx, vacated.repo_id)
+    repos.forget_vacated(tx, vacated)
+    return False
+
+
+def _remove_expired(tx: Transaction, grace_ms: int) -> list[str]:
+    now = now_ms()
+    tokens.remove_expired(tx, now - EXPIRED_TOKENS_KEPT_MS)
+    keys.remove_unused(tx)
+    return packs.remove_released(tx, now - grace_ms)

@@ -1,0 +1,86 @@
+"""The server process: start, serve until a signal, finish the requests in flight, stop."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from artifacts_server.errors import CannotStart
+from artifacts_server.repos.backend import Backend
+from artifacts_server.repos.housekeeping import Housekeeping
+from artifacts_server.settings import Settings
+from artifacts_server.tasks import logged_failure
+from artifacts_server.web.app import create_app
+from artifacts_server.web.in_flight import InFlight
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+BACKLOG = 2048
+# Lets a connection that was accepted just before a stop signal begin its request.
+ACCEPTED_GRACE_SECONDS = 0.05
+
+
+def serve(settings: Settings, announce: Callable[[int], None]) -> None:
+    """`announce` is given the port once it is open."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("aiohttp.server").addFilter(_is_not_about_malformed_http)
+    try:
+        backend = Backend(settings)
+    except OSError as problem:
+        raise CannotStart(f"cannot use the data folder {settings.data}: {problem.strerror}") from None
+    with closing(backend), _listen(settings) as listener:
+        announce(listener.getsockname()[1])
+        asyncio.run(_serve(backend, listener))
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family, backlog=BACKLOG)
+    except OSError as problem:
+        cause = os.strerror(problem.errno) if problem.errno and problem.errno > 0 else "no such host"
+        raise CannotStart(f"cannot listen on {settings.host} port {settings.port}: {cause}") from None
+
+
+async def _serve(backend: Backend, listener: socket.socket) -> None:
+    stopping = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    for number in STOP_SIGNALS:
+        loop.add_signal_handler(number, stopping.set)
+    housekeeping = Housekeeping(backend)
+    await housekeeping.find_unfinished_work()
+    chores = asyncio.create_task(housekeeping.run())
+    in_flight = InFlight()
+    app = create_app(backend, in_flight)
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+    await runner.setup()
+    site = web.SockSite(runner, listener, backlog=BACKLOG)
+    await site.start()
+
+    await stopping.wait()
+    for number in STOP_SIGNALS:
+        # A second signal ends the process at once, which loses nothing that was acknowledged.
+        loop.remove_signal_handler(number)
+        signal.signal(number, signal.SIG_DFL)
+    loop.remove_reader(listener)
+    await asyncio.sleep(ACCEPTED_GRACE_SECONDS)
+    await site.stop()
+    await in_flight.finish(backend.settings.shutdown_seconds)
+    await runner.cleanup()
+    chores.cancel()
+    with suppress(asyncio.CancelledError):
+        await chores
+    with logged_failure("updating the bare repos"):
+        await housekeeping.finish()
+
+
+def _is_not_about_malformed_http(record: logging.LogRecord) -> bool:
+    """aiohttp would log the offending bytes, which may hold a token. The client has been told."""
+    return not (
+        record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError)
+    )

@@ -1,0 +1,48 @@
+"""The server's settings. Each is an `ARTIFACTS_*` variable, described in docs/settings.md."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import ByteSize, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from artifacts_server import layout
+from artifacts_server.errors import CannotStart
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+Size = Annotated[ByteSize, Field(gt=0)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="ARTIFACTS_", env_ignore_empty=True, frozen=True)
+
+    data: Path = layout.DEFAULT_DATA
+    host: str = layout.DEFAULT_HOST
+    port: int = Field(layout.DEFAULT_PORT, ge=0, le=65535)
+    public_url: str | None = Field(None, pattern=r"^https?://[^\s/?#@]+(/[^\s?#]*)?$")
+    admin_token: SecretStr | None = None
+
+    max_push_bytes: Size = ByteSize(2 * GIB)
+    max_push_objects: int = Field(5_000_000, gt=0)
+    max_file_bytes: Size = ByteSize(100 * MIB)
+    max_repo_bytes: Size = ByteSize(10 * GIB)
+    max_run_bytes: Size = ByteSize(16 * MIB)
+    # The ceiling keeps the recursive JSON writers clear of their own depth limits.
+    max_run_depth: int = Field(200, gt=0, le=240)
+
+    git_processes: int = Field(32, gt=0)
+    stall_seconds: float = Field(60, gt=0)
+    shutdown_seconds: float = Field(60, gt=0)
+    compact_after_packs: int = Field(200, ge=2)
+    pack_grace_seconds: float = Field(3600, ge=0)
+
+
+def load_settings(**flags: Any) -> Settings:
+    """Flags that were given win over the environment."""
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as invalid:
+        problem = invalid.errors()[0]
+        raise CannotStart(f"ARTIFACTS_{str(problem['loc'][0]).upper()}: {problem['msg']}") from None

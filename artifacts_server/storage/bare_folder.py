@@ -1,0 +1,126 @@
+"""One bare repo on disk, written from a snapshot of the catalog."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from artifacts_server.git import fsck
+from artifacts_server.git.packs import PackFiles
+from artifacts_server.git.refs import Ref
+from artifacts_server.storage.catalog import packs, refs
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.pack_store import PackStore
+
+MARKER = "artifacts-repo"
+MAX_DERIVED_PACKS = 16
+
+_CONFIG = (
+    "# Written by artifacts-server from its catalog. Changes made in this folder are lost.\n"
+    "[core]\n\trepositoryformatversion = 0\n\tbare = true\n[fsck]\n"
+    + "".join(f"\t{check} = ignore\n" for check in fsck.HARMLESS)
+)
+
+
+def create_empty(path: Path, head: bytes = b"refs/heads/main") -> None:
+    path.mkdir(parents=True)
+    (path / MARKER).touch()
+    for folder in ("objects", "objects/pack", "refs"):
+        (path / folder).mkdir()
+    (path / "config").write_text(_CONFIG)
+    (path / "HEAD").write_bytes(b"ref: %s\n" % head)
+
+
+class Derived(NamedTuple):
+    """Pack files that hold the catalog's small packs, many to a file."""
+
+    names: tuple[str, ...] = ()
+    small_packs: tuple[int, ...] = ()
+
+
+_NOTHING_DERIVED = Derived()
+
+
+@dataclass
+class BareFolder:
+    """What this process has written at `path`. Whatever it found there is never trusted."""
+
+    path: Path
+    repo: Repo | None = None
+    readers: int = 0
+    stored: set[str] = field(default_factory=set)
+    """Packs linked from the pack store."""
+    derived: Derived = _NOTHING_DERIVED
+    outdated: set[str] = field(default_factory=set)
+    """Packs that only a running git may still want."""
+
+    def pack_files(self, name: str) -> PackFiles:
+        return PackFiles(self.path / "objects" / "pack" / f"pack-{name}.pack")
+
+    def update(self, tx: Transaction, store: PackStore, repo: Repo) -> None:
+        """Packs appear before the refs that need them, so git can read throughout."""
+        if not self.repo or self.repo.id != repo.id:
+            self.erase()
+            create_empty(self.path, repo.head)
+        listed = packs.of_repo(tx, repo.id)
+        self._link(store, {pack.file for pack in listed if pack.file})
+        self._derive(tx, tuple(pack.id for pack in listed if not pack.file))
+        self._replace("packed-refs", _packed_refs(refs.under(tx, repo.id)))
+        if self.repo and self.repo.head != repo.head:
+            self._replace("HEAD", b"ref: %s\n" % repo.head)
+        self.repo = repo
+
+    def erase(self) -> None:
+        self.repo, self.stored, self.derived, self.outdated = None, set(), Derived(), set()
+        if (self.path / MARKER).exists():
+            shutil.rmtree(self.path)
+        elif self.path.exists():
+            # Not one of ours, so somebody may want it.
+            self.path.rename(self.path.with_name(f"{self.path.name}.displaced-{secrets.token_hex(4)}"))
+
+    def remove_outdated(self) -> None:
+        while self.outdated:
+            files = self.pack_files(self.outdated.pop())
+            files.idx.unlink(missing_ok=True)
+            files.pack.unlink(missing_ok=True)
+
+    def _link(self, store: PackStore, names: set[str]) -> None:
+        for name in names - self.stored:
+            source, link = store.files(name), self.pack_files(name)
+            for existing, new in ((source.pack, link.pack), (source.idx, link.idx)):
+                new.unlink(missing_ok=True)
+                os.link(existing, new)
+        self.outdated |= self.stored - names
+        self.stored = names
+
+    def _derive(self, tx: Transaction, small: tuple[int, ...]) -> None:
+        names, written = self.derived
+        if small == written:
+            return
+        if small[: len(written)] != written or len(names) >= MAX_DERIVED_PACKS:
+            names, written = (), ()
+        if missing := small[len(written) :]:
+            name = secrets.token_hex(20)
+            self.outdated.add(name)  # Until it is whole.
+            self.pack_files(name).write(each for pack in missing for each in packs.small(tx, pack).objects())
+            names = (*names, name)
+        self.outdated = (self.outdated | set(self.derived.names)) - set(names)
+        self.derived = Derived(names, small)
+
+    def _replace(self, name: str, contents: bytes) -> None:
+        unfinished = self.path / f"{name}.tmp"
+        unfinished.write_bytes(contents)
+        unfinished.replace(self.path / name)
+
+
+def _packed_refs(listed: Sequence[Ref]) -> bytes:
+    lines = [b"# pack-refs with: peeled fully-peeled sorted \n"]
+    for ref in listed:
+        lines.append(b"%s %s\n" % (ref.target.encode(), ref.name))
+        if ref.peeled:
+            lines.append(b"^%s\n" % ref.peeled.encode())
+    return b"".join(lines)

@@ -1,0 +1,1 @@
+"""The catalog: one module of queries per noun, each run inside a `Transaction`."""

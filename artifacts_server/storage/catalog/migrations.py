@@ -1,0 +1,161 @@
+"""The catalog's schema, as numbered migrations. A released migration is never edited."""
+
+import secrets
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from sqlite_utils import Database, Migrations
+
+from artifacts_server.errors import CannotStart
+from artifacts_server.storage.catalog.database import connect
+
+migrations = Migrations("catalog")
+
+
+def _execute(db: Database, script: str) -> None:
+    # executescript() would commit, and a migration has to be all or nothing.
+    for statement in script.split(";"):
+        db.conn.execute(statement)
+
+
+@migrations(name="0001_repos")
+def _repos(db: Database) -> None:
+    _execute(
+        db,
+        """
+        CREATE TABLE instance (id TEXT NOT NULL);
+
+        CREATE TABLE namespaces (
+            name TEXT COLLATE NOCASE PRIMARY KEY,
+            jurisdiction TEXT NOT NULL,
+            repo_count INTEGER NOT NULL,
+            created_at INTEGER NOT NULL,
+            updated_at INTEGER NOT NULL
+        ) WITHOUT ROWID;
+
+        CREATE TABLE repos (
+            id TEXT PRIMARY KEY,
+            namespace TEXT COLLATE NOCASE NOT NULL,
+            name TEXT COLLATE NOCASE NOT NULL,
+            description TEXT,
+            head BLOB NOT NULL,
+            read_only INTEGER NOT NULL,
+            source TEXT,
+            created_at INTEGER NOT NULL,
+            updated_at INTEGER NOT NULL,
+            last_push_at INTEGER NOT NULL,
+            version INTEGER NOT NULL,
+            size INTEGER NOT NULL,
+            new_packs INTEGER NOT NULL
+        ) WITHOUT ROWID;
+        CREATE UNIQUE INDEX repos_by_name ON repos (namespace, name);
+        CREATE INDEX repos_by_creation ON repos (namespace, created_at);
+        CREATE INDEX repos_by_update ON repos (namespace, updated_at);
+        CREATE INDEX repos_by_push ON repos (namespace, last_push_at);
+
+        CREATE TABLE vacated_names (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            repo_id TEXT NOT NULL,
+            namespace TEXT NOT NULL,
+            name TEXT NOT NULL
+        );
+
+        CREATE TABLE refs (
+            repo_id TEXT NOT NULL,
+            name BLOB NOT NULL,
+            target TEXT NOT NULL,
+            peeled TEXT,
+            PRIMARY KEY (repo_id, name)
+        ) WITHOUT ROWID;
+
+        CREATE TABLE packs (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            size INTEGER NOT NULL,
+            file TEXT,
+            released_at INTEGER,
+            listing BLOB,
+            data BLOB
+        );
+        CREATE UNIQUE INDEX packs_by_file ON packs (file) WHERE file IS NOT NULL;
+        CREATE INDEX packs_by_release ON packs (released_at) WHERE released_at IS NOT NULL;
+
+        CREATE TABLE repo_packs (
+            repo_id TEXT NOT NULL,
+            pack_id INTEGER NOT NULL,
+            PRIMARY KEY (repo_id, pack_id)
+        ) WITHOUT ROWID;
+        CREATE INDEX repo_packs_by_pack ON repo_packs (pack_id);
+
+        CREATE TABLE signing_keys (
+            id TEXT PRIMARY KEY,
+            secret BLOB NOT NULL,
+            created_at INTEGER NOT NULL,
+            retired_at INTEGER
+        );
+
+        CREATE TABLE tokens (
+            id TEXT PRIMARY KEY,
+            namespace TEXT COLLATE NOCASE NOT NULL,
+            pattern TEXT COLLATE NOCASE NOT NULL,
+            repo_id TEXT,
+            scope TEXT NOT NULL,
+            examples TEXT NOT NULL,
+            created_at INTEGER NOT NULL,
+            expires_at INTEGER NOT NULL,
+            revoked_at INTEGER,
+            minted_by TEXT NOT NULL,
+            key_id TEXT NOT NULL,
+            digest BLOB NOT NULL
+        ) WITHOUT ROWID;
+        CREATE INDEX tokens_by_repo ON tokens (namespace, repo_id, pattern);
+        CREATE INDEX tokens_by_expiry ON tokens (expires_at);
+
+        CREATE TABLE runs (
+            seq INTEGER PRIMARY KEY AUTOINCREMENT,
+            repo_id TEXT NOT NULL,
+            sha TEXT NOT NULL,
+            execution_id TEXT NOT NULL,
+            status TEXT NOT NULL,
+            intent TEXT NOT NULL,
+            at INTEGER NOT NULL,
+            digest BLOB
+        );
+        CREATE INDEX runs_by_execution ON runs (repo_id, execution_id)
+        """,
+    )
+    db.conn.execute("INSERT INTO instance VALUES (?)", [secrets.token_hex(16)])
+
+
+def stored_instance(path: Path) -> str | None:
+    """The catalog's instance id, or None when there is no catalog yet."""
+    if not path.exists():
+        return None
+    try:
+        with closing(connect(path)) as connection:
+            db = Database(connection, execute_plugins=False)
+            _refuse_newer(db, path)
+            return str(next(db.table("instance").rows)["id"]) if db.table("instance").exists() else None
+    except sqlite3.DatabaseError as damage:
+        raise CannotStart(f"the catalog {path} cannot be read: {damage}") from None
+
+
+def _refuse_newer(db: Database, path: Path) -> None:
+    with closing(Database(memory=True)) as empty:
+        known = {migration.name for migration in migrations.pending(empty)}
+    for applied in migrations.applied(db):
+        if applied.name not in known:
+            raise CannotStart(
+                f"the catalog {path} is in a newer format ({applied.name}) than this release reads; "
+                "upgrade artifacts-server"
+            )
+
+
+def migrate(path: Path) -> str:
+    """Create or upgrade the catalog, and return its instance id."""
+    path.touch(mode=0o600)
+    with closing(connect(path)) as connection:
+        db = Database(connection, execute_plugins=False)
+        db.enable_wal()
+        migrations.apply(db)
+        return str(next(db.table("instance").rows)["id"])

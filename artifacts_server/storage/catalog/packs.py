@@ -1,0 +1,78 @@
+"""Packs are immutable and may belong to several repos. A small one keeps its bytes in its row."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from artifacts_server.git.packs import SmallPack
+from artifacts_server.storage.catalog.database import Transaction
+
+
+class StoredPack(NamedTuple):
+    """A pack that is already durable in the pack store."""
+
+    file: str
+    size: int
+
+
+class Pack(NamedTuple):
+    id: int
+    size: int
+    file: str | None
+
+
+NewPack = SmallPack | StoredPack
+
+_OF_REPO = "FROM repo_packs JOIN packs ON packs.id = pack_id WHERE repo_id = ?"
+
+
+def size_of(pack: NewPack) -> int:
+    return pack.size if isinstance(pack, StoredPack) else len(pack.data)
+
+
+def add(tx: Transaction, repo_id: str, pack: NewPack) -> None:
+    if isinstance(pack, StoredPack):
+        pack_id = tx.insert("INSERT INTO packs (file, size) VALUES (?, ?)", *pack)
+    else:
+        pack_id = tx.insert("INSERT INTO packs (data, listing, size) VALUES (?, ?, ?)", *pack, len(pack.data))
+    tx.run("INSERT INTO repo_packs VALUES (?, ?)", repo_id, pack_id)
+
+
+def of_repo(tx: Transaction, repo_id: str, limit: int = 1 << 62) -> list[Pack]:
+    rows = tx.rows(f"SELECT id, size, file {_OF_REPO} ORDER BY pack_id LIMIT ?", repo_id, limit)
+    return [Pack(*row) for row in rows]
+
+
+def listings(tx: Transaction, repo_id: str, before: int, limit: int) -> list[tuple[int, str | None, bytes]]:
+    """Newest first: each pack's id, and its file or else its listing."""
+    sql = f"SELECT id, file, listing {_OF_REPO} AND pack_id < ? ORDER BY pack_id DESC LIMIT ?"
+    return tx.rows(sql, repo_id, before, limit)
+
+
+def small(tx: Transaction, pack_id: int) -> SmallPack:
+    return SmallPack(*tx.row("SELECT data, listing FROM packs WHERE id = ?", pack_id))
+
+
+def unlink(tx: Transaction, repo_id: str, pack_ids: Sequence[int], now: int) -> int:
+    """Take packs from a repo, and return how many it had.
+
+    A small pack that no repo holds goes at once, since its readers have their own snapshot.
+    A file is only released: `remove_released` gives its readers a grace period.
+    """
+    removed = 0
+    unheld = "id = ? AND NOT EXISTS (SELECT 1 FROM repo_packs WHERE pack_id = packs.id)"
+    for pack_id in pack_ids:
+        removed += tx.run("DELETE FROM repo_packs WHERE repo_id = ? AND pack_id = ?", repo_id, pack_id)
+        if not tx.run(f"DELETE FROM packs WHERE file IS NULL AND {unheld}", pack_id):
+            tx.run(f"UPDATE packs SET released_at = ? WHERE {unheld}", now, pack_id)
+    return removed
+
+
+def remove_released(tx: Transaction, before: int) -> list[str]:
+    """Returns the files that nothing lists any more."""
+    released = tx.rows("SELECT file FROM packs WHERE released_at <= ?", before)
+    tx.run("DELETE FROM packs WHERE released_at <= ?", before)
+    return [file for (file,) in released]
+
+
+def files(tx: Transaction) -> set[str]:
+    return {file for (file,) in tx.rows("SELECT file FROM packs WHERE file IS NOT NULL")}

@@ -1,0 +1,38 @@
+from artifacts_server.git.objects import ZERO_ID
+from artifacts_server.git.refs import Ref, RefUpdate
+from artifacts_server.storage.catalog.database import Transaction
+
+
+def target(tx: Transaction, repo_id: str, name: bytes) -> str:
+    """`ZERO_ID` when the ref does not exist."""
+    return tx.value("SELECT target FROM refs WHERE repo_id = ? AND name = ?", repo_id, name) or ZERO_ID
+
+
+def under(tx: Transaction, repo_id: str, prefix: bytes = b"refs/", limit: int = 1 << 62) -> list[Ref]:
+    """In name order. `prefix` ends in a slash, and "0" is the character after it."""
+    sql = "SELECT name, target, peeled FROM refs WHERE repo_id = ? AND name >= ? AND name < ? ORDER BY name"
+    return [Ref(*row) for row in tx.rows(f"{sql} LIMIT ?", repo_id, prefix, prefix[:-1] + b"0", limit)]
+
+
+def clashing(tx: Transaction, repo_id: str, name: bytes) -> bytes | None:
+    """Git cannot hold both `a/b` and `a/b/c`, because clients keep refs as files."""
+    parts = name.split(b"/")
+    for length in range(3, len(parts)):
+        if target(tx, repo_id, folder := b"/".join(parts[:length])) != ZERO_ID:
+            return folder
+    return next((ref.name for ref in under(tx, repo_id, name + b"/", limit=1)), None)
+
+
+def apply(tx: Transaction, repo_id: str, update: RefUpdate) -> None:
+    if update.deletes:
+        tx.run("DELETE FROM refs WHERE repo_id = ? AND name = ?", repo_id, update.name)
+        return
+    tx.run(
+        "INSERT INTO refs VALUES (?, ?, ?, ?) "
+        "ON CONFLICT (repo_id, name) DO UPDATE SET target = excluded.target, peeled = excluded.peeled",
+        *(repo_id, update.name, update.new, update.peeled),
+    )
+
+
+def remove_all(tx: Transaction, repo_id: str) -> None:
+    tx.run("DELETE FROM refs WHERE repo_id = ?", repo_id)

@@ -1,0 +1,145 @@
+import re
+from typing import Literal, NamedTuple
+
+from artifacts_server.storage.catalog.database import Transaction
+
+SortKey = Literal["created_at", "updated_at", "last_push_at", "name"]
+
+
+class Repo(NamedTuple):
+    id: str
+    namespace: str
+    name: str
+    description: str | None
+    head: bytes
+    """The default branch, as a full ref name."""
+    read_only: bool
+    source: str | None
+    created_at: int
+    updated_at: int
+    last_push_at: int
+    """0 until the first push."""
+    version: int
+    """Rises with every change that git can see."""
+    size: int
+    new_packs: int
+    """Packs added since the last compaction."""
+
+
+class Selection(NamedTuple):
+    """Some of a namespace's repos: the one with `repo_id`, or else those whose name fits `pattern`."""
+
+    namespace: str
+    pattern: str = "*"
+    repo_id: str | None = None
+
+    def condition(self) -> tuple[str, list[object]]:
+        if self.repo_id:
+            return "repos.id = ?", [self.repo_id]
+        if self.pattern == "*":
+            return "repos.namespace = ?", [self.namespace]
+        return r"repos.namespace = ? AND repos.name LIKE ? ESCAPE '\'", [self.namespace, like(self.pattern)]
+
+
+class VacatedName(NamedTuple):
+    id: int
+    repo_id: str
+    namespace: str
+    name: str
+
+
+_SELECT = f"SELECT {', '.join(Repo._fields)} FROM repos"
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"[\\%_]", r"\\\g<0>", text)
+
+
+def like(pattern: str) -> str:
+    return _literal(pattern).replace("*", "%")
+
+
+def by_id(tx: Transaction, repo_id: str) -> Repo | None:
+    row = tx.row(f"{_SELECT} WHERE id = ?", repo_id)
+    return Repo(*row) if row else None
+
+
+def by_name(tx: Transaction, namespace: str, name: str) -> Repo | None:
+    row = tx.row(f"{_SELECT} WHERE namespace = ? AND name = ?", namespace, name)
+    return Repo(*row) if row else None
+
+
+def _matching(selection: Selection, search: str) -> tuple[str, list[object]]:
+    where, values = selection.condition()
+    if search:
+        return rf"{where} AND name LIKE ? ESCAPE '\'", [*values, f"%{_literal(search)}%"]
+    return where, values
+
+
+def page(
+    tx: Transaction,
+    selection: Selection,
+    *,
+    search: str,
+    sort: SortKey,
+    descending: bool,
+    after: tuple[int | str, str] | None,
+    offset: int,
+    limit: int,
+) -> list[Repo]:
+    """`after` is the sort value and id of the last repo seen. Repos never pushed to come last."""
+    where, values = _matching(selection, search)
+    key = sort if descending or sort != "last_push_at" else f"coalesce(nullif(last_push_at, 0), {1 << 62})"
+    if after:
+        value = after[0] if key == sort else after[0] or 1 << 62
+        where += f" AND ({key}, id) {'<' if descending else '>'} (?, ?)"
+        values += [value, after[1]]
+    direction = "DESC" if descending else "ASC"
+    sql = f"{_SELECT} WHERE {where} ORDER BY {key} {direction}, id {direction} LIMIT ? OFFSET ?"
+    return [Repo(*row) for row in tx.rows(sql, *values, limit, offset)]
+
+
+def count(tx: Transaction, selection: Selection, search: str = "") -> int:
+    if selection == Selection(selection.namespace) and not search:
+        return tx.value("SELECT repo_count FROM namespaces WHERE name = ?", selection.namespace) or 0
+    where, values = _matching(selection, search)
+    return int(tx.value(f"SELECT count(*) FROM repos WHERE {where}", *values))
+
+
+def ids(tx: Transaction) -> list[str]:
+    return [repo_id for (repo_id,) in tx.rows("SELECT id FROM repos")]
+
+
+def with_new_packs(tx: Transaction, at_least: int) -> dict[str, int]:
+    return dict(tx.rows("SELECT id, new_packs FROM repos WHERE new_packs >= ?", at_least))
+
+
+def add(tx: Transaction, repo: Repo) -> None:
+    tx.run(f"INSERT INTO repos VALUES ({', '.join('?' * len(repo))})", *repo)
+
+
+def save_contents(tx: Transaction, repo: Repo) -> None:
+    tx.run(
+        "UPDATE repos SET head = ?, updated_at = ?, last_push_at = ?, version = ?, size = ?, new_packs = ? "
+        "WHERE id = ?",
+        *(repo.head, repo.updated_at, repo.last_push_at, repo.version, repo.size, repo.new_packs, repo.id),
+    )
+
+
+def remove(tx: Transaction, repo: Repo) -> None:
+    """Housekeeping finds the repo's other rows, and its folder, through the vacated name."""
+    tx.run("DELETE FROM repos WHERE id = ?", repo.id)
+    vacate_name(tx, repo)
+
+
+def vacate_name(tx: Transaction, repo: Repo) -> None:
+    sql = "INSERT INTO vacated_names (repo_id, namespace, name) VALUES (?, ?, ?)"
+    tx.run(sql, repo.id, repo.namespace, repo.name)
+
+
+def vacated_names(tx: Transaction) -> list[VacatedName]:
+    return [VacatedName(*row) for row in tx.rows("SELECT id, repo_id, namespace, name FROM vacated_names")]
+
+
+def forget_vacated(tx: Transaction, vacated: VacatedName) -> None:
+    tx.run("DELETE FROM vacated_names WHERE id = ?", vacated.id)

@@ -1,0 +1,88 @@
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.repos import Repo, Selection, like
+from artifacts_server.wire.tokens import Scope, TokenState
+
+
+class Token(NamedTuple):
+    id: str
+    namespace: str
+    pattern: str
+    """A repo's name, or a prefix that ends in `*`."""
+    repo_id: str | None
+    """Set for a one-repo token from the moment that repo exists."""
+    scope: Scope
+    examples: Sequence[str]
+    created_at: int
+    expires_at: int
+    revoked_at: int | None
+    minted_by: str
+    key_id: str
+    digest: bytes
+
+    def state(self, now: int) -> TokenState:
+        if self.revoked_at is not None:
+            return "revoked"
+        return "active" if now < self.expires_at else "expired"
+
+
+_SELECT = f"SELECT {', '.join(Token._fields)} FROM tokens"
+_ACTIVE = "revoked_at IS NULL AND expires_at > {now:d}"
+_STATES = {
+    "active": _ACTIVE,
+    "expired": "revoked_at IS NULL AND expires_at <= {now:d}",
+    "revoked": "revoked_at IS NOT NULL",
+    "all": "TRUE",
+}
+
+
+def _token(row: Any) -> Token:
+    return Token(*row)._replace(examples=json.loads(row[Token._fields.index("examples")]))
+
+
+def get(tx: Transaction, token_id: str) -> Token | None:
+    row = tx.row(f"{_SELECT} WHERE id = ?", token_id)
+    return _token(row) if row else None
+
+
+def page(
+    tx: Transaction, selection: Selection, state: str, now: int, offset: int, limit: int
+) -> tuple[list[Token], int]:
+    """The tokens that reach no further than `selection`, active ones first, and how many there are."""
+    covered = "repo_id = ?" if selection.repo_id else r"pattern LIKE ? ESCAPE '\'"
+    where = f"namespace = ? AND {covered} AND {_STATES[state].format(now=now)}"
+    values = (selection.namespace, selection.repo_id or like(selection.pattern))
+    order = f"({_ACTIVE.format(now=now)}) DESC, id DESC"
+    rows = tx.rows(f"{_SELECT} WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?", *values, limit, offset)
+    return [_token(row) for row in rows], tx.value(f"SELECT count(*) FROM tokens WHERE {where}", *values)
+
+
+def add(tx: Transaction, token: Token) -> None:
+    row = token._replace(examples=json.dumps(token.examples))
+    tx.run(f"INSERT INTO tokens VALUES ({', '.join('?' * len(row))})", *row)
+
+
+def bind_waiting(tx: Transaction, repo: Repo) -> None:
+    """Tokens minted for this name before it existed now belong to this repo alone."""
+    sql = "UPDATE tokens SET repo_id = ? WHERE namespace = ? AND repo_id IS NULL AND pattern = ?"
+    tx.run(sql, repo.id, repo.namespace, repo.name)
+
+
+def revoke(tx: Transaction, token_id: str, now: int) -> None:
+    tx.run("UPDATE tokens SET revoked_at = ? WHERE id = ?", now, token_id)
+
+
+def revoke_of_repo(tx: Transaction, repo: Repo, now: int) -> None:
+    sql = "UPDATE tokens SET revoked_at = ? WHERE namespace = ? AND repo_id = ? AND revoked_at IS NULL"
+    tx.run(sql, now, repo.namespace, repo.id)
+
+
+def revoke_of_namespace(tx: Transaction, namespace: str, now: int) -> None:
+    tx.run("UPDATE tokens SET revoked_at = ? WHERE namespace = ? AND revoked_at IS NULL", now, namespace)
+
+
+def remove_expired(tx: Transaction, before: int) -> None:
+    tx.run("DELETE FROM tokens WHERE expires_at < ?", before)

@@ -1,0 +1,92 @@
+"""Opening the data folder: one server at a time, and never with the wrong catalog."""
+
+import fcntl
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from artifacts_server import layout
+from artifacts_server.errors import CannotStart
+from artifacts_server.storage import bare_folder, durable
+from artifacts_server.storage.catalog import migrations
+from artifacts_server.storage.pack_store import PackStore
+from artifacts_server.tasks import in_thread
+
+_RECOVERY = (
+    "Nothing was changed. Put the right .state folder back, or start with another --data folder and "
+    "bring each repo over with `git push --mirror`"
+)
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.state = layout.state_folder(self.path)
+        self.catalog_file = self.state / "catalog.sqlite"
+        self.packs = PackStore(self.state / "packs")
+        self.temporary = self.state / "tmp"
+        self.empty_repo = self.temporary / "empty.git"
+        self._clean_stop = self.state / "stopped-cleanly"
+        durable.make_folder(self.state, mode=0o700)
+        self._lock = self._take_lock()
+        try:
+            self._match_catalog_and_packs()
+            self.stopped_cleanly = self._clean_stop.exists()
+            self._clean_stop.unlink(missing_ok=True)
+            durable.sync(self.state)
+            shutil.rmtree(self.temporary, ignore_errors=True)
+            bare_folder.create_empty(self.empty_repo)
+        except BaseException:
+            self.close()
+            raise
+
+    def _take_lock(self) -> int:
+        """The kernel drops this lock with the process, so a crash leaves none behind."""
+        descriptor = os.open(self.state / "lock", os.O_CREAT | os.O_RDWR, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise CannotStart(f"another server is already using the data folder {self.path}") from None
+        return descriptor
+
+    def _match_catalog_and_packs(self) -> None:
+        in_catalog, in_store = migrations.stored_instance(self.catalog_file), self.packs.instance()
+        matched = in_catalog and in_catalog == in_store
+        if not matched and (in_store or self.packs.holds_packs() or any(self.path.glob("[!.]*/*.git"))):
+            fault = "does not belong with its pack store" if in_catalog else "is missing"
+            raise CannotStart(f"{self.path} has been used before, but its catalog {fault}. {_RECOVERY}")
+        instance = migrations.migrate(self.catalog_file)
+        if not in_store:
+            self.packs.claim(instance)
+
+    def admin_token(self) -> str:
+        """Made at the first start that has none configured."""
+        file = layout.admin_token_file(self.path)
+        if not file.exists():
+            durable.write_private(file, f"art_admin_{secrets.token_hex(32)}\n")
+        token = file.read_text(encoding="utf-8-sig").strip()
+        if not token:
+            raise CannotStart(f"{file} is empty; delete it to get a new admin token")
+        return token
+
+    @asynccontextmanager
+    async def workspace(self) -> AsyncIterator[Path]:
+        """A temporary folder on the pack store's file system, so that its files can be moved there."""
+        path = Path(await in_thread(tempfile.mkdtemp, dir=self.temporary))
+        try:
+            yield path
+        finally:
+            await in_thread(shutil.rmtree, path)
+
+    def mark_clean_stop(self) -> None:
+        """The bare repos are complete. They were written without syncing, so that happens now."""
+        os.sync()
+        durable.write_private(self._clean_stop, "")
+
+    def close(self) -> None:
+        os.close(self._lock)

@@ -1,0 +1,41 @@
+"""Every file write that must survive a power cut goes through here."""
+
+import fcntl
+import os
+from pathlib import Path
+
+
+def sync(path: Path) -> None:
+    """A file's contents, or a folder's names."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if hasattr(fcntl, "F_FULLFSYNC"):  # On macOS, fsync stops at the drive's cache.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        else:
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(path: Path, mode: int = 0o777) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(mode, exist_ok=True)
+        sync(path.parent)
+
+
+def move(moves: dict[Path, Path]) -> None:
+    """Give finished files their final names."""
+    for source in moves:
+        sync(source)
+    for source, destination in moves.items():
+        source.replace(destination)
+    for folder in {destination.parent for destination in moves.values()}:
+        sync(folder)
+
+
+def write_private(path: Path, text: str) -> None:
+    unfinished = path.with_suffix(".tmp")
+    unfinished.touch(mode=0o600)
+    unfinished.write_text(text)
+    move({unfinished: path})

@@ -1,0 +1,70 @@
+"""Reading a repo's objects straight from the catalog and the pack store, with no bare repo."""
+
+from typing import Self
+
+from artifacts_server.git.objects import Commit, GitObject, TreeEntry, read_commit, read_tree
+from artifacts_server.git.packs import PackedObject, PackReader, read_listing
+from artifacts_server.storage.catalog import packs
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.pack_store import PackStore
+
+
+class ObjectReader:
+    """Looks through packs newest first, and no further than needed: most reads want recent objects."""
+
+    def __init__(self, tx: Transaction, store: PackStore, repo_id: str) -> None:
+        self._tx = tx
+        self._store = store
+        self._repo_id = repo_id
+        self._small: dict[str, tuple[int, slice]] = {}
+        self._files: list[PackReader] = []
+        self._oldest_seen = 1 << 62
+        self._page_size = 1
+        self._loaded = (0, b"")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for file in self._files:
+            file.close()
+
+    def find(self, oid: str) -> GitObject | None:
+        while True:
+            if oid in self._small:
+                return self._read_small(oid)
+            for file in self._files:
+                if found := file.read(oid):
+                    return found
+            if not self._see_older_packs():
+                return None
+
+    def read(self, oid: str) -> GitObject:
+        """For an object that a ref or another object names, and that must therefore exist."""
+        found = self.find(oid)
+        if not found:
+            raise LookupError(f"repo {self._repo_id} has lost object {oid}")
+        return found
+
+    def commit(self, oid: str) -> Commit:
+        return read_commit(self.read(oid).body)
+
+    def tree(self, oid: str) -> dict[bytes, TreeEntry]:
+        return read_tree(self.read(oid).body)
+
+    def _read_small(self, oid: str) -> GitObject:
+        pack_id, span = self._small[oid]
+        if self._loaded[0] != pack_id:
+            self._loaded = (pack_id, packs.small(self._tx, pack_id).data)
+        return PackedObject(oid, self._loaded[1][span]).unpack()
+
+    def _see_older_packs(self) -> bool:
+        page = packs.listings(self._tx, self._repo_id, self._oldest_seen, self._page_size)
+        for pack_id, file, listing in page:
+            if file:
+                self._files.append(PackReader(self._store.files(file)))
+            else:
+                self._small.update((oid, (pack_id, span)) for oid, span in read_listing(listing))
+            self._oldest_seen = pack_id
+        self._page_size *= 4 if self._page_size < 1024 else 1
+        return bool(page)

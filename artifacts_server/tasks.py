@@ -1,0 +1,68 @@
+"""Concurrency helpers for work that must survive a client's leaving."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import ParamSpec, TypeVar
+
+from artifacts_server.errors import Refusal
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """Delay a cancellation until `work` ends, so the caller's locks and files outlive it."""
+    future = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        while not future.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([future])
+        if not future.cancelled():
+            future.exception()  # Marks it as seen: the caller is no longer there to be told.
+        raise
+
+
+async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    call = asyncio.get_running_loop().run_in_executor(None, lambda: function(*args, **kwargs))
+    return await uninterrupted(call)
+
+
+@contextmanager
+def logged_failure(job: str) -> Iterator[None]:
+    """Keep a background loop alive when one of its jobs fails."""
+    try:
+        yield
+    except (Refusal, OSError) as cause:
+        log.warning("%s failed: %s", job, cause)
+    except Exception:
+        log.exception("%s failed", job)
+
+
+class KeyedLocks:
+    """One lock per key, kept only while somebody holds or awaits it."""
+
+    def __init__(self) -> None:
+        self._locks: dict[Hashable, asyncio.Lock] = {}
+        self._users: Counter[Hashable] = Counter()
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._locks
+
+    @asynccontextmanager
+    async def hold(self, key: Hashable) -> AsyncIterator[None]:
+        lock = self._locks.setdefault(key, asyncio.Lock())
+        self._users[key] += 1
+        try:
+            async with lock:
+                yield
+        finally:
+            self._users[key] -= 1
+            if not self._users[key]:
+                del self._users[key], self._locks[key]

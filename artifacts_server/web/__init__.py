@@ -1,0 +1,1 @@
+"""HTTP: authentication, git routes and REST routes. No SQL and no git logic."""

@@ -1,0 +1,58 @@
+"""Who is calling, and which repo they mean."""
+
+import base64
+
+from aiohttp import hdrs, web
+
+from artifacts_server.errors import CredentialMalformed, CredentialMissing
+from artifacts_server.repos import credentials, names
+from artifacts_server.repos.access import Address
+from artifacts_server.repos.backend import Backend
+from artifacts_server.repos.grants import Grant
+from artifacts_server.storage.catalog.repos import Repo
+
+BACKEND = web.AppKey("backend", Backend)
+
+
+class Call:
+    """An authenticated request."""
+
+    def __init__(self, request: web.Request, grant: Grant) -> None:
+        self.request = request
+        self.grant = grant
+        self.backend = request.app[BACKEND]
+        self.catalog = self.backend.catalog
+
+    @classmethod
+    async def authenticate(cls, request: web.Request) -> "Call":
+        return cls(request, await credentials.authenticate(request.app[BACKEND], _presented_token(request)))
+
+    @property
+    def namespace(self) -> str:
+        return names.check_namespace(self.request.match_info["namespace"])
+
+    @property
+    def address(self) -> Address:
+        return self.address_of(self.request.match_info["repo"])
+
+    def address_of(self, name: str) -> Address:
+        return Address(self.grant, self.namespace, names.check_repo(name))
+
+    def remote(self, repo: Repo) -> str:
+        base = self.backend.settings.public_url or f"{self.request.scheme}://{self.request.host}"
+        return f"{base.rstrip('/')}/git/{repo.namespace}/{repo.name}.git"
+
+
+def _presented_token(request: web.Request) -> str:
+    header = request.headers.get(hdrs.AUTHORIZATION)
+    if not header:
+        raise CredentialMissing("Authentication required: send 'Authorization: Bearer <token>'")
+    scheme, _, value = header.partition(" ")
+    if scheme.lower() == "bearer" and value.strip():
+        return value.strip()
+    try:
+        if scheme.lower() == "basic":
+            return base64.b64decode(value).decode().partition(":")[2]
+    except ValueError:
+        pass
+    raise CredentialMalformed("Malformed credential: send the token as Bearer, or as the Basic password")

@@ -1,0 +1,130 @@
+"""Git's smart HTTP protocol."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import AsyncExitStack
+from functools import wraps
+
+from aiohttp import hdrs, web
+
+from artifacts_server.errors import InvalidInput, Stalled
+from artifacts_server.git.advertisement import SERVICES, requested_version
+from artifacts_server.git.pktline import FLUSH
+from artifacts_server.git.push_request import PushRequest
+from artifacts_server.repos import fetch, push
+from artifacts_server.repos.access import Address, Destination
+from artifacts_server.repos.backend import Backend
+from artifacts_server.tasks import uninterrupted
+from artifacts_server.web import refusals
+from artifacts_server.web.caller import Call
+from artifacts_server.web.streams import RequestBody, stream
+
+MAX_FETCH_REQUEST_BYTES = 16 << 20
+KEEPALIVE_SECONDS = 5
+
+_REPO = "/git/{namespace}/{repo}"
+
+routes = web.RouteTableDef()
+
+
+def _headers(media_type: str) -> dict[str, str]:
+    return {hdrs.CONTENT_TYPE: f"application/x-{media_type}", hdrs.CACHE_CONTROL: "no-cache"}
+
+
+def _git_route(
+    handler: Callable[[Call, Address], Awaitable[web.StreamResponse]],
+) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+    @wraps(handler)
+    async def handle(request: web.Request) -> web.StreamResponse:
+        try:
+            if await _is_anonymous_probe(request):
+                return web.Response(headers=_headers(f"{request.path.rpartition('/')[2]}-result"))
+            call = await Call.authenticate(request)
+            return await handler(call, call.address_of(request.match_info["repo"].removesuffix(".git")))
+        except Exception as failure:
+            return refusals.as_text(refusals.as_refusal(failure))
+
+    return handle
+
+
+async def _is_anonymous_probe(request: web.Request) -> bool:
+    """Git sends a lone flush before a large request, at times with no credential, and gives up on a 401."""
+    if request.content_length != len(FLUSH) or hdrs.AUTHORIZATION in request.headers:
+        return False
+    return request.path.endswith("-pack") and await RequestBody(request).read(len(FLUSH) + 1) == FLUSH
+
+
+def _version(call: Call) -> int:
+    return requested_version(call.request.headers.get("Git-Protocol", ""))
+
+
+@routes.get(_REPO + "/info/refs")
+@_git_route
+async def advertise(call: Call, address: Address) -> web.StreamResponse:
+    asked = call.request.query.get("service")
+    service = next((each for each in SERVICES if each == asked), None)
+    if not service:
+        raise InvalidInput(
+            "only git's smart protocol is served: service must be git-upload-pack or git-receive-pack"
+        )
+    version = _version(call)
+    body = await call.catalog.read(lambda tx: fetch.advertise(tx, address, service, version))
+    return web.Response(body=body, headers=_headers(f"{service}-advertisement"))
+
+
+@routes.post(_REPO + "/git-upload-pack")
+@_git_route
+async def upload_pack(call: Call, address: Address) -> web.StreamResponse:
+    repo = await call.catalog.read(address.get)
+    wants = await RequestBody(call.request).read_all(MAX_FETCH_REQUEST_BYTES, "the fetch request")
+    headers = _headers("git-upload-pack-result")
+    if wants == FLUSH:
+        return web.Response(headers=headers)
+    reply = fetch.upload_pack(call.backend, repo, _version(call), wants)
+    return await stream(call.request, web.StreamResponse(headers=headers), reply)
+
+
+@routes.post(_REPO + "/git-receive-pack")
+@_git_route
+async def receive_pack(call: Call, address: Address) -> web.StreamResponse:
+    destination = await call.catalog.read(address.destination)
+    body = RequestBody(call.request)
+    request = await PushRequest.read(body)
+    headers = _headers("git-receive-pack-result")
+    if not request.updates:
+        return web.Response(headers=headers)
+    reply = _push_reply(call.backend, destination, request, body)
+    return await stream(call.request, web.StreamResponse(headers=headers), reply)
+
+
+async def _push_reply(
+    backend: Backend, destination: Destination, request: PushRequest, body: RequestBody
+) -> AsyncGenerator[bytes, None]:
+    """Refusals go into git's report: it does not show the body of a failed POST."""
+    async with AsyncExitStack() as cleanup:
+        try:
+            received = await cleanup.enter_async_context(push.receive(backend, request, body))
+            applying = asyncio.create_task(push.apply(backend, destination, request, received))
+            cleanup.push_async_callback(_stop, applying)
+            while not (await asyncio.wait([applying], timeout=KEEPALIVE_SECONDS))[0]:
+                yield request.keepalive
+            report = request.report(applying.result())
+        except Exception as failure:
+            if isinstance(failure, Stalled) or not request.wants_report:
+                raise
+            await body.discard()
+            report = request.refusal(str(refusals.as_refusal(failure)))
+        yield report
+
+
+async def _stop(task: "asyncio.Task[push.Rejections]") -> None:
+    task.cancel()
+    await uninterrupted(asyncio.gather(task, return_exceptions=True))
+
+
+@routes.route("*", _REPO + "/info/lfs/{rest:.*}")
+async def refuse_lfs(request: web.Request) -> web.StreamResponse:
+    message = "Git LFS is not supported by this server. Commit the files themselves instead."
+    # A 404 here tells git-lfs to skip locking, so that the push goes on to show the message.
+    status = 404 if request.match_info["rest"].startswith("locks") else 422
+    return web.json_response({"message": message}, status=status, content_type="application/vnd.git-lfs+json")

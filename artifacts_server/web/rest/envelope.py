@@ -1,0 +1,28 @@
+"""Cloudflare's envelope around every JSON reply."""
+
+import json
+from typing import Any
+
+from aiohttp import web
+from pydantic import BaseModel
+
+from artifacts_server.wire.base import Page
+
+
+def success(result: BaseModel | list[Any] | Page[Any] | None, status: int = 200) -> web.Response:
+    if result is None:
+        return web.Response(status=204)
+    envelope: dict[str, Any] = {"result": result, "success": True, "errors": [], "messages": []}
+    if isinstance(result, Page):
+        envelope |= {"result": result.items, "result_info": _result_info(result)}
+    body = json.dumps(envelope, default=BaseModel.model_dump).encode() + b"\n"
+    return web.Response(status=status, body=body, content_type="application/json")
+
+
+def _result_info(page: Page[Any]) -> dict[str, Any]:
+    info: dict[str, Any] = {"per_page": page.per_page, "count": len(page.items)}
+    if page.cursor:
+        info["cursor"] = page.cursor
+    if page.total is not None:
+        info |= {"page": page.page, "total_pages": -(-page.total // page.per_page), "total_count": page.total}
+    return info

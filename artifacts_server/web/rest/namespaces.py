@@ -1,0 +1,42 @@
+from artifacts_server.repos import namespaces
+from artifacts_server.storage.catalog.namespaces import Namespace as NamespaceRow
+from artifacts_server.web.caller import Call
+from artifacts_server.web.rest.endpoint import Api, N
+from artifacts_server.wire.base import Page, moment
+from artifacts_server.wire.namespaces import CreateNamespace, ListNamespaces, Namespace
+
+api = Api()
+
+
+def _described(row: NamespaceRow) -> Namespace:
+    return Namespace(
+        namespace=row.name,
+        jurisdiction=row.jurisdiction,
+        repo_count=row.repo_count,
+        created_at=moment(row.created_at),
+        updated_at=moment(row.updated_at),
+    )
+
+
+@api.route("POST", "/namespaces", 201)
+async def create_namespace(call: Call, body: CreateNamespace) -> Namespace:
+    row = await call.catalog.write(
+        lambda tx: namespaces.create(tx, call.grant, body.namespace, body.jurisdiction)
+    )
+    return _described(row)
+
+
+@api.route("GET", "/namespaces")
+async def list_namespaces(call: Call, query: ListNamespaces) -> Page[Namespace]:
+    page = await call.catalog.read(lambda tx: namespaces.listed(tx, call.grant, query))
+    return page.map(_described)
+
+
+@api.route("GET", N)
+async def get_namespace(call: Call) -> Namespace:
+    return _described(await call.catalog.read(lambda tx: namespaces.get(tx, call.grant, call.namespace)))
+
+
+@api.route("DELETE", N, 204)
+async def delete_namespace(call: Call) -> None:
+    await call.catalog.write(lambda tx: namespaces.delete(tx, call.grant, call.namespace))

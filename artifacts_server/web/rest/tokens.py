@@ -1,0 +1,83 @@
+from artifacts_server.clock import now_ms
+from artifacts_server.repos import credentials, tokens
+from artifacts_server.storage.catalog import keys
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.repos import Selection
+from artifacts_server.storage.catalog.tokens import Token
+from artifacts_server.web.caller import Call
+from artifacts_server.web.rest.endpoint import Api, N, R
+from artifacts_server.wire.base import Deleted, Page, moment
+from artifacts_server.wire.tokens import Caller, CreateToken, ListTokens, NewToken, SigningKey, TokenInfo
+
+api = Api()
+
+
+def _described(token: Token) -> TokenInfo:
+    return TokenInfo(
+        id=token.id,
+        scope=token.scope,
+        state=token.state(now_ms()),
+        created_at=moment(token.created_at),
+        expires_at=moment(token.expires_at),
+        repo=token.pattern,
+        examples=list(token.examples),
+    )
+
+
+def _described_key(key: keys.SigningKey) -> SigningKey:
+    retired_at = moment(key.retired_at) if key.retired_at else None
+    return SigningKey(id=key.id, created_at=moment(key.created_at), retired_at=retired_at)
+
+
+@api.route("POST", N + "/tokens", 201)
+async def create_token(call: Call, body: CreateToken) -> NewToken:
+    token, plaintext = await call.catalog.write(lambda tx: tokens.mint(tx, call.grant, call.namespace, body))
+    return NewToken(id=token.id, plaintext=plaintext, scope=token.scope, expires_at=moment(token.expires_at))
+
+
+@api.route("GET", R + "/tokens")
+async def list_repo_tokens(call: Call, query: ListTokens) -> Page[TokenInfo]:
+    def listed(tx: Transaction) -> Page[Token]:
+        repo = call.address.get(tx, "admin")
+        return tokens.listed(tx, Selection(repo.namespace, repo_id=repo.id), query)
+
+    return (await call.catalog.read(listed)).map(_described)
+
+
+@api.route("GET", N + "/tokens")
+async def list_tokens(call: Call, query: ListTokens) -> Page[TokenInfo]:
+    selection = call.grant.selection(call.namespace)
+    call.grant.require_scope("admin")
+    return (await call.catalog.read(lambda tx: tokens.listed(tx, selection, query))).map(_described)
+
+
+@api.route("DELETE", N + "/tokens/{id}")
+async def revoke_token(call: Call) -> Deleted:
+    token_id = call.request.match_info["id"]
+    await call.catalog.write(lambda tx: tokens.revoke(tx, call.grant, call.namespace, token_id))
+    return Deleted(id=token_id)
+
+
+@api.route("GET", "/token")
+async def get_own_token(call: Call) -> Caller:
+    grant = call.grant
+    return Caller(
+        id=grant.token_id,
+        namespace=grant.namespace,
+        repo=grant.pattern,
+        scope=grant.scope,
+        examples=list(grant.examples),
+        expires_at=moment(grant.expires_at) if grant.expires_at else None,
+    )
+
+
+@api.route("POST", "/keys", 201)
+async def rotate_key(call: Call) -> SigningKey:
+    call.grant.require_admin_token()
+    return _described_key(await call.catalog.write(credentials.rotate_key))
+
+
+@api.route("GET", "/keys")
+async def list_keys(call: Call) -> list[SigningKey]:
+    call.grant.require_admin_token()
+    return [_described_key(key) for key in await call.catalog.read(keys.newest_first)]

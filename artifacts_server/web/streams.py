@@ -1,0 +1,78 @@
+"""Reading and writing bodies without letting a stalled or endless client hold on to anything."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from artifacts_server.errors import InvalidInput, Refusal, Stalled, TooLarge
+from artifacts_server.web.caller import BACKEND
+from artifacts_server.web.refusals import as_refusal
+
+DISCARD_SECONDS = 60
+
+
+class RequestBody:
+    """aiohttp has already undone any Content-Encoding, so sizes here are after decompression."""
+
+    def __init__(self, request: web.Request) -> None:
+        self._request = request
+        self._content = request.content
+        self._patience = request.app[BACKEND].settings.stall_seconds
+
+    async def read(self, count: int) -> bytes:
+        blocks = []
+        while count and (block := await self._some(count)):
+            blocks.append(block)
+            count -= len(block)
+        return b"".join(blocks)
+
+    async def read_all(self, limit: int, what: str, setting: str | None = None) -> bytes:
+        if (self._request.content_length or 0) <= limit and len(body := await self.read(limit + 1)) <= limit:
+            return body
+        raise TooLarge.over(what, limit, setting)
+
+    async def discard(self) -> None:
+        """Git reads a reply only after it has sent everything, so a refusal has to wait for that."""
+        with suppress(TimeoutError, Refusal):
+            async with asyncio.timeout(DISCARD_SECONDS):
+                while await self._some(1 << 16):
+                    await asyncio.sleep(0)
+
+    async def _some(self, count: int) -> bytes:
+        # Asking for little at a time also bounds how much aiohttp inflates ahead.
+        count = min(count, 1 << 18)
+        try:
+            if (ready := self._content.read_nowait(count)) or self._content.at_eof():
+                return ready
+            async with asyncio.timeout(self._patience):
+                return await self._content.read(count)
+        except TimeoutError:
+            raise Stalled(
+                f"the request sent nothing for {self._patience:g} s (ARTIFACTS_STALL_SECONDS)"
+            ) from None
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            raise InvalidInput("the request's body is cut short, or is not in its stated encoding") from None
+
+
+async def stream(
+    request: web.Request, response: web.StreamResponse, blocks: AsyncGenerator[bytes, None]
+) -> web.StreamResponse:
+    """A failure before the first block is raised. After it, only a broken connection can tell of one."""
+    patience = request.app[BACKEND].settings.stall_seconds
+    async with aclosing(blocks):
+        block = await anext(blocks, None)
+        try:
+            await response.prepare(request)
+            while block is not None:
+                async with asyncio.timeout(patience):
+                    await response.write(block)
+                block = await anext(blocks, None)
+        except Exception as failure:
+            if not isinstance(failure, TimeoutError | ConnectionError):
+                as_refusal(failure)
+            if request.transport:
+                request.transport.abort()
+    return response

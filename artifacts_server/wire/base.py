@@ -1,0 +1,57 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def moment(milliseconds: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=milliseconds)
+
+
+def iso(time: datetime) -> str:
+    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+Time = Annotated[datetime, PlainSerializer(iso), WithJsonSchema({"type": "string", "format": "date-time"})]
+NO_NUL = r"^[^\x00]*$"
+PageNumber = Annotated[int, Field(ge=1, le=1_000_000_000)]
+Cursor = Annotated[str, Field(max_length=1024)]
+
+
+class Body(BaseModel):
+    """A JSON request. Types are strict, and unknown fields are ignored as Artifacts ignores them."""
+
+    model_config = ConfigDict(strict=True, defer_build=True)
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(defer_build=True, validate_by_name=True, serialize_by_alias=True)
+
+
+class Deleted(Result):
+    id: str
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    """Part of a list. `cursor` continues it where there is more; `total` is known on numbered pages."""
+
+    items: list[T]
+    per_page: int
+    cursor: str | None = None
+    page: int | None = None
+    total: int | None = None
+
+    def map(self, convert: Callable[[T], U]) -> "Page[U]":
+        return Page([convert(item) for item in self.items], self.per_page, self.cursor, self.page, self.total)

@@ -1,0 +1,65 @@
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from artifacts_server.wire.base import Body, PageNumber, Query, Result, Time
+
+TOKEN_PREFIX = "art_v1_"
+DEFAULT_TTL = 86_400
+
+Scope = Literal["read", "append", "write", "admin"]
+TokenState = Literal["active", "expired", "revoked"]
+ExampleScope = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+
+
+def without_expiry(token: str) -> str:
+    """The `?expires=` suffix only informs the holder."""
+    return token.partition("?expires=")[0]
+
+
+class CreateToken(Body):
+    repo: str
+    scope: Scope = "write"
+    ttl: int = Field(DEFAULT_TTL, ge=60, le=31_536_000)
+    examples: list[ExampleScope] = Field([], max_length=32)
+    create: bool = False
+
+
+class ListTokens(Query):
+    state: Literal["active", "expired", "revoked", "all"] = "active"
+    page: PageNumber = 1
+    per_page: int = Field(30, ge=1, le=100)
+
+
+class NewToken(Result):
+    id: str
+    plaintext: str = Field(repr=False)
+    scope: Scope
+    expires_at: Time
+
+
+class TokenInfo(Result):
+    id: str
+    scope: Scope
+    state: TokenState
+    created_at: Time
+    expires_at: Time
+    repo: str
+    examples: list[str]
+
+
+class Caller(Result):
+    """The token that made the request. The admin token has no namespace and never expires."""
+
+    id: str
+    namespace: str | None
+    repo: str
+    scope: Scope
+    examples: list[str]
+    expires_at: Time | None
+
+
+class SigningKey(Result):
+    id: str
+    created_at: Time
+    retired_at: Time | None

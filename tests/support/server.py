@@ -1,0 +1,210 @@
+"""A real server in a process of its own."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import psutil
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+
+
+def clean_environment(**extra):
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("ARTIFACTS_", "GIT_"))}
+    return kept | {name: str(value) for name, value in extra.items()}
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def result(response, status=None):
+    assert response.status_code == status if status else response.is_success, response.text
+    return response.json()["result"]
+
+
+def error(response):
+    """The status and error code of a refusal."""
+    body = response.json()
+    assert body["success"] is False and body["result"] is None
+    return response.status_code, body["errors"][0]["code"]
+
+
+def message(response):
+    return response.json()["errors"][0]["message"]
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+class Server:
+    def __init__(self, folder, environment=None, **settings):
+        self.data = folder / "namespaces"
+        self.log = folder / "server.log"
+        self.settings = settings
+        self.environment = environment or {}
+        self.process = None
+        self.port = 0
+
+    def launch(self):
+        settings = {f"ARTIFACTS_{name.upper()}": value for name, value in self.settings.items()}
+        command = [sys.executable, "-W", "error", "-m", "tests.support.guarded", "serve"]
+        with self.log.open("ab") as log:
+            return subprocess.Popen(
+                [*command, "--data", self.data, "--port", str(self.port)],
+                cwd=ROOT,
+                env=clean_environment(**settings, **self.environment),
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+
+    def start(self):
+        self.process = self.launch()
+        greeting = self.process.stdout.readline()
+        assert greeting.startswith("Serving"), self.log.read_text()
+        self.url = greeting.split()[-1]
+        self.port = int(self.url.rpartition(":")[2])
+        self.admin = (
+            self.settings.get("admin_token") or (self.data / ".state/admin-token").read_text().strip()
+        )
+        self.api = httpx.Client(base_url=f"{self.url}/v1", headers=bearer(self.admin), timeout=60)
+        assert self.api.get(f"{self.url}/healthz").status_code == 200
+        return self
+
+    def refusal_to_start(self):
+        """What a start that must fail prints."""
+        before = len(self.log.read_text()) if self.log.exists() else 0
+        with self.launch() as process:
+            try:
+                assert process.wait(30) == 1
+            finally:
+                process.kill()
+        [line] = self.log.read_text()[before:].splitlines()
+        return line
+
+    def stop(self, how=signal.SIGTERM):
+        self.api.close()
+        self.process.send_signal(how)
+        status = self.process.wait(60)
+        self.process.stdout.close()
+        self.process = None
+        assert status == (-how if how == signal.SIGKILL else 0), self.log.read_text()
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def restart(self, **settings):
+        self.stop()
+        self.settings |= settings
+        self.start()
+
+    def children(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def finish(self):
+        """No test may leak a process, or leave a traceback or a token in the log."""
+        if self.process:
+            try:
+                wait_until(lambda: not self.children(), 10)
+            finally:
+                self.stop()
+        log = self.log.read_text()
+        assert not re.search(r"Traceback|Warning|art_(v1|admin)_", log), log
+
+    @contextmanager
+    def peak_memory(self):
+        """Yields a function that gives the growth of the process's peak resident size, in bytes."""
+        status = Path(f"/proc/{self.process.pid}/status")
+
+        def peak():
+            return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) << 10
+
+        before = peak()
+        yield lambda: peak() - before
+
+    def cli(self, *arguments, input=None, check=True, cwd=None, **environment):
+        done = subprocess.run(
+            [BIN / "artifacts", *map(str, arguments)],
+            env=clean_environment(**{"ARTIFACTS_URL": self.url, "ARTIFACTS_DATA": self.data, **environment}),
+            input=input or "",
+            capture_output=True,
+            text=True,
+            cwd=cwd,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert (done.returncode == 0) == check, done.stderr + done.stdout
+        return done
+
+
+class Namespace:
+    def __init__(self, server, name="demo"):
+        self.server = server
+        self.name = name
+        self.path = f"/namespaces/{name}"
+
+    def repo(self, name="agent"):
+        return Repo(self, name)
+
+    def create(self, name="agent", **fields):
+        result(self.request("POST", "/repos", json={"name": name, **fields}), 201)
+        return self.repo(name)
+
+    def mint(self, repo, scope="write", **fields):
+        return result(self.request("POST", "/tokens", json={"repo": repo, "scope": scope, **fields}))[
+            "plaintext"
+        ]
+
+    def request(self, method, path="", token=None, **arguments):
+        headers = {**(bearer(token) if token else {}), **arguments.pop("headers", {})}
+        return self.server.api.request(method, self.path + path, headers=headers, **arguments)
+
+    def get(self, path="", token=None, **query):
+        return self.request("GET", path, token, params=query)
+
+
+class Repo:
+    def __init__(self, namespace, name):
+        self.namespace = namespace
+        self.server = namespace.server
+        self.name = name
+        self.full_name = f"{namespace.name}/{name}"
+        self.bare = self.server.data / namespace.name / f"{name}.git"
+
+    @property
+    def url(self):
+        return f"{self.server.url}/git/{self.full_name}.git"
+
+    def remote(self, token=None):
+        """The URL with a token as its password."""
+        secret = (token or self.server.admin).partition("?")[0]
+        return self.url.replace("//", f"//x:{secret}@")
+
+    def mint(self, scope="write", **fields):
+        return self.namespace.mint(self.name, scope, **fields)
+
+    def request(self, method, path="", token=None, **arguments):
+        return self.namespace.request(method, f"/repos/{self.name}{path}", token, **arguments)
+
+    def get(self, path="", token=None, **query):
+        return self.request("GET", path, token, params=query)
+
+    def post_run(self, token=None, **fields):
+        record = {"code": "async () => 1", "status": "completed", **fields}
+        return self.request("POST", "/runs", token, content=json.dumps(record))
+
+    def record(self, **fields):
+        return result(self.post_run(**fields), 201)["sha"]

@@ -1,0 +1,65 @@
+import asyncio
+import threading
+
+import pytest
+
+from artifacts_server.errors import Unavailable
+from artifacts_server.storage.catalog import migrations
+from artifacts_server.storage.catalog.database import Catalog
+
+
+@pytest.fixture
+def catalog(tmp_path):
+    migrations.migrate(tmp_path / "catalog")
+    opened = Catalog(tmp_path / "catalog")
+    yield opened
+    opened.close()
+
+
+def write_together(catalog, *works):
+    """Holds the writer back until all are queued, so that they share a transaction."""
+
+    async def run():
+        await catalog.write(lambda tx: tx.run("CREATE TABLE notes (text)"))
+        gate = threading.Event()
+        writes = [asyncio.ensure_future(catalog.write(work)) for work in (lambda tx: gate.wait(), *works)]
+        await asyncio.sleep(0)
+        gate.set()
+        outcomes = await asyncio.gather(*writes, return_exceptions=True)
+        return outcomes[1:], await catalog.read(lambda tx: tx.rows("SELECT text FROM notes"))
+
+    return asyncio.run(run())
+
+
+def note(text):
+    return lambda tx: tx.run("INSERT INTO notes VALUES (?)", text)
+
+
+def test_one_writers_failure_does_not_fail_another(catalog):
+    called = []
+
+    def fails(tx):
+        note("undone")(tx)
+        tx.after_commit(lambda: called.append("never"))
+        raise ValueError
+
+    outcomes, notes = write_together(catalog, note("before"), fails, note("after"))
+    assert [type(each) for each in outcomes] == [int, ValueError, int]
+    assert (notes, called) == ([("before",), ("after",)], [])
+
+
+def test_nor_does_one_that_ends_the_whole_transaction(catalog):
+    def fills_the_database(tx):
+        tx.run("PRAGMA max_page_count = 100")
+        note(bytes(1 << 20))(tx)
+
+    outcomes, notes = write_together(catalog, note("before"), fills_the_database, note("after"))
+    assert [type(each) for each in outcomes] == [int, Unavailable, int]
+    assert notes == [("before",), ("after",)]
+
+
+def test_commits_are_synced(catalog):
+    settings = asyncio.run(
+        catalog.write(lambda tx: [tx.value("PRAGMA journal_mode"), tx.value("PRAGMA synchronous")])
+    )
+    assert settings == ["wal", 2]

@@ -1,0 +1,44 @@
+import re
+import shutil
+import sys
+
+import click
+
+from artifacts_server.cli import artifacts
+from artifacts_server.settings import Settings
+from artifacts_server.web.rest import ENDPOINTS
+from artifacts_server.web.rest.endpoint import N, R
+from tests.support import readme
+from tests.support.server import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = "".join(page.read_text() for page in PAGES)
+
+
+def test_the_readmes_walk(tmp_path):
+    # The installation is this one. `make test-install` starts from nothing.
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    for name in ("python", "artifacts", "activate"):
+        (tmp_path / ".venv/bin" / name).symlink_to(f"{sys.prefix}/bin/{name}")
+    for name in ("Makefile", "pyproject.toml"):
+        shutil.copy2(ROOT / name, tmp_path)
+    (tmp_path / ".venv/.installed").touch()
+    with readme.serving(readme.shell_blocks()[0], tmp_path) as port:
+        readme.walk(tmp_path, port)
+
+
+def commands(command, words):
+    if isinstance(command, click.Group):
+        return [each for name, sub in command.commands.items() for each in commands(sub, f"{words} {name}")]
+    return [words]
+
+
+def test_every_command_route_and_setting_is_documented():
+    routes = [f"`{each.method} {each.path.replace(R, 'R').replace(N, 'N')}`" for each in ENDPOINTS]
+    settings = [f"`ARTIFACTS_{name.upper()}`" for name in Settings.model_fields]
+    assert [each for each in commands(artifacts, "artifacts") + routes + settings if each not in MANUAL] == []
+
+
+def test_links_lead_somewhere():
+    links = [(page, to) for page in PAGES for to in re.findall(r"\]\(([^:#)]+)(?:#.*?)?\)", page.read_text())]
+    assert links and [to for page, to in links if not (page.parent / to).exists()] == []
