@@ -6,16 +6,17 @@ import os
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from artifacts_server.errors import CannotStart
+from artifacts_server.memory.service import Memory
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.housekeeping import Housekeeping
 from artifacts_server.settings import Settings
-from artifacts_server.tasks import logged_failure
+from artifacts_server.tasks import cancelled, logged_failure
 from artifacts_server.web.app import create_app
 from artifacts_server.web.in_flight import InFlight
 
@@ -54,9 +55,10 @@ async def _serve(backend: Backend, listener: socket.socket) -> None:
         loop.add_signal_handler(number, stopping.set)
     housekeeping = Housekeeping(backend)
     await housekeeping.find_unfinished_work()
-    chores = asyncio.create_task(housekeeping.run())
+    memory = Memory(backend)
+    chores = [asyncio.create_task(work) for work in (housekeeping.run(), memory.run())]
     in_flight = InFlight()
-    app = create_app(backend, in_flight)
+    app = create_app(backend, memory, in_flight)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
     await runner.setup()
     site = web.SockSite(runner, listener, backlog=BACKLOG)
@@ -72,9 +74,7 @@ async def _serve(backend: Backend, listener: socket.socket) -> None:
     await site.stop()
     await in_flight.finish(backend.settings.shutdown_seconds)
     await runner.cleanup()
-    chores.cancel()
-    with suppress(asyncio.CancelledError):
-        await chores
+    await cancelled(*chores)
     with logged_failure("updating the bare repos"):
         await housekeeping.finish()
 

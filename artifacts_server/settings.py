@@ -1,18 +1,25 @@
 """The server's settings. Each is an `ARTIFACTS_*` variable, described in docs/settings.md."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import ByteSize, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BeforeValidator, ByteSize, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from artifacts_server import layout
 from artifacts_server.errors import CannotStart
 
 MIB = 1 << 20
 GIB = 1 << 30
+DEFAULT_EMBEDDING_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 Size = Annotated[ByteSize, Field(gt=0)]
+Url = Annotated[str, Field(pattern=r"^https?://[^\s/?#@]+(/[^\s?#]*)?$")]
+
+
+def _nonblank_lines(value: object) -> object:
+    return [line for line in value.splitlines() if line.strip()] if isinstance(value, str) else value
 
 
 class Settings(BaseSettings):
@@ -21,7 +28,7 @@ class Settings(BaseSettings):
     data: Path = layout.DEFAULT_DATA
     host: str = layout.DEFAULT_HOST
     port: int = Field(layout.DEFAULT_PORT, ge=0, le=65535)
-    public_url: str | None = Field(None, pattern=r"^https?://[^\s/?#@]+(/[^\s?#]*)?$")
+    public_url: Url | None = None
     admin_token: SecretStr | None = None
 
     max_push_bytes: Size = ByteSize(2 * GIB)
@@ -31,6 +38,16 @@ class Settings(BaseSettings):
     max_run_bytes: Size = ByteSize(16 * MIB)
     # The ceiling keeps the recursive JSON writers clear of their own depth limits.
     max_run_depth: int = Field(200, gt=0, le=240)
+
+    redact: bool = True
+    redact_patterns: Annotated[list[re.Pattern[str]], NoDecode, BeforeValidator(_nonblank_lines)] = []
+
+    embedding_model: str = DEFAULT_EMBEDDING_MODEL
+    embedding_url: Url | None = None
+    embedding_key: SecretStr | None = None
+    embedding_instruction: str | None = None
+    model_cache: Path = Path("~/.cache/artifacts-server/models")
+    graph_after_shapes: int = Field(20_000, gt=0)
 
     git_processes: int = Field(32, gt=0)
     stall_seconds: float = Field(60, gt=0)

@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from artifacts_server.errors import Refusal
 
@@ -32,6 +32,13 @@ async def uninterrupted(work: Awaitable[T]) -> T:
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     call = asyncio.get_running_loop().run_in_executor(None, lambda: function(*args, **kwargs))
     return await uninterrupted(call)
+
+
+async def cancelled(*tasks: "asyncio.Task[Any]") -> None:
+    """Cancel tasks, and wait until they have cleaned up."""
+    for task in tasks:
+        task.cancel()
+    await uninterrupted(asyncio.gather(*tasks, return_exceptions=True))
 
 
 @contextmanager

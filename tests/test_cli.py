@@ -98,3 +98,61 @@ def test_after_setup_plain_git_needs_no_token(repo, git):
 def test_the_helper_answers_only_for_its_own_server(repo):
     question = f"protocol=https\nhost=example.com\npath=git/{repo.full_name}.git\n"
     assert repo.server.cli("git", "credential", "get", input=question).stdout == ""
+
+
+RUNS = [{"id": f"e{number}", "code": f"// Café {number}", "status": "completed"} for number in range(3)]
+LINES = [json.dumps(run, ensure_ascii=False) for run in RUNS]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "\n".join(LINES).encode(),
+        ("\r\n\r\n".join(LINES) + "\r\n \r\n").encode("utf-8-sig"),
+        "\r\n".join(LINES).encode("utf-16"),
+        json.dumps(RUNS, indent=2).encode(),
+        json.dumps({"runs": RUNS}).encode(),
+        "".join(json.dumps(run, indent=2) for run in RUNS).encode(),
+    ],
+    ids=["lines", "bom-crlf-blank", "utf-16", "array", "batch", "pretty"],
+)
+def test_run_push_reads_files_as_people_save_them(repo, tmp_path, data):
+    (tmp_path / "runs").write_bytes(data)
+    repo.server.cli("run", "push", repo.full_name, tmp_path / "runs")
+    assert [run["intent"] for run in repo.get("/runs").json()["result"]] == ["Café 2", "Café 1", "Café 0"]
+
+
+@pytest.mark.parametrize(
+    ("last_line", "cause"),
+    [
+        ("{oops", "line 5: not valid JSON"),
+        ("7", "line 5: a run must be a JSON object"),
+        ('{"code": "x"}', "line 5: Invalid status: Field required (nothing was recorded)"),
+        ('{"code": "x", "status": "completed", "id": "e0"}', "line 5: execution e0 is already recorded"),
+    ],
+)
+def test_run_push_names_the_line_at_fault(repo, last_line, cause):
+    done = repo.server.cli(
+        "run", "push", repo.full_name, "-", input="\n".join([*LINES, "", last_line]), check=False
+    )
+    assert cause in done.stderr and repo.get("/runs").json()["result"] == []
+
+
+def test_runs_and_examples(repo):
+    server, name, namespace = repo.server, repo.full_name, repo.namespace.name
+    many = [{"id": f"n{number}", "code": "\x1b[2J", "status": "error"} for number in range(450)]
+    receipts = as_json(server, "run", "push", name, "-", input=json.dumps(many + RUNS))
+    assert len(as_json(server, "run", "log", name, "--status", "error", "-n", 999)) == 450
+    assert receipts[-2]["sha"][:12] in server.cli("run", "log", namespace, "--search", "cafe 1").stdout
+    assert "\\x1b[2J" in server.cli("run", "show", name, "n7").stdout
+    added = as_json(server, "example", "add", name, "--scope", "s", "--task", "t")
+    assert (added["sha"], added["question"]) == (receipts[-1]["sha"], "Café 2")
+    assert (
+        "```js\n// Café 2\n```"
+        in server.cli("example", "search", namespace, "Café", "--scope", "s", "--prompt").stdout
+    )
+    child = repo.record(trailers={"Codemode-Examples": f"{repo.name}@{added['sha'][:12]}"})
+    assert child[:12] in server.cli("example", "mark", namespace, added["id"], "--wrong").stdout
+    assert [each["ok"] for each in as_json(server, "example", "list", namespace)] == [False]
+    server.cli("example", "delete", namespace, added["id"])
+    assert repo.namespace.get("/examples").json()["result"] == []

@@ -196,3 +196,10 @@ def test_memory_does_not_grow_with_the_pack(new_server, git):
         work("push", repo.remote(), "main")
         assert git.clone(repo, "--bare")("rev-parse", "main") == tip
         assert growth() < 30 << 20
+
+
+def test_too_many_prefixes_are_ignored_rather_than_matched(repo, history):
+    request = packet(b"command=ls-refs") + b"0001" + packet(b"ref-prefix x") * 500_000 + b"0000"
+    assert (
+        b"refs/tags/v1" in protocol.post(repo, "git-upload-pack", request, Git_Protocol="version=2").content
+    )

@@ -259,3 +259,8 @@ def test_a_read_only_repo_refuses_writes(namespace, git):
     work.commit()
     assert "read-only" in work.fails("push", repo.remote(), "main")
     assert repo.post_run().status_code == 403
+
+
+def test_git_need_not_send_the_empty_tree(repo, git):
+    assert push_objects(repo, [commit(tree(), text=b"a NUL \0 is only a warning")]) == ACCEPTED
+    assert repo.record() == git.clone(repo)("rev-parse", "HEAD")

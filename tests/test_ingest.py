@@ -171,3 +171,9 @@ def test_a_bad_record_is_refused_and_creates_nothing(namespace, fields, pointer)
     reply = namespace.repo().post_run(**fields)
     assert error(reply) == (400, 10100) and reply.json()["errors"][0]["source"]["pointer"] == pointer
     assert namespace.get().status_code == 404
+
+
+def test_the_fixed_limits_of_a_run(repo):
+    assert "1,000,000 arrays" in message(repo.post_run(result=[[]] * 1_000_001))
+    assert repo.post_run(result="[{" * 600_000).status_code == 201
+    assert error(repo.post_run(intent="x" * 300_000)) == (413, 10402)

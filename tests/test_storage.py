@@ -89,7 +89,9 @@ def test_bad_settings_and_a_taken_port_are_named(new_server, server):
     assert f"port {server.port}: Address already in use" in second.refusal_to_start()
 
 
-@pytest.mark.parametrize("fault", ["no catalog", "empty catalog", "no state", "another catalog", "no packs"])
+@pytest.mark.parametrize(
+    "fault", ["no catalog", "empty catalog", "no state", "another catalog", "no packs", "only a catalog"]
+)
 def test_the_wrong_catalog_is_never_used(used, new_server, git, fault):
     used.server.stop()
     state = used.server.data / ".state"
@@ -103,6 +105,8 @@ def test_the_wrong_catalog_is_never_used(used, new_server, git, fault):
         (state / "catalog.sqlite").unlink()
     else:
         shutil.rmtree(state if fault == "no state" else state / "packs")
+    if fault == "only a catalog":
+        used.bare = used.bare.rename(git.path / "elsewhere.git")
     for _ in range(2):
         assert "Nothing was changed" in used.server.refusal_to_start()
     assert tip_on_disk(git, used) == used.tip
@@ -153,3 +157,17 @@ def test_many_packs_are_merged_and_a_deleted_repos_are_removed(new_server, git):
     assert git.verified_clone(repo)("rev-list", "main").split() == shas[::-1]
     repo.request("DELETE")
     wait_until(lambda: [path.name for path in store.iterdir()] == ["instance"])
+
+
+def test_a_bare_repo_removed_under_a_running_server_comes_back(used, git):
+    git.verified_clone(used)
+    shutil.rmtree(used.bare)
+    assert git.verified_clone(used)("rev-parse", "main") == used.tip
+
+
+def test_a_copy_of_the_state_folder_is_all_the_data(used, new_server, git):
+    used.server.stop()
+    moved = new_server(start=False)
+    shutil.copytree(used.server.data / ".state", moved.data / ".state")
+    moved.start().stop()
+    assert tip_on_disk(git, Namespace(moved).repo()) == used.tip

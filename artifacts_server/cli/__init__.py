@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from artifacts_server.cli import git_helper, namespaces, repos, serve, tokens
+from artifacts_server.cli import examples, git_helper, namespaces, repos, runs, serve, tokens
 from artifacts_server.cli.output import printable
 
 
@@ -14,7 +14,16 @@ def artifacts() -> None:
     """Git repos behind tokens, and a memory for Code Mode agents."""
 
 
-for _command in (serve.serve, namespaces.namespace, repos.repo, tokens.token, tokens.key, git_helper.git):
+for _command in (
+    serve.serve,
+    namespaces.namespace,
+    repos.repo,
+    runs.run,
+    examples.example,
+    tokens.token,
+    tokens.key,
+    git_helper.git,
+):
     artifacts.add_command(_command)
 
 

@@ -47,7 +47,7 @@ def show_many(items: Sequence[Dumpable], columns: Sequence[str], as_json: bool) 
         return
     table = Table(*(Column(name.upper(), overflow="fold") for name in columns), box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(_cell(row[name])) for name in columns))
+        table.add_row(*(Text(_cell(row[name][:12] if name == "sha" else row[name])) for name in columns))
     # A pipe has no width, and a program reading it wants each row on one line.
     Console(width=None if sys.stdout.isatty() else 100_000).print(table)
 

@@ -2,5 +2,19 @@
 
 from artifacts_server.client.clients import AsyncClient, Client
 from artifacts_server.client.failures import ApiError, ArtifactsError, Unreachable
+from artifacts_server.client.outbox import AsyncOutbox, Outbox
+from artifacts_server.client.outbox_file import OutboxEntry
+from artifacts_server.client.prompts import examples_trailer, render_examples
 
-__all__ = ["ApiError", "ArtifactsError", "AsyncClient", "Client", "Unreachable"]
+__all__ = [
+    "ApiError",
+    "ArtifactsError",
+    "AsyncClient",
+    "AsyncOutbox",
+    "Client",
+    "Outbox",
+    "OutboxEntry",
+    "Unreachable",
+    "examples_trailer",
+    "render_examples",
+]

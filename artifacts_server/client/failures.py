@@ -9,7 +9,10 @@ class Unreachable(ArtifactsError):
 class ApiError(ArtifactsError):
     """The server refused. `code` is Artifacts' error code, or None when a proxy answered."""
 
-    def __init__(self, message: str, status: int, code: int | None = None) -> None:
+    def __init__(
+        self, message: str, status: int, code: int | None = None, pointer: str | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
+        self.pointer = pointer

@@ -88,7 +88,9 @@ def outcome(request: Request[T], response: httpx.Response) -> T:
         if response.is_success:
             return request.parse(response)
         error = response.json()["errors"][0]
-        raise ApiError(error["message"], response.status_code, error["code"])
+        raise ApiError(
+            error["message"], response.status_code, error["code"], error.get("source", {}).get("pointer")
+        )
     except (ValueError, LookupError, TypeError):
         reply = f"{response.status_code} {response.reason_phrase}"
         where = response.url.copy_with(query=None, userinfo=b"")

@@ -1,5 +1,6 @@
 """Sending a `Request`, with or without an event loop."""
 
+import asyncio
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -23,10 +24,22 @@ class _Transport:
         self.url = (url or environment.default_url()).rstrip("/")
         if not self.url.startswith(("http://", "https://")):
             raise ArtifactsError(f"the server's URL must start with http:// or https://, unlike '{self.url}'")
-        self._token = token or environment.default_token
+        self.set_token(environment.default_token if token is None else token)
+
+    def set_token(self, token: TokenSource) -> None:
+        """A function is called for the first request, and again whenever the server answers 401."""
+        self._renew = token if callable(token) else None
+        self._token = None if callable(token) else token
+
+    def _should_renew(self, response: httpx.Response) -> bool:
+        return self._renew is not None and response.status_code == 401
+
+    def _renew_token(self) -> None:
+        assert self._renew
+        self._token = self._renew()
 
     def _arguments(self, request: Request[Any]) -> dict[str, Any]:
-        token = (self._token() if callable(self._token) else self._token).strip()
+        token = (self._token or "").strip()
         if not (token and token.isascii() and token.isprintable()):
             raise ArtifactsError("the token is empty, or holds characters that no token has")
         return {
@@ -57,7 +70,10 @@ class SyncTransport(_Transport):
 
     def _send(self, request: Request[T]) -> T:
         with self._reaching():
-            response = self._http.request(**self._arguments(request))
+            response = None if self._token is None else self._http.request(**self._arguments(request))
+            if response is None or self._should_renew(response):
+                self._renew_token()
+                response = self._http.request(**self._arguments(request))
         return outcome(request, response)
 
     def close(self) -> None:
@@ -74,13 +90,15 @@ class AsyncTransport(_Transport):
     def __init__(
         self, url: str | None = None, token: TokenSource | None = None, *, timeout: float = 60
     ) -> None:
-        # The default may come from a file, which is not to be read on the event loop at every call.
-        super().__init__(url, token or environment.default_token())
+        super().__init__(url, token)
         self._http = httpx.AsyncClient(timeout=timeout)
 
     async def _send(self, request: Request[T]) -> T:
         with self._reaching():
-            response = await self._http.request(**self._arguments(request))
+            response = None if self._token is None else await self._http.request(**self._arguments(request))
+            if response is None or self._should_renew(response):
+                await asyncio.to_thread(self._renew_token)
+                response = await self._http.request(**self._arguments(request))
         return outcome(request, response)
 
     async def close(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 from artifacts_server.errors import InvalidInput
@@ -12,6 +13,8 @@ from artifacts_server.git.refs import Ref
 
 Service = Literal["git-upload-pack", "git-receive-pack"]
 SERVICES: tuple[Service, ...] = ("git-upload-pack", "git-receive-pack")
+
+MAX_LISTING_ARGUMENTS = 128
 
 _COMMON = [b"object-format=sha1", b"agent=artifacts-server"]
 _FETCH = (
@@ -66,14 +69,14 @@ class RefListing:
     def parse(cls, request: bytes) -> "RefListing | None":
         """None for a `fetch` command."""
         # Arguments are told by name, not position: isomorphic-git sends no delimiter before them.
-        lines = list(pktline.lines(request))
+        lines = list(islice(pktline.lines(request), MAX_LISTING_ARGUMENTS + 1))
         if b"command=fetch" in lines:
             return None
         if b"command=ls-refs" not in lines:
             raise InvalidInput("malformed git request: the command must be ls-refs or fetch")
         prefixes = [line.removeprefix(b"ref-prefix ") for line in lines if line.startswith(b"ref-prefix ")]
         # Prefixes are a hint, and the client filters again. Matching very many costs more than it saves.
-        hint = tuple(prefixes) if 0 < len(prefixes) <= 100 else (b"",)
+        hint = tuple(prefixes) if prefixes and len(lines) <= MAX_LISTING_ARGUMENTS else (b"",)
         return cls(hint, b"symrefs" in lines, b"peel" in lines, b"unborn" in lines)
 
     def answer(self, head: bytes, refs: Sequence[Ref]) -> bytes:

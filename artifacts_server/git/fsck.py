@@ -1,6 +1,6 @@
 """Which of git's object checks a pack may fail and still be accepted."""
 
-# Old tools wrote these into real histories. They affect only how a name, date or mode is spelled;
+# Old tools wrote these into real histories. They are misspelled names, dates, modes and submodule ids;
 # everything that could harm a checkout (".git" entries, "..", duplicates, .gitmodules) stays an error.
 HARMLESS = (
     "badDate",
@@ -16,6 +16,8 @@ HARMLESS = (
     "missingSpaceBeforeEmail",
     "missingTaggerEntry",
     "multipleAuthors",
+    "nulInCommit",
+    "nullSha1",
     "zeroPaddedDate",
     "zeroPaddedFilemode",
 )

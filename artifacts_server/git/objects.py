@@ -37,6 +37,9 @@ class GitObject(NamedTuple):
         return digest.hexdigest()
 
 
+EMPTY_TREE = GitObject(Kind.TREE, b"")
+
+
 class TreeEntry(NamedTuple):
     mode: int
     id: str

@@ -34,13 +34,18 @@ def payload_length(prefix: bytes) -> int | None:
 
 
 def lines(request: bytes) -> Iterator[bytes]:
-    """Every packet's payload without its optional LF, leaving out flushes and delimiters."""
-    position = 0
+    """The payloads before the first flush, without their optional LF. One delimiter is passed over."""
+    position, delimited = 0, False
     while position < len(request):
-        length = payload_length(request[position : position + 4])
+        prefix = request[position : position + 4]
+        length = payload_length(prefix)
         position += 4
-        if length is not None:
-            if position + length > len(request):
-                raise InvalidInput("malformed git request: it ends inside a packet")
+        if length is None:
+            if prefix == FLUSH or delimited:
+                return
+            delimited = True
+        elif position + length > len(request):
+            raise InvalidInput("malformed git request: it ends inside a packet")
+        else:
             yield request[position : position + length].removesuffix(b"\n")
             position += length

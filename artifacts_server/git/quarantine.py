@@ -1,14 +1,12 @@
 """A received pack, checked by git in a folder of its own before any repo holds it."""
 
 import re
-from collections.abc import Iterable
 from contextlib import aclosing, closing
 from pathlib import Path
-from typing import NamedTuple
 
 from artifacts_server.errors import InvalidInput, TooLarge, Unavailable
 from artifacts_server.git import fsck
-from artifacts_server.git.objects import Kind
+from artifacts_server.git.graph import with_objects_of
 from artifacts_server.git.packs import (
     HEADER,
     SMALL_PACK_BYTES,
@@ -25,11 +23,6 @@ from artifacts_server.tasks import in_thread
 _STRICT = "--strict=" + ",".join(f"{check}=ignore" for check in fsck.HARMLESS)
 _INDEX_BYTES_PER_OBJECT = 80
 _LEAST_ALLOCATION = 16 << 20
-
-
-class Tip(NamedTuple):
-    kind: Kind
-    peeled: str | None
 
 
 class MissingObjects(InvalidInput):
@@ -57,7 +50,7 @@ class Quarantine:
         self._settings = settings
         self._files = PackFiles(folder / "pack" / "pack-incoming.pack")
         self._alone = {"GIT_OBJECT_DIRECTORY": str(folder)}
-        self._joined = {**self._alone, "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
+        self._joined = with_objects_of(folder)
 
     async def admit(self, received: Path, count: int) -> SmallPack | PackFiles:
         """Check every object, and that everything they name exists. Complete a thin pack."""
@@ -118,23 +111,3 @@ class Quarantine:
     def _as_small_pack(self) -> SmallPack:
         with closing(PackReader(self._files)) as reader:
             return SmallPack.of(PackedObject.of(found) for oid in reader.ids() if (found := reader.read(oid)))
-
-    async def tips(self, ids: Iterable[str]) -> dict[str, Tip]:
-        """Those of `ids` that exist."""
-        wanted = list(set(ids))
-        questions = "".join(f"{oid}\n{oid}^{{}}\n" for oid in wanted).encode()
-        arguments = ("cat-file", "--buffer", "--batch-check=%(objectname) %(objecttype)")
-        output = await self._git.run(self._repo, *arguments, stdin=questions, env=self._joined)
-        answers = [line.split() for line in output.decode().splitlines()]
-        return {
-            oid: Tip(Kind[kind.upper()], peeled if kind == "tag" else None)
-            for (oid, kind), (peeled, _) in zip(answers[::2], answers[1::2], strict=True)
-            if kind != "missing"
-        }
-
-    async def is_ancestor(self, old: str, new: str) -> bool:
-        try:
-            await self._git.run(self._repo, "merge-base", "--is-ancestor", old, new, env=self._joined)
-        except GitFailed:
-            return False
-        return True

@@ -1,1 +1,1 @@
-"""Agents' runs, as commits."""
+"""Agents' runs as commits, and the examples that other agents learn from."""

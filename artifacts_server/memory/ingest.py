@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from artifacts_server.errors import Conflict
+from artifacts_server.errors import Conflict, TooLarge
 from artifacts_server.git.objects import (
     FILE_MODE,
     ZERO_ID,
@@ -15,89 +15,122 @@ from artifacts_server.git.objects import (
 )
 from artifacts_server.git.packs import PackedObject, SmallPack
 from artifacts_server.git.refs import RefUpdate, name_to_text
-from artifacts_server.memory.rendering import CODE_FILES, RenderedRun
+from artifacts_server.memory import run_rows
+from artifacts_server.memory.examples import records
+from artifacts_server.memory.rendering import RenderedRun
+from artifacts_server.memory.run_files import CODE_FILES, RunFiles
 from artifacts_server.repos import commit_point
 from artifacts_server.repos.access import Destination
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import refs, runs
 from artifacts_server.storage.catalog.database import Transaction
-from artifacts_server.storage.catalog.packs import NewPack
+from artifacts_server.storage.catalog.examples import Example
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import Run
 from artifacts_server.storage.object_reader import ObjectReader
+
+# Each run rewrites the repo's root folder, which may be huge, and the catalog waits meanwhile.
+MAX_TREE_BYTES_PER_BATCH = 32 << 20
 
 
 class Ingested(NamedTuple):
     run: Run
     is_new: bool
-
-
-class _AlreadyThere(Conflict):
-    """Ends the transaction without keeping its pack."""
-
-    def __init__(self, outcomes: list[Ingested]) -> None:
-        super().__init__("every run was a retry")
-        self.outcomes = outcomes
+    example: Example | None
 
 
 async def ingest(
     backend: Backend, destination: Destination, rendered: Sequence[RenderedRun]
 ) -> list[Ingested]:
     """All or none. Commits are built inside the transaction, where the head cannot move."""
+    address = destination.address
+    for run in rendered:
+        if run.example:
+            address.grant.require_examples(address.namespace, run.example.scope)
     blobs = [blob for run in rendered for blob in run.files.values()]
 
-    def commit(tx: Transaction, stored: list[NewPack]) -> list[Ingested]:
+    def commit(tx: Transaction) -> list[Ingested]:
         repo = destination.claim(tx, backend)
         branch = _Branch(tx, backend, repo)
-        outcomes = [_add(tx, repo, branch, run) for run in rendered]
-        if branch.tip == branch.start:
-            raise _AlreadyThere(outcomes)
-        update = RefUpdate(repo.head, branch.start, branch.tip)
-        if refused := commit_point.swap_refs(tx, repo, [update]):
-            raise Conflict(f"the default branch {name_to_text(repo.head)} {refused[repo.head]}")
-        pack = SmallPack.of(branch.objects if stored else [*branch.objects, *blobs])
-        commit_point.record(tx, backend, repo, [update], [*stored, pack])
+        outcomes = [
+            branch.add(run, position if len(rendered) > 1 else None) for position, run in enumerate(rendered)
+        ]
+        if branch.tip != branch.start:
+            update = RefUpdate(repo.head, branch.start, branch.tip)
+            if refused := commit_point.swap_refs(tx, repo, [update]):
+                raise Conflict(f"the default branch {name_to_text(repo.head)} {refused[repo.head]}")
+            pack = SmallPack.of(branch.objects if stored else [*branch.objects, *branch.blobs])
+            commit_point.record(tx, backend, repo, [update], [*stored, pack])
         return outcomes
 
-    try:
-        async with commit_point.pack_if_large(backend, blobs) as large:
-            return await commit_point.commit(backend, large, commit)
-    except _AlreadyThere as retry:
-        return retry.outcomes
+    async with (
+        commit_point.pack_if_large(backend, blobs) as large,
+        commit_point.durable(backend, large) as stored,
+    ):
+        outcomes = await backend.catalog.write(commit)
+        if not any(outcome.is_new for outcome in outcomes):
+            await commit_point.discard(backend, stored)
+    return outcomes
 
 
 class _Branch:
-    """The default branch, and the trees and commits added to it so far."""
+    """The default branch, and the runs added to it so far in this transaction."""
 
     def __init__(self, tx: Transaction, backend: Backend, repo: Repo) -> None:
+        self._tx, self._backend, self._repo = tx, backend, repo
         self.start = self.tip = refs.target(tx, repo.id, repo.head)
         self.objects: list[PackedObject] = []
+        self.blobs: list[PackedObject] = []
         self._entries: dict[bytes, TreeEntry] = {}
+        self._tree_bytes = 0
         if self.start != ZERO_ID:
             with ObjectReader(tx, backend.packs, repo.id) as reader:
                 self._entries = reader.tree(reader.commit(self.start).tree)
 
-    def append(self, run: RenderedRun) -> str:
+    def add(self, run: RenderedRun, position: int | None) -> Ingested:
+        tx, repo, facts = self._tx, self._repo, run.facts
+        earlier = runs.find(tx, repo.id, facts.execution_id, facts.status)
+        if earlier and not self._is_retry(run, earlier):
+            raise Conflict(
+                f"execution {facts.execution_id} is already recorded as {facts.status} with other content, "
+                f"in commit {earlier.sha}",
+                pointer=None if position is None else f"/runs/{position}",
+            )
+        row = earlier or run_rows.add(tx, repo, self._commit(run), facts, run.digest)
+        example = None
+        if run.example and earlier and earlier.digest:
+            example = records.find(tx, repo, row.sha, run.example)  # A retry must not revive a deleted one.
+        elif run.example:
+            example = records.add(tx, repo, row.sha, row, run.example)
+        return Ingested(row, not earlier, example)
+
+    def _is_retry(self, run: RenderedRun, earlier: Run) -> bool:
+        if earlier.digest:
+            return earlier.digest == run.digest
+        # It was pushed, so only the commit is there to compare.
+        with ObjectReader(self._tx, self._backend.packs, self._repo.id) as reader:
+            files = RunFiles(reader, earlier.sha)
+        return files.message == run.message and all(
+            files.ids.get(name) == blob.id for name, blob in run.files.items()
+        )
+
+    def _commit(self, run: RenderedRun) -> str:
+        self.blobs += [
+            blob for name, blob in run.files.items() if self._entries.get(name) != (FILE_MODE, blob.id)
+        ]
         for name in CODE_FILES.values():
             self._entries.pop(name, None)
         self._entries |= {name: TreeEntry(FILE_MODE, blob.id) for name, blob in run.files.items()}
-        tree = PackedObject.of(build_tree(self._entries))
-        author = Person(b"codemode", b"codemode@codemode-git.local", run.at // 1000)
+        root = build_tree(self._entries)
+        self._tree_bytes += len(root.body)
+        if self.objects and self._tree_bytes > MAX_TREE_BYTES_PER_BATCH:
+            raise TooLarge(
+                "the repo's root folder has too many entries for so large a batch: send fewer runs at once"
+            )
+        tree = PackedObject.of(root)
+        author = Person(b"codemode", b"codemode@codemode-git.local", run.facts.at // 1000)
         parents = [] if self.tip == ZERO_ID else [self.tip]
         commit = PackedObject.of(build_commit(Commit(tree.id, parents, author, author, run.message)))
         self.objects += [commit, tree]
         self.tip = commit.id
         return commit.id
-
-
-def _add(tx: Transaction, repo: Repo, branch: _Branch, run: RenderedRun) -> Ingested:
-    if earlier := runs.find(tx, repo.id, run.execution_id, run.status):
-        if earlier.digest != run.digest:
-            raise Conflict(
-                f"execution {run.execution_id} is already recorded as {run.status} with other content, "
-                f"in commit {earlier.sha}"
-            )
-        return Ingested(earlier, is_new=False)
-    row = Run(repo.id, branch.append(run), run.execution_id, run.status, run.subject, run.at, run.digest)
-    runs.add(tx, row)
-    return Ingested(row, is_new=True)

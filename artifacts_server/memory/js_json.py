@@ -1,7 +1,9 @@
 """JSON as JavaScript writes it, so that a run gets the same commit id here as from a Worker."""
 
+import io
 import math
 from decimal import Decimal
+from itertools import chain
 from json.encoder import encode_basestring
 from typing import Any
 
@@ -31,27 +33,43 @@ def compact(value: Any) -> str:
 
 def indented(value: Any, limit: int) -> str:
     """Two spaces a level. Deep nesting multiplies the size, so this stops at `limit` characters."""
-    lines: list[str] = []
+    out = io.StringIO()
     room = limit
 
-    def write(item: Any, indent: str, label: str, comma: str) -> None:
+    def write(item: Any, indent: str, before: str) -> None:
         nonlocal room
         if not item or type(item) not in (dict, list):
-            lines.append(f"{indent}{label}{compact(item)}{comma}")
+            room -= out.write(before + compact(item))
+        elif type(item) is dict:
+            inner, opening = indent + "  ", before + "{"
+            for key in _keys(item):
+                write(item[key], inner, f"{opening}{inner}{encode_basestring(key)}: ")
+                opening = ","
+            room -= out.write(indent + "}")
         else:
-            is_object = type(item) is dict
-            lines.append(indent + label + ("{" if is_object else "["))
-            room -= len(lines[-1])
-            for position, each in enumerate(_keys(item) if is_object else item, 1):
-                child, name = (item[each], f"{encode_basestring(each)}: ") if is_object else (each, "")
-                write(child, indent + "  ", name, "," if position < len(item) else "")
-            lines.append(indent + ("}" if is_object else "]") + comma)
-        room -= len(lines[-1])
+            inner, opening = indent + "  ", before + "["
+            for each in item:
+                write(each, inner, opening + inner)
+                opening = ","
+            room -= out.write(indent + "]")
         if room < 0:
             raise OutputTooLarge
 
-    write(value, "", "", "")
-    return "\n".join(lines)
+    write(value, "\n", "")
+    return out.getvalue()
+
+
+def deeper_than(value: Any, source: bytes, limit: int) -> bool:
+    """Whether `value`, parsed from `source`, has more than `limit` levels of arrays and objects."""
+    if source.count(b"[") + source.count(b"{") <= limit:
+        return False
+    level = [[value]]
+    for _ in range(limit + 1):
+        children = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
+        level = [child for child in children if type(child) in (dict, list)]
+        if not level:
+            return False
+    return True
 
 
 def to_bytes(text: str) -> bytes:

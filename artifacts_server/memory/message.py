@@ -10,6 +10,7 @@ EXECUTION = "Codemode-Execution"
 STATUS = "Codemode-Status"
 CONNECTORS = "Codemode-Connectors"
 SNIPPETS = "Codemode-Snippets"
+EXAMPLES = "Codemode-Examples"
 FALLBACK_SUBJECT = "codemode run"
 SUBJECT_UNITS = 72
 
@@ -88,3 +89,20 @@ def _trailers(record: RunRecord, execution_id: str) -> Iterator[tuple[str, str]]
 
 def _one_line(value: str) -> str:
     return _BREAKS.sub(" ", well_formed(value)).strip(_SPACE)
+
+
+def read_trailers(text: str) -> dict[str, str]:
+    """Those of the last paragraph, by lower-case key. The first of a key counts: codemode-git lets a
+    later value add lines of its own."""
+    found: dict[str, str] = {}
+    for line in text.strip("\n").rpartition("\n\n")[2].split("\n"):
+        key, separator, value = line.partition(":")
+        if separator and _KEY.fullmatch(key):
+            found.setdefault(key.lower(), _one_line(value))
+    return found
+
+
+def read_subject(text: str) -> str:
+    """codemode-git writes none for code that starts with a bare `//`."""
+    first, blank_line, _ = text.strip("\n").partition("\n\n")
+    return first.partition("\n")[0] if blank_line else FALLBACK_SUBJECT

@@ -10,42 +10,55 @@ from artifacts_server.errors import TooLarge
 from artifacts_server.git.objects import GitObject, Kind
 from artifacts_server.git.packs import PackedObject
 from artifacts_server.memory import js_json, message
+from artifacts_server.memory.examples.records import ExampleDraft
+from artifacts_server.memory.redaction import Redactor
+from artifacts_server.memory.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
+from artifacts_server.memory.run_rows import RunFacts
 from artifacts_server.settings import Settings
 from artifacts_server.wire.runs import RunRecord
 
-CODE_FILES = {"js": b"run.js", "python": b"run.py"}
-CALLS_FILE = b"calls.jsonl"
-RESULT_FILE = b"result.json"
+MAX_MESSAGE_CHARACTERS = 256 << 10
 
+_FREE_TEXT = {"code", "intent", "log", "result", "error", "logs", "connectors", "trailers"}
 _CALL_KEYS = ("seq", "connector", "method", "args", "result", "requiresApproval", "ephemeral", "state")
 
 
 class RenderedRun(NamedTuple):
-    execution_id: str
-    status: str
-    at: int
-    subject: str
+    facts: RunFacts
     message: bytes
     files: dict[bytes, PackedObject]
     digest: bytes
+    redacted: int
+    example: ExampleDraft | None
 
 
-def render(record: RunRecord, settings: Settings) -> RenderedRun:
-    digest = _digest(record)
+def render(record: RunRecord, settings: Settings, redactor: Redactor) -> RenderedRun:
     now = now_ms()
-    execution_id = record.id or f"exec_{now:016d}_{uuid.uuid4()}"
-    message.check_execution_id(execution_id)
-    subject = message.subject(record)
-    text = f"{subject}\n\n{message.trailers(record, execution_id)}"
-    at = next(int(time) for time in (record.updated_at, record.created_at, now) if time is not None)
-    files = {name: _blob(name, contents, settings) for name, contents in _files(record, settings).items()}
-    return RenderedRun(execution_id, record.status, at, subject, text.encode(), files, digest)
-
-
-def _digest(record: RunRecord) -> bytes:
-    """Of the fields that were sent, whatever their order and spacing."""
     sent = {name: getattr(record, name) for name in record.model_fields_set}
-    return hashlib.sha256(json.dumps(sent, sort_keys=True, separators=(",", ":")).encode()).digest()[:16]
+    # The same for the same fields, whatever their order and spacing.
+    canonical = json.dumps(sent, sort_keys=True, separators=(",", ":"), default=dict)
+    redaction = redactor.begin(canonical)
+    if redaction.needed:
+        record = record.model_copy(
+            update={name: redaction.value(sent[name]) for name in _FREE_TEXT & sent.keys()}
+        )
+    execution_id = redaction.identifier(record.id) if record.id else f"exec_{now:016d}_{uuid.uuid4()}"
+    message.check_execution_id(execution_id)
+    text = f"{message.subject(record)}\n\n{message.trailers(record, execution_id)}"
+    if len(text) > MAX_MESSAGE_CHARACTERS:
+        raise TooLarge.over("the run's subject with its trailers", MAX_MESSAGE_CHARACTERS)
+    at = next(int(time) for time in (record.updated_at, record.created_at, now) if time is not None)
+    called = [call["connector"] for call in record.log or [] if isinstance(call.get("connector"), str)]
+    facts = RunFacts.read(text, at, called)
+    assert facts, "the message has just been given its trailers"
+    contents = _files(record, settings)
+    example = None
+    if record.example:
+        code = contents[CODE_FILES[record.language]].decode()
+        example = ExampleDraft.of(record.example, record.language, code, redaction)
+    files = {name: _blob(name, body, settings) for name, body in contents.items()}
+    digest = hashlib.sha256(canonical.encode()).digest()[:16]
+    return RenderedRun(facts, text.encode(), files, digest, redaction.count, example)
 
 
 def _files(record: RunRecord, settings: Settings) -> dict[bytes, bytes]:

@@ -1,5 +1,6 @@
 """From a name in a request to the repo that the request is authorised for."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from artifacts_server.errors import Forbidden, NotFound
@@ -38,14 +39,23 @@ class Destination(NamedTuple):
     repo: Repo | None
     """None when the write is to create it."""
 
+    @property
+    def key(self) -> Hashable:
+        return self.repo.id if self.repo else (self.address.namespace.lower(), self.address.name.lower())
+
     def claim(self, tx: Transaction, backend: Backend) -> Repo:
-        """The repo as it is in the committing transaction. By id: the name may have changed hands."""
+        """The repo as it is in the committing transaction."""
         if self.repo:
-            return _existing(_writable(repos.by_id(tx, self.repo.id)))
+            return _existing(_writable(latest(tx, self.repo)))
         address = self.address
         if address.grant.namespace and not address.grant.pattern.endswith("*"):
             address = address._replace(grant=credentials.refreshed(tx, address.grant))
         return address.destination(tx).repo or lifecycle.add(tx, backend, address.namespace, address.name)
+
+
+def latest(tx: Transaction, repo: Repo) -> Repo:
+    """By id: the name may have changed hands since the request was authorised."""
+    return _existing(repos.by_id(tx, repo.id))
 
 
 def _existing(repo: Repo | None) -> Repo:

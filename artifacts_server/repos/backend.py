@@ -5,6 +5,7 @@ from artifacts_server.settings import Settings
 from artifacts_server.storage.bare_repos import BareRepos
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.data_folder import DataFolder
+from artifacts_server.tasks import KeyedLocks
 
 
 class Backend:
@@ -17,6 +18,9 @@ class Backend:
         self.packs = self.folder.packs
         self.catalog = Catalog(self.folder.catalog_file)
         self.bare = BareRepos(self.folder.path, self.folder.temporary, self.catalog, self.packs)
+        self.ref_locks = KeyedLocks()
+        self.busy = False
+        """Whether requests have lately kept the process busy, so that optional work should wait."""
         self.fragmented: dict[str, int] = {}
         """The repos that are due for compaction, and their new packs."""
         self.names_vacated = True

@@ -1,8 +1,7 @@
 """The one place where a repo's refs and packs change."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import TypeVar
 
 from artifacts_server.clock import now_ms
 from artifacts_server.errors import Refusal, TooLarge, Unavailable
@@ -16,10 +15,9 @@ from artifacts_server.storage.catalog.packs import NewPack, StoredPack
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.tasks import in_thread
 
-T = TypeVar("T")
-
 # Git opens every pack file, while small packs share a few, so a file brings compaction nearer.
 FILE_PACK_WEIGHT = 10
+STALE = "stale ref: it has changed, fetch first"
 
 
 @asynccontextmanager
@@ -34,20 +32,26 @@ async def pack_if_large(backend: Backend, objects: Sequence[PackedObject]) -> As
         yield files
 
 
-async def commit(
-    backend: Backend, pack: SmallPack | PackFiles | None, work: Callable[[Transaction, list[NewPack]], T]
-) -> T:
-    """Run a transaction that may list `pack`. A large one is made durable first."""
+@asynccontextmanager
+async def durable(backend: Backend, pack: SmallPack | PackFiles | None) -> AsyncIterator[list[NewPack]]:
+    """What a transaction inside this block may list. A large pack reaches the disk first."""
     if not isinstance(pack, PackFiles):
-        return await backend.catalog.write(lambda tx: work(tx, [pack] if pack else []))
+        yield [pack] if pack else []
+        return
     stored = await in_thread(backend.packs.put, pack)
     try:
-        return await backend.catalog.write(lambda tx: work(tx, [stored]))
+        yield [stored]
     except Refusal as refusal:
         # After a failed COMMIT the outcome is unknown, so that pack is left to the orphan sweep.
         if not isinstance(refusal, Unavailable):
-            await in_thread(backend.packs.discard, stored.file)
+            await discard(backend, [stored])
         raise
+
+
+async def discard(backend: Backend, unlisted: Sequence[NewPack]) -> None:
+    for pack in unlisted:
+        if isinstance(pack, StoredPack):
+            await in_thread(backend.packs.discard, pack.file)
 
 
 def swap_refs(tx: Transaction, repo: Repo, updates: Sequence[RefUpdate]) -> dict[bytes, str]:
@@ -55,7 +59,7 @@ def swap_refs(tx: Transaction, repo: Repo, updates: Sequence[RefUpdate]) -> dict
     rejected = {}
     for update in sorted(updates, key=lambda update: not update.deletes):
         if refs.target(tx, repo.id, update.name) != update.old:
-            rejected[update.name] = "stale ref: it has changed, fetch first"
+            rejected[update.name] = STALE
         elif update.creates and not update.deletes and (other := refs.clashing(tx, repo.id, update.name)):
             rejected[update.name] = f"cannot exist beside {name_to_text(other)}"
         else:
@@ -100,6 +104,7 @@ def publish(tx: Transaction, backend: Backend, changed: Repo) -> Repo:
 def _head_after(tx: Transaction, repo: Repo, swapped: Sequence[RefUpdate]) -> bytes:
     """When a repo's first branches do not include its default, a clone would check nothing out."""
     created = [u.name for u in swapped if u.creates and not u.deletes and u.name.startswith(BRANCHES)]
+    created = [name for name in created if name != BRANCHES + b"HEAD"]
     if not created or repo.head in created or refs.target(tx, repo.id, repo.head) != ZERO_ID:
         return repo.head
     if len(refs.under(tx, repo.id, BRANCHES, limit=len(created) + 1)) > len(created):

@@ -9,7 +9,7 @@ from artifacts_server.repos import commit_point
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import packs, repos
 from artifacts_server.storage.catalog.database import Transaction
-from artifacts_server.storage.catalog.packs import NewPack, Pack
+from artifacts_server.storage.catalog.packs import Pack
 
 
 def files_to_merge(small_bytes: int, files: Sequence[Pack]) -> list[Pack]:
@@ -52,7 +52,7 @@ async def compact(backend: Backend, repo_id: str) -> None:
             )
             merged = PackFiles(workspace / f"merged-{checksum.decode().strip()}.pack")
 
-        def replace(tx: Transaction, new_packs: list[NewPack]) -> None:
+        def replace(tx: Transaction) -> None:
             latest = repos.by_id(tx, repo_id)
             if not latest or packs.unlink(tx, repo_id, merged_ids, now_ms()) != len(merged_ids):
                 raise Conflict("the repo changed its packs during compaction")
@@ -62,4 +62,5 @@ async def compact(backend: Backend, repo_id: str) -> None:
             added_meanwhile = latest.new_packs - repo.new_packs
             commit_point.publish(tx, backend, latest._replace(size=size, new_packs=added_meanwhile))
 
-        await commit_point.commit(backend, merged, replace)
+        async with commit_point.durable(backend, merged) as new_packs:
+            await backend.catalog.write(replace)

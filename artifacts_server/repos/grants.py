@@ -49,8 +49,15 @@ class Grant(NamedTuple):
             return pattern.lower().startswith(self.pattern[:-1].lower())
         return pattern.lower() == self.pattern.lower()
 
-    def covers_examples(self, scope: str) -> bool:
-        return self.pattern == "*" or scope in self.examples
+    @property
+    def example_scopes(self) -> Sequence[str] | None:
+        """None for all of them."""
+        return None if self.pattern == "*" else self.examples
+
+    def require_examples(self, namespace: str, scope: str) -> None:
+        self.selection(namespace)
+        if self.example_scopes is not None and scope not in self.example_scopes:
+            raise Forbidden(f"Insufficient permissions: the token does not cover the example scope {scope}")
 
     def require_scope(self, scope: Scope) -> None:
         if not self.has(scope):

@@ -7,12 +7,13 @@ from functools import partial
 from artifacts_server.clock import now_ms
 from artifacts_server.repos import compaction
 from artifacts_server.repos.backend import Backend
-from artifacts_server.storage.catalog import keys, packs, refs, repos, runs, tokens
+from artifacts_server.storage.catalog import examples, keys, packs, refs, repos, runs, tokens
 from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import VacatedName
 from artifacts_server.tasks import in_thread, logged_failure
 
 TICK_SECONDS = 0.2
+AFTER_FAILURE_SECONDS = 5
 BUSY_CPU_SHARE = 0.5
 # A busy server still compacts a repo that has this many times the usual number of packs.
 URGENT_FACTOR = 20
@@ -24,7 +25,6 @@ ROWS_PER_TRANSACTION = 1000
 class Housekeeping:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._busy = False
 
     async def run(self) -> None:
         await asyncio.gather(self._follow_changes(), self._compact(), self._sweep_now_and_then())
@@ -34,8 +34,10 @@ class Housekeeping:
         bare = self._backend.bare
         await self._remove_vacated()
         for repo_id in list(bare.behind):
-            await bare.catch_up(repo_id)
-        await in_thread(self._backend.folder.mark_clean_stop)
+            with logged_failure("updating a bare repo"):
+                await bare.catch_up(repo_id)
+        if not bare.behind:
+            await in_thread(self._backend.folder.mark_clean_stop)
 
     async def find_unfinished_work(self) -> None:
         backend = self._backend
@@ -50,24 +52,26 @@ class Housekeeping:
         while True:
             cpu_before = time.process_time()
             await asyncio.sleep(TICK_SECONDS)
-            self._busy = time.process_time() - cpu_before > TICK_SECONDS * BUSY_CPU_SHARE
+            backend.busy = time.process_time() - cpu_before > TICK_SECONDS * BUSY_CPU_SHARE
             # A busy server gives this one repo a tick, an idle one most of its time.
-            deadline = time.monotonic() + (0 if self._busy else 10 * TICK_SECONDS)
-            with logged_failure("removing a deleted repo"):
+            deadline = time.monotonic() + (0 if backend.busy else 10 * TICK_SECONDS)
+            pause = AFTER_FAILURE_SECONDS
+            with logged_failure("updating a bare repo"):
                 if backend.names_vacated:
                     await self._remove_vacated()
-            with logged_failure("updating a bare repo"):
                 for _ in range(len(backend.bare.behind)):
                     await backend.bare.catch_up(next(iter(backend.bare.behind)))
                     if time.monotonic() > deadline:
                         break
+                pause = 0
+            await asyncio.sleep(pause)
 
     async def _compact(self) -> None:
         backend = self._backend
         while True:
             await asyncio.sleep(TICK_SECONDS)
             for repo_id, new_packs in list(backend.fragmented.items()):
-                if not self._busy or new_packs >= backend.settings.compact_after_packs * URGENT_FACTOR:
+                if not backend.busy or new_packs >= backend.settings.compact_after_packs * URGENT_FACTOR:
                     del backend.fragmented[repo_id]
                     with logged_failure("compaction"):
                         await compaction.compact(backend, repo_id)
@@ -110,4 +114,5 @@ def _remove_expired(tx: Transaction, grace_ms: int) -> list[str]:
     now = now_ms()
     tokens.remove_expired(tx, now - EXPIRED_TOKENS_KEPT_MS)
     keys.remove_unused(tx)
+    examples.forget_old_changes(tx)
     return packs.remove_released(tx, now - grace_ms)

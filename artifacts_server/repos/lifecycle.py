@@ -6,8 +6,8 @@ from artifacts_server.repos import cursors, names, namespaces
 from artifacts_server.repos import tokens as minting
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
+from artifacts_server.storage.catalog import examples, repos, tokens
 from artifacts_server.storage.catalog import namespaces as namespace_rows
-from artifacts_server.storage.catalog import repos, tokens
 from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.wire.base import Page
@@ -106,4 +106,5 @@ def delete(tx: Transaction, backend: Backend, repo: Repo) -> None:
     repos.remove(tx, repo)
     namespace_rows.count_repos(tx, repo.namespace, -1, now)
     tokens.revoke_of_repo(tx, repo, now)
+    examples.remove_of_repo(tx, repo.id)
     tx.after_commit(backend.note_vacated_name)

@@ -26,8 +26,7 @@ def mint(tx: Transaction, minter: Grant, namespace: str, request: CreateToken) -
     if not (repo or request.create or pattern.endswith("*")):
         raise NotFound("Repository not found")
     for scope in request.examples:
-        if not minter.covers_examples(scope):
-            raise Forbidden(f"Insufficient permissions: the token does not cover the example scope {scope}")
+        minter.require_examples(namespace, scope)
     now = now_ms()
     wanted_expiry = (now // 1000 + request.ttl) * 1000
     key = keys.current(tx) or credentials.rotate_key(tx)

@@ -63,9 +63,11 @@ class BareFolder:
 
     def update(self, tx: Transaction, store: PackStore, repo: Repo) -> None:
         """Packs appear before the refs that need them, so git can read throughout."""
-        if not self.repo or self.repo.id != repo.id:
+        if not self.repo or self.repo.id != repo.id or not self._looks_whole():
             self.erase()
             create_empty(self.path, repo.head)
+        elif self.repo.version == repo.version:
+            return
         listed = packs.of_repo(tx, repo.id)
         self._link(store, {pack.file for pack in listed if pack.file})
         self._derive(tx, tuple(pack.id for pack in listed if not pack.file))
@@ -73,6 +75,14 @@ class BareFolder:
         if self.repo and self.repo.head != repo.head:
             self._replace("HEAD", b"ref: %s\n" % repo.head)
         self.repo = repo
+
+    def _looks_whole(self) -> bool:
+        """Somebody may have removed the folder, or run `git gc` in it."""
+        wanted = [
+            self.path / MARKER,
+            *(self.pack_files(name).idx for name in (*self.stored, *self.derived.names)),
+        ]
+        return all(path.exists() for path in wanted)
 
     def erase(self) -> None:
         self.repo, self.stored, self.derived, self.outdated = None, set(), Derived(), set()

@@ -36,7 +36,7 @@ class BareRepos:
 
     @asynccontextmanager
     async def open(self, repo: Repo) -> AsyncIterator[BareFolder]:
-        """A folder at least as new as `repo`, which holds no other repo and loses no pack until closed."""
+        """The repo's folder, up to date. Until closed, it holds no other repo and loses no pack."""
         folder = await self._borrow(repo)
         try:
             yield folder
@@ -85,8 +85,7 @@ class BareRepos:
             self._folders[_key(path)] = folder
             if not same_repo and folder.readers:
                 return None
-            if not folder.repo or folder.repo.version < repo.version:
-                await uninterrupted(self._catalog.read(lambda tx: self._update(tx, folder, repo)))
+            await uninterrupted(self._catalog.read(lambda tx: self._update(tx, folder, repo)))
             folder.readers += 1
         self._forget_least_recent()
         return folder

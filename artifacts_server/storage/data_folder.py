@@ -35,7 +35,7 @@ class DataFolder:
         self._lock = self._take_lock()
         try:
             self._match_catalog_and_packs()
-            self.stopped_cleanly = self._clean_stop.exists()
+            self.stopped_cleanly = self._clean_stop.exists() and self._clean_stop.read_text() == self._place()
             self._clean_stop.unlink(missing_ok=True)
             durable.sync(self.state)
             shutil.rmtree(self.temporary, ignore_errors=True)
@@ -55,9 +55,11 @@ class DataFolder:
         return descriptor
 
     def _match_catalog_and_packs(self) -> None:
-        in_catalog, in_store = migrations.stored_instance(self.catalog_file), self.packs.instance()
+        (in_catalog, has_repos), in_store = migrations.look_at(self.catalog_file), self.packs.instance()
         matched = in_catalog and in_catalog == in_store
-        if not matched and (in_store or self.packs.holds_packs() or any(self.path.glob("[!.]*/*.git"))):
+        if not matched and (
+            in_store or has_repos or self.packs.holds_packs() or any(self.path.glob("[!.]*/*.git"))
+        ):
             fault = "does not belong with its pack store" if in_catalog else "is missing"
             raise CannotStart(f"{self.path} has been used before, but its catalog {fault}. {_RECOVERY}")
         instance = migrations.migrate(self.catalog_file)
@@ -76,7 +78,7 @@ class DataFolder:
 
     @asynccontextmanager
     async def workspace(self) -> AsyncIterator[Path]:
-        """A temporary folder on the pack store's file system, so that its files can be moved there."""
+        """A temporary folder on the pack store's file system, so that its files can be linked there."""
         path = Path(await in_thread(tempfile.mkdtemp, dir=self.temporary))
         try:
             yield path
@@ -86,7 +88,11 @@ class DataFolder:
     def mark_clean_stop(self) -> None:
         """The bare repos are complete. They were written without syncing, so that happens now."""
         os.sync()
-        durable.write_private(self._clean_stop, "")
+        durable.write_private(self._clean_stop, self._place())
+
+    def _place(self) -> str:
+        """Changes when `.state` is copied or moved, perhaps without the bare repos."""
+        return f"{self.path.stat().st_ino} {self.state.stat().st_ino}"
 
     def close(self) -> None:
         os.close(self._lock)

@@ -24,13 +24,13 @@ def make_folder(path: Path, mode: int = 0o777) -> None:
         sync(path.parent)
 
 
-def move(moves: dict[Path, Path]) -> None:
-    """Give finished files their final names."""
-    for source in moves:
+def link(links: dict[Path, Path]) -> None:
+    """Give finished files lasting names."""
+    for source in links:
         sync(source)
-    for source, destination in moves.items():
-        source.replace(destination)
-    for folder in {destination.parent for destination in moves.values()}:
+    for source, destination in links.items():
+        destination.hardlink_to(source)
+    for folder in {destination.parent for destination in links.values()}:
         sync(folder)
 
 
@@ -38,4 +38,6 @@ def write_private(path: Path, text: str) -> None:
     unfinished = path.with_suffix(".tmp")
     unfinished.touch(mode=0o600)
     unfinished.write_text(text)
-    move({unfinished: path})
+    sync(unfinished)
+    unfinished.replace(path)
+    sync(path.parent)

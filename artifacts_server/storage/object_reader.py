@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from artifacts_server.git.objects import Commit, GitObject, TreeEntry, read_commit, read_tree
+from artifacts_server.git.objects import EMPTY_TREE, Commit, GitObject, TreeEntry, read_commit, read_tree
 from artifacts_server.git.packs import PackedObject, PackReader, read_listing
 from artifacts_server.storage.catalog import packs
 from artifacts_server.storage.catalog.database import Transaction
@@ -37,7 +37,8 @@ class ObjectReader:
                 if found := file.read(oid):
                     return found
             if not self._see_older_packs():
-                return None
+                # Git knows the empty tree without storing it.
+                return EMPTY_TREE if oid == EMPTY_TREE.id else None
 
     def read(self, oid: str) -> GitObject:
         """For an object that a ref or another object names, and that must therefore exist."""

@@ -37,7 +37,7 @@ class PackStore:
         stored = self.files(name)
         source.idx.touch()
         source.pack.touch()
-        durable.move({source.idx: stored.idx, source.pack: stored.pack})
+        durable.link({source.idx: stored.idx, source.pack: stored.pack})
         return StoredPack(name, stored.pack.stat().st_size)
 
     def discard(self, name: str) -> None:

@@ -5,6 +5,7 @@ import base64
 from aiohttp import hdrs, web
 
 from artifacts_server.errors import CredentialMalformed, CredentialMissing
+from artifacts_server.memory.service import Memory
 from artifacts_server.repos import credentials, names
 from artifacts_server.repos.access import Address
 from artifacts_server.repos.backend import Backend
@@ -12,6 +13,7 @@ from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog.repos import Repo
 
 BACKEND = web.AppKey("backend", Backend)
+MEMORY = web.AppKey("memory", Memory)
 
 
 class Call:
@@ -21,6 +23,7 @@ class Call:
         self.request = request
         self.grant = grant
         self.backend = request.app[BACKEND]
+        self.memory = request.app[MEMORY]
         self.catalog = self.backend.catalog
 
     @classmethod

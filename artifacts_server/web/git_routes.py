@@ -13,8 +13,7 @@ from artifacts_server.git.pktline import FLUSH
 from artifacts_server.git.push_request import PushRequest
 from artifacts_server.repos import fetch, push
 from artifacts_server.repos.access import Address, Destination
-from artifacts_server.repos.backend import Backend
-from artifacts_server.tasks import uninterrupted
+from artifacts_server.tasks import cancelled
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import Call
 from artifacts_server.web.streams import RequestBody, stream
@@ -93,19 +92,21 @@ async def receive_pack(call: Call, address: Address) -> web.StreamResponse:
     headers = _headers("git-receive-pack-result")
     if not request.updates:
         return web.Response(headers=headers)
-    reply = _push_reply(call.backend, destination, request, body)
+    reply = _push_reply(call, destination, request, body)
     return await stream(call.request, web.StreamResponse(headers=headers), reply)
 
 
 async def _push_reply(
-    backend: Backend, destination: Destination, request: PushRequest, body: RequestBody
+    call: Call, destination: Destination, request: PushRequest, body: RequestBody
 ) -> AsyncGenerator[bytes, None]:
     """Refusals go into git's report: it does not show the body of a failed POST."""
     async with AsyncExitStack() as cleanup:
         try:
-            received = await cleanup.enter_async_context(push.receive(backend, request, body))
-            applying = asyncio.create_task(push.apply(backend, destination, request, received))
-            cleanup.push_async_callback(_stop, applying)
+            received = await cleanup.enter_async_context(push.receive(call.backend, request, body))
+            applying = asyncio.create_task(
+                push.apply(call.backend, destination, request, received, call.memory.tracker)
+            )
+            cleanup.push_async_callback(cancelled, applying)
             while not (await asyncio.wait([applying], timeout=KEEPALIVE_SECONDS))[0]:
                 yield request.keepalive
             report = request.report(applying.result())
@@ -115,11 +116,6 @@ async def _push_reply(
             await body.discard()
             report = request.refusal(str(refusals.as_refusal(failure)))
         yield report
-
-
-async def _stop(task: "asyncio.Task[push.Rejections]") -> None:
-    task.cancel()
-    await uninterrupted(asyncio.gather(task, return_exceptions=True))
 
 
 @routes.route("*", _REPO + "/info/lfs/{rest:.*}")

@@ -12,6 +12,7 @@ from artifacts_server.web.caller import BACKEND
 from artifacts_server.web.refusals import as_refusal
 
 DISCARD_SECONDS = 60
+READS_PER_TURN = 32
 
 
 class RequestBody:
@@ -20,6 +21,7 @@ class RequestBody:
     def __init__(self, request: web.Request) -> None:
         self._request = request
         self._content = request.content
+        self._reads = 0
         self._patience = request.app[BACKEND].settings.stall_seconds
 
     async def read(self, count: int) -> bytes:
@@ -39,11 +41,14 @@ class RequestBody:
         with suppress(TimeoutError, Refusal):
             async with asyncio.timeout(DISCARD_SECONDS):
                 while await self._some(1 << 16):
-                    await asyncio.sleep(0)
+                    pass
 
     async def _some(self, count: int) -> bytes:
         # Asking for little at a time also bounds how much aiohttp inflates ahead.
         count = min(count, 1 << 18)
+        self._reads += 1
+        if self._reads % READS_PER_TURN == 0:
+            await asyncio.sleep(0)  # A body that is all there already would otherwise keep the loop.
         try:
             if (ready := self._content.read_nowait(count)) or self._content.at_eof():
                 return ready

@@ -2,12 +2,28 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from artifacts_server.wire.base import Body, Result
+from artifacts_server.wire.base import NO_NUL, Body, Cursor, Query, Result, Time
+from artifacts_server.wire.tokens import ExampleScope
+
+MAX_BATCH_RUNS = 1000
+MAX_ID_CHARACTERS = 256
+# The end of the year 9999, the last that dates can be written in.
+LAST_MILLISECOND = 253_402_300_799_000
 
 Status = Literal["completed", "error", "rejected", "rolled_back"]
 Language = Literal["js", "python"]
-# Up to the end of the year 9999, the last that dates can be written in.
-EpochMs = Annotated[float, Field(ge=0, le=253_402_300_799_000)]
+Task = Annotated[str, Field(min_length=1, max_length=256, pattern=NO_NUL)]
+Question = Annotated[str, Field(max_length=16_000, pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")]
+EpochMs = Annotated[float, Field(ge=0, le=LAST_MILLISECOND)]
+
+
+class RunExample(Body):
+    """Offers a run to other agents. `ok` defaults to true unless the run failed or was rejected."""
+
+    scope: ExampleScope
+    task: Task
+    question: Question
+    ok: bool | None = None
 
 
 class RunRecord(Body):
@@ -15,7 +31,7 @@ class RunRecord(Body):
 
     code: str
     status: Status
-    id: str | None = Field(None, min_length=1, max_length=256)
+    id: str | None = Field(None, min_length=1, max_length=MAX_ID_CHARACTERS)
     log: list[dict[str, Any]] | None = None
     result: Any = None
     error: str | None = None
@@ -26,9 +42,50 @@ class RunRecord(Body):
     language: Language = "js"
     intent: str | None = None
     trailers: dict[str, str | list[str]] | None = None
+    example: RunExample | None = None
+
+
+class RunBatch(Body):
+    runs: list[RunRecord] = Field(max_length=MAX_BATCH_RUNS)
+
+
+class ListRuns(Query):
+    status: Status | None = None
+    connector: str | None = Field(None, max_length=256, pattern=NO_NUL)
+    search: str | None = Field(None, max_length=1024, pattern=NO_NUL)
+    limit: int = Field(50, ge=1, le=200)
+    cursor: Cursor | None = None
 
 
 class RunReceipt(Result):
     sha: str
     execution_id: str
     status: str
+    redacted: int
+    """How many secrets were hidden."""
+    example_id: str | None
+
+
+class RunSummary(Result):
+    repo: str
+    sha: str
+    execution_id: str
+    status: str
+    intent: str
+    at: Time
+
+
+class Run(RunSummary):
+    language: Language | None
+    code: str | None
+    calls: list[Any]
+    result: Any
+    """All of result.json: `status`, and `result`, `error` and `logs` where there are any."""
+    trailers: dict[str, str]
+    """By lower-case key."""
+
+
+class Descendant(RunSummary):
+    depth: int
+    """1 for a run that was shown the example itself."""
+    parent_sha: str

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -98,8 +98,12 @@ class Server:
 
     def stop(self, how=signal.SIGTERM):
         self.api.close()
+        offspring = (
+            psutil.Process(self.process.pid).children(recursive=True) if self.process.poll() is None else []
+        )
         self.process.send_signal(how)
         status = self.process.wait(60)
+        assert how == signal.SIGKILL or not any(child.is_running() for child in offspring)
         self.process.stdout.close()
         self.process = None
         assert status == (-how if how == signal.SIGKILL else 0), self.log.read_text()
@@ -113,7 +117,12 @@ class Server:
         self.start()
 
     def children(self):
-        return psutil.Process(self.process.pid).children(recursive=True)
+        """All but the embedding model's, which stays for as long as the server."""
+        found = []
+        for child in psutil.Process(self.process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                found += [child] if "model_process" not in " ".join(child.cmdline()) else []
+        return found
 
     def finish(self):
         """No test may leak a process, or leave a traceback or a token in the log."""

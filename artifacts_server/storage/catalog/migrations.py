@@ -4,6 +4,7 @@ import secrets
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlite_utils import Database, Migrations
 
@@ -109,33 +110,101 @@ def _repos(db: Database) -> None:
             digest BLOB NOT NULL
         ) WITHOUT ROWID;
         CREATE INDEX tokens_by_repo ON tokens (namespace, repo_id, pattern);
-        CREATE INDEX tokens_by_expiry ON tokens (expires_at);
-
-        CREATE TABLE runs (
-            seq INTEGER PRIMARY KEY AUTOINCREMENT,
-            repo_id TEXT NOT NULL,
-            sha TEXT NOT NULL,
-            execution_id TEXT NOT NULL,
-            status TEXT NOT NULL,
-            intent TEXT NOT NULL,
-            at INTEGER NOT NULL,
-            digest BLOB
-        );
-        CREATE INDEX runs_by_execution ON runs (repo_id, execution_id)
+        CREATE INDEX tokens_by_expiry ON tokens (expires_at)
         """,
     )
     db.conn.execute("INSERT INTO instance VALUES (?)", [secrets.token_hex(16)])
 
 
-def stored_instance(path: Path) -> str | None:
-    """The catalog's instance id, or None when there is no catalog yet."""
+@migrations(name="0002_memory")
+def _memory(db: Database) -> None:
+    _execute(
+        db,
+        """
+        CREATE TABLE runs (
+            seq INTEGER PRIMARY KEY AUTOINCREMENT,
+            repo_id TEXT NOT NULL,
+            namespace TEXT COLLATE NOCASE NOT NULL,
+            sha TEXT NOT NULL,
+            execution_id TEXT NOT NULL,
+            status TEXT NOT NULL,
+            intent TEXT NOT NULL,
+            at INTEGER NOT NULL,
+            connectors TEXT NOT NULL,
+            digest BLOB,
+            origin INTEGER
+        );
+        CREATE INDEX runs_by_repo ON runs (repo_id);
+        CREATE INDEX runs_by_execution ON runs (repo_id, execution_id, status);
+        CREATE UNIQUE INDEX runs_by_commit ON runs (repo_id, sha);
+        CREATE INDEX runs_by_time ON runs (namespace, at);
+        CREATE INDEX runs_by_origin ON runs (origin) WHERE origin IS NOT NULL;
+
+        CREATE VIRTUAL TABLE run_texts USING fts5 (text, tokenize = 'porter unicode61', columnsize = 0);
+        CREATE TABLE run_texts_progress (seq INTEGER NOT NULL);
+        INSERT INTO run_texts_progress VALUES (0);
+
+        CREATE TABLE lineage (
+            parent_repo_id TEXT NOT NULL,
+            parent_prefix TEXT NOT NULL,
+            run_seq INTEGER NOT NULL,
+            PRIMARY KEY (parent_repo_id, parent_prefix, run_seq)
+        ) WITHOUT ROWID;
+        CREATE INDEX lineage_by_run ON lineage (run_seq);
+
+        CREATE TABLE shapes (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            text TEXT NOT NULL UNIQUE,
+            model TEXT NOT NULL,
+            vector BLOB
+        );
+        CREATE INDEX shapes_by_model ON shapes (model);
+
+        CREATE TABLE examples (
+            id TEXT PRIMARY KEY,
+            namespace TEXT COLLATE NOCASE NOT NULL,
+            scope TEXT NOT NULL,
+            task TEXT NOT NULL,
+            question TEXT NOT NULL,
+            shape_id INTEGER NOT NULL,
+            repo_id TEXT NOT NULL,
+            sha TEXT NOT NULL,
+            execution_id TEXT,
+            ok INTEGER NOT NULL,
+            created_at INTEGER NOT NULL,
+            language TEXT NOT NULL,
+            code TEXT NOT NULL
+        );
+        CREATE INDEX examples_by_scope ON examples (namespace, scope, id);
+        CREATE INDEX examples_by_commit ON examples (repo_id, sha, task);
+        CREATE INDEX examples_by_shape ON examples (shape_id);
+
+        CREATE TABLE example_changes (
+            seq INTEGER PRIMARY KEY AUTOINCREMENT,
+            namespace TEXT COLLATE NOCASE NOT NULL,
+            scope TEXT NOT NULL,
+            example_id TEXT NOT NULL
+        )
+        """,
+    )
+
+
+class Found(NamedTuple):
+    instance: str | None = None
+    has_repos: bool = False
+
+
+def look_at(path: Path) -> Found:
+    """What a catalog says of itself, without changing it."""
     if not path.exists():
-        return None
+        return Found()
     try:
         with closing(connect(path)) as connection:
             db = Database(connection, execute_plugins=False)
             _refuse_newer(db, path)
-            return str(next(db.table("instance").rows)["id"]) if db.table("instance").exists() else None
+            if not db.table("instance").exists():
+                return Found()
+            return Found(*db.execute("SELECT id, EXISTS (SELECT 1 FROM repos) FROM instance").fetchone())
     except sqlite3.DatabaseError as damage:
         raise CannotStart(f"the catalog {path} cannot be read: {damage}") from None
 

@@ -8,6 +8,11 @@ def target(tx: Transaction, repo_id: str, name: bytes) -> str:
     return tx.value("SELECT target FROM refs WHERE repo_id = ? AND name = ?", repo_id, name) or ZERO_ID
 
 
+def get(tx: Transaction, repo_id: str, name: bytes) -> Ref | None:
+    row = tx.row("SELECT name, target, peeled FROM refs WHERE repo_id = ? AND name = ?", repo_id, name)
+    return Ref(*row) if row else None
+
+
 def under(tx: Transaction, repo_id: str, prefix: bytes = b"refs/", limit: int = 1 << 62) -> list[Ref]:
     """In name order. `prefix` ends in a slash, and "0" is the character after it."""
     sql = "SELECT name, target, peeled FROM refs WHERE repo_id = ? AND name >= ? AND name < ? ORDER BY name"

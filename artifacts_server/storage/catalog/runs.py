@@ -1,9 +1,14 @@
+"""One row per run commit that a repo's refs reach."""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.repos import Selection
 
 
 class Run(NamedTuple):
+    seq: int
     repo_id: str
     sha: str
     execution_id: str
@@ -11,23 +16,113 @@ class Run(NamedTuple):
     intent: str
     at: int
     digest: bytes | None
-    """Of the record as it was sent, to tell a retry from a clash."""
+    """Of the record as it was sent, to tell a retry from a clash. A pushed run has none."""
+    repo_name: str
 
 
-_COLUMNS = ", ".join(Run._fields)
+class RunFilter(NamedTuple):
+    status: str | None = None
+    connector: str | None = None
+    words: Sequence[str] = ()
 
 
-def find(tx: Transaction, repo_id: str, execution_id: str, status: str) -> Run | None:
-    sql = f"SELECT {_COLUMNS} FROM runs WHERE repo_id = ? AND execution_id = ? AND status = ?"
-    row = tx.row(sql, repo_id, execution_id, status)
+SELECT = (
+    "SELECT runs.seq, runs.repo_id, runs.sha, runs.execution_id, runs.status, runs.intent, runs.at, "
+    "runs.digest, repos.name FROM runs CROSS JOIN repos ON repos.id = runs.repo_id"
+)
+# codemode-git commits a run again when it misses a reply. Only the first is listed.
+_NOT_A_REPEAT = (
+    "NOT EXISTS (SELECT 1 FROM runs AS first WHERE first.repo_id = runs.repo_id "
+    "AND first.execution_id = runs.execution_id AND first.status = runs.status AND first.seq < runs.seq)"
+)
+
+
+def _one(tx: Transaction, condition: str, *values: object) -> Run | None:
+    row = tx.row(f"{SELECT} WHERE runs.repo_id = ? AND {condition} LIMIT 1", *values)
     return Run(*row) if row else None
 
 
-def add(tx: Transaction, run: Run) -> None:
-    tx.run(f"INSERT INTO runs ({_COLUMNS}) VALUES ({', '.join('?' * len(run))})", *run)
+def find(tx: Transaction, repo_id: str, execution_id: str, status: str) -> Run | None:
+    return _one(tx, "execution_id = ? AND status = ? ORDER BY seq", repo_id, execution_id, status)
+
+
+def latest_of_execution(tx: Transaction, repo_id: str, execution_id: str) -> Run | None:
+    # The "+" keeps SQLite from walking the whole repo in order to save a sort.
+    return _one(tx, f"execution_id = ? AND {_NOT_A_REPEAT} ORDER BY +seq DESC", repo_id, execution_id)
+
+
+def by_commit(tx: Transaction, repo_id: str, prefix: str) -> Run | None:
+    """None also when the prefix fits several."""
+    rows = tx.rows(
+        f"{SELECT} WHERE runs.repo_id = ? AND sha >= ? AND sha < ? LIMIT 2", repo_id, prefix, prefix + "g"
+    )
+    return Run(*rows[0]) if len(rows) == 1 else None
+
+
+def of_repo(tx: Transaction, repo_id: str, only: RunFilter, before: int | None, limit: int) -> list[Run]:
+    """In the order of history, newest first."""
+    where, values = _filtered(only)
+    sql = f"{SELECT} WHERE runs.repo_id = ? AND seq < ? AND {where} ORDER BY seq DESC LIMIT ?"
+    return [Run(*row) for row in tx.rows(sql, repo_id, before or 1 << 62, *values, limit)]
+
+
+def of_namespace(
+    tx: Transaction, selection: Selection, only: RunFilter, before: tuple[int, int] | None, limit: int
+) -> list[Run]:
+    """By the runs' own times, newest first."""
+    covered, covered_values = selection.condition()
+    where, values = _filtered(only)
+    sql = (
+        f"{SELECT} WHERE runs.namespace = ? AND (at, seq) < (?, ?) AND {covered} AND {where} "
+        "ORDER BY at DESC, seq DESC LIMIT ?"
+    )
+    rows = tx.rows(sql, selection.namespace, *before or (1 << 62, 0), *covered_values, *values, limit)
+    return [Run(*row) for row in rows]
+
+
+def _filtered(only: RunFilter) -> tuple[str, list[object]]:
+    conditions: list[str] = [_NOT_A_REPEAT]
+    values: list[object] = []
+    if only.status:
+        conditions.append("status = ?")
+        values.append(only.status)
+    if only.connector:
+        conditions.append("instr(connectors, ?) > 0")
+        values.append(_joined([only.connector]))
+    if only.words:
+        conditions.append("coalesce(origin, seq) IN (SELECT rowid FROM run_texts WHERE run_texts MATCH ?)")
+        values.append(" ".join('"{}"'.format(word.replace('"', '""')) for word in only.words))
+    return " AND ".join(conditions), values
+
+
+def _joined(connectors: Sequence[str]) -> str:
+    return "\n" + "".join(f"{name}\n" for name in connectors)
+
+
+def add(tx: Transaction, run: Run, namespace: str, connectors: Sequence[str]) -> Run:
+    seq = tx.insert(
+        "INSERT INTO runs (repo_id, sha, execution_id, status, intent, at, digest, namespace, connectors) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        *(*run[1:-1], namespace, _joined(connectors)),
+    )
+    return run._replace(seq=seq)
+
+
+def remove_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
+    for sha in shas:
+        _remove(tx, tx.rows("SELECT seq, origin FROM runs WHERE repo_id = ? AND sha = ?", repo_id, sha))
 
 
 def remove_some(tx: Transaction, repo_id: str, limit: int) -> int:
-    return tx.run(
-        "DELETE FROM runs WHERE seq IN (SELECT seq FROM runs WHERE repo_id = ? LIMIT ?)", repo_id, limit
-    )
+    rows = tx.rows("SELECT seq, origin FROM runs WHERE repo_id = ? LIMIT ?", repo_id, limit)
+    _remove(tx, rows)
+    return len(rows)
+
+
+def _remove(tx: Transaction, rows: Sequence[tuple[int, int | None]]) -> None:
+    for seq, origin in rows:
+        tx.run("DELETE FROM runs WHERE seq = ?", seq)
+        tx.run("DELETE FROM lineage WHERE run_seq = ?", seq)
+        text_id = origin or seq
+        if not tx.row("SELECT 1 FROM runs WHERE seq = ? OR origin = ?", text_id, text_id):
+            tx.run("DELETE FROM run_texts WHERE rowid = ?", text_id)

@@ -2,10 +2,12 @@
 
 from aiohttp import web
 
-from artifacts_server.web.rest import namespaces, repos, runs, tokens
+from artifacts_server.web.rest import examples, namespaces, repos, runs, tokens
 
 PREFIXES = ("/v1", "/client/v4/accounts/{account}/artifacts")
-ENDPOINTS = [endpoint for module in (runs, repos, tokens, namespaces) for endpoint in module.api.endpoints]
+ENDPOINTS = [
+    endpoint for module in (runs, examples, repos, tokens, namespaces) for endpoint in module.api.endpoints
+]
 
 
 def routes() -> list[web.RouteDef]:

@@ -1,12 +1,13 @@
 """Cloudflare's envelope around every JSON reply."""
 
 import json
+from datetime import datetime
 from typing import Any
 
 from aiohttp import web
 from pydantic import BaseModel
 
-from artifacts_server.wire.base import Page
+from artifacts_server.wire.base import Page, iso
 
 
 def success(result: BaseModel | list[Any] | Page[Any] | None, status: int = 200) -> web.Response:
@@ -15,8 +16,15 @@ def success(result: BaseModel | list[Any] | Page[Any] | None, status: int = 200)
     envelope: dict[str, Any] = {"result": result, "success": True, "errors": [], "messages": []}
     if isinstance(result, Page):
         envelope |= {"result": result.items, "result_info": _result_info(result)}
-    body = json.dumps(envelope, default=BaseModel.model_dump).encode() + b"\n"
+    body = json.dumps(envelope, default=_plain).encode() + b"\n"
     return web.Response(status=status, body=body, content_type="application/json")
+
+
+def _plain(value: BaseModel | datetime) -> Any:
+    """One level only: pydantic's own dump would copy, and limit the depth of, what agents recorded."""
+    if isinstance(value, datetime):
+        return iso(value)
+    return {field.alias or name: getattr(value, name) for name, field in type(value).model_fields.items()}
 
 
 def _result_info(page: Page[Any]) -> dict[str, Any]:

@@ -1,20 +1,24 @@
 """From a request's bytes to a validated model, or to a refusal that names the field."""
 
 import json
-from itertools import chain
+import re
 from typing import Any, TypeVar
 
 from aiohttp import web
 from pydantic import BaseModel, ValidationError
 
-from artifacts_server.errors import InvalidInput, InvalidRepoName, InvalidTtl
+from artifacts_server.errors import InvalidInput, InvalidRepoName, InvalidTtl, TooLarge
+from artifacts_server.memory import js_json
 from artifacts_server.web.streams import RequestBody
 
 Model = TypeVar("Model", bound=BaseModel)
 
 MAX_BODY_BYTES = 1 << 20
 MAX_BODY_DEPTH = 32
+# Parsed, an empty one takes some thirty times its two bytes.
+MAX_CONTAINERS = 1_000_000
 
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _FIELD_REFUSALS = {"/name": InvalidRepoName, "/repo": InvalidRepoName, "/ttl": InvalidTtl}
 
 
@@ -23,10 +27,12 @@ async def small_body(request: web.Request, model: type[Model]) -> Model:
     return validated(model, parsed(body or b"{}", MAX_BODY_DEPTH))
 
 
-def parsed(body: bytes, max_depth: int, setting: str | None = None) -> dict[str, Any]:
-    """Whatever the Content-Type, so that a plain `curl -d` works."""
+def parsed(body: bytes, max_depth: int, setting: str | None = None, wrapping: int = 1) -> dict[str, Any]:
+    """Whatever the Content-Type, so that plain `curl -d` works. The outer `wrapping` levels are free."""
     too_deep = f"the JSON nests deeper than the limit of {max_depth} levels"
     too_deep += f" (ARTIFACTS_{setting})" if setting else ""
+    if _containers(body) > MAX_CONTAINERS and _containers(_STRING.sub(b"", body)) > MAX_CONTAINERS:
+        raise TooLarge(f"the JSON has more than the limit of {MAX_CONTAINERS:,} arrays and objects")
     try:
         value = json.loads(body)
     except RecursionError:
@@ -35,20 +41,13 @@ def parsed(body: bytes, max_depth: int, setting: str | None = None) -> dict[str,
         raise InvalidInput(f"the body is not valid JSON: {str(problem).partition(';')[0]}") from None
     if not isinstance(value, dict):
         raise InvalidInput("the body must be a JSON object")
-    if body.count(b"[") + body.count(b"{") > max_depth and _deeper_than(value, max_depth):
+    if js_json.deeper_than(value, body, max_depth + wrapping):
         raise InvalidInput(too_deep)
     return value
 
 
-def _deeper_than(value: dict[str, Any], limit: int) -> bool:
-    """The outermost object does not count: its fields may each nest `limit` levels."""
-    level: list[Any] = [value]
-    for _ in range(limit + 1):
-        children = chain.from_iterable(each.values() if type(each) is dict else each for each in level)
-        level = [child for child in children if type(child) in (dict, list)]
-        if not level:
-            return False
-    return True
+def _containers(source: bytes) -> int:
+    return source.count(b"[") + source.count(b"{")
 
 
 def validated(model: type[Model], fields: dict[str, Any]) -> Model:

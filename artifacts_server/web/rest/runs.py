@@ -1,13 +1,18 @@
+from collections.abc import Callable
+
 from aiohttp import web
 
-from artifacts_server.memory import ingest, rendering
+from artifacts_server.errors import InvalidInput, TooLarge
+from artifacts_server.memory import history, ingest, rendering
 from artifacts_server.memory.rendering import RenderedRun
+from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.tasks import in_thread
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest import envelope, inputs
-from artifacts_server.web.rest.endpoint import Api, R
+from artifacts_server.web.rest.endpoint import Api, N, R
 from artifacts_server.web.streams import RequestBody
-from artifacts_server.wire.runs import RunReceipt, RunRecord
+from artifacts_server.wire.base import Page
+from artifacts_server.wire.runs import ListRuns, Run, RunBatch, RunReceipt, RunRecord, RunSummary
 
 # Below this, handing a run to a thread costs more than rendering it.
 RENDER_ON_LOOP_BYTES = 32 << 10
@@ -18,14 +23,81 @@ api = Api()
 @api.route("POST", R + "/runs", 201)
 async def record_run(call: Call) -> web.Response:
     settings = call.backend.settings
-    destination = await call.catalog.read(call.address.destination)
-    body = await RequestBody(call.request).read_all(settings.max_run_bytes, "the run", "MAX_RUN_BYTES")
 
-    def render() -> RenderedRun:
+    def render(body: bytes) -> list[RenderedRun]:
         record = inputs.validated(RunRecord, inputs.parsed(body, settings.max_run_depth, "MAX_RUN_DEPTH"))
-        return rendering.render(record, settings)
+        return [rendering.render(record, settings, call.memory.redactor)]
 
-    rendered = render() if len(body) <= RENDER_ON_LOOP_BYTES else await in_thread(render)
-    [(run, is_new)] = await ingest.ingest(call.backend, destination, [rendered])
-    receipt = RunReceipt(sha=run.sha, execution_id=run.execution_id, status=run.status)
-    return envelope.success(receipt, 201 if is_new else 200)
+    [receipt], status = await _ingest(call, "the run", render)
+    return envelope.success(receipt, status)
+
+
+@api.route("POST", R + "/runs/batch", 201)
+async def record_runs(call: Call) -> web.Response:
+    settings = call.backend.settings
+
+    def render(body: bytes) -> list[RenderedRun]:
+        batch = inputs.validated(
+            RunBatch, inputs.parsed(body, settings.max_run_depth, "MAX_RUN_DEPTH", wrapping=3)
+        )
+        rendered: list[RenderedRun] = []
+        try:
+            for record in batch.runs:
+                rendered.append(rendering.render(record, settings, call.memory.redactor))
+        except (InvalidInput, TooLarge) as refusal:
+            refusal.pointer = f"/runs/{len(rendered)}{refusal.pointer or ''}"
+            raise
+        return rendered
+
+    return envelope.success(*await _ingest(call, "the batch", render))
+
+
+async def _ingest(
+    call: Call, what: str, render: Callable[[bytes], list[RenderedRun]]
+) -> tuple[list[RunReceipt], int]:
+    destination = await call.catalog.read(call.address.destination)
+    body = await RequestBody(call.request).read_all(
+        call.backend.settings.max_run_bytes, what, "MAX_RUN_BYTES"
+    )
+    if len(body) <= RENDER_ON_LOOP_BYTES:
+        rendered = render(body)
+    else:
+        async with call.memory.rendering:
+            rendered = await in_thread(render, body)
+    outcomes = await ingest.ingest(call.backend, destination, rendered) if rendered else []
+    if scopes := {outcome.example.scope for outcome in outcomes if outcome.example}:
+        await call.memory.vectors.take_in(call.namespace, scopes)
+    receipts = [
+        RunReceipt(
+            sha=run.sha,
+            execution_id=run.execution_id,
+            status=run.status,
+            redacted=sent.redacted,
+            example_id=example.id if example else None,
+        )
+        for sent, (run, _, example) in zip(rendered, outcomes, strict=True)
+    ]
+    return receipts, 201 if any(outcome.is_new for outcome in outcomes) else 200
+
+
+@api.route("GET", R + "/runs")
+async def list_repo_runs(call: Call, query: ListRuns) -> Page[RunSummary]:
+    repo = await call.catalog.read(call.address.get)
+    return await _listed(call, Selection(repo.namespace, repo_id=repo.id), query)
+
+
+@api.route("GET", N + "/runs")
+async def list_runs(call: Call, query: ListRuns) -> Page[RunSummary]:
+    return await _listed(call, call.grant.selection(call.namespace), query)
+
+
+async def _listed(call: Call, selection: Selection, query: ListRuns) -> Page[RunSummary]:
+    if query.search:
+        await call.memory.texts.catch_up()
+    return await call.catalog.read(lambda tx: history.listed(tx, selection, query))
+
+
+@api.route("GET", R + "/runs/{run:.+}")
+async def get_run(call: Call) -> Run:
+    name = call.request.match_info["run"]
+    return await call.catalog.read(lambda tx: history.read(tx, call.backend, call.address.get(tx), name))

@@ -1,0 +1,100 @@
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from artifacts_server.cli.connection import collect, with_client
+from artifacts_server.cli.output import json_option, printable, show_many, show_one
+from artifacts_server.cli.repos import repo_argument
+
+if TYPE_CHECKING:
+    from artifacts_server.client import Client
+
+scope_option = click.option("--scope", required=True, help="The pool of examples, such as 'lamps'.")
+
+
+@click.group()
+def example() -> None:
+    """Runs that other agents may learn from."""
+
+
+@example.command("add")
+@repo_argument
+@click.argument("run", default="HEAD")
+@scope_option
+@click.option("--task", required=True, help="What it solved. A search gives one example per task.")
+@click.option("--question", help="[default: the run's intent]")
+@json_option
+@with_client
+def add_example(
+    client: "Client", repo: str, run: str, question: str | None, as_json: bool, **fields: Any
+) -> None:
+    """Offer a run, named by execution id, ref or commit id. The default is the newest."""
+    found = client.get_run(repo, run)
+    added = client.add_example(repo, found.sha, question=question or found.intent, **fields)
+    show_one(added.model_dump(exclude=None if as_json else {"code"}), as_json)
+
+
+@example.command("search")
+@click.argument("namespace")
+@click.argument("question")
+@scope_option
+@click.option("-k", type=int, help="How many. [default: 3]")
+@click.option("--exclude-task")
+@click.option("--min-score", type=float, help="From 0 to 1.")
+@click.option("--prompt", is_flag=True, help="Print them as a model would be shown them.")
+@json_option
+@with_client
+def search_examples(client: "Client", prompt: bool, as_json: bool, **fields: Any) -> None:
+    """Find the examples closest to a question."""
+    from artifacts_server.client import render_examples
+
+    found = client.search_examples(**fields)
+    if prompt:
+        click.echo(printable(render_examples(found).replace("\r\n", "\n")), nl=False)
+    else:
+        show_many(found, ["score", "id", "repo", "sha", "task", "question"], as_json)
+
+
+@example.command("list")
+@click.argument("namespace")
+@click.option("--scope")
+@click.option("--limit", "-n", type=click.IntRange(min=1), default=50, show_default=True)
+@json_option
+@with_client
+def list_examples(client: "Client", limit: int, as_json: bool, **filters: Any) -> None:
+    """List examples, newest first."""
+    found = collect(partial(client.list_examples, **filters), limit)
+    show_many(found, ["id", "scope", "task", "ok", "rolled_back", "repo", "question"], as_json)
+
+
+@example.command("mark")
+@click.argument("namespace")
+@click.argument("example_id", metavar="ID")
+@click.option("--ok/--wrong", default=None, help="--wrong withdraws it from searches; --ok brings it back.")
+@json_option
+@with_client
+def mark_example(client: "Client", namespace: str, example_id: str, ok: bool | None, as_json: bool) -> None:
+    """Mark an example, and list the runs that descend from it."""
+    if ok is None:
+        raise click.UsageError("say --wrong or --ok")
+    marked = client.mark_example(namespace, example_id, ok=ok)
+    if as_json:
+        show_one(marked, as_json)
+        return
+    click.echo(
+        f"Marked {marked.ref} {'ok' if ok else 'wrong'}. Runs that descend from it: {len(marked.descendants)}"
+    )
+    if marked.descendants:
+        show_many(marked.descendants, ["depth", "repo", "sha", "status", "intent"], as_json)
+
+
+@example.command("delete")
+@click.argument("namespace")
+@click.argument("example_id", metavar="ID")
+@json_option
+@with_client
+def delete_example(client: "Client", namespace: str, example_id: str, as_json: bool) -> None:
+    """Delete an example. Its run stays."""
+    client.delete_example(namespace, example_id)
+    show_one({"deleted": example_id}, as_json)

@@ -1,0 +1,124 @@
+"""Recording runs so that they survive the agent's crash and the server's absence."""
+
+import asyncio
+import hashlib
+import os
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from artifacts_server.client import run_json
+from artifacts_server.client.clients import Client
+from artifacts_server.client.delivery import Delivery
+from artifacts_server.client.failures import ArtifactsError
+from artifacts_server.client.outbox_file import OutboxEntry, OutboxFile, State
+from artifacts_server.client.requests import repo_path
+from artifacts_server.client.transport import TokenSource
+from artifacts_server.clock import now_ms
+
+CLOSE_WAIT_SECONDS = 5.0
+
+
+class Outbox:
+    """A queue in a SQLite file, emptied into the server by a background thread."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], url: str | None = None, token: TokenSource | None = None
+    ) -> None:
+        self._client = Client(url, token)
+        self._file = OutboxFile(Path(path))
+        self._delivery = Delivery(self._file, self._client)
+        self._closed = False
+
+    def record(self, repo: str, record: Mapping[str, Any]) -> str:
+        """Returns the execution id, once the run is safely in the file. The same record again is ignored."""
+        repo_path(repo)
+        now = now_ms()
+        # Fixed here rather than by the server, so that every retry is the same run at its true time.
+        fields = {**record, "id": record.get("id") or f"exec_{now:016d}_{uuid.uuid4()}"}
+        content = run_json.encode(fields)
+        digest = hashlib.sha256(content).digest()
+        if fields.get("updatedAt") is None and fields.get("createdAt") is None:
+            content = run_json.encode({**fields, "updatedAt": now})
+        self._file.add(repo, str(fields["id"]), str(fields.get("status")), now, digest, content)
+        self._delivery.wake()
+        return str(fields["id"])
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Try now, and wait until nothing is pending. False if `timeout` seconds pass first."""
+        self._delivery.wake(forget_failures=True)
+        return self._delivery.wait_until_empty(timeout)
+
+    def entries(self, state: State | None = None, *, repo: str | None = None) -> list[OutboxEntry]:
+        """Oldest first. `state` is "pending", "delivered" or "set_aside"."""
+        return self._file.entries(state, repo)
+
+    def requeue(self, seq: int | None = None) -> int:
+        """Try a run that was set aside again, or all of them. Returns how many."""
+        count = self._file.requeue(seq)
+        self._delivery.wake(forget_failures=True)
+        return count
+
+    def set_token(self, token: TokenSource) -> None:
+        self._client.set_token(token)
+        self._delivery.wake(forget_failures=True)
+
+    def close(self, timeout: float = CLOSE_WAIT_SECONDS) -> None:
+        """What is not delivered within `timeout` seconds waits in the file for the next `Outbox`."""
+        if self._closed:
+            return
+        self._closed = True
+        try:
+            self.flush(timeout)
+        finally:
+            self._delivery.stop()
+            self._client.close()
+            self._file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncOutbox:
+    """`Outbox` for an event loop. Use it with `async with`, which opens the file."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], url: str | None = None, token: TokenSource | None = None
+    ) -> None:
+        self._arguments = (path, url, token)
+        self._opened: Outbox | None = None
+
+    @property
+    def _outbox(self) -> Outbox:
+        if not self._opened:
+            raise ArtifactsError("an AsyncOutbox is opened by 'async with'")
+        return self._opened
+
+    async def record(self, repo: str, record: Mapping[str, Any]) -> str:
+        return await asyncio.to_thread(self._outbox.record, repo, record)
+
+    async def flush(self, timeout: float | None = None) -> bool:
+        return await asyncio.to_thread(self._outbox.flush, timeout)
+
+    async def entries(self, state: State | None = None, *, repo: str | None = None) -> list[OutboxEntry]:
+        return await asyncio.to_thread(self._outbox.entries, state, repo=repo)
+
+    async def requeue(self, seq: int | None = None) -> int:
+        return await asyncio.to_thread(self._outbox.requeue, seq)
+
+    def set_token(self, token: TokenSource) -> None:
+        self._outbox.set_token(token)
+
+    async def close(self, timeout: float = CLOSE_WAIT_SECONDS) -> None:
+        await asyncio.to_thread(self._outbox.close, timeout)
+
+    async def __aenter__(self) -> Self:
+        self._opened = await asyncio.to_thread(Outbox, *self._arguments)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,1 @@
+"""Runs offered to other agents, and the search that finds the closest."""

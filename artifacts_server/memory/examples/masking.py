@@ -1,0 +1,60 @@
+"""Splitting a question into its shape and its literals.
+
+"Fees of Rafa_AI in March 2023?" and "Fees of Belles in May 2024?" want the same code, and both have the shape
+"Fees of X in X 0?". Left in, the literals would pull a search towards other questions about Rafa_AI.
+"""
+
+import re
+from itertools import pairwise
+from typing import NamedTuple
+
+# These scripts do not put spaces between words, so each character counts as one.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_LETTER = rf"[^\W{_UNSPACED}]"
+_WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+")
+_QUOTED = (
+    r"""(?<!\w)"[^"\n]{1,200}"|(?<!\w)'[^'\n]{1,200}'(?!\w)|`[^`\n]{1,200}`|\u201c[^\u201d\n]{1,200}\u201d"""
+)
+_COMPOUND = rf"{_LETTER}+(?:(?:[,:]\d|[-./@]{_LETTER}|://{_LETTER}){_LETTER}*)*"
+_TOKEN = re.compile(rf"(?P<quoted>{_QUOTED})|(?P<word>{_COMPOUND})|(?P<stop>[.?!\n])")
+_IDENTIFIER = re.compile(r"[\d_@/.]")
+NAME, NUMBER = "X", "0"
+
+
+class Masked(NamedTuple):
+    shape: str
+    literals: frozenset[str]
+
+
+def mask(question: str) -> Masked:
+    question = question.strip()
+    tokens = list(_TOKEN.finditer(question))
+    words = [token[0] for token in tokens if token["word"] and token[0].isalpha()]
+    # In Title Case or ALL CAPS, a capital letter marks nothing.
+    capitals_count = len(words) < 3 or sum(word.islower() for word in words) * 5 >= len(words)
+    pieces: list[str] = []
+    literals: set[str] = set()
+    position, opens_sentence, previous = 0, True, None
+    for token in tokens:
+        text, gap = token[0], question[position : token.start()]
+        mark = None
+        if token["quoted"] or (token["word"] and _is_literal(text, opens_sentence, capitals_count)):
+            mark = NUMBER if text[0].isdigit() else NAME
+            literals.update(_WORD.findall(text.lower()))
+        if not (mark and mark == previous and gap.strip() in ("", ",")):  # A run of one kind is one literal.
+            pieces += [gap, mark or text]
+        position, opens_sentence, previous = token.end(), bool(token["stop"]), mark
+    return Masked("".join(pieces) + question[position:], frozenset(literals))
+
+
+def _is_literal(word: str, opens_sentence: bool, capitals_count: bool) -> bool:
+    if _IDENTIFIER.search(word):
+        return True
+    capitalised = word[0].isupper() and not opens_sentence and word != "I"
+    return capitals_count and (capitalised or word[1:] != word[1:].lower())
+
+
+def terms(shape: str) -> frozenset[str]:
+    """Its words, and each pair of neighbours so that their order counts."""
+    words = _WORD.findall(shape.lower())
+    return frozenset([*words, *map(" ".join, pairwise(["^", *words, "$"]))])

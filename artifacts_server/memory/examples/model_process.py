@@ -1,0 +1,42 @@
+"""The child process that runs a fastembed model: a JSON list of texts per line in, their vectors out."""
+
+import json
+import os
+import sys
+from typing import Any
+
+from artifacts_server.settings import DEFAULT_EMBEDDING_MODEL
+
+
+def _load(name: str, cache: str) -> Any:
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+
+    if name == DEFAULT_EMBEDDING_MODEL:
+        TextEmbedding.add_custom_model(
+            name,
+            PoolingType.MEAN,
+            True,
+            ModelSource(hf=name),
+            dim=384,
+            model_file="onnx/model_quantized.onnx",
+        )
+    # One thread for the small default, which more would not speed up; half the cores for others.
+    threads = 1 if name == DEFAULT_EMBEDDING_MODEL else max(1, (os.cpu_count() or 1) // 2)
+    return TextEmbedding(name, cache_dir=cache, threads=threads)
+
+
+def main(name: str, cache: str) -> None:
+    replies, sys.stdout = sys.stdout, sys.stderr
+    try:
+        model = _load(name, cache)
+        for line in sys.stdin:
+            # One at a time: a quantised model's output depends on what else is in the batch.
+            vectors = [vector.tolist() for vector in model.embed(json.loads(line), batch_size=1)]
+            print(json.dumps({"vectors": vectors}), file=replies, flush=True)
+    except Exception as failure:
+        print(json.dumps({"error": str(failure) or type(failure).__name__}), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,124 @@
+"""Keeping a vector in the catalog for every shape, made by the model that is configured now."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from artifacts_server.errors import Unavailable
+from artifacts_server.memory.examples import embedders
+from artifacts_server.memory.examples.embedders import EmbeddingFailed
+from artifacts_server.memory.examples.neighbours import Vector
+from artifacts_server.repos.backend import Backend
+from artifacts_server.storage.catalog import shapes
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.tasks import cancelled, logged_failure
+
+log = logging.getLogger(__name__)
+
+STORED_AS = np.dtype("<f4")
+BATCH = 16
+EMBEDDED_CHARACTERS = 2000
+ADD_WAIT_SECONDS = 5
+# After a failure, requests are told of it at once rather than each trying again.
+FAILURE_REMEMBERED_SECONDS = 2
+RETRY_SECONDS = 60
+
+_QWEN_INSTRUCTION = "Instruct: Find earlier questions that the same program would answer\nQuery:"
+
+
+class Vectors:
+    def __init__(self, backend: Backend) -> None:
+        settings = backend.settings
+        self._catalog = backend.catalog
+        self._embedder = embedders.choose(settings)
+        self.model = self._embedder.identity
+        is_qwen = "qwen3-embedding" in settings.embedding_model.lower()
+        self._instruction = settings.embedding_instruction or (_QWEN_INSTRUCTION if is_qwen else "")
+        self._calls: set[asyncio.Task[Vector]] = set()
+        self._turn = asyncio.Lock()
+        self._wanted = asyncio.Event()
+        self._failure: str | None = None
+        self._failed_at = 0.0
+
+    async def run(self) -> None:
+        """Embeds whatever a request did not: after a change of model, or while there was none."""
+        try:
+            while True:
+                self._wanted.clear()
+                with logged_failure("embedding examples"), suppress(Unavailable):
+                    await self._fill(lambda tx: shapes.waiting(tx, self.model, BATCH))
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._wanted.wait(), RETRY_SECONDS)
+        finally:
+            await cancelled(*self._calls)
+            await self._embedder.close()
+
+    async def of_question(self, shape: str) -> Vector:
+        vector: Vector = (await self._embed([self._instruction + shape]))[0]
+        return vector
+
+    async def fill_scope(self, namespace: str, scope: str) -> None:
+        await self._fill(lambda tx: shapes.waiting_in_scope(tx, self.model, namespace, scope, BATCH))
+
+    async def take_in(self, namespace: str, scopes: set[str]) -> None:
+        """Let whoever adds examples bear the cost of embedding them, but never fail for it."""
+        if not self._failure:
+            with suppress(TimeoutError, Unavailable):
+                async with asyncio.timeout(ADD_WAIT_SECONDS):
+                    for scope in scopes:
+                        await self.fill_scope(namespace, scope)
+                    return
+        self._wanted.set()
+
+    async def _fill(self, waiting: Callable[[Transaction], dict[int, str]]) -> None:
+        while await self._catalog.read(waiting):
+            async with self._turn:
+                if batch := await self._catalog.read(waiting):
+                    await self._save(batch, await self._embed(list(batch.values())))
+
+    async def _save(self, batch: dict[int, str], vectors: Vector) -> None:
+        stored = {
+            shape_id: row.astype(STORED_AS).tobytes() for shape_id, row in zip(batch, vectors, strict=True)
+        }
+        await self._catalog.write(lambda tx: shapes.save_vectors(tx, self.model, stored))
+
+    async def _embed(self, texts: Sequence[str]) -> Vector:
+        if self._failure and time.monotonic() < self._failed_at + FAILURE_REMEMBERED_SECONDS:
+            raise Unavailable(self._failure)
+        # A caller that gives up must not interrupt a download, or leave a reply unread in the pipe.
+        call = asyncio.create_task(self._call_model(texts))
+        self._calls.add(call)
+        call.add_done_callback(self._forget)
+        return await asyncio.shield(call)
+
+    def _forget(self, call: "asyncio.Task[Vector]") -> None:
+        self._calls.discard(call)
+        if not call.cancelled():
+            call.exception()  # Marks it as seen: it has been logged.
+
+    async def _call_model(self, texts: Sequence[str]) -> Vector:
+        try:
+            vectors = _unit_rows(
+                await self._embedder.embed([text[:EMBEDDED_CHARACTERS] for text in texts]), len(texts)
+            )
+        except (EmbeddingFailed, OSError) as cause:
+            failure = f"the embedding model {self.model} is not available: {cause}"
+            if failure != self._failure:
+                log.warning("%s", failure)
+            self._failure, self._failed_at = failure, time.monotonic()
+            raise Unavailable(failure) from None
+        self._failure = None
+        return vectors
+
+
+def _unit_rows(numbers: object, count: int) -> Vector:
+    with suppress(ValueError, TypeError), np.errstate(over="ignore"):
+        rows = np.array(numbers, np.float32)
+        if rows.ndim == 2 and len(rows) == count and rows.size and np.isfinite(rows).all():
+            unit: Vector = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), np.float32(1e-12))
+            return unit
+    raise EmbeddingFailed("it did not give one vector of numbers for each text")

@@ -1,0 +1,50 @@
+"""The files of a run's commit, and reading them back. Pushed commits may hold anything under these names."""
+
+import json
+import stat
+from typing import Any
+
+from artifacts_server.memory import js_json
+from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.wire.runs import Language
+
+CODE_FILES: dict[Language, bytes] = {"js": b"run.js", "python": b"run.py"}
+CALLS_FILE = b"calls.jsonl"
+RESULT_FILE = b"result.json"
+
+# Above any depth that ingest can be set to take, and far below Python's own limit.
+_MAX_DEPTH = 250
+
+
+class RunFiles:
+    def __init__(self, reader: ObjectReader, sha: str) -> None:
+        self._reader = reader
+        commit = reader.commit(sha)
+        self.message = commit.message
+        self.ids = {
+            name: entry.id for name, entry in reader.tree(commit.tree).items() if stat.S_ISREG(entry.mode)
+        }
+        self.language = next((language for language, name in CODE_FILES.items() if name in self.ids), None)
+
+    def contents(self, name: bytes) -> bytes:
+        return self._reader.read(self.ids[name]).body if name in self.ids else b""
+
+    def code(self) -> str | None:
+        return self.contents(CODE_FILES[self.language]).decode("utf-8", "replace") if self.language else None
+
+    def calls(self) -> list[Any]:
+        return [_json_or_text(line) for line in self.contents(CALLS_FILE).split(b"\n") if line.strip()]
+
+    def result(self) -> Any:
+        return _json_or_text(self.contents(RESULT_FILE) or b"null")
+
+
+def _json_or_text(source: bytes) -> Any:
+    try:
+        value = json.loads(source)
+        json.dumps(value, allow_nan=False)  # A reply must be JSON, which has no infinity.
+        if not js_json.deeper_than(value, source, _MAX_DEPTH):
+            return value
+    except (ValueError, RecursionError):
+        pass
+    return source.decode("utf-8", "replace")

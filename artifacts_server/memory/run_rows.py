@@ -1,0 +1,89 @@
+"""The catalog's rows about runs, which follow what a repo's refs reach however the commits came."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, get_args
+
+from artifacts_server.git.graph import LoggedCommit
+from artifacts_server.memory import message
+from artifacts_server.memory.redaction import Redactor
+from artifacts_server.storage.catalog import examples, lineage, repos, runs
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.runs import Run
+from artifacts_server.wire.runs import LAST_MILLISECOND, MAX_ID_CHARACTERS, Status
+
+MAX_INTENT_CHARACTERS = 4096
+MAX_NAMES = 256
+
+_STATUSES = get_args(Status)
+_EXAMPLE = re.compile(
+    rf"(?<![\w./-])([\w.-]{{1,128}})@([0-9a-f]{{{lineage.SHORTEST_PREFIX},40}})\b", re.ASCII
+)
+_CONNECTOR = re.compile(r"[^\x00-\x1f\ud800-\udfff]{1,256}")
+
+
+class RunFacts(NamedTuple):
+    execution_id: str
+    status: str
+    intent: str
+    at: int
+    connectors: Sequence[str]
+    shown: Sequence[tuple[str, str]]
+    """The examples that it was shown, each a repo's name and the start of a commit id."""
+
+    @classmethod
+    def read(cls, text: str, at: int, called: Sequence[str] = ()) -> "RunFacts | None":
+        """None for the message of a commit that is not a run."""
+        trailers = message.read_trailers(text)
+        execution_id, status, configured, shown = (
+            trailers.get(key.lower(), "")
+            for key in (message.EXECUTION, message.STATUS, message.CONNECTORS, message.EXAMPLES)
+        )
+        if not 0 < len(execution_id) <= MAX_ID_CHARACTERS or status not in _STATUSES:
+            return None
+        names = dict.fromkeys([*map(str.strip, configured.split(",")), *called])
+        return cls(
+            execution_id,
+            status,
+            message.read_subject(text)[:MAX_INTENT_CHARACTERS],
+            min(at, LAST_MILLISECOND),
+            [name for name in names if _CONNECTOR.fullmatch(name)][:MAX_NAMES],
+            _EXAMPLE.findall(shown)[:MAX_NAMES],
+        )
+
+
+def add(tx: Transaction, repo: Repo, sha: str, facts: RunFacts, digest: bytes | None = None) -> Run:
+    row = Run(0, repo.id, sha, facts.execution_id, facts.status, facts.intent, facts.at, digest, repo.name)
+    run = runs.add(tx, row, repo.namespace, facts.connectors)
+    for name, prefix in facts.shown:
+        # Resolved now, so that a later rename or reuse of the name changes nothing.
+        if parent := repos.by_name(tx, repo.namespace, name):
+            lineage.add(tx, run.seq, parent.id, prefix)
+    if facts.status == "rolled_back":
+        examples.note_rollback_change(tx, repo.id, facts.execution_id)
+    return run
+
+
+class PushedRuns:
+    """The runs that one change of refs brings and takes away."""
+
+    marker = message.EXECUTION
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._gained: list[tuple[str, RunFacts]] = []
+
+    def gain(self, commits: Sequence[LoggedCommit]) -> None:
+        for commit in commits:
+            text = self._redactor.text(commit.message.decode("utf-8", "replace"))
+            if facts := RunFacts.read(text, commit.seconds * 1000):
+                self._gained.append((commit.id, facts))
+
+    def save(self, tx: Transaction, repo: Repo, lost: Sequence[str]) -> None:
+        if lost:
+            examples.remove_of_commits(tx, repo.id, lost)
+            runs.remove_commits(tx, repo.id, lost)
+        for sha, facts in self._gained:
+            if not runs.by_commit(tx, repo.id, sha):
+                add(tx, repo, sha, facts)

@@ -1,0 +1,30 @@
+"""The parts of the memory that last as long as the server."""
+
+import asyncio
+from functools import partial
+
+from artifacts_server.memory.examples.search import ExampleSearch
+from artifacts_server.memory.examples.vectors import Vectors
+from artifacts_server.memory.redaction import Redactor
+from artifacts_server.memory.run_rows import PushedRuns
+from artifacts_server.memory.text_index import TextIndex
+from artifacts_server.repos.backend import Backend
+
+
+class Memory:
+    def __init__(self, backend: Backend) -> None:
+        self.redactor = Redactor(backend.settings, backend.admin_token)
+        self.rendering = asyncio.Lock()
+        """Large runs take turns: together they would be no faster, and would need far more memory."""
+        self.tracker = partial(PushedRuns, self.redactor)
+        self.texts = TextIndex(backend, self.redactor)
+        self.vectors = Vectors(backend)
+        self.examples = ExampleSearch(backend, self.vectors, self.redactor)
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as jobs:
+                jobs.create_task(self.texts.run())
+                jobs.create_task(self.vectors.run())
+        finally:
+            await self.examples.close()

@@ -1,0 +1,44 @@
+"""A shape is a question with its literals masked. Examples of the same shape share its one vector."""
+
+from collections.abc import Mapping
+
+from artifacts_server.storage.catalog.database import Transaction
+
+# Two ranges, where "!=" would read the whole index.
+_OTHER_MODEL = "(model < ? OR model > ?)"
+
+
+def ensure(tx: Transaction, text: str) -> int:
+    known = tx.value("SELECT id FROM shapes WHERE text = ?", text)
+    return known or tx.insert("INSERT INTO shapes (text, model) VALUES (?, '')", text)
+
+
+def get(tx: Transaction, shape_id: int) -> tuple[str, str, bytes | None]:
+    """Its text, and its vector with the model that made it."""
+    text, model, vector = tx.row("SELECT text, model, vector FROM shapes WHERE id = ?", shape_id)
+    return text, model, vector
+
+
+def waiting(tx: Transaction, model: str, limit: int) -> dict[int, str]:
+    """Those without a vector from this model."""
+    return dict(tx.rows(f"SELECT id, text FROM shapes WHERE {_OTHER_MODEL} LIMIT ?", model, model, limit))
+
+
+def waiting_in_scope(tx: Transaction, model: str, namespace: str, scope: str, limit: int) -> dict[int, str]:
+    return dict(
+        tx.rows(
+            f"SELECT id, text FROM shapes WHERE {_OTHER_MODEL} AND EXISTS (SELECT 1 FROM examples "
+            "INDEXED BY examples_by_shape WHERE shape_id = shapes.id AND namespace = ? AND scope = ?) LIMIT ?",
+            *(model, model, namespace, scope, limit),
+        )
+    )
+
+
+def save_vectors(tx: Transaction, model: str, vectors: Mapping[int, bytes]) -> None:
+    rows = [(model, vector, shape_id) for shape_id, vector in vectors.items()]
+    tx.run_many("UPDATE shapes SET model = ?, vector = ? WHERE id = ?", rows)
+
+
+def remove_if_unused(tx: Transaction, shape_id: int) -> None:
+    unused = "NOT EXISTS (SELECT 1 FROM examples WHERE shape_id = shapes.id)"
+    tx.run(f"DELETE FROM shapes WHERE id = ? AND {unused}", shape_id)

@@ -1,0 +1,76 @@
+from typing import Any
+
+from artifacts_server.memory.examples import records
+from artifacts_server.repos import names
+from artifacts_server.storage.catalog import examples
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.examples import Example as ExampleRow
+from artifacts_server.web.caller import Call
+from artifacts_server.web.rest.endpoint import Api, N
+from artifacts_server.wire.base import Deleted, Page, moment
+from artifacts_server.wire.examples import (
+    AddExample,
+    Example,
+    ListExamples,
+    MarkedExample,
+    MarkExample,
+    NewExample,
+    ScoredExample,
+    SearchExamples,
+)
+from artifacts_server.wire.runs import Descendant
+from artifacts_server.wire.tokens import Scope
+
+api = Api()
+
+
+def _fields(row: ExampleRow) -> dict[str, Any]:
+    return {**row._asdict(), "repo": row.repo_name, "created_at": moment(row.created_at)}
+
+
+def _named(tx: Transaction, call: Call, needs: Scope = "read") -> ExampleRow:
+    return records.get(tx, call.grant, call.namespace, call.request.match_info["id"], needs)
+
+
+@api.route("POST", N + "/examples", 201)
+async def add_example(call: Call, body: AddExample) -> NewExample:
+    address = call.address_of(names.check_repo(body.repo, pointer="/repo"))
+    row, redacted = await records.add_commit(call.backend, call.memory.redactor, address, body)
+    await call.memory.vectors.take_in(call.namespace, {body.scope})
+    return NewExample(**_fields(row), redacted=redacted)
+
+
+@api.route("POST", N + "/examples/search")
+async def search_examples(call: Call, body: SearchExamples) -> list[ScoredExample]:
+    call.grant.require_examples(call.namespace, body.scope)
+    found = await call.memory.examples.search(call.namespace, body)
+    return [ScoredExample(**_fields(row), score=score) for row, score in found]
+
+
+@api.route("GET", N + "/examples")
+async def list_examples(call: Call, query: ListExamples) -> Page[Example]:
+    page = await call.catalog.read(lambda tx: records.listed(tx, call.grant, call.namespace, query))
+    return page.map(lambda row: Example(**_fields(row)))
+
+
+@api.route("GET", N + "/examples/{id}")
+async def get_example(call: Call) -> Example:
+    return Example(**_fields(await call.catalog.read(lambda tx: _named(tx, call))))
+
+
+@api.route("PATCH", N + "/examples/{id}")
+async def mark_example(call: Call, body: MarkExample) -> MarkedExample:
+    row = await call.catalog.write(lambda tx: records.mark(tx, _named(tx, call, "append"), body.ok))
+    descendants = await call.catalog.read(lambda tx: records.descendants(tx, call.grant, row))
+    return MarkedExample(**_fields(row), descendants=descendants)
+
+
+@api.route("DELETE", N + "/examples/{id}")
+async def delete_example(call: Call) -> Deleted:
+    await call.catalog.write(lambda tx: examples.remove(tx, _named(tx, call, "append").id))
+    return Deleted(id=call.request.match_info["id"])
+
+
+@api.route("GET", N + "/examples/{id}/descendants")
+async def list_descendants(call: Call) -> list[Descendant]:
+    return await call.catalog.read(lambda tx: records.descendants(tx, call.grant, _named(tx, call)))
