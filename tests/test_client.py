@@ -115,7 +115,8 @@ def test_runs_survive_a_crash_and_an_outage_and_arrive_in_order(new_server, path
     agent = (
         "import os, sys; from artifacts_server.client import Outbox\n"
         "outbox = Outbox(sys.argv[1])\n"
-        "for n in range(20): outbox.record('demo/agent', {'id': str(n), 'code': '1', 'status': 'completed'})\n"
+        "for n in range(20):\n"
+        "  outbox.record('demo/agent', {'id': str(n), 'code': '1', 'status': 'completed'})\n"
         "os.kill(os.getpid(), 9)"
     )
     environment = clean_environment(ARTIFACTS_URL=server.url, ARTIFACTS_TOKEN=server.admin)

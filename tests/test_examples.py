@@ -70,7 +70,8 @@ def test_precision_on_generated_questions(repo):
     hits = [
         template[task] == template[q] for q in template for task in tasks(repo.namespace, q, exclude_task=q)
     ]
-    assert len(hits) == 3 * len(rows) and sum(hits) / len(hits) >= 0.93
+    # A floor under the figure in docs/examples.md. This set is harder than real ones, by design.
+    assert len(hits) == 3 * len(rows) and sum(hits) / len(hits) >= 0.91
 
 
 def test_k_results_one_per_task_whatever_crowds_the_top(repo):

@@ -51,7 +51,7 @@ _BUILT_IN = [
     ),
     _rule("bearer ", rf"(?i){_START}bearer (?P<secret>{_OPAQUE})"),
     _rule("@", r"://[^\s/:@\"'`]{0,256}+:(?P<secret>[^\s/@\"'`${}\[]{3,256}+)@"),
-    _rule("eyj", r"(?<![\w-])eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{16,}+"),
+    _rule("eyj", rf"(?<![_-]){_START}eyJ[\w-]{{8,}}+\.eyJ[\w-]{{8,}}+\.[\w-]{{16,}}+"),
     _rule("sk-", rf"{_START}sk-(?:(?:proj|ant|svcacct|admin|or)-[\w-]{{16,}}+|[A-Za-z0-9]{{20,}}+[\w-]*+)"),
     _rule(
         "k_live_|k_test_|whsec_",

@@ -51,6 +51,8 @@ def bearer(token):
 
 
 class Server:
+    python_arguments = ("-W", "error", "-m", "tests.support.guarded")
+
     def __init__(self, folder, environment=None, **settings):
         self.data = folder / "namespaces"
         self.log = folder / "server.log"
@@ -61,7 +63,7 @@ class Server:
 
     def launch(self):
         settings = {f"ARTIFACTS_{name.upper()}": value for name, value in self.settings.items()}
-        command = [sys.executable, "-W", "error", "-m", "tests.support.guarded", "serve"]
+        command = [sys.executable, *self.python_arguments, "serve"]
         with self.log.open("ab") as log:
             return subprocess.Popen(
                 [*command, "--data", self.data, "--port", str(self.port)],

@@ -28,7 +28,8 @@ def waiting_in_scope(tx: Transaction, model: str, namespace: str, scope: str, li
     return dict(
         tx.rows(
             f"SELECT id, text FROM shapes WHERE {_OTHER_MODEL} AND EXISTS (SELECT 1 FROM examples "
-            "INDEXED BY examples_by_shape WHERE shape_id = shapes.id AND namespace = ? AND scope = ?) LIMIT ?",
+            "INDEXED BY examples_by_shape WHERE shape_id = shapes.id AND namespace = ? AND scope = ?) "
+            "LIMIT ?",
             *(model, model, namespace, scope, limit),
         )
     )
