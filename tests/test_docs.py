@@ -1,15 +1,19 @@
 import re
 import shutil
+import subprocess
 import sys
+from inspect import getattr_static
 
 import click
 
 from artifacts_server.cli import artifacts
+from artifacts_server.client import Client
+from artifacts_server.client.transport import operation
 from artifacts_server.settings import Settings
 from artifacts_server.web.rest import ENDPOINTS
 from artifacts_server.web.rest.endpoint import N, R
 from tests.support import readme
-from tests.support.server import ROOT
+from tests.support.server import ROOT, Namespace, clean_environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "".join(page.read_text() for page in PAGES)
@@ -35,8 +39,24 @@ def commands(command, words):
 
 def test_every_command_route_and_setting_is_documented():
     routes = [f"`{each.method} {each.path.replace(R, 'R').replace(N, 'N')}`" for each in ENDPOINTS]
+    routes = [route.replace(":.+", "") for route in routes]
+    methods = [f"`{name}`" for name in dir(Client) if isinstance(getattr_static(Client, name), operation)]
     settings = [f"`ARTIFACTS_{name.upper()}`" for name in Settings.model_fields]
-    assert [each for each in commands(artifacts, "artifacts") + routes + settings if each not in MANUAL] == []
+    names = commands(artifacts, "artifacts") + routes + settings + methods
+    assert [each for each in names if each not in MANUAL] == []
+
+
+def test_the_python_examples_run(new_server, tmp_path):
+    outputs = []
+    for page in ("README.md", "docs/client.md"):
+        server = new_server()
+        environment = clean_environment(ARTIFACTS_URL=server.url, ARTIFACTS_TOKEN=server.admin)
+        for program in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+            outputs.append(
+                subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment)
+            )
+        assert Namespace(server).get("/runs").json()["result"]
+    assert b"async () => 10" in outputs[0]
 
 
 def test_links_lead_somewhere():
