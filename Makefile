@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TOOLS := $(CURDIR)/.tools
+WITH_NODE := PATH="$(TOOLS)/node/bin:$$PATH"
+FROM_CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
 .PHONY: serve test test-clients test-install lint
 
@@ -11,7 +14,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2
 
 test-clients: $(VENV)/.installed-dev tests/clients/node_modules/.installed
-	$(BIN)/pytest -m clients
+	$(WITH_NODE) $(BIN)/pytest -m clients -n 2
 
 test-install: $(VENV)/.installed-dev
 	$(BIN)/pytest -m install
@@ -35,5 +38,6 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	@touch $@ $(VENV)/.installed
 
 tests/clients/node_modules/.installed: tests/clients/package.json
-	cd tests/clients && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
+	node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' || $(FROM_CONDA) "$(TOOLS)/node" 'nodejs>=22'
+	cd tests/clients && $(WITH_NODE) npm install --ignore-scripts --no-package-lock --no-audit --no-fund
 	@touch $@

@@ -35,6 +35,14 @@ class InvalidTtl(InvalidInput):
     pass
 
 
+class NotAGitRemote(InvalidInput):
+    pass
+
+
+class RemoteWantsCredentials(Refusal):
+    pass
+
+
 class NotFound(Refusal):
     pass
 
@@ -45,6 +53,10 @@ class Conflict(Refusal):
 
 class NamespaceNotEmpty(Conflict):
     pass
+
+
+class BeyondTheEnd(Refusal):
+    """A byte range that starts after the file's last byte."""
 
 
 class Stalled(Refusal):

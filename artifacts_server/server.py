@@ -15,6 +15,7 @@ from artifacts_server.errors import CannotStart
 from artifacts_server.memory.service import Memory
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.housekeeping import Housekeeping
+from artifacts_server.repos.webhook_delivery import WebhookDelivery
 from artifacts_server.settings import Settings
 from artifacts_server.tasks import cancelled, logged_failure
 from artifacts_server.web.app import create_app
@@ -56,7 +57,10 @@ async def _serve(backend: Backend, listener: socket.socket) -> None:
     housekeeping = Housekeeping(backend)
     await housekeeping.find_unfinished_work()
     memory = Memory(backend)
-    chores = [asyncio.create_task(work) for work in (housekeeping.run(), memory.run())]
+    chores = [
+        asyncio.create_task(work)
+        for work in (housekeeping.run(), memory.run(), WebhookDelivery(backend).run())
+    ]
     in_flight = InFlight()
     app = create_app(backend, memory, in_flight)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
@@ -72,6 +76,7 @@ async def _serve(backend: Backend, listener: socket.socket) -> None:
     loop.remove_reader(listener)
     await asyncio.sleep(ACCEPTED_GRACE_SECONDS)
     await site.stop()
+    backend.end_long_polls()
     await in_flight.finish(backend.settings.shutdown_seconds)
     await runner.cleanup()
     await cancelled(*chores)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ByteSize, Field, SecretStr, ValidationError
+from pydantic import BeforeValidator, ByteSize, Field, IPvAnyNetwork, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from artifacts_server import layout
@@ -22,6 +22,10 @@ def _nonblank_lines(value: object) -> object:
     return [line for line in value.splitlines() if line.strip()] if isinstance(value, str) else value
 
 
+def _listed(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ARTIFACTS_", env_ignore_empty=True, frozen=True)
 
@@ -36,6 +40,7 @@ class Settings(BaseSettings):
     max_file_bytes: Size = ByteSize(100 * MIB)
     max_repo_bytes: Size = ByteSize(10 * GIB)
     max_run_bytes: Size = ByteSize(16 * MIB)
+    max_commit_bytes: Size = ByteSize(32 * MIB)
     # The ceiling keeps the recursive JSON writers clear of their own depth limits.
     max_run_depth: int = Field(200, gt=0, le=240)
 
@@ -48,6 +53,11 @@ class Settings(BaseSettings):
     embedding_instruction: str | None = None
     model_cache: Path = Path("~/.cache/artifacts-server/models")
     graph_after_shapes: int = Field(20_000, gt=0)
+
+    allow_networks: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_listed)] = []
+    import_seconds: float = Field(1800, gt=0)
+    query_seconds: float = Field(30, gt=0)
+    event_retention_days: float = Field(30, gt=0, le=36_500)
 
     git_processes: int = Field(32, gt=0)
     stall_seconds: float = Field(60, gt=0)

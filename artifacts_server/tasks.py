@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterat
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
 
-from artifacts_server.errors import Refusal
+from artifacts_server.errors import Refusal, Unavailable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,6 +52,26 @@ def logged_failure(job: str) -> Iterator[None]:
         log.exception("%s failed", job)
 
 
+class Slots:
+    """So many at once, so many more waiting, and a refusal for the rest."""
+
+    def __init__(self, running: int, waiting: int, what: str) -> None:
+        self._running = asyncio.Semaphore(running)
+        self._room = running + waiting
+        self._what = what
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        if not self._room:
+            raise Unavailable(f"the server is busy: too many {self._what} are waiting")
+        self._room -= 1
+        try:
+            async with self._running:
+                yield
+        finally:
+            self._room += 1
+
+
 class KeyedLocks:
     """One lock per key, kept only while somebody holds or awaits it."""
 
@@ -61,6 +81,11 @@ class KeyedLocks:
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._locks
+
+    async def wait_if_held(self, key: Hashable) -> None:
+        if key in self:
+            async with self.hold(key):
+                pass
 
     @asynccontextmanager
     async def hold(self, key: Hashable) -> AsyncIterator[None]:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.git import Git
+from tests.support.remote import Authority, GitRemote
 from tests.support.server import Namespace, Server
 
 settings.register_profile(
@@ -15,9 +16,15 @@ _numbers = count()
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    """Shared by the tests that need no settings of their own."""
-    shared = Server(tmp_path_factory.mktemp("server")).start()
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("authority"))
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory, authority):
+    """Shared by the tests that need no settings of their own. It may call one loopback address."""
+    folder, trust = tmp_path_factory.mktemp("server"), {"SSL_CERT_FILE": authority.file}
+    shared = Server(folder, trust, allow_networks="127.0.0.1, ::1").start()
     yield shared
     shared.finish()
 
@@ -49,3 +56,9 @@ def repo(namespace):
 def git(tmp_path):
     (tmp_path / "home").mkdir()
     return Git(tmp_path, tmp_path / "home")
+
+
+@pytest.fixture
+def remote(git, authority):
+    with GitRemote(git, authority) as serving:
+        yield serving

@@ -39,7 +39,7 @@ def commands(command, words):
 
 def test_every_command_route_and_setting_is_documented():
     routes = [f"`{each.method} {each.path.replace(R, 'R').replace(N, 'N')}`" for each in ENDPOINTS]
-    routes = [route.replace(":.+", "") for route in routes]
+    routes = [re.sub(r":[^}]+", "", route) for route in routes]
     methods = [f"`{name}`" for name in dir(Client) if isinstance(getattr_static(Client, name), operation)]
     settings = [f"`ARTIFACTS_{name.upper()}`" for name in Settings.model_fields]
     names = commands(artifacts, "artifacts") + routes + settings + methods

@@ -14,7 +14,8 @@ from artifacts_server.errors import InvalidInput
 from artifacts_server.git import pktline, refs
 from artifacts_server.git.advertisement import RefListing
 from artifacts_server.git.objects import GitObject, Kind
-from artifacts_server.git.packs import PackedObject, PackFiles, PackReader, SmallPack
+from artifacts_server.git.pack_reader import PackReader
+from artifacts_server.git.packs import PackedObject, PackFiles, SmallPack
 from artifacts_server.git.push_request import PushRequest
 from artifacts_server.memory import js_json, message
 from artifacts_server.wire.runs import RunRecord

@@ -4,7 +4,19 @@ import sys
 
 import click
 
-from artifacts_server.cli import examples, git_helper, namespaces, repos, runs, serve, tokens
+from artifacts_server.cli import (
+    commits,
+    events,
+    examples,
+    files,
+    git_helper,
+    namespaces,
+    refs,
+    repos,
+    runs,
+    serve,
+    tokens,
+)
 from artifacts_server.cli.output import printable
 
 
@@ -18,8 +30,13 @@ for _command in (
     serve.serve,
     namespaces.namespace,
     repos.repo,
+    files.file,
+    commits.commit,
+    refs.ref,
     runs.run,
     examples.example,
+    events.event,
+    events.webhook,
     tokens.token,
     tokens.key,
     git_helper.git,

@@ -56,3 +56,9 @@ def confirm(question: str, yes: bool) -> None:
     """Only a person at a terminal is asked."""
     if not yes and sys.stdin.isatty():
         click.confirm(question, abort=True, err=True)
+
+
+def read_secret(prompt: str) -> str:
+    if sys.stdin.isatty():
+        return str(click.prompt(prompt, hide_input=True, err=True)).strip()
+    return sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()

@@ -2,13 +2,13 @@
 
 import re
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from artifacts_server.cli import user_git
 from artifacts_server.cli.connection import with_client
 
 if TYPE_CHECKING:
@@ -43,12 +43,7 @@ def setup(client: "Client") -> None:
 
 
 def _configure(*arguments: str) -> None:
-    try:
-        subprocess.run(["git", "config", "--global", *arguments], capture_output=True, text=True, check=True)
-    except FileNotFoundError:
-        raise click.ClickException("there is no git on PATH") from None
-    except subprocess.CalledProcessError as failure:
-        raise click.ClickException(f"git config failed: {failure.stderr}") from None
+    user_git.run("config", "--global", *arguments, failure="git config failed")
 
 
 @git.command()

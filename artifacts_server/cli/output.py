@@ -3,8 +3,10 @@
 import json
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol
 
 import click
 
@@ -26,6 +28,11 @@ def show_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
+def show_bytes(data: bytes) -> None:
+    """Exactly, unless a terminal would act on them."""
+    click.echo(printable(data.decode("utf-8", "replace")) if sys.stdout.isatty() else data, nl=False)
+
+
 def show_one(item: Dumpable | Mapping[str, Any], as_json: bool) -> None:
     fields = item if isinstance(item, Mapping) else item.model_dump()
     if as_json:
@@ -36,18 +43,20 @@ def show_one(item: Dumpable | Mapping[str, Any], as_json: bool) -> None:
         click.echo(f"{name:<{width}}  {_cell(value)}")
 
 
-def show_many(items: Sequence[Dumpable], columns: Sequence[str], as_json: bool) -> None:
+def show_many(items: Sequence[Dumpable | Mapping[str, Any]], columns: Sequence[str], as_json: bool) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    rows = [item.model_dump() for item in items]
+    rows = [item if isinstance(item, Mapping) else item.model_dump() for item in items]
     if as_json:
         show_json(rows)
         return
     table = Table(*(Column(name.upper(), overflow="fold") for name in columns), box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(_cell(row[name][:12] if name == "sha" else row[name])) for name in columns))
+        table.add_row(
+            *(Text(_cell(row[name][:12] if name in ("sha", "commit") else row[name])) for name in columns)
+        )
     # A pipe has no width, and a program reading it wants each row on one line.
     Console(width=None if sys.stdout.isatty() else 100_000).print(table)
 
@@ -59,3 +68,21 @@ def _cell(value: Any) -> str:
         return "yes" if value else "no"
     text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
     return printable(text).replace("\n", " ")
+
+
+@contextmanager
+def whole_or_nothing(name: str) -> Iterator[BinaryIO]:
+    """A file that replaces an existing one only once it is complete. "-" is standard output."""
+    if name == "-":
+        yield sys.stdout.buffer
+        return
+    unfinished = Path(f"{name}.part")
+    try:
+        with unfinished.open("wb") as file:
+            yield file
+        unfinished.replace(name)
+    except OSError as problem:
+        raise click.ClickException(f"cannot write {name}: {problem.strerror}") from None
+    finally:
+        with suppress(OSError):
+            unfinished.unlink()

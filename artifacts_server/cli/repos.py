@@ -3,8 +3,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from artifacts_server.cli.connection import collect, confirm, with_client, yes_option
-from artifacts_server.cli.output import json_option, show_many, show_one
+from artifacts_server.cli.connection import collect, confirm, read_secret, with_client, yes_option
+from artifacts_server.cli.local_import import import_folder
+from artifacts_server.cli.output import json_option, show_many, show_one, whole_or_nothing
 
 if TYPE_CHECKING:
     from artifacts_server.client import Client
@@ -50,6 +51,96 @@ def list_repos(client: "Client", limit: int | None, as_json: bool, **filters: An
 def get_repo(client: "Client", repo: str, as_json: bool) -> None:
     """Show a repo."""
     show_one(client.get_repo(repo), as_json)
+
+
+@repo.command("update")
+@repo_argument
+@click.option("--description", help="'' removes it.")
+@click.option("--default-branch")
+@click.option("--read-only/--writable", default=None)
+@json_option
+@with_client
+def update_repo(client: "Client", as_json: bool, **fields: Any) -> None:
+    """Change a repo's description, default branch or read-only flag."""
+    show_one(client.update_repo(**fields), as_json)
+
+
+@repo.command("rename")
+@repo_argument
+@click.argument("name")
+@json_option
+@with_client
+def rename_repo(client: "Client", repo: str, name: str, as_json: bool) -> None:
+    """Rename a repo within its namespace. Its tokens go with it; its old URL ends."""
+    show_one(client.update_repo(repo, name=name.removeprefix(repo.partition("/")[0] + "/")), as_json)
+
+
+@repo.command("fork")
+@repo_argument
+@click.argument("fork", metavar="[NAMESPACE/]NAME")
+@click.option("--description")
+@click.option("--all-refs", is_flag=True, help="Not only the default branch.")
+@click.option("--read-only", is_flag=True, help="Refuse every write.")
+@json_option
+@with_client
+def fork_repo(client: "Client", all_refs: bool, as_json: bool, **fields: Any) -> None:
+    """Make an independent copy that shares the repo's storage."""
+    show_one(client.fork_repo(default_branch_only=not all_refs, **fields), as_json)
+
+
+@repo.command("import")
+@repo_argument
+@click.argument("source", metavar="URL|FOLDER")
+@click.option("--branch", help="Only this branch.")
+@click.option("--depth", type=int, help="Only so many commits. Not for a folder.")
+@click.option("--username")
+@click.option(
+    "--password-stdin", is_flag=True, help="Read the remote's password or token from standard input."
+)
+@click.option("--description")
+@click.option("--read-only", is_flag=True, help="Refuse every later write.")
+@json_option
+@with_client
+def import_repo(
+    client: "Client",
+    repo: str,
+    source: str,
+    depth: int | None,
+    username: str | None,
+    password_stdin: bool,
+    as_json: bool,
+    **fields: Any,
+) -> None:
+    """Create a repo as a copy of an HTTPS remote, or of a git repo on this machine."""
+    if "://" in source:
+        password = read_secret("Password") if password_stdin else None
+        show_one(
+            client.import_repo(repo, source, depth=depth, username=username, password=password, **fields),
+            as_json,
+        )
+    elif depth is not None:
+        raise click.UsageError("--depth works only with an HTTPS remote")
+    else:
+        show_one(import_folder(client, repo, source, **fields), as_json)
+
+
+@repo.command("archive")
+@repo_argument
+@click.argument("output", type=click.Path(dir_okay=False, allow_dash=True))
+@click.option("--ref", help="[default: the default branch]")
+@click.option(
+    "--format", "kind", type=click.Choice(["tar", "tar.gz", "zip"]), help="[default: by OUTPUT's name]"
+)
+@click.option("--path", help="Only this file or folder.")
+@click.option("--prefix", help="A folder to put everything in.")
+@with_client
+def archive_repo(client: "Client", repo: str, output: str, kind: Any, **fields: Any) -> None:
+    """Save a repo's files as an archive. '-' is standard output."""
+    by_name: Any = (
+        "zip" if output.endswith(".zip") else "tar.gz" if output.endswith((".gz", ".tgz")) else "tar"
+    )
+    with whole_or_nothing(output) as file:
+        client.download_archive(repo, file, format=kind or by_name, **fields)
 
 
 @repo.command("delete")

@@ -1,11 +1,10 @@
 import re
-import sys
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from artifacts_server.cli.connection import url_option, with_client
+from artifacts_server.cli.connection import read_secret, url_option, with_client
 from artifacts_server.cli.output import json_option, show_many, show_one
 from artifacts_server.clock import now_ms
 
@@ -121,11 +120,7 @@ def inspect_token(token: str, url: str | None, as_json: bool) -> None:
 
 
 def _read_token(argument: str) -> str:
-    if argument != "-":
-        return argument
-    if sys.stdin.isatty():
-        return str(click.prompt("Token", hide_input=True, err=True)).strip()
-    return sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()
+    return read_secret("Token") if argument == "-" else argument
 
 
 @click.group()

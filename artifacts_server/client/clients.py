@@ -1,11 +1,22 @@
+from artifacts_server.client.content_operations import ContentOperations
+from artifacts_server.client.event_operations import EventOperations
 from artifacts_server.client.example_operations import ExampleOperations
 from artifacts_server.client.repo_operations import RepoOperations
 from artifacts_server.client.run_operations import RunOperations
 from artifacts_server.client.token_operations import TokenOperations
 from artifacts_server.client.transport import AsyncTransport, SyncTransport
+from artifacts_server.client.write_operations import WriteOperations
 
 
-class _Operations(RepoOperations, TokenOperations, RunOperations, ExampleOperations):
+class _Operations(
+    RepoOperations,
+    TokenOperations,
+    ContentOperations,
+    WriteOperations,
+    RunOperations,
+    ExampleOperations,
+    EventOperations,
+):
     pass
 
 

@@ -1,3 +1,5 @@
+import json
+
 from artifacts_server.client.requests import (
     Request,
     given,
@@ -12,7 +14,10 @@ from artifacts_server.client.requests import (
 from artifacts_server.client.transport import operation
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.namespaces import Jurisdiction, Namespace
-from artifacts_server.wire.repos import Direction, NewRepo, Repo, RepoOrder
+from artifacts_server.wire.repos import Direction, NewFork, NewRepo, Repo, RepoOrder
+
+# The server has its own limit, which its operator may have raised.
+IMPORT_SECONDS = 86_400
 
 
 class RepoOperations:
@@ -69,6 +74,67 @@ class RepoOperations:
     @operation
     def get_repo(self, repo: str) -> Request[Repo]:
         return Request("GET", repo_path(repo), one(Repo))
+
+    @operation
+    def update_repo(
+        self,
+        repo: str,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        default_branch: str | None = None,
+        read_only: bool | None = None,
+    ) -> Request[Repo]:
+        """`name` renames it within its namespace. An empty `description` removes it."""
+        fields = given(name=name, description=description, default_branch=default_branch, read_only=read_only)
+        body = json.dumps(fields | ({"description": None} if description == "" else {})).encode()
+        return Request("PATCH", repo_path(repo), one(Repo), body=body)
+
+    @operation
+    def fork_repo(
+        self,
+        repo: str,
+        fork: str,
+        *,
+        description: str | None = None,
+        read_only: bool = False,
+        default_branch_only: bool = True,
+    ) -> Request[NewFork]:
+        """`fork` is `NAMESPACE/REPO`, or just a name in the same namespace."""
+        namespace, name = split_repo(fork) if "/" in fork else (None, fork)
+        body = json_body(
+            name=name,
+            namespace=namespace,
+            description=description,
+            read_only=read_only,
+            default_branch_only=default_branch_only,
+        )
+        return Request("POST", f"{repo_path(repo)}/fork", one(NewFork), body=body)
+
+    @operation
+    def import_repo(
+        self,
+        repo: str,
+        url: str,
+        *,
+        branch: str | None = None,
+        depth: int | None = None,
+        username: str | None = None,
+        password: str | None = None,
+        description: str | None = None,
+        read_only: bool = False,
+    ) -> Request[NewRepo]:
+        """Returns when the copy is complete."""
+        body = json_body(
+            url=url,
+            branch=branch,
+            depth=depth,
+            username=username,
+            password=password,
+            description=description,
+            read_only=read_only,
+        )
+        return Request("POST", f"{repo_path(repo)}/import", one(NewRepo), body=body, patience=IMPORT_SECONDS)
 
     @operation
     def delete_repo(self, repo: str) -> Request[None]:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, BinaryIO, Generic, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -24,6 +24,11 @@ class Request(Generic[T]):
     parse: Parser[T]
     query: Mapping[str, Any] = field(default_factory=dict)
     body: bytes | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    sink: BinaryIO | None = None
+    """Takes a successful reply's body as it arrives."""
+    patience: float = 0
+    """Seconds that it may take on top of the client's timeout."""
 
 
 def given(**fields: Any) -> dict[str, Any]:
@@ -64,6 +69,10 @@ def place_path(place: str) -> str:
 
 def nothing(_: httpx.Response) -> None:
     return None
+
+
+def raw(response: httpx.Response) -> bytes:
+    return response.content
 
 
 def one(model: type[Model]) -> Parser[Model]:

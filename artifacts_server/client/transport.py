@@ -20,7 +20,8 @@ TokenSource = str | Callable[[], str]
 
 
 class _Transport:
-    def __init__(self, url: str | None, token: TokenSource | None) -> None:
+    def __init__(self, url: str | None, token: TokenSource | None, timeout: float) -> None:
+        self._timeout = timeout
         self.url = (url or environment.default_url()).rstrip("/")
         if not self.url.startswith(("http://", "https://")):
             raise ArtifactsError(f"the server's URL must start with http:// or https://, unlike '{self.url}'")
@@ -47,7 +48,12 @@ class _Transport:
             "url": f"{self.url}/v1{request.path}",
             "params": request.query,
             "content": request.body,
-            "headers": {"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+            "headers": {
+                "Authorization": f"Bearer {token}",
+                "Content-Type": "application/json",
+                **request.headers,
+            },
+            "timeout": httpx.Timeout(self._timeout + request.patience),
         }
 
     @contextmanager
@@ -65,16 +71,24 @@ class SyncTransport(_Transport):
     def __init__(
         self, url: str | None = None, token: TokenSource | None = None, *, timeout: float = 60
     ) -> None:
-        super().__init__(url, token)
-        self._http = httpx.Client(timeout=timeout)
+        super().__init__(url, token, timeout)
+        self._http = httpx.Client()
 
     def _send(self, request: Request[T]) -> T:
         with self._reaching():
-            response = None if self._token is None else self._http.request(**self._arguments(request))
+            response = None if self._token is None else self._exchange(request)
             if response is None or self._should_renew(response):
                 self._renew_token()
-                response = self._http.request(**self._arguments(request))
+                response = self._exchange(request)
         return outcome(request, response)
+
+    def _exchange(self, request: Request[Any]) -> httpx.Response:
+        with self._http.stream(**self._arguments(request)) as response:
+            if request.sink and response.is_success:
+                request.sink.writelines(response.iter_bytes())
+            else:
+                response.read()
+        return response
 
     def close(self) -> None:
         self._http.close()
@@ -90,16 +104,25 @@ class AsyncTransport(_Transport):
     def __init__(
         self, url: str | None = None, token: TokenSource | None = None, *, timeout: float = 60
     ) -> None:
-        super().__init__(url, token)
-        self._http = httpx.AsyncClient(timeout=timeout)
+        super().__init__(url, token, timeout)
+        self._http = httpx.AsyncClient()
 
     async def _send(self, request: Request[T]) -> T:
         with self._reaching():
-            response = None if self._token is None else await self._http.request(**self._arguments(request))
+            response = None if self._token is None else await self._exchange(request)
             if response is None or self._should_renew(response):
                 await asyncio.to_thread(self._renew_token)
-                response = await self._http.request(**self._arguments(request))
+                response = await self._exchange(request)
         return outcome(request, response)
+
+    async def _exchange(self, request: Request[Any]) -> httpx.Response:
+        async with self._http.stream(**self._arguments(request)) as response:
+            if request.sink and response.is_success:
+                async for block in response.aiter_bytes():
+                    await asyncio.to_thread(request.sink.write, block)
+            else:
+                await response.aread()
+        return response
 
     async def close(self) -> None:
         await self._http.aclose()

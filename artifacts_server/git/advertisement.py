@@ -35,7 +35,9 @@ def capabilities_v2() -> bytes:
     return b"".join(packet(line + b"\n") for line in [b"version 2", *_FETCH_V2, *_COMMON]) + FLUSH
 
 
-def advertise(service: Service, version: int, head: bytes, refs: Sequence[Ref]) -> bytes:
+def advertise(
+    service: Service, version: int, head: bytes, refs: Sequence[Ref], shallow: Sequence[str] = ()
+) -> bytes:
     """Protocol v0 or v1. Pushes have no v2, so they answer that request with v0."""
     rows: list[tuple[str, bytes]] = []
     if service == "git-upload-pack":
@@ -50,6 +52,7 @@ def advertise(service: Service, version: int, head: bytes, refs: Sequence[Ref]) 
         rows += [(ref.target, ref.name) for ref in refs]
     lines = [b"%s %s" % (oid.encode(), name) for oid, name in rows or [(ZERO_ID, b"capabilities^{}")]]
     lines[0] += b"\0" + b" ".join(capabilities)
+    lines += [b"shallow " + root.encode() for root in shallow]
     if version == 1:
         lines.insert(0, b"version 1")
     banner = packet(b"# service=%s\n" % service.encode()) + FLUSH

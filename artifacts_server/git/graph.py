@@ -56,6 +56,10 @@ class Graph:
             return False
         return True
 
+    async def skip_first_parents(self, start: str, count: int) -> str | None:
+        arguments = ("rev-list", "--first-parent", f"--skip={count}", "--max-count=1", start)
+        return (await self._git.run(self._repo, *arguments, env=self._env)).decode().strip() or None
+
     async def only_reachable_from(self, tips: Sequence[str], hidden: Iterable[str]) -> list[str]:
         """The commits that `tips` reach and `hidden` do not."""
         if not tips:

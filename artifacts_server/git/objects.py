@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import stat
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -10,6 +11,9 @@ from dulwich.objects import ObjectID, parse_tree, serialize_tree, sorted_tree_it
 
 ZERO_ID = "0" * 40
 FILE_MODE = 0o100644
+EXECUTABLE_MODE = 0o100755
+SYMLINK_MODE = 0o120000
+FOLDER_MODE = 0o040000
 
 _PERSON = re.compile(rb"([^<]*)(?:<([^>]*)>)?\D*(\d{0,18})")
 
@@ -40,9 +44,23 @@ class GitObject(NamedTuple):
 EMPTY_TREE = GitObject(Kind.TREE, b"")
 
 
+class ObjectInfo(NamedTuple):
+    kind: Kind
+    size: int
+
+
 class TreeEntry(NamedTuple):
     mode: int
     id: str
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_blob(self) -> bool:
+        """A file or a symbolic link. What is neither this nor a folder is a submodule."""
+        return stat.S_ISREG(self.mode) or stat.S_ISLNK(self.mode)
 
 
 class Person(NamedTuple):

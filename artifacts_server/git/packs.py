@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dulwich.object_format import SHA1
-from dulwich.objects import RawObjectID
-from dulwich.pack import Pack, pack_object_header, write_pack_index_v2
+from dulwich.pack import pack_object_header, write_pack_index_v2
 
-from artifacts_server.git.objects import GitObject, Kind
+from artifacts_server.git.objects import GitObject, Kind, ObjectInfo
+from artifacts_server.git.pack_entries import read_entry_header
 
 HEADER = struct.Struct(">4sII")
 SMALL_PACK_BYTES = 128 << 10
@@ -31,10 +31,12 @@ class PackedObject(NamedTuple):
         return cls(source.id, bytes(header) + zlib.compress(source.body))
 
     def unpack(self) -> GitObject:
-        start = 1
-        while self.data[start - 1] & 0x80:
-            start += 1
-        return GitObject(Kind(self.data[0] >> 4 & 7), zlib.decompress(self.data[start:]))
+        header = read_entry_header(self.data)
+        return GitObject(Kind(header.type), zlib.decompress(self.data[header.end :]))
+
+    def describe(self) -> ObjectInfo:
+        header = read_entry_header(self.data)
+        return ObjectInfo(Kind(header.type), header.size)
 
 
 class SmallPack(NamedTuple):
@@ -73,6 +75,10 @@ class PackFiles(NamedTuple):
     def idx(self) -> Path:
         return self.pack.with_suffix(".idx")
 
+    def count_objects(self) -> int:
+        with self.pack.open("rb") as file:
+            return count_objects(file.read(HEADER.size))
+
     def write(self, objects: Iterable[PackedObject]) -> None:
         """Write each object once. Git ignores a pack until its index appears, so that comes last."""
         entries: dict[bytes, tuple[bytes, int, int]] = {}
@@ -94,19 +100,5 @@ class PackFiles(NamedTuple):
         unfinished.replace(self.idx)
 
 
-class PackReader:
-    def __init__(self, files: PackFiles) -> None:
-        self._pack = Pack(str(files.pack.with_suffix("")), object_format=SHA1)
-
-    def ids(self) -> Iterator[str]:
-        return (oid.decode() for oid in self._pack)
-
-    def read(self, oid: str) -> GitObject | None:
-        try:
-            kind, body = self._pack.get_raw(RawObjectID(bytes.fromhex(oid)))
-        except KeyError:
-            return None
-        return GitObject(Kind(kind), body)
-
-    def close(self) -> None:
-        self._pack.close()
+def count_objects(pack_start: bytes) -> int:
+    return int(HEADER.unpack_from(pack_start)[2])

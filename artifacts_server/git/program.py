@@ -3,17 +3,19 @@
 import asyncio
 import os
 import re
+import resource
 import shutil
 import signal
 import subprocess
+import sys
 from asyncio.subprocess import PIPE, Process
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from artifacts_server.errors import CannotStart, Unavailable
-from artifacts_server.tasks import uninterrupted
+from artifacts_server.errors import CannotStart
+from artifacts_server.tasks import Slots, uninterrupted
 
 OLDEST_VERSION = (2, 32)
 WAITING_PER_PROCESS = 16
@@ -66,13 +68,12 @@ class Git:
 
     def __init__(self, processes: int) -> None:
         self._program = _find_program()
-        self._slots = asyncio.Semaphore(processes)
-        self._room = processes * (1 + WAITING_PER_PROCESS)
+        self._processes = Slots(processes, processes * WAITING_PER_PROCESS, "git operations")
 
     async def run(
         self,
         repo: Path,
-        *arguments: str,
+        *arguments: str | bytes,
         stdin: bytes | IO[bytes] = b"",
         env: Mapping[str, str] = {},
         config: Mapping[str, str] = {},
@@ -83,13 +84,14 @@ class Git:
     async def stream(
         self,
         repo: Path,
-        *arguments: str,
+        *arguments: str | bytes,
         stdin: bytes | IO[bytes] = b"",
         env: Mapping[str, str] = {},
         config: Mapping[str, str] = {},
+        memory: int | None = None,
     ) -> AsyncGenerator[bytes, None]:
         """Yield standard output, then raise `GitFailed` if git did. Close the generator to stop early."""
-        async with self._slot():
+        async with self._processes.slot():
             process = await asyncio.create_subprocess_exec(
                 self._program,
                 *arguments,
@@ -102,6 +104,9 @@ class Git:
                 limit=BLOCK_BYTES,
             )
             assert process.stdout and process.stderr
+            if memory and sys.platform == "linux":
+                with suppress(ProcessLookupError):
+                    resource.prlimit(process.pid, resource.RLIMIT_DATA, (memory, memory))
             if process.stdin and isinstance(stdin, bytes):
                 process.stdin.write(stdin)
                 process.stdin.close()
@@ -113,17 +118,6 @@ class Git:
                     raise GitFailed(status, await stderr)
             finally:
                 await uninterrupted(_end(process, stderr))
-
-    @asynccontextmanager
-    async def _slot(self) -> AsyncIterator[None]:
-        if not self._room:
-            raise Unavailable("the server is busy: too many git operations are waiting")
-        self._room -= 1
-        try:
-            async with self._slots:
-                yield
-        finally:
-            self._room += 1
 
 
 def _environment(config: Mapping[str, str]) -> dict[str, str]:

@@ -4,17 +4,18 @@ import re
 from contextlib import aclosing, closing
 from pathlib import Path
 
-from artifacts_server.errors import InvalidInput, TooLarge, Unavailable
+from artifacts_server.errors import InvalidInput, Refusal, TooLarge, Unavailable
 from artifacts_server.git import fsck
 from artifacts_server.git.graph import with_objects_of
+from artifacts_server.git.pack_reader import PackReader
 from artifacts_server.git.packs import (
     HEADER,
     SMALL_PACK_BYTES,
     SMALL_PACK_OBJECTS,
     PackedObject,
     PackFiles,
-    PackReader,
     SmallPack,
+    count_objects,
 )
 from artifacts_server.git.program import Git, GitFailed
 from artifacts_server.settings import Settings
@@ -32,13 +33,38 @@ class MissingObjects(InvalidInput):
 def object_count(header: bytes, settings: Settings) -> int:
     if len(header) < HEADER.size or not header.startswith(b"PACK"):
         raise InvalidInput("the push has no valid pack")
-    count: int = HEADER.unpack_from(header)[2]
+    return check_object_count(count_objects(header), settings)
+
+
+def check_object_count(count: int, settings: Settings) -> int:
     if count > settings.max_push_objects:
         raise TooLarge(
-            f"the push has more than the limit of {settings.max_push_objects:,} objects "
+            f"the pack has more than the limit of {settings.max_push_objects:,} objects "
             "(ARTIFACTS_MAX_PUSH_OBJECTS)"
         )
     return count
+
+
+def allocation_cap(count: int, settings: Settings) -> dict[str, str]:
+    """Git allocates each object whole, so this refuses a bomb by its header, before it inflates."""
+    cap = max(settings.max_file_bytes + 1, count * _INDEX_BYTES_PER_OBJECT, _LEAST_ALLOCATION)
+    return {"GIT_ALLOC_LIMIT": str(cap)}
+
+
+def explain(failure: GitFailed, settings: Settings) -> Refusal | None:
+    """Why git could not index a pack, where that is not plain damage."""
+    complaint = str(failure)
+    if "over limit" in complaint:
+        return _file_too_large(settings)
+    if re.search("No space left|Disk quota|File too large|Out of diskspace", complaint):
+        return Unavailable("the server's disk is full")
+    if "did not receive expected object" in complaint or "unresolved delta" in complaint:
+        return MissingObjects(f"missing necessary objects: {complaint}")
+    return None
+
+
+def _file_too_large(settings: Settings) -> TooLarge:
+    return TooLarge.over("a file in the pack", settings.max_file_bytes, "MAX_FILE_BYTES")
 
 
 class Quarantine:
@@ -61,10 +87,6 @@ class Quarantine:
         return self._files
 
     async def _index(self, received: Path, count: int) -> None:
-        # Git allocates each object whole, so this cap refuses a bomb by its header, before it inflates.
-        allocation = max(
-            self._settings.max_file_bytes + 1, count * _INDEX_BYTES_PER_OBJECT, _LEAST_ALLOCATION
-        )
         await in_thread(self._files.pack.parent.mkdir, exist_ok=True)
         try:
             with await in_thread(received.open, "rb") as pack:
@@ -72,23 +94,13 @@ class Quarantine:
                     self._repo,
                     *("index-pack", "--stdin", "--fix-thin", _STRICT, str(self._files.pack)),
                     stdin=pack,
-                    env={**self._joined, "GIT_ALLOC_LIMIT": str(allocation)},
+                    env={**self._joined, **allocation_cap(count, self._settings)},
                     config={"core.bigFileThreshold": str(1 << 62)},
                 )
         except GitFailed as failure:
-            raise self._explain(str(failure)) from None
-
-    def _explain(self, complaint: str) -> Exception:
-        if "over limit" in complaint:
-            return self._file_too_large()
-        if re.search("No space left|Disk quota|File too large|Out of diskspace", complaint):
-            return Unavailable("the server's disk is full")
-        if "did not receive expected object" in complaint or "unresolved delta" in complaint:
-            return MissingObjects(f"missing necessary objects: {complaint}")
-        return InvalidInput(f"the pack is not valid: {complaint}")
-
-    def _file_too_large(self) -> TooLarge:
-        return TooLarge.over("a file in the push", self._settings.max_file_bytes, "MAX_FILE_BYTES")
+            raise explain(failure, self._settings) or InvalidInput(
+                f"the pack is not valid: {failure}"
+            ) from None
 
     async def _inflated_size(self) -> int:
         arguments = (
@@ -104,7 +116,7 @@ class Quarantine:
                 *lines, unfinished = (unfinished + block).split(b"\n")
                 sizes = list(map(int, lines))
                 if max(sizes, default=0) > self._settings.max_file_bytes:
-                    raise self._file_too_large()
+                    raise _file_too_large(self._settings)
                 total += sum(sizes)
         return total
 

@@ -60,13 +60,18 @@ async def ingest(
             if refused := commit_point.swap_refs(tx, repo, [update]):
                 raise Conflict(f"the default branch {name_to_text(repo.head)} {refused[repo.head]}")
             pack = SmallPack.of(branch.objects if stored else [*branch.objects, *branch.blobs])
-            commit_point.record(tx, backend, repo, [update], [*stored, pack])
+            commit_point.record(tx, backend, address.grant, repo, [update], [*stored, pack])
+        for outcome in outcomes:
+            if outcome.is_new:
+                run_rows.announce(tx, address.grant, repo, outcome.run)
         return outcomes
 
     async with (
         commit_point.pack_if_large(backend, blobs) as large,
         commit_point.durable(backend, large) as stored,
     ):
+        # Otherwise a stream of runs could keep a slower change from ever finding the head where it left it.
+        await backend.ref_locks.wait_if_held(destination.key)
         outcomes = await backend.catalog.write(commit)
         if not any(outcome.is_new for outcome in outcomes):
             await commit_point.discard(backend, stored)

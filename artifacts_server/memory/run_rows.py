@@ -7,6 +7,8 @@ from typing import NamedTuple, get_args
 from artifacts_server.git.graph import LoggedCommit
 from artifacts_server.memory import message
 from artifacts_server.memory.redaction import Redactor
+from artifacts_server.repos import events
+from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import examples, lineage, repos, runs
 from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
@@ -65,6 +67,19 @@ def add(tx: Transaction, repo: Repo, sha: str, facts: RunFacts, digest: bytes | 
     return run
 
 
+def announce(tx: Transaction, actor: Grant, repo: Repo, run: Run) -> None:
+    events.record(
+        tx,
+        actor,
+        repo,
+        "run.recorded",
+        sha=run.sha,
+        executionId=run.execution_id,
+        status=run.status,
+        intent=run.intent,
+    )
+
+
 class PushedRuns:
     """The runs that one change of refs brings and takes away."""
 
@@ -80,10 +95,10 @@ class PushedRuns:
             if facts := RunFacts.read(text, commit.seconds * 1000):
                 self._gained.append((commit.id, facts))
 
-    def save(self, tx: Transaction, repo: Repo, lost: Sequence[str]) -> None:
+    def save(self, tx: Transaction, actor: Grant, repo: Repo, lost: Sequence[str]) -> None:
         if lost:
             examples.remove_of_commits(tx, repo.id, lost)
             runs.remove_commits(tx, repo.id, lost)
         for sha, facts in self._gained:
             if not runs.by_commit(tx, repo.id, sha):
-                add(tx, repo, sha, facts)
+                announce(tx, actor, repo, add(tx, repo, sha, facts))

@@ -14,8 +14,6 @@ from artifacts_server.repos.backend import Backend
 class Memory:
     def __init__(self, backend: Backend) -> None:
         self.redactor = Redactor(backend.settings, backend.admin_token)
-        self.rendering = asyncio.Lock()
-        """Large runs take turns: together they would be no faster, and would need far more memory."""
         self.tracker = partial(PushedRuns, self.redactor)
         self.texts = TextIndex(backend, self.redactor)
         self.vectors = Vectors(backend)

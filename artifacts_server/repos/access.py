@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from artifacts_server.errors import Forbidden, NotFound
-from artifacts_server.repos import credentials, lifecycle
+from artifacts_server.repos import credentials, events, lifecycle
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import repos
@@ -43,14 +43,20 @@ class Destination(NamedTuple):
     def key(self) -> Hashable:
         return self.repo.id if self.repo else (self.address.namespace.lower(), self.address.name.lower())
 
-    def claim(self, tx: Transaction, backend: Backend) -> Repo:
-        """The repo as it is in the committing transaction."""
+    def current(self, tx: Transaction) -> Repo | None:
+        """The repo as it is in this transaction. Another write may have created it meanwhile."""
         if self.repo:
-            return _existing(_writable(latest(tx, self.repo)))
+            return _writable(latest(tx, self.repo))
         address = self.address
         if address.grant.namespace and not address.grant.pattern.endswith("*"):
             address = address._replace(grant=credentials.refreshed(tx, address.grant))
-        return address.destination(tx).repo or lifecycle.add(tx, backend, address.namespace, address.name)
+        return address.destination(tx).repo
+
+    def claim(self, tx: Transaction, backend: Backend) -> Repo:
+        if not (repo := self.current(tx)):
+            repo = lifecycle.add(tx, backend, self.address.namespace, self.address.name)
+            events.record_state(tx, self.address.grant, repo, "created")
+        return repo
 
 
 def latest(tx: Transaction, repo: Repo) -> Repo:

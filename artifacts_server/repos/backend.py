@@ -1,11 +1,13 @@
 """Everything that a request needs from one open data folder."""
 
+import asyncio
+
 from artifacts_server.git.program import Git
 from artifacts_server.settings import Settings
 from artifacts_server.storage.bare_repos import BareRepos
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.data_folder import DataFolder
-from artifacts_server.tasks import KeyedLocks
+from artifacts_server.tasks import KeyedLocks, Slots
 
 
 class Backend:
@@ -19,6 +21,11 @@ class Backend:
         self.catalog = Catalog(self.folder.catalog_file)
         self.bare = BareRepos(self.folder.path, self.folder.temporary, self.catalog, self.packs)
         self.ref_locks = KeyedLocks()
+        self.digesting = asyncio.Lock()
+        """Large bodies take turns: together they would be no faster, and would need far more memory."""
+        self.imports = Slots(running=4, waiting=64, what="imports")
+        self.long_polls = Slots(running=2000, waiting=0, what="readers of events")
+        self.stopping = False
         self.busy = False
         """Whether requests have lately kept the process busy, so that optional work should wait."""
         self.fragmented: dict[str, int] = {}
@@ -27,6 +34,10 @@ class Backend:
 
     def note_vacated_name(self) -> None:
         self.names_vacated = True
+
+    def end_long_polls(self) -> None:
+        self.stopping = True
+        self.catalog.wake_listeners()
 
     def close(self) -> None:
         self.catalog.close()

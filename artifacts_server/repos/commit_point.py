@@ -8,7 +8,9 @@ from artifacts_server.errors import Refusal, TooLarge, Unavailable
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.packs import SMALL_PACK_BYTES, PackedObject, PackFiles, SmallPack
 from artifacts_server.git.refs import BRANCHES, RefUpdate, name_to_text
+from artifacts_server.repos import events
 from artifacts_server.repos.backend import Backend
+from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import packs, refs, repos
 from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.packs import NewPack, StoredPack
@@ -68,9 +70,23 @@ def swap_refs(tx: Transaction, repo: Repo, updates: Sequence[RefUpdate]) -> dict
 
 
 def record(
-    tx: Transaction, backend: Backend, repo: Repo, swapped: Sequence[RefUpdate], new_packs: Sequence[NewPack]
+    tx: Transaction,
+    backend: Backend,
+    actor: Grant,
+    repo: Repo,
+    swapped: Sequence[RefUpdate],
+    new_packs: Sequence[NewPack],
 ) -> Repo:
-    """Finish the change that `swap_refs` began: list its packs and raise the repo's version."""
+    """Finish the change that `swap_refs` began: tell of it, list its packs and raise the repo's version."""
+    for update in swapped:
+        if update.old != update.new:
+            events.record(
+                tx, actor, repo, "pushed", ref=name_to_text(update.name), before=update.old, after=update.new
+            )
+    return take_in(tx, backend, repo._replace(head=head_after(tx, repo, swapped)), new_packs)
+
+
+def take_in(tx: Transaction, backend: Backend, repo: Repo, new_packs: Sequence[NewPack]) -> Repo:
     size = repo.size + sum(map(packs.size_of, new_packs))
     if new_packs and size > backend.settings.max_repo_bytes:
         raise TooLarge.over("with this write, the repo", backend.settings.max_repo_bytes, "MAX_REPO_BYTES")
@@ -79,7 +95,6 @@ def record(
     now = now_ms()
     weight = sum(FILE_PACK_WEIGHT if isinstance(pack, StoredPack) else 1 for pack in new_packs)
     changed = repo._replace(
-        head=_head_after(tx, repo, swapped),
         updated_at=now,
         last_push_at=now,
         size=size,
@@ -101,7 +116,7 @@ def publish(tx: Transaction, backend: Backend, changed: Repo) -> Repo:
     return repo
 
 
-def _head_after(tx: Transaction, repo: Repo, swapped: Sequence[RefUpdate]) -> bytes:
+def head_after(tx: Transaction, repo: Repo, swapped: Sequence[RefUpdate]) -> bytes:
     """When a repo's first branches do not include its default, a clone would check nothing out."""
     created = [u.name for u in swapped if u.creates and not u.deletes and u.name.startswith(BRANCHES)]
     created = [name for name in created if name != BRANCHES + b"HEAD"]

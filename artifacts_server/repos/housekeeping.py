@@ -7,7 +7,7 @@ from functools import partial
 from artifacts_server.clock import now_ms
 from artifacts_server.repos import compaction
 from artifacts_server.repos.backend import Backend
-from artifacts_server.storage.catalog import examples, keys, packs, refs, repos, runs, tokens
+from artifacts_server.storage.catalog import events, examples, keys, packs, refs, repos, runs, shallow, tokens
 from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import VacatedName
 from artifacts_server.tasks import in_thread, logged_failure
@@ -18,7 +18,8 @@ BUSY_CPU_SHARE = 0.5
 # A busy server still compacts a repo that has this many times the usual number of packs.
 URGENT_FACTOR = 20
 SWEEP_SECONDS = 600
-EXPIRED_TOKENS_KEPT_MS = 7 * 86_400_000
+DAY_MS = 86_400_000
+EXPIRED_TOKENS_KEPT_MS = 7 * DAY_MS
 ROWS_PER_TRANSACTION = 1000
 
 
@@ -92,6 +93,10 @@ class Housekeeping:
         while True:
             await asyncio.sleep(min(SWEEP_SECONDS, max(grace, TICK_SECONDS)))
             with logged_failure("removing expired data"):
+                before = now_ms() - int(backend.settings.event_retention_days * DAY_MS)
+                expire = partial(events.remove_some_expired, before=before, limit=ROWS_PER_TRANSACTION)
+                while await backend.catalog.write(expire):
+                    pass
                 for file in await backend.catalog.write(partial(_remove_expired, grace_ms=int(grace * 1000))):
                     await in_thread(backend.packs.discard, file)
                 await in_thread(backend.packs.sweep, await backend.catalog.read(packs.files))
@@ -106,6 +111,7 @@ def _remove_some_rows(tx: Transaction, vacated: VacatedName) -> bool:
         if runs.remove_some(tx, vacated.repo_id, ROWS_PER_TRANSACTION):
             return True
         refs.remove_all(tx, vacated.repo_id)
+        shallow.replace(tx, vacated.repo_id, [])
     repos.forget_vacated(tx, vacated)
     return False
 

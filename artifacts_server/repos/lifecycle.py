@@ -1,17 +1,18 @@
-"""Creating, listing and deleting repos."""
+"""Creating, listing, changing and deleting repos."""
 
 from artifacts_server.clock import now_ms
-from artifacts_server.errors import Conflict
-from artifacts_server.repos import cursors, names, namespaces
+from artifacts_server.errors import Conflict, NotFound
+from artifacts_server.git.refs import BRANCHES, name_from_text
+from artifacts_server.repos import commit_point, cursors, events, names, namespaces
 from artifacts_server.repos import tokens as minting
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
-from artifacts_server.storage.catalog import examples, repos, tokens
+from artifacts_server.storage.catalog import examples, refs, repos, tokens, webhooks
 from artifacts_server.storage.catalog import namespaces as namespace_rows
 from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.wire.base import Page
-from artifacts_server.wire.repos import CreateRepo, ListRepos
+from artifacts_server.wire.repos import CreateRepo, ListRepos, UpdateRepo
 from artifacts_server.wire.tokens import CreateToken
 
 DEFAULT_HEAD = b"refs/heads/main"
@@ -26,6 +27,7 @@ def add(
     description: str | None = None,
     head: bytes = DEFAULT_HEAD,
     read_only: bool = False,
+    source: str | None = None,
 ) -> Repo:
     """The caller has checked the name, and that it is free."""
     now = now_ms()
@@ -36,7 +38,7 @@ def add(
         description=description,
         head=head,
         read_only=read_only,
-        source=None,
+        source=source,
         created_at=now,
         updated_at=now,
         last_push_at=0,
@@ -76,6 +78,7 @@ def create(
         head=head,
         read_only=request.read_only,
     )
+    events.record_state(tx, grant, repo, "created")
     return repo, first_token(tx, grant, repo)
 
 
@@ -101,8 +104,46 @@ def listed(tx: Transaction, grant: Grant, namespace: str, query: ListRepos) -> P
     return Page(items, query.limit, cursor, query.page or 1, repos.count(tx, selection, query.search))
 
 
-def delete(tx: Transaction, backend: Backend, repo: Repo) -> None:
+def update(tx: Transaction, backend: Backend, grant: Grant, repo: Repo, request: UpdateRepo) -> Repo:
+    changed = repo._replace(
+        name=repo.name if request.name is None else request.name,
+        description=request.description if "description" in request.model_fields_set else repo.description,
+        head=repo.head if request.default_branch is None else _new_head(tx, repo, request.default_branch),
+        read_only=repo.read_only if request.read_only is None else request.read_only,
+    )
+    if changed == repo:
+        return repo
+    if changed.name != repo.name:
+        _rename(tx, backend, grant, repo, changed)
+    repos.save_settings(tx, changed)
+    changed = commit_point.publish(tx, backend, changed._replace(updated_at=now_ms()))
+    events.record_state(tx, grant, changed, "updated", previousName=repo.name)
+    return changed
+
+
+def _new_head(tx: Transaction, repo: Repo, branch: str) -> bytes:
+    if refs.get(tx, repo.id, head := BRANCHES + name_from_text(branch)):
+        return head
+    head = names.branch_ref(branch, "/default_branch")
+    if head != repo.head and refs.under(tx, repo.id, BRANCHES, limit=1):
+        raise NotFound(f"Branch not found: {branch}", pointer="/default_branch")
+    return head
+
+
+def _rename(tx: Transaction, backend: Backend, grant: Grant, repo: Repo, renamed: Repo) -> None:
+    names.check_repo(renamed.name)
+    if renamed.name.lower() != repo.name.lower():
+        require_free(tx, grant, repo.namespace, renamed.name)
+    repos.vacate_name(tx, repo)
+    tokens.bind_waiting(tx, renamed)
+    tokens.follow_rename(tx, renamed)
+    webhooks.follow_rename(tx, renamed)
+    tx.after_commit(backend.note_vacated_name)
+
+
+def delete(tx: Transaction, backend: Backend, grant: Grant, repo: Repo) -> None:
     now = now_ms()
+    events.record_state(tx, grant, repo, "deleted")
     repos.remove(tx, repo)
     namespace_rows.count_repos(tx, repo.namespace, -1, now)
     tokens.revoke_of_repo(tx, repo, now)

@@ -2,7 +2,7 @@ from artifacts_server.clock import now_ms
 from artifacts_server.errors import Conflict, NamespaceNotEmpty, NotFound
 from artifacts_server.repos import cursors, names
 from artifacts_server.repos.grants import Grant
-from artifacts_server.storage.catalog import namespaces, repos, tokens
+from artifacts_server.storage.catalog import events, namespaces, repos, tokens, webhooks
 from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.namespaces import Namespace
 from artifacts_server.wire.base import Page
@@ -55,3 +55,5 @@ def delete(tx: Transaction, grant: Grant, name: str) -> None:
         raise NamespaceNotEmpty("Namespace is not empty: delete its repos first")
     namespaces.remove(tx, name)
     tokens.revoke_of_namespace(tx, name, now_ms())
+    webhooks.remove_of_namespace(tx, name)
+    events.remove_of_namespace(tx, name)

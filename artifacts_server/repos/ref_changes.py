@@ -1,6 +1,6 @@
 """Moving refs on a client's word: what its token allows, and which commits the repo gains and loses."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,8 @@ from artifacts_server.tasks import in_thread
 
 Rejections = Mapping[bytes, str]
 
+NEEDS_WRITE = "needs the write scope"
+
 
 class HistoryChange(Protocol):
     """Keeps rows that follow reachable history in step with one change of refs."""
@@ -33,7 +35,7 @@ class HistoryChange(Protocol):
 
     def gain(self, commits: Sequence[LoggedCommit]) -> None: ...
 
-    def save(self, tx: Transaction, repo: Repo, lost: Sequence[str]) -> None: ...
+    def save(self, tx: Transaction, actor: Grant, repo: Repo, lost: Sequence[str]) -> None: ...
 
 
 Tracker = Callable[[], HistoryChange]
@@ -66,8 +68,8 @@ async def bare_repo(backend: Backend, repo: Repo | None) -> AsyncIterator[Path]:
 async def apply(backend: Backend, change: RefChange, tracker: Tracker) -> Rejections:
     """Returns the refs that were refused. The others are durable.
 
-    One change at a time per repo, since what one loses depends on every other ref. Ingest needs no
-    turn: it only adds commits, and if it moves a ref under a change, the swap notices.
+    One change at a time per repo, since what one loses depends on every other ref. Ingest lets a change
+    finish but takes no turn: it only adds commits, and if it moves a ref under one, the swap notices.
     """
     destination = change.destination
     async with backend.ref_locks.hold(destination.key):
@@ -115,7 +117,7 @@ async def _problem(update: RefUpdate, tip: Tip | None, grant: Grant, graph: Grap
     if problem := refs.name_problem(update.name):
         return problem
     if update.deletes:
-        return None if grant.has("write") else "deleting a ref needs the write scope"
+        return None if grant.has("write") else f"deleting a ref {NEEDS_WRITE}"
     if not tip:
         return "missing necessary objects"
     if update.name.startswith(refs.BRANCHES) and tip.kind != Kind.COMMIT:
@@ -123,13 +125,13 @@ async def _problem(update: RefUpdate, tip: Tip | None, grant: Grant, graph: Grap
     if grant.has("write") or update.old == update.new:
         return None
     if update.name.startswith(b"refs/replace/"):
-        return "replacing history needs the write scope"
+        return f"replacing history {NEEDS_WRITE}"
     if update.creates:
         return None
     if update.name.startswith(refs.TAGS):
-        return "moving a tag needs the write scope"
+        return f"moving a tag {NEEDS_WRITE}"
     if not await graph.is_ancestor(update.old, update.new):
-        return "non-fast-forward: rewriting history needs the write scope"
+        return f"non-fast-forward: rewriting history {NEEDS_WRITE}"
     return None
 
 
@@ -145,24 +147,31 @@ async def _attempt(
     """Commit all of `updates`, or none and say which are at fault."""
     after = {**before, **{update.name: update.new for update in updates}}
     new_tips = [update.new for update in updates if not update.deletes]
-    async with aclosing(graph.mentioning(history.marker, new_tips, before.values())) as gained:
-        async for commits in gained:
-            await in_thread(history.gain, commits)
+    await gather_gains(history, graph, new_tips, before.values())
     old_tips = [update.old for update in updates if not update.creates]
     lost = await graph.only_reachable_from(old_tips, set(after.values()) - {ZERO_ID})
 
     def commit(tx: Transaction) -> None:
+        actor = change.destination.address.grant
         repo = change.destination.claim(tx, backend)
         if rejected := commit_point.swap_refs(tx, repo, updates):
             raise _Refused(rejected)
-        commit_point.record(tx, backend, repo, updates, new_packs)
-        history.save(tx, repo, lost)
+        commit_point.record(tx, backend, actor, repo, updates, new_packs)
+        history.save(tx, actor, repo, lost)
 
     try:
         await backend.catalog.write(commit)
     except _Refused as refusal:
         return refusal.rejected
     return {}
+
+
+async def gather_gains(
+    history: HistoryChange, graph: Graph, tips: Sequence[str], known: Iterable[str]
+) -> None:
+    async with aclosing(graph.mentioning(history.marker, tips, known)) as gained:
+        async for commits in gained:
+            await in_thread(history.gain, commits)
 
 
 def _stop_if_hopeless(change: RefChange, rejected: Rejections) -> None:

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from artifacts_server.clock import now_ms
 from artifacts_server.errors import Forbidden, NotFound
-from artifacts_server.repos import credentials, names
+from artifacts_server.repos import credentials, events, names
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import keys, namespaces, repos, tokens
 from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.tokens import Token
-from artifacts_server.wire.base import Page
+from artifacts_server.wire.base import Page, iso, moment
 from artifacts_server.wire.tokens import CreateToken, ListTokens
 
 
@@ -47,6 +47,8 @@ def mint(tx: Transaction, minter: Grant, namespace: str, request: CreateToken) -
     )
     secret = credentials.sign(token, key)
     tokens.add(tx, token._replace(digest=credentials.digest(secret)))
+    expiry = iso(moment(token.expires_at))
+    events.record_token(tx, minter, token, "token.created", scope=token.scope, expiresAt=expiry)
     return Minted(token, f"{secret}?expires={token.expires_at // 1000}")
 
 
@@ -66,3 +68,4 @@ def revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> None
     if not grant.covers(namespace, token.pattern, token.repo_id):
         raise Forbidden("Insufficient permissions: that token covers repos that this one does not")
     tokens.revoke(tx, token.id, now_ms())
+    events.record_token(tx, grant, token, "token.revoked")

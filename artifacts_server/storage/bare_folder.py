@@ -11,7 +11,7 @@ from typing import NamedTuple
 from artifacts_server.git import fsck
 from artifacts_server.git.packs import PackFiles
 from artifacts_server.git.refs import Ref
-from artifacts_server.storage.catalog import packs, refs
+from artifacts_server.storage.catalog import packs, refs, shallow
 from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.pack_store import PackStore
@@ -71,9 +71,10 @@ class BareFolder:
         listed = packs.of_repo(tx, repo.id)
         self._link(store, {pack.file for pack in listed if pack.file})
         self._derive(tx, tuple(pack.id for pack in listed if not pack.file))
-        self._replace("packed-refs", _packed_refs(refs.under(tx, repo.id)))
+        set_shallow_roots(self.path, shallow.roots(tx, repo.id))
+        _replace(self.path / "packed-refs", _packed_refs(refs.under(tx, repo.id)))
         if self.repo and self.repo.head != repo.head:
-            self._replace("HEAD", b"ref: %s\n" % repo.head)
+            _replace(self.path / "HEAD", b"ref: %s\n" % repo.head)
         self.repo = repo
 
     def _looks_whole(self) -> bool:
@@ -121,10 +122,18 @@ class BareFolder:
         self.outdated = (self.outdated | set(self.derived.names)) - set(names)
         self.derived = Derived(names, small)
 
-    def _replace(self, name: str, contents: bytes) -> None:
-        unfinished = self.path / f"{name}.tmp"
-        unfinished.write_bytes(contents)
-        unfinished.replace(self.path / name)
+
+def set_shallow_roots(repo: Path, roots: Sequence[str]) -> None:
+    if roots:
+        _replace(repo / "shallow", "".join(f"{root}\n" for root in roots).encode())
+    else:  # Git takes even an empty file to mean that the repo is shallow.
+        (repo / "shallow").unlink(missing_ok=True)
+
+
+def _replace(file: Path, contents: bytes) -> None:
+    unfinished = file.with_suffix(".tmp")
+    unfinished.write_bytes(contents)
+    unfinished.replace(file)
 
 
 def _packed_refs(listed: Sequence[Ref]) -> bytes:

@@ -17,6 +17,11 @@ from artifacts_server.tasks import KeyedLocks, in_thread, uninterrupted
 REMEMBERED_FOLDERS = 2048
 
 
+class _Renamed(Exception):
+    def __init__(self, repo: Repo) -> None:
+        self.repo = repo
+
+
 class BareRepos:
     def __init__(self, data: Path, spare: Path, catalog: Catalog, store: PackStore) -> None:
         self._data = data
@@ -68,8 +73,11 @@ class BareRepos:
         return True
 
     async def _borrow(self, repo: Repo) -> BareFolder:
-        if folder := await self._borrow_at(self.home(repo.namespace, repo.name), repo):
-            return folder
+        try:
+            if folder := await self._borrow_at(self.home(repo.namespace, repo.name), repo):
+                return folder
+        except _Renamed as renamed:
+            return await self._borrow(renamed.repo)
         # Git is still reading the repo that had this name before.
         self.note_change(repo.id)
         folder = await self._borrow_at(self._spare / f"{repo.id}.git", repo)
@@ -94,6 +102,8 @@ class BareRepos:
         latest = repos.by_id(tx, repo.id)
         if not latest:
             raise NotFound("Repository not found")
+        if latest.name != repo.name and folder.path.parent != self._spare:
+            raise _Renamed(latest)
         folder.update(tx, self._store, latest)
 
     async def _give_back(self, folder: BareFolder) -> None:

@@ -1,12 +1,25 @@
 """Reading a repo's objects straight from the catalog and the pack store, with no bare repo."""
 
-from typing import Self
+from collections.abc import Callable
+from typing import Self, TypeVar
 
-from artifacts_server.git.objects import EMPTY_TREE, Commit, GitObject, TreeEntry, read_commit, read_tree
-from artifacts_server.git.packs import PackedObject, PackReader, read_listing
+from artifacts_server.git.objects import (
+    EMPTY_TREE,
+    Commit,
+    GitObject,
+    Kind,
+    ObjectInfo,
+    TreeEntry,
+    read_commit,
+    read_tree,
+)
+from artifacts_server.git.pack_reader import PackReader
+from artifacts_server.git.packs import PackedObject, read_listing
 from artifacts_server.storage.catalog import packs
 from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.pack_store import PackStore
+
+T = TypeVar("T")
 
 
 class ObjectReader:
@@ -26,19 +39,39 @@ class ObjectReader:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         for file in self._files:
             file.close()
 
     def find(self, oid: str) -> GitObject | None:
+        found = self._search(oid, PackedObject.unpack, PackReader.read)
+        # Git knows the empty tree without storing it.
+        return found or (EMPTY_TREE if oid == EMPTY_TREE.id else None)
+
+    def describe(self, oid: str) -> ObjectInfo | None:
+        """Without reading the object itself."""
+        found = self._search(oid, PackedObject.describe, PackReader.describe)
+        return found or (ObjectInfo(Kind.TREE, 0) if oid == EMPTY_TREE.id else None)
+
+    def ids_starting(self, prefix: str) -> set[str]:
+        while self._see_older_packs():
+            pass
+        in_files = {oid for file in self._files for oid in file.ids(prefix)}
+        return in_files | {oid for oid in self._small if oid.startswith(prefix)}
+
+    def _search(
+        self, oid: str, in_small: Callable[[PackedObject], T], in_file: Callable[[PackReader, str], T | None]
+    ) -> T | None:
         while True:
             if oid in self._small:
-                return self._read_small(oid)
+                return in_small(self._read_small(oid))
             for file in self._files:
-                if found := file.read(oid):
+                if found := in_file(file, oid):
                     return found
             if not self._see_older_packs():
-                # Git knows the empty tree without storing it.
-                return EMPTY_TREE if oid == EMPTY_TREE.id else None
+                return None
 
     def read(self, oid: str) -> GitObject:
         """For an object that a ref or another object names, and that must therefore exist."""
@@ -53,11 +86,11 @@ class ObjectReader:
     def tree(self, oid: str) -> dict[bytes, TreeEntry]:
         return read_tree(self.read(oid).body)
 
-    def _read_small(self, oid: str) -> GitObject:
+    def _read_small(self, oid: str) -> PackedObject:
         pack_id, span = self._small[oid]
         if self._loaded[0] != pack_id:
             self._loaded = (pack_id, packs.small(self._tx, pack_id).data)
-        return PackedObject(oid, self._loaded[1][span]).unpack()
+        return PackedObject(oid, self._loaded[1][span])
 
     def _see_older_packs(self) -> bool:
         page = packs.listings(self._tx, self._repo_id, self._oldest_seen, self._page_size)

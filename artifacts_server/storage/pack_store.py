@@ -38,7 +38,7 @@ class PackStore:
         source.idx.touch()
         source.pack.touch()
         durable.link({source.idx: stored.idx, source.pack: stored.pack})
-        return StoredPack(name, stored.pack.stat().st_size)
+        return StoredPack(name, stored.pack.stat().st_size, stored.count_objects())
 
     def discard(self, name: str) -> None:
         stored = self.files(name)

@@ -2,13 +2,20 @@ from aiohttp import web
 
 from artifacts_server.memory.service import Memory
 from artifacts_server.repos.backend import Backend
+from artifacts_server.tasks import in_thread
 from artifacts_server.web import git_routes, rest
 from artifacts_server.web.caller import BACKEND, MEMORY
 from artifacts_server.web.in_flight import InFlight
+from artifacts_server.web.rest import openapi
 
 
 async def health(_: web.Request) -> web.Response:
     return web.json_response({"status": "ok"})
+
+
+async def describe_api(request: web.Request) -> web.Response:
+    body = await in_thread(openapi.document, request.app[BACKEND].settings.public_url)
+    return web.Response(body=body, content_type="application/json")
 
 
 def create_app(backend: Backend, memory: Memory, in_flight: InFlight) -> web.Application:
@@ -16,6 +23,7 @@ def create_app(backend: Backend, memory: Memory, in_flight: InFlight) -> web.App
     app[BACKEND] = backend
     app[MEMORY] = memory
     app.router.add_get("/healthz", health)
+    app.router.add_get("/openapi.json", describe_api)
     app.add_routes(git_routes.routes)
     app.add_routes(rest.routes())
     return app

@@ -79,7 +79,7 @@ async def upload_pack(call: Call, address: Address) -> web.StreamResponse:
     headers = _headers("git-upload-pack-result")
     if wants == FLUSH:
         return web.Response(headers=headers)
-    reply = fetch.upload_pack(call.backend, repo, _version(call), wants)
+    reply = fetch.upload_pack(call.backend, call.grant, repo, _version(call), wants)
     return await stream(call.request, web.StreamResponse(headers=headers), reply)
 
 

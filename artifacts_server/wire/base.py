@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Annotated, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+from pydantic.alias_generators import to_camel
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -37,6 +38,12 @@ class Query(BaseModel):
 
 class Result(BaseModel):
     model_config = ConfigDict(defer_build=True, validate_by_name=True, serialize_by_alias=True)
+
+
+class CamelResult(Result):
+    """Artifacts spells the fields of commits and events this way, even in REST."""
+
+    model_config = ConfigDict(alias_generator=to_camel)
 
 
 class Deleted(Result):

@@ -5,6 +5,7 @@ from pydantic import Field
 from artifacts_server.wire.base import NO_NUL, Body, Cursor, PageNumber, Query, Result, Time
 
 Description = Annotated[str, Field(max_length=1024, pattern=NO_NUL)]
+Credential = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00\r\n]*$")]
 RepoOrder = Literal["created_at", "updated_at", "last_push_at", "name"]
 Direction = Literal["asc", "desc"]
 
@@ -14,6 +15,34 @@ class CreateRepo(Body):
     description: Description | None = None
     default_branch: str = "main"
     read_only: bool = False
+
+
+class ForkRepo(Body):
+    name: str
+    namespace: str | None = None
+    """The parent's, by default."""
+    description: Description | None = None
+    read_only: bool = False
+    default_branch_only: bool = True
+
+
+class ImportRepo(Body):
+    url: str = Field(max_length=2048)
+    branch: str | None = None
+    depth: int | None = Field(None, ge=1, lt=(1 << 31) - 1)
+    username: Credential | None = None
+    password: Credential | None = Field(None, repr=False)
+    description: Description | None = None
+    read_only: bool = False
+
+
+class UpdateRepo(Body):
+    """What is left out stays as it is. A `description` of null removes it."""
+
+    name: str | None = None
+    description: Description | None = None
+    default_branch: str | None = Field(None, max_length=4096)
+    read_only: bool | None = None
 
 
 class ListRepos(Query):
@@ -36,6 +65,10 @@ class Repo(Result):
     source: str | None
     read_only: bool
     remote: str
+    size: int
+    """Bytes in its packs, which it may share with forks."""
+    status: str = "ready"
+    """Always: a fork or import appears only when it is complete."""
 
 
 class NewRepo(Result):
@@ -45,3 +78,7 @@ class NewRepo(Result):
     default_branch: str
     remote: str
     token: str = Field(repr=False)
+
+
+class NewFork(NewRepo):
+    objects: int

@@ -2,8 +2,12 @@
 import fs from "node:fs";
 import git from "isomorphic-git";
 import http from "isomorphic-git/http/node";
+import { connect } from "../../deploy/artifacts.mjs";
 
-const { REMOTE: url, TOKEN: token } = process.env;
+const ARTIFACTS = connect({ url: process.env.URL, token: process.env.TOKEN, namespace: process.env.NAMESPACE });
+await ARTIFACTS.get("agent").catch((error) => error.code === "NOT_FOUND" && ARTIFACTS.create("agent"));
+const handle = await ARTIFACTS.get("agent");
+const [{ remote: url }, { plaintext: token }] = [await handle.info(), await handle.createToken("write", 3600)];
 const basic = { http, url, onAuth: () => ({ username: "x", password: token.split("?")[0] }) };
 const author = { name: "codemode", email: "codemode@codemode-git.local" };
 
@@ -31,4 +35,5 @@ const cloned = (await git.log({ fs, dir: "cold" })).map((entry) => entry.oid);
 pushed.push(await commitAndPush("cold", "third"));
 const stalePush = await commitAndPush("new", "stale").then(() => "accepted", () => "refused");
 
-console.log(JSON.stringify({ whileEmpty, pushed, listed, listedByV1, cloned, stalePush }));
+const shown = await (await handle.readFile({ ref: pushed[0], path: "run.js" })).text();
+console.log(JSON.stringify({ shown, whileEmpty, pushed, listed, listedByV1, cloned, stalePush }));

@@ -104,7 +104,10 @@ class Server:
             psutil.Process(self.process.pid).children(recursive=True) if self.process.poll() is None else []
         )
         self.process.send_signal(how)
-        status = self.process.wait(60)
+        try:
+            status = self.process.wait(30)
+        finally:
+            self.process.kill()
         assert how == signal.SIGKILL or not any(child.is_running() for child in offspring)
         self.process.stdout.close()
         self.process = None
@@ -183,8 +186,8 @@ class Namespace:
         headers = {**(bearer(token) if token else {}), **arguments.pop("headers", {})}
         return self.server.api.request(method, self.path + path, headers=headers, **arguments)
 
-    def get(self, path="", token=None, **query):
-        return self.request("GET", path, token, params=query)
+    def get(self, route="", token=None, **query):
+        return self.request("GET", route, token, params=query)
 
 
 class Repo:
@@ -210,8 +213,8 @@ class Repo:
     def request(self, method, path="", token=None, **arguments):
         return self.namespace.request(method, f"/repos/{self.name}{path}", token, **arguments)
 
-    def get(self, path="", token=None, **query):
-        return self.request("GET", path, token, params=query)
+    def get(self, route="", token=None, **query):
+        return self.request("GET", route, token, params=query)
 
     def post_run(self, token=None, **fields):
         record = {"code": "async () => 1", "status": "completed", **fields}
@@ -219,3 +222,19 @@ class Repo:
 
     def record(self, **fields):
         return result(self.post_run(**fields), 201)["sha"]
+
+    def commit(self, files, token=None, **fields):
+        """`files` is a list of changes, or each path with its text."""
+        listed = files if isinstance(files, list) else [{"path": p, "content": c} for p, c in files.items()]
+        return self.request(
+            "POST", "/commits", token, json={"message": "change", "changes": listed, **fields}
+        )
+
+    def fork(self, name, **fields):
+        result(self.request("POST", "/fork", json={"name": name, **fields}), 201)
+        return self.namespace.repo(name)
+
+    def read(self, path, ref="HEAD"):
+        response = self.get("/file", ref=ref, path=path)
+        assert response.status_code == 200, response.text
+        return response.content

@@ -4,9 +4,10 @@ import asyncio
 import queue
 import sqlite3
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,6 +26,7 @@ class Transaction:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self.callbacks: list[Callable[[], None]] = []
+        self.topics: set[str] = set()
 
     def run(self, sql: str, *values: object) -> int:
         """Returns the number of rows changed."""
@@ -51,6 +53,10 @@ class Transaction:
         """Runs on the event loop before the writer is answered, and even if it has left."""
         self.callbacks.append(callback)
 
+    def notify(self, *topics: str) -> None:
+        """Wakes whoever is `Catalog.listening`, once the transaction has committed."""
+        self.topics.update(topics)
+
 
 @dataclass
 class _Write:
@@ -58,7 +64,7 @@ class _Write:
     done: "asyncio.Future[Any]"
     result: Any = None
     error: Exception | None = None
-    callbacks: list[Callable[[], None]] = field(default_factory=list)
+    succeeded: Transaction | None = None
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -81,6 +87,7 @@ class Catalog:
             self._idle_readers.put(reader)
         self._reading = ThreadPoolExecutor(READERS, "catalog-read")
         self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
+        self._listeners: dict[str, set[asyncio.Event]] = {}
         self._writing = threading.Thread(target=self._write_until_closed, name="catalog-write", daemon=True)
         self._writing.start()
 
@@ -98,11 +105,36 @@ class Catalog:
 
     async def write(self, work: Callable[[Transaction], T]) -> T:
         """Return once `work` is synced to disk. It may run twice, so it must act only through `tx`."""
+        return await self._submit(work)
+
+    def write_unawaited(self, work: Callable[[Transaction], None]) -> None:
+        """For a note about a read, which must go on even when nothing can be written."""
+        with suppress(Unavailable):
+            self._submit(work).cancel()
+
+    def _submit(self, work: Callable[[Transaction], T]) -> "asyncio.Future[T]":
         if self._writes.qsize() >= MAX_WAITING_WRITES:
             raise Unavailable("the server is busy: too many writes are waiting")
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._writes.put(_Write(work, done))
-        return await done
+        return done
+
+    @contextmanager
+    def listening(self, topic: str) -> Iterator[asyncio.Event]:
+        heard = asyncio.Event()
+        listeners = self._listeners.setdefault(topic, set())
+        listeners.add(heard)
+        try:
+            yield heard
+        finally:
+            listeners.remove(heard)
+            if not listeners:
+                del self._listeners[topic]
+
+    def wake_listeners(self, topics: Iterable[str] | None = None) -> None:
+        for topic in self._listeners.keys() if topics is None else self._listeners.keys() & topics:
+            for heard in self._listeners[topic]:
+                heard.set()
 
     def close(self) -> None:
         self._writes.put(None)
@@ -121,7 +153,8 @@ class Catalog:
                     break
                 batch.append(write)
             self._commit(batch)
-            first.done.get_loop().call_soon_threadsafe(_answer, batch)
+            with suppress(RuntimeError):  # The loop has ended, and nobody waits for these.
+                first.done.get_loop().call_soon_threadsafe(self._answer, batch)
 
     def _commit(self, batch: list[_Write]) -> None:
         """Writers that arrive together share one transaction, and so one fsync."""
@@ -133,7 +166,7 @@ class Catalog:
         except sqlite3.Error as failure:
             self._writer.rollback()
             if len(batch) == 1:
-                batch[0].error, batch[0].callbacks = _explain(failure), []
+                batch[0].error, batch[0].succeeded = _explain(failure), None
                 return
             # SQLite gave up the whole transaction. Alone, only the write at fault fails.
             for write in batch:
@@ -143,28 +176,29 @@ class Catalog:
         tx = Transaction(self._writer)
         self._writer.execute("SAVEPOINT write")
         try:
-            write.result, write.error, write.callbacks = write.work(tx), None, tx.callbacks
+            write.result, write.error, write.succeeded = write.work(tx), None, tx
         except Exception as failure:
             if not self._writer.in_transaction:
                 raise sqlite3.OperationalError(str(failure)) from failure
             self._writer.execute("ROLLBACK TO write")
-            write.error, write.callbacks = _explain(failure), []
+            write.error, write.succeeded = _explain(failure), None
         self._writer.execute("RELEASE write")
+
+    def _answer(self, batch: list[_Write]) -> None:
+        for write in batch:
+            if write.succeeded:
+                for callback in write.succeeded.callbacks:
+                    callback()
+                self.wake_listeners(write.succeeded.topics)
+            if write.done.cancelled():
+                continue
+            if write.error:
+                write.done.set_exception(write.error)
+            else:
+                write.done.set_result(write.result)
 
 
 def _explain(failure: Exception) -> Exception:
     if isinstance(failure, sqlite3.OperationalError):
         return Unavailable(f"the catalog could not be written: {failure}")
     return failure
-
-
-def _answer(batch: list[_Write]) -> None:
-    for write in batch:
-        for callback in write.callbacks:
-            callback()
-        if write.done.cancelled():
-            continue
-        if write.error:
-            write.done.set_exception(write.error)
-        else:
-            write.done.set_result(write.result)

@@ -73,6 +73,7 @@ def _repos(db: Database) -> None:
         CREATE TABLE packs (
             id INTEGER PRIMARY KEY AUTOINCREMENT,
             size INTEGER NOT NULL,
+            objects INTEGER NOT NULL,
             file TEXT,
             released_at INTEGER,
             listing BLOB,
@@ -184,6 +185,51 @@ def _memory(db: Database) -> None:
             namespace TEXT COLLATE NOCASE NOT NULL,
             scope TEXT NOT NULL,
             example_id TEXT NOT NULL
+        )
+        """,
+    )
+
+
+@migrations(name="0003_events")
+def _events(db: Database) -> None:
+    _execute(
+        db,
+        """
+        CREATE TABLE shallow_roots (
+            repo_id TEXT NOT NULL,
+            sha TEXT NOT NULL,
+            PRIMARY KEY (repo_id, sha)
+        ) WITHOUT ROWID;
+
+        CREATE TABLE events (
+            seq INTEGER PRIMARY KEY AUTOINCREMENT,
+            namespace TEXT COLLATE NOCASE NOT NULL,
+            repo_id TEXT,
+            repo_name TEXT COLLATE NOCASE NOT NULL,
+            type TEXT NOT NULL,
+            at INTEGER NOT NULL,
+            token_id TEXT NOT NULL,
+            details TEXT NOT NULL
+        );
+        CREATE INDEX events_by_namespace ON events (namespace);
+        CREATE INDEX events_by_repo ON events (repo_id);
+        CREATE TABLE events_expired (seq INTEGER NOT NULL);
+        INSERT INTO events_expired VALUES (0);
+
+        CREATE TABLE webhooks (
+            id TEXT PRIMARY KEY,
+            namespace TEXT COLLATE NOCASE NOT NULL,
+            pattern TEXT COLLATE NOCASE NOT NULL,
+            repo_id TEXT,
+            types TEXT NOT NULL,
+            url TEXT NOT NULL,
+            secret TEXT NOT NULL,
+            created_at INTEGER NOT NULL,
+            position INTEGER NOT NULL,
+            failures INTEGER NOT NULL,
+            retry_at INTEGER NOT NULL,
+            last_error TEXT,
+            skipped INTEGER NOT NULL
         )
         """,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from artifacts_server.git.packs import SmallPack
+from artifacts_server.git.packs import SmallPack, count_objects
 from artifacts_server.storage.catalog.database import Transaction
 
 
@@ -12,6 +12,7 @@ class StoredPack(NamedTuple):
 
     file: str
     size: int
+    objects: int
 
 
 class Pack(NamedTuple):
@@ -31,10 +32,19 @@ def size_of(pack: NewPack) -> int:
 
 def add(tx: Transaction, repo_id: str, pack: NewPack) -> None:
     if isinstance(pack, StoredPack):
-        pack_id = tx.insert("INSERT INTO packs (file, size) VALUES (?, ?)", *pack)
+        pack_id = tx.insert("INSERT INTO packs (file, size, objects) VALUES (?, ?, ?)", *pack)
     else:
-        pack_id = tx.insert("INSERT INTO packs (data, listing, size) VALUES (?, ?, ?)", *pack, len(pack.data))
+        sql = "INSERT INTO packs (data, listing, size, objects) VALUES (?, ?, ?, ?)"
+        pack_id = tx.insert(sql, *pack, len(pack.data), count_objects(pack.data))
     tx.run("INSERT INTO repo_packs VALUES (?, ?)", repo_id, pack_id)
+
+
+def share(tx: Transaction, source_id: str, fork_id: str) -> None:
+    tx.run("INSERT INTO repo_packs SELECT ?, pack_id FROM repo_packs WHERE repo_id = ?", fork_id, source_id)
+
+
+def object_count(tx: Transaction, repo_id: str) -> int:
+    return tx.value(f"SELECT sum(objects) {_OF_REPO}", repo_id) or 0
 
 
 def of_repo(tx: Transaction, repo_id: str, limit: int = 1 << 62) -> list[Pack]:

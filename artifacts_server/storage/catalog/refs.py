@@ -1,5 +1,5 @@
 from artifacts_server.git.objects import ZERO_ID
-from artifacts_server.git.refs import Ref, RefUpdate
+from artifacts_server.git.refs import MAX_NAME_BYTES, Ref, RefUpdate
 from artifacts_server.storage.catalog.database import Transaction
 
 
@@ -17,6 +17,25 @@ def under(tx: Transaction, repo_id: str, prefix: bytes = b"refs/", limit: int = 
     """In name order. `prefix` ends in a slash, and "0" is the character after it."""
     sql = "SELECT name, target, peeled FROM refs WHERE repo_id = ? AND name >= ? AND name < ? ORDER BY name"
     return [Ref(*row) for row in tx.rows(f"{sql} LIMIT ?", repo_id, prefix, prefix[:-1] + b"0", limit)]
+
+
+def page(tx: Transaction, repo_id: str, prefix: bytes, after: bytes, limit: int) -> list[Ref]:
+    """In name order. Unlike in `under`, the prefix may end anywhere."""
+    sql = (
+        "SELECT name, target, peeled FROM refs WHERE repo_id = ? AND name >= ? AND name < ? AND name > ? "
+        "ORDER BY name LIMIT ?"
+    )
+    return [
+        Ref(*row) for row in tx.rows(sql, repo_id, prefix, prefix + b"\xff" * MAX_NAME_BYTES, after, limit)
+    ]
+
+
+def copy(tx: Transaction, source_id: str, fork_id: str, only: bytes | None) -> None:
+    sql = "INSERT INTO refs SELECT ?, name, target, peeled FROM refs WHERE repo_id = ?"
+    if only:
+        tx.run(f"{sql} AND name = ?", fork_id, source_id, only)
+    else:
+        tx.run(sql, fork_id, source_id)
 
 
 def clashing(tx: Transaction, repo_id: str, name: bytes) -> bytes | None:

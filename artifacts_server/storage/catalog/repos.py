@@ -126,6 +126,11 @@ def save_contents(tx: Transaction, repo: Repo) -> None:
     )
 
 
+def save_settings(tx: Transaction, repo: Repo) -> None:
+    sql = "UPDATE repos SET name = ?, description = ?, read_only = ? WHERE id = ?"
+    tx.run(sql, repo.name, repo.description, repo.read_only, repo.id)
+
+
 def remove(tx: Transaction, repo: Repo) -> None:
     """Housekeeping finds the repo's other rows, and its folder, through the vacated name."""
     tx.run("DELETE FROM repos WHERE id = ?", repo.id)

@@ -108,6 +108,26 @@ def add(tx: Transaction, run: Run, namespace: str, connectors: Sequence[str]) ->
     return run._replace(seq=seq)
 
 
+def any_in(tx: Transaction, repo_id: str) -> bool:
+    return bool(tx.row("SELECT 1 FROM runs WHERE repo_id = ? LIMIT 1", repo_id))
+
+
+def copy(tx: Transaction, source_id: str, fork_id: str, namespace: str) -> None:
+    kept = "sha, execution_id, status, intent, at, connectors, digest"
+    tx.run(
+        f"INSERT INTO runs (repo_id, namespace, origin, {kept}) "
+        f"SELECT ?, ?, coalesce(origin, seq), {kept} FROM runs WHERE repo_id = ? ORDER BY seq",
+        *(fork_id, namespace, source_id),
+    )
+    tx.run(
+        "INSERT INTO lineage SELECT parent_repo_id, parent_prefix, copied.seq FROM runs AS source "
+        "CROSS JOIN lineage ON run_seq = source.seq "
+        "CROSS JOIN runs AS copied ON copied.repo_id = ? AND copied.sha = source.sha "
+        "WHERE source.repo_id = ?",
+        *(fork_id, source_id),
+    )
+
+
 def remove_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
     for sha in shas:
         _remove(tx, tx.rows("SELECT seq, origin FROM runs WHERE repo_id = ? AND sha = ?", repo_id, sha))

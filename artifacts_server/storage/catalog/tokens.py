@@ -71,6 +71,15 @@ def bind_waiting(tx: Transaction, repo: Repo) -> None:
     tx.run(sql, repo.id, repo.namespace, repo.name)
 
 
+def follow_rename(tx: Transaction, repo: Repo) -> None:
+    tx.run(
+        "UPDATE tokens SET pattern = ? WHERE namespace = ? AND repo_id = ?",
+        repo.name,
+        repo.namespace,
+        repo.id,
+    )
+
+
 def revoke(tx: Transaction, token_id: str, now: int) -> None:
     tx.run("UPDATE tokens SET revoked_at = ? WHERE id = ?", now, token_id)
 

@@ -2,15 +2,28 @@
 
 from aiohttp import web
 
-from artifacts_server.web.rest import examples, namespaces, repos, runs, tokens
+from artifacts_server.web.rest import (
+    account,
+    content,
+    events,
+    examples,
+    namespaces,
+    refs,
+    repos,
+    runs,
+    tokens,
+)
 
-PREFIXES = ("/v1", "/client/v4/accounts/{account}/artifacts")
+PREFIXES = ("/v1", account.PREFIX + "/accounts/{account}/artifacts")
+# Routes are tried in this order, so the busiest come first.
 ENDPOINTS = [
-    endpoint for module in (runs, examples, repos, tokens, namespaces) for endpoint in module.api.endpoints
+    endpoint
+    for module in (runs, repos, examples, content, refs, tokens, events, namespaces)
+    for endpoint in module.api.endpoints
 ]
 
 
 def routes() -> list[web.RouteDef]:
-    return [
-        web.route(each.method, prefix + each.path, each.handle) for prefix in PREFIXES for each in ENDPOINTS
-    ]
+    mounted = [(prefix, each) for prefix in PREFIXES for each in ENDPOINTS]
+    mounted += [(account.PREFIX, each) for each in account.api.endpoints]
+    return [web.route(each.method, prefix + each.path, each.handle) for prefix, each in mounted]

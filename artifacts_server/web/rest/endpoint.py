@@ -23,6 +23,10 @@ class Endpoint:
     status: int
     handler: Callable[..., Awaitable[Any]]
     hints: dict[str, Any]
+    takes: Any
+    """The model of its body, also when the handler reads that itself."""
+    gives: Any
+    """The type of its result, also when the handler builds the reply itself. `bytes` has no envelope."""
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         try:
@@ -42,9 +46,13 @@ class Endpoint:
 class Api:
     endpoints: list[Endpoint] = field(default_factory=list)
 
-    def route(self, method: str, path: str, status: int = 200) -> Callable[[Handler], Handler]:
+    def route(
+        self, method: str, path: str, status: int = 200, *, takes: Any = None, gives: Any = None
+    ) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:
-            self.endpoints.append(Endpoint(method, path, status, handler, get_type_hints(handler)))
+            hints = get_type_hints(handler)
+            types = (takes or hints.get("body"), gives or hints["return"])
+            self.endpoints.append(Endpoint(method, path, status, handler, hints, *types))
             return handler
 
         return register

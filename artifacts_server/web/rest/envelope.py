@@ -10,7 +10,9 @@ from pydantic import BaseModel
 from artifacts_server.wire.base import Page, iso
 
 
-def success(result: BaseModel | list[Any] | Page[Any] | None, status: int = 200) -> web.Response:
+def success(
+    result: BaseModel | list[Any] | dict[str, Any] | Page[Any] | None, status: int = 200
+) -> web.Response:
     if result is None:
         return web.Response(status=204)
     envelope: dict[str, Any] = {"result": result, "success": True, "errors": [], "messages": []}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -9,10 +10,16 @@ from pydantic import BaseModel, ValidationError
 
 from artifacts_server.errors import InvalidInput, InvalidRepoName, InvalidTtl, TooLarge
 from artifacts_server.memory import js_json
+from artifacts_server.tasks import in_thread
+from artifacts_server.web.caller import Call
 from artifacts_server.web.streams import RequestBody
+from artifacts_server.wire.content import CreateRef
 
 Model = TypeVar("Model", bound=BaseModel)
+T = TypeVar("T")
 
+# Below this, handing a body to a thread costs more than working on it.
+DIGEST_ON_LOOP_BYTES = 32 << 10
 MAX_BODY_BYTES = 1 << 20
 MAX_BODY_DEPTH = 32
 # Parsed, an empty one takes some thirty times its two bytes.
@@ -25,6 +32,14 @@ _FIELD_REFUSALS = {"/name": InvalidRepoName, "/repo": InvalidRepoName, "/ttl": I
 async def small_body(request: web.Request, model: type[Model]) -> Model:
     body = await RequestBody(request).read_all(MAX_BODY_BYTES, "the request")
     return validated(model, parsed(body or b"{}", MAX_BODY_DEPTH))
+
+
+async def large_body(call: Call, limit: int, what: str, setting: str, digest: Callable[[bytes], T]) -> T:
+    body = await RequestBody(call.request).read_all(limit, what, setting)
+    if len(body) <= DIGEST_ON_LOOP_BYTES:
+        return digest(body)
+    async with call.backend.digesting:
+        return await in_thread(digest, body)
 
 
 def parsed(body: bytes, max_depth: int, setting: str | None = None, wrapping: int = 1) -> dict[str, Any]:
@@ -57,5 +72,5 @@ def validated(model: type[Model], fields: dict[str, Any]) -> Model:
         problem = invalid.errors(include_input=False)[0]
         path = [str(part) for part in problem["loc"]]
         pointer = "".join(f"/{part}" for part in path)
-        refusal = _FIELD_REFUSALS.get(pointer, InvalidInput)
+        refusal = InvalidInput if model is CreateRef else _FIELD_REFUSALS.get(pointer, InvalidInput)
         raise refusal(f"Invalid {'.'.join(path) or 'request'}: {problem['msg']}", pointer=pointer) from None

@@ -1,13 +1,22 @@
 from functools import partial
 
 from artifacts_server.git.refs import BRANCHES, name_to_text
-from artifacts_server.repos import lifecycle
+from artifacts_server.repos import access, forks, imports, lifecycle
 from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo as RepoRow
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N, R
 from artifacts_server.wire.base import Deleted, Page, moment
-from artifacts_server.wire.repos import CreateRepo, ListRepos, NewRepo, Repo
+from artifacts_server.wire.repos import (
+    CreateRepo,
+    ForkRepo,
+    ImportRepo,
+    ListRepos,
+    NewFork,
+    NewRepo,
+    Repo,
+    UpdateRepo,
+)
 
 api = Api()
 
@@ -24,6 +33,7 @@ def _described(call: Call, row: RepoRow) -> Repo:
         source=row.source,
         read_only=bool(row.read_only),
         remote=call.remote(row),
+        size=row.size,
     )
 
 
@@ -46,11 +56,34 @@ async def get_repo(call: Call) -> Repo:
     return _described(call, await call.catalog.read(call.address.get))
 
 
+@api.route("PATCH", R)
+async def update_repo(call: Call, body: UpdateRepo) -> Repo:
+    repo = await call.catalog.read(lambda tx: call.address.get(tx, "admin"))
+    # A fork works out what the default branch reaches before its transaction.
+    async with call.backend.ref_locks.hold(repo.id):
+        row = await call.catalog.write(
+            lambda tx: lifecycle.update(tx, call.backend, call.grant, access.latest(tx, repo), body)
+        )
+    return _described(call, row)
+
+
+@api.route("POST", R + "/fork", 201)
+async def fork_repo(call: Call, body: ForkRepo) -> NewFork:
+    row, token, objects = await forks.fork(call.backend, call.address, body)
+    return NewFork(**dict(_described(call, row)), token=token, objects=objects)
+
+
+@api.route("POST", R + "/import", 201)
+async def import_repo(call: Call, body: ImportRepo) -> NewRepo:
+    row, token = await imports.import_repo(call.backend, call.address, body, call.memory.tracker)
+    return NewRepo(**dict(_described(call, row)), token=token)
+
+
 @api.route("DELETE", R, 202)
 async def delete_repo(call: Call) -> Deleted:
     def delete(tx: Transaction) -> Deleted:
         repo = call.address.get(tx, "admin")
-        lifecycle.delete(tx, call.backend, repo)
+        lifecycle.delete(tx, call.backend, call.grant, repo)
         return Deleted(id=repo.id)
 
     return await call.catalog.write(delete)

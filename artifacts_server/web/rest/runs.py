@@ -6,21 +6,16 @@ from artifacts_server.errors import InvalidInput, TooLarge
 from artifacts_server.memory import history, ingest, rendering
 from artifacts_server.memory.rendering import RenderedRun
 from artifacts_server.storage.catalog.repos import Selection
-from artifacts_server.tasks import in_thread
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest import envelope, inputs
 from artifacts_server.web.rest.endpoint import Api, N, R
-from artifacts_server.web.streams import RequestBody
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.runs import ListRuns, Run, RunBatch, RunReceipt, RunRecord, RunSummary
-
-# Below this, handing a run to a thread costs more than rendering it.
-RENDER_ON_LOOP_BYTES = 32 << 10
 
 api = Api()
 
 
-@api.route("POST", R + "/runs", 201)
+@api.route("POST", R + "/runs", 201, takes=RunRecord, gives=RunReceipt)
 async def record_run(call: Call) -> web.Response:
     settings = call.backend.settings
 
@@ -32,7 +27,7 @@ async def record_run(call: Call) -> web.Response:
     return envelope.success(receipt, status)
 
 
-@api.route("POST", R + "/runs/batch", 201)
+@api.route("POST", R + "/runs/batch", 201, takes=RunBatch, gives=list[RunReceipt])
 async def record_runs(call: Call) -> web.Response:
     settings = call.backend.settings
 
@@ -56,14 +51,9 @@ async def _ingest(
     call: Call, what: str, render: Callable[[bytes], list[RenderedRun]]
 ) -> tuple[list[RunReceipt], int]:
     destination = await call.catalog.read(call.address.destination)
-    body = await RequestBody(call.request).read_all(
-        call.backend.settings.max_run_bytes, what, "MAX_RUN_BYTES"
+    rendered = await inputs.large_body(
+        call, call.backend.settings.max_run_bytes, what, "MAX_RUN_BYTES", render
     )
-    if len(body) <= RENDER_ON_LOOP_BYTES:
-        rendered = render(body)
-    else:
-        async with call.memory.rendering:
-            rendered = await in_thread(render, body)
     outcomes = await ingest.ingest(call.backend, destination, rendered) if rendered else []
     if scopes := {outcome.example.scope for outcome in outcomes if outcome.example}:
         await call.memory.vectors.take_in(call.namespace, scopes)

@@ -1,0 +1,123 @@
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from artifacts_server.cli.connection import with_client
+from artifacts_server.cli.output import json_option, show_bytes, show_many, show_one
+from artifacts_server.cli.repos import repo_argument
+
+if TYPE_CHECKING:
+    from artifacts_server.client import Client
+    from artifacts_server.wire.content import Commit
+
+Pairs = tuple[tuple[str, str], ...]
+
+
+@click.group()
+def commit() -> None:
+    """Making and reading commits without a clone."""
+
+
+def _row(found: "Commit") -> dict[str, str]:
+    from artifacts_server.wire.runs import LAST_MILLISECOND
+
+    at = datetime.fromtimestamp(min(found.committed_at, LAST_MILLISECOND // 1000), UTC)
+    subject = found.message.partition("\n")[0]
+    return {
+        "commit": found.hash,
+        "at": f"{at:%Y-%m-%dT%H:%M:%SZ}",
+        "author": found.author.name,
+        "subject": subject,
+    }
+
+
+@commit.command("create")
+@repo_argument
+@click.option("--message", "-m", required=True)
+@click.option(
+    "--put", type=(str, click.File("rb")), multiple=True, metavar="PATH FILE", help="'-' is standard input."
+)
+@click.option("--delete", multiple=True, metavar="PATH")
+@click.option("--move", type=(str, str), multiple=True, metavar="FROM TO")
+@click.option("--copy", type=(str, str), multiple=True, metavar="FROM TO")
+@click.option("--put-id", type=(str, str), multiple=True, metavar="PATH ID", help="A stored file or folder.")
+@click.option(
+    "--expect",
+    type=(str, str),
+    multiple=True,
+    metavar="PATH ID",
+    help="Only if a changed path is at ID, or 'none'.",
+)
+@click.option("--expected-head", metavar="ID", help="Only if the branch is at this commit.")
+@click.option("--branch", help="[default: the default branch]")
+@click.option("--base", metavar="REF", help="Where a new branch starts. [default: the default branch]")
+@json_option
+@with_client
+def create_commit(
+    client: "Client",
+    put: tuple[tuple[str, BinaryIO], ...],
+    delete: tuple[str, ...],
+    move: Pairs,
+    copy: Pairs,
+    put_id: Pairs,
+    expect: Pairs,
+    as_json: bool,
+    **fields: Any,
+) -> None:
+    """Commit changes, all or none: copies, moves, deletions, then puts. Each option may be repeated."""
+    changes: list[dict[str, Any]] = [
+        *({"path": to, "copy_from": source} for source, to in copy),
+        *({"path": to, "move_from": source} for source, to in move),
+        *({"path": path, "delete": True} for path in delete),
+        *({"path": path, "hash": oid} for path, oid in put_id),
+        *({"path": path, "content": file.read()} for path, file in put),
+    ]
+    if not changes:
+        raise click.UsageError("give at least one --put, --delete, --move, --copy or --put-id")
+    for path, oid in expect:
+        if not (change := next((each for each in changes if each["path"] == path), None)):
+            raise click.UsageError(f"--expect names {path}, which this commit does not change")
+        change["expected"] = "0" * 40 if oid == "none" else oid
+    created = client.create_commit(changes=changes, **fields)
+    show_one(created if as_json else _row(created), as_json)
+
+
+@commit.command("log")
+@repo_argument
+@click.argument("ref", default="HEAD")
+@click.option("--limit", "-n", type=click.IntRange(1, 1000), default=50, show_default=True)
+@click.option("--offset", type=int)
+@json_option
+@with_client
+def log_commits(client: "Client", as_json: bool, **fields: Any) -> None:
+    """List commits along first parents, newest first."""
+    found = client.read_log(**fields)
+    if not found and fields["ref"] != "HEAD" and not fields["offset"]:
+        raise click.ClickException(f"Ref not found: {fields['ref']}")
+    show_many(found if as_json else [*map(_row, found)], ["commit", "at", "author", "subject"], as_json)
+
+
+@commit.command("diff")
+@repo_argument
+@click.argument("refs", metavar="[[FROM] TO]", nargs=-1)
+@click.option("--path", help="Only this file or folder.")
+@click.option("--stat", is_flag=True, help="List the files instead.")
+@json_option
+@with_client
+def diff_commits(
+    client: "Client", repo: str, refs: tuple[str, ...], path: str | None, stat: bool, as_json: bool
+) -> None:
+    """Show what changed between two refs, or in one commit: the newest, by default."""
+    if len(refs) > 2:
+        raise click.UsageError("give at most two refs")
+    base, to = (None, None, *refs)[-2:]
+    diff = client.read_diff(repo, base, to, path=path, patch=not stat)
+    if as_json:
+        show_one(diff, as_json)
+    elif stat:
+        show_many(diff.files, ["status", "additions", "deletions", "path"], as_json)
+    else:
+        show_bytes((diff.patch or "").encode())
+        if diff.truncated:
+            raise click.ClickException("the patch is too long and was cut short: give --path")

@@ -1,0 +1,69 @@
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from artifacts_server.cli.connection import with_client
+from artifacts_server.cli.output import json_option, printable, show_bytes, show_many, show_one
+from artifacts_server.cli.repos import repo_argument
+
+if TYPE_CHECKING:
+    from artifacts_server.client import Client
+
+ref_option = click.option("--ref", default="HEAD", show_default=True, help="A branch, a tag or a commit id.")
+
+
+@click.group()
+def file() -> None:
+    """Reading files without a clone. `artifacts commit create` writes them."""
+
+
+@file.command("list")
+@repo_argument
+@click.argument("path", required=False)
+@ref_option
+@click.option("--recursive", "-r", is_flag=True)
+@json_option
+@with_client
+def list_files(client: "Client", as_json: bool, **fields: Any) -> None:
+    """List a folder."""
+    listing = client.list_tree(**fields)
+    entries = listing.entries
+    while listing.cursor:
+        listing = client.list_tree(**fields, cursor=listing.cursor)
+        entries += listing.entries
+    show_many(entries, ["type", "size", "hash", "path"], as_json)
+
+
+@file.command("get")
+@repo_argument
+@click.argument("path")
+@ref_option
+@click.option("--offset", type=click.IntRange(min=0), default=0, help="Skip so many bytes.")
+@click.option("--length", type=click.IntRange(min=1), help="At most so many bytes.")
+@with_client
+def get_file(client: "Client", **fields: Any) -> None:
+    """Print a file."""
+    show_bytes(client.read_file(**fields))
+
+
+@file.command("grep")
+@repo_argument
+@click.argument("pattern")
+@click.argument("path", required=False)
+@ref_option
+@click.option("--include", metavar="GLOB", help="Only files named like this, such as '*.py'.")
+@click.option("--fixed", "-F", is_flag=True, help="PATTERN is plain text.")
+@click.option("--ignore-case", "-i", is_flag=True)
+@click.option("--limit", "-n", type=int, help="[default: 100]")
+@json_option
+@with_client
+def grep_files(client: "Client", as_json: bool, **fields: Any) -> None:
+    """Find the lines that match a Perl-style regular expression."""
+    found = client.grep(**fields)
+    if as_json:
+        show_one(found, as_json)
+        return
+    for match in found.matches:
+        click.echo(printable(f"{match.path}:{match.line}:{match.text}"))
+    if found.truncated:
+        click.echo("There are more: raise --limit.", err=True)

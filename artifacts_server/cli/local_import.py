@@ -1,0 +1,62 @@
+"""Importing a repo from this machine. One atomic push creates it, so a failure leaves nothing behind."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from artifacts_server.cli import user_git
+
+if TYPE_CHECKING:
+    from artifacts_server.client import Client
+    from artifacts_server.wire.repos import Repo
+
+_COPIED = ("refs/heads/", "refs/tags/", "refs/notes/")
+
+
+def import_folder(
+    client: "Client", repo: str, folder: str, *, branch: str | None, description: str | None, read_only: bool
+) -> "Repo":
+    from artifacts_server.client import environment
+
+    # Named outright, or git would take a plain folder for the repo around it.
+    git_dir = Path(folder, ".git") if Path(folder, ".git").exists() else Path(folder)
+
+    def git(*arguments: str, failure: str = f"{folder} is not a git repo", **env: str) -> str:
+        return user_git.run(f"--git-dir={git_dir}", *arguments, failure=failure, env=env)
+
+    refs = git("for-each-ref", "--format=%(refname)", *_COPIED).split("\n")
+    if branch and f"refs/heads/{branch}" not in refs:
+        raise click.ClickException(f"{folder} has no branch {branch}")
+    _require_free(client, repo)
+    default = branch or git("branch", "--show-current")
+    if refs == [""]:
+        client.create_repo(repo, default_branch=default or None)
+    else:
+        wanted = [f"refs/heads/{branch}"] if branch else [f"{prefix}*" for prefix in _COPIED]
+        token = environment.default_token(click.get_current_context().params["data"]).strip()
+        git(
+            *("push", "--atomic", "--no-verify", "--quiet", "--recurse-submodules=no"),
+            *(f"{client.url}/git/{repo}.git", *(f"{name}:{name}" for name in wanted)),
+            failure="nothing was imported",
+            GIT_CONFIG_COUNT="1",
+            GIT_CONFIG_KEY_0="http.extraHeader",
+            GIT_CONFIG_VALUE_0=f"Authorization: Bearer {token}",
+            GIT_TERMINAL_PROMPT="0",
+        )
+    known = default if f"refs/heads/{default}" in refs else None
+    return client.update_repo(repo, default_branch=known, description=description, read_only=read_only)
+
+
+def _require_free(client: "Client", repo: str) -> None:
+    from artifacts_server.client import ApiError
+
+    if client.get_own_token().scope != "admin":
+        raise click.ClickException("Insufficient permissions: an import needs the admin scope")
+    try:
+        client.get_repo(repo)
+    except ApiError as refusal:
+        if refusal.status == 404:
+            return
+        raise
+    raise click.ClickException(f"repo already exists: {repo}")

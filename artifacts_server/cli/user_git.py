@@ -1,0 +1,17 @@
+"""Running the user's own git, with the user's own config."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+
+import click
+
+
+def run(*arguments: str, failure: str, env: Mapping[str, str] = {}) -> str:
+    try:
+        done = subprocess.run(["git", *arguments], capture_output=True, env={**os.environ, **env})
+    except FileNotFoundError:
+        raise click.ClickException("there is no git on PATH") from None
+    if done.returncode:
+        raise click.ClickException(f"{failure}: {done.stderr.decode('utf-8', 'replace')}")
+    return os.fsdecode(done.stdout).strip()

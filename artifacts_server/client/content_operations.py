@@ -1,0 +1,118 @@
+from typing import BinaryIO
+
+from artifacts_server.client.failures import ArtifactsError
+from artifacts_server.client.requests import Request, given, many, nothing, one, raw, repo_path, segment
+from artifacts_server.client.transport import operation
+from artifacts_server.wire.content import ArchiveFormat, Commit, Diff, GrepResult, TreeEntry, TreeListing
+
+
+def _byte_range(offset: int, length: int | None) -> dict[str, str]:
+    if offset < 0 or (length is not None and length < 1):
+        raise ArtifactsError("offset must be at least 0, and length at least 1")
+    if not offset and length is None:
+        return {}
+    return {"Range": f"bytes={offset}-{'' if length is None else offset + length - 1}"}
+
+
+class ContentOperations:
+    @operation
+    def read_log(
+        self, repo: str, ref: str | None = None, *, limit: int | None = None, offset: int | None = None
+    ) -> Request[list[Commit]]:
+        """Along first parents, newest first."""
+        return Request(
+            "GET", f"{repo_path(repo)}/log", many(Commit), given(ref=ref, limit=limit, offset=offset)
+        )
+
+    @operation
+    def read_commit(self, repo: str, hash: str) -> Request[Commit]:
+        return Request("GET", f"{repo_path(repo)}/commit/{segment(hash)}", one(Commit))
+
+    @operation
+    def read_tree(self, repo: str, hash: str) -> Request[list[TreeEntry]]:
+        return Request("GET", f"{repo_path(repo)}/tree/{segment(hash)}", many(TreeEntry))
+
+    @operation
+    def list_tree(
+        self,
+        repo: str,
+        path: str | None = None,
+        *,
+        ref: str | None = None,
+        recursive: bool = False,
+        max_depth: int | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Request[TreeListing]:
+        query = given(
+            path=path, ref=ref, recursive=recursive, max_depth=max_depth, limit=limit, cursor=cursor
+        )
+        return Request("GET", f"{repo_path(repo)}/tree", one(TreeListing), query)
+
+    @operation
+    def read_blob(
+        self, repo: str, hash: str, *, offset: int = 0, length: int | None = None
+    ) -> Request[bytes]:
+        return Request(
+            "GET", f"{repo_path(repo)}/blob/{segment(hash)}", raw, headers=_byte_range(offset, length)
+        )
+
+    @operation
+    def read_file(
+        self, repo: str, path: str, *, ref: str = "HEAD", offset: int = 0, length: int | None = None
+    ) -> Request[bytes]:
+        query = {"ref": ref, "path": path}
+        return Request("GET", f"{repo_path(repo)}/file", raw, query, headers=_byte_range(offset, length))
+
+    @operation
+    def read_diff(
+        self,
+        repo: str,
+        base: str | None = None,
+        to: str | None = None,
+        *,
+        path: str | None = None,
+        patch: bool = True,
+        context: int | None = None,
+    ) -> Request[Diff]:
+        """`to` is the default branch, and `base` its first parent, unless they are given."""
+        query = given(to=to, path=path, patch=patch, context=context, **{"from": base})
+        return Request("GET", f"{repo_path(repo)}/diff", one(Diff), query)
+
+    @operation
+    def grep(
+        self,
+        repo: str,
+        pattern: str,
+        *,
+        ref: str | None = None,
+        path: str | None = None,
+        include: str | None = None,
+        fixed: bool = False,
+        ignore_case: bool = False,
+        limit: int | None = None,
+    ) -> Request[GrepResult]:
+        query = given(
+            pattern=pattern,
+            ref=ref,
+            path=path,
+            include=include,
+            fixed=fixed,
+            ignore_case=ignore_case,
+            limit=limit,
+        )
+        return Request("GET", f"{repo_path(repo)}/grep", one(GrepResult), query)
+
+    @operation
+    def download_archive(
+        self,
+        repo: str,
+        file: BinaryIO,
+        *,
+        ref: str | None = None,
+        format: ArchiveFormat | None = None,
+        path: str | None = None,
+        prefix: str | None = None,
+    ) -> Request[None]:
+        query = given(ref=ref, format=format, path=path, prefix=prefix)
+        return Request("GET", f"{repo_path(repo)}/archive", nothing, query, sink=file)

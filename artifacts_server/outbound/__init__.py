@@ -1,0 +1,1 @@
+"""Connections to hosts that users name: the sources of imports, and webhooks."""

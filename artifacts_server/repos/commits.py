@@ -1,0 +1,130 @@
+"""Committing files with no git client."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from artifacts_server.clock import now_ms
+from artifacts_server.errors import Conflict, InvalidInput, NotFound
+from artifacts_server.git import paths
+from artifacts_server.git.graph import LoggedCommit
+from artifacts_server.git.objects import EMPTY_TREE, ZERO_ID, Commit, Person, build_commit
+from artifacts_server.git.packs import PackedObject, PackFiles, SmallPack
+from artifacts_server.git.quarantine import Quarantine
+from artifacts_server.git.refs import BRANCHES, RefUpdate, name_to_text
+from artifacts_server.repos import commit_point, content, file_edits, named_refs, ref_changes
+from artifacts_server.repos.access import Destination
+from artifacts_server.repos.backend import Backend
+from artifacts_server.repos.content import Contents
+from artifacts_server.repos.file_edits import Edit
+from artifacts_server.repos.lifecycle import DEFAULT_HEAD
+from artifacts_server.repos.ref_changes import Tracker
+from artifacts_server.storage.catalog import refs
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.tasks import in_thread
+from artifacts_server.wire import content as wire
+from artifacts_server.wire.commits import CreateCommit
+
+
+class _Draft(NamedTuple):
+    repo: Repo | None
+    update: RefUpdate
+    commit: Commit
+    objects: list[PackedObject]
+
+
+class _HeadMoved(Conflict):
+    pass
+
+
+async def commit_files(
+    backend: Backend, destination: Destination, request: CreateCommit, edits: Sequence[Edit], tracker: Tracker
+) -> wire.Commit:
+    """It is built outside the transaction, which others wait for, and again if a run got in first."""
+    async with backend.ref_locks.hold(destination.key):
+        while True:
+            draft = await backend.catalog.read(
+                partial(_draft, backend=backend, destination=destination, request=request, edits=edits)
+            )
+            if any(
+                paths.may_be_special(name) for edit in edits if not edit.change.delete for name in edit.path
+            ):
+                await _ask_git(backend, draft)
+            with suppress(_HeadMoved):
+                await _save(backend, destination, draft, tracker)
+                return content.described(draft.update.new, draft.commit)
+
+
+def _draft(
+    tx: Transaction, backend: Backend, destination: Destination, request: CreateCommit, edits: Sequence[Edit]
+) -> _Draft:
+    repo = destination.current(tx)
+    branch = named_refs.full_name(request.branch, "/branch") if request.branch else None
+    branch = branch or (repo.head if repo else DEFAULT_HEAD)
+    if not branch.startswith(BRANCHES):
+        raise InvalidInput("Invalid branch: only a branch can be committed to", pointer="/branch")
+    head = refs.target(tx, repo.id, branch) if repo else ZERO_ID
+    if request.expected_head not in (None, head):
+        state = "does not exist" if head == ZERO_ID else f"is at {head}"
+        raise Conflict(f"the head has moved: {name_to_text(branch)} {state}", pointer="/expected_head")
+    parent = head if head != ZERO_ID else _start_of_branch(tx, backend, repo, request.base)
+    with ObjectReader(tx, backend.packs, repo.id if repo else "") as reader:
+        tree, objects = file_edits.apply(
+            reader, reader.commit(parent).tree if parent else EMPTY_TREE.id, edits
+        )
+    seconds = now_ms() // 1000
+    email = f"{destination.address.grant.token_id}@artifacts-server.local"
+    committer = author = Person(b"artifacts", email.encode(), seconds)
+    if request.author:
+        author = Person(request.author.name.strip().encode(), request.author.email.strip().encode(), seconds)
+    message = request.message.encode().removesuffix(b"\n") + b"\n"
+    commit = Commit(tree, [parent] if parent else [], author, committer, message)
+    packed = PackedObject.of(build_commit(commit))
+    return _Draft(repo, RefUpdate(branch, head, packed.id), commit, [packed, *objects])
+
+
+def _start_of_branch(tx: Transaction, backend: Backend, repo: Repo | None, base: str | None) -> str | None:
+    if repo:
+        with Contents(tx, backend, repo) as contents:
+            return contents.commit_id(base, "/base") if base else contents.find_commit("HEAD")
+    if base:
+        raise NotFound(f"Ref not found: {base}", pointer="/base")
+    return None
+
+
+async def _ask_git(backend: Backend, draft: _Draft) -> None:
+    """Git has rules for what `.gitmodules` and its like may be and hold, and a push would meet them too."""
+    async with backend.folder.workspace() as workspace, ref_changes.bare_repo(backend, draft.repo) as path:
+        files = PackFiles(workspace / "draft.pack")
+        await in_thread(files.write, draft.objects)
+        try:
+            await Quarantine(backend.git, path, workspace, backend.settings).admit(
+                files.pack, len(draft.objects)
+            )
+        except InvalidInput as refusal:
+            raise InvalidInput(f"git would refuse this commit: {refusal}", pointer="/changes") from None
+
+
+async def _save(backend: Backend, destination: Destination, draft: _Draft, tracker: Tracker) -> None:
+    update, actor, history = draft.update, destination.address.grant, tracker()
+    await in_thread(
+        history.gain, [LoggedCommit(update.new, draft.commit.committer.seconds, draft.commit.message)]
+    )
+
+    def save(tx: Transaction) -> None:
+        repo = destination.claim(tx, backend)
+        if reason := commit_point.swap_refs(tx, repo, [update]).get(update.name):
+            raise (_HeadMoved if reason == commit_point.STALE else Conflict)(
+                f"{name_to_text(update.name)} {reason}"
+            )
+        commit_point.record(tx, backend, actor, repo, [update], new_packs)
+        history.save(tx, actor, repo, [])
+
+    async with (
+        commit_point.pack_if_large(backend, draft.objects) as large,
+        commit_point.durable(backend, large or SmallPack.of(draft.objects)) as new_packs,
+    ):
+        await backend.catalog.write(save)

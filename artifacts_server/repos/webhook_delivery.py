@@ -1,0 +1,117 @@
+"""Sending each webhook its events: in order, at least once, signed as Standard Webhooks says."""
+
+import asyncio
+import ssl
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+
+from standardwebhooks import Webhook as Signer
+
+from artifacts_server.clock import now_ms
+from artifacts_server.errors import Refusal
+from artifacts_server.outbound.posting import Receiver
+from artifacts_server.repos import event_feed
+from artifacts_server.repos.backend import Backend
+from artifacts_server.storage.catalog import events, webhooks
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.webhooks import Webhook
+from artifacts_server.tasks import cancelled, in_thread, logged_failure
+from artifacts_server.wire.events import Event
+
+BATCH_EVENTS = 50
+PAUSE_SECONDS = 0.1
+AFTER_OWN_FAILURE_SECONDS = 5
+LONGEST_DELAY_SECONDS = 3600
+# About a day of tries. Then the event is given up, so that it cannot block the rest for ever.
+MAX_FAILURES = 36
+
+
+class WebhookDelivery:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._sending: dict[str, asyncio.Task[None]] = {}
+        self._tls: ssl.SSLContext | None = None
+
+    async def run(self) -> None:
+        with self._backend.catalog.listening(events.ANY_EVENT) as news:
+            try:
+                while True:
+                    news.clear()
+                    idle: float = LONGEST_DELAY_SECONDS
+                    with logged_failure("finding webhooks to call"):
+                        idle = await self._start_due(news)
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(idle):
+                            await news.wait()
+                    await asyncio.sleep(PAUSE_SECONDS)
+            finally:
+                await cancelled(*self._sending.values())
+
+    async def _start_due(self, news: asyncio.Event) -> float:
+        """Returns the seconds until the next retry."""
+        idle: float = LONGEST_DELAY_SECONDS
+        self._sending = {key: task for key, task in self._sending.items() if not task.done()}
+        for webhook_id, retry_at in await self._backend.catalog.read(webhooks.behind):
+            if retry_at > now_ms():
+                idle = min(idle, (retry_at - now_ms()) / 1000)
+            elif webhook_id not in self._sending:
+                self._sending[webhook_id] = asyncio.create_task(self._catch_up(webhook_id))
+                self._sending[webhook_id].add_done_callback(lambda _: news.set())
+        return idle
+
+    async def _catch_up(self, webhook_id: str) -> None:
+        with logged_failure("calling a webhook"):
+            while await self._send_some(webhook_id):
+                pass
+            return
+        await asyncio.sleep(AFTER_OWN_FAILURE_SECONDS)
+
+    async def _send_some(self, webhook_id: str) -> bool:
+        """True while there is more to send at once."""
+        catalog = self._backend.catalog
+        webhook, batch, reached = await catalog.read(partial(self._next_batch, webhook_id=webhook_id))
+        if not webhook or webhook.retry_at > now_ms():
+            return False
+        self._tls = self._tls or await in_thread(ssl.create_default_context)
+        try:
+            async with Receiver(webhook.url, self._backend.settings.allow_networks, self._tls) as receiver:
+                for event in batch:
+                    if not await catalog.read(partial(webhooks.get, webhook_id=webhook_id)):
+                        return False
+                    await receiver.post(*_signed(webhook, event))
+                    webhook = webhook._replace(
+                        position=int(event.id), failures=0, retry_at=0, last_error=None
+                    )
+            webhook = webhook._replace(position=reached)
+        except Refusal as failure:
+            webhook = _after_failure(webhook, int(event.id), str(failure))
+        finally:
+            await catalog.write(partial(webhooks.save_progress, webhook=webhook))
+        return len(batch) == BATCH_EVENTS
+
+    def _next_batch(self, tx: Transaction, webhook_id: str) -> tuple[Webhook | None, list[Event], int]:
+        """The last is how far in the log the batch reaches."""
+        if not (webhook := webhooks.get(tx, webhook_id)):
+            return None, [], 0
+        types = webhook.types.split() or event_feed.ALL_TYPES
+        rows = events.page(tx, webhook.selection, types, webhook.position, BATCH_EVENTS)
+        reached = rows[-1].seq if len(rows) == BATCH_EVENTS else events.newest(tx)
+        return webhook, event_feed.described(tx, self._backend, rows), reached
+
+
+def _signed(webhook: Webhook, event: Event) -> tuple[str, dict[str, str]]:
+    body, message_id, now = event.model_dump_json(), f"msg_{webhook.id}_{event.id}", datetime.now(UTC)
+    return body, {
+        "Content-Type": "application/json",
+        "webhook-id": message_id,
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": Signer(webhook.secret).sign(message_id, now, body),
+    }
+
+
+def _after_failure(webhook: Webhook, seq: int, cause: str) -> Webhook:
+    if webhook.failures + 1 >= MAX_FAILURES:
+        return webhook._replace(position=seq, failures=0, last_error=cause, skipped=webhook.skipped + 1)
+    delay = min(2**webhook.failures, LONGEST_DELAY_SECONDS)
+    return webhook._replace(failures=webhook.failures + 1, retry_at=now_ms() + delay * 1000, last_error=cause)

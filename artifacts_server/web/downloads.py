@@ -1,0 +1,81 @@
+"""Sending a file: whole or a range of it, and never as something that a browser would run."""
+
+import codecs
+import re
+from contextlib import aclosing
+
+from aiohttp import hdrs, web
+
+from artifacts_server.errors import BeyondTheEnd
+from artifacts_server.repos import inspection
+from artifacts_server.repos.content import Blob
+from artifacts_server.web import refusals
+from artifacts_server.web.caller import Call
+from artifacts_server.web.streams import stream
+
+INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "default-src 'none'; sandbox"}
+BINARY = "application/octet-stream"
+TEXT = "text/plain; charset=utf-8"
+
+_SAMPLE_BYTES = 8000
+_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
+_PASSIVE_TYPES = {
+    b"png": "image/png",
+    b"jpg": "image/jpeg",
+    b"jpeg": "image/jpeg",
+    b"gif": "image/gif",
+    b"webp": "image/webp",
+    b"ico": "image/x-icon",
+    b"pdf": "application/pdf",
+}
+
+
+async def safe_type(call: Call, blob: Blob, name: bytes) -> str:
+    """HTML, SVG and scripts are plain text."""
+    _, dot, extension = name.lower().rpartition(b".")
+    if dot and extension in _PASSIVE_TYPES:
+        return _PASSIVE_TYPES[extension]
+    async with aclosing(inspection.blob_bytes(call.backend, blob, 0, _SAMPLE_BYTES)) as blocks:
+        sample = b"".join([block async for block in blocks])
+    try:
+        codecs.utf_8_decode(sample, "strict", len(sample) == blob.size)
+    except UnicodeDecodeError:
+        return BINARY
+    return BINARY if b"\0" in sample else TEXT
+
+
+async def send(
+    call: Call, blob: Blob, media_type: str = BINARY, *, immutable: bool = False
+) -> web.StreamResponse:
+    request, etag = call.request, f'"{blob.id}"'
+    caching = "private, max-age=31536000, immutable" if immutable else "private, no-cache"
+    headers = {**INERT, hdrs.ETAG: etag, hdrs.CACHE_CONTROL: caching, hdrs.ACCEPT_RANGES: "bytes"}
+    if etag in request.headers.get(hdrs.IF_NONE_MATCH, ""):
+        return web.Response(status=304, headers=headers)
+    asked = request.headers.get(hdrs.RANGE, "") if request.headers.get(hdrs.IF_RANGE, etag) == etag else ""
+    part = _part(asked, blob.size)
+    if part is not None:
+        if not part:
+            reply = refusals.as_envelope(BeyondTheEnd(f"the range is outside the file's {blob.size:,} bytes"))
+            reply.headers[hdrs.CONTENT_RANGE] = f"bytes */{blob.size}"
+            return reply
+        headers[hdrs.CONTENT_RANGE] = f"bytes {part.start}-{part.stop - 1}/{blob.size}"
+    sent = part or range(blob.size)
+    response = web.StreamResponse(
+        status=206 if part else 200, headers={**headers, hdrs.CONTENT_TYPE: media_type}
+    )
+    response.content_length = len(sent)
+    return await stream(request, response, inspection.blob_bytes(call.backend, blob, sent.start, sent.stop))
+
+
+def _part(header: str, size: int) -> range | None:
+    """None for the whole file: HTTP says to ignore a header that is not one range of bytes."""
+    match = _RANGE.fullmatch(header)
+    if not match or not any(match.groups()):
+        return None
+    first, last = match.groups()
+    if not first:
+        return range(max(0, size - int(last)), size)
+    if last and int(last) < int(first):
+        return None
+    return range(int(first), min(int(last) + 1, size) if last else size)

@@ -1,0 +1,111 @@
+from aiohttp import hdrs, web
+
+from artifacts_server.git import paths
+from artifacts_server.repos import commits, content, file_edits, inspection, trees
+from artifacts_server.repos.file_edits import Edit
+from artifacts_server.web import downloads
+from artifacts_server.web.caller import Call
+from artifacts_server.web.rest import inputs
+from artifacts_server.web.rest.endpoint import Api, R
+from artifacts_server.web.streams import stream
+from artifacts_server.wire.commits import CreateCommit
+from artifacts_server.wire.content import (
+    Commit,
+    Diff,
+    Grep,
+    GrepResult,
+    ListTree,
+    ReadArchive,
+    ReadDiff,
+    ReadFile,
+    ReadLog,
+    TreeEntry,
+    TreeListing,
+)
+
+_ARCHIVE_TYPES = {"tar": "application/x-tar", "tar.gz": "application/gzip", "zip": "application/zip"}
+
+api = Api()
+
+
+def _hash(call: Call) -> str:
+    return content.check_hash(call.request.match_info["hash"])
+
+
+@api.route("GET", R + "/log")
+async def read_log(call: Call, query: ReadLog) -> list[Commit]:
+    return await content.log(call.backend, call.address, query)
+
+
+@api.route("GET", R + "/commit/{hash}")
+async def read_commit(call: Call) -> Commit:
+    return await content.read(call.backend, call.address.get, lambda found: found.commit(_hash(call)))
+
+
+@api.route("GET", R + "/tree/{hash}")
+async def read_tree(call: Call) -> list[TreeEntry]:
+    return await content.read(
+        call.backend, call.address.get, lambda found: trees.one_level(found, _hash(call))
+    )
+
+
+@api.route("GET", R + "/tree")
+async def list_tree(call: Call, query: ListTree) -> TreeListing:
+    return await content.read(call.backend, call.address.get, lambda found: trees.listed(found, query))
+
+
+@api.route("GET", R + "/blob/{hash}", gives=bytes)
+async def read_blob(call: Call) -> web.StreamResponse:
+    blob = await content.read(call.backend, call.address.get, lambda found: found.blob(_hash(call)))
+    return await downloads.send(call, blob, immutable=True)
+
+
+@api.route("GET", R + "/file", gives=bytes)
+async def read_file(call: Call, query: ReadFile) -> web.StreamResponse:
+    path = paths.split(query.path)
+    blob = await content.read(call.backend, call.address.get, lambda found: found.file(query.ref, path))
+    return await downloads.send(call, blob)
+
+
+@api.route("GET", R + "/raw/{ref:[^/]+}/{path:.+}", gives=bytes)
+async def read_raw(call: Call) -> web.StreamResponse:
+    ref, path = call.request.match_info["ref"], paths.split(call.request.match_info["path"])
+    blob = await content.read(call.backend, call.address.get, lambda found: found.file(ref, path))
+    return await downloads.send(call, blob, await downloads.safe_type(call, blob, path[-1]))
+
+
+@api.route("GET", R + "/diff")
+async def read_diff(call: Call, query: ReadDiff) -> Diff:
+    return await inspection.diff(call.backend, call.address, query)
+
+
+@api.route("GET", R + "/grep")
+async def grep(call: Call, query: Grep) -> GrepResult:
+    return await inspection.grep(call.backend, call.address, query)
+
+
+@api.route("GET", R + "/archive", gives=bytes)
+async def download_archive(call: Call, query: ReadArchive) -> web.StreamResponse:
+    repo, commit = await inspection.locate(call.backend, call.address, query.ref, paths.split(query.path))
+    headers = {
+        **downloads.INERT,
+        hdrs.CONTENT_TYPE: _ARCHIVE_TYPES[query.format],
+        hdrs.CONTENT_DISPOSITION: f'attachment; filename="{repo.name}-{commit[:12]}.{query.format}"',
+    }
+    blocks = inspection.archive(call.backend, repo, commit, query)
+    return await stream(call.request, web.StreamResponse(headers=headers), blocks)
+
+
+@api.route("POST", R + "/commits", 201, takes=CreateCommit)
+async def create_commit(call: Call) -> Commit:
+    settings = call.backend.settings
+
+    def check(body: bytes) -> tuple[CreateCommit, list[Edit]]:
+        request = inputs.validated(CreateCommit, inputs.parsed(body, inputs.MAX_BODY_DEPTH))
+        return request, file_edits.checked(request.changes, settings)
+
+    destination = await call.catalog.read(call.address.destination)
+    request, edits = await inputs.large_body(
+        call, settings.max_commit_bytes, "the commit", "MAX_COMMIT_BYTES", check
+    )
+    return await commits.commit_files(call.backend, destination, request, edits, call.memory.tracker)

@@ -1,0 +1,161 @@
+"""Commits, trees and files. In a path or a ref, a byte that is not UTF-8 is written `\\xNN`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from artifacts_server.wire.base import NO_NUL, Body, CamelResult, Cursor, Query, Result
+
+Hash = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+Revision = Annotated[str, Field(min_length=1, max_length=4096, pattern=NO_NUL)]
+PathText = Annotated[str, Field(max_length=16_000, pattern=NO_NUL)]
+EntryType = Literal["tree", "blob", "exec", "symlink", "gitlink"]
+ArchiveFormat = Literal["tar", "tar.gz", "zip"]
+
+MAX_LOG_COMMITS = 1000
+
+
+class Person(Result):
+    name: str
+    email: str
+
+
+class Commit(CamelResult):
+    hash: str
+    tree_hash: str
+    message: str
+    author: Person
+    committer: Person
+    parents: list[str]
+    authored_at: int
+    committed_at: int
+
+
+class ReadLog(Query):
+    ref: Revision = "HEAD"
+    limit: int = Field(50, ge=1, description=f"Above {MAX_LOG_COMMITS}, it is taken for that.")
+    offset: int = Field(0, ge=0, lt=1 << 31)
+
+
+class ReadFile(Query):
+    ref: Revision
+    path: PathText = Field(min_length=1)
+
+
+class TreeEntry(Result):
+    name: str
+    mode: str
+    hash: str
+    type: EntryType
+    size: int | None
+    """Of a file or a link."""
+
+
+class PathEntry(TreeEntry):
+    path: str
+
+
+class ListTree(Query):
+    ref: Revision = "HEAD"
+    path: PathText = ""
+    recursive: bool = False
+    max_depth: int = Field(64, ge=1, le=64)
+    limit: int = Field(1000, ge=1, le=1000)
+    cursor: Cursor | None = None
+
+
+class TreeListing(CamelResult):
+    tree_hash: str
+    path: str
+    entries: list[PathEntry]
+    truncated: bool
+    cursor: str | None
+    """Continues in the same tree, even if the ref has moved."""
+    incomplete: bool
+    """A folder on this page was not entered, because of `max_depth`."""
+
+
+class ReadDiff(Query):
+    base: Revision | None = Field(None, alias="from", description="The first parent of `to`, by default.")
+    to: Revision = "HEAD"
+    path: PathText = ""
+    patch: bool = True
+    context: int = Field(3, ge=0, le=10_000)
+
+
+class ChangedFile(Result):
+    path: str
+    status: Literal["added", "modified", "deleted", "renamed"]
+    old_path: str | None
+    old_hash: str | None
+    new_hash: str | None
+    additions: int | None
+    """None for a binary file."""
+    deletions: int | None
+
+
+class Diff(Result):
+    from_hash: str | None
+    to_hash: str
+    files: list[ChangedFile]
+    patch: str | None
+    truncated: bool
+    """The patch was cut short. The list of files is always whole."""
+
+
+class Grep(Query):
+    pattern: str = Field(max_length=1024, pattern=r"^[^\x00\r\n]+$")
+    ref: Revision = "HEAD"
+    path: PathText = ""
+    include: str = Field("", max_length=256, pattern=NO_NUL)
+    fixed: bool = False
+    ignore_case: bool = False
+    limit: int = Field(100, ge=1, le=10_000)
+
+
+class GrepMatch(Result):
+    path: str
+    line: int
+    text: str
+
+
+class GrepResult(Result):
+    hash: str
+    matches: list[GrepMatch]
+    truncated: bool
+
+
+class ReadArchive(Query):
+    ref: Revision = "HEAD"
+    format: ArchiveFormat = "tar"
+    path: PathText = ""
+    prefix: PathText = ""
+
+
+class ListRefs(Query):
+    prefix: str = Field("", max_length=4096, pattern=NO_NUL)
+    limit: int = Field(100, ge=1, le=1000)
+    cursor: str | None = Field(None, max_length=16_000)
+
+
+class Ref(CamelResult):
+    name: str
+    short_name: str
+    kind: Literal["branch", "tag", "other"]
+    hash: str
+    peeled_hash: str | None
+
+
+class CreateRef(Body):
+    name: Revision
+    """A name that does not start with `refs/` is a branch."""
+    target: Revision = "HEAD"
+
+
+class MoveRef(Body):
+    target: Revision
+    expected: Hash | None = None
+
+
+class DeleteRef(Query):
+    expected: Hash | None = None

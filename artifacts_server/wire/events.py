@@ -1,0 +1,83 @@
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from artifacts_server.wire.base import Body, CamelResult, Query, Result, Time
+from artifacts_server.wire.repos import Direction
+
+TYPE_PREFIX = "cf.artifacts.repo."
+MAX_WAIT_SECONDS = 60
+
+EventType = Literal[
+    "created",
+    "deleted",
+    "updated",
+    "forked",
+    "imported",
+    "pushed",
+    "cloned",
+    "fetched",
+    "run.recorded",
+    "token.created",
+    "token.revoked",
+]
+AnySpelling = Annotated[
+    EventType, BeforeValidator(lambda name: name.removeprefix(TYPE_PREFIX) if isinstance(name, str) else name)
+]
+
+
+class ListEvents(Query):
+    repo: str | None = None
+    type: AnySpelling | None = None
+    direction: Direction = "asc"
+    limit: int = Field(100, ge=1, le=200)
+    cursor: str | None = Field(
+        None, pattern=r"^[0-9]{1,18}$", description="From `result_info`, or an event's id."
+    )
+    wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for a first event.")
+
+
+class EventSource(CamelResult):
+    type: str
+    namespace: str
+    repo_name: str
+
+
+class EventMetadata(CamelResult):
+    event_schema_version: int = 1
+    event_timestamp: Time
+    token_id: str
+    """Of the token that acted, or "admin"."""
+
+
+class Event(Result):
+    id: str
+    type: str
+    source: EventSource
+    metadata: EventMetadata
+    payload: dict[str, Any]
+
+
+class CreateWebhook(Body):
+    url: str = Field(max_length=2048)
+    repo: str | None = None
+    """A name or a pattern. By default, all that the token covers."""
+    types: list[AnySpelling] = Field([], max_length=32)
+
+
+class Webhook(Result):
+    id: str
+    url: str
+    repo: str
+    types: list[str]
+    created_at: Time
+    failures: int
+    """Of the event that it is trying to deliver."""
+    retry_at: Time | None
+    last_error: str | None
+    skipped: int
+    """Events that were given up."""
+
+
+class NewWebhook(Webhook):
+    secret: str = Field(repr=False)
