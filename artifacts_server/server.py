@@ -3,15 +3,17 @@
 import asyncio
 import logging
 import os
+import resource
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from artifacts_server.errors import CannotStart
+from artifacts_server.logs import JsonLog
 from artifacts_server.memory.service import Memory
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.housekeeping import Housekeeping
@@ -20,24 +22,37 @@ from artifacts_server.settings import Settings
 from artifacts_server.tasks import cancelled, logged_failure
 from artifacts_server.web.app import create_app
 from artifacts_server.web.in_flight import InFlight
+from artifacts_server.web.observing import Observer
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 BACKLOG = 2048
+MOST_FILES = 65_536
+# An idle connection outlasts the minute for which proxies usually keep theirs.
+IDLE_STALLS = 2
 # Lets a connection that was accepted just before a stop signal begin its request.
 ACCEPTED_GRACE_SECONDS = 0.05
 
 
 def serve(settings: Settings, announce: Callable[[int], None]) -> None:
     """`announce` is given the port once it is open."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log = JsonLog()
+    logging.basicConfig(handlers=[log])
+    _allow_many_files()
     logging.getLogger("aiohttp.server").addFilter(_is_not_about_malformed_http)
     try:
         backend = Backend(settings)
     except OSError as problem:
         raise CannotStart(f"cannot use the data folder {settings.data}: {problem.strerror}") from None
-    with closing(backend), _listen(settings) as listener:
+    with closing(log), closing(backend), _listen(settings) as listener:
         announce(listener.getsockname()[1])
-        asyncio.run(_serve(backend, listener))
+        asyncio.run(_serve(backend, listener, log))
+
+
+def _allow_many_files() -> None:
+    """Each connection is one, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_FILES)), hard))
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -49,7 +64,7 @@ def _listen(settings: Settings) -> socket.socket:
         raise CannotStart(f"cannot listen on {settings.host} port {settings.port}: {cause}") from None
 
 
-async def _serve(backend: Backend, listener: socket.socket) -> None:
+async def _serve(backend: Backend, listener: socket.socket, log: JsonLog) -> None:
     stopping = asyncio.Event()
     loop = asyncio.get_running_loop()
     for number in STOP_SIGNALS:
@@ -61,9 +76,15 @@ async def _serve(backend: Backend, listener: socket.socket) -> None:
         asyncio.create_task(work)
         for work in (housekeeping.run(), memory.run(), WebhookDelivery(backend).run())
     ]
-    in_flight = InFlight()
-    app = create_app(backend, memory, in_flight)
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+    observer = Observer(backend, memory, log)
+    in_flight = InFlight(backend.settings.max_requests, observer)
+    runner = web.AppRunner(
+        create_app(backend, memory, in_flight, observer),
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=1,
+        keepalive_timeout=backend.settings.stall_seconds * IDLE_STALLS,
+    )
     await runner.setup()
     site = web.SockSite(runner, listener, backlog=BACKLOG)
     await site.start()

@@ -59,6 +59,10 @@ class Settings(BaseSettings):
     query_seconds: float = Field(30, gt=0)
     event_retention_days: float = Field(30, gt=0, le=36_500)
 
+    request_log: bool = True
+    metrics_token: SecretStr | None = None
+    clone_cache_bytes: ByteSize = ByteSize(GIB)
+    max_requests: int = Field(4096, gt=0)
     git_processes: int = Field(32, gt=0)
     stall_seconds: float = Field(60, gt=0)
     shutdown_seconds: float = Field(60, gt=0)

@@ -36,4 +36,4 @@ def problem(path: bytes) -> str | None:
 
 def may_be_special(name: bytes) -> bool:
     """Whether git might have rules for an entry of this name, as it has for `.gitmodules`."""
-    return bool(_MAYBE_SPECIAL.search(_INVISIBLE.sub(b"", name)))
+    return bool(_MAYBE_SPECIAL.search(name if name.isascii() else _INVISIBLE.sub(b"", name)))

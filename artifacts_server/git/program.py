@@ -68,6 +68,7 @@ class Git:
 
     def __init__(self, processes: int) -> None:
         self._program = _find_program()
+        self.started = 0
         self._processes = Slots(processes, processes * WAITING_PER_PROCESS, "git operations")
 
     async def run(
@@ -92,6 +93,7 @@ class Git:
     ) -> AsyncGenerator[bytes, None]:
         """Yield standard output, then raise `GitFailed` if git did. Close the generator to stop early."""
         async with self._processes.slot():
+            self.started += 1
             process = await asyncio.create_subprocess_exec(
                 self._program,
                 *arguments,

@@ -59,6 +59,12 @@ class Destination(NamedTuple):
         return repo
 
 
+async def authorise_write(backend: Backend, address: Address) -> Destination:
+    """Only the id and generation of its repo are sure to be current: `Destination.claim` reads the rest."""
+    key = (address.grant.token_id, address.namespace, address.name)
+    return await backend.destinations.get(key, address.destination, keep=lambda found: bool(found.repo))
+
+
 def latest(tx: Transaction, repo: Repo) -> Repo:
     """By id: the name may have changed hands since the request was authorised."""
     return _existing(repos.by_id(tx, repo.id))

@@ -1,13 +1,20 @@
 """Everything that a request needs from one open data folder."""
 
 import asyncio
+from typing import TYPE_CHECKING
 
 from artifacts_server.git.program import Git
+from artifacts_server.repos.grants import Grant
 from artifacts_server.settings import Settings
 from artifacts_server.storage.bare_repos import BareRepos
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.data_folder import DataFolder
+from artifacts_server.storage.remembered import Remembered
+from artifacts_server.storage.reply_cache import ReplyCache
 from artifacts_server.tasks import KeyedLocks, Slots
+
+if TYPE_CHECKING:
+    from artifacts_server.repos.access import Destination
 
 
 class Backend:
@@ -20,11 +27,16 @@ class Backend:
         self.packs = self.folder.packs
         self.catalog = Catalog(self.folder.catalog_file)
         self.bare = BareRepos(self.folder.path, self.folder.temporary, self.catalog, self.packs)
+        self.grants: Remembered[Grant] = Remembered(self.catalog)
+        self.destinations: Remembered[Destination] = Remembered(self.catalog)
+        self.replies = ReplyCache(self.folder.temporary, settings.clone_cache_bytes)
         self.ref_locks = KeyedLocks()
         self.digesting = asyncio.Lock()
         """Large bodies take turns: together they would be no faster, and would need far more memory."""
         self.imports = Slots(running=4, waiting=64, what="imports")
         self.long_polls = Slots(running=2000, waiting=0, what="readers of events")
+        self.rewrites = Slots(running=1, waiting=16, what="purges and trims")
+        self.large_fetches = Slots(running=4, waiting=0, what="very long fetch requests")
         self.stopping = False
         self.busy = False
         """Whether requests have lately kept the process busy, so that optional work should wait."""
@@ -40,5 +52,6 @@ class Backend:
         self.catalog.wake_listeners()
 
     def close(self) -> None:
+        self.replies.close()
         self.catalog.close()
         self.folder.close()

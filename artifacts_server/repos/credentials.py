@@ -50,14 +50,18 @@ def digest(secret: str) -> bytes:
 
 async def authenticate(backend: Backend, presented: str) -> Grant:
     secret = without_expiry(presented)
-    if hmac.compare_digest(digest(secret), digest(without_expiry(backend.admin_token))):
+    fingerprint = digest(secret)
+    if hmac.compare_digest(fingerprint, digest(without_expiry(backend.admin_token))):
         return ADMIN
-    if not _SHAPE.fullmatch(secret):
+    grant = await backend.grants.get(fingerprint, lambda tx: _verify(tx, secret))
+    if now_ms() >= (grant.expires_at or 0):
         raise CredentialInvalid(_REFUSED)
-    return await backend.catalog.read(lambda tx: _verify(tx, secret))
+    return grant
 
 
 def _verify(tx: Transaction, secret: str) -> Grant:
+    if not _SHAPE.fullmatch(secret):
+        raise CredentialInvalid(_REFUSED)
     encoded = secret.removeprefix(TOKEN_PREFIX)
     try:
         key_id = jwt.get_unverified_header(encoded).get("kid", "")

@@ -1,13 +1,16 @@
-"""Clones and fetches. Refs come from the catalog; git negotiates and builds the pack."""
+"""Clones and fetches. Refs and small clones come from the catalog; git negotiates and packs the rest."""
 
+import hashlib
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 
 from artifacts_server.errors import InvalidInput
 from artifacts_server.git import advertisement
 from artifacts_server.git.advertisement import RefListing, Service
+from artifacts_server.git.clone_request import CloneRequest
 from artifacts_server.git.program import GitFailed
-from artifacts_server.repos import access, events
+from artifacts_server.repos import access, events, small_clone
 from artifacts_server.repos.access import Address
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
@@ -15,6 +18,7 @@ from artifacts_server.repos.lifecycle import DEFAULT_HEAD
 from artifacts_server.storage.catalog import refs, shallow
 from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.tasks import in_thread
 from artifacts_server.wire.events import EventType
 
 _PACK_START = b"PACK\0\0\0\2"
@@ -31,29 +35,42 @@ def advertise(tx: Transaction, address: Address, service: Service, version: int)
     )
 
 
-async def upload_pack(
+def answer_from_catalog(tx: Transaction, repo: Repo, version: int, request: bytes) -> bytes | None:
+    if version == 2 and (listing := RefListing.parse(request)):
+        return listing.answer(repo.head, refs.under(tx, repo.id))
+    clone = CloneRequest.parse(version, request) if repo.size <= small_clone.MAX_REPO_BYTES else None
+    pack = clone and small_clone.pack_for(tx, repo, clone.wants)
+    return clone.answer(pack) if clone and pack else None
+
+
+async def answer_from_git(
     backend: Backend, actor: Grant, repo: Repo, version: int, request: bytes
 ) -> AsyncGenerator[bytes, None]:
-    if version == 2 and (listing := RefListing.parse(request)):
-        yield await backend.catalog.read(lambda tx: listing.answer(repo.head, refs.under(tx, repo.id)))
-        return
-    # Only the round of negotiation that ends in a pack is an event.
-    before_pack: bytes | None = b""
-    async with aclosing(_from_git(backend, repo, version, request)) as reply:
+    produce = partial(_upload_pack, backend, repo, version, request)
+    if b"have " in request:
+        reply = produce()
+    else:
+        key = (repo.version, version, await in_thread(lambda: hashlib.sha256(request).digest()))
+        reply = backend.replies.serve((repo.id, key), produce)
+    unnoted: bytes | None = b""
+    async with aclosing(reply):
         async for block in reply:
-            if before_pack is not None:
-                before_pack = before_pack[-len(_PACK_START) :] + block
-                if _PACK_START in before_pack:
-                    before_pack = None
-                    _note_transfer(backend, actor, repo, "fetched" if b"have " in request else "cloned")
+            if unnoted is not None:
+                unnoted = unnoted[-len(_PACK_START) :] + block
+                unnoted = None if note_transfer(backend, actor, repo, request, unnoted) else unnoted
             yield block
 
 
-def _note_transfer(backend: Backend, actor: Grant, repo: Repo, kind: EventType) -> None:
+def note_transfer(backend: Backend, actor: Grant, repo: Repo, request: bytes, reply: bytes) -> bool:
+    """Only the round of negotiation that ends in a pack is an event."""
+    if _PACK_START not in reply:
+        return False
+    kind: EventType = "fetched" if b"have " in request else "cloned"
     backend.catalog.write_unawaited(lambda tx: events.record(tx, actor, access.latest(tx, repo), kind))
+    return True
 
 
-async def _from_git(
+async def _upload_pack(
     backend: Backend, repo: Repo, version: int, request: bytes
 ) -> AsyncGenerator[bytes, None]:
     answered = False

@@ -67,6 +67,7 @@ def _copy(
         head=parent.head,
         read_only=request.read_only,
         source=f"artifacts:{parent.namespace}/{parent.name}",
+        family=parent.family or parent.id,
     )
     packs.share(tx, parent.id, repo.id)
     refs.copy(tx, parent.id, repo.id, only=parent.head if request.default_branch_only else None)

@@ -73,9 +73,10 @@ class Housekeeping:
             await asyncio.sleep(TICK_SECONDS)
             for repo_id, new_packs in list(backend.fragmented.items()):
                 if not backend.busy or new_packs >= backend.settings.compact_after_packs * URGENT_FACTOR:
-                    del backend.fragmented[repo_id]
                     with logged_failure("compaction"):
                         await compaction.compact(backend, repo_id)
+                    if backend.fragmented[repo_id] == new_packs:  # Otherwise it has had more since.
+                        del backend.fragmented[repo_id]
 
     async def _remove_vacated(self) -> None:
         backend = self._backend

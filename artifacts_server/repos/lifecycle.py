@@ -28,6 +28,7 @@ def add(
     head: bytes = DEFAULT_HEAD,
     read_only: bool = False,
     source: str | None = None,
+    family: str | None = None,
 ) -> Repo:
     """The caller has checked the name, and that it is free."""
     now = now_ms()
@@ -45,6 +46,7 @@ def add(
         version=1,
         size=0,
         new_packs=0,
+        family=family,
     )
     repos.add(tx, repo)
     namespace_rows.count_repos(tx, namespace, +1, now)

@@ -6,17 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from artifacts_server.errors import InvalidInput, TooLarge
-from artifacts_server.git.packs import HEADER, PackFiles, SmallPack
+from artifacts_server.git.packs import HEADER, SMALL_PACK_BYTES, PackFiles, SmallPack
 from artifacts_server.git.push_request import ByteStream, PushRequest
 from artifacts_server.git.quarantine import MissingObjects, Quarantine, object_count
-from artifacts_server.repos import ref_changes
+from artifacts_server.repos import ref_changes, small_push
 from artifacts_server.repos.access import Destination
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.ref_changes import RefChange, Rejections, Tracker
-from artifacts_server.settings import Settings
-from artifacts_server.tasks import in_thread
-
-BLOCK_BYTES = 1 << 20
+from artifacts_server.repos.spooling import spool
 
 
 class Received(NamedTuple):
@@ -28,29 +25,29 @@ class Received(NamedTuple):
         return self.workspace / "received"
 
 
+async def try_small(
+    backend: Backend, destination: Destination, request: PushRequest, body: ByteStream, tracker: Tracker
+) -> bytes | None:
+    """None when that has done it. Otherwise the start of the pack, for `receive`."""
+    limit = min(SMALL_PACK_BYTES, backend.settings.max_push_bytes)
+    start = await body.read(max(limit + 1, HEADER.size))
+    done = len(start) <= limit and await small_push.attempt(backend, destination, request, start, tracker)
+    return None if done else start
+
+
 @asynccontextmanager
-async def receive(backend: Backend, request: PushRequest, body: ByteStream) -> AsyncIterator[Received]:
+async def receive(
+    backend: Backend, request: PushRequest, start: bytes, rest: ByteStream
+) -> AsyncIterator[Received]:
     """Take the whole pack to disk first, so that a slow client holds no git process."""
     async with backend.folder.workspace() as workspace:
         if all(update.deletes for update in request.updates):
             yield Received(workspace, 0)
             return
-        header = await body.read(HEADER.size)
-        received = Received(workspace, object_count(header, backend.settings))
-        await _spool(header, body, received.file, backend.settings)
+        received = Received(workspace, object_count(start, backend.settings))
+        limit = backend.settings.max_push_bytes
+        await spool(start, rest, received.file, limit, TooLarge.over("the push", limit, "MAX_PUSH_BYTES"))
         yield received
-
-
-async def _spool(block: bytes, body: ByteStream, path: Path, settings: Settings) -> None:
-    size = 0
-    with await in_thread(path.open, "wb") as file:
-        while block:
-            size += len(block)
-            if size > settings.max_push_bytes:
-                raise TooLarge.over("the push", settings.max_push_bytes, "MAX_PUSH_BYTES")
-            await in_thread(file.write, block)
-            block = await body.read(BLOCK_BYTES)
-        await in_thread(file.flush)
 
 
 async def apply(

@@ -6,6 +6,7 @@ from artifacts_server.tasks import in_thread
 from artifacts_server.web import git_routes, rest
 from artifacts_server.web.caller import BACKEND, MEMORY
 from artifacts_server.web.in_flight import InFlight
+from artifacts_server.web.observing import Observer
 from artifacts_server.web.rest import openapi
 
 
@@ -18,12 +19,13 @@ async def describe_api(request: web.Request) -> web.Response:
     return web.Response(body=body, content_type="application/json")
 
 
-def create_app(backend: Backend, memory: Memory, in_flight: InFlight) -> web.Application:
+def create_app(backend: Backend, memory: Memory, in_flight: InFlight, observer: Observer) -> web.Application:
     app = web.Application(middlewares=[in_flight.track])
     app[BACKEND] = backend
     app[MEMORY] = memory
     app.router.add_get("/healthz", health)
     app.router.add_get("/openapi.json", describe_api)
+    app.router.add_get("/metrics", observer.metrics)
     app.add_routes(git_routes.routes)
     app.add_routes(rest.routes())
     return app

@@ -14,6 +14,7 @@ from artifacts_server.storage.catalog.repos import Repo
 
 BACKEND = web.AppKey("backend", Backend)
 MEMORY = web.AppKey("memory", Memory)
+TOKEN_ID = web.RequestKey("token_id", str)
 
 
 class Call:
@@ -28,7 +29,9 @@ class Call:
 
     @classmethod
     async def authenticate(cls, request: web.Request) -> "Call":
-        return cls(request, await credentials.authenticate(request.app[BACKEND], _presented_token(request)))
+        grant = await credentials.authenticate(request.app[BACKEND], presented_token(request))
+        request[TOKEN_ID] = grant.token_id
+        return cls(request, grant)
 
     @property
     def namespace(self) -> str:
@@ -46,7 +49,7 @@ class Call:
         return f"{base.rstrip('/')}/git/{repo.namespace}/{repo.name}.git"
 
 
-def _presented_token(request: web.Request) -> str:
+def presented_token(request: web.Request) -> str:
     header = request.headers.get(hdrs.AUTHORIZATION)
     if not header:
         raise CredentialMissing("Authentication required: send 'Authorization: Bearer <token>'")

@@ -7,17 +7,20 @@ from functools import wraps
 
 from aiohttp import hdrs, web
 
-from artifacts_server.errors import InvalidInput, Stalled
+from artifacts_server.errors import InvalidInput, Stalled, TooLarge
 from artifacts_server.git.advertisement import SERVICES, requested_version
 from artifacts_server.git.pktline import FLUSH
 from artifacts_server.git.push_request import PushRequest
-from artifacts_server.repos import fetch, push
+from artifacts_server.repos import access, fetch, push
 from artifacts_server.repos.access import Address, Destination
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.tasks import cancelled
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import Call
 from artifacts_server.web.streams import RequestBody, stream
 
+USUAL_FETCH_BYTES = 1 << 20
 MAX_FETCH_REQUEST_BYTES = 16 << 20
 KEEPALIVE_SECONDS = 5
 
@@ -74,35 +77,55 @@ async def advertise(call: Call, address: Address) -> web.StreamResponse:
 @routes.post(_REPO + "/git-upload-pack")
 @_git_route
 async def upload_pack(call: Call, address: Address) -> web.StreamResponse:
-    repo = await call.catalog.read(address.get)
-    wants = await RequestBody(call.request).read_all(MAX_FETCH_REQUEST_BYTES, "the fetch request")
+    backend, version, body = call.backend, _version(call), RequestBody(call.request)
     headers = _headers("git-upload-pack-result")
-    if wants == FLUSH:
-        return web.Response(headers=headers)
-    reply = fetch.upload_pack(call.backend, call.grant, repo, _version(call), wants)
-    return await stream(call.request, web.StreamResponse(headers=headers), reply)
+    # Once the whole request is here, authorising and answering it can be one read.
+    known = None if call.request.content.is_eof() else await call.catalog.read(address.get)
+    wants = await body.read(USUAL_FETCH_BYTES)
+
+    def answer(tx: Transaction) -> tuple[Repo, bytes | None]:
+        repo = access.latest(tx, known) if known else address.get(tx)
+        return repo, b"" if wants == FLUSH else fetch.answer_from_catalog(tx, repo, version, wants)
+
+    async with AsyncExitStack() as held:
+        if len(wants) == USUAL_FETCH_BYTES:
+            await held.enter_async_context(backend.large_fetches.slot())
+            wants += await body.read(MAX_FETCH_REQUEST_BYTES + 1 - len(wants))
+            if len(wants) > MAX_FETCH_REQUEST_BYTES:
+                raise TooLarge.over("the fetch request", MAX_FETCH_REQUEST_BYTES)
+        repo, ready = await call.catalog.read(answer)
+        if ready is not None:
+            fetch.note_transfer(backend, call.grant, repo, wants, ready)
+            return web.Response(body=ready, headers=headers)
+        reply = fetch.answer_from_git(backend, call.grant, repo, version, wants)
+        return await stream(call.request, web.StreamResponse(headers=headers), reply)
 
 
 @routes.post(_REPO + "/git-receive-pack")
 @_git_route
 async def receive_pack(call: Call, address: Address) -> web.StreamResponse:
-    destination = await call.catalog.read(address.destination)
+    destination = await access.authorise_write(call.backend, address)
     body = RequestBody(call.request)
     request = await PushRequest.read(body)
     headers = _headers("git-receive-pack-result")
     if not request.updates:
         return web.Response(headers=headers)
-    reply = _push_reply(call, destination, request, body)
+    try:
+        start = await push.try_small(call.backend, destination, request, body, call.memory.tracker)
+    except Exception as failure:
+        return web.Response(body=await _refusal(request, body, failure), headers=headers)
+    if start is None:
+        return web.Response(body=request.report({}), headers=headers)
+    reply = _push_reply(call, destination, request, start, body)
     return await stream(call.request, web.StreamResponse(headers=headers), reply)
 
 
 async def _push_reply(
-    call: Call, destination: Destination, request: PushRequest, body: RequestBody
+    call: Call, destination: Destination, request: PushRequest, start: bytes, body: RequestBody
 ) -> AsyncGenerator[bytes, None]:
-    """Refusals go into git's report: it does not show the body of a failed POST."""
     async with AsyncExitStack() as cleanup:
         try:
-            received = await cleanup.enter_async_context(push.receive(call.backend, request, body))
+            received = await cleanup.enter_async_context(push.receive(call.backend, request, start, body))
             applying = asyncio.create_task(
                 push.apply(call.backend, destination, request, received, call.memory.tracker)
             )
@@ -111,11 +134,16 @@ async def _push_reply(
                 yield request.keepalive
             report = request.report(applying.result())
         except Exception as failure:
-            if isinstance(failure, Stalled) or not request.wants_report:
-                raise
-            await body.discard()
-            report = request.refusal(str(refusals.as_refusal(failure)))
+            report = await _refusal(request, body, failure)
         yield report
+
+
+async def _refusal(request: PushRequest, body: RequestBody, failure: Exception) -> bytes:
+    """It goes into git's report: git does not show the body of a failed POST."""
+    if isinstance(failure, Stalled) or not request.wants_report:
+        raise failure
+    await body.discard()
+    return request.refusal(str(refusals.as_refusal(failure)))
 
 
 @routes.route("*", _REPO + "/info/lfs/{rest:.*}")

@@ -1,32 +1,50 @@
-"""Counting requests, so that a stopping server can wait for them.
+"""Counting requests: to refuse those that are too many, and so that a stopping server can wait for the rest.
 
 aiohttp's own shutdown stops reading from its connections, which would cut off a push in mid-upload.
 """
 
 import asyncio
+import time
 from contextlib import suppress
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from artifacts_server.errors import Unavailable
+from artifacts_server.web import refusals
+from artifacts_server.web.observing import Observer
+
+# What nginx logs for a client that left before its reply.
+CLIENT_LEFT = 499
+
 
 class InFlight:
-    def __init__(self) -> None:
+    def __init__(self, limit: int, observer: Observer) -> None:
+        self._limit = limit
+        self._observer = observer
         self._count = 0
         self._stopping = False
         self._idle = asyncio.Event()
+        observer.in_flight.set_function(lambda: self._count)
 
     @web.middleware
     async def track(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        started, status = time.perf_counter(), CLIENT_LEFT
         self._count += 1
         try:
-            response = await handler(request)
+            crowded = self._count > self._limit and request.path not in ("/healthz", "/metrics")
+            response = _too_many(request) if crowded else await handler(request)
             # aiohttp drops a connection after an unreadable body, and the client should know it.
             if self._stopping or request.content.exception():
                 response.force_close()
+            status = response.status
             return response
+        except web.HTTPException as reply:
+            status = reply.status
+            raise
         finally:
             self._count -= 1
+            self._observer.observe(request, status, time.perf_counter() - started)
             if self._stopping and not self._count:
                 self._idle.set()
 
@@ -35,3 +53,8 @@ class InFlight:
         with suppress(TimeoutError):
             if self._count:
                 await asyncio.wait_for(self._idle.wait(), seconds)
+
+
+def _too_many(request: web.Request) -> web.Response:
+    refusal = Unavailable("the server is busy: too many requests are under way (ARTIFACTS_MAX_REQUESTS)")
+    return refusals.as_text(refusal) if request.path.startswith("/git/") else refusals.as_envelope(refusal)

@@ -1,6 +1,7 @@
 """Reading and writing bodies without letting a stalled or endless client hold on to anything."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
@@ -13,6 +14,8 @@ from artifacts_server.web.refusals import as_refusal
 
 DISCARD_SECONDS = 60
 READS_PER_TURN = 32
+# Sending less than this counts as stalling, or a byte now and then would hold a request open for ever.
+LEAST_PROGRESS_BYTES = 4096
 
 
 class RequestBody:
@@ -23,6 +26,8 @@ class RequestBody:
         self._content = request.content
         self._reads = 0
         self._patience = request.app[BACKEND].settings.stall_seconds
+        self._waited = 0.0
+        self._progress = 0
 
     async def read(self, count: int) -> bytes:
         blocks = []
@@ -50,13 +55,18 @@ class RequestBody:
         if self._reads % READS_PER_TURN == 0:
             await asyncio.sleep(0)  # A body that is all there already would otherwise keep the loop.
         try:
-            if (ready := self._content.read_nowait(count)) or self._content.at_eof():
-                return ready
-            async with asyncio.timeout(self._patience):
-                return await self._content.read(count)
+            if not (block := self._content.read_nowait(count)) and not self._content.at_eof():
+                started = time.monotonic()
+                async with asyncio.timeout(self._patience - self._waited):
+                    block = await self._content.read(count)
+                self._waited += time.monotonic() - started
+            self._progress += len(block)
+            if self._progress >= LEAST_PROGRESS_BYTES:
+                self._waited, self._progress = 0, 0
+            return block
         except TimeoutError:
             raise Stalled(
-                f"the request sent nothing for {self._patience:g} s (ARTIFACTS_STALL_SECONDS)"
+                f"the request sent next to nothing for {self._patience:g} s (ARTIFACTS_STALL_SECONDS)"
             ) from None
         except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
             raise InvalidInput("the request's body is cut short, or is not in its stated encoding") from None

@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,3 +32,11 @@ def running_server(**settings):
 
 def percentile(values, share):
     return sorted(values)[min(len(values) - 1, int(len(values) * share))]
+
+
+def drain(server):
+    """Wait until no deferred work is left, and return how many seconds that took."""
+    started = time.perf_counter()
+    while any(value for name, value in server.metrics().items() if name.startswith("artifacts_backlog")):
+        time.sleep(0.25)
+    return time.perf_counter() - started

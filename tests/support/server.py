@@ -150,6 +150,12 @@ class Server:
         before = peak()
         yield lambda: peak() - before
 
+    def metrics(self):
+        lines = self.api.get(f"{self.url}/metrics").raise_for_status().text.splitlines()
+        return {
+            name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")
+        }
+
     def cli(self, *arguments, input=None, check=True, cwd=None, **environment):
         done = subprocess.run(
             [BIN / "artifacts", *map(str, arguments)],

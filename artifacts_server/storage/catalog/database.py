@@ -6,7 +6,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +18,8 @@ T = TypeVar("T")
 READERS = 4
 MAX_WAITING_WRITES = 4096
 MAX_BATCH = 256
+RIGHTS = "rights"
+"""The topic of any change to what a token covers, or to the repo that a name means."""
 
 
 class Transaction:
@@ -68,10 +70,14 @@ class _Write:
 
 
 def connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=256)
+    connection = sqlite3.connect(
+        path, timeout=30, isolation_level=None, check_same_thread=False, cached_statements=256
+    )
     # Below FULL, WAL mode can lose a committed transaction to a power cut. macOS needs fullfsync too.
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA fullfsync = ON")
+    # What is purged must not stay behind in a free page.
+    connection.execute("PRAGMA secure_delete = ON")
     connection.execute("PRAGMA temp_store = MEMORY")
     connection.execute("PRAGMA journal_size_limit = 67108864")
     return connection
@@ -79,6 +85,7 @@ def connect(path: Path) -> sqlite3.Connection:
 
 class Catalog:
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._writer = connect(path)
         self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
         for _ in range(READERS):
@@ -87,7 +94,8 @@ class Catalog:
             self._idle_readers.put(reader)
         self._reading = ThreadPoolExecutor(READERS, "catalog-read")
         self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
-        self._listeners: dict[str, set[asyncio.Event]] = {}
+        self.writes = self.commits = 0
+        self._listeners: dict[str, set[Callable[[], None]]] = {}
         self._writing = threading.Thread(target=self._write_until_closed, name="catalog-write", daemon=True)
         self._writing.start()
 
@@ -119,22 +127,36 @@ class Catalog:
         self._writes.put(_Write(work, done))
         return done
 
+    def listen(self, topic: str, wake: Callable[[], None]) -> None:
+        self._listeners.setdefault(topic, set()).add(wake)
+
     @contextmanager
     def listening(self, topic: str) -> Iterator[asyncio.Event]:
         heard = asyncio.Event()
-        listeners = self._listeners.setdefault(topic, set())
-        listeners.add(heard)
+        self.listen(topic, heard.set)
         try:
             yield heard
         finally:
-            listeners.remove(heard)
-            if not listeners:
+            self._listeners[topic].remove(heard.set)
+            if not self._listeners[topic]:
                 del self._listeners[topic]
 
     def wake_listeners(self, topics: Iterable[str] | None = None) -> None:
-        for topic in self._listeners.keys() if topics is None else self._listeners.keys() & topics:
-            for heard in self._listeners[topic]:
-                heard.set()
+        for topic in self._listeners if topics is None else topics:
+            for wake in self._listeners.get(topic, ()):
+                wake()
+
+    async def empty_log(self) -> bool:
+        """Wait for older readers, and wipe the write-ahead log. False if one stays, as a backup does."""
+
+        def truncate() -> bool:
+            with closing(connect(self._path)) as connection:
+                connection.execute("PRAGMA busy_timeout = 500")  # Writers wait meanwhile.
+                return any(
+                    not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] for _ in range(10)
+                )
+
+        return await asyncio.to_thread(truncate)
 
     def close(self) -> None:
         self._writes.put(None)
@@ -185,6 +207,8 @@ class Catalog:
         self._writer.execute("RELEASE write")
 
     def _answer(self, batch: list[_Write]) -> None:
+        self.writes += len(batch)
+        self.commits += 1
         for write in batch:
             if write.succeeded:
                 for callback in write.succeeded.callbacks:

@@ -48,8 +48,11 @@ def _repos(db: Database) -> None:
             last_push_at INTEGER NOT NULL,
             version INTEGER NOT NULL,
             size INTEGER NOT NULL,
-            new_packs INTEGER NOT NULL
+            new_packs INTEGER NOT NULL,
+            family TEXT,
+            generation INTEGER NOT NULL
         ) WITHOUT ROWID;
+        CREATE INDEX repos_by_family ON repos (family) WHERE family IS NOT NULL;
         CREATE UNIQUE INDEX repos_by_name ON repos (namespace, name);
         CREATE INDEX repos_by_creation ON repos (namespace, created_at);
         CREATE INDEX repos_by_update ON repos (namespace, updated_at);

@@ -28,6 +28,10 @@ def count(tx: Transaction) -> int:
     return int(tx.value("SELECT count(*) FROM namespaces"))
 
 
+def count_all_repos(tx: Transaction) -> int:
+    return tx.value("SELECT sum(repo_count) FROM namespaces") or 0
+
+
 def add(tx: Transaction, namespace: Namespace) -> None:
     tx.run("INSERT INTO namespaces VALUES (?, ?, ?, ?, ?)", *namespace)
 

@@ -62,6 +62,11 @@ def small(tx: Transaction, pack_id: int) -> SmallPack:
     return SmallPack(*tx.row("SELECT data, listing FROM packs WHERE id = ?", pack_id))
 
 
+def all_if_small(tx: Transaction, repo_id: str) -> list[SmallPack] | None:
+    rows = tx.rows(f"SELECT data, listing {_OF_REPO}", repo_id)
+    return [SmallPack(*row) for row in rows] if all(data for data, _ in rows) else None
+
+
 def unlink(tx: Transaction, repo_id: str, pack_ids: Sequence[int], now: int) -> int:
     """Take packs from a repo, and return how many it had.
 

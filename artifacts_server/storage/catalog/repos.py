@@ -1,7 +1,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.database import RIGHTS, Transaction
 
 SortKey = Literal["created_at", "updated_at", "last_push_at", "name"]
 
@@ -24,6 +24,10 @@ class Repo(NamedTuple):
     size: int
     new_packs: int
     """Packs added since the last compaction."""
+    family: str | None = None
+    """For a fork, the id of the first repo in its line."""
+    generation: int = 0
+    """Rises when objects are taken away, which only a purge or a trim does."""
 
 
 class Selection(NamedTuple):
@@ -110,6 +114,13 @@ def ids(tx: Transaction) -> list[str]:
     return [repo_id for (repo_id,) in tx.rows("SELECT id FROM repos")]
 
 
+def relatives(tx: Transaction, repo: Repo) -> list[Repo]:
+    """Its forks, its parent, and all of theirs."""
+    family = repo.family or repo.id
+    rows = tx.rows(f"{_SELECT} WHERE (family = ? OR id = ?) AND id != ? ORDER BY id", family, family, repo.id)
+    return [Repo(*row) for row in rows]
+
+
 def with_new_packs(tx: Transaction, at_least: int) -> dict[str, int]:
     return dict(tx.rows("SELECT id, new_packs FROM repos WHERE new_packs >= ?", at_least))
 
@@ -127,14 +138,16 @@ def save_contents(tx: Transaction, repo: Repo) -> None:
 
 
 def save_settings(tx: Transaction, repo: Repo) -> None:
-    sql = "UPDATE repos SET name = ?, description = ?, read_only = ? WHERE id = ?"
-    tx.run(sql, repo.name, repo.description, repo.read_only, repo.id)
+    sql = "UPDATE repos SET name = ?, description = ?, read_only = ?, generation = ? WHERE id = ?"
+    tx.run(sql, repo.name, repo.description, repo.read_only, repo.generation, repo.id)
+    tx.notify(RIGHTS)
 
 
 def remove(tx: Transaction, repo: Repo) -> None:
     """Housekeeping finds the repo's other rows, and its folder, through the vacated name."""
     tx.run("DELETE FROM repos WHERE id = ?", repo.id)
     vacate_name(tx, repo)
+    tx.notify(RIGHTS)
 
 
 def vacate_name(tx: Transaction, repo: Repo) -> None:

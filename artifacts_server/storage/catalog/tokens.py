@@ -2,7 +2,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.database import RIGHTS, Transaction
 from artifacts_server.storage.catalog.repos import Repo, Selection, like
 from artifacts_server.wire.tokens import Scope, TokenState
 
@@ -68,11 +68,12 @@ def add(tx: Transaction, token: Token) -> None:
 def bind_waiting(tx: Transaction, repo: Repo) -> None:
     """Tokens minted for this name before it existed now belong to this repo alone."""
     sql = "UPDATE tokens SET repo_id = ? WHERE namespace = ? AND repo_id IS NULL AND pattern = ?"
-    tx.run(sql, repo.id, repo.namespace, repo.name)
+    _change(tx, sql, repo.id, repo.namespace, repo.name)
 
 
 def follow_rename(tx: Transaction, repo: Repo) -> None:
-    tx.run(
+    _change(
+        tx,
         "UPDATE tokens SET pattern = ? WHERE namespace = ? AND repo_id = ?",
         repo.name,
         repo.namespace,
@@ -81,16 +82,21 @@ def follow_rename(tx: Transaction, repo: Repo) -> None:
 
 
 def revoke(tx: Transaction, token_id: str, now: int) -> None:
-    tx.run("UPDATE tokens SET revoked_at = ? WHERE id = ?", now, token_id)
+    _change(tx, "UPDATE tokens SET revoked_at = ? WHERE id = ?", now, token_id)
 
 
 def revoke_of_repo(tx: Transaction, repo: Repo, now: int) -> None:
     sql = "UPDATE tokens SET revoked_at = ? WHERE namespace = ? AND repo_id = ? AND revoked_at IS NULL"
-    tx.run(sql, now, repo.namespace, repo.id)
+    _change(tx, sql, now, repo.namespace, repo.id)
 
 
 def revoke_of_namespace(tx: Transaction, namespace: str, now: int) -> None:
-    tx.run("UPDATE tokens SET revoked_at = ? WHERE namespace = ? AND revoked_at IS NULL", now, namespace)
+    _change(tx, "UPDATE tokens SET revoked_at = ? WHERE namespace = ? AND revoked_at IS NULL", now, namespace)
+
+
+def _change(tx: Transaction, sql: str, *values: object) -> None:
+    if tx.run(sql, *values):
+        tx.notify(RIGHTS)
 
 
 def remove_expired(tx: Transaction, before: int) -> None:

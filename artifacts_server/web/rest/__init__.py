@@ -26,4 +26,4 @@ ENDPOINTS = [
 def routes() -> list[web.RouteDef]:
     mounted = [(prefix, each) for prefix in PREFIXES for each in ENDPOINTS]
     mounted += [(account.PREFIX, each) for each in account.api.endpoints]
-    return [web.route(each.method, prefix + each.path, each.handle) for prefix, each in mounted]
+    return [web.route(each.method, prefix + each.path, each.named_handler()) for prefix, each in mounted]

@@ -1,7 +1,7 @@
 from aiohttp import hdrs, web
 
 from artifacts_server.git import paths
-from artifacts_server.repos import commits, content, file_edits, inspection, trees
+from artifacts_server.repos import access, commits, content, file_edits, inspection, trees
 from artifacts_server.repos.file_edits import Edit
 from artifacts_server.web import downloads
 from artifacts_server.web.caller import Call
@@ -104,7 +104,7 @@ async def create_commit(call: Call) -> Commit:
         request = inputs.validated(CreateCommit, inputs.parsed(body, inputs.MAX_BODY_DEPTH))
         return request, file_edits.checked(request.changes, settings)
 
-    destination = await call.catalog.read(call.address.destination)
+    destination = await access.authorise_write(call.backend, call.address)
     request, edits = await inputs.large_body(
         call, settings.max_commit_bytes, "the commit", "MAX_COMMIT_BYTES", check
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial, update_wrapper
 from typing import Any, TypeVar, get_type_hints
 
 from aiohttp import web
@@ -28,7 +29,11 @@ class Endpoint:
     gives: Any
     """The type of its result, also when the handler builds the reply itself. `bytes` has no envelope."""
 
-    async def handle(self, request: web.Request) -> web.StreamResponse:
+    def named_handler(self) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+        """Logs and metrics name a route by its function."""
+        return update_wrapper(partial(self._handle), self.handler, assigned=["__name__"], updated=[])
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
         try:
             call = await Call.authenticate(request)
             arguments = {}

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from artifacts_server.errors import InvalidInput, InvalidRepoName, InvalidTtl, TooLarge
 from artifacts_server.memory import js_json
+from artifacts_server.repos.spooling import spool
 from artifacts_server.tasks import in_thread
 from artifacts_server.web.caller import Call
 from artifacts_server.web.streams import RequestBody
@@ -20,6 +22,7 @@ T = TypeVar("T")
 
 # Below this, handing a body to a thread costs more than working on it.
 DIGEST_ON_LOOP_BYTES = 32 << 10
+IN_MEMORY_BYTES = 128 << 10
 MAX_BODY_BYTES = 1 << 20
 MAX_BODY_DEPTH = 32
 # Parsed, an empty one takes some thirty times its two bytes.
@@ -35,11 +38,20 @@ async def small_body(request: web.Request, model: type[Model]) -> Model:
 
 
 async def large_body(call: Call, limit: int, what: str, setting: str, digest: Callable[[bytes], T]) -> T:
-    body = await RequestBody(call.request).read_all(limit, what, setting)
-    if len(body) <= DIGEST_ON_LOOP_BYTES:
-        return digest(body)
-    async with call.backend.digesting:
-        return await in_thread(digest, body)
+    """A large one waits for its turn on disk, so that memory does not grow with the number of callers."""
+    body = RequestBody(call.request)
+    if (call.request.content_length or 0) > limit:
+        raise TooLarge.over(what, limit, setting)
+    start = await body.read(min(limit, IN_MEMORY_BYTES) + 1)
+    if len(start) <= min(limit, DIGEST_ON_LOOP_BYTES):
+        return digest(start)
+    async with AsyncExitStack() as cleanup:
+        file = None
+        if len(start) > min(limit, IN_MEMORY_BYTES):
+            file = await cleanup.enter_async_context(call.backend.folder.workspace()) / "body"
+            await spool(start, body, file, limit, TooLarge.over(what, limit, setting))
+        async with call.backend.digesting:
+            return await in_thread(lambda: digest(file.read_bytes() if file else start))
 
 
 def parsed(body: bytes, max_depth: int, setting: str | None = None, wrapping: int = 1) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from aiohttp import web
 from artifacts_server.errors import InvalidInput, TooLarge
 from artifacts_server.memory import history, ingest, rendering
 from artifacts_server.memory.rendering import RenderedRun
+from artifacts_server.repos import access
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest import envelope, inputs
@@ -50,7 +51,7 @@ async def record_runs(call: Call) -> web.Response:
 async def _ingest(
     call: Call, what: str, render: Callable[[bytes], list[RenderedRun]]
 ) -> tuple[list[RunReceipt], int]:
-    destination = await call.catalog.read(call.address.destination)
+    destination = await access.authorise_write(call.backend, call.address)
     rendered = await inputs.large_body(
         call, call.backend.settings.max_run_bytes, what, "MAX_RUN_BYTES", render
     )

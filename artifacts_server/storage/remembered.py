@@ -1,0 +1,36 @@
+"""Answers about who may do what, kept between requests so that most need no read of the catalog."""
+
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+from artifacts_server.storage.catalog.database import RIGHTS, Catalog, Transaction
+
+T = TypeVar("T")
+
+CAPACITY = 10_000
+
+
+class Remembered(Generic[T]):
+    """All are forgotten by a write that notifies `RIGHTS`, before that write is acknowledged."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._answers: dict[Hashable, T] = {}
+        catalog.listen(RIGHTS, self._forget)
+
+    def _forget(self) -> None:
+        self._answers = {}
+
+    async def get(
+        self, key: Hashable, work: Callable[[Transaction], T], keep: Callable[[T], bool] = bool
+    ) -> T:
+        # If they are forgotten during the read, its answer goes with them.
+        answers = self._answers
+        if key in answers:
+            return answers[key]
+        answer = await self._catalog.read(work)
+        if keep(answer):
+            if len(answers) >= CAPACITY:
+                answers.clear()
+            answers[key] = answer
+        return answer

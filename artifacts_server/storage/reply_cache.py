@@ -1,0 +1,121 @@
+"""Replies to clones that are asked for again and again, kept as files up to a total size."""
+
+import os
+import tempfile
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, Callable, Hashable
+from contextlib import aclosing, suppress
+from pathlib import Path
+from typing import IO
+
+from artifacts_server.tasks import in_thread
+
+BLOCK_BYTES = 1 << 20
+MAX_FILES = 128
+REMEMBERED_KEYS = 4096
+
+Blocks = AsyncGenerator[bytes, None]
+Key = tuple[str, Hashable]
+"""A repo's id, and whatever else decides the reply."""
+
+
+class _Reply:
+    """A file with no name, so that it goes when its last reader does, or the process."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        self.size = 0
+        self.users = 1
+
+    def append(self, block: bytes) -> None:
+        self.file.write(block)
+        self.file.flush()
+
+    async def release(self) -> None:
+        self.users -= 1
+        if not self.users:
+            with suppress(OSError):
+                await in_thread(self.file.close)
+
+
+class ReplyCache:
+    def __init__(self, folder: Path, capacity: int) -> None:
+        self._folder = folder
+        self._capacity = capacity
+        self._asked: OrderedDict[Key, None] = OrderedDict()
+        self._kept: OrderedDict[Key, _Reply] = OrderedDict()
+        self._filling: set[Key] = set()
+        self.size = 0
+        self.hits = 0
+
+    def serve(self, key: Key, produce: Callable[[], Blocks]) -> Blocks:
+        """A reply is kept from the second time that it is asked for: most are wanted only once."""
+        if key in self._asked:
+            return self._repeat(key, produce)
+        self._asked[key] = None
+        if len(self._asked) > REMEMBERED_KEYS:
+            self._asked.popitem(last=False)
+        return produce()
+
+    async def forget(self, repo_id: str) -> None:
+        self._filling -= {key for key in self._filling if key[0] == repo_id}
+        for reply in [self._kept.pop(key) for key in list(self._kept) if key[0] == repo_id]:
+            await self._drop(reply)
+
+    def close(self) -> None:
+        for reply in self._kept.values():
+            reply.file.close()
+
+    async def _repeat(self, key: Key, produce: Callable[[], Blocks]) -> Blocks:
+        if key in self._asked:
+            self._asked.move_to_end(key)
+        if reply := self._kept.get(key):
+            self._kept.move_to_end(key)
+            self.hits += 1
+            reply.users += 1
+            try:
+                for offset in range(0, reply.size, BLOCK_BYTES):
+                    yield await in_thread(os.pread, reply.file.fileno(), BLOCK_BYTES, offset)
+            finally:
+                await reply.release()
+            return
+        async with aclosing(produce() if key in self._filling else self._fill(key, produce())) as blocks:
+            async for block in blocks:
+                yield block
+
+    async def _fill(self, key: Key, source: Blocks) -> Blocks:
+        """With no room, in the cache or on the disk, the reply goes on and is just not kept."""
+        self._filling.add(key)
+        reply = None
+        try:
+            with suppress(OSError):
+                reply = _Reply(await in_thread(lambda: tempfile.TemporaryFile(dir=self._folder)))  # noqa: SIM115
+            async with aclosing(source):
+                async for block in source:
+                    if reply and not await self._append(reply, block):
+                        unfinished, reply = reply, None
+                        await self._drop(unfinished)
+                    yield block
+            if reply and key in self._filling and key not in self._kept:
+                self._kept[key], reply = reply, None
+        finally:
+            self._filling.discard(key)
+            if reply:
+                await self._drop(reply)
+
+    async def _append(self, reply: _Reply, block: bytes) -> bool:
+        if reply.size + len(block) > self._capacity // 2:
+            return False
+        reply.size += len(block)
+        self.size += len(block)
+        while self._kept and (self.size > self._capacity or len(self._kept) >= MAX_FILES):
+            await self._drop(self._kept.popitem(last=False)[1])
+        try:
+            await in_thread(reply.append, block)
+        except OSError:
+            return False
+        return self.size <= self._capacity
+
+    async def _drop(self, reply: _Reply) -> None:
+        self.size -= reply.size
+        await reply.release()

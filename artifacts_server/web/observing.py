@@ -1,0 +1,104 @@
+"""Prometheus metrics, and a line in the log for each request. Neither holds a token or a query."""
+
+import hmac
+import shutil
+from collections.abc import Iterator
+from functools import cache
+
+from aiohttp import web
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
+
+from artifacts_server.logs import JsonLog
+from artifacts_server.memory.service import Memory
+from artifacts_server.repos import credentials
+from artifacts_server.repos.backend import Backend
+from artifacts_server.storage.catalog import namespaces, run_texts
+from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.tasks import in_thread
+from artifacts_server.web import refusals
+from artifacts_server.web.caller import TOKEN_ID, Call, presented_token
+
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
+
+
+class Observer:
+    def __init__(self, backend: Backend, memory: Memory, log: JsonLog) -> None:
+        self._backend, self._memory, self._log = backend, memory, log
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        seconds = Histogram(
+            "artifacts_request_seconds", "Requests", ["route", "status"], buckets=_BUCKETS, registry=registry
+        )
+        self._seconds = cache(seconds.labels)
+        self.in_flight = Gauge("artifacts_requests_in_flight", "Requests under way", registry=registry)
+        self._backlog = Gauge("artifacts_backlog", "Deferred work", ["kind"], registry=registry)
+        self._repos = Gauge("artifacts_repos", "Repos in all namespaces", registry=registry)
+        self._free = Gauge("artifacts_disk_free_bytes", "On the data folder's disk", registry=registry)
+        registry.register(_Counts(backend))
+
+    def observe(self, request: web.Request, status: int, seconds: float) -> None:
+        match = request.match_info
+        route = "unknown" if match.http_exception else match.handler.__name__
+        self._seconds(route, status).observe(seconds)
+        if self._backend.settings.request_log and route not in ("health", "metrics"):
+            place = "/".join(match[part][:140] for part in ("namespace", "repo") if part in match)
+            self._log.add(
+                "info",
+                method=request.method,
+                route=route,
+                # A token that was typed in the wrong place gets this far.
+                repo=self._memory.redactor.text(place) if status >= 400 else place,
+                status=status,
+                ms=round(seconds * 1000, 1),
+                token_id=request.get(TOKEN_ID),
+                client=request.remote,
+            )
+
+    async def metrics(self, request: web.Request) -> web.Response:
+        try:
+            await self._authorise(request)
+        except Exception as failure:
+            return refusals.as_text(refusals.as_refusal(failure))
+        backend = self._backend
+        self._backlog.labels("bare_repos").set(len(backend.bare.behind))
+        self._backlog.labels("compactions").set(len(backend.fragmented))
+        await backend.catalog.read(self._measure)
+        body = await in_thread(generate_latest, self._registry)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    def _measure(self, tx: Transaction) -> None:
+        self._backlog.labels("search_index").set(max(0, run_texts.newest_run(tx) - run_texts.progress(tx)))
+        self._repos.set(namespaces.count_all_repos(tx))
+        self._free.set(shutil.disk_usage(self._backend.folder.path).free)
+
+    async def _authorise(self, request: web.Request) -> None:
+        own, presented = self._backend.settings.metrics_token, credentials.digest(presented_token(request))
+        if not own or not hmac.compare_digest(credentials.digest(own.get_secret_value()), presented):
+            (await Call.authenticate(request)).grant.require_admin_token()
+
+
+class _Counts(Collector):
+    """What the lower layers count for themselves."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        backend = self._backend
+        yield CounterMetricFamily("artifacts_catalog_writes", "Writes to the catalog", backend.catalog.writes)
+        yield CounterMetricFamily(
+            "artifacts_catalog_commits", "The syncs that they shared", backend.catalog.commits
+        )
+        yield CounterMetricFamily("artifacts_git_processes", "Git processes started", backend.git.started)
+        yield CounterMetricFamily(
+            "artifacts_clone_cache_hits", "Clones sent from the cache", backend.replies.hits
+        )
