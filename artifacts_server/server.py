@@ -1,6 +1,7 @@
 """The server process: start, serve until a signal, finish the requests in flight, stop."""
 
 import asyncio
+import gc
 import logging
 import os
 import resource
@@ -88,6 +89,9 @@ async def _serve(backend: Backend, listener: socket.socket, log: JsonLog) -> Non
     await runner.setup()
     site = web.SockSite(runner, listener, backlog=BACKLOG)
     await site.start()
+    # What was imported never becomes garbage, and a request's objects mostly die before the next.
+    gc.freeze()
+    gc.set_threshold(10_000)
 
     await stopping.wait()
     for number in STOP_SIGNALS:

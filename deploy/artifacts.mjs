@@ -199,9 +199,11 @@ function tokenId(text) {
   }
 }
 
-/** Code Mode's own tags for the values that JSON cannot hold. */
+/** For the values that JSON would empty or refuse. Bytes and big integers get Code Mode's own tags. */
 function tagged(key, value) {
   const original = this[key]; // A Buffer has already turned itself into something else.
+  if (original instanceof Error) return original.message || String(original);
+  if (original instanceof Map || original instanceof Set) return [...original];
   if (typeof original === "bigint") return { __codemode_bigint_v1__: String(original) };
   if (!(original instanceof ArrayBuffer || ArrayBuffer.isView(original))) return value;
   const bytes = new Uint8Array(original.buffer ?? original, original.byteOffset, original.byteLength);

@@ -45,6 +45,19 @@ def test_a_commit_is_an_ordinary_one(repo, git):
     assert result(repo.get("/tree", path="bin"))["entries"][0]["type"] == "exec"
 
 
+def test_moves_keep_modes_and_limits(repo):
+    script = {"path": "run.sh", "content": "x", "mode": "100755"}
+    result(repo.commit([script, {"path": "/".join(["n" * 200] * 15), "content": ""}]))
+    result(repo.commit([{"path": "go.sh", "hash": oid(blob(b"x"))}, {"path": "run.sh", "delete": True}]))
+    assert result(repo.get("/tree", path="."))["entries"][0]["type"] == "exec"
+    for longer in ("/".join(["m" * 200] * 15), "m/" * 55 + "m"):
+        assert "for a file inside it" in message(repo.commit([{"path": longer, "move_from": "n" * 200}]))
+    assert (
+        message(repo.commit([script], message=" "))
+        == "Invalid message: it must be text that is not blank, without NUL"
+    )
+
+
 def test_preconditions_and_failures_change_nothing(repo):
     head = result(repo.commit({"a": "1", "dir/b": "2"}))["hash"]
     harmless = {"path": "new", "content": ""}

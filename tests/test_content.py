@@ -222,6 +222,8 @@ def test_grep(repo, work):
     assert found(r"^\d$") == [("a/b c.txt", 2, "2")]
     assert found("ÉTÉ", ignore_case=True, include="*.py") == [("a/d/é.py", 1, "Été = 1")]
     assert found("e", path="a", include="*.txt", ref="v1") == [("a/b c.txt", 1, "one")]
+    assert found("two", path="a/b c.txt", include="*.txt", ref="v1") == [("a/b c.txt", 2, "two")]
+    assert error(repo.get("/grep", pattern="e", include="../../../x")) == (400, 10100)
     assert found("o.e", fixed=True) == found("--help") == []
     assert result(repo.get("/grep", pattern="e", limit=1))["truncated"]
     assert "parenthesis" in message(repo.get("/grep", pattern="("))

@@ -149,6 +149,15 @@ def test_events_expire_and_an_overtaken_cursor_says_so(new_server):
     wait_until(lambda: not events(namespace))
     assert error(namespace.get("/events", cursor=cursor)) == (400, 10100)
     assert events(namespace, cursor=end_of_log(namespace)) == []
+    assert error(namespace.get("/events", cursor=int(end_of_log(namespace)) + 1)) == (400, 10100)
+
+
+def test_a_webhook_ends_after_its_repo(repo):
+    with Endpoint(lambda _: (204, b"")) as receiver:
+        hook(repo.namespace, receiver.url, repo=repo.name)
+        repo.request("DELETE")
+        wait_until(lambda: not result(repo.namespace.get("/webhooks")))
+        assert kinds(each.json() for each in receiver.received) == ["deleted"]
 
 
 def test_the_cli_follows_events(repo):

@@ -125,6 +125,15 @@ def test_rename(repo, git):
     wait_until(lambda: repo.namespace.repo("NEW").bare.exists() and not renamed.bare.exists())
 
 
+def test_lineage_knows_a_former_name(repo):
+    shown = result(repo.post_run(example={"scope": "s", "task": "t", "question": "q"}))
+    result(update(repo, name="new"))
+    child = repo.namespace.repo("child").record(trailers={"Codemode-Examples": f"agent@{shown['sha'][:12]}"})
+    assert [
+        each["sha"] for each in result(repo.namespace.get(f"/examples/{shown['example_id']}/descendants"))
+    ] == [child]
+
+
 def test_swapping_names_never_crosses_repos(namespace, git):
     owners = {}
     for name in ("a", "b"):

@@ -109,6 +109,8 @@ def test_failures_leave_nothing(namespace, source, remote, git, authority):
         for response, expected in [
             (do_import(repo, url, branch="missing"), (404, 10200)),
             (do_import(repo, url, branch="v1"), (404, 10200)),
+            (do_import(repo, url, branch="fix/é+1"), (404, 10200)),
+            (do_import(repo, remote.address(git.init()), depth=1), (404, 10200)),
             (do_import(repo, url, branch="--upload-pack=x"), (400, 10100)),
             (do_import(repo, f"{remote.url}/missing"), (400, 10104)),
             (do_import(repo, page.url), (400, 10104)),
@@ -188,6 +190,8 @@ def test_the_cli_imports_remotes_and_folders(namespace, source, remote, git):
     assert git.refs(repo) == git.refs(namespace.repo("far")) | {"refs/heads/main": source.shas[1]}
     assert (result(repo.get())["default_branch"], result(repo.get())["read_only"]) == ("master", True)
     assert "already exists" in cli("repo", "import", repo.full_name, source.path, check=False).stderr
+    cli("repo", "import", f"{namespace.name}/side", source.path, "--branch=side")
+    assert list(git.refs(namespace.repo("side"))) == ["refs/heads/side", "refs/tags/v1"]
     failed = namespace.repo("failed")
     git("clone", "--depth=1", f"file://{source.path}", "shallow")
     (source.path / "plain").mkdir()

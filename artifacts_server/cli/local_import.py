@@ -28,12 +28,17 @@ def import_folder(
     refs = git("for-each-ref", "--format=%(refname)", *_COPIED).split("\n")
     if branch and f"refs/heads/{branch}" not in refs:
         raise click.ClickException(f"{folder} has no branch {branch}")
+    if git("rev-parse", "--show-object-format") != "sha1":
+        raise click.ClickException(f"{folder} is a SHA-256 repo, and only SHA-1 is supported")
     _require_free(client, repo)
     default = branch or git("branch", "--show-current")
     if refs == [""]:
         client.create_repo(repo, default_branch=default or None)
     else:
-        wanted = [f"refs/heads/{branch}"] if branch else [f"{prefix}*" for prefix in _COPIED]
+        wanted = [f"{prefix}*" for prefix in _COPIED]
+        if branch:
+            tags = git("for-each-ref", "--format=%(refname)", f"--merged=refs/heads/{branch}", "refs/tags/")
+            wanted = [f"refs/heads/{branch}", *filter(None, tags.split("\n"))]
         token = environment.default_token(click.get_current_context().params["data"]).strip()
         git(
             *("push", "--atomic", "--no-verify", "--quiet", "--recurse-submodules=no"),

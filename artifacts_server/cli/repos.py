@@ -1,3 +1,4 @@
+import re
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -112,7 +113,7 @@ def import_repo(
     **fields: Any,
 ) -> None:
     """Create a repo as a copy of an HTTPS remote, or of a git repo on this machine."""
-    if "://" in source:
+    if re.match(r"\w+://|[\w.-]+@[\w.-]+:", source):
         password = read_secret("Password") if password_stdin else None
         show_one(
             client.import_repo(repo, source, depth=depth, username=username, password=password, **fields),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from dulwich.object_format import SHA1
 from dulwich.pack import pack_object_header, write_pack_index_v2
+from isal import isal_zlib
 
 from artifacts_server.git.objects import GitObject, Kind, ObjectInfo
 from artifacts_server.git.pack_entries import read_entry_header
@@ -28,7 +29,8 @@ class PackedObject(NamedTuple):
     @classmethod
     def of(cls, source: GitObject) -> "PackedObject":
         header = pack_object_header(source.kind, None, len(source.body), SHA1)
-        return cls(source.id, bytes(header) + zlib.compress(source.body))
+        # The same format as zlib's, and about as small, in a third of the time.
+        return cls(source.id, bytes(header) + isal_zlib.compress(source.body))
 
     def unpack(self) -> GitObject:
         header = read_entry_header(self.data)

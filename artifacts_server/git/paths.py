@@ -17,16 +17,20 @@ _MAYBE_SPECIAL = re.compile(rb"\.git(?!ignore\Z|keep\Z|hub\Z)|~[0-9]", re.IGNORE
 
 
 def split(text: str) -> TreePath:
-    """For reading, where stray slashes do no harm. The root is ()."""
-    return tuple(name for name in name_from_text(text).split(b"/") if name)
+    """For reading, where stray slashes and "." do no harm. The root is ()."""
+    return tuple(name for name in name_from_text(text).split(b"/") if name not in (b"", b"."))
+
+
+def size_problem(length: int, depth: int, longest_name: int) -> str | None:
+    if length > MAX_PATH_BYTES or depth > MAX_DEPTH or longest_name > MAX_NAME_BYTES:
+        return f"it may have {MAX_PATH_BYTES:,} bytes, {MAX_DEPTH} levels and {MAX_NAME_BYTES} bytes a name"
+    return None
 
 
 def problem(path: bytes) -> str | None:
     names = path.split(b"/")
-    if len(path) > MAX_PATH_BYTES or len(names) > MAX_DEPTH or max(map(len, names)) > MAX_NAME_BYTES:
-        return (
-            f"it may have {MAX_PATH_BYTES:,} bytes, {MAX_DEPTH} levels, and {MAX_NAME_BYTES} bytes in a name"
-        )
+    if too_large := size_problem(len(path), len(names), max(map(len, names))):
+        return too_large
     if b"\0" in path or any(name in (b"", b".", b"..") for name in names):
         return "it must be relative, with no empty name, '.', '..' or NUL"
     if any(_DOT_GIT.search(_INVISIBLE.sub(b"", name)) for name in names):

@@ -1,10 +1,11 @@
 """Changing some paths of a tree, reading only the folders on the way to them."""
 
 from collections.abc import Callable
+from itertools import count
 
 from artifacts_server.errors import Conflict
 from artifacts_server.git.objects import EMPTY_TREE, FOLDER_MODE, GitObject, TreeEntry, build_tree, read_tree
-from artifacts_server.git.paths import TreePath
+from artifacts_server.git.paths import TreePath, size_problem
 from artifacts_server.git.refs import name_to_text
 
 _Folder = dict[bytes, "TreeEntry | _Folder"]
@@ -15,7 +16,7 @@ class TreeEditor:
     def __init__(self, read_stored: Callable[[str], dict[bytes, TreeEntry]], root: str) -> None:
         self._read_stored = read_stored
         self._built: dict[str, GitObject] = {}
-        self._root = self._entries(root)
+        self._root: _Folder = dict(self._entries(root))
 
     def get(self, path: TreePath) -> TreeEntry | None:
         folder = self._open(path[:-1], create=False)
@@ -31,6 +32,21 @@ class TreeEditor:
         if folder := self._open(path[:-1], create=False):
             folder.pop(path[-1], None)
 
+    def problem_beneath(self, path: TreePath, folder: TreeEntry) -> str | None:
+        """Whether a path inside `folder` would be too long or too deep if it were put at `path`."""
+        level = {folder.id: len(b"/".join(path))}
+        for depth in count(len(path) + 1):
+            below: dict[str, int] = {}
+            for tree_id, length in level.items():
+                for name, entry in self._entries(tree_id).items():
+                    if problem := size_problem(length + 1 + len(name), depth, len(name)):
+                        return problem
+                    if entry.is_folder:
+                        below[entry.id] = max(below.get(entry.id, 0), length + 1 + len(name))
+            if not (level := below):
+                break
+        return None
+
     def finish(self) -> tuple[str, list[GitObject]]:
         """The root's id, and the trees that it needs."""
         root = self._build(self._root)
@@ -43,17 +59,17 @@ class TreeEditor:
                 waiting += [entry.id for entry in read_tree(tree.body).values() if entry.is_folder]
         return root.id, needed
 
-    def _entries(self, tree_id: str) -> _Folder:
+    def _entries(self, tree_id: str) -> dict[bytes, TreeEntry]:
         """A folder that was moved after an edit is not in the repo yet."""
         built = self._built.get(tree_id)
-        return dict(read_tree(built.body) if built else self._read_stored(tree_id))
+        return read_tree(built.body) if built else self._read_stored(tree_id)
 
     def _open(self, path: TreePath, *, create: bool) -> _Folder | None:
         folder = self._root
         for depth, name in enumerate(path, 1):
             found = folder.get(name)
             if isinstance(found, TreeEntry) and found.is_folder:
-                found = folder[name] = self._entries(found.id)
+                found = folder[name] = dict(self._entries(found.id))
             if not isinstance(found, dict):
                 if not create:
                     return None

@@ -1,5 +1,6 @@
 """Committing runs: exactly once each, in the order in which they reach the catalog."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,6 +32,11 @@ from artifacts_server.storage.object_reader import ObjectReader
 
 # Each run rewrites the repo's root folder, which may be huge, and the catalog waits meanwhile.
 MAX_TREE_BYTES_PER_BATCH = 32 << 20
+REMEMBERED_ROOTS = 5000
+REMEMBERED_ENTRIES = 16
+
+_recent_roots: OrderedDict[str, dict[bytes, TreeEntry]] = OrderedDict()
+"""The root folders of recent runs by commit id, which fixes them. Only the catalog's writer comes here."""
 
 
 class Ingested(NamedTuple):
@@ -61,6 +67,7 @@ async def ingest(
                 raise Conflict(f"the default branch {name_to_text(repo.head)} {refused[repo.head]}")
             pack = SmallPack.of(branch.objects if stored else [*branch.objects, *branch.blobs])
             commit_point.record(tx, backend, address.grant, repo, [update], [*stored, pack])
+            branch.remember_root()
         for outcome in outcomes:
             if outcome.is_new:
                 run_rows.announce(tx, address.grant, repo, outcome.run)
@@ -88,7 +95,9 @@ class _Branch:
         self.blobs: list[PackedObject] = []
         self._entries: dict[bytes, TreeEntry] = {}
         self._tree_bytes = 0
-        if self.start != ZERO_ID:
+        if self.start in _recent_roots:
+            self._entries = _recent_roots.pop(self.start)
+        elif self.start != ZERO_ID:
             with ObjectReader(tx, backend.packs, repo.id) as reader:
                 self._entries = reader.tree(reader.commit(self.start).tree)
 
@@ -108,6 +117,12 @@ class _Branch:
         elif run.example:
             example = records.add(tx, repo, row.sha, row, run.example)
         return Ingested(row, not earlier, example)
+
+    def remember_root(self) -> None:
+        if len(self._entries) <= REMEMBERED_ENTRIES:
+            _recent_roots[self.tip] = self._entries
+            if len(_recent_roots) > REMEMBERED_ROOTS:
+                _recent_roots.popitem(last=False)
 
     def _is_retry(self, run: RenderedRun, earlier: Run) -> bool:
         if earlier.digest:

@@ -5,11 +5,16 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
 from artifacts_server.settings import Settings
 
 PLACEHOLDER = "[REDACTED]"
 # A shorter admin token would match ordinary words.
 SHORTEST_LITERAL = 8
+LONGEST_HINT = 64
+
+_PIECE_BYTES = 64 << 10
 
 
 class Rule(NamedTuple):
@@ -126,19 +131,32 @@ class Redactor:
     def __init__(self, settings: Settings, admin_token: str) -> None:
         keys = [admin_token, settings.embedding_key.get_secret_value() if settings.embedding_key else ""]
         own = [
-            Rule([max(re.findall(r"[a-z0-9]*", key.lower()), key=len)], re.compile(re.escape(key)))
+            Rule(
+                [max(re.findall(r"[a-z0-9]*", key.lower()), key=len)[:LONGEST_HINT]],
+                re.compile(re.escape(key)),
+            )
             for key in keys
             if len(key) >= SHORTEST_LITERAL
         ]
         operators = [Rule((), pattern) for pattern in settings.redact_patterns]
         self._rules = [*_BUILT_IN, *own, *operators] if settings.redact else []
+        hinted = [(hint, number) for number, rule in enumerate(self._rules) for hint in rule.hints if hint]
+        self._hints = BytesAhoCorasick(
+            [hint.encode() for hint, _ in hinted], implementation=Implementation.DFA
+        )
+        self._rule_of_hint = [number for _, number in hinted]
+        self._always = set(range(len(self._rules))) - set(self._rule_of_hint)
 
     def begin(self, everything: str) -> Redaction:
         """Most text has no hint of most secrets, so only the rules that `everything` calls for are run."""
-        lowered = everything.lower()
-        return Redaction(
-            [pattern for hints, pattern in self._rules if not hints or any(map(lowered.__contains__, hints))]
-        )
+        lowered = everything.encode("ascii", "ignore").lower()
+        needed = set(self._always)
+        # In overlapping pieces, since a text of nothing but hints would make a list many times its size.
+        for start in range(0, len(lowered), _PIECE_BYTES):
+            piece = lowered[start : start + _PIECE_BYTES + LONGEST_HINT]
+            found = self._hints.find_matches_as_indexes(piece, overlapping=True)
+            needed.update(self._rule_of_hint[hint] for hint, _, _ in found)
+        return Redaction([self._rules[number].pattern for number in sorted(needed)])
 
     def text(self, text: str) -> str:
         return self.begin(text).text(text)

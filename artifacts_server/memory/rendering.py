@@ -20,6 +20,8 @@ from artifacts_server.wire.runs import RunRecord
 MAX_MESSAGE_CHARACTERS = 256 << 10
 
 _FREE_TEXT = {"code", "intent", "log", "result", "error", "logs", "connectors", "trailers"}
+# The same for the same fields, whatever their order and spacing.
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=dict, check_circular=False)
 _CALL_KEYS = ("seq", "connector", "method", "args", "result", "requiresApproval", "ephemeral", "state")
 
 
@@ -35,8 +37,7 @@ class RenderedRun(NamedTuple):
 def render(record: RunRecord, settings: Settings, redactor: Redactor) -> RenderedRun:
     now = now_ms()
     sent = {name: getattr(record, name) for name in record.model_fields_set}
-    # The same for the same fields, whatever their order and spacing.
-    canonical = json.dumps(sent, sort_keys=True, separators=(",", ":"), default=dict)
+    canonical = _CANONICAL.encode(sent)
     redaction = redactor.begin(canonical)
     if redaction.needed:
         record = record.model_copy(

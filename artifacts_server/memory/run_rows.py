@@ -59,9 +59,10 @@ def add(tx: Transaction, repo: Repo, sha: str, facts: RunFacts, digest: bytes | 
     row = Run(0, repo.id, sha, facts.execution_id, facts.status, facts.intent, facts.at, digest, repo.name)
     run = runs.add(tx, row, repo.namespace, facts.connectors)
     for name, prefix in facts.shown:
-        # Resolved now, so that a later rename or reuse of the name changes nothing.
-        if parent := repos.by_name(tx, repo.namespace, name):
-            lineage.add(tx, run.seq, parent.id, prefix)
+        # Resolved now, so that a later rename or reuse of the name changes nothing. The run may
+        # also have been shown its example before a rename.
+        for parent_id in repos.ever_named(tx, repo.namespace, name):
+            lineage.add(tx, run.seq, parent_id, prefix)
     if facts.status == "rolled_back":
         examples.note_rollback_change(tx, repo.id, facts.execution_id)
     return run

@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-import time
-from itertools import groupby
+from contextlib import ExitStack
+from functools import cache
 
 from artifacts_server.errors import Unavailable
 from artifacts_server.memory.redaction import Redactor
@@ -15,10 +15,12 @@ from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.tasks import logged_failure, uninterrupted
 
 INDEXED_BYTES_PER_FILE = 256 << 10
-BATCH_RUNS = 200
+BATCH_RUNS = 500
 BATCH_CHARACTERS = 2 << 20
 SEARCH_WAIT_SECONDS = 30
-IDLE_SECONDS = 0.5
+IDLE_SECONDS = 0.25
+# Past this even a busy server indexes, so that a search can always catch up within its wait.
+BACKLOG_WHEN_BUSY = 30_000
 
 # In JSON, these would glue a letter to the word that follows.
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
@@ -34,10 +36,11 @@ class TextIndex:
         while True:
             await asyncio.sleep(IDLE_SECONDS)
             with logged_failure("indexing runs"):
-                # Once begun it goes on a while, since its own work makes the server look busy.
-                deadline = time.monotonic() + (0 if self._backend.busy else 4 * IDLE_SECONDS)
-                while time.monotonic() < deadline and await self._index_some():
-                    pass
+                while await self._backend.catalog.read(run_texts.backlog) > self._tolerated_backlog():
+                    await self._index_some()
+
+    def _tolerated_backlog(self) -> int:
+        return BACKLOG_WHEN_BUSY if self._backend.busy else 0
 
     async def catch_up(self) -> None:
         """Return when every run recorded so far can be found."""
@@ -61,19 +64,23 @@ class TextIndex:
         texts: dict[int, str] = {}
         up_to = size = 0
         batch = run_texts.unindexed(tx, BATCH_RUNS)
-        for repo_id, rows in groupby(batch, key=lambda row: row.repo_id):
-            with ObjectReader(tx, self._backend.packs, repo_id) as reader:
-                for row in rows:
-                    if size > BATCH_CHARACTERS:
-                        return texts, up_to
-                    if row.wanted:
-                        texts[row.seq] = self._text(RunFiles(reader, row.sha))
-                        size += len(texts[row.seq])
-                    up_to = row.seq
+        with ExitStack() as opened:
+
+            @cache
+            def reader(repo_id: str) -> ObjectReader:
+                return opened.enter_context(ObjectReader(tx, self._backend.packs, repo_id))
+
+            for row in batch:
+                if size > BATCH_CHARACTERS:
+                    break
+                if row.wanted:
+                    texts[row.seq] = self._text(RunFiles(reader(row.repo_id), row.sha), row.pushed)
+                    size += len(texts[row.seq])
+                up_to = row.seq
         return texts, up_to
 
-    def _text(self, files: RunFiles) -> str:
+    def _text(self, files: RunFiles, pushed: bool) -> str:
         names = [*CODE_FILES.values(), CALLS_FILE, RESULT_FILE]
         parts = (part[:INDEXED_BYTES_PER_FILE] for part in [files.message, *map(files.contents, names)])
-        # A pushed run has not been redacted.
-        return _ESCAPED_SPACE.sub(" ", self._redactor.text(b"\n".join(parts).decode("utf-8", "replace")))
+        text = b"\n".join(parts).decode("utf-8", "replace")
+        return _ESCAPED_SPACE.sub(" ", self._redactor.text(text) if pushed else text)

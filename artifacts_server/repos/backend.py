@@ -38,6 +38,7 @@ class Backend:
         self.rewrites = Slots(running=1, waiting=16, what="purges and trims")
         self.large_fetches = Slots(running=4, waiting=0, what="very long fetch requests")
         self.stopping = False
+        self.requests = 0
         self.busy = False
         """Whether requests have lately kept the process busy, so that optional work should wait."""
         self.fragmented: dict[str, int] = {}

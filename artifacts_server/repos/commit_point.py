@@ -60,12 +60,10 @@ def swap_refs(tx: Transaction, repo: Repo, updates: Sequence[RefUpdate]) -> dict
     """Apply each update whose ref is where the writer saw it. Returns why the others were not."""
     rejected = {}
     for update in sorted(updates, key=lambda update: not update.deletes):
-        if refs.target(tx, repo.id, update.name) != update.old:
-            rejected[update.name] = STALE
-        elif update.creates and not update.deletes and (other := refs.clashing(tx, repo.id, update.name)):
+        if update.creates and not update.deletes and (other := refs.clashing(tx, repo.id, update.name)):
             rejected[update.name] = f"cannot exist beside {name_to_text(other)}"
-        else:
-            refs.apply(tx, repo.id, update)
+        elif not refs.swap(tx, repo.id, update):
+            rejected[update.name] = STALE
     return rejected
 
 

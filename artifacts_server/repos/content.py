@@ -96,7 +96,8 @@ class Contents:
 
     def commit_id(self, revision: str, pointer: str = "/ref") -> str:
         if not (found := self.find_commit(revision)):
-            raise NotFound(f"Ref not found: {revision}", pointer=pointer)
+            cause = "the default branch has no commits yet" if revision == "HEAD" else revision
+            raise NotFound(f"Ref not found: {cause}", pointer=pointer)
         return found
 
     def first_parents(self, start: str, stop: str | None = None) -> Iterator[tuple[str, Commit]]:

@@ -94,9 +94,12 @@ def apply(objects: ObjectReader, root: str, edits: Sequence[Edit]) -> tuple[str,
             with _at_fault(number, edit.change):
                 _check_precondition(editor.get(edit.path), edit.change.expected)
     blobs = {edit.blob.id: edit.blob for edit in edits if edit.blob}
+    # A move by id keeps the mode of the path that it deletes.
+    deleted = [editor.get(edit.path) for edit in edits if edit.change.delete]
+    modes = {entry.id: entry.mode for entry in deleted if entry}
     for number, edit in enumerate(edits):
         with _at_fault(number, edit.change):
-            _apply(editor, objects, blobs, edit)
+            _apply(editor, objects, blobs, modes, edit)
     tree, built = editor.finish()
     # A file that a later edit replaced or removed is not stored.
     used = {entry.id for each in built for entry in read_tree(each.body).values()}
@@ -109,7 +112,13 @@ def _check_precondition(found: TreeEntry | None, expected: str) -> None:
         raise Conflict(f"it was expected to be otherwise, but {state}", pointer="/expected")
 
 
-def _apply(editor: TreeEditor, objects: ObjectReader, blobs: Mapping[str, PackedObject], edit: Edit) -> None:
+def _apply(
+    editor: TreeEditor,
+    objects: ObjectReader,
+    blobs: Mapping[str, PackedObject],
+    modes: Mapping[str, int],
+    edit: Edit,
+) -> None:
     change = edit.change
     if change.delete:
         if not editor.get(edit.path):
@@ -124,10 +133,14 @@ def _apply(editor: TreeEditor, objects: ObjectReader, blobs: Mapping[str, Packed
         if not entry.is_blob:
             raise InvalidInput("only a file has a mode", pointer="/mode")
         entry = entry._replace(mode=int(change.mode, 8))
+    elif change.hash and change.hash in modes:
+        entry = entry._replace(mode=modes[change.hash])
     elif not edit.source and replaced and stat.S_ISREG(replaced.mode) and replaced.mode & stat.S_IXUSR:
         entry = entry._replace(mode=EXECUTABLE_MODE)
     if change.mode and entry.mode == SYMLINK_MODE:
         _check_link(objects, blobs.get(entry.id), entry.id)
+    if entry.is_folder and (problem := editor.problem_beneath(edit.path, entry)):
+        raise InvalidInput(f"Invalid path, for a file inside it: {problem}", pointer="/path")
     editor.put(edit.path, entry)
 
 

@@ -15,6 +15,7 @@ from artifacts_server.tasks import in_thread, logged_failure
 TICK_SECONDS = 0.2
 AFTER_FAILURE_SECONDS = 5
 BUSY_CPU_SHARE = 0.5
+BUSY_REQUESTS = 10
 # A busy server still compacts a repo that has this many times the usual number of packs.
 URGENT_FACTOR = 20
 SWEEP_SECONDS = 600
@@ -28,7 +29,9 @@ class Housekeeping:
         self._backend = backend
 
     async def run(self) -> None:
-        await asyncio.gather(self._follow_changes(), self._compact(), self._sweep_now_and_then())
+        await asyncio.gather(
+            self._watch_load(), self._follow_changes(), self._compact(), self._sweep_now_and_then()
+        )
 
     async def finish(self) -> None:
         """Leave every bare repo current, for whoever reads the folder while the server is stopped."""
@@ -48,21 +51,28 @@ class Housekeeping:
         threshold = backend.settings.compact_after_packs
         backend.fragmented |= await backend.catalog.read(lambda tx: repos.with_new_packs(tx, threshold))
 
-    async def _follow_changes(self) -> None:
+    async def _watch_load(self) -> None:
+        """CPU time alone would not tell requests from the deferred work itself."""
         backend = self._backend
         while True:
-            cpu_before = time.process_time()
+            cpu, requests = time.process_time(), backend.requests
             await asyncio.sleep(TICK_SECONDS)
-            backend.busy = time.process_time() - cpu_before > TICK_SECONDS * BUSY_CPU_SHARE
-            # A busy server gives this one repo a tick, an idle one most of its time.
-            deadline = time.monotonic() + (0 if backend.busy else 10 * TICK_SECONDS)
+            hot = time.process_time() - cpu > TICK_SECONDS * BUSY_CPU_SHARE
+            backend.busy = hot and backend.requests - requests >= BUSY_REQUESTS
+
+    async def _follow_changes(self) -> None:
+        backend, behind = self._backend, self._backend.bare.behind
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
             pause = AFTER_FAILURE_SECONDS
             with logged_failure("updating a bare repo"):
-                if backend.names_vacated:
-                    await self._remove_vacated()
-                for _ in range(len(backend.bare.behind)):
-                    await backend.bare.catch_up(next(iter(backend.bare.behind)))
-                    if time.monotonic() > deadline:
+                # A busy server gives this one repo a tick.
+                for _ in range(len(behind) or 1):
+                    if backend.names_vacated:
+                        await self._remove_vacated()
+                    if behind:
+                        await backend.bare.catch_up(next(iter(behind)))
+                    if backend.busy:
                         break
                 pause = 0
             await asyncio.sleep(pause)

@@ -12,11 +12,11 @@ from artifacts_server.git.objects import ZERO_ID, Kind
 from artifacts_server.git.packs import PackFiles, SmallPack
 from artifacts_server.git.program import GitFailed
 from artifacts_server.git.quarantine import Quarantine, check_object_count, explain
-from artifacts_server.git.refs import BRANCHES, RefUpdate, name_problem, name_to_text
+from artifacts_server.git.refs import BRANCHES, RefUpdate, name_from_text, name_problem, name_to_text
 from artifacts_server.git.remote import Copy, Remote
 from artifacts_server.outbound import addresses
 from artifacts_server.outbound.tunnel import Tunnel
-from artifacts_server.repos import commit_point, events, lifecycle, names, ref_changes
+from artifacts_server.repos import commit_point, events, lifecycle, ref_changes
 from artifacts_server.repos.access import Address
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.ref_changes import Tracker
@@ -33,8 +33,8 @@ async def import_repo(
 ) -> tuple[Repo, str]:
     await backend.catalog.read(lambda tx: lifecycle.require_free(tx, *target))
     remote, history = _remote(request), tracker()
-    if request.branch is not None:
-        names.branch_ref(request.branch, "/branch")
+    if request.branch is not None and name_problem(BRANCHES + name_from_text(request.branch)):
+        raise InvalidInput("Invalid branch name", pointer="/branch")
 
     def save(tx: Transaction) -> tuple[Repo, str]:
         lifecycle.require_free(tx, *target)
@@ -101,6 +101,10 @@ async def _download(backend: Backend, remote: Remote, request: ImportRepo, folde
         raise tunnel.refusal or refusal from None
     if request.branch and not copy.head:  # Git also takes a tag for a branch.
         raise NotFound("Branch not found in the remote", pointer="/branch")
+    if request.depth and copy.head not in [ref.name for ref in copy.refs]:
+        raise NotFound(
+            "The remote has no default branch: name one, or leave out the depth", pointer="/branch"
+        )
     return copy
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from artifacts_server.errors import InvalidInput, NotFound, TooLarge
 from artifacts_server.git import paths
-from artifacts_server.git.objects import EMPTY_TREE, ZERO_ID
+from artifacts_server.git.objects import EMPTY_TREE, ZERO_ID, TreeEntry
 from artifacts_server.git.paths import TreePath
 from artifacts_server.git.queries import FileChange, Queries
 from artifacts_server.git.refs import name_to_text
@@ -71,7 +71,10 @@ def _changed_file(change: FileChange) -> wire.ChangedFile:
 
 async def grep(backend: Backend, address: Address, query: wire.Grep) -> wire.GrepResult:
     path = paths.split(query.path)
-    repo, commit = await locate(backend, address, query.ref, path)
+    if ".." in query.include.split("/"):
+        raise InvalidInput("Invalid include: it cannot hold '..'", pointer="/include")
+    repo, commit, entry = await locate(backend, address, query.ref, path)
+    query.include = query.include if entry.is_folder else ""
     matches: list[wire.GrepMatch] = []
     async with _queries(backend, repo, "search") as git:
         options = query.model_dump(include={"include", "fixed", "ignore_case"})
@@ -84,20 +87,23 @@ async def grep(backend: Backend, address: Address, query: wire.Grep) -> wire.Gre
     return wire.GrepResult(hash=commit, matches=matches, truncated=False)
 
 
-async def locate(backend: Backend, address: Address, revision: str, path: TreePath) -> tuple[Repo, str]:
-    """The commit that a revision names, which must hold `path`."""
+async def locate(
+    backend: Backend, address: Address, revision: str, path: TreePath
+) -> tuple[Repo, str, TreeEntry]:
+    """The commit that a revision names, and what it has at `path`."""
 
-    def find(contents: Contents) -> tuple[Repo, str]:
+    def find(contents: Contents) -> tuple[Repo, str, TreeEntry]:
         commit = contents.commit_id(revision)
-        _require_path(contents, path, commit)
-        return contents.repo, commit
+        return contents.repo, commit, _require_path(contents, path, commit)
 
     return await content.read(backend, address.get, find)
 
 
-def _require_path(contents: Contents, path: TreePath, *commits: str) -> None:
-    if not any(contents.entry(commit, path) for commit in commits):
-        raise NotFound("Path not found", pointer="/path")
+def _require_path(contents: Contents, path: TreePath, *commits: str) -> TreeEntry:
+    for commit in commits:
+        if entry := contents.entry(commit, path):
+            return entry
+    raise NotFound("Path not found", pointer="/path")
 
 
 async def archive(

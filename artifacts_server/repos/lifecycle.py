@@ -137,6 +137,7 @@ def _rename(tx: Transaction, backend: Backend, grant: Grant, repo: Repo, renamed
     if renamed.name.lower() != repo.name.lower():
         require_free(tx, grant, repo.namespace, renamed.name)
     repos.vacate_name(tx, repo)
+    repos.remember_name(tx, repo)
     tokens.bind_waiting(tx, renamed)
     tokens.follow_rename(tx, renamed)
     webhooks.follow_rename(tx, renamed)

@@ -29,14 +29,14 @@ async def attempt(
 
     def commit(tx: Transaction) -> None:
         repo = destination.claim(tx, backend)
-        if commit_point.swap_refs(tx, repo, [update]):
-            raise NotPlain
         with ObjectReader(tx, backend.packs, repo.id) as stored:
             objects = _checked(pack, room, stored)
         if len(objects) > settings.max_push_objects:
             raise NotPlain
         history = tracker()
         history.gain(_commits_on_top(objects, update))
+        if commit_point.swap_refs(tx, repo, [update]):
+            raise NotPlain
         commit_point.record(
             tx, backend, actor, repo, [update], [SmallPack.of(each.packed for each in objects.values())]
         )

@@ -88,6 +88,8 @@ class WebhookDelivery:
             webhook = _after_failure(webhook, int(event.id), str(failure))
         finally:
             await catalog.write(partial(webhooks.save_progress, webhook=webhook))
+        if len(batch) < BATCH_EVENTS and webhook.repo_id:
+            await catalog.write(partial(webhooks.remove_if_finished, webhook_id=webhook_id))
         return len(batch) == BATCH_EVENTS
 
     def _next_batch(self, tx: Transaction, webhook_id: str) -> tuple[Webhook | None, list[Event], int]:

@@ -46,6 +46,7 @@ class Observer:
         registry.register(_Counts(backend))
 
     def observe(self, request: web.Request, status: int, seconds: float) -> None:
+        self._backend.requests += 1
         match = request.match_info
         route = "unknown" if match.http_exception else match.handler.__name__
         self._seconds(route, status).observe(seconds)
@@ -76,7 +77,7 @@ class Observer:
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     def _measure(self, tx: Transaction) -> None:
-        self._backlog.labels("search_index").set(max(0, run_texts.newest_run(tx) - run_texts.progress(tx)))
+        self._backlog.labels("search_index").set(run_texts.backlog(tx))
         self._repos.set(namespaces.count_all_repos(tx))
         self._free.set(shutil.disk_usage(self._backend.folder.path).free)
 

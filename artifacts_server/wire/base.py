@@ -21,7 +21,17 @@ def iso(time: datetime) -> str:
 
 
 Time = Annotated[datetime, PlainSerializer(iso), WithJsonSchema({"type": "string", "format": "date-time"})]
-NO_NUL = r"^[^\x00]*$"
+PATTERN_MEANINGS: dict[str, str] = {}
+
+
+def shaped(pattern: str, meaning: str) -> str:
+    """A field's pattern, with the words that a refusal uses for it."""
+    PATTERN_MEANINGS[pattern] = meaning
+    return pattern
+
+
+NO_NUL = shaped(r"^[^\x00]*$", "text without NUL")
+NOT_BLANK = shaped(r"^[^\x00]*[^\s\x00][^\x00]*$", "text that is not blank, without NUL")
 PageNumber = Annotated[int, Field(ge=1, le=1_000_000_000)]
 Cursor = Annotated[str, Field(max_length=1024)]
 

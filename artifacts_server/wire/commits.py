@@ -2,12 +2,20 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from artifacts_server.wire.base import Body
+from artifacts_server.wire.base import NOT_BLANK, Body, shaped
 from artifacts_server.wire.content import Hash, PathText, Revision
 
 MAX_CHANGES = 10_000
 
-_Name = Annotated[str, Field(max_length=256, pattern=r"^[^\x00-\x1f<>]*[^\x00-\x20<>][^\x00-\x1f<>]*$")]
+_Name = Annotated[
+    str,
+    Field(
+        max_length=256,
+        pattern=shaped(
+            r"^[^\x00-\x1f<>]*[^\x00-\x20<>][^\x00-\x1f<>]*$", "one line, not blank, without < or >"
+        ),
+    ),
+]
 
 
 class Author(Body):
@@ -32,7 +40,7 @@ class Change(Body):
 
 
 class CreateCommit(Body):
-    message: str = Field(max_length=65_536, pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")
+    message: str = Field(max_length=65_536, pattern=NOT_BLANK)
     changes: list[Change] = Field(min_length=1, max_length=MAX_CHANGES)
     branch: Revision | None = None
     expected_head: Hash | None = None

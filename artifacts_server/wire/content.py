@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from artifacts_server.wire.base import NO_NUL, Body, CamelResult, Cursor, Query, Result
+from artifacts_server.wire.base import NO_NUL, Body, CamelResult, Cursor, Query, Result, shaped
 
-Hash = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+Hash = Annotated[str, Field(pattern=shaped(r"^[0-9a-f]{40}$", "a whole id: 40 lower-case hex digits"))]
 Revision = Annotated[str, Field(min_length=1, max_length=4096, pattern=NO_NUL)]
 PathText = Annotated[str, Field(max_length=16_000, pattern=NO_NUL)]
 EntryType = Literal["tree", "blob", "exec", "symlink", "gitlink"]
@@ -104,7 +104,7 @@ class Diff(Result):
 
 
 class Grep(Query):
-    pattern: str = Field(max_length=1024, pattern=r"^[^\x00\r\n]+$")
+    pattern: str = Field(max_length=1024, pattern=shaped(r"^[^\x00\r\n]+$", "one line that is not empty"))
     ref: Revision = "HEAD"
     path: PathText = ""
     include: str = Field("", max_length=256, pattern=NO_NUL)

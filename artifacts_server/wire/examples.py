@@ -1,13 +1,13 @@
 from pydantic import Field
 
-from artifacts_server.wire.base import Body, Cursor, Query, Result, Time
+from artifacts_server.wire.base import Body, Cursor, Query, Result, Time, shaped
 from artifacts_server.wire.runs import Descendant, Language, Question, RunExample, Task
 from artifacts_server.wire.tokens import ExampleScope
 
 
 class AddExample(RunExample):
     repo: str
-    sha: str = Field(pattern=r"^[0-9a-f]{7,40}$")
+    sha: str = Field(pattern=shaped(r"^[0-9a-f]{7,40}$", "a commit id of 7 to 40 hex digits"))
 
 
 class SearchExamples(Body):

@@ -2,10 +2,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from artifacts_server.wire.base import NO_NUL, Body, Cursor, PageNumber, Query, Result, Time
+from artifacts_server.wire.base import NO_NUL, Body, Cursor, PageNumber, Query, Result, Time, shaped
 
 Description = Annotated[str, Field(max_length=1024, pattern=NO_NUL)]
-Credential = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00\r\n]*$")]
+Credential = Annotated[str, Field(max_length=4096, pattern=shaped(r"^[^\x00\r\n]*$", "one line"))]
 RepoOrder = Literal["created_at", "updated_at", "last_push_at", "name"]
 Direction = Literal["asc", "desc"]
 
@@ -28,7 +28,7 @@ class ForkRepo(Body):
 
 class ImportRepo(Body):
     url: str = Field(max_length=2048)
-    branch: str | None = None
+    branch: str | None = Field(None, max_length=256, pattern=shaped(r"^[^-\x00][^\x00]*$", "a branch name"))
     depth: int | None = Field(None, ge=1, lt=(1 << 31) - 1)
     username: Credential | None = None
     password: Credential | None = Field(None, repr=False)

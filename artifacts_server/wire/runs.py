@@ -2,7 +2,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from artifacts_server.wire.base import NO_NUL, Body, Cursor, Query, Result, Time
+from artifacts_server.wire.base import NO_NUL, NOT_BLANK, Body, Cursor, Query, Result, Time
 from artifacts_server.wire.tokens import ExampleScope
 
 MAX_BATCH_RUNS = 1000
@@ -13,7 +13,7 @@ LAST_MILLISECOND = 253_402_300_799_000
 Status = Literal["completed", "error", "rejected", "rolled_back"]
 Language = Literal["js", "python"]
 Task = Annotated[str, Field(min_length=1, max_length=256, pattern=NO_NUL)]
-Question = Annotated[str, Field(max_length=16_000, pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")]
+Question = Annotated[str, Field(max_length=16_000, pattern=NOT_BLANK)]
 EpochMs = Annotated[float, Field(ge=0, le=LAST_MILLISECOND)]
 
 

@@ -2,14 +2,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from artifacts_server.wire.base import Body, PageNumber, Query, Result, Time
+from artifacts_server.wire.base import Body, PageNumber, Query, Result, Time, shaped
 
 TOKEN_PREFIX = "art_v1_"
 DEFAULT_TTL = 86_400
 
 Scope = Literal["read", "append", "write", "admin"]
 TokenState = Literal["active", "expired", "revoked"]
-ExampleScope = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+ExampleScope = Annotated[
+    str,
+    Field(pattern=shaped(r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$", "up to 64 letters, digits, '.', '_' and '-'")),
+]
 
 
 def without_expiry(token: str) -> str:

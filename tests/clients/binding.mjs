@@ -17,11 +17,13 @@ assert.deepEqual(await repo.listRefs(), { head: { target: "refs/heads/trunk", ha
 const minted = await repo.createToken("write", 3600);
 assert.ok(Date.parse(minted.expiresAt) > Date.now());
 const agent = connect({ url, token: minted.plaintext, namespace });
-const result = { snake_case: 2n ** 70n, bytes: Buffer.from([0, 255]) };
+const result = { snake_case: 2n ** 70n, bytes: Buffer.from([0, 255]), failed: new Error("boom"), map: new Map([[1, 2]]) };
 const run = await agent.recordRun("agent", { id: "e1", code: "async () => 1", status: "completed", result });
 assert.deepEqual((await agent.getRun("agent", run.executionId)).result.result, {
   snake_case: { __codemode_bigint_v1__: "1180591620717411303424" },
   bytes: { __codemode_binary_v1__: "Uint8Array", data: "AP8=" },
+  failed: "boom",
+  map: [[1, 2]],
 });
 assert.deepEqual((await agent.listRuns({ repo: "agent" })).runs.map((each) => each.sha), [run.sha]);
 await ARTIFACTS.addExample({ repo: "agent", sha: run.sha, scope: "lamps", task: "red", question: "How many are red?" });

@@ -112,7 +112,7 @@ class Catalog:
             self._idle_readers.put(connection)
 
     async def write(self, work: Callable[[Transaction], T]) -> T:
-        """Return once `work` is synced to disk. It may run twice, so it must act only through `tx`."""
+        """Return once `work` is synced to disk. It may be rerun, so it must act only through `tx`."""
         return await self._submit(work)
 
     def write_unawaited(self, work: Callable[[Transaction], None]) -> None:
@@ -178,13 +178,16 @@ class Catalog:
             with suppress(RuntimeError):  # The loop has ended, and nobody waits for these.
                 first.done.get_loop().call_soon_threadsafe(self._answer, batch)
 
-    def _commit(self, batch: list[_Write]) -> None:
+    def _commit(self, batch: list[_Write], *, guarded: bool = False) -> None:
         """Writers that arrive together share one transaction, and so one fsync."""
         try:
             self._writer.execute("BEGIN IMMEDIATE")
-            for write in batch:
-                self._attempt(write)
-            self._writer.execute("COMMIT")
+            if all(self._attempt(write, guarded) for write in batch):
+                self._writer.execute("COMMIT")
+                return
+            self._writer.rollback()
+            if len(batch) > 1:
+                self._commit(batch, guarded=True)
         except sqlite3.Error as failure:
             self._writer.rollback()
             if len(batch) == 1:
@@ -194,17 +197,23 @@ class Catalog:
             for write in batch:
                 self._commit([write])
 
-    def _attempt(self, write: _Write) -> None:
-        tx = Transaction(self._writer)
-        self._writer.execute("SAVEPOINT write")
+    def _attempt(self, write: _Write, guarded: bool) -> bool:
+        """False if it failed halfway. Savepoints would prevent that, but copy every page that is touched."""
+        tx, changes = Transaction(self._writer), self._writer.total_changes
+        if guarded:
+            self._writer.execute("SAVEPOINT write")
         try:
             write.result, write.error, write.succeeded = write.work(tx), None, tx
         except Exception as failure:
             if not self._writer.in_transaction:
                 raise sqlite3.OperationalError(str(failure)) from failure
-            self._writer.execute("ROLLBACK TO write")
             write.error, write.succeeded = _explain(failure), None
-        self._writer.execute("RELEASE write")
+            if not guarded:
+                return self._writer.total_changes == changes and not isinstance(failure, sqlite3.Error)
+            self._writer.execute("ROLLBACK TO write")
+        if guarded:
+            self._writer.execute("RELEASE write")
+        return True
 
     def _answer(self, batch: list[_Write]) -> None:
         self.writes += len(batch)

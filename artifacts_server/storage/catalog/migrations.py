@@ -204,6 +204,14 @@ def _events(db: Database) -> None:
             PRIMARY KEY (repo_id, sha)
         ) WITHOUT ROWID;
 
+        CREATE TABLE former_names (
+            namespace TEXT COLLATE NOCASE NOT NULL,
+            name TEXT COLLATE NOCASE NOT NULL,
+            repo_id TEXT NOT NULL,
+            PRIMARY KEY (namespace, name, repo_id)
+        ) WITHOUT ROWID;
+        CREATE INDEX former_names_by_repo ON former_names (repo_id);
+
         CREATE TABLE events (
             seq INTEGER PRIMARY KEY AUTOINCREMENT,
             namespace TEXT COLLATE NOCASE NOT NULL,

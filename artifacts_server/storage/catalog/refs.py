@@ -47,14 +47,20 @@ def clashing(tx: Transaction, repo_id: str, name: bytes) -> bytes | None:
     return next((ref.name for ref in under(tx, repo_id, name + b"/", limit=1)), None)
 
 
-def apply(tx: Transaction, repo_id: str, update: RefUpdate) -> None:
+def swap(tx: Transaction, repo_id: str, update: RefUpdate) -> bool:
+    """False, with nothing changed, unless the ref is where `update` expects it."""
+    name, old, new, peeled = update
+    if update.creates and update.deletes:
+        return target(tx, repo_id, name) == ZERO_ID
+    if update.creates:
+        return bool(
+            tx.run("INSERT INTO refs VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", repo_id, name, new, peeled)
+        )
+    where = "repo_id = ? AND name = ? AND target = ?"
     if update.deletes:
-        tx.run("DELETE FROM refs WHERE repo_id = ? AND name = ?", repo_id, update.name)
-        return
-    tx.run(
-        "INSERT INTO refs VALUES (?, ?, ?, ?) "
-        "ON CONFLICT (repo_id, name) DO UPDATE SET target = excluded.target, peeled = excluded.peeled",
-        *(repo_id, update.name, update.new, update.peeled),
+        return bool(tx.run(f"DELETE FROM refs WHERE {where}", repo_id, name, old))
+    return bool(
+        tx.run(f"UPDATE refs SET target = ?, peeled = ? WHERE {where}", new, peeled, repo_id, name, old)
     )
 
 

@@ -73,6 +73,21 @@ def by_name(tx: Transaction, namespace: str, name: str) -> Repo | None:
     return Repo(*row) if row else None
 
 
+def ever_named(tx: Transaction, namespace: str, name: str) -> list[str]:
+    """The ids of the repo that has this name, and of those that were renamed from it."""
+    where = "WHERE namespace = ? AND name = ?"
+    rows = tx.rows(
+        f"SELECT id FROM repos {where} UNION SELECT repo_id FROM former_names {where}", *(namespace, name) * 2
+    )
+    return [repo_id for (repo_id,) in rows]
+
+
+def remember_name(tx: Transaction, repo: Repo) -> None:
+    tx.run(
+        "INSERT INTO former_names VALUES (?, ?, ?) ON CONFLICT DO NOTHING", repo.namespace, repo.name, repo.id
+    )
+
+
 def _matching(selection: Selection, search: str) -> tuple[str, list[object]]:
     where, values = selection.condition()
     if search:
@@ -146,6 +161,7 @@ def save_settings(tx: Transaction, repo: Repo) -> None:
 def remove(tx: Transaction, repo: Repo) -> None:
     """Housekeeping finds the repo's other rows, and its folder, through the vacated name."""
     tx.run("DELETE FROM repos WHERE id = ?", repo.id)
+    tx.run("DELETE FROM former_names WHERE repo_id = ?", repo.id)
     vacate_name(tx, repo)
     tx.notify(RIGHTS)
 

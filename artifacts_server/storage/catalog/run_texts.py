@@ -10,6 +10,8 @@ class Unindexed(NamedTuple):
     seq: int
     repo_id: str
     sha: str
+    pushed: bool
+    """And so not redacted."""
     wanted: bool
     """False when the text is there already, or the repo is gone."""
 
@@ -22,9 +24,13 @@ def progress(tx: Transaction) -> int:
     return int(tx.value("SELECT seq FROM run_texts_progress"))
 
 
+def backlog(tx: Transaction) -> int:
+    return max(0, newest_run(tx) - progress(tx))
+
+
 def unindexed(tx: Transaction, limit: int) -> list[Unindexed]:
     rows = tx.rows(
-        "SELECT seq, repo_id, sha, EXISTS (SELECT 1 FROM repos WHERE id = repo_id) "
+        "SELECT seq, repo_id, sha, digest IS NULL, EXISTS (SELECT 1 FROM repos WHERE id = repo_id) "
         "AND (origin IS NULL OR NOT EXISTS (SELECT 1 FROM run_texts WHERE rowid = origin)) "
         "FROM runs WHERE seq > ? ORDER BY seq LIMIT ?",
         *(progress(tx), limit),
@@ -34,7 +40,9 @@ def unindexed(tx: Transaction, limit: int) -> list[Unindexed]:
 
 def add(tx: Transaction, texts: Mapping[int, str], up_to: int) -> None:
     """A run that was removed in the meantime gets no text."""
-    for seq, text in texts.items():
-        if text_id := tx.value("SELECT coalesce(origin, seq) FROM runs WHERE seq = ?", seq):
-            tx.run("INSERT OR REPLACE INTO run_texts (rowid, text) VALUES (?, ?)", text_id, text)
+    live = tx.rows(
+        "SELECT seq, coalesce(origin, seq) FROM runs WHERE seq > ? AND seq <= ?", progress(tx), up_to
+    )
+    rows = [(text_id, texts[seq]) for seq, text_id in live if seq in texts]
+    tx.run_many("INSERT OR REPLACE INTO run_texts (rowid, text) VALUES (?, ?)", rows)
     tx.run("UPDATE run_texts_progress SET seq = ?", up_to)

@@ -79,5 +79,14 @@ def remove(tx: Transaction, webhook_id: str) -> None:
     tx.run("DELETE FROM webhooks WHERE id = ?", webhook_id)
 
 
+def remove_if_finished(tx: Transaction, webhook_id: str) -> None:
+    """Its one repo is gone, and it has told of that."""
+    tx.run(
+        "DELETE FROM webhooks WHERE id = ? AND NOT EXISTS (SELECT 1 FROM repos WHERE id = webhooks.repo_id) "
+        "AND NOT EXISTS (SELECT 1 FROM events WHERE repo_id = webhooks.repo_id AND seq > position)",
+        webhook_id,
+    )
+
+
 def remove_of_namespace(tx: Transaction, namespace: str) -> None:
     tx.run("DELETE FROM webhooks WHERE namespace = ?", namespace)

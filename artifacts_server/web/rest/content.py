@@ -86,7 +86,7 @@ async def grep(call: Call, query: Grep) -> GrepResult:
 
 @api.route("GET", R + "/archive", gives=bytes)
 async def download_archive(call: Call, query: ReadArchive) -> web.StreamResponse:
-    repo, commit = await inspection.locate(call.backend, call.address, query.ref, paths.split(query.path))
+    repo, commit, _ = await inspection.locate(call.backend, call.address, query.ref, paths.split(query.path))
     headers = {
         **downloads.INERT,
         hdrs.CONTENT_TYPE: _ARCHIVE_TYPES[query.format],

@@ -18,7 +18,7 @@ def success(
     envelope: dict[str, Any] = {"result": result, "success": True, "errors": [], "messages": []}
     if isinstance(result, Page):
         envelope |= {"result": result.items, "result_info": _result_info(result)}
-    body = json.dumps(envelope, default=_plain).encode() + b"\n"
+    body = _ENCODER.encode(envelope).encode() + b"\n"
     return web.Response(status=status, body=body, content_type="application/json")
 
 
@@ -27,6 +27,9 @@ def _plain(value: BaseModel | datetime) -> Any:
     if isinstance(value, datetime):
         return iso(value)
     return {field.alias or name: getattr(value, name) for name, field in type(value).model_fields.items()}
+
+
+_ENCODER = json.JSONEncoder(default=_plain, check_circular=False)
 
 
 def _result_info(page: Page[Any]) -> dict[str, Any]:

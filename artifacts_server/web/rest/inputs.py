@@ -15,6 +15,7 @@ from artifacts_server.repos.spooling import spool
 from artifacts_server.tasks import in_thread
 from artifacts_server.web.caller import Call
 from artifacts_server.web.streams import RequestBody
+from artifacts_server.wire.base import PATTERN_MEANINGS
 from artifacts_server.wire.content import CreateRef
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -84,5 +85,7 @@ def validated(model: type[Model], fields: dict[str, Any]) -> Model:
         problem = invalid.errors(include_input=False)[0]
         path = [str(part) for part in problem["loc"]]
         pointer = "".join(f"/{part}" for part in path)
+        meaning = PATTERN_MEANINGS.get(problem.get("ctx", {}).get("pattern", ""))
+        cause = f"it must be {meaning}" if meaning else problem["msg"]
         refusal = InvalidInput if model is CreateRef else _FIELD_REFUSALS.get(pointer, InvalidInput)
-        raise refusal(f"Invalid {'.'.join(path) or 'request'}: {problem['msg']}", pointer=pointer) from None
+        raise refusal(f"Invalid {'.'.join(path) or 'request'}: {cause}", pointer=pointer) from None
