@@ -3,9 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TOOLS := $(CURDIR)/.tools
 WITH_NODE := PATH="$(TOOLS)/node/bin:$$PATH"
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 FROM_CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: serve test test-clients test-install lint
+.PHONY: serve bench bench-growth soak test test-clients test-install lint
 
 serve: $(VENV)/.installed
 	@exec $(BIN)/artifacts serve
@@ -18,6 +19,17 @@ test-clients: $(VENV)/.installed-dev tests/clients/node_modules/.installed
 
 test-install: $(VENV)/.installed-dev
 	$(BIN)/pytest -m install
+
+soak: $(VENV)/.installed-dev
+	KILLS=200 FUZZ_EXAMPLES=300 $(BIN)/pytest -n 2 -rP --timeout 3600 tests/test_survival.py tests/test_fast_paths.py tests/test_openapi.py
+
+bench: $(VENV)/.installed-dev
+	@test -x /usr/sbin/nginx -a -x /usr/sbin/fcgiwrap || $(AS_ROOT) sh -c 'apt-get update && apt-get install --yes nginx-light fcgiwrap'
+	@test -x "$(TOOLS)/gitea/bin/gitea" || command -v gitea || $(FROM_CONDA) "$(TOOLS)/gitea" gitea=1.25
+	PATH="$$PATH:$(TOOLS)/gitea/bin" $(BIN)/python -m tests.benchmarks.compare
+
+bench-growth: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.benchmarks.growth
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """Refusals whose message is meant for the caller. `web.refusals` maps them to HTTP."""
 
+import errno
+
 
 class Refusal(Exception):
     def __init__(self, message: str, *, pointer: str | None = None) -> None:
@@ -75,7 +77,11 @@ class Unavailable(Refusal):
 
 
 class CannotStart(Exception):
-    """The server must not run on this machine, folder or configuration as it is."""
+    """The server, or a command on its data, must not go on with this machine, folder or configuration."""
+
+
+def is_disk_full(failure: BaseException) -> bool:
+    return isinstance(failure, OSError) and failure.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _size(count: int) -> str:

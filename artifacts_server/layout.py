@@ -5,6 +5,7 @@ from pathlib import Path
 DEFAULT_DATA = Path("namespaces")
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8418
+ADMIN_TOKEN_NAME = "admin-token"
 
 
 def state_folder(data: Path) -> Path:
@@ -12,4 +13,12 @@ def state_folder(data: Path) -> Path:
 
 
 def admin_token_file(data: Path) -> Path:
-    return state_folder(data) / "admin-token"
+    return state_folder(data) / ADMIN_TOKEN_NAME
+
+
+def catalog_file(state: Path) -> Path:
+    return state / "catalog.sqlite"
+
+
+def pack_folder(state: Path) -> Path:
+    return state / "packs"

@@ -89,9 +89,7 @@ async def _serve(backend: Backend, listener: socket.socket, log: JsonLog) -> Non
     await runner.setup()
     site = web.SockSite(runner, listener, backlog=BACKLOG)
     await site.start()
-    # What was imported never becomes garbage, and a request's objects mostly die before the next.
-    gc.freeze()
-    gc.set_threshold(10_000)
+    gc.freeze()  # What was imported never becomes garbage, so collections need not look at it.
 
     await stopping.wait()
     for number in STOP_SIGNALS:

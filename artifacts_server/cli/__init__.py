@@ -10,11 +10,14 @@ from artifacts_server.cli import (
     examples,
     files,
     git_helper,
+    maintenance,
     namespaces,
     refs,
     repos,
+    rewrites,
     runs,
     serve,
+    swarm,
     tokens,
 )
 from artifacts_server.cli.output import printable
@@ -40,8 +43,15 @@ for _command in (
     tokens.token,
     tokens.key,
     git_helper.git,
+    maintenance.backup,
+    maintenance.restore,
+    maintenance.check,
+    maintenance.adopt,
+    swarm.swarm,
 ):
     artifacts.add_command(_command)
+repos.repo.add_command(rewrites.purge_repo)
+repos.repo.add_command(rewrites.trim_repo)
 
 
 def main() -> None:

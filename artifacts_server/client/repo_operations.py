@@ -15,9 +15,10 @@ from artifacts_server.client.transport import operation
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.namespaces import Jurisdiction, Namespace
 from artifacts_server.wire.repos import Direction, NewFork, NewRepo, Repo, RepoOrder
+from artifacts_server.wire.rewrites import Rewrite
 
-# The server has its own limit, which its operator may have raised.
-IMPORT_SECONDS = 86_400
+# For the calls that work through a whole repo.
+LONG_SECONDS = 86_400
 
 
 class RepoOperations:
@@ -134,7 +135,21 @@ class RepoOperations:
             description=description,
             read_only=read_only,
         )
-        return Request("POST", f"{repo_path(repo)}/import", one(NewRepo), body=body, patience=IMPORT_SECONDS)
+        return Request("POST", f"{repo_path(repo)}/import", one(NewRepo), body=body, patience=LONG_SECONDS)
+
+    @operation
+    def purge_repo(
+        self, repo: str, *, text: str | None = None, run: str | None = None, confirm: bool = False
+    ) -> Request[Rewrite]:
+        """Rewrites history without a text or a run. Without `confirm`, it only says what would happen."""
+        body = json_body(text=text, run=run, confirm=confirm)
+        return Request("POST", f"{repo_path(repo)}/purge", one(Rewrite), body=body, patience=LONG_SECONDS)
+
+    @operation
+    def trim_repo(self, repo: str, keep: int, *, confirm: bool = False) -> Request[Rewrite]:
+        """Keeps the newest `keep` runs. Without `confirm`, it only says what would happen."""
+        body = json_body(keep=keep, confirm=confirm)
+        return Request("POST", f"{repo_path(repo)}/trim", one(Rewrite), body=body, patience=LONG_SECONDS)
 
     @operation
     def delete_repo(self, repo: str) -> Request[None]:

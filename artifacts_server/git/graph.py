@@ -32,7 +32,7 @@ def _range(tips: Iterable[str], hidden: Iterable[str]) -> bytes:
 class Graph:
     def __init__(self, git: Git, repo: Path, quarantine: Path | None = None) -> None:
         self._git = git
-        self._repo = repo
+        self.repo = repo
         self._env = with_objects_of(quarantine) if quarantine else {}
 
     async def tips(self, ids: Iterable[str]) -> dict[str, Tip]:
@@ -41,7 +41,7 @@ class Graph:
         if not questions:
             return {}
         arguments = ("cat-file", "--buffer", "--batch-check=%(objectname) %(objecttype)")
-        output = await self._git.run(self._repo, *arguments, stdin=questions, env=self._env)
+        output = await self._git.run(self.repo, *arguments, stdin=questions, env=self._env)
         answers = [line.split() for line in output.decode().splitlines()]
         return {
             oid: Tip(Kind[kind.upper()], peeled if kind == "tag" else None)
@@ -51,21 +51,30 @@ class Graph:
 
     async def is_ancestor(self, old: str, new: str) -> bool:
         try:
-            await self._git.run(self._repo, "merge-base", "--is-ancestor", old, new, env=self._env)
+            await self._git.run(self.repo, "merge-base", "--is-ancestor", old, new, env=self._env)
         except GitFailed:
             return False
         return True
 
     async def skip_first_parents(self, start: str, count: int) -> str | None:
         arguments = ("rev-list", "--first-parent", f"--skip={count}", "--max-count=1", start)
-        return (await self._git.run(self._repo, *arguments, env=self._env)).decode().strip() or None
+        return (await self._git.run(self.repo, *arguments, env=self._env)).decode().strip() or None
+
+    async def first_parents(self, start: str) -> list[str]:
+        return await self._listed([start], [], "--first-parent")
+
+    async def parents_first(self, tips: Sequence[str]) -> list[str]:
+        return await self._listed(tips, [], "--topo-order", "--reverse")
 
     async def only_reachable_from(self, tips: Sequence[str], hidden: Iterable[str]) -> list[str]:
         """The commits that `tips` reach and `hidden` do not."""
+        return await self._listed(tips, hidden)
+
+    async def _listed(self, tips: Sequence[str], hidden: Iterable[str], *options: str) -> list[str]:
         if not tips:
             return []
         output = await self._git.run(
-            self._repo, "rev-list", "--stdin", stdin=_range(tips, hidden), env=self._env
+            self.repo, "rev-list", *options, "--stdin", stdin=_range(tips, hidden), env=self._env
         )
         return output.decode().split()
 
@@ -77,7 +86,7 @@ class Graph:
             return
         arguments = ("log", "--stdin", "--reverse", "--date-order", "-z", "--format=%H %ct %B")
         search = ("--fixed-strings", "--regexp-ignore-case", f"--grep={text}")
-        output = self._git.stream(self._repo, *arguments, *search, stdin=_range(tips, hidden), env=self._env)
+        output = self._git.stream(self.repo, *arguments, *search, stdin=_range(tips, hidden), env=self._env)
         unfinished: list[bytes] = []
         async with aclosing(output):
             async for block in output:

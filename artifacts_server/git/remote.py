@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 from artifacts_server.errors import NotAGitRemote, NotFound, Refusal, RemoteWantsCredentials, Unavailable
 from artifacts_server.git import quarantine
-from artifacts_server.git.packs import PackFiles
 from artifacts_server.git.program import Git, GitFailed
-from artifacts_server.git.refs import BRANCHES, Ref
 from artifacts_server.settings import Settings
 from artifacts_server.tasks import in_thread
 
@@ -24,14 +22,6 @@ class Remote(NamedTuple):
     """Its scheme, host and port. Only these are given the credentials, wherever a redirect leads."""
     username: str
     password: str
-
-
-class Copy(NamedTuple):
-    pack: PackFiles
-    """Not yet checked."""
-    refs: list[Ref]
-    head: bytes | None
-    shallow: list[str]
 
 
 async def clone(
@@ -94,19 +84,3 @@ def _explain(complaint: str, remote: Remote) -> Refusal:
     if remote.password:
         complaint = complaint.replace(remote.password, "[REDACTED]")
     return Unavailable(f"the import failed: {complaint}")
-
-
-async def pack_up(git: Git, folder: Path) -> Copy:
-    """One pack of just what the clone's refs reach, whatever the remote chose to send."""
-    listing = await git.run(folder, "for-each-ref", "--format=%(refname) %(objectname)")
-    refs = [Ref(name, oid.decode()) for name, oid in (line.split(b" ") for line in listing.splitlines())]
-    checksum = await git.run(folder, "pack-objects", "--all", "--delta-base-offset", "--quiet", "whole")
-    pack = PackFiles(folder / f"whole-{checksum.decode().strip()}.pack")
-    head, shallow = await in_thread(_head_and_roots, folder)
-    return Copy(pack, refs, head, shallow)
-
-
-def _head_and_roots(folder: Path) -> tuple[bytes | None, list[str]]:
-    head = (folder / "HEAD").read_bytes().removeprefix(b"ref: ").strip()
-    roots = folder / "shallow"
-    return head if head.startswith(BRANCHES) else None, roots.read_text().split() if roots.exists() else []

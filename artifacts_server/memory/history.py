@@ -8,9 +8,9 @@ from artifacts_server.memory.run_files import RunFiles
 from artifacts_server.repos import cursors, revisions
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import lineage, runs
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.runs import Run, RunFilter
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.wire import runs as wire
 from artifacts_server.wire.base import Page, moment

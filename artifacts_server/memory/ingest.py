@@ -24,10 +24,10 @@ from artifacts_server.repos import commit_point
 from artifacts_server.repos.access import Destination
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import refs, runs
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.examples import Example
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import Run
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 
 # Each run rewrites the repo's root folder, which may be huge, and the catalog waits meanwhile.

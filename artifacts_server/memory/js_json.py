@@ -55,8 +55,9 @@ def indented(value: Any, limit: int) -> str:
         if room < 0:
             raise OutputTooLarge
 
-    write(value, "\n", "")
-    return out.getvalue()
+    with out:  # `write` refers to itself, so the buffer would otherwise wait for the garbage collector.
+        write(value, "\n", "")
+        return out.getvalue()
 
 
 def deeper_than(value: Any, source: bytes, limit: int) -> bool:

@@ -10,9 +10,9 @@ from artifacts_server.memory.redaction import Redactor
 from artifacts_server.repos import events
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import examples, lineage, repos, runs
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import Run
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.runs import LAST_MILLISECOND, MAX_ID_CHARACTERS, Status
 
 MAX_INTENT_CHARACTERS = 4096

@@ -10,7 +10,7 @@ from artifacts_server.memory.redaction import Redactor
 from artifacts_server.memory.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE, RunFiles
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import run_texts
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.tasks import logged_failure, uninterrupted
 

@@ -8,8 +8,8 @@ from artifacts_server.repos import credentials, events, lifecycle
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import repos
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.tokens import Scope
 
 
@@ -61,6 +61,7 @@ class Destination(NamedTuple):
 
 async def authorise_write(backend: Backend, address: Address) -> Destination:
     """Only the id and generation of its repo are sure to be current: `Destination.claim` reads the rest."""
+    await backend.catalog.writer.give_way()
     key = (address.grant.token_id, address.namespace, address.name)
     return await backend.destinations.get(key, address.destination, keep=lambda found: bool(found.repo))
 

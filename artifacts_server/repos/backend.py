@@ -1,6 +1,6 @@
 """Everything that a request needs from one open data folder."""
 
-import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from artifacts_server.git.program import Git
@@ -31,8 +31,8 @@ class Backend:
         self.destinations: Remembered[Destination] = Remembered(self.catalog)
         self.replies = ReplyCache(self.folder.temporary, settings.clone_cache_bytes)
         self.ref_locks = KeyedLocks()
-        self.digesting = asyncio.Lock()
-        """Large bodies take turns: together they would be no faster, and would need far more memory."""
+        self.digesting = ThreadPoolExecutor(1, "digest")
+        """Large bodies take turns on one thread: more are no faster, and each keeps its own memory."""
         self.imports = Slots(running=4, waiting=64, what="imports")
         self.long_polls = Slots(running=2000, waiting=0, what="readers of events")
         self.rewrites = Slots(running=1, waiting=16, what="purges and trims")
@@ -53,6 +53,8 @@ class Backend:
         self.catalog.wake_listeners()
 
     def close(self) -> None:
+        self.digesting.shutdown()
         self.replies.close()
+        self.bare.close()
         self.catalog.close()
         self.folder.close()

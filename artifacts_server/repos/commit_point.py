@@ -12,9 +12,9 @@ from artifacts_server.repos import events
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import packs, refs, repos
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.packs import NewPack, StoredPack
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.tasks import in_thread
 
 # Git opens every pack file, while small packs share a few, so a file brings compaction nearer.

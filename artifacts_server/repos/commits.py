@@ -21,8 +21,8 @@ from artifacts_server.repos.file_edits import Edit
 from artifacts_server.repos.lifecycle import DEFAULT_HEAD
 from artifacts_server.repos.ref_changes import Tracker
 from artifacts_server.storage.catalog import refs
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.tasks import in_thread
 from artifacts_server.wire import content as wire

@@ -8,8 +8,8 @@ from artifacts_server.git.packs import PackFiles
 from artifacts_server.repos import commit_point
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import packs, repos
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.packs import Pack
+from artifacts_server.storage.catalog.transaction import Transaction
 
 
 def files_to_merge(small_bytes: int, files: Sequence[Pack]) -> list[Pack]:

@@ -13,8 +13,8 @@ from artifacts_server.git.paths import TreePath
 from artifacts_server.repos import access, revisions
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import shallow
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.wire import content as wire
 

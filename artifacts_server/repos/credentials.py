@@ -13,9 +13,9 @@ from artifacts_server.repos import names
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import ADMIN, Grant
 from artifacts_server.storage.catalog import keys, tokens
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.keys import SigningKey
 from artifacts_server.storage.catalog.tokens import Token
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.tokens import TOKEN_PREFIX, without_expiry
 
 ALGORITHM = "HS256"

@@ -12,9 +12,9 @@ from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.content import Contents
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import events, repos
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.events import Event
 from artifacts_server.storage.catalog.repos import Selection
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire import events as wire
 from artifacts_server.wire.base import Page, iso, moment
 from artifacts_server.wire.runs import LAST_MILLISECOND

@@ -6,10 +6,10 @@ from artifacts_server.clock import now_ms
 from artifacts_server.git.refs import BRANCHES, name_to_text
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import events
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.events import Event
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.tokens import Token
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.base import iso, moment
 from artifacts_server.wire.events import EventType
 

@@ -16,8 +16,8 @@ from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
 from artifacts_server.repos.lifecycle import DEFAULT_HEAD
 from artifacts_server.storage.catalog import refs, shallow
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.tasks import in_thread
 from artifacts_server.wire.events import EventType
 

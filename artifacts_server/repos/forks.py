@@ -9,8 +9,8 @@ from artifacts_server.repos import access, commit_point, events, lifecycle, name
 from artifacts_server.repos.access import Address
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import packs, refs, runs, shallow
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.repos import ForkRepo
 
 

@@ -2,14 +2,12 @@
 
 import asyncio
 import time
-from functools import partial
 
 from artifacts_server.clock import now_ms
-from artifacts_server.repos import compaction
+from artifacts_server.repos import compaction, removal
 from artifacts_server.repos.backend import Backend
-from artifacts_server.storage.catalog import events, examples, keys, packs, refs, repos, runs, shallow, tokens
-from artifacts_server.storage.catalog.database import Transaction
-from artifacts_server.storage.catalog.repos import VacatedName
+from artifacts_server.storage.catalog import events, examples, keys, packs, repos, tokens
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.tasks import in_thread, logged_failure
 
 TICK_SECONDS = 0.2
@@ -21,7 +19,7 @@ URGENT_FACTOR = 20
 SWEEP_SECONDS = 600
 DAY_MS = 86_400_000
 EXPIRED_TOKENS_KEPT_MS = 7 * DAY_MS
-ROWS_PER_TRANSACTION = 1000
+EVENTS_PER_TRANSACTION = 1000
 
 
 class Housekeeping:
@@ -90,46 +88,30 @@ class Housekeeping:
 
     async def _remove_vacated(self) -> None:
         backend = self._backend
-        backend.names_vacated = False
-        for vacated in await backend.catalog.read(repos.vacated_names):
-            if not await backend.bare.vacate(vacated.namespace, vacated.name):
-                backend.names_vacated = True
-                continue
-            while await backend.catalog.write(partial(_remove_some_rows, vacated=vacated)):
-                pass
+        backend.names_vacated, unfinished = False, True
+        try:
+            listed = await backend.catalog.read(repos.vacated_names)
+            unfinished = not all([await removal.remove_vacated(backend, vacated) for vacated in listed])
+        finally:
+            backend.names_vacated |= unfinished
 
     async def _sweep_now_and_then(self) -> None:
-        backend = self._backend
-        grace = backend.settings.pack_grace_seconds
+        backend, settings = self._backend, self._backend.settings
         while True:
-            await asyncio.sleep(min(SWEEP_SECONDS, max(grace, TICK_SECONDS)))
+            await asyncio.sleep(min(SWEEP_SECONDS, max(settings.pack_grace_seconds, TICK_SECONDS)))
             with logged_failure("removing expired data"):
-                before = now_ms() - int(backend.settings.event_retention_days * DAY_MS)
-                expire = partial(events.remove_some_expired, before=before, limit=ROWS_PER_TRANSACTION)
-                while await backend.catalog.write(expire):
-                    pass
-                for file in await backend.catalog.write(partial(_remove_expired, grace_ms=int(grace * 1000))):
-                    await in_thread(backend.packs.discard, file)
+                await removal.remove_released_packs(
+                    backend, now_ms() - int(settings.pack_grace_seconds * 1000)
+                )
                 await in_thread(backend.packs.sweep, await backend.catalog.read(packs.files))
+                while await backend.catalog.write(self._remove_some_expired):
+                    pass
 
-
-def _remove_some_rows(tx: Transaction, vacated: VacatedName) -> bool:
-    """True while there are more. A little at a time, so that other writers are not held up."""
-    if not repos.by_id(tx, vacated.repo_id):
-        held = [pack.id for pack in packs.of_repo(tx, vacated.repo_id, ROWS_PER_TRANSACTION)]
-        if packs.unlink(tx, vacated.repo_id, held, now_ms()):
-            return True
-        if runs.remove_some(tx, vacated.repo_id, ROWS_PER_TRANSACTION):
-            return True
-        refs.remove_all(tx, vacated.repo_id)
-        shallow.replace(tx, vacated.repo_id, [])
-    repos.forget_vacated(tx, vacated)
-    return False
-
-
-def _remove_expired(tx: Transaction, grace_ms: int) -> list[str]:
-    now = now_ms()
-    tokens.remove_expired(tx, now - EXPIRED_TOKENS_KEPT_MS)
-    keys.remove_unused(tx)
-    examples.forget_old_changes(tx)
-    return packs.remove_released(tx, now - grace_ms)
+    def _remove_some_expired(self, tx: Transaction) -> bool:
+        """True while there may be more."""
+        now = now_ms()
+        tokens.remove_expired(tx, now - EXPIRED_TOKENS_KEPT_MS)
+        keys.remove_unused(tx)
+        examples.forget_old_changes(tx)
+        retention = int(self._backend.settings.event_retention_days * DAY_MS)
+        return events.remove_some_expired(tx, now - retention, EVENTS_PER_TRANSACTION)

@@ -9,8 +9,8 @@ from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import examples, refs, repos, tokens, webhooks
 from artifacts_server.storage.catalog import namespaces as namespace_rows
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.repos import CreateRepo, ListRepos, UpdateRepo
 from artifacts_server.wire.tokens import CreateToken

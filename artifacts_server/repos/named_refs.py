@@ -17,8 +17,8 @@ from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.content import Contents
 from artifacts_server.repos.ref_changes import RefChange, Tracker
 from artifacts_server.storage.catalog import refs
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire import content as wire
 from artifacts_server.wire.base import Page
 

@@ -3,8 +3,8 @@ from artifacts_server.errors import Conflict, NamespaceNotEmpty, NotFound
 from artifacts_server.repos import cursors, names
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import events, namespaces, repos, tokens, webhooks
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.namespaces import Namespace
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.namespaces import ListNamespaces
 

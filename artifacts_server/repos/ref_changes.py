@@ -17,9 +17,9 @@ from artifacts_server.repos.access import Destination
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import refs as ref_rows
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.packs import NewPack
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.tasks import in_thread
 
 Rejections = Mapping[bytes, str]
@@ -154,6 +154,8 @@ async def _attempt(
     def commit(tx: Transaction) -> None:
         actor = change.destination.address.grant
         repo = change.destination.claim(tx, backend)
+        if change.destination.repo and change.destination.repo.generation != repo.generation:
+            raise Conflict("the repo's history has just been rewritten: fetch, and try again")
         if rejected := commit_point.swap_refs(tx, repo, updates):
             raise _Refused(rejected)
         commit_point.record(tx, backend, actor, repo, updates, new_packs)

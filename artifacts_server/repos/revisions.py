@@ -2,8 +2,8 @@
 
 from artifacts_server.git.refs import BRANCHES, TAGS, name_from_text
 from artifacts_server.storage.catalog import refs
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
 
 
 def ref_target(tx: Transaction, repo: Repo, text: str) -> str | None:

@@ -3,8 +3,8 @@
 from artifacts_server.git.objects import EMPTY_TREE, Kind, read_commit, read_tree
 from artifacts_server.git.packs import PackedObject, SmallPack
 from artifacts_server.storage.catalog import packs, refs, shallow
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
 
 # Above this, git is the faster, and its deltas start to matter.
 MAX_REPO_BYTES = 256 << 10

@@ -14,7 +14,7 @@ from artifacts_server.repos import commit_point
 from artifacts_server.repos.access import Destination
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.ref_changes import Tracker
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 
 

@@ -7,9 +7,9 @@ from artifacts_server.errors import Forbidden, NotFound
 from artifacts_server.repos import credentials, events, names
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import keys, namespaces, repos, tokens
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.tokens import Token
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.base import Page, iso, moment
 from artifacts_server.wire.tokens import CreateToken, ListTokens
 

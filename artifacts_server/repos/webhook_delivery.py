@@ -14,7 +14,7 @@ from artifacts_server.outbound.posting import Receiver
 from artifacts_server.repos import event_feed
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import events, webhooks
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.webhooks import Webhook
 from artifacts_server.tasks import cancelled, in_thread, logged_failure
 from artifacts_server.wire.events import Event

@@ -10,7 +10,7 @@ from artifacts_server.repos import names, namespaces
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import events, repos, webhooks
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.webhooks import Webhook
 from artifacts_server.wire.events import CreateWebhook
 

@@ -12,8 +12,8 @@ from artifacts_server.git import fsck
 from artifacts_server.git.packs import PackFiles
 from artifacts_server.git.refs import Ref
 from artifacts_server.storage.catalog import packs, refs, shallow
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.pack_store import PackStore
 
 MARKER = "artifacts-repo"
@@ -50,6 +50,7 @@ class BareFolder:
     """What this process has written at `path`. Whatever it found there is never trusted."""
 
     path: Path
+    on_other_disk: bool = False
     repo: Repo | None = None
     readers: int = 0
     stored: set[str] = field(default_factory=set)
@@ -61,9 +62,13 @@ class BareFolder:
     def pack_files(self, name: str) -> PackFiles:
         return PackFiles(self.path / "objects" / "pack" / f"pack-{name}.pack")
 
+    def holds(self, repo: Repo) -> bool:
+        """After a rewrite, not even an outdated pack may stay in sight: a push could come to rely on it."""
+        return bool(self.repo and (self.repo.id, self.repo.generation) == (repo.id, repo.generation))
+
     def update(self, tx: Transaction, store: PackStore, repo: Repo) -> None:
         """Packs appear before the refs that need them, so git can read throughout."""
-        if not self.repo or self.repo.id != repo.id or not self._looks_whole():
+        if not self.repo or not self.holds(repo) or not self._looks_whole():
             self.erase()
             create_empty(self.path, repo.head)
         elif self.repo.version == repo.version:
@@ -87,9 +92,16 @@ class BareFolder:
 
     def erase(self) -> None:
         self.repo, self.stored, self.derived, self.outdated = None, set(), Derived(), set()
-        if (self.path / MARKER).exists():
+        if not self.path.exists():
+            return
+        if (self.path / MARKER).exists() or not any(self.path.iterdir()):
+            # The marker goes last, so that what a crash leaves is still known to be ours.
+            for folder in ("objects", "refs"):
+                shutil.rmtree(self.path / folder, ignore_errors=True)
+            for file in ("config", "HEAD", "packed-refs", "shallow"):
+                (self.path / file).unlink(missing_ok=True)
             shutil.rmtree(self.path)
-        elif self.path.exists():
+        else:
             # Not one of ours, so somebody may want it.
             self.path.rename(self.path.with_name(f"{self.path.name}.displaced-{secrets.token_hex(4)}"))
 
@@ -104,7 +116,7 @@ class BareFolder:
             source, link = store.files(name), self.pack_files(name)
             for existing, new in ((source.pack, link.pack), (source.idx, link.idx)):
                 new.unlink(missing_ok=True)
-                os.link(existing, new)
+                (os.symlink if self.on_other_disk else os.link)(existing, new)
         self.outdated |= self.stored - names
         self.stored = names
 

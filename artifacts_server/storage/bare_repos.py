@@ -1,23 +1,32 @@
 """The bare repos at `<data>/<namespace>/<repo>.git`: kept up to date, and lent to git."""
 
+import os
+import secrets
+import shutil
+import tempfile
 from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
-from artifacts_server.errors import NotFound
+from artifacts_server.errors import NotFound, is_disk_full
 from artifacts_server.storage.bare_folder import BareFolder
 from artifacts_server.storage.catalog import repos
-from artifacts_server.storage.catalog.database import Catalog, Transaction
+from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.pack_store import PackStore
 from artifacts_server.tasks import KeyedLocks, in_thread, uninterrupted
 
 REMEMBERED_FOLDERS = 2048
 
+_IN_MEMORY = Path("/dev/shm")
 
-class _Renamed(Exception):
+
+class _Superseded(Exception):
+    """The repo has been renamed or rewritten since the caller read it."""
+
     def __init__(self, repo: Repo) -> None:
         self.repo = repo
 
@@ -26,6 +35,9 @@ class BareRepos:
     def __init__(self, data: Path, spare: Path, catalog: Catalog, store: PackStore) -> None:
         self._data = data
         self._spare = spare
+        elsewhere = _IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else Path(tempfile.gettempdir())
+        self._off_disk = elsewhere / f"artifacts-{secrets.token_hex(16)}"
+        """For spare folders while the data folder's disk is full, so that reads go on."""
         self._catalog = catalog
         self._store = store
         self._folders: OrderedDict[str, BareFolder] = OrderedDict()
@@ -34,7 +46,7 @@ class BareRepos:
         """The ids of repos whose folder lags the catalog, longest waiting first."""
 
     def home(self, namespace: str, name: str) -> Path:
-        return self._data / namespace / f"{name}.git"
+        return self._data.joinpath(namespace, f"{name}.git")
 
     def note_change(self, repo_id: str) -> None:
         self.behind[repo_id] = None
@@ -48,16 +60,21 @@ class BareRepos:
         finally:
             await uninterrupted(self._give_back(folder))
 
-    async def catch_up(self, repo_id: str) -> None:
+    async def catch_up(self, repo_id: str) -> bool:
+        """False if that has to wait, as it does while git reads what had the folder before."""
         self.behind.pop(repo_id, None)
+        done = False
         try:
-            if repo := await self._catalog.read(lambda tx: repos.by_id(tx, repo_id)):
-                with suppress(NotFound):
-                    async with self.open(repo):
-                        pass
-        except BaseException:
-            self.note_change(repo_id)
-            raise
+            with suppress(_Superseded, NotFound):
+                repo = await self._catalog.read(lambda tx: repos.by_id(tx, repo_id))
+                folder = repo and await self._borrow_at(self.home(repo.namespace, repo.name), repo)
+                if folder:
+                    await self._give_back(folder)
+                done = bool(folder or not repo)
+        finally:
+            if not done:
+                self.note_change(repo_id)
+        return done
 
     async def vacate(self, namespace: str, name: str) -> bool:
         """Remove the folder of a name that a repo has left. False while git is still reading it."""
@@ -72,26 +89,39 @@ class BareRepos:
             self.note_change(successor.id)
         return True
 
+    def close(self) -> None:
+        shutil.rmtree(self._off_disk, ignore_errors=True)
+
     async def _borrow(self, repo: Repo) -> BareFolder:
+        try:
+            return await self._borrow_anywhere(repo)
+        except _Superseded as superseded:
+            return await self._borrow(superseded.repo)
+
+    async def _borrow_anywhere(self, repo: Repo) -> BareFolder:
+        spare_name = f"{repo.id}-{repo.generation}.git"
         try:
             if folder := await self._borrow_at(self.home(repo.namespace, repo.name), repo):
                 return folder
-        except _Renamed as renamed:
-            return await self._borrow(renamed.repo)
-        # Git is still reading the repo that had this name before.
+            folder = await self._borrow_at(self._spare / spare_name, repo)
+        except OSError as failure:
+            if not is_disk_full(failure):
+                raise
+            await in_thread(self._off_disk.mkdir, mode=0o700, exist_ok=True)
+            folder = await self._borrow_at(self._off_disk / spare_name, repo)
         self.note_change(repo.id)
-        folder = await self._borrow_at(self._spare / f"{repo.id}.git", repo)
         assert folder, "a spare folder is named by id, so no other repo can be in it"
         return folder
 
     async def _borrow_at(self, path: Path, repo: Repo) -> BareFolder | None:
-        async with self._locks.hold(_key(path)):
-            folder = self._folders.pop(_key(path), None) or BareFolder(path)
-            same_repo = folder.repo and folder.repo.id == repo.id and folder.path == path
-            if not same_repo and not folder.readers:
-                folder = BareFolder(path)
-            self._folders[_key(path)] = folder
-            if not same_repo and folder.readers:
+        key = _key(path)
+        async with self._locks.hold(key):
+            folder = self._folders.pop(key, None)
+            fits = folder and folder.holds(repo) and folder.path == path
+            if not folder or not (fits or folder.readers):
+                folder = BareFolder(path, on_other_disk=path.parent == self._off_disk)
+            self._folders[key] = folder
+            if not fits and folder.readers:
                 return None
             await uninterrupted(self._catalog.read(lambda tx: self._update(tx, folder, repo)))
             folder.readers += 1
@@ -102,13 +132,13 @@ class BareRepos:
         latest = repos.by_id(tx, repo.id)
         if not latest:
             raise NotFound("Repository not found")
-        if latest.name != repo.name and folder.path.parent != self._spare:
-            raise _Renamed(latest)
+        if (latest.name, latest.generation) != (repo.name, repo.generation):
+            raise _Superseded(latest)
         folder.update(tx, self._store, latest)
 
     async def _give_back(self, folder: BareFolder) -> None:
         folder.readers -= 1
-        is_spare = folder.path.parent == self._spare
+        is_spare = folder.on_other_disk or folder.path.parent == self._spare
         if folder.outdated or is_spare:
             async with self._locks.hold(_key(folder.path)):
                 if not folder.readers:

@@ -17,22 +17,33 @@ from artifacts_server.storage.pack_store import PackStore
 from artifacts_server.tasks import in_thread
 
 _RECOVERY = (
-    "Nothing was changed. Put the right .state folder back, or start with another --data folder and "
-    "bring each repo over with `git push --mirror`"
+    "Nothing was changed. Put the right .state folder back, or fill a new data folder with "
+    "`artifacts restore BACKUP --data NEW` or, from the bare repos here, `artifacts adopt {path} --data NEW`"
 )
+
+
+def take_lock(state: Path, refusal: str) -> int:
+    """The kernel drops this lock with the process, so a crash leaves none behind."""
+    descriptor = os.open(state / "lock", os.O_CREAT | os.O_RDWR, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise CannotStart(refusal) from None
+    return descriptor
 
 
 class DataFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         self.state = layout.state_folder(self.path)
-        self.catalog_file = self.state / "catalog.sqlite"
-        self.packs = PackStore(self.state / "packs")
+        self.catalog_file = layout.catalog_file(self.state)
+        self.packs = PackStore(layout.pack_folder(self.state))
         self.temporary = self.state / "tmp"
         self.empty_repo = self.temporary / "empty.git"
         self._clean_stop = self.state / "stopped-cleanly"
         durable.make_folder(self.state, mode=0o700)
-        self._lock = self._take_lock()
+        self._lock = take_lock(self.state, f"another server is already using the data folder {self.path}")
         try:
             self._match_catalog_and_packs()
             self.stopped_cleanly = self._clean_stop.exists() and self._clean_stop.read_text() == self._place()
@@ -44,16 +55,6 @@ class DataFolder:
             self.close()
             raise
 
-    def _take_lock(self) -> int:
-        """The kernel drops this lock with the process, so a crash leaves none behind."""
-        descriptor = os.open(self.state / "lock", os.O_CREAT | os.O_RDWR, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(descriptor)
-            raise CannotStart(f"another server is already using the data folder {self.path}") from None
-        return descriptor
-
     def _match_catalog_and_packs(self) -> None:
         (in_catalog, has_repos), in_store = migrations.look_at(self.catalog_file), self.packs.instance()
         matched = in_catalog and in_catalog == in_store
@@ -61,7 +62,8 @@ class DataFolder:
             in_store or has_repos or self.packs.holds_packs() or any(self.path.glob("[!.]*/*.git"))
         ):
             fault = "does not belong with its pack store" if in_catalog else "is missing"
-            raise CannotStart(f"{self.path} has been used before, but its catalog {fault}. {_RECOVERY}")
+            recovery = _RECOVERY.format(path=self.path)
+            raise CannotStart(f"{self.path} has been used before, but its catalog {fault}. {recovery}")
         instance = migrations.migrate(self.catalog_file)
         if not in_store:
             self.packs.claim(instance)

@@ -16,7 +16,7 @@ from artifacts_server.git.objects import (
 from artifacts_server.git.pack_reader import PackReader
 from artifacts_server.git.packs import PackedObject, read_listing
 from artifacts_server.storage.catalog import packs
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.pack_store import PackStore
 
 T = TypeVar("T")

@@ -1,9 +1,12 @@
 """Large packs, as immutable files in one folder."""
 
+import fcntl
 import secrets
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from artifacts_server.git.packs import PackFiles
 from artifacts_server.storage import durable
@@ -45,9 +48,28 @@ class PackStore:
         stored.pack.unlink(missing_ok=True)
         stored.idx.unlink(missing_ok=True)
 
-    def sweep(self, listed: Container[str]) -> None:
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """While any process is inside this, no listed pack is deleted."""
+        with self._instance_file.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            yield
+
+    def lock_for_deleting(self) -> IO[str] | None:
+        """None while the packs are `held`. Otherwise nobody can begin to hold them until it is closed."""
+        lock = self._instance_file.open()
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.close()
+            return None
+        return lock
+
+    def sweep(self, listed: Container[str], least_age: float = LEAST_ORPHAN_AGE_SECONDS) -> None:
         """Remove what a crash left between the pack store and the catalog."""
-        cutoff = time.time() - LEAST_ORPHAN_AGE_SECONDS
+        cutoff = time.time() - least_age
         for path in self.folder.iterdir():
-            if path.suffix in (".pack", ".idx") and path.stem not in listed and path.stat().st_mtime < cutoff:
-                path.unlink()
+            if path.suffix in (".pack", ".idx", ".unfinished") and path.stem not in listed:
+                with suppress(FileNotFoundError):  # A refused write removes its own.
+                    if path.stat().st_mtime <= cutoff:
+                        path.unlink()

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from artifacts_server.storage.catalog.database import RIGHTS, Catalog, Transaction
+from artifacts_server.storage.catalog.database import Catalog
+from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ from artifacts_server.git.pktline import FLUSH
 from artifacts_server.git.push_request import PushRequest
 from artifacts_server.repos import access, fetch, push
 from artifacts_server.repos.access import Address, Destination
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.tasks import cancelled
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import Call

@@ -22,7 +22,7 @@ from artifacts_server.memory.service import Memory
 from artifacts_server.repos import credentials
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import namespaces, run_texts
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.tasks import in_thread
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import TOKEN_ID, Call, presented_token
@@ -95,9 +95,11 @@ class _Counts(Collector):
 
     def collect(self) -> Iterator[CounterMetricFamily]:
         backend = self._backend
-        yield CounterMetricFamily("artifacts_catalog_writes", "Writes to the catalog", backend.catalog.writes)
         yield CounterMetricFamily(
-            "artifacts_catalog_commits", "The syncs that they shared", backend.catalog.commits
+            "artifacts_catalog_writes", "Writes to the catalog", backend.catalog.writer.writes
+        )
+        yield CounterMetricFamily(
+            "artifacts_catalog_commits", "The syncs that they shared", backend.catalog.writer.commits
         )
         yield CounterMetricFamily("artifacts_git_processes", "Git processes started", backend.git.started)
         yield CounterMetricFamily(

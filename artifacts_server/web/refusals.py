@@ -1,6 +1,5 @@
 """How each kind of refusal looks over HTTP."""
 
-import errno
 import json
 import logging
 
@@ -41,7 +40,7 @@ _HEADERS = {
 def as_refusal(failure: Exception) -> Refusal:
     if isinstance(failure, Refusal):
         return failure
-    if isinstance(failure, OSError) and failure.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if errors.is_disk_full(failure):
         return errors.Unavailable("the server's disk is full")
     log.error("a request failed", exc_info=failure)
     return Refusal("Internal error: the server's log has the cause")

@@ -15,6 +15,7 @@ EventType = Literal[
     "forked",
     "imported",
     "pushed",
+    "rewritten",
     "cloned",
     "fetched",
     "run.recorded",

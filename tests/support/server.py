@@ -52,6 +52,7 @@ def bearer(token):
 
 class Server:
     python_arguments = ("-W", "error", "-m", "tests.support.guarded")
+    wrapper = ()
 
     def __init__(self, folder, environment=None, **settings):
         self.data = folder / "namespaces"
@@ -63,7 +64,7 @@ class Server:
 
     def launch(self):
         settings = {f"ARTIFACTS_{name.upper()}": value for name, value in self.settings.items()}
-        command = [sys.executable, *self.python_arguments, "serve"]
+        command = [*self.wrapper, sys.executable, *self.python_arguments, "serve"]
         with self.log.open("ab") as log:
             return subprocess.Popen(
                 [*command, "--data", self.data, "--port", str(self.port)],

@@ -16,10 +16,10 @@ from artifacts_server.repos.access import Address
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import examples, lineage, refs, repos, runs, shapes
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.examples import Example
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import Run
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.examples import AddExample, ListExamples

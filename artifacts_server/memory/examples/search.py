@@ -13,8 +13,8 @@ from artifacts_server.memory.examples.vectors import STORED_AS, Vectors
 from artifacts_server.memory.redaction import Redactor
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import examples, shapes
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.examples import Candidate, Example
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.tasks import KeyedLocks, cancelled, in_thread, logged_failure, uninterrupted
 from artifacts_server.wire.examples import SearchExamples
 

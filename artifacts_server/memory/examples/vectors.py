@@ -14,7 +14,7 @@ from artifacts_server.memory.examples.embedders import EmbeddingFailed
 from artifacts_server.memory.examples.neighbours import Vector
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import shapes
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.tasks import cancelled, logged_failure
 
 log = logging.getLogger(__name__)

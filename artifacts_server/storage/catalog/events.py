@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Selection, like
+from artifacts_server.storage.catalog.transaction import Transaction
 
 ANY_EVENT = "events"
 
@@ -72,6 +72,16 @@ def remove_some_expired(tx: Transaction, before: int, limit: int) -> bool:
         tx.run("DELETE FROM events WHERE seq <= ?", expired[-1][0])
         tx.run("UPDATE events_expired SET seq = ?", expired[-1][0])
     return len(expired) == limit
+
+
+def remove_history(tx: Transaction, repo_id: str) -> None:
+    """The events that name commits."""
+    tx.run("DELETE FROM events WHERE repo_id = ? AND type IN ('pushed', 'run.recorded')", repo_id)
+
+
+def remove_holding(tx: Transaction, repo_id: str, spellings: Sequence[bytes]) -> None:
+    sql = "DELETE FROM events WHERE repo_id = ? AND instr(details, ?) > 0"
+    tx.run_many(sql, [(repo_id, spelling.decode()) for spelling in spellings])
 
 
 def remove_of_namespace(tx: Transaction, namespace: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from artifacts_server.storage.catalog import shapes
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.runs import Language
 
 CHANGES_KEPT = 100_000
@@ -68,6 +68,20 @@ def page(
     ids = f"SELECT id FROM examples WHERE namespace = ? {within} AND id < ? ORDER BY id DESC LIMIT ?"
     sql = f"{_SELECT} WHERE examples.id IN ({ids}) ORDER BY examples.id DESC"
     return [Example(*row) for row in tx.rows(sql, namespace, *scopes or (), before or "~", limit)]
+
+
+def of_repo(tx: Transaction, repo_id: str) -> list[Example]:
+    return [Example(*row) for row in tx.rows(f"{_SELECT} WHERE repo_id = ?", repo_id)]
+
+
+def repoint(tx: Transaction, example_id: str, sha: str, execution_id: str | None, code: str) -> None:
+    tx.run(
+        "UPDATE examples SET sha = ?, execution_id = ?, code = ? WHERE id = ?",
+        sha,
+        execution_id,
+        code,
+        example_id,
+    )
 
 
 def add(tx: Transaction, example: Example) -> None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 
 
 class SigningKey(NamedTuple):

@@ -1,8 +1,8 @@
 """Which runs were shown which. A parent is a repo's id and the start of a commit id."""
 
 from artifacts_server.storage.catalog import runs
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.runs import Run
+from artifacts_server.storage.catalog.transaction import Transaction
 
 SHORTEST_PREFIX = 7
 
@@ -21,3 +21,22 @@ def children(tx: Transaction, repo_id: str, sha: str) -> list[Run]:
         *(repo_id, sha[:SHORTEST_PREFIX], sha, sha),
     )
     return [Run(*row) for row in rows]
+
+
+def cited_prefixes(tx: Transaction, repo_id: str) -> list[str]:
+    return [
+        row[0]
+        for row in tx.rows("SELECT DISTINCT parent_prefix FROM lineage WHERE parent_repo_id = ?", repo_id)
+    ]
+
+
+def repoint(tx: Transaction, repo_id: str, prefix: str, sha: str) -> None:
+    cited = "FROM lineage WHERE parent_repo_id = ? AND parent_prefix = ?"
+    tx.run(
+        f"INSERT INTO lineage SELECT ?, ?, run_seq {cited} ON CONFLICT DO NOTHING",
+        repo_id,
+        sha,
+        repo_id,
+        prefix,
+    )
+    tx.run(f"DELETE {cited}", repo_id, prefix)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlite_utils import Database, Migrations
 
 from artifacts_server.errors import CannotStart
-from artifacts_server.storage.catalog.database import connect
+from artifacts_server.storage.catalog.transaction import connect
 
 migrations = Migrations("catalog")
 
@@ -263,7 +263,9 @@ def look_at(path: Path) -> Found:
                 return Found()
             return Found(*db.execute("SELECT id, EXISTS (SELECT 1 FROM repos) FROM instance").fetchone())
     except sqlite3.DatabaseError as damage:
-        raise CannotStart(f"the catalog {path} cannot be read: {damage}") from None
+        raise CannotStart(
+            f"the catalog {path} cannot be read: {damage}. See `artifacts restore` and `artifacts adopt`"
+        ) from None
 
 
 def _refuse_newer(db: Database, path: Path) -> None:

@@ -1,6 +1,6 @@
 from typing import NamedTuple
 
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 
 
 class Namespace(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from artifacts_server.git.packs import SmallPack, count_objects
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 
 
 class StoredPack(NamedTuple):

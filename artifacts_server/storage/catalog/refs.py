@@ -1,6 +1,6 @@
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import MAX_NAME_BYTES, Ref, RefUpdate
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 
 
 def target(tx: Transaction, repo_id: str, name: bytes) -> str:

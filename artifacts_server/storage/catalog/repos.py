@@ -1,7 +1,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from artifacts_server.storage.catalog.database import RIGHTS, Transaction
+from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction
 
 SortKey = Literal["created_at", "updated_at", "last_push_at", "name"]
 
@@ -169,6 +169,12 @@ def remove(tx: Transaction, repo: Repo) -> None:
 def vacate_name(tx: Transaction, repo: Repo) -> None:
     sql = "INSERT INTO vacated_names (repo_id, namespace, name) VALUES (?, ?, ?)"
     tx.run(sql, repo.id, repo.namespace, repo.name)
+
+
+def add_nameless_vacancy(tx: Transaction, owner_id: str) -> VacatedName:
+    """For rows that no repo has, to be removed as a deleted repo's are."""
+    row_id = tx.insert("INSERT INTO vacated_names (repo_id, namespace, name) VALUES (?, '', '')", owner_id)
+    return VacatedName(row_id, owner_id, "", "")
 
 
 def vacated_names(tx: Transaction) -> list[VacatedName]:

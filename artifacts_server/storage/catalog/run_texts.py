@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
+
+MERGED_PAGES = 500
 
 
 class Unindexed(NamedTuple):
@@ -46,3 +48,13 @@ def add(tx: Transaction, texts: Mapping[int, str], up_to: int) -> None:
     rows = [(text_id, texts[seq]) for seq, text_id in live if seq in texts]
     tx.run_many("INSERT OR REPLACE INTO run_texts (rowid, text) VALUES (?, ?)", rows)
     tx.run("UPDATE run_texts_progress SET seq = ?", up_to)
+
+
+def merge_some(tx: Transaction, first: bool) -> bool:
+    """A step of merging the whole index into one segment. True while there is more to do."""
+    before = tx.value("SELECT total_changes()")
+    tx.run(
+        "INSERT INTO run_texts (run_texts, rank) VALUES ('merge', ?)",
+        -MERGED_PAGES if first else MERGED_PAGES,
+    )
+    return bool(tx.value("SELECT total_changes()") - before > 1)

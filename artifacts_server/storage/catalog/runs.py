@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Selection
+from artifacts_server.storage.catalog.transaction import Transaction
 
 
 class Run(NamedTuple):
@@ -18,6 +18,18 @@ class Run(NamedTuple):
     digest: bytes | None
     """Of the record as it was sent, to tell a retry from a clash. A pushed run has none."""
     repo_name: str
+
+
+class Carried(NamedTuple):
+    """A run as a rewrite of its repo leaves it."""
+
+    seq: int
+    sha: str
+    origin: int | None
+    """Whose indexed text it shares. None has it indexed anew."""
+    execution_id: str
+    intent: str
+    connectors: str
 
 
 class RunFilter(NamedTuple):
@@ -125,6 +137,38 @@ def copy(tx: Transaction, source_id: str, fork_id: str, namespace: str) -> None:
         "CROSS JOIN runs AS copied ON copied.repo_id = ? AND copied.sha = source.sha "
         "WHERE source.repo_id = ?",
         *(fork_id, source_id),
+    )
+
+
+def commits(tx: Transaction, repo_id: str) -> set[str]:
+    return {sha for (sha,) in tx.rows("SELECT sha FROM runs WHERE repo_id = ?", repo_id)}
+
+
+def commits_of_execution(tx: Transaction, repo_id: str, execution_id: str) -> set[str]:
+    rows = tx.rows("SELECT sha FROM runs WHERE repo_id = ? AND execution_id = ?", repo_id, execution_id)
+    return {sha for (sha,) in rows}
+
+
+def to_carry(tx: Transaction, repo_id: str) -> list[Carried]:
+    columns = "seq, sha, coalesce(origin, seq), execution_id, intent, connectors"
+    return [
+        Carried(*row)
+        for row in tx.rows(f"SELECT {columns} FROM runs WHERE repo_id = ? ORDER BY seq", repo_id)
+    ]
+
+
+def replace_all(tx: Transaction, repo_id: str, discard_id: str, kept: Sequence[Carried]) -> None:
+    tx.run("UPDATE runs SET repo_id = ? WHERE repo_id = ?", discard_id, repo_id)
+    same = "namespace, status, at, digest"
+    tx.run_many(
+        f"INSERT INTO runs (repo_id, {', '.join(Carried._fields[1:])}, {same}) "
+        f"SELECT ?, ?, ?, ?, ?, ?, {same} FROM runs WHERE seq = ? ON CONFLICT DO NOTHING",
+        [(repo_id, *row[1:], row.seq) for row in kept],
+    )
+    tx.run_many(
+        "INSERT INTO lineage SELECT parent_repo_id, parent_prefix, seq FROM lineage CROSS JOIN runs "
+        "WHERE run_seq = ? AND repo_id = ? AND sha = ? ON CONFLICT DO NOTHING",
+        [(row.seq, repo_id, row.sha) for row in kept],
     )
 
 

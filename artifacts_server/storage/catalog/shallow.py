@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 
 
 def roots(tx: Transaction, repo_id: str) -> list[str]:

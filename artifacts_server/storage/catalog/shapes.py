@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 
 # Two ranges, where "!=" would read the whole index.
 _OTHER_MODEL = "(model < ? OR model > ?)"

@@ -2,8 +2,8 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from artifacts_server.storage.catalog.database import RIGHTS, Transaction
 from artifacts_server.storage.catalog.repos import Repo, Selection, like
+from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction
 from artifacts_server.wire.tokens import Scope, TokenState
 
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from artifacts_server.storage.catalog import events
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo, Selection
+from artifacts_server.storage.catalog.transaction import Transaction
 
 
 class Webhook(NamedTuple):

@@ -4,7 +4,7 @@ from contextlib import suppress
 from artifacts_server.repos import event_feed, webhooks
 from artifacts_server.storage.catalog import events
 from artifacts_server.storage.catalog import webhooks as webhook_rows
-from artifacts_server.storage.catalog.database import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.webhooks import Webhook as WebhookRow
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N

@@ -3,8 +3,8 @@ from typing import Any
 from artifacts_server.memory.examples import records
 from artifacts_server.repos import names
 from artifacts_server.storage.catalog import examples
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.examples import Example as ExampleRow
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N
 from artifacts_server.wire.base import Deleted, Page, moment

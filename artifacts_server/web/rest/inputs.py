@@ -1,5 +1,6 @@
 """From a request's bytes to a validated model, or to a refusal that names the field."""
 
+import asyncio
 import json
 import re
 from collections.abc import Callable
@@ -12,7 +13,6 @@ from pydantic import BaseModel, ValidationError
 from artifacts_server.errors import InvalidInput, InvalidRepoName, InvalidTtl, TooLarge
 from artifacts_server.memory import js_json
 from artifacts_server.repos.spooling import spool
-from artifacts_server.tasks import in_thread
 from artifacts_server.web.caller import Call
 from artifacts_server.web.streams import RequestBody
 from artifacts_server.wire.base import PATTERN_MEANINGS
@@ -51,8 +51,9 @@ async def large_body(call: Call, limit: int, what: str, setting: str, digest: Ca
         if len(start) > min(limit, IN_MEMORY_BYTES):
             file = await cleanup.enter_async_context(call.backend.folder.workspace()) / "body"
             await spool(start, body, file, limit, TooLarge.over(what, limit, setting))
-        async with call.backend.digesting:
-            return await in_thread(lambda: digest(file.read_bytes() if file else start))
+        return await asyncio.wrap_future(
+            call.backend.digesting.submit(lambda: digest(file.read_bytes() if file else start))
+        )
 
 
 def parsed(body: bytes, max_depth: int, setting: str | None = None, wrapping: int = 1) -> dict[str, Any]:

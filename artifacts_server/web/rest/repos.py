@@ -1,9 +1,10 @@
 from functools import partial
 
 from artifacts_server.git.refs import BRANCHES, name_to_text
+from artifacts_server.memory.rewriting.rewrite import rewrite
 from artifacts_server.repos import access, forks, imports, lifecycle
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Repo as RepoRow
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N, R
 from artifacts_server.wire.base import Deleted, Page, moment
@@ -17,6 +18,7 @@ from artifacts_server.wire.repos import (
     Repo,
     UpdateRepo,
 )
+from artifacts_server.wire.rewrites import Purge, Rewrite, Trim
 
 api = Api()
 
@@ -77,6 +79,16 @@ async def fork_repo(call: Call, body: ForkRepo) -> NewFork:
 async def import_repo(call: Call, body: ImportRepo) -> NewRepo:
     row, token = await imports.import_repo(call.backend, call.address, body, call.memory.tracker)
     return NewRepo(**dict(_described(call, row)), token=token)
+
+
+@api.route("POST", R + "/purge")
+async def purge_repo(call: Call, body: Purge) -> Rewrite:
+    return await rewrite(call.backend, call.address, body)
+
+
+@api.route("POST", R + "/trim")
+async def trim_repo(call: Call, body: Trim) -> Rewrite:
+    return await rewrite(call.backend, call.address, body)
 
 
 @api.route("DELETE", R, 202)

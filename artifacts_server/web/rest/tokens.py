@@ -1,9 +1,9 @@
 from artifacts_server.clock import now_ms
 from artifacts_server.repos import credentials, tokens
 from artifacts_server.storage.catalog import keys
-from artifacts_server.storage.catalog.database import Transaction
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.tokens import Token
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N, R
 from artifacts_server.wire.base import Deleted, Page, moment

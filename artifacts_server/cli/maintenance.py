@@ -1,0 +1,112 @@
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from artifacts_server import layout
+from artifacts_server.cli.output import json_option, printable, show_json, show_one
+from artifacts_server.errors import CannotStart
+
+T = TypeVar("T")
+
+folder_type = click.Path(path_type=Path, file_okay=False)
+data_option = click.option(
+    "--data",
+    type=folder_type,
+    envvar="ARTIFACTS_DATA",
+    default=layout.DEFAULT_DATA,
+    show_default=True,
+    help="The data folder.",
+)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except CannotStart as reason:
+        raise click.ClickException(str(reason)) from None
+    except OSError as problem:
+        raise click.ClickException(f"{problem.filename or 'a file'}: {problem.strerror}") from None
+
+
+class _Tour:
+    """A pass over many repos, with a progress bar, that reports those at fault."""
+
+    def __init__(self, verb: str) -> None:
+        self._verb = verb
+        self._count = 0
+
+    def track(self, items: Sequence[T]) -> Iterable[T]:
+        from rich.console import Console
+        from rich.progress import track
+
+        self._count = len(items)
+        return track(items, "Repos", console=Console(stderr=True), disable=not sys.stderr.isatty())
+
+    def report(self, faults: AsyncIterator[str], as_json: bool) -> None:
+        async def gather() -> list[str]:
+            return [fault async for fault in faults]
+
+        with _explained():
+            found = asyncio.run(gather())
+        if as_json:
+            show_json({"repos": self._count, "faults": found})
+        else:
+            click.echo(printable("\n".join(found or [f"Repos {self._verb}: {self._count:,}"])))
+        if found:
+            raise click.ClickException(f"faults: {len(found):,}, in {self._count:,} repos")
+
+
+@click.command()
+@click.argument("folder", type=folder_type)
+@data_option
+@json_option
+def backup(folder: Path, data: Path, as_json: bool) -> None:
+    """Back up the data folder into FOLDER, or update a backup there. The server may be writing."""
+    from artifacts_server.maintenance.backups import back_up
+
+    with _explained():
+        show_one(back_up(data, folder), as_json)
+
+
+@click.command()
+@click.argument("folder", type=folder_type)
+@data_option
+@json_option
+def restore(folder: Path, data: Path, as_json: bool) -> None:
+    """Fill a new data folder from the backup in FOLDER."""
+    from artifacts_server.maintenance import backups
+
+    with _explained():
+        show_one(backups.restore(folder, data), as_json)
+
+
+@click.command()
+@data_option
+@json_option
+def check(data: Path, as_json: bool) -> None:
+    """Verify the catalog and every object of every repo. The server may be running."""
+    from artifacts_server.maintenance.checking import faults
+
+    tour = _Tour("sound")
+    tour.report(faults(data, tour.track), as_json)
+
+
+@click.command()
+@click.argument("folder", type=folder_type)
+@data_option
+@json_option
+def adopt(folder: Path, data: Path, as_json: bool) -> None:
+    """Take in the bare repos at FOLDER/NAMESPACE/REPO.git, runs included, when their catalog is lost."""
+    from artifacts_server.maintenance import adoption
+    from artifacts_server.settings import load_settings
+
+    with _explained():
+        settings = load_settings(data=data)
+    tour = _Tour("adopted")
+    tour.report(adoption.adopt(folder, settings, tour.track), as_json)

@@ -1,0 +1,1 @@
+"""The commands that work on a data folder directly, not through a server."""

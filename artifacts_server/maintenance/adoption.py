@@ -1,0 +1,49 @@
+"""Filling a data folder from bare repos, for when the catalog is lost and there is no backup."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from artifacts_server.errors import CannotStart, Refusal
+from artifacts_server.git import repo_copy
+from artifacts_server.git.program import GitFailed
+from artifacts_server.memory.redaction import Redactor
+from artifacts_server.memory.run_rows import PushedRuns
+from artifacts_server.repos import names, whole_repos
+from artifacts_server.repos.access import Address
+from artifacts_server.repos.backend import Backend
+from artifacts_server.repos.grants import ADMIN
+from artifacts_server.repos.housekeeping import Housekeeping
+from artifacts_server.settings import Settings
+from artifacts_server.storage.catalog import repos
+
+
+async def adopt(
+    source: Path, settings: Settings, track: Callable[[Sequence[Path]], Iterable[Path]]
+) -> AsyncIterator[str]:
+    """Yields each failure. `source` is only read, and repos that were adopted before are passed over."""
+    source, data = source.resolve(), settings.data.resolve()
+    if source.is_relative_to(data) or data.is_relative_to(source):
+        raise CannotStart("adopt into another folder, named with --data: the old one is left as it is")
+    if not (found := sorted(source.glob("[!.]*/*.git"))):
+        raise CannotStart(f"{source} holds no bare repos at NAMESPACE/REPO.git")
+    with closing(Backend(settings)) as backend:
+        redactor, housekeeping = Redactor(settings, backend.admin_token), Housekeeping(backend)
+        await housekeeping.find_unfinished_work()
+        for folder in track(found):
+            try:
+                await _adopt_one(backend, redactor, folder)
+            except (Refusal, GitFailed, NotADirectoryError) as failure:
+                yield f"{folder.relative_to(source)}: {failure}"
+        await housekeeping.finish()
+
+
+async def _adopt_one(backend: Backend, redactor: Redactor, folder: Path) -> None:
+    target = Address(ADMIN, names.check_namespace(folder.parent.name), names.check_repo(folder.stem))
+    if await backend.catalog.read(lambda tx: repos.by_name(tx, target.namespace, target.name)):
+        return
+    async with backend.folder.workspace() as workspace:
+        copy = await repo_copy.of_folder(backend.git, folder, workspace)
+        await whole_repos.add(
+            backend, target, whole_repos.Origin(), copy, workspace, PushedRuns(redactor), lambda *_: None
+        )

@@ -1,0 +1,58 @@
+"""A backup is a copy of `.state`: the catalog with its keys, the packs, and the admin token."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from artifacts_server import layout
+from artifacts_server.errors import CannotStart
+from artifacts_server.storage import data_folder, durable
+from artifacts_server.storage.catalog import namespaces
+from artifacts_server.storage.state_copy import State
+
+
+def back_up(data: Path, folder: Path) -> dict[str, int]:
+    source, target = State(layout.state_folder(data)), State(folder)
+    instance = source.instance()
+    if folder.resolve().is_relative_to(data.resolve()):
+        raise CannotStart("a backup must be outside the data folder")
+    is_empty = {path.name for path in folder.glob("*")} <= {"lock", "lost+found"}
+    # Only a server makes a `tmp`, and its data must not be replaced.
+    if not is_empty and (target.packs.instance() != instance or (folder / "tmp").exists()):
+        raise CannotStart(f"{folder} is neither empty nor an earlier backup of this server")
+    return _copy(source, target)
+
+
+def restore(folder: Path, data: Path) -> dict[str, int]:
+    source, target = State(folder), State(layout.state_folder(data))
+    instance = source.instance()
+    # Bare repos there may be newer than the backup, and a server would overwrite them.
+    if (
+        target.catalog_file.exists()
+        or target.packs.instance() not in (None, instance)
+        or any(data.glob("[!.]*"))
+    ):
+        raise CannotStart(f"{data} is in use: restore into a new or empty data folder")
+    if faults := source.catalog_faults():
+        raise CannotStart(f"the backup's catalog is damaged: {faults[0]}")
+    return _copy(source, target)
+
+
+def _copy(source: State, target: State) -> dict[str, int]:
+    durable.make_folder(target.folder, mode=0o700)
+    with _locked(target.folder):
+        copied = source.copy_to(target)
+        if (token := source.folder / layout.ADMIN_TOKEN_NAME).exists():
+            durable.write_private(target.folder / token.name, token.read_text(encoding="utf-8-sig"))
+        with target.reading() as tx:
+            return {"repos": namespaces.count_all_repos(tx), "packs copied": copied}
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = data_folder.take_lock(folder, f"{folder} is being used by another process")
+    try:
+        yield
+    finally:
+        os.close(descriptor)

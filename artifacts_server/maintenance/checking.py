@@ -1,0 +1,51 @@
+"""Checking the data itself. The bare repos are only a view of it, so each is built afresh for git's fsck."""
+
+import struct
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from pathlib import Path
+
+from artifacts_server import layout
+from artifacts_server.git.graph import Graph
+from artifacts_server.git.program import Git, GitFailed
+from artifacts_server.storage.bare_folder import BareFolder
+from artifacts_server.storage.catalog import refs, repos, runs
+from artifacts_server.storage.state_copy import State
+
+
+async def faults(data: Path, track: Callable[[Sequence[str]], Iterable[str]]) -> AsyncIterator[str]:
+    """A server may be running. `track` is given the repos' ids to go through."""
+    state, git = State(layout.state_folder(data.resolve())), Git(1)
+    state.instance()
+    for damage in state.catalog_faults():
+        yield f"the catalog: {damage}"
+    with state.reading() as tx:
+        ids = repos.ids(tx)
+    with state.packs.held(), tempfile.TemporaryDirectory(prefix="check-", dir=state.folder) as scratch:
+        for repo_id in track(ids):
+            folder = BareFolder(Path(scratch, "repo.git"))
+            if fault := await _fault_of(state, git, folder, repo_id):
+                yield fault
+            folder.erase()
+
+
+async def _fault_of(state: State, git: Git, folder: BareFolder, repo_id: str) -> str | None:
+    with state.reading() as tx:
+        if not (repo := repos.by_id(tx, repo_id)):
+            return None
+        name = f"{repo.namespace}/{repo.name}"
+        tips, of_runs = [ref.target for ref in refs.under(tx, repo_id)], runs.commits(tx, repo_id)
+        try:
+            folder.update(tx, state.packs, repo)
+        except FileNotFoundError as missing:
+            return f"{name}: {missing.filename} is missing"
+        except struct.error:
+            return f"{name}: the listing of one of its small packs is damaged"
+    try:
+        await git.run(folder.path, "fsck", "--full", "--no-dangling", "--no-progress")
+        reachable = await Graph(git, folder.path).only_reachable_from(tips, []) if of_runs else []
+    except GitFailed as failure:
+        return f"{name}: git fsck fails: {str(failure)[:500]}"
+    if lost := of_runs.difference(reachable):
+        return f"{name}: {len(lost)} listed runs are not in its history, such as {min(lost)}"
+    return None

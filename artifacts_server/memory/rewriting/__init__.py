@@ -1,0 +1,1 @@
+"""Purging and trimming: the only changes that take objects away from a repo."""

@@ -1,0 +1,206 @@
+"""Carrying out a plan: new objects, one pack of what is left, one transaction, and then erasure."""
+
+from collections.abc import Set
+from contextlib import AsyncExitStack, ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from artifacts_server.clock import now_ms
+from artifacts_server.errors import Conflict, InvalidInput
+from artifacts_server.git import repo_copy, text_search
+from artifacts_server.git.graph import Graph, with_objects_of
+from artifacts_server.git.objects import EMPTY_TREE, GitObject
+from artifacts_server.git.pack_reader import PackReader
+from artifacts_server.git.packs import PackFiles
+from artifacts_server.git.refs import Ref, name_to_text
+from artifacts_server.git.rewriter import Rewriter
+from artifacts_server.memory.rewriting import plans, rows
+from artifacts_server.memory.rewriting.plans import Plan
+from artifacts_server.memory.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
+from artifacts_server.repos import access, commit_point, events, removal, whole_repos
+from artifacts_server.repos.access import Address
+from artifacts_server.repos.backend import Backend
+from artifacts_server.repos.grants import Grant
+from artifacts_server.storage.bare_folder import BareFolder
+from artifacts_server.storage.catalog import packs, refs, repos, run_texts, runs, shallow
+from artifacts_server.storage.catalog.repos import Repo, VacatedName
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.tasks import in_thread, uninterrupted
+from artifacts_server.wire.rewrites import MovedRef, Purge, Rewrite, Trim
+
+WARNING = (
+    "Commit ids will change, so every clone must be made again. "
+    "It cannot be undone, and neither can any earlier force-push."
+)
+
+
+class _Before(NamedTuple):
+    repo: Repo
+    refs: list[Ref]
+    shallow: list[str]
+    runs: set[str]
+
+
+async def rewrite(backend: Backend, address: Address, request: Purge | Trim) -> Rewrite:
+    repo = await backend.catalog.read(lambda tx: address.get(tx, "admin"))
+    async with backend.rewrites.slot(), AsyncExitStack() as writers_held:
+        await writers_held.enter_async_context(backend.ref_locks.hold(repo.id))
+        workspace = await writers_held.enter_async_context(backend.folder.workspace())
+        # As a write, so that it comes after the runs that are already on their way.
+        before = await backend.catalog.write(partial(_snapshot, repo=repo))
+        async with backend.bare.open(before.repo) as folder:
+            plan = await plans.make(backend, before.repo, folder, request)
+            rewriter = await _rewritten(backend, folder, before, plan, workspace)
+            if request.confirm:
+                checked, roots = await _repacked(backend, folder, before, plan, rewriter, workspace)
+        repo, erased = before.repo, False
+        if request.confirm:
+            repo, discarded = await _replace(backend, address.grant, before, plan, rewriter, checked, roots)
+            await writers_held.aclose()
+            erased = await uninterrupted(_erase(backend, repo, discarded, plan.is_purge))
+    holders = await _holders(backend, repo, {*plan.tainted, *plan.dropped} if plan.is_purge else set())
+    covered = [each for each in holders if address.grant.covers(each.namespace, each.name, each.id)]
+    after = {ref.name: ref.target for ref in rewriter.refs}
+    return Rewrite(
+        applied=request.confirm,
+        warning=WARNING,
+        commits_changed=len(rewriter.renamed),
+        commits_removed=len(plan.dropped),
+        refs=[
+            MovedRef(name=name_to_text(ref.name), before=ref.target, after=after.get(ref.name))
+            for ref in before.refs
+            if after.get(ref.name) != ref.target
+        ],
+        forks=[f"{each.namespace}/{each.name}" for each in covered],
+        hidden_forks=len(holders) - len(covered),
+        size=repo.size,
+        erased=erased,
+    )
+
+
+def _snapshot(tx: Transaction, repo: Repo) -> _Before:
+    return _Before(
+        access.latest(tx, repo),
+        refs.under(tx, repo.id),
+        shallow.roots(tx, repo.id),
+        runs.commits(tx, repo.id),
+    )
+
+
+async def _rewritten(
+    backend: Backend, folder: BareFolder, before: _Before, plan: Plan, workspace: Path
+) -> Rewriter:
+    """Its new objects are left in `workspace`, as in a quarantine."""
+    commits = await Graph(backend.git, folder.path).parents_first([ref.target for ref in before.refs])
+    sources = [folder.pack_files(name) for name in (*folder.stored, *folder.derived.names)]
+    readers: list[PackReader] = []
+
+    def read(oid: str) -> GitObject:
+        return (
+            EMPTY_TREE
+            if oid == EMPTY_TREE.id
+            else next(found for each in readers if (found := each.read(oid)))
+        )
+
+    rewriter = Rewriter(
+        read,
+        set(before.shallow),
+        dropped=plan.dropped,
+        scrub=plan.scrubber,
+        tainted=plan.tainted,
+        own_files=[*CODE_FILES.values(), CALLS_FILE, RESULT_FILE] if plan.is_purge else [],
+        owners=before.runs,
+    )
+
+    def run() -> None:
+        (workspace / "pack").mkdir()
+        with ExitStack() as opened:
+            readers.extend(opened.enter_context(closing(PackReader(files))) for files in sources)
+            PackFiles(workspace / "pack" / "pack-new.pack").write(rewriter.run(commits, before.refs))
+
+    try:
+        await in_thread(run)
+    except RecursionError:
+        raise InvalidInput("the repo's folders or tags nest too deeply to be rewritten") from None
+    return rewriter
+
+
+async def _repacked(
+    backend: Backend, folder: BareFolder, before: _Before, plan: Plan, rewriter: Rewriter, workspace: Path
+) -> tuple[whole_repos.Checked, list[str]]:
+    tips = [ref.target for ref in rewriter.refs]
+    pack = await repo_copy.pack_of(backend.git, folder.path, tips, workspace, with_objects_of(workspace))
+    roots = [root for root in before.shallow if root not in rewriter.renamed and root not in plan.dropped]
+    checked = await whole_repos.check(backend, repo_copy.Copy(pack, rewriter.refs, None, roots), workspace)
+    if plan.scrubber and await text_search.objects_holding(
+        backend.git, checked.graph.repo, plan.scrubber.spellings
+    ):
+        raise Conflict(
+            "nothing was changed: that text is also part of git's own format, or of its replacement"
+        )
+    return checked, roots
+
+
+async def _replace(
+    backend: Backend,
+    actor: Grant,
+    before: _Before,
+    plan: Plan,
+    rewriter: Rewriter,
+    checked: whole_repos.Checked,
+    roots: list[str],
+) -> tuple[Repo, VacatedName]:
+    def save(tx: Transaction) -> tuple[Repo, VacatedName]:
+        repo = access.latest(tx, before.repo)
+        if refs.under(tx, repo.id) != before.refs:
+            raise Conflict("nothing was changed: the repo was written to meanwhile, so try again")
+        refs.remove_all(tx, repo.id)
+        whole_repos.create_refs(tx, repo, checked.creations)
+        shallow.replace(tx, repo.id, roots)
+        packs.unlink(tx, repo.id, [pack.id for pack in packs.of_repo(tx, repo.id)], now_ms())
+        for pack in new_packs:
+            packs.add(tx, repo.id, pack)
+        repo = repo._replace(
+            description=plan.scrubber.text(repo.description)
+            if plan.scrubber and repo.description
+            else repo.description,
+            generation=repo.generation + 1,
+            size=sum(map(packs.size_of, new_packs)),
+            new_packs=0,
+            updated_at=now_ms(),
+        )
+        repos.save_settings(tx, repo)
+        discarded = rows.follow(tx, repo, plan, rewriter)
+        tx.after_commit(backend.note_vacated_name)
+        events.record(tx, actor, repo, "rewritten", reason="purge" if plan.is_purge else "trim")
+        return commit_point.publish(tx, backend, repo), discarded
+
+    async with commit_point.durable(backend, checked.pack) as new_packs:
+        return await backend.catalog.write(save)
+
+
+async def _erase(backend: Backend, repo: Repo, discarded: VacatedName, is_purge: bool) -> bool:
+    await backend.replies.forget(repo.id)
+    await removal.remove_vacated(backend, discarded)
+    # The search index keeps a deleted run's words until the segments that hold them are merged.
+    first = True
+    while is_purge and await backend.catalog.write(partial(run_texts.merge_some, first=first)):
+        first = False
+    rebuilt, released = await backend.bare.catch_up(repo.id), now_ms()
+    # With the log empty there is no older reader, so no pack needs its grace period.
+    return (
+        await backend.catalog.empty_log()
+        and await removal.remove_released_packs(backend, released)
+        and rebuilt
+    )
+
+
+async def _holders(backend: Backend, repo: Repo, objects: Set[str]) -> list[Repo]:
+    def holds(tx: Transaction, relative: Repo) -> bool:
+        with ObjectReader(tx, backend.packs, relative.id) as reader:
+            return any(map(reader.describe, objects))
+
+    relatives = await backend.catalog.read(lambda tx: repos.relatives(tx, repo)) if objects else []
+    return [each for each in relatives if await backend.catalog.read(partial(holds, relative=each))]

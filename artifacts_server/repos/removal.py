@@ -1,0 +1,44 @@
+"""Removing what no repo holds any more, a little at a time so that other writers are not held up."""
+
+from functools import partial
+
+from artifacts_server.clock import now_ms
+from artifacts_server.repos.backend import Backend
+from artifacts_server.storage.catalog import packs, refs, repos, runs, shallow
+from artifacts_server.storage.catalog.repos import VacatedName
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.tasks import in_thread
+
+ROWS_PER_TRANSACTION = 200
+
+
+async def remove_vacated(backend: Backend, vacated: VacatedName) -> bool:
+    """False while git is still reading its folder."""
+    if vacated.name and not await backend.bare.vacate(vacated.namespace, vacated.name):
+        return False
+    while await backend.catalog.write(partial(_remove_some_rows, vacated=vacated)):
+        pass
+    return True
+
+
+def _remove_some_rows(tx: Transaction, vacated: VacatedName) -> bool:
+    """True while there are more."""
+    if not repos.by_id(tx, vacated.repo_id):
+        held = [pack.id for pack in packs.of_repo(tx, vacated.repo_id, ROWS_PER_TRANSACTION)]
+        packs.unlink(tx, vacated.repo_id, held, now_ms())
+        if ROWS_PER_TRANSACTION in (len(held), runs.remove_some(tx, vacated.repo_id, ROWS_PER_TRANSACTION)):
+            return True
+        refs.remove_all(tx, vacated.repo_id)
+        shallow.replace(tx, vacated.repo_id, [])
+    repos.forget_vacated(tx, vacated)
+    return False
+
+
+async def remove_released_packs(backend: Backend, before: int) -> bool:
+    """False if a backup or a check holds the packs, and nothing was removed."""
+    if not (lock := await in_thread(backend.packs.lock_for_deleting)):
+        return False
+    with lock:
+        for file in await backend.catalog.write(lambda tx: packs.remove_released(tx, before)):
+            await in_thread(backend.packs.discard, file)
+    return True

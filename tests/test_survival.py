@@ -1,0 +1,174 @@
+"""Crashes, power cuts and full disks."""
+
+import os
+import random
+import re
+import subprocess
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.protocol import ACCEPTED, ZERO, oid, one_commit, push_objects
+from tests.support.server import ROOT, Namespace, error, message, result, wait_until
+
+KILLS = int(os.environ.get("KILLS", 4))
+
+
+class Writers:
+    """Mixed writes until the server dies, with a note of each one that was acknowledged."""
+
+    def __init__(self, namespace):
+        self.namespace = namespace
+        self.acknowledged = defaultdict(set)
+        self.numbers = count()
+
+    def ingest(self, repo, chance):
+        padding = chance.randbytes(200_000).hex() if chance.random() < 0.03 else ""
+        self.acknowledged[repo.name].add(repo.record(result=padding))
+
+    def push(self, repo, chance):
+        branch = f"refs/heads/{chance.choice(['main', 'side'])}"
+        old = next((each["hash"] for each in result(repo.get("/refs", prefix=branch))), ZERO)
+        objects = one_commit(chance.randbytes(chance.choice([50, 50, 200_000])), *{old} - {ZERO})
+        if push_objects(repo, objects, old, branch)[-1] == f"ok {branch}":
+            self.acknowledged[repo.name].add(oid(objects[0]))
+
+    def commit(self, repo, chance):
+        self.acknowledged[repo.name].add(result(repo.commit({"note": str(chance.random())}))["hash"])
+
+    def fork(self, repo, chance):
+        if chance.random() < 0.1:
+            inherited = set(self.acknowledged[repo.name])
+            fork = repo.fork(f"fork{next(self.numbers)}", default_branch_only=False)
+            self.acknowledged[fork.name] = inherited
+
+    def run(self, names, seed):
+        chance = random.Random(seed)
+        with suppress(httpx.TransportError):
+            while True:
+                write = chance.choice([self.ingest, self.ingest, self.push, self.commit, self.fork])
+                write(self.namespace.repo(chance.choice(names)), chance)
+
+
+@pytest.mark.timeout(60 + 30 * KILLS)
+def test_kill_9_loses_nothing_that_was_acknowledged(new_server, git):
+    server = new_server(compact_after_packs=4, pack_grace_seconds=0)
+    namespace, chance = Namespace(server), random.Random(0)
+    writers, checked = Writers(namespace), {}
+    for number in range(KILLS):
+        # Old repos and forks stay in play beside a new one.
+        names = [namespace.create(f"new{number}").name, *chance.sample(sorted(checked), min(2, len(checked)))]
+        with ThreadPoolExecutor(6) as pool:
+            running = [pool.submit(writers.run, names, (number * 6 + each)) for each in range(6)]
+            time.sleep(chance.uniform(0.05, 1.2))
+            server.process.kill()
+            for each in running:
+                each.result()
+        server.kill()
+        server.start()
+        for name, shas in list(writers.acknowledged.items()):
+            if checked.get(name) != len(shas) or number == KILLS - 1:
+                stored = set(git.verified_clone(namespace.repo(name))("rev-list", "--all").split())
+                assert shas <= stored, f"kill {number}, {name}"
+                checked[name] = len(shas)
+    total = len(set().union(*writers.acknowledged.values()))
+    assert total > 5 * KILLS
+    server.cli("check")
+    server.stop()
+    for path in (server.data / "demo").iterdir():
+        git.at(path)("fsck", "--strict", "--no-dangling")
+        assert path.suffix == ".git"
+    print(f"{KILLS} kills; {total} acknowledged commits in {len(checked)} repos, none lost")
+
+
+def test_everything_is_synced_before_it_is_acknowledged(new_server, tmp_path):
+    shim, trace = tmp_path / "shim.so", tmp_path / "trace"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-o", shim, ROOT / "tests/support/trace_syncs.c", "-ldl"], check=True
+    )
+    repo = Namespace(new_server(environment={"LD_PRELOAD": shim, "SYNC_TRACE": trace})).repo()
+    large = random.Random(0).randbytes(300_000)
+    steps = {
+        r"sync .*/tmp/.*\.(pack|idx)": "f",
+        r"link .*/\.state/packs/.*": "l",
+        r"sync .*/\.state/packs": "d",
+        r"write .*-wal": "w",
+        r"sync .*-wal": "s",
+        r"acknowledge -": "A",
+    }
+    for write, before_the_catalog in [
+        (repo.namespace.create, ""),
+        (repo.record, ""),
+        (lambda: repo.record(result=large.hex()), "fflld"),
+        (lambda: push_objects(repo, one_commit(b"small"), ref="refs/heads/a"), ""),
+        (lambda: push_objects(repo, one_commit(large), ref="refs/heads/b"), "fflld"),
+        (lambda: repo.commit({"a": large.hex()}), "fflld"),
+        (lambda: repo.fork("fork"), ""),
+    ]:
+        wait_until(lambda: not repo.server.metrics()['artifacts_backlog{kind="search_index"}'])
+        time.sleep(0.05)
+        trace.write_text("")
+        write()
+        lines = trace.read_text().splitlines()
+        order = "".join(
+            step for line in lines for pattern, step in steps.items() if re.fullmatch(pattern, line)
+        )
+        # The search index may begin a transaction of its own once the write's has ended.
+        assert re.match(before_the_catalog + "w+s[ws]*A", order), order
+
+
+@pytest.fixture
+def small_disk(new_server):
+    """A server whose data folder is a 24 MB file system that only it can see."""
+    if subprocess.run(["unshare", "--map-root-user", "--mount", "true"], capture_output=True).returncode:
+        pytest.skip("this machine does not let a process mount a file system of its own")
+    server = new_server(start=False, admin_token="admin-token-for-the-test")
+    server.data.mkdir()
+    mount = 'mount -t tmpfs -o size=24m tmpfs "$0" && exec "$@"'
+    server.wrapper = ("unshare", "--map-root-user", "--mount", "sh", "-c", mount, server.data)
+    server.start()
+    server.filler = Path(f"/proc/{server.process.pid}/root{server.data}/filler")
+    return server
+
+
+def test_a_full_disk(small_disk, git):
+    repo, chance = Namespace(small_disk).create(), random.Random(0)
+    assert push_objects(repo, one_commit(chance.randbytes(300_000))) == ACCEPTED
+    copy = git.clone(repo)
+    acknowledged = [repo.record()]
+    with suppress(OSError), small_disk.filler.open("wb", buffering=0) as filler:
+        subprocess.run(["rm", "-rf", small_disk.filler.parent / "demo"], check=True)
+        while True:
+            filler.write(bytes(4096))
+    while (response := repo.post_run(result=chance.randbytes(5000).hex())).status_code == 201:
+        acknowledged.append(result(response)["sha"])
+    assert (error(response), message(response)) == ((503, 10401), "the server's disk is full")
+    assert response.headers["retry-after"]
+    assert "disk is full" in message(repo.post_run(result=chance.randbytes(300_000).hex()))
+    copy.commit({"large": chance.randbytes(2 << 20)})
+    assert "disk is full" in copy.fails("push", "origin", "HEAD:side")
+
+    for _ in range(3):
+        assert git.verified_clone(repo)("rev-parse", "main") == acknowledged[-1]
+    assert result(repo.get("/runs/HEAD"))["sha"] == result(repo.get("/diff"))["to_hash"] == acknowledged[-1]
+
+    small_disk.filler.unlink()
+    acknowledged.append(repo.record())
+    copy("push", "origin", "HEAD:side")
+    assert git.verified_clone(repo)("rev-list", "--reverse", "main").split()[1:] == acknowledged
+
+
+def test_orphans_are_swept(new_server):
+    server = new_server(pack_grace_seconds=0)
+    old, new = (server.data / f".state/packs/{name}.pack" for name in ("old", "being-written"))
+    for path in (new, old):
+        path.write_bytes(b"PACK")
+    os.utime(old, (0, 0))
+    wait_until(lambda: not old.exists())
+    assert new.exists()
