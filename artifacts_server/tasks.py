@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
 
 from artifacts_server.errors import Refusal, Unavailable
@@ -32,6 +32,16 @@ async def uninterrupted(work: Awaitable[T]) -> T:
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     call = asyncio.get_running_loop().run_in_executor(None, lambda: function(*args, **kwargs))
     return await uninterrupted(call)
+
+
+@asynccontextmanager
+async def opened_in_thread(opening: Callable[[], AbstractContextManager[T]]) -> AsyncIterator[T]:
+    """It is closed even when the caller is cancelled while it opens."""
+    stack = ExitStack()
+    try:
+        yield await in_thread(lambda: stack.enter_context(opening()))
+    finally:
+        await in_thread(stack.close)
 
 
 async def cancelled(*tasks: "asyncio.Task[Any]") -> None:

@@ -1,3 +1,4 @@
+from contextlib import ExitStack
 from itertools import count
 
 import pytest
@@ -31,15 +32,13 @@ def server(tmp_path_factory, authority):
 
 @pytest.fixture
 def new_server(tmp_path_factory):
-    servers = []
-
     def make(start=True, **settings):
-        servers.append(Server(tmp_path_factory.mktemp("server"), **settings))
-        return servers[-1].start() if start else servers[-1]
+        made = Server(tmp_path_factory.mktemp("server"), **settings)
+        servers.callback(made.finish)
+        return made.start() if start else made
 
-    yield make
-    for each in servers:
-        each.finish()
+    with ExitStack() as servers:
+        yield make
 
 
 @pytest.fixture

@@ -52,7 +52,7 @@ def test_metrics_and_the_log(new_server):
 
 
 def test_overload_is_refused_and_stalled_clients_are_dropped(new_server, git):
-    server = new_server(max_requests=3, stall_seconds=1.5, git_processes=1)
+    server = new_server(max_requests=3, stall_seconds=2, git_processes=1)
     repo, runs = Namespace(server).create(), "/v1/namespaces/demo/repos/agent/runs"
     objects = one_commit(random.Random(0).randbytes(20 << 20))
     push_objects(repo, objects)
@@ -63,7 +63,7 @@ def test_overload_is_refused_and_stalled_clients_are_dropped(new_server, git):
         stack.enter_context(opened(server, "POST", "/git/demo/agent.git/git-upload-pack", want))
         wait_until(server.children)
         stopped, trickling = (stack.enter_context(opened(server, "POST", runs, b"{", 9999)) for _ in range(2))
-        wait_until(lambda: server.metrics()["artifacts_requests_in_flight"] == 4)
+        wait_until(lambda: server.metrics()["artifacts_requests_in_flight"] == 3)
         refused = repo.get()
         assert (error(refused), refused.headers["retry-after"]) == ((503, 10401), "1")
         assert server.api.get(f"{server.url}/healthz").status_code == 200

@@ -71,7 +71,8 @@ def test_a_folder_that_is_not_ours_is_moved_aside(namespace, git):
     repo = namespace.repo()
     git("init", "--bare", repo.bare)
     (repo.bare / "precious").write_text("mine")
-    assert repo.record() == git.clone(repo)("rev-parse", "HEAD")
+    sha = repo.record()
+    wait_until(lambda: tip_on_disk(git, repo) == sha)
     [moved] = repo.bare.parent.glob("*.displaced-*")
     assert (moved / "precious").read_text() == "mine"
 

@@ -19,7 +19,7 @@ from artifacts_server.git.packs import (
 )
 from artifacts_server.git.program import Git, GitFailed
 from artifacts_server.settings import Settings
-from artifacts_server.tasks import in_thread
+from artifacts_server.tasks import in_thread, opened_in_thread
 
 _STRICT = "--strict=" + ",".join(f"{check}=ignore" for check in fsck.HARMLESS)
 _INDEX_BYTES_PER_OBJECT = 80
@@ -89,7 +89,7 @@ class Quarantine:
     async def _index(self, received: Path, count: int) -> None:
         await in_thread(self._files.pack.parent.mkdir, exist_ok=True)
         try:
-            with await in_thread(received.open, "rb") as pack:
+            async with opened_in_thread(lambda: received.open("rb")) as pack:
                 await self._git.run(
                     self._repo,
                     *("index-pack", "--stdin", "--fix-thin", _STRICT, str(self._files.pack)),

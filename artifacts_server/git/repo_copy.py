@@ -10,7 +10,7 @@ from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.packs import PackFiles
 from artifacts_server.git.program import Git
 from artifacts_server.git.refs import BRANCHES, Ref
-from artifacts_server.tasks import in_thread
+from artifacts_server.tasks import in_thread, opened_in_thread
 
 
 class Copy(NamedTuple):
@@ -37,13 +37,9 @@ async def pack_of(
     files = PackFiles(workspace / "whole.pack")
     arguments = ("pack-objects", "--revs", "--stdout", "--delta-base-offset", "--quiet")
     output = git.stream(repo, *arguments, stdin="".join(f"{tip}\n" for tip in tips).encode(), env=env)
-    file = await in_thread(files.pack.open, "wb")
-    try:
-        async with aclosing(output):
-            async for block in output:
-                await in_thread(file.write, block)
-    finally:
-        await in_thread(file.close)
+    async with opened_in_thread(lambda: files.pack.open("wb")) as file, aclosing(output):
+        async for block in output:
+            await in_thread(file.write, block)
     return files
 
 

@@ -1,5 +1,6 @@
 """Everything that a request needs from one open data folder."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,7 @@ class Backend:
         self.ref_locks = KeyedLocks()
         self.digesting = ThreadPoolExecutor(1, "digest")
         """Large bodies take turns on one thread: more are no faster, and each keeps its own memory."""
+        self.deleting_packs = asyncio.Lock()
         self.imports = Slots(running=4, waiting=64, what="imports")
         self.long_polls = Slots(running=2000, waiting=0, what="readers of events")
         self.rewrites = Slots(running=1, waiting=16, what="purges and trims")

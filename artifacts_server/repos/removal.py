@@ -7,7 +7,7 @@ from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import packs, refs, repos, runs, shallow
 from artifacts_server.storage.catalog.repos import VacatedName
 from artifacts_server.storage.catalog.transaction import Transaction
-from artifacts_server.tasks import in_thread
+from artifacts_server.tasks import in_thread, opened_in_thread
 
 ROWS_PER_TRANSACTION = 200
 
@@ -36,9 +36,8 @@ def _remove_some_rows(tx: Transaction, vacated: VacatedName) -> bool:
 
 async def remove_released_packs(backend: Backend, before: int) -> bool:
     """False if a backup or a check holds the packs, and nothing was removed."""
-    if not (lock := await in_thread(backend.packs.lock_for_deleting)):
-        return False
-    with lock:
-        for file in await backend.catalog.write(lambda tx: packs.remove_released(tx, before)):
-            await in_thread(backend.packs.discard, file)
-    return True
+    async with backend.deleting_packs, opened_in_thread(backend.packs.unheld) as unheld:
+        if unheld:
+            for file in await backend.catalog.write(lambda tx: packs.remove_released(tx, before)):
+                await in_thread(backend.packs.discard, file)
+    return unheld

@@ -4,20 +4,17 @@ from pathlib import Path
 
 from artifacts_server.errors import TooLarge
 from artifacts_server.git.push_request import ByteStream
-from artifacts_server.tasks import in_thread
+from artifacts_server.tasks import in_thread, opened_in_thread
 
 BLOCK_BYTES = 256 << 10
 
 
 async def spool(block: bytes, rest: ByteStream, path: Path, limit: int, refusal: TooLarge) -> None:
     size = 0
-    file = await in_thread(path.open, "wb")
-    try:
+    async with opened_in_thread(lambda: path.open("wb")) as file:
         while block:
             size += len(block)
             if size > limit:
                 raise refusal
             await in_thread(file.write, block)
             block = await rest.read(BLOCK_BYTES)
-    finally:
-        await in_thread(file.close)

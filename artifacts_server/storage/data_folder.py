@@ -14,7 +14,7 @@ from artifacts_server.errors import CannotStart
 from artifacts_server.storage import bare_folder, durable
 from artifacts_server.storage.catalog import migrations
 from artifacts_server.storage.pack_store import PackStore
-from artifacts_server.tasks import in_thread
+from artifacts_server.tasks import opened_in_thread
 
 _RECOVERY = (
     "Nothing was changed. Put the right .state folder back, or fill a new data folder with "
@@ -81,11 +81,8 @@ class DataFolder:
     @asynccontextmanager
     async def workspace(self) -> AsyncIterator[Path]:
         """A temporary folder on the pack store's file system, so that its files can be linked there."""
-        path = Path(await in_thread(tempfile.mkdtemp, dir=self.temporary))
-        try:
-            yield path
-        finally:
-            await in_thread(shutil.rmtree, path)
+        async with opened_in_thread(lambda: tempfile.TemporaryDirectory(dir=self.temporary)) as path:
+            yield Path(path)
 
     def mark_clean_stop(self) -> None:
         """The bare repos are complete. They were written without syncing, so that happens now."""

@@ -6,7 +6,6 @@ import time
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from artifacts_server.git.packs import PackFiles
 from artifacts_server.storage import durable
@@ -55,15 +54,16 @@ class PackStore:
             fcntl.flock(lock, fcntl.LOCK_SH)
             yield
 
-    def lock_for_deleting(self) -> IO[str] | None:
-        """None while the packs are `held`. Otherwise nobody can begin to hold them until it is closed."""
-        lock = self._instance_file.open()
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            lock.close()
-            return None
-        return lock
+    @contextmanager
+    def unheld(self) -> Iterator[bool]:
+        """False while the packs are `held`. Otherwise nobody can begin to hold them until this ends."""
+        with self._instance_file.open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield False
+            else:
+                yield True
 
     def sweep(self, listed: Container[str], least_age: float = LEAST_ORPHAN_AGE_SECONDS) -> None:
         """Remove what a crash left between the pack store and the catalog."""

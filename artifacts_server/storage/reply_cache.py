@@ -22,20 +22,30 @@ Key = tuple[str, Hashable]
 class _Reply:
     """A file with no name, so that it goes when its last reader does, or the process."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file = file
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._file: IO[bytes] | None = None
         self.size = 0
         self.users = 1
 
     def append(self, block: bytes) -> None:
-        self.file.write(block)
-        self.file.flush()
+        self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        self._file.write(block)
+        self._file.flush()
+
+    def read(self, offset: int) -> bytes:
+        assert self._file
+        return os.pread(self._file.fileno(), BLOCK_BYTES, offset)
+
+    def close(self) -> None:
+        if self._file:
+            with suppress(OSError):
+                self._file.close()
 
     async def release(self) -> None:
         self.users -= 1
         if not self.users:
-            with suppress(OSError):
-                await in_thread(self.file.close)
+            await in_thread(self.close)
 
 
 class ReplyCache:
@@ -64,7 +74,7 @@ class ReplyCache:
 
     def close(self) -> None:
         for reply in self._kept.values():
-            reply.file.close()
+            reply.close()
 
     async def _repeat(self, key: Key, produce: Callable[[], Blocks]) -> Blocks:
         if key in self._asked:
@@ -75,7 +85,7 @@ class ReplyCache:
             reply.users += 1
             try:
                 for offset in range(0, reply.size, BLOCK_BYTES):
-                    yield await in_thread(os.pread, reply.file.fileno(), BLOCK_BYTES, offset)
+                    yield await in_thread(reply.read, offset)
             finally:
                 await reply.release()
             return
@@ -86,10 +96,8 @@ class ReplyCache:
     async def _fill(self, key: Key, source: Blocks) -> Blocks:
         """With no room, in the cache or on the disk, the reply goes on and is just not kept."""
         self._filling.add(key)
-        reply = None
+        reply: _Reply | None = _Reply(self._folder)
         try:
-            with suppress(OSError):
-                reply = _Reply(await in_thread(lambda: tempfile.TemporaryFile(dir=self._folder)))  # noqa: SIM115
             async with aclosing(source):
                 async for block in source:
                     if reply and not await self._append(reply, block):

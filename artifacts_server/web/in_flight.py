@@ -29,11 +29,12 @@ class InFlight:
 
     @web.middleware
     async def track(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path in ("/healthz", "/metrics"):  # They must tell of an overload, not join it.
+            return await handler(request)
         started, status = time.perf_counter(), CLIENT_LEFT
         self._count += 1
         try:
-            crowded = self._count > self._limit and request.path not in ("/healthz", "/metrics")
-            response = _too_many(request) if crowded else await handler(request)
+            response = _too_many(request) if self._count > self._limit else await handler(request)
             # aiohttp drops a connection after an unreadable body, and the client should know it.
             if self._stopping or request.content.exception():
                 response.force_close()

@@ -50,7 +50,7 @@ class Observer:
         match = request.match_info
         route = "unknown" if match.http_exception else match.handler.__name__
         self._seconds(route, status).observe(seconds)
-        if self._backend.settings.request_log and route not in ("health", "metrics"):
+        if self._backend.settings.request_log:
             place = "/".join(match[part][:140] for part in ("namespace", "repo") if part in match)
             self._log.add(
                 "info",
