@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from itertools import islice
 
 from artifacts_server.clock import now_ms
 from artifacts_server.repos import compaction, removal
@@ -16,6 +17,7 @@ BUSY_CPU_SHARE = 0.5
 BUSY_REQUESTS = 10
 # A busy server still compacts a repo that has this many times the usual number of packs.
 URGENT_FACTOR = 20
+REPOS_AT_ONCE = 16
 SWEEP_SECONDS = 600
 DAY_MS = 86_400_000
 EXPIRED_TOKENS_KEPT_MS = 7 * DAY_MS
@@ -35,9 +37,10 @@ class Housekeeping:
         """Leave every bare repo current, for whoever reads the folder while the server is stopped."""
         bare = self._backend.bare
         await self._remove_vacated()
-        for repo_id in list(bare.behind):
+        behind = list(bare.behind)
+        for start in range(0, len(behind), REPOS_AT_ONCE):
             with logged_failure("updating a bare repo"):
-                await bare.catch_up(repo_id)
+                await bare.catch_up(behind[start : start + REPOS_AT_ONCE])
         if not bare.behind:
             await in_thread(self._backend.folder.mark_clean_stop)
 
@@ -64,13 +67,12 @@ class Housekeeping:
             await asyncio.sleep(TICK_SECONDS)
             pause = AFTER_FAILURE_SECONDS
             with logged_failure("updating a bare repo"):
-                # A busy server gives this one repo a tick.
-                for _ in range(len(behind) or 1):
+                while True:
                     if backend.names_vacated:
                         await self._remove_vacated()
-                    if behind:
-                        await backend.bare.catch_up(next(iter(behind)))
-                    if backend.busy:
+                    # A busy server gives this one repo a tick.
+                    some = list(islice(behind, 1 if backend.busy else REPOS_AT_ONCE))
+                    if not some or not await backend.bare.catch_up(some) or len(some) < REPOS_AT_ONCE:
                         break
                 pause = 0
             await asyncio.sleep(pause)

@@ -5,8 +5,8 @@ import secrets
 import shutil
 import tempfile
 from collections import OrderedDict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -60,21 +60,42 @@ class BareRepos:
         finally:
             await uninterrupted(self._give_back(folder))
 
-    async def catch_up(self, repo_id: str) -> bool:
-        """False if that has to wait, as it does while git reads what had the folder before."""
-        self.behind.pop(repo_id, None)
-        done = False
+    async def catch_up(self, repo_ids: Sequence[str]) -> bool:
+        """False if any has to wait, as it does while git reads what had its folder before."""
+        waiting = set(repo_ids)
+        for repo_id in repo_ids:
+            self.behind.pop(repo_id, None)
         try:
-            with suppress(_Superseded, NotFound):
-                repo = await self._catalog.read(lambda tx: repos.by_id(tx, repo_id))
-                folder = repo and await self._borrow_at(self.home(repo.namespace, repo.name), repo)
-                if folder:
-                    await self._give_back(folder)
-                done = bool(folder or not repo)
+            found = await self._catalog.read(
+                lambda tx: [repo for each in repo_ids if (repo := repos.by_id(tx, each))]
+            )
+            waiting = {repo.id for repo in found}
+            async with AsyncExitStack() as held:
+                claimed = []
+                for path, repo in sorted((self.home(repo.namespace, repo.name), repo) for repo in found):
+                    await held.enter_async_context(self._locks.hold(_key(path)))
+                    if folder := self._claim(path, repo):
+                        claimed.append((folder, repo))
+                await uninterrupted(self._catalog.read(lambda tx: self._update_all(tx, claimed, waiting)))
         finally:
-            if not done:
-                self.note_change(repo_id)
-        return done
+            self.behind.update(dict.fromkeys(waiting))
+            self._forget_least_recent()
+        return not waiting
+
+    def _update_all(self, tx: Transaction, claimed: list[tuple[BareFolder, Repo]], waiting: set[str]) -> None:
+        failures = []
+        for folder, repo in claimed:
+            try:
+                self._update(tx, folder, repo)
+                if not folder.readers:
+                    folder.remove_outdated()
+                waiting.remove(repo.id)
+            except (_Superseded, NotFound):
+                pass
+            except OSError as failure:
+                failures.append(failure)
+        if failures:
+            raise failures[0]
 
     async def vacate(self, namespace: str, name: str) -> bool:
         """Remove the folder of a name that a repo has left. False while git is still reading it."""
@@ -114,19 +135,22 @@ class BareRepos:
         return folder
 
     async def _borrow_at(self, path: Path, repo: Repo) -> BareFolder | None:
-        key = _key(path)
-        async with self._locks.hold(key):
-            folder = self._folders.pop(key, None)
-            fits = folder and folder.holds(repo) and folder.path == path
-            if not folder or not (fits or folder.readers):
-                folder = BareFolder(path, on_other_disk=path.parent == self._off_disk)
-            self._folders[key] = folder
-            if not fits and folder.readers:
+        async with self._locks.hold(_key(path)):
+            if not (folder := self._claim(path, repo)):
                 return None
             await uninterrupted(self._catalog.read(lambda tx: self._update(tx, folder, repo)))
             folder.readers += 1
         self._forget_least_recent()
         return folder
+
+    def _claim(self, path: Path, repo: Repo) -> BareFolder | None:
+        """None while git is reading something else there. The caller holds the path's lock."""
+        folder = self._folders.pop(_key(path), None)
+        fits = folder and folder.holds(repo) and folder.path == path
+        if not folder or not (fits or folder.readers):
+            folder = BareFolder(path, on_other_disk=path.parent == self._off_disk)
+        self._folders[_key(path)] = folder
+        return folder if fits or not folder.readers else None
 
     def _update(self, tx: Transaction, folder: BareFolder, repo: Repo) -> None:
         latest = repos.by_id(tx, repo.id)

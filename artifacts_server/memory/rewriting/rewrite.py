@@ -188,7 +188,7 @@ async def _erase(backend: Backend, repo: Repo, discarded: VacatedName, is_purge:
     first = True
     while is_purge and await backend.catalog.write(partial(run_texts.merge_some, first=first)):
         first = False
-    rebuilt, released = await backend.bare.catch_up(repo.id), now_ms()
+    rebuilt, released = await backend.bare.catch_up([repo.id]), now_ms()
     # With the log empty there is no older reader, so no pack needs its grace period.
     return (
         await backend.catalog.empty_log()
