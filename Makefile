@@ -6,10 +6,13 @@ WITH_NODE := PATH="$(TOOLS)/node/bin:$$PATH"
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 FROM_CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: serve bench bench-growth soak test test-clients test-install lint
+.PHONY: serve demo bench bench-growth soak test test-clients test-install lint
 
 serve: $(VENV)/.installed
 	@exec $(BIN)/artifacts serve
+
+demo: $(VENV)/.installed
+	@$(BIN)/artifacts demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2
@@ -42,7 +45,7 @@ $(BIN)/python:
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	@echo "Installing into $(VENV). The first time takes a minute or two."
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable '.[agents]'
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python

@@ -3,17 +3,15 @@
 import asyncio
 import gc
 import logging
-import os
-import resource
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
 from artifacts_server.errors import CannotStart
+from artifacts_server.listening import BACKLOG, listen
 from artifacts_server.logs import JsonLog
 from artifacts_server.memory.service import Memory
 from artifacts_server.repos.backend import Backend
@@ -26,8 +24,6 @@ from artifacts_server.web.in_flight import InFlight
 from artifacts_server.web.observing import Observer
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-BACKLOG = 2048
-MOST_FILES = 65_536
 # An idle connection outlasts the minute for which proxies usually keep theirs.
 IDLE_STALLS = 2
 # Lets a connection that was accepted just before a stop signal begin its request.
@@ -38,31 +34,13 @@ def serve(settings: Settings, announce: Callable[[int], None]) -> None:
     """`announce` is given the port once it is open."""
     log = JsonLog()
     logging.basicConfig(handlers=[log])
-    _allow_many_files()
-    logging.getLogger("aiohttp.server").addFilter(_is_not_about_malformed_http)
     try:
         backend = Backend(settings)
     except OSError as problem:
         raise CannotStart(f"cannot use the data folder {settings.data}: {problem.strerror}") from None
-    with closing(log), closing(backend), _listen(settings) as listener:
+    with closing(log), closing(backend), listen(settings.host, settings.port) as listener:
         announce(listener.getsockname()[1])
         asyncio.run(_serve(backend, listener, log))
-
-
-def _allow_many_files() -> None:
-    """Each connection is one, and the usual soft limit is 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_FILES)), hard))
-
-
-def _listen(settings: Settings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    try:
-        return socket.create_server((settings.host, settings.port), family=family, backlog=BACKLOG)
-    except OSError as problem:
-        cause = os.strerror(problem.errno) if problem.errno and problem.errno > 0 else "no such host"
-        raise CannotStart(f"cannot listen on {settings.host} port {settings.port}: {cause}") from None
 
 
 async def _serve(backend: Backend, listener: socket.socket, log: JsonLog) -> None:
@@ -105,10 +83,3 @@ async def _serve(backend: Backend, listener: socket.socket, log: JsonLog) -> Non
     await cancelled(*chores)
     with logged_failure("updating the bare repos"):
         await housekeeping.finish()
-
-
-def _is_not_about_malformed_http(record: logging.LogRecord) -> bool:
-    """aiohttp would log the offending bytes, which may hold a token. The client has been told."""
-    return not (
-        record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError)
-    )

@@ -9,6 +9,8 @@ import click
 from artifacts_server.cli import artifacts
 from artifacts_server.client import Client
 from artifacts_server.client.transport import operation
+from artifacts_server.codemode.host import ROUTES
+from artifacts_server.codemode.settings import AgentSettings
 from artifacts_server.settings import Settings
 from artifacts_server.web.rest import ENDPOINTS
 from artifacts_server.web.rest.endpoint import N, R
@@ -41,14 +43,17 @@ def test_every_command_route_and_setting_is_documented():
     routes = [f"`{each.method} {each.path.replace(R, 'R').replace(N, 'N')}`" for each in ENDPOINTS]
     routes = [re.sub(r":[^}]+", "", route) for route in routes]
     methods = [f"`{name}`" for name in dir(Client) if isinstance(getattr_static(Client, name), operation)]
-    settings = [f"`ARTIFACTS_{name.upper()}`" for name in Settings.model_fields]
+    settings = [
+        f"`ARTIFACTS_{name.upper()}`" for name in {**Settings.model_fields, **AgentSettings.model_fields}
+    ]
+    routes += [f"`{method} /{name}`" for method, name in ROUTES]
     names = commands(artifacts, "artifacts") + routes + settings + methods
     assert [each for each in names if each not in MANUAL] == []
 
 
 def test_the_python_examples_run(new_server, tmp_path):
     outputs = []
-    for page in ("README.md", "docs/client.md"):
+    for page in ("README.md", "docs/client.md", "docs/connectors.md"):
         server = new_server()
         environment = clean_environment(ARTIFACTS_URL=server.url, ARTIFACTS_TOKEN=server.admin)
         for program in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):

@@ -5,7 +5,10 @@ import sys
 import click
 
 from artifacts_server.cli import (
+    agents,
     commits,
+    demo,
+    evaluation,
     events,
     examples,
     files,
@@ -48,6 +51,9 @@ for _command in (
     maintenance.check,
     maintenance.adopt,
     swarm.swarm,
+    agents.agents,
+    demo.demo,
+    evaluation.evaluate,
 ):
     artifacts.add_command(_command)
 repos.repo.add_command(rewrites.purge_repo)

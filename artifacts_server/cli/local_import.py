@@ -44,10 +44,7 @@ def import_folder(
             *("push", "--atomic", "--no-verify", "--quiet", "--recurse-submodules=no"),
             *(f"{client.url}/git/{repo}.git", *(f"{name}:{name}" for name in wanted)),
             failure="nothing was imported",
-            GIT_CONFIG_COUNT="1",
-            GIT_CONFIG_KEY_0="http.extraHeader",
-            GIT_CONFIG_VALUE_0=f"Authorization: Bearer {token}",
-            GIT_TERMINAL_PROMPT="0",
+            **user_git.bearing(token),
         )
     known = default if f"refs/heads/{default}" in refs else None
     return client.update_repo(repo, default_branch=known, description=description, read_only=read_only)

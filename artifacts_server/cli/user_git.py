@@ -15,3 +15,13 @@ def run(*arguments: str, failure: str, env: Mapping[str, str] = {}) -> str:
     if done.returncode:
         raise click.ClickException(f"{failure}: {done.stderr.decode('utf-8', 'replace')}")
     return os.fsdecode(done.stdout).strip()
+
+
+def bearing(token: str) -> dict[str, str]:
+    """The environment in which git sends a token, which keeps it off the command line."""
+    return {
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": "http.extraHeader",
+        "GIT_CONFIG_VALUE_0": f"Authorization: Bearer {token.strip()}",
+        "GIT_TERMINAL_PROMPT": "0",
+    }

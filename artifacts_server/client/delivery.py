@@ -43,9 +43,9 @@ class Delivery:
             self._backoffs = {}
         self._wake.set()
 
-    def wait_until_empty(self, timeout: float | None) -> bool:
+    def wait_until_empty(self, timeout: float | None, repo: str | None) -> bool:
         with self._progress:
-            return self._progress.wait_for(lambda: not self._file.heads(), timeout)
+            return self._progress.wait_for(lambda: not self._file.entries("pending", repo, 1), timeout)
 
     def stop(self) -> None:
         """A request that is under way is not waited for: its run stays pending, and a retry is safe."""

@@ -16,6 +16,7 @@ from artifacts_server.client.outbox_file import OutboxEntry, OutboxFile, State
 from artifacts_server.client.requests import repo_path
 from artifacts_server.client.transport import TokenSource
 from artifacts_server.clock import now_ms
+from artifacts_server.wire.subjects import subject_of
 
 CLOSE_WAIT_SECONDS = 5.0
 
@@ -41,18 +42,22 @@ class Outbox:
         digest = hashlib.sha256(content).digest()
         if fields.get("updatedAt") is None and fields.get("createdAt") is None:
             content = run_json.encode({**fields, "updatedAt": now})
-        self._file.add(repo, str(fields["id"]), str(fields.get("status")), now, digest, content)
+        intent = subject_of(*(str(fields.get(name) or "") for name in ("code", "language", "intent")))
+        intent = intent.encode("utf-8", "replace").decode()
+        self._file.add(repo, str(fields["id"]), str(fields.get("status")), intent, now, digest, content)
         self._delivery.wake()
         return str(fields["id"])
 
-    def flush(self, timeout: float | None = None) -> bool:
+    def flush(self, timeout: float | None = None, *, repo: str | None = None) -> bool:
         """Try now, and wait until nothing is pending. False if `timeout` seconds pass first."""
         self._delivery.wake(forget_failures=True)
-        return self._delivery.wait_until_empty(timeout)
+        return self._delivery.wait_until_empty(timeout, repo)
 
-    def entries(self, state: State | None = None, *, repo: str | None = None) -> list[OutboxEntry]:
+    def entries(
+        self, state: State | None = None, *, repo: str | None = None, last: int | None = None
+    ) -> list[OutboxEntry]:
         """Oldest first. `state` is "pending", "delivered" or "set_aside"."""
-        return self._file.entries(state, repo)
+        return self._file.entries(state, repo, last)
 
     def requeue(self, seq: int | None = None) -> int:
         """Try a run that was set aside again, or all of them. Returns how many."""
@@ -101,11 +106,13 @@ class AsyncOutbox:
     async def record(self, repo: str, record: Mapping[str, Any]) -> str:
         return await asyncio.to_thread(self._outbox.record, repo, record)
 
-    async def flush(self, timeout: float | None = None) -> bool:
-        return await asyncio.to_thread(self._outbox.flush, timeout)
+    async def flush(self, timeout: float | None = None, *, repo: str | None = None) -> bool:
+        return await asyncio.to_thread(self._outbox.flush, timeout, repo=repo)
 
-    async def entries(self, state: State | None = None, *, repo: str | None = None) -> list[OutboxEntry]:
-        return await asyncio.to_thread(self._outbox.entries, state, repo=repo)
+    async def entries(
+        self, state: State | None = None, *, repo: str | None = None, last: int | None = None
+    ) -> list[OutboxEntry]:
+        return await asyncio.to_thread(self._outbox.entries, state, repo=repo, last=last)
 
     async def requeue(self, seq: int | None = None) -> int:
         return await asyncio.to_thread(self._outbox.requeue, seq)

@@ -22,6 +22,7 @@ _SCHEMA = f"""
         repo TEXT NOT NULL COLLATE NOCASE,
         execution_id TEXT NOT NULL,
         status TEXT NOT NULL,
+        intent TEXT NOT NULL,
         created_at INTEGER NOT NULL,
         state TEXT NOT NULL DEFAULT 'pending',
         sha TEXT,
@@ -31,6 +32,7 @@ _SCHEMA = f"""
         UNIQUE (repo, digest)
     );
     CREATE INDEX IF NOT EXISTS outbox_by_state ON outbox (state, repo, seq);
+    CREATE INDEX IF NOT EXISTS outbox_by_repo ON outbox (repo, seq);
     PRAGMA user_version = {FORMAT};
     COMMIT;
 """
@@ -42,6 +44,7 @@ class OutboxEntry:
     repo: str
     execution_id: str
     status: str
+    intent: str
     created_at: int
     state: State
     sha: str | None
@@ -92,11 +95,18 @@ class OutboxFile:
             return self._db.execute(sql, values).rowcount
 
     def add(
-        self, repo: str, execution_id: str, status: str, created_at: int, digest: bytes, content: bytes
+        self,
+        repo: str,
+        execution_id: str,
+        status: str,
+        intent: str,
+        created_at: int,
+        digest: bytes,
+        content: bytes,
     ) -> None:
-        columns = "repo, execution_id, status, created_at, digest, content"
-        sql = f"INSERT INTO outbox ({columns}) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-        self._change(sql, repo, execution_id, status, created_at, digest, content)
+        columns = "repo, execution_id, status, intent, created_at, digest, content"
+        sql = f"INSERT INTO outbox ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        self._change(sql, repo, execution_id, status, intent, created_at, digest, content)
 
     def heads(self) -> list[tuple[int, str]]:
         """Each repo's oldest pending run, oldest first."""
@@ -108,13 +118,12 @@ class OutboxFile:
         rows = self._query("SELECT content FROM outbox WHERE seq = ? AND state = 'pending'", seq)
         return rows[0][0] if rows else None
 
-    def entries(self, state: State | None, repo: str | None) -> list[OutboxEntry]:
+    def entries(self, state: State | None, repo: str | None, last: int | None) -> list[OutboxEntry]:
         columns = ", ".join(OutboxEntry.__dataclass_fields__)
-        where = "state = coalesce(?, state) AND repo = coalesce(?, repo)"
-        return [
-            OutboxEntry(*row)
-            for row in self._query(f"SELECT {columns} FROM outbox WHERE {where} ORDER BY seq", state, repo)
-        ]
+        only = {column: value for column, value in (("state", state), ("repo", repo)) if value}
+        where = " AND ".join(f"{column} = ?" for column in only) or "TRUE"
+        sql = f"SELECT {columns} FROM outbox WHERE {where} ORDER BY seq DESC LIMIT ?"
+        return [OutboxEntry(*row) for row in reversed(self._query(sql, *only.values(), last or -1))]
 
     def mark_delivered(self, seq: int, sha: str) -> None:
         self._change(

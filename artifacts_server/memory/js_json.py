@@ -2,12 +2,17 @@
 
 import io
 import math
+import re
 from decimal import Decimal
 from itertools import chain
+from json import JSONEncoder
 from json.encoder import encode_basestring
 from typing import Any
 
 _LARGEST_ARRAY_INDEX = 2**32 - 2
+_PYTHONS = JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
+# Python's far faster writer differs only in floats, huge integers, and the place of keys that are numbers.
+_MAY_DIFFER = re.compile(r'[:,\[{](?:-?(?:\d++[.e]|\d{22}|Infinity)|NaN|"\d++":)')
 
 
 class OutputTooLarge(Exception):
@@ -15,15 +20,22 @@ class OutputTooLarge(Exception):
 
 
 def compact(value: Any) -> str:
+    text = _PYTHONS.encode(value)
+    return _respelled(value) if _MAY_DIFFER.search(f"[{text}") else text
+
+
+def _respelled(value: Any) -> str:
     kind = type(value)
     if kind is str:
         return encode_basestring(value)
     if kind is dict:
         return (
-            "{" + ",".join([f"{encode_basestring(key)}:{compact(value[key])}" for key in _keys(value)]) + "}"
+            "{"
+            + ",".join([f"{encode_basestring(key)}:{_respelled(value[key])}" for key in _keys(value)])
+            + "}"
         )
     if kind is list:
-        return "[" + ",".join(map(compact, value)) + "]"
+        return "[" + ",".join(map(_respelled, value)) + "]"
     if kind is int:
         return _integer(value)
     if kind is float:
@@ -39,7 +51,7 @@ def indented(value: Any, limit: int) -> str:
     def write(item: Any, indent: str, before: str) -> None:
         nonlocal room
         if not item or type(item) not in (dict, list):
-            room -= out.write(before + compact(item))
+            room -= out.write(before + _respelled(item))
         elif type(item) is dict:
             inner, opening = indent + "  ", before + "{"
             for key in _keys(item):

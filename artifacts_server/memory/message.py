@@ -5,19 +5,14 @@ from collections.abc import Iterator
 
 from artifacts_server.errors import InvalidInput
 from artifacts_server.wire.runs import RunRecord
+from artifacts_server.wire.subjects import FALLBACK_SUBJECT, SPACE, subject_of
 
 EXECUTION = "Codemode-Execution"
 STATUS = "Codemode-Status"
 CONNECTORS = "Codemode-Connectors"
 SNIPPETS = "Codemode-Snippets"
 EXAMPLES = "Codemode-Examples"
-FALLBACK_SUBJECT = "codemode run"
-SUBJECT_UNITS = 72
 
-# What JavaScript's trim() removes, which is not what Python's strip() does.
-_SPACE = "\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
-    map(chr, range(0x2000, 0x200B))
-)
 _RESERVED = {key.lower() for key in (EXECUTION, STATUS, CONNECTORS, SNIPPETS)}
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,127}")
 _BREAKS = re.compile(r"[\x00-\x08\n-\x1f\x85\u2028\u2029]+")
@@ -40,30 +35,9 @@ def check_execution_id(execution_id: str) -> None:
 
 
 def subject(record: RunRecord) -> str:
-    given = (record.intent or "").lstrip("\r\n").partition("\n")[0]
-    text = given if given.strip(_SPACE) else _subject_from_code(record)
+    text = subject_of(record.code, record.language, record.intent)
     text = well_formed(text).replace("\r", "").replace("\0", "\ufffd")
     return f'"{text}"' if _MISLEADING.match(text.lstrip()) else text
-
-
-def _subject_from_code(record: RunRecord) -> str:
-    marker = "#" if record.language == "python" else "//"
-    first_line = ""
-    for raw in record.code.split("\n"):
-        line = raw.strip(_SPACE)
-        if not line.startswith(marker):
-            first_line = first_line or line
-        elif comment := line[len(marker) :].lstrip(_SPACE):
-            return _shortened(comment)
-    return _shortened(first_line or FALLBACK_SUBJECT)
-
-
-def _shortened(text: str) -> str:
-    """Length is counted as JavaScript counts it, in UTF-16 code units."""
-    units = text[: SUBJECT_UNITS + 1].encode("utf-16-le", "surrogatepass")
-    if len(units) <= 2 * SUBJECT_UNITS:
-        return text
-    return units[: 2 * (SUBJECT_UNITS - 3)].decode("utf-16-le", "replace") + "..."
 
 
 def trailers(record: RunRecord, execution_id: str) -> str:
@@ -88,7 +62,7 @@ def _trailers(record: RunRecord, execution_id: str) -> Iterator[tuple[str, str]]
 
 
 def _one_line(value: str) -> str:
-    return _BREAKS.sub(" ", well_formed(value)).strip(_SPACE)
+    return _BREAKS.sub(" ", well_formed(value)).strip(SPACE)
 
 
 def read_trailers(text: str) -> dict[str, str]:

@@ -21,7 +21,7 @@ class Rule(NamedTuple):
     """Hides its pattern's group `secret`, or else the whole match."""
 
     hints: Sequence[str]
-    """Lower-case text, one of which every match holds. With none, the rule is always tried."""
+    """Every match holds one of these; a lower-case one in any case. With none, it is always tried."""
     pattern: re.Pattern[str]
 
 
@@ -56,7 +56,7 @@ _BUILT_IN = [
     ),
     _rule("bearer ", rf"(?i){_START}bearer (?P<secret>{_OPAQUE})"),
     _rule("@", r"://[^\s/:@\"'`]{0,256}+:(?P<secret>[^\s/@\"'`${}\[]{3,256}+)@"),
-    _rule("eyj", rf"(?<![_-]){_START}eyJ[\w-]{{8,}}+\.eyJ[\w-]{{8,}}+\.[\w-]{{16,}}+"),
+    _rule("eyJ", rf"(?<![_-]){_START}eyJ[\w-]{{8,}}+\.eyJ[\w-]{{8,}}+\.[\w-]{{16,}}+"),
     _rule("sk-", rf"{_START}sk-(?:(?:proj|ant|svcacct|admin|or)-[\w-]{{16,}}+|[A-Za-z0-9]{{20,}}+[\w-]*+)"),
     _rule(
         "k_live_|k_test_|whsec_",
@@ -66,15 +66,15 @@ _BUILT_IN = [
     _rule("glpat-", rf"{_START}glpat-[\w-]{{20,}}+"),
     _rule("xox|xapp-", rf"{_START}(?:xox[abeprs]|xapp)-[A-Za-z0-9-]{{10,}}+"),
     _rule("hooks.slack.com", r"hooks\.slack\.com/services/(?P<secret>[\w/]{20,}+)"),
-    _rule("akia|asia", rf"{_START}(?:AKIA|ASIA)[A-Z0-9]{{16}}(?![A-Za-z0-9])"),
+    _rule("AKIA|ASIA", rf"{_START}(?:AKIA|ASIA)[A-Z0-9]{{16}}(?![A-Za-z0-9])"),
     _rule(
         "secret_access_key|secretaccesskey",
         r"""(?i)secret_?access_?key[\s\\"':=]{1,12}(?P<secret>[A-Za-z0-9/+]{40})""",
     ),
-    _rule("aiza|ya29.", rf"{_START}(?:AIza|ya29\.)[\w-]{{30,}}+"),
+    _rule("AIza|ya29.", rf"{_START}(?:AIza|ya29\.)[\w-]{{30,}}+"),
     _rule("hf_|npm_|gsk_|xai-", rf"{_START}(?:hf_|npm_|gsk_|xai-)[A-Za-z0-9]{{30,}}+"),
     _rule("pypi-", rf"{_START}pypi-AgE[\w-]{{40,}}+"),
-    _rule("sg.", rf"{_START}SG\.[\w-]{{22}}\.[\w-]{{43}}"),
+    _rule("SG.", rf"{_START}SG\.[\w-]{{22}}\.[\w-]{{43}}"),
 ]
 _HEADER_NAME = re.compile(rf"(?:proxy-)?{_HEADERS}", re.IGNORECASE)
 _WHOLE_HEADER_VALUE = re.compile(rf"^\s{{0,8}}{_HEADER_VALUE}", re.IGNORECASE | re.ASCII)
@@ -142,20 +142,23 @@ class Redactor:
         self._rules = [*_BUILT_IN, *own, *operators] if settings.redact else []
         hinted = [(hint, number) for number, rule in enumerate(self._rules) for hint in rule.hints if hint]
         self._hints = BytesAhoCorasick(
-            [hint.encode() for hint, _ in hinted], implementation=Implementation.DFA
+            [hint.lower().encode() for hint, _ in hinted], implementation=Implementation.DFA
         )
-        self._rule_of_hint = [number for _, number in hinted]
-        self._always = set(range(len(self._rules))) - set(self._rule_of_hint)
+        self._hinted = hinted
+        self._always = set(range(len(self._rules))) - {number for _, number in hinted}
 
     def begin(self, everything: str) -> Redaction:
         """Most text has no hint of most secrets, so only the rules that `everything` calls for are run."""
         lowered = everything.encode("ascii", "ignore").lower()
-        needed = set(self._always)
+        found: set[int] = set()
         # In overlapping pieces, since a text of nothing but hints would make a list many times its size.
         for start in range(0, len(lowered), _PIECE_BYTES):
             piece = lowered[start : start + _PIECE_BYTES + LONGEST_HINT]
-            found = self._hints.find_matches_as_indexes(piece, overlapping=True)
-            needed.update(self._rule_of_hint[hint] for hint, _, _ in found)
+            found.update(hint for hint, _, _ in self._hints.find_matches_as_indexes(piece, overlapping=True))
+        seen = (self._hinted[position] for position in found)
+        needed = self._always | {
+            number for hint, number in seen if hint == hint.lower() or hint in everything
+        }
         return Redaction([self._rules[number].pattern for number in sorted(needed)])
 
     def text(self, text: str) -> str:

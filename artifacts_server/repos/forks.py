@@ -24,32 +24,32 @@ async def fork(backend: Backend, address: Address, request: ForkRepo) -> Forked:
     namespace = address.namespace if request.namespace is None else names.check_namespace(request.namespace)
     target = Address(address.grant, namespace, request.name)
 
-    def authorised(tx: Transaction) -> Repo:
+    def save(tx: Transaction, parent: Repo, left_out: Sequence[str]) -> Forked:
+        return _copy(tx, backend, access.latest(tx, parent), target, request, left_out)
+
+    def at_once(tx: Transaction) -> Forked | Repo:
+        """Or else the parent, when only git can tell which of its runs to leave out."""
         parent = address.get(tx)
         lifecycle.require_free(tx, *target)
+        return parent if request.default_branch_only and _tips(tx, parent)[1] else save(tx, parent, [])
+
+    parent = await backend.catalog.write(at_once)
+    if isinstance(parent, Forked):
         return parent
-
-    parent = await backend.catalog.read(authorised)
     async with backend.ref_locks.hold(parent.id):
-        left_out = await _off_default_branch(backend, parent) if request.default_branch_only else []
-        return await backend.catalog.write(
-            lambda tx: _copy(tx, backend, access.latest(tx, parent), target, request, left_out)
-        )
+        head, others = await backend.catalog.read(lambda tx: _tips(tx, access.latest(tx, parent)))
+        async with backend.bare.open(parent) as folder:
+            left_out = await Graph(backend.git, folder.path).only_reachable_from(
+                list(others), {head} - {ZERO_ID}
+            )
+        return await backend.catalog.write(lambda tx: save(tx, parent, left_out))
 
 
-async def _off_default_branch(backend: Backend, parent: Repo) -> list[str]:
-    """The commits whose runs a fork of the default branch does not inherit."""
-
-    def tips(tx: Transaction) -> tuple[str, set[str]]:
-        head = refs.target(tx, parent.id, access.latest(tx, parent).head)
-        listed = refs.under(tx, parent.id) if runs.any_in(tx, parent.id) else []
-        return head, {ref.target for ref in listed} - {head}
-
-    head, others = await backend.catalog.read(tips)
-    if not others:
-        return []
-    async with backend.bare.open(parent) as folder:
-        return await Graph(backend.git, folder.path).only_reachable_from(list(others), {head} - {ZERO_ID})
+def _tips(tx: Transaction, repo: Repo) -> tuple[str, set[str]]:
+    """The default branch's, and the others that may have runs of their own."""
+    head = refs.target(tx, repo.id, repo.head)
+    listed = refs.under(tx, repo.id) if runs.any_in(tx, repo.id) else []
+    return head, {ref.target for ref in listed} - {head}
 
 
 def _copy(

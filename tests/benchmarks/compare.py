@@ -7,7 +7,9 @@ import asyncio
 import re
 import sys
 import time
-from itertools import count
+from collections import defaultdict
+from contextlib import ExitStack
+from itertools import count, product
 
 from tests.benchmarks import content
 from tests.benchmarks.connection import Connection
@@ -18,6 +20,7 @@ from tests.support.git import Git
 from tests.support.protocol import ZERO, packet
 
 CLIENTS = 16
+ROUNDS = 3
 AGENTS_PER_CLIENT = 4
 SMALL_REPO_RUNS = 5
 MOST_SMALL_REPOS = 3000
@@ -194,43 +197,50 @@ ROWS = [
 ]
 
 
-def measure(contender, kinds, git, large, seconds):
-    """For each kind of work: its rate, and its rate when the time that deferred work took is counted."""
-    results = {}
-    with contender() as server:
-        work = Work(server, git, large, seconds)
-        for kind in dict.fromkeys(kinds):
+def measure(contenders, rows, git, large, seconds, rounds):
+    """For each server and kind of work, the median round: its rate, its drain, and its rate with the drain.
+
+    The servers take turns at each row, so that the machine's own drift falls on all of them.
+    """
+    results = defaultdict(list)
+    with ExitStack() as running:
+        works = [Work(running.enter_context(each()), git, large, seconds) for each in contenders]
+        for row, _, work in product(rows, range(rounds), works):
+            server = work.server
+            kind = row[1 if isinstance(server, Ours) else 2]
             rate = asyncio.run(getattr(work, kind)())
             drained = server.drain() or 0
             work.verify_samples()
-            results[kind] = rate, drained, rate * work.elapsed / (work.elapsed + drained)
+            results[type(server), row].append((rate, drained, rate * work.elapsed / (work.elapsed + drained)))
             print(
                 f"{server.name}, {kind}: {rate:.1f}/s, drained in {drained:.1f} s",
                 file=sys.stderr,
                 flush=True,
             )
-    return results
+    return {key: sorted(each)[len(each) // 2] for key, each in results.items()}
 
 
-def main(seconds="10", servers="", only=""):
+def main(seconds="5", servers="", only=""):
     rows = [row for row in ROWS if re.search(only, row[1])]
     with scratch_folder() as folder:
         git = Git(folder, folder)
         large = content.large_repo(git)
         size = sum(pack.stat().st_size for pack in large.path.glob("objects/pack/*.pack"))
         print(f"The large repo has {large('rev-list', '--count', 'main')} commits in {size / 1e6:.1f} MB.")
-        gitea, backend, ours = (
-            measure(each, [row[1 if each is Ours else 2] for row in rows], git, large, float(seconds))
-            if re.search(servers, each.name)
-            else {}
-            for each in (Gitea, HttpBackend, Ours)
-        )
+        results = {}
+        # Gitea goes alone, since its queues keep working long after a request.
+        for group, rounds in (([Gitea], 1), ([HttpBackend, Ours], ROUNDS)):
+            chosen = [each for each in group if re.search(servers, each.name)]
+            results |= measure(chosen, rows, git, large, float(seconds), rounds)
     print("\n| Per second | Gitea | http-backend | Ours | Multiple | Target | Drain, s | With drain |")
     print("|---" * 8 + "|")
     unmeasured = (float("nan"),) * 3
-    for title, kind, peers_kind, target in rows:
-        (rate, drained, sustained), base = ours.get(kind, unmeasured), backend.get(peers_kind, unmeasured)[0]
-        rates = (gitea.get(peers_kind, unmeasured)[0], base, rate)
+    for row in rows:
+        title, _, _, target = row
+        (gitea, *_), (base, *_), (rate, drained, sustained) = (
+            results.get((each, row), unmeasured) for each in (Gitea, HttpBackend, Ours)
+        )
+        rates = (gitea, base, rate)
         cells = [f"{value:,.{0 if value >= 20 else 1 if value >= 2 else 2}f}" for value in rates]
         print(
             "|",

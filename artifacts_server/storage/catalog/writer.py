@@ -31,6 +31,9 @@ class _Write:
 class Writer:
     def __init__(self, connection: sqlite3.Connection, notify: Callable[[Iterable[str]], None]) -> None:
         self._connection = connection
+        # Writers wait for each checkpoint, and a rarer one copies the busiest pages only once.
+        connection.execute("PRAGMA wal_autocheckpoint = 10000")
+        connection.execute("PRAGMA cache_size = -24000")
         self._notify = notify
         self._waiting: list[_Write] = []
         self._active = False

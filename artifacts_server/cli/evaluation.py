@@ -1,0 +1,104 @@
+import asyncio
+import sys
+import tempfile
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from artifacts_server.cli.agent_options import ConnectorChoice, connector_options, explained
+from artifacts_server.cli.connection import data_option, url_option
+from artifacts_server.cli.output import json_option, show_json, show_many
+
+file_type = partial(click.Path, dir_okay=False, path_type=Path)
+
+
+@click.command("eval")
+@click.argument("tasks_file", metavar="TASKS.jsonl", type=file_type(exists=True))
+@click.option(
+    "--out",
+    type=file_type(),
+    help="Where trials are kept, and resumed from. [default: ./TASKS.results.jsonl]",
+)
+@click.option("--namespace", default="eval", show_default=True, help="Where the trials' repos go.")
+@click.option("--language", type=click.Choice(["js", "python"]), default="js", show_default=True)
+@click.option(
+    "--steps", type=click.IntRange(1, 200), default=10, show_default=True, help="The most for one task."
+)
+@click.option("--concurrency", type=click.IntRange(1, 256), default=1, show_default=True)
+@connector_options
+@url_option
+@data_option
+@json_option
+def evaluate(
+    tasks_file: Path,
+    out: Path | None,
+    namespace: str,
+    language: Any,
+    steps: int,
+    concurrency: int,
+    url: str | None,
+    data: Path | None,
+    as_json: bool,
+    **chosen: Any,
+) -> None:
+    """Measure what examples gain on your own tasks and model."""
+    with explained(), tempfile.TemporaryDirectory(prefix="artifacts-eval-") as folder:
+        from rich.console import Console
+        from rich.progress import Progress
+
+        from artifacts_server.client import Client, environment
+        from artifacts_server.codemode import Agents
+        from artifacts_server.codemode.evaluation import report, trials
+        from artifacts_server.codemode.evaluation.tasks import read_tasks
+        from artifacts_server.codemode.settings import AgentSettings
+
+        tasks, model = read_tasks(tasks_file), AgentSettings.load().chosen_model()
+        path = out or Path(f"{tasks_file.stem}.results.jsonl")
+        setup = trials.Setup(model=model.name, language=language, steps=steps)
+        done = trials.read_trials(path, setup)
+        token = environment.default_token(data)
+        with Client(url, token) as client:
+            client.list_runs(namespace, limit=1)  # Before the model is paid for anything.
+        path.touch()
+
+        async def run() -> None:
+            async with AsyncExitStack() as opened:
+                connectors = await ConnectorChoice(**chosen).open(opened, leave_out=[tasks_file, path])
+                agents = await opened.enter_async_context(
+                    Agents(folder, namespace, connectors, url=url, token=token, model=model)
+                )
+                await trials.run_missing(
+                    agents, tasks, done, setup, path, concurrency, partial(progress.advance, bar)
+                )
+
+        with Progress(console=Console(stderr=True), disable=not sys.stderr.isatty()) as progress:
+            bar = progress.add_task("Trials", total=2 * len(tasks), completed=len(done))
+            asyncio.run(run())
+        (show_json if as_json else _show)(report.compare(tasks, done))
+
+
+def _show(compared: dict[str, Any]) -> None:
+    rows = []
+    for name, measure in compared["measures"].items():
+        form = ".1%" if name == "accuracy" else ",.0f" if name == "tokens" else ".1f"
+        rows.append(
+            {
+                "per task": name,
+                **{arm: format(measure[arm], form) for arm in ("baseline", "examples")},
+                "difference": format(measure["difference"], f"+{form}"),
+                "95% interval": " to ".join(format(end, f"+{form}") for end in measure["interval"] or ())
+                or None,
+            }
+        )
+    show_many(rows, list(rows[0]), as_json=False)
+    click.echo(
+        f"\nTasks: {compared['tasks']}, of which {compared['scored']} have an answer to score against."
+    )
+    if compared["scored"]:
+        click.echo(
+            f"Right only with examples: {compared['only_examples_right']}. "
+            f"Right only without: {compared['only_baseline_right']}. McNemar p = {compared['mcnemar_p']:.2g}"
+        )

@@ -1,0 +1,23 @@
+"""Code Mode agents: sandboxes, connectors and the ask loop. The names in `__all__` are public."""
+
+from artifacts_server.codemode.agents import Agents
+from artifacts_server.codemode.connectors import Connector, RunContext, ToolError, tool
+from artifacts_server.codemode.failures import AgentError
+from artifacts_server.codemode.mcp_connectors import mcp_connector
+from artifacts_server.codemode.samples.files import files_connector
+from artifacts_server.codemode.samples.lamps import lamps
+from artifacts_server.codemode.settings import Limits, Model
+
+__all__ = [
+    "AgentError",
+    "Agents",
+    "Connector",
+    "Limits",
+    "Model",
+    "RunContext",
+    "ToolError",
+    "files_connector",
+    "lamps",
+    "mcp_connector",
+    "tool",
+]

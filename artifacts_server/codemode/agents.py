@@ -1,0 +1,183 @@
+"""Agents that share connectors, a model and a namespace. Each has its own repo, snippets and history."""
+
+import asyncio
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+from artifacts_server.client import AsyncClient, AsyncOutbox
+from artifacts_server.client.transport import TokenSource
+from artifacts_server.clock import now_ms
+from artifacts_server.codemode import asking, declarations
+from artifacts_server.codemode.attempt import Runtime
+from artifacts_server.codemode.chat import Chat
+from artifacts_server.codemode.connectors import Connector
+from artifacts_server.codemode.executions import REPO_PREFIX, Executions, Outcome
+from artifacts_server.codemode.failures import AgentError
+from artifacts_server.codemode.history import FLUSH_SECONDS, history
+from artifacts_server.codemode.sandboxes.javascript import JavaScript
+from artifacts_server.codemode.sandboxes.python import Python
+from artifacts_server.codemode.settings import AgentSettings, Limits, Model
+from artifacts_server.codemode.store import Store
+from artifacts_server.tasks import cancelled, logged_failure
+from artifacts_server.wire.runs import Language
+
+SETTLE_SECONDS = 30
+LISTED_COMMITS = 20
+
+_AGENT = re.compile(r"[a-z0-9-]{1,48}")
+_SNIPPET = re.compile(r"[\w.-]{1,64}", re.ASCII)
+
+
+class Agents:
+    """Use it with `async with`. `limits` and `model` default to the ARTIFACTS_* settings.
+
+    `folder` keeps the outbox and the paused runs. `url` and `token` are as for `Client`.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        namespace: str,
+        connectors: Sequence[Connector] = (),
+        *,
+        url: str | None = None,
+        token: TokenSource | None = None,
+        limits: Limits | None = None,
+        model: Model | None = None,
+    ) -> None:
+        self._namespace, self._model = namespace, model
+        self._settings = AgentSettings.load()
+        limits = limits or self._settings.limits()
+        named = {each.name: each for each in (*connectors, history)}
+        if len(named) <= len(connectors):
+            raise AgentError("two connectors have the same name (`history` is built in)")
+        self._javascript, self._python = JavaScript(limits), Python(limits)
+        self._runtime = Runtime(
+            named, {"js": self._javascript, "python": self._python}, limits, Store(Path(folder))
+        )
+        self._server = (url, token)
+        self._outbox = AsyncOutbox(Path(folder, "outbox.sqlite"), url, token)
+        self._chat: Chat | None = None
+        self._open = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as opening:
+            opening.push_async_callback(self._runtime.store.close)
+            await self._runtime.store.open()
+            self._client = await opening.enter_async_context(
+                await asyncio.to_thread(AsyncClient, *self._server)
+            )
+            await opening.enter_async_context(self._outbox)
+            opening.push_async_callback(self._python.close)
+            opening.push_async_callback(self._javascript.close)
+            await self._javascript.warm_up()
+            self._executions = Executions(self._runtime, self._client, self._outbox)
+            await self._executions.settle()
+            opening.push_async_callback(self._executions.settle)
+            opening.push_async_callback(cancelled, asyncio.create_task(self._settle_now_and_then()))
+            self._open = opening.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._open.aclose()
+
+    async def _settle_now_and_then(self) -> None:
+        while True:
+            await asyncio.sleep(min(SETTLE_SECONDS, self._runtime.limits.approval_seconds))
+            with logged_failure("ending expired runs"):
+                await self._executions.settle()
+
+    def repo(self, agent: str) -> str:
+        if not _AGENT.fullmatch(agent):
+            raise AgentError("an agent's name is 1 to 48 lower-case letters, digits and '-'")
+        return f"{self._namespace}/{REPO_PREFIX}{agent}"
+
+    def declarations(self, language: Language = "js") -> str:
+        """The connectors, as the model is shown them."""
+        return declarations.declare(self._runtime.connectors.values(), language)
+
+    async def execute(
+        self,
+        agent: str,
+        code: str,
+        *,
+        language: Language = "js",
+        intent: str | None = None,
+        trailers: Mapping[str, str] | None = None,
+    ) -> Outcome:
+        """Returns once the run is in the outbox, or is paused. Code that fails is an outcome too."""
+        return await self._executions.execute(self.repo(agent), code, language, intent, trailers)
+
+    async def approve(self, agent: str, execution_id: str, seq: int | None = None) -> Outcome:
+        """Makes the pending call, which must be number `seq` if that is given, and goes on."""
+        return await self._executions.approve(self.repo(agent), execution_id, seq)
+
+    async def reject(self, agent: str, execution_id: str, seq: int | None = None) -> Outcome:
+        return await self._executions.reject(self.repo(agent), execution_id, seq)
+
+    async def rollback(self, agent: str, execution_id: str) -> Outcome:
+        return await self._executions.rollback(self.repo(agent), execution_id)
+
+    async def paused(self, agent: str) -> list[Outcome]:
+        return await self._executions.paused(self.repo(agent))
+
+    async def save_snippet(
+        self, agent: str, execution_id: str, name: str, description: str = ""
+    ) -> dict[str, Any]:
+        """Keeps a completed run's code, for this agent's later `codemode.run(name, input)`."""
+        if not _SNIPPET.fullmatch(name):
+            raise AgentError("a snippet's name is 1 to 64 letters, digits, '.', '_' and '-'")
+        record = await self._executions.load(self.repo(agent), execution_id, "completed")
+        kept = {key: record[key] for key in ("code", "language", "connectors")}
+        snippet = {"name": name, "description": description, **kept, "savedAt": now_ms()}
+        await self._runtime.store.save_snippet(self.repo(agent), snippet)
+        return snippet
+
+    async def snippets(self, agent: str) -> list[dict[str, Any]]:
+        return list((await self._runtime.store.snippets(self.repo(agent))).values())
+
+    async def commits(self, agent: str) -> list[dict[str, Any]]:
+        """Its newest runs in the outbox, newest first. One with no `sha` has not reached the server."""
+        entries = await self._outbox.entries(repo=self.repo(agent), last=LISTED_COMMITS)
+        return [asdict(entry) for entry in reversed(entries)]
+
+    async def flush(self, agent: str) -> list[dict[str, Any]]:
+        """`commits`, after waiting a few seconds for them to be delivered."""
+        await self._outbox.flush(FLUSH_SECONDS, repo=self.repo(agent))
+        return await self.commits(agent)
+
+    async def examples(self, agent: str, question: str, scope: str) -> list[dict[str, Any]]:
+        """What `ask` would be shown."""
+        task = self.repo(agent).partition("/")[2]
+        found = await self._client.search_examples(self._namespace, question, scope=scope, exclude_task=task)
+        return [{"ref": each.ref, "question": each.question, "score": each.score} for each in found]
+
+    async def ask(
+        self,
+        agent: str,
+        question: str,
+        *,
+        scope: str,
+        use_examples: bool = True,
+        index: bool = True,
+        task: str | None = None,
+        guidelines: str = "",
+        language: Language = "js",
+        steps: int = asking.STEPS,
+    ) -> dict[str, Any]:
+        """Has the model answer in code. No example of the same `task` is shown: by default, its own."""
+        repo = self.repo(agent)
+        if not self._chat:
+            chat = await asyncio.to_thread(Chat, self._model or self._settings.chosen_model())
+            self._open.push_async_callback(chat.close)
+            self._chat = chat
+        request = asking.Question(repo, question, scope, task or repo.partition("/")[2], guidelines, language)
+        parts = asking.Parts(self._chat, self._executions, self._client, self._outbox)
+        api = self.declarations(language)
+        inquiry = asking.Inquiry(parts, request, api, await self.snippets(agent))
+        return {"agent": agent, **await inquiry.run(steps, use_examples=use_examples, index=index)}

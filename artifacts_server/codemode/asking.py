@@ -1,0 +1,215 @@
+"""Answering one question: show the model examples, run what it writes, and offer the run that answered."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from artifacts_server.client import (
+    ArtifactsError,
+    AsyncClient,
+    AsyncOutbox,
+    examples_trailer,
+    render_examples,
+)
+from artifacts_server.codemode import prompts, values
+from artifacts_server.codemode.chat import Chat, Function, ModelFailed
+from artifacts_server.codemode.executions import Executions, Outcome
+from artifacts_server.codemode.failures import AgentError
+from artifacts_server.codemode.history import FLUSH_SECONDS
+from artifacts_server.wire.examples import ScoredExample
+from artifacts_server.wire.runs import Language
+
+STEPS = 10
+MAX_CALLS_PER_STEP = 16
+SHOWN_CHARACTERS = 8000
+INTENT_CHARACTERS = 200
+
+_SCOPE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+
+
+class Question(NamedTuple):
+    repo: str
+    text: str
+    scope: str
+    task: str
+    guidelines: str
+    language: Language
+
+
+class Parts(NamedTuple):
+    chat: Chat
+    executions: Executions
+    client: AsyncClient
+    outbox: AsyncOutbox
+
+
+class Inquiry:
+    def __init__(
+        self, parts: Parts, question: Question, api: str, snippets: Sequence[Mapping[str, Any]]
+    ) -> None:
+        if not question.text.strip() or not _SCOPE.fullmatch(question.scope):
+            raise AgentError("give a question, and a scope of up to 64 letters, digits, '.', '_' and '-'")
+        self._parts, self._question, self._api, self._snippets = parts, question, api, snippets
+        self._messages: list[dict[str, Any]] = []
+        self._shown: list[ScoredExample] = []
+        self._outcomes: list[Outcome] = []
+        self._tokens = {"input": 0, "output": 0}
+        self._warnings: list[str] = []
+        self._answer: str | None = None
+        self._source: str | None = None
+        """The execution that the answer came from."""
+
+    async def run(self, most_steps: int, *, use_examples: bool, index: bool) -> dict[str, Any]:
+        question, steps, error = self._question, 0, None
+        if use_examples:
+            await self._find_examples()
+        system = prompts.system(question.language, self._api, self._snippets, render_examples(self._shown))
+        asked = "\n\n".join(filter(None, [question.text, question.guidelines]))
+        self._messages = [{"role": "system", "content": system}, {"role": "user", "content": asked}]
+        try:
+            while steps < most_steps and self._answer is None and not self._pending():
+                await self._step(steps)
+                steps += 1
+        except ModelFailed as failure:
+            error = str(failure)
+        commits = await self._commits()
+        sha = next((each["sha"] for each in commits if each["executionId"] == self._source), None)
+        return {
+            "question": question.text,
+            "answer": self._answer,
+            "steps": steps,
+            "executions": len(self._outcomes),
+            "errors": sum(each["status"] == "error" for each in self._outcomes),
+            "tokens": self._tokens,
+            "examples": [each.ref for each in self._shown],
+            "commits": commits,
+            "indexed": bool(index and sha) and await self._offer(sha),
+            "pending": self._pending(),
+            "warnings": self._warnings,
+            "error": error,
+        }
+
+    async def _find_examples(self) -> None:
+        question = self._question
+        try:
+            self._shown = await self._parts.client.search_examples(
+                question.repo.partition("/")[0],
+                question.text,
+                scope=question.scope,
+                exclude_task=question.task,
+            )
+        except ArtifactsError as failure:
+            self._warnings.append(f"no examples were shown: {failure}")
+
+    async def _step(self, number: int) -> None:
+        message, usage = await self._parts.chat.next(self._messages, prompts.TOOLS)
+        self._tokens["input"] += usage.prompt_tokens or 0
+        self._tokens["output"] += usage.completion_tokens or 0
+        calls = (message.tool_calls or [])[:MAX_CALLS_PER_STEP]
+        text = message.content if isinstance(message.content, str) else ""
+        if not calls:
+            self._take_plain_reply(text)
+            return
+        echoed, results = [], []
+        for position, call in enumerate(calls):
+            call_id, arguments = call.id or f"call_{number}_{position}", _arguments(call.function)
+            # Servers refuse a history that holds arguments which are not JSON.
+            function = {"name": call.function.name or "unknown", "arguments": json.dumps(arguments or {})}
+            echoed.append({"id": call_id, "type": "function", "function": function})
+            results.append(
+                {
+                    "role": "tool",
+                    "tool_call_id": call_id,
+                    "content": await self._use(call.function.name, arguments),
+                }
+            )
+            if self._answer is not None or self._pending():
+                break
+        self._messages += [{"role": "assistant", "content": text, "tool_calls": echoed}, *results]
+
+    def _take_plain_reply(self, text: str) -> None:
+        """Small models often answer without the tool. Of several runs, none has then been named."""
+        completed = self._completed()
+        if text.strip() and completed:
+            self._answer, self._source = text.strip(), completed[0] if len(completed) == 1 else None
+            return
+        nudge = "Use the codemode tool to compute the answer, then call final_answer."
+        self._messages += [
+            {"role": "assistant", "content": text or "(nothing)"},
+            {"role": "user", "content": nudge},
+        ]
+
+    async def _use(self, tool: str | None, arguments: dict[str, Any] | None) -> str:
+        if arguments is None:
+            return "Error: the arguments must be a JSON object."
+        if tool == "final_answer":
+            return self._take_answer(arguments.get("answer"), arguments.get("executionId"))
+        if tool != "codemode" or not isinstance(code := arguments.get("code"), str):
+            return "Error: call codemode with `code`, a string, or call final_answer."
+        question = self._question
+        intent = " ".join(question.text.split())[:INTENT_CHARACTERS]
+        trailers = examples_trailer(self._shown) if self._shown else None
+        try:
+            outcome = await self._parts.executions.execute(
+                question.repo, code, question.language, intent, trailers
+            )
+        except AgentError as refusal:
+            return f"Error: {refusal}"
+        self._outcomes.append(outcome)
+        shown = _well_formed(values.to_json({key: value for key, value in outcome.items() if key != "calls"}))
+        if len(shown) > SHOWN_CHARACTERS:
+            return f"{shown[:SHOWN_CHARACTERS]}\n(Cut from {len(shown):,} characters. Return less.)"
+        return shown
+
+    def _take_answer(self, answer: Any, source: Any) -> str:
+        completed = self._completed()
+        if not completed:
+            return "Error: no run has completed yet. Compute the answer with codemode first."
+        if answer is None:
+            return "Error: `answer` is missing."
+        source = source or (completed[0] if len(completed) == 1 else None)
+        if source not in completed:
+            return f"Error: `executionId` must name the run that computed it, among {', '.join(completed)}."
+        self._answer, self._source = answer if isinstance(answer, str) else values.to_json(answer), source
+        return "Recorded."
+
+    def _completed(self) -> list[str]:
+        return [each["executionId"] for each in self._outcomes if each["status"] == "completed"]
+
+    def _pending(self) -> list[dict[str, Any]]:
+        return [call for each in self._outcomes for call in each.get("pending", ())]
+
+    async def _commits(self) -> list[dict[str, Any]]:
+        outbox, repo = self._parts.outbox, self._question.repo
+        if self._outcomes and not await outbox.flush(FLUSH_SECONDS, repo=repo):
+            self._warnings.append("some runs have not reached the server yet: they wait in the outbox")
+        ours = {each["executionId"] for each in self._outcomes}
+        return [
+            {"sha": each.sha, "intent": each.intent, "status": each.status, "executionId": each.execution_id}
+            for each in await outbox.entries(repo=repo)
+            if each.execution_id in ours
+        ]
+
+    async def _offer(self, sha: Any) -> bool:
+        question = self._question
+        try:
+            await self._parts.client.add_example(
+                question.repo, sha, scope=question.scope, task=question.task, question=question.text
+            )
+        except ArtifactsError as failure:
+            self._warnings.append(f"the answer's run was not indexed: {failure}")
+            return False
+        return True
+
+
+def _arguments(function: Function) -> dict[str, Any] | None:
+    try:
+        parsed = json.loads(function.arguments) if isinstance(function.arguments, str) else function.arguments
+    except (ValueError, RecursionError):
+        return None
+    return parsed if isinstance(parsed, dict) else None
+
+
+def _well_formed(text: str) -> str:
+    return text.encode("utf-8", "backslashreplace").decode()

@@ -1,0 +1,136 @@
+"""Connectors: the only way out of a sandbox."""
+
+import asyncio
+import inspect
+import keyword
+import re
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, get_type_hints, overload
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
+
+from artifacts_server.client import AsyncClient, AsyncOutbox
+from artifacts_server.codemode import values
+
+Schema = dict[str, Any]
+
+TOOL_SECONDS = 30.0
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+_TAKEN = {"codemode", "console", "input"}
+# Their own, so that tools which hang cannot keep the outbox from its threads.
+_THREADS = ThreadPoolExecutor(64, "tool")
+
+
+class ToolError(Exception):
+    """Raise it in a tool. The program gets an error whose message is `CODE: message`."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(f"{code}: {message}")
+        self.code = code
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunContext:
+    """A tool's parameter of this type is filled in by the host, and is not shown to the model."""
+
+    agent: str
+    repo: str
+    execution_id: str
+    client: AsyncClient
+    outbox: AsyncOutbox
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool:
+    name: str
+    description: str
+    input_schema: Schema
+    output_schema: Schema
+    call: Callable[[dict[str, Any], RunContext], Awaitable[Any]]
+    requires_approval: bool = False
+    undo: Callable[[Any, Any], Awaitable[Any]] | None = None
+    ephemeral: bool = False
+    timeout: float = TOOL_SECONDS
+
+
+@overload
+def tool(function: Callable[..., Any], /, **options: Any) -> Tool: ...
+@overload
+def tool(**options: Any) -> Callable[[Callable[..., Any]], Tool]: ...
+
+
+def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Gives a function options: `requires_approval`, `undo`, `ephemeral` and `timeout`."""
+    return _from_function(function, **options) if function else partial(_from_function, **options)
+
+
+class Connector:
+    """A named set of typed functions, sync or async."""
+
+    def __init__(self, name: str, *tools: Tool | Callable[..., Any], description: str = "") -> None:
+        made = [each if isinstance(each, Tool) else _from_function(each) for each in tools]
+        for each in (name, *(one.name for one in made)):
+            if not _NAME.fullmatch(each) or keyword.iskeyword(each) or name in _TAKEN:
+                raise ValueError(f"'{each}' cannot name a connector or a tool")
+        self.name = name
+        self.description = description
+        self.tools = {each.name: each for each in made}
+        if len(self.tools) < len(made):
+            raise ValueError(f"the connector {name} has two tools of one name")
+
+
+def _from_function(
+    function: Callable[..., Any],
+    *,
+    requires_approval: bool = False,
+    undo: Callable[[Any, Any], Any] | None = None,
+    ephemeral: bool = False,
+    timeout: float = TOOL_SECONDS,
+) -> Tool:
+    if ephemeral and (requires_approval or undo):
+        raise ValueError(
+            "an ephemeral tool runs again on every resume, so it cannot need approval or an undo"
+        )
+    hints, parameters = get_type_hints(function, include_extras=True), inspect.signature(function).parameters
+    contexts = [name for name in parameters if hints.get(name) is RunContext]
+    fields: dict[str, Any] = {}
+    for name, parameter in parameters.items():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise ValueError(f"every parameter of {function.__name__} must be one that can be named")
+        if name not in contexts:
+            default = ... if parameter.default is parameter.empty else parameter.default
+            # Under an alias, so that a parameter may be called "schema" or "json".
+            fields[f"field_{name}"] = (Annotated[hints.get(name, Any), Field(alias=name)], default)
+    arguments = create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+
+    async def call(given: dict[str, Any], context: RunContext) -> Any:
+        try:
+            checked = arguments.model_validate(values.untagged(given))
+        except ValidationError as invalid:
+            problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in invalid.errors()[:5])
+            raise ToolError("INVALID_ARGUMENTS", "; ".join(problems)) from None
+        named = {field.removeprefix("field_"): value for field, value in checked}
+        return await _called(function, **named, **dict.fromkeys(contexts, context))
+
+    return Tool(
+        name=function.__name__,
+        description=inspect.getdoc(function) or "",
+        input_schema=arguments.model_json_schema(),
+        output_schema=TypeAdapter(hints.get("return", Any)).json_schema(mode="serialization"),
+        call=call,
+        requires_approval=requires_approval,
+        undo=partial(_called, undo) if undo else None,
+        ephemeral=ephemeral,
+        timeout=timeout,
+    )
+
+
+async def _called(function: Callable[..., Any], /, *positional: Any, **named: Any) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function(*positional, **named)
+    result = await asyncio.wrap_future(_THREADS.submit(function, *positional, **named))
+    return await result if inspect.isawaitable(result) else result

@@ -1,0 +1,122 @@
+"""Running the trials, and keeping each in a file so that an interrupted evaluation can go on."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from artifacts_server.codemode.agents import Agents
+from artifacts_server.codemode.evaluation.tasks import Task
+from artifacts_server.codemode.failures import AgentError
+from artifacts_server.tasks import cancelled
+from artifacts_server.wire.runs import Language
+
+Arm = Literal["baseline", "examples"]
+ARMS: tuple[Arm, ...] = ("baseline", "examples")
+
+
+class Setup(BaseModel):
+    """Trials under different setups cannot be compared."""
+
+    model: str
+    language: Language
+    steps: int
+
+
+class Trial(BaseModel):
+    task_id: str
+    arm: Arm
+    question: str
+    answer: str | None
+    steps: int
+    executions: int
+    tokens: int
+    examples: list[str]
+    repo: str
+    scope: str
+    setup: Setup
+
+
+def read_trials(path: Path, setup: Setup) -> list[Trial]:
+    data = path.read_bytes() if path.exists() else b""
+    trials = []
+    *lines, unfinished = data.split(b"\n")
+    for number, line in enumerate(lines, 1):
+        try:
+            trials += [Trial.model_validate_json(line)] if line.strip() else []
+        except ValidationError:
+            raise AgentError(f"{path}, line {number}, is not a trial: name another file with --out") from None
+    if unfinished and not trials and b'"arm":' not in unfinished:
+        raise AgentError(f"{path} does not hold trials: name another file with --out")
+    if other := next((trial.setup for trial in trials if trial.setup != setup), None):
+        raise AgentError(f"{path} was begun with other settings ({other}): name another file with --out")
+    if unfinished:  # The interruption came in the middle of a line.
+        os.truncate(path, len(data) - len(unfinished))
+    return trials
+
+
+def _append(path: Path, trial: Trial) -> None:
+    with path.open("ab") as file:
+        file.write(trial.model_dump_json().encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+async def run_missing(
+    agents: Agents,
+    tasks: Sequence[Task],
+    trials: list[Trial],
+    setup: Setup,
+    path: Path,
+    concurrency: int,
+    advance: Callable[[], None],
+) -> None:
+    """Adds to `trials`. The examples arm learns from its own earlier tasks, never from the answers."""
+    scope = trials[0].scope if trials else f"eval-{secrets.token_hex(4)}"
+    done = {(trial.task_id, trial.question, trial.arm) for trial in trials}
+    waiting = iter(
+        [(task, arm) for task in tasks for arm in ARMS if (task.task_id, task.question, arm) not in done]
+    )
+
+    async def work() -> None:
+        for task, arm in waiting:
+            # A new agent each time, or its history would be a second source of examples.
+            agent = f"{scope}-{arm}-{secrets.token_hex(6)}"
+            reply = await agents.ask(
+                agent,
+                task.question,
+                scope=scope,
+                use_examples=arm == "examples",
+                index=arm == "examples",
+                task=task.task_id,
+                guidelines=task.guidelines or "",
+                language=setup.language,
+                steps=setup.steps,
+            )
+            # An outage must not be scored as a wrong answer, or as examples that did not help.
+            if problem := reply["error"] or next(iter(reply["warnings"]), None):
+                raise AgentError(
+                    f"task {task.task_id}: {problem}. Run the same command to go on from there", 502
+                )
+            trial = Trial(
+                **{key: reply[key] for key in ("question", "answer", "steps", "executions", "examples")},
+                task_id=task.task_id,
+                arm=arm,
+                tokens=sum(reply["tokens"].values()),
+                repo=agents.repo(agent),
+                scope=scope,
+                setup=setup,
+            )
+            await asyncio.to_thread(_append, path, trial)
+            trials.append(trial)
+            advance()
+
+    workers = [asyncio.create_task(work()) for _ in range(concurrency)]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        await cancelled(*workers)

@@ -1,0 +1,1 @@
+"""Connectors for trying agents out, and for measuring them."""

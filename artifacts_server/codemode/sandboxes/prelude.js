@@ -1,0 +1,102 @@
+// Runs in each sandbox before its program. The program can tamper with all of this, so the host trusts none of it.
+((sendLine) => {
+  const AsyncFunction = (async () => {}).constructor;
+  const waiting = new Map();
+  let calls = 0;
+  let consoleRoom = 0;
+
+  const kindOf = (bytes) =>
+    bytes instanceof ArrayBuffer ? "ArrayBuffer" : bytes instanceof Uint8Array ? "Uint8Array" : "ArrayBufferView";
+
+  function tag(_, value) {
+    if (typeof value === "bigint") return { __codemode_bigint_v1__: String(value) };
+    if (value instanceof Map || value instanceof Set) return [...value];
+    if (value instanceof Error) return String(value);
+    if (!(value instanceof ArrayBuffer || ArrayBuffer.isView(value))) return value;
+    const bytes = new Uint8Array(value.buffer ?? value, value.byteOffset, value.byteLength);
+    return { __codemode_binary_v1__: kindOf(value), data: bytes.toBase64() };
+  }
+
+  function untag(_, value) {
+    if (value?.__codemode_bigint_v1__) return BigInt(value.__codemode_bigint_v1__);
+    if (!value?.__codemode_binary_v1__) return value;
+    const bytes = Uint8Array.fromBase64(value.data);
+    return value.__codemode_binary_v1__ === "ArrayBuffer" ? bytes.buffer : bytes;
+  }
+
+  const send = (message) => sendLine(JSON.stringify(message, tag));
+  const parse = (line) => JSON.parse(line, line.includes("__codemode_") ? untag : undefined);
+
+  function describe(value) {
+    try {
+      return typeof value === "object" && !(value instanceof Error) ? JSON.stringify(value, tag) : String(value);
+    } catch {
+      return Object.prototype.toString.call(value);
+    }
+  }
+
+  function call(connector, method, args) {
+    return new Promise((resolve, reject) => {
+      send({ call: calls, connector, method, args });
+      waiting.set(calls++, { resolve, reject });
+    });
+  }
+
+  const printer = (prefix) => (...parts) => {
+    if (consoleRoom < 0) return;
+    const print = (prefix + parts.map(describe).join(" ")).slice(0, consoleRoom + 1);
+    consoleRoom -= print.length + 1;
+    send({ print });
+  };
+
+  /** A function, with or without a semicolon after it, or else the body of one. */
+  function compile(code) {
+    try {
+      return new AsyncFunction("input", `return (${code.replace(/^\s*export default\b/m, "").replace(/;(\s*\/\/.*)*\s*$/, "")}\n)`);
+    } catch {
+      return new AsyncFunction("input", code);
+    }
+  }
+
+  async function run({ code, connectors, input, consoleCharacters }) {
+    consoleRoom = consoleCharacters;
+    const [log, warn, error] = ["", "[warn] ", "[error] "].map(printer);
+    globalThis.console = { log, info: log, debug: log, warn, error };
+    for (const [name, methods] of Object.entries(connectors)) {
+      const known = Object.fromEntries(methods.map((method) => [method, (args) => call(name, method, args)]));
+      // A method that does not exist is the host's to refuse, by name.
+      const missing = (method) => (typeof method === "string" && !["then", "toJSON"].includes(method) ? (args) => call(name, method, args) : undefined);
+      globalThis[name] = new Proxy(known, { get: (_, method) => known[method] ?? missing(method) });
+    }
+    globalThis.codemode = {
+      search: (query) => call("codemode", "search", { query }),
+      describe: (name) => call("codemode", "describe", { name }),
+      run: (name, input) => call("codemode", "run", { name, input }),
+      step: async (name, work) => call("codemode", "step", { name, value: await work() }),
+    };
+    const value = await compile(code)(input);
+    send({ done: true, result: typeof value === "function" ? await value(input) : value });
+  }
+
+  function fail(thrown) {
+    const named = thrown instanceof Error && thrown.name !== "Error" ? `${thrown.name}: ` : "";
+    // With no memory left for an error, the engine throws null.
+    const message = thrown === null ? "out of memory, or null was thrown" : named + describe(thrown?.message ?? thrown);
+    send({ failed: message.slice(0, 10000) });
+  }
+
+  const entries = {
+    receive(line) {
+      const message = parse(line);
+      if (message.code !== undefined) return void run(message).catch(fail);
+      const { resolve, reject } = waiting.get(message.call);
+      waiting.delete(message.call);
+      if (message.error === null) return resolve(message.result);
+      reject(Object.assign(new Error(message.error), { code: message.error.split(":")[0] }));
+    },
+    settle() {
+      if (!waiting.size) send({ failed: "it awaits a promise that nothing will ever settle" });
+    },
+  };
+  return (name) => entries[name];
+})

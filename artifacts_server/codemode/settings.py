@@ -1,0 +1,75 @@
+"""The agents' settings. Each is an `ARTIFACTS_*` variable, described in docs/agents.md."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ByteSize, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from artifacts_server.codemode.failures import AgentError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Of one run. A resumed run has its time afresh."""
+
+    seconds: float = 45
+    calls: int = 1000
+    memory_bytes: int = 128 << 20
+    result_characters: int = 64_000
+    approval_seconds: float = 86_400
+    concurrent_runs: int = 16
+
+
+@dataclass(frozen=True)
+class Model:
+    """An OpenAI-compatible endpoint. `url` is its base, such as `http://127.0.0.1:11434/v1`."""
+
+    url: str
+    name: str
+    key: str | None = field(default=None, repr=False)
+    seconds: float = 300
+
+
+class AgentSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="ARTIFACTS_", env_ignore_empty=True, protected_namespaces=())
+
+    model_url: str | None = Field(None, pattern=r"^https?://")
+    model: str | None = None
+    model_key: SecretStr | None = None
+    model_seconds: float = Field(Model.seconds, gt=0)
+
+    run_seconds: float = Field(Limits.seconds, gt=0, le=86_400)
+    run_calls: int = Field(Limits.calls, gt=0, le=100_000)
+    run_memory: ByteSize = Field(ByteSize(Limits.memory_bytes), ge=4 << 20)
+    run_result_characters: int = Field(Limits.result_characters, gt=0, le=500_000)
+    approval_seconds: float = Field(Limits.approval_seconds, gt=0)
+    concurrent_runs: int = Field(Limits.concurrent_runs, gt=0, le=1024)
+
+    @classmethod
+    def load(cls, **overrides: Any) -> "AgentSettings":
+        try:
+            return cls(**overrides)
+        except ValidationError as invalid:
+            problem = invalid.errors()[0]
+            raise AgentError(f"ARTIFACTS_{str(problem['loc'][0]).upper()}: {problem['msg']}") from None
+
+    def limits(self) -> Limits:
+        return Limits(
+            seconds=self.run_seconds,
+            calls=self.run_calls,
+            memory_bytes=self.run_memory,
+            result_characters=self.run_result_characters,
+            approval_seconds=self.approval_seconds,
+            concurrent_runs=self.concurrent_runs,
+        )
+
+    def chosen_model(self) -> Model:
+        if not (self.model_url and self.model):
+            given = {"ARTIFACTS_MODEL_URL": self.model_url, "ARTIFACTS_MODEL": self.model}
+            missing = " and ".join(name for name, value in given.items() if not value)
+            raise AgentError(
+                f"no model is set: set {missing}, and ARTIFACTS_MODEL_KEY if the endpoint wants a key", 503
+            )
+        key = self.model_key.get_secret_value().strip() if self.model_key else None
+        return Model(self.model_url, self.model, key, self.model_seconds)

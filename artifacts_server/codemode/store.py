@@ -1,0 +1,152 @@
+"""The host's own SQLite file: executions, so that a paused one outlives a restart, and snippets."""
+
+import asyncio
+import fcntl
+import json
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from artifacts_server.codemode.failures import AgentError
+
+T = TypeVar("T")
+Record = dict[str, Any]
+"""An execution record, as the server takes it."""
+
+FORMAT = 1
+ENDED_KEPT = 1000
+
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE executions (
+        id TEXT PRIMARY KEY,
+        repo TEXT NOT NULL,
+        status TEXT NOT NULL,
+        updated_at INTEGER NOT NULL,
+        in_outbox INTEGER NOT NULL,
+        record TEXT NOT NULL
+    );
+    CREATE INDEX executions_by_repo ON executions (repo, in_outbox, id);
+    CREATE INDEX executions_unsettled ON executions (id) WHERE NOT in_outbox;
+    CREATE TABLE calls (
+        execution_id TEXT NOT NULL REFERENCES executions ON DELETE CASCADE,
+        seq INTEGER NOT NULL,
+        entry TEXT NOT NULL,
+        PRIMARY KEY (execution_id, seq)
+    );
+    CREATE TABLE snippets (
+        repo TEXT NOT NULL,
+        name TEXT NOT NULL,
+        snippet TEXT NOT NULL,
+        PRIMARY KEY (repo, name)
+    );
+    PRAGMA user_version = {FORMAT};
+    COMMIT;
+"""
+
+
+class Unsettled(NamedTuple):
+    """Running, paused, or ended and not yet in the outbox."""
+
+    id: str
+    repo: str
+    status: str
+    updated_at: int
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._thread = ThreadPoolExecutor(1, "executions")
+        self._resources = ExitStack()
+
+    async def _do(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.shield(asyncio.wrap_future(self._thread.submit(work)))
+        except (sqlite3.Error, OSError) as problem:
+            raise AgentError(f"cannot use the agents' folder {self._folder}: {problem}", 503) from None
+
+    async def _rows(self, sql: str, *values: object) -> list[Any]:
+        return await self._do(lambda: self._db.execute(sql, values).fetchall())
+
+    async def open(self) -> None:
+        await self._do(self._open)
+
+    def _open(self) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            fcntl.flock(
+                self._resources.enter_context((self._folder / "lock").open("w")),
+                fcntl.LOCK_EX | fcntl.LOCK_NB,
+            )
+        except BlockingIOError:
+            raise AgentError(f"another agent host is already using {self._folder}", 503) from None
+        (file := self._folder / "executions.sqlite").touch(mode=0o600)
+        self._db = self._resources.enter_context(closing(sqlite3.connect(file, isolation_level=None)))
+        [(version,)] = self._db.execute("PRAGMA user_version")
+        if version > FORMAT:
+            raise AgentError(f"{file} is in a newer format ({version}); upgrade artifacts-server", 503)
+        for pragma in (
+            "journal_mode = WAL",
+            "synchronous = NORMAL",
+            "foreign_keys = ON",
+            "secure_delete = ON",
+        ):
+            self._db.execute(f"PRAGMA {pragma}")
+        if not version:
+            self._db.executescript(_SCHEMA)
+
+    async def close(self) -> None:
+        await self._do(self._resources.close)
+        self._thread.shutdown(wait=False)
+
+    async def sync(self) -> None:
+        """Every write survives a crash of the process. After this, those so far survive a power cut too."""
+        await self._rows("PRAGMA wal_checkpoint(FULL)")
+
+    async def save(self, repo: str, record: Record) -> None:
+        """All but its calls."""
+        await self._rows(
+            "INSERT INTO executions VALUES (?, ?, ?, ?, FALSE, ?) ON CONFLICT (id) DO UPDATE "
+            "SET status = excluded.status, updated_at = excluded.updated_at, in_outbox = FALSE, "
+            "record = excluded.record",
+            *(record["id"], repo, record["status"], record["updatedAt"], json.dumps({**record, "log": []})),
+        )
+
+    async def save_call(self, execution_id: str, entry: dict[str, Any]) -> None:
+        await self._rows(
+            "INSERT OR REPLACE INTO calls VALUES (?, ?, ?)", execution_id, entry["seq"], json.dumps(entry)
+        )
+
+    async def load(self, repo: str, execution_id: str) -> Record:
+        rows = await self._rows("SELECT record FROM executions WHERE repo = ? AND id = ?", repo, execution_id)
+        if not rows:
+            raise AgentError(f"this agent has no execution {execution_id} among its last {ENDED_KEPT:,}", 404)
+        calls = await self._rows("SELECT entry FROM calls WHERE execution_id = ? ORDER BY seq", execution_id)
+        return {**json.loads(rows[0][0]), "log": [json.loads(entry) for (entry,) in calls]}
+
+    async def mark_in_outbox(self, repo: str, execution_id: str) -> None:
+        await self._rows("UPDATE executions SET in_outbox = TRUE WHERE id = ?", execution_id)
+        ended = (
+            "SELECT id FROM executions WHERE repo = ? AND in_outbox = TRUE ORDER BY id DESC LIMIT -1 OFFSET ?"
+        )
+        await self._rows(f"DELETE FROM executions WHERE id IN ({ended})", repo, ENDED_KEPT)
+
+    async def unsettled(self) -> list[Unsettled]:
+        rows = await self._rows(
+            "SELECT id, repo, status, updated_at FROM executions WHERE NOT in_outbox ORDER BY id"
+        )
+        return [Unsettled(*row) for row in rows]
+
+    async def save_snippet(self, repo: str, snippet: dict[str, Any]) -> None:
+        await self._rows(
+            "INSERT OR REPLACE INTO snippets VALUES (?, ?, ?)", repo, snippet["name"], json.dumps(snippet)
+        )
+        await self.sync()
+
+    async def snippets(self, repo: str) -> dict[str, dict[str, Any]]:
+        rows = await self._rows("SELECT name, snippet FROM snippets WHERE repo = ? ORDER BY name", repo)
+        return {name: json.loads(snippet) for name, snippet in rows}
