@@ -65,7 +65,7 @@ class CallLog:
                 await self._save(entry, state="pending")
                 raise Pause
         entry.pop("error", None)
-        await self._save(entry, state="executing")
+        await self._save(entry, wait=bool(tool and (tool.undo or tool.requires_approval)), state="executing")
         if entry["requiresApproval"]:
             await self._store.sync()  # Or a power cut could have it approved, and made, twice.
         return lambda: self._make(entry, tool)
@@ -156,9 +156,10 @@ class CallLog:
                 f"or {MAX_LOG_CONTAINERS:,} arrays and objects"
             )
 
-    async def _save(self, entry: Entry, **changes: Any) -> None:
+    async def _save(self, entry: Entry, *, wait: bool = False, **changes: Any) -> None:
+        """Only a call that is known to change something waits to be written down before it is made."""
         entry |= changes
-        await self._store.save_call(self._context.execution_id, entry)
+        await self._store.save_call(self._context.execution_id, entry, wait=wait)
 
 
 def _giving(reply: Reply) -> Callable[[], Awaitable[Reply]]:

@@ -102,7 +102,7 @@ class Executions:
         await self._outbox.record(
             repo, dict(sorted({**record, "log": [*map(in_order, record["log"])]}.items()))
         )
-        await self._store.mark_in_outbox(repo, record["id"])
+        self._store.mark_in_outbox(repo, record["id"])
 
     async def load(self, repo: str, execution_id: str, *statuses: str) -> Record:
         if not _EXECUTION_ID.fullmatch(execution_id):

@@ -4,13 +4,14 @@ import asyncio
 import json
 import keyword
 import re
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from artifacts_server.codemode.connectors import TOOL_SECONDS, Connector, RunContext, Tool, ToolError
 from artifacts_server.codemode.failures import AgentError
+from artifacts_server.tasks import cancelled
 
 if TYPE_CHECKING:
     import mcp
@@ -31,42 +32,83 @@ async def mcp_connector(
     timeout: float = TOOL_SECONDS,
 ) -> AsyncIterator[Connector]:
     """Over streamable HTTP at `url`, or stdio with `command`. In `requires_approval`, "*" is every tool."""
-    await asyncio.to_thread(import_module, "mcp")  # It is slow, and most hosts never need it.
-    import httpx2
-    import mcp
-    from mcp.client.streamable_http import streamable_http_client
-
+    # They are slow, and most hosts never need them. The SDK would import the second at its first call.
+    await asyncio.to_thread(lambda: [import_module(each) for each in ("mcp", "jsonschema")])
     if bool(url) == bool(command):
         raise AgentError(f"the MCP server {name} needs exactly one of url and command")
-    # Closed by hand, or the SDK's task groups would wrap the caller's own exceptions.
-    opened = AsyncExitStack()
-    try:
+
+    async def connect(opened: AsyncExitStack) -> "mcp.Client":
+        import httpx2
+        import mcp
+        from mcp.client.streamable_http import streamable_http_client
+
+        if url:
+            patient = httpx2.Timeout(None, connect=CONNECT_SECONDS)
+            http = await asyncio.to_thread(httpx2.AsyncClient, headers=headers, timeout=patient)
+            server: Any = streamable_http_client(url, http_client=await opened.enter_async_context(http))
+        else:
+            server = mcp.StdioServerParameters(command=command or "", args=list(args), env=dict(env or {}))
+        return await opened.enter_async_context(mcp.Client(server))
+
+    async with aclosing(_Session(connect)) as session:
         try:
-            if url:
-                patient = httpx2.Timeout(None, connect=30)
-                http = await asyncio.to_thread(httpx2.AsyncClient, headers=headers, timeout=patient)
-                await opened.enter_async_context(http)
-                server: Any = streamable_http_client(url, http_client=http)
-            else:
-                server = mcp.StdioServerParameters(
-                    command=command or "", args=list(args), env=dict(env or {})
-                )
-            client = await opened.enter_async_context(
-                mcp.Client(server, read_timeout_seconds=max(timeout + 1, CONNECT_SECONDS))
-            )
-            listed = (page := await client.list_tools()).tools
-            while page.next_cursor:
-                listed += (page := await client.list_tools(cursor=page.next_cursor)).tools
+            async with asyncio.timeout(CONNECT_SECONDS):
+                client = await session.client()
+                listed = (page := await client.list_tools()).tools
+                while page.next_cursor:
+                    listed += (page := await client.list_tools(cursor=page.next_cursor)).tools
         except Exception as failure:
             raise AgentError(f"cannot use the MCP server {name}: {_first_cause(failure)}", 502) from None
         if unknown := set(requires_approval) - {"*", *(each.name for each in listed)}:
             raise AgentError(f"the MCP server {name} has no tool {min(unknown)} to need approval")
         tools = [
-            _tool(client, each, bool({"*", each.name} & set(requires_approval)), timeout) for each in listed
+            _tool(session, each, bool({"*", each.name} & set(requires_approval)), timeout) for each in listed
         ]
         yield Connector(_identifier(name), *tools)
-    finally:
-        await opened.aclose()
+
+
+class _Session:
+    """A connection in a task of its own, made again when it is lost.
+
+    When a server dies, the SDK cancels the task that opened the connection, which must not be the host's.
+    """
+
+    def __init__(self, connect: Callable[[AsyncExitStack], Awaitable["mcp.Client"]]) -> None:
+        self._connect = connect
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._current: asyncio.Future[mcp.Client | Exception] | None = None
+        self._finished = asyncio.Event()
+
+    async def client(self) -> "mcp.Client":
+        if not self._current:
+            self._current, self._finished = asyncio.Future(), asyncio.Event()
+            task = asyncio.create_task(self._hold(self._current, self._finished))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        if isinstance(outcome := await asyncio.shield(self._current), Exception):
+            raise ConnectionError(_first_cause(outcome))
+        return outcome
+
+    async def _hold(self, opened: "asyncio.Future[mcp.Client | Exception]", finished: asyncio.Event) -> None:
+        try:
+            async with AsyncExitStack() as connection:
+                opened.set_result(await self._connect(connection))
+                await finished.wait()
+        except Exception as failure:
+            if not opened.done():
+                opened.set_result(failure)
+        finally:
+            if self._current is opened:
+                self._current = None
+
+    def drop(self) -> None:
+        self._current = None
+        self._finished.set()
+
+    async def aclose(self) -> None:
+        is_connecting = self._current and not self._current.done()
+        self.drop()
+        await (cancelled(*self._tasks) if is_connecting else asyncio.gather(*self._tasks))
 
 
 def _first_cause(failure: BaseException) -> str:
@@ -80,9 +122,16 @@ def _identifier(name: str) -> str:
     return plain + "_" * keyword.iskeyword(plain) if plain[:1].isalpha() else f"x{plain}"
 
 
-def _tool(client: "mcp.Client", described: "mcp.Tool", requires_approval: bool, timeout: float) -> Tool:
+def _tool(session: _Session, described: "mcp.Tool", requires_approval: bool, timeout: float) -> Tool:
     async def call(arguments: dict[str, Any], _: RunContext) -> Any:
-        reply = await client.call_tool(described.name, arguments)
+        from mcp import MCPError, types
+
+        try:
+            reply = await (await session.client()).call_tool(described.name, arguments)
+        except MCPError as failure:
+            if failure.code == types.CONNECTION_CLOSED:
+                session.drop()
+            raise
         texts = [block.text for block in reply.content if block.type == "text"]
         if reply.is_error:
             raise ToolError("TOOL_ERROR", "\n".join(texts))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from artifacts_server.codemode.failures import AgentError
+from artifacts_server.tasks import logged_failure
 
 T = TypeVar("T")
 Record = dict[str, Any]
@@ -72,6 +73,15 @@ class Store:
     async def _rows(self, sql: str, *values: object) -> list[Any]:
         return await self._do(lambda: self._db.execute(sql, values).fetchall())
 
+    def _later(self, sql: str, *values: object) -> None:
+        """In its turn, with nobody waiting. If it fails, so will the next write that is awaited."""
+
+        def write() -> None:
+            with logged_failure("saving a run's progress"):
+                self._db.execute(sql, values)
+
+        self._thread.submit(write)
+
     async def open(self) -> None:
         await self._do(self._open)
 
@@ -116,10 +126,17 @@ class Store:
             *(record["id"], repo, record["status"], record["updatedAt"], json.dumps({**record, "log": []})),
         )
 
-    async def save_call(self, execution_id: str, entry: dict[str, Any]) -> None:
-        await self._rows(
-            "INSERT OR REPLACE INTO calls VALUES (?, ?, ?)", execution_id, entry["seq"], json.dumps(entry)
+    async def save_call(self, execution_id: str, entry: dict[str, Any], *, wait: bool = True) -> None:
+        write = (
+            "INSERT OR REPLACE INTO calls VALUES (?, ?, ?)",
+            execution_id,
+            entry["seq"],
+            json.dumps(entry),
         )
+        if wait:
+            await self._rows(*write)
+        else:
+            self._later(*write)
 
     async def load(self, repo: str, execution_id: str) -> Record:
         rows = await self._rows("SELECT record FROM executions WHERE repo = ? AND id = ?", repo, execution_id)
@@ -128,12 +145,12 @@ class Store:
         calls = await self._rows("SELECT entry FROM calls WHERE execution_id = ? ORDER BY seq", execution_id)
         return {**json.loads(rows[0][0]), "log": [json.loads(entry) for (entry,) in calls]}
 
-    async def mark_in_outbox(self, repo: str, execution_id: str) -> None:
-        await self._rows("UPDATE executions SET in_outbox = TRUE WHERE id = ?", execution_id)
+    def mark_in_outbox(self, repo: str, execution_id: str) -> None:
+        self._later("UPDATE executions SET in_outbox = TRUE WHERE id = ?", execution_id)
         ended = (
             "SELECT id FROM executions WHERE repo = ? AND in_outbox = TRUE ORDER BY id DESC LIMIT -1 OFFSET ?"
         )
-        await self._rows(f"DELETE FROM executions WHERE id IN ({ended})", repo, ENDED_KEPT)
+        self._later(f"DELETE FROM executions WHERE id IN ({ended})", repo, ENDED_KEPT)
 
     async def unsettled(self) -> list[Unsettled]:
         rows = await self._rows(

@@ -17,6 +17,7 @@ from artifacts_server.git.pack_entries import read_entry_header
 HEADER = struct.Struct(">4sII")
 SMALL_PACK_BYTES = 128 << 10
 SMALL_PACK_OBJECTS = 256
+_STORED_BYTES = 400
 _INDEX_ENTRY = struct.Struct(">20sII")
 
 
@@ -29,8 +30,7 @@ class PackedObject(NamedTuple):
     @classmethod
     def of(cls, source: GitObject) -> "PackedObject":
         header = pack_object_header(source.kind, None, len(source.body), SHA1)
-        # The same format as zlib's, and about as small, in a third of the time.
-        return cls(source.id, bytes(header) + isal_zlib.compress(source.body))
+        return cls(source.id, bytes(header) + _deflated(source.body))
 
     def unpack(self) -> GitObject:
         header = read_entry_header(self.data)
@@ -104,3 +104,11 @@ class PackFiles(NamedTuple):
 
 def count_objects(pack_start: bytes) -> int:
     return int(HEADER.unpack_from(pack_start)[2])
+
+
+def _deflated(body: bytes) -> bytes:
+    if len(body) > _STORED_BYTES:
+        return isal_zlib.compress(body)  # As zlib's, and about as small, in a third of the time.
+    # One stored block: so little would hardly shrink, and compressing lets go of Python's lock.
+    lengths = struct.pack("<HH", len(body), len(body) ^ 0xFFFF)
+    return b"\x78\x01\x01" + lengths + body + zlib.adler32(body).to_bytes(4)

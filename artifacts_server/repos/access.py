@@ -20,6 +20,10 @@ class Address(NamedTuple):
     namespace: str
     name: str
 
+    @property
+    def key(self) -> Hashable:
+        return self.grant.token_id, self.namespace, self.name
+
     def find(self, tx: Transaction, scope: Scope) -> Repo | None:
         repo = repos.by_name(tx, self.namespace, self.name)
         self.grant.require(scope, self.namespace, self.name, repo)
@@ -37,7 +41,7 @@ class Destination(NamedTuple):
 
     address: Address
     repo: Repo | None
-    """None when the write is to create it."""
+    """None when it is for the write to create, or to find."""
 
     @property
     def key(self) -> Hashable:
@@ -56,14 +60,23 @@ class Destination(NamedTuple):
         if not (repo := self.current(tx)):
             repo = lifecycle.add(tx, backend, self.address.namespace, self.address.name)
             events.record_state(tx, self.address.grant, repo, "created")
+        if not self.repo:
+            backend.destinations.learn(tx, self.address.key, self._replace(repo=repo))
         return repo
 
 
-async def authorise_write(backend: Backend, address: Address) -> Destination:
-    """Only the id and generation of its repo are sure to be current: `Destination.claim` reads the rest."""
+async def authorise_write(backend: Backend, address: Address, *, at_once: bool = False) -> Destination:
+    """Only the id and generation of its repo are sure to be current: `Destination.claim` reads the rest.
+
+    A write that needs nothing of the repo, and will be sent `at_once`, can leave even finding it to that.
+    """
     await backend.catalog.writer.give_way()
-    key = (address.grant.token_id, address.namespace, address.name)
-    return await backend.destinations.get(key, address.destination, keep=lambda found: bool(found.repo))
+    if at_once and address.grant.pattern.endswith("*"):
+        address.grant.require("append", address.namespace, address.name, None)
+        return backend.destinations.known(address.key) or Destination(address, None)
+    return await backend.destinations.get(
+        address.key, address.destination, keep=lambda found: bool(found.repo)
+    )
 
 
 def latest(tx: Transaction, repo: Repo) -> Repo:

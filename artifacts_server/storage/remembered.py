@@ -31,7 +31,18 @@ class Remembered(Generic[T]):
             return answers[key]
         answer = await self._catalog.read(work)
         if keep(answer):
-            if len(answers) >= CAPACITY:
-                answers.clear()
-            answers[key] = answer
+            _add(answers, key, answer)
         return answer
+
+    def known(self, key: Hashable) -> T | None:
+        return self._answers.get(key)
+
+    def learn(self, tx: Transaction, key: Hashable, answer: T) -> None:
+        """From a write, which is answered in turn with those that would make it untrue."""
+        tx.after_commit(lambda: _add(self._answers, key, answer))
+
+
+def _add(answers: dict[Hashable, T], key: Hashable, answer: T) -> None:
+    if len(answers) >= CAPACITY:
+        answers.clear()
+    answers[key] = answer

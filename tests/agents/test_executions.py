@@ -232,4 +232,8 @@ def test_mcp_servers_are_connectors(new_host, tmp_path):
         finally:
             web.kill()
     assert agent.run("web.add_up({numbers: []})")["error"].startswith("Code execution failed: TOOL_ERROR")
-    assert agent.value("1") == 1
+    [stdio] = [child for child in agent.host.children() if program[1] in child.cmdline()]
+    stdio.kill()
+    wait_until(
+        lambda: agent.decide("approve", agent.run("my_stdio.add_up({numbers: [5]})")).json().get("result")
+    )

@@ -38,6 +38,11 @@ async def small_body(request: web.Request, model: type[Model]) -> Model:
     return validated(model, parsed(body or b"{}", MAX_BODY_DEPTH))
 
 
+def is_small_and_here(call: Call) -> bool:
+    content = call.request.content
+    return content.is_eof() and content.total_bytes <= DIGEST_ON_LOOP_BYTES
+
+
 async def large_body(call: Call, limit: int, what: str, setting: str, digest: Callable[[bytes], T]) -> T:
     """A large one waits for its turn on disk, so that memory does not grow with the number of callers."""
     body = RequestBody(call.request)

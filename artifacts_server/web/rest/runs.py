@@ -51,7 +51,9 @@ async def record_runs(call: Call) -> web.Response:
 async def _ingest(
     call: Call, what: str, render: Callable[[bytes], list[RenderedRun]]
 ) -> tuple[list[RunReceipt], int]:
-    destination = await access.authorise_write(call.backend, call.address)
+    destination = await access.authorise_write(
+        call.backend, call.address, at_once=inputs.is_small_and_here(call)
+    )
     rendered = await inputs.large_body(
         call, call.backend.settings.max_run_bytes, what, "MAX_RUN_BYTES", render
     )
