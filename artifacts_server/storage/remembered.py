@@ -29,7 +29,7 @@ class Remembered(Generic[T]):
         answers = self._answers
         if key in answers:
             return answers[key]
-        answer = await self._catalog.read(work)
+        answer = await self._catalog.read_briefly(work)
         if keep(answer):
             _add(answers, key, answer)
         return answer

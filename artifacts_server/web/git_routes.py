@@ -70,7 +70,7 @@ async def advertise(call: Call, address: Address) -> web.StreamResponse:
             "only git's smart protocol is served: service must be git-upload-pack or git-receive-pack"
         )
     version = _version(call)
-    body = await call.catalog.read(lambda tx: fetch.advertise(tx, address, service, version))
+    body = await call.catalog.read_briefly(lambda tx: fetch.advertise(tx, address, service, version))
     return web.Response(body=body, headers=_headers(f"{service}-advertisement"))
 
 
@@ -80,7 +80,7 @@ async def upload_pack(call: Call, address: Address) -> web.StreamResponse:
     backend, version, body = call.backend, _version(call), RequestBody(call.request)
     headers = _headers("git-upload-pack-result")
     # Once the whole request is here, authorising and answering it can be one read.
-    known = None if call.request.content.is_eof() else await call.catalog.read(address.get)
+    known = None if call.request.content.is_eof() else await call.catalog.read_briefly(address.get)
     wants = await body.read(USUAL_FETCH_BYTES)
 
     def answer(tx: Transaction) -> tuple[Repo, bytes | None]:
@@ -93,7 +93,7 @@ async def upload_pack(call: Call, address: Address) -> web.StreamResponse:
             wants += await body.read(MAX_FETCH_REQUEST_BYTES + 1 - len(wants))
             if len(wants) > MAX_FETCH_REQUEST_BYTES:
                 raise TooLarge.over("the fetch request", MAX_FETCH_REQUEST_BYTES)
-        repo, ready = await call.catalog.read(answer)
+        repo, ready = await call.catalog.read_briefly(answer)
         if ready is not None:
             fetch.note_transfer(backend, call.grant, repo, wants, ready)
             return web.Response(body=ready, headers=headers)

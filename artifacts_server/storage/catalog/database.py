@@ -24,14 +24,19 @@ class Catalog:
         self._listeners: dict[str, set[Callable[[], None]]] = {}
         self.writer = Writer(connect(path), self.wake_listeners)
         self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
-        for _ in range(READERS):
+        for _ in range(READERS + 1):
             reader = connect(path)
             reader.execute("PRAGMA query_only = ON")
             self._idle_readers.put(reader)
         self._reading = ThreadPoolExecutor(READERS, "catalog-read")
+        self._reading_briefly = ThreadPoolExecutor(1, "catalog-brief")
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._reading, self._read, work)
+
+    async def read_briefly(self, work: Callable[[Transaction], T]) -> T:
+        """For the many small reads of git's protocol. On one thread they do not fight over Python's lock."""
+        return await asyncio.get_running_loop().run_in_executor(self._reading_briefly, self._read, work)
 
     def _read(self, work: Callable[[Transaction], T]) -> T:
         connection = self._idle_readers.get()
@@ -49,7 +54,7 @@ class Catalog:
     def write_unawaited(self, work: Callable[[Transaction], None]) -> None:
         """For a note about a read, which must go on even when nothing can be written."""
         with suppress(Unavailable):
-            self.writer.submit(work).cancel()
+            self.writer.submit(work, urgent=False).cancel()
 
     def listen(self, topic: str, wake: Callable[[], None]) -> None:
         self._listeners.setdefault(topic, set()).add(wake)
@@ -84,6 +89,7 @@ class Catalog:
 
     def close(self) -> None:
         self._reading.shutdown()
-        for _ in range(READERS):
+        self._reading_briefly.shutdown()
+        for _ in range(READERS + 1):
             self._idle_readers.get().close()
         self.writer.close()

@@ -17,6 +17,7 @@ T = TypeVar("T")
 MAX_WAITING_WRITES = 4096
 MAX_BATCH = 256
 LONGEST_TURN_SECONDS = 0.01
+PATIENCE_SECONDS = 0.02
 
 
 @dataclass
@@ -44,16 +45,23 @@ class Writer:
         self._thread = threading.Thread(target=self._write_until_closed, name="catalog-write", daemon=True)
         self._thread.start()
 
-    def submit(self, work: Callable[[Transaction], T]) -> "asyncio.Future[T]":
+    def submit(self, work: Callable[[Transaction], T], *, urgent: bool = True) -> "asyncio.Future[T]":
+        """One that is not urgent waits a moment, for others to share its sync."""
         if len(self._waiting) >= MAX_WAITING_WRITES:
             raise Unavailable("the server is busy: too many writes are waiting")
         loop = asyncio.get_running_loop()
         done: asyncio.Future[T] = loop.create_future()
         self._waiting.append(_Write(work, done))
+        if urgent:
+            self._activate()
+        elif len(self._waiting) == 1:
+            loop.call_later(PATIENCE_SECONDS, self._activate)
+        return done
+
+    def _activate(self) -> None:
         if not self._active:
             self._active = True
-            loop.call_soon(self._hand_over)
-        return done
+            asyncio.get_running_loop().call_soon(self._hand_over)
 
     async def give_way(self) -> None:
         """Wait while the writer runs its statements, though not for its sync.
@@ -64,6 +72,8 @@ class Writer:
         await self._turn_over.wait()
 
     def close(self) -> None:
+        if self._waiting:
+            self._batches.put(self._waiting)
         self._batches.put([])
         self._thread.join()
         self._connection.close()
@@ -137,7 +147,11 @@ class Writer:
                 write.done.set_exception(write.error)
             else:
                 write.done.set_result(write.result)
-        asyncio.get_running_loop().call_soon(self._hand_over)
+        self._active = False
+        if not all(write.done.cancelled() for write in self._waiting):
+            self._activate()
+        elif self._waiting:
+            asyncio.get_running_loop().call_later(PATIENCE_SECONDS, self._activate)
 
 
 def _on_loop(batch: list[_Write], callback: Callable[..., None], *arguments: object) -> None:
