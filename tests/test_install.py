@@ -25,6 +25,7 @@ def checkout(tmp_path):
 def test_make_serve_in_a_fresh_clone(checkout):
     with readme.serving(readme.shell_blocks()[0], checkout) as port:
         readme.walk(checkout, port)
+    assert b"returned 67" in subprocess.check_output(["make", "demo"], cwd=checkout)
     assert subprocess.check_output(["git", "status", "--porcelain"], cwd=checkout) == b""
 
 
@@ -40,3 +41,8 @@ def test_installed_outside_the_checkout(checkout, tmp_path, source):
     checkout.rename(tmp_path / "gone")
     with readme.serving(".venv/bin/artifacts serve", elsewhere) as port:
         readme.walk(elsewhere, port)
+    without_extra = subprocess.run(
+        [elsewhere / ".venv/bin/artifacts", "demo"], capture_output=True, text=True
+    )
+    assert "pip install '.[agents]'" in without_extra.stderr
+    assert list(elsewhere.glob(".venv/lib/*/site-packages/artifacts_server/codemode/sandboxes/prelude.js"))

@@ -55,11 +55,16 @@ async def rewrite(backend: Backend, address: Address, request: Purge | Trim) -> 
             rewriter = await _rewritten(backend, folder, before, plan, workspace)
             if request.confirm:
                 checked, roots = await _repacked(backend, folder, before, plan, rewriter, workspace)
-        repo, erased = before.repo, False
-        if request.confirm:
-            repo, discarded = await _replace(backend, address.grant, before, plan, rewriter, checked, roots)
+
+        async def carry_out() -> tuple[Repo, bool]:
+            rewritten, discarded = await _replace(
+                backend, address.grant, before, plan, rewriter, checked, roots
+            )
             await writers_held.aclose()
-            erased = await uninterrupted(_erase(backend, repo, discarded, plan.is_purge))
+            return rewritten, await _erase(backend, rewritten, discarded, plan.is_purge)
+
+        # A caller that leaves must not leave a purged text on the disk.
+        repo, erased = await uninterrupted(carry_out()) if request.confirm else (before.repo, False)
     holders = await _holders(backend, repo, {*plan.tainted, *plan.dropped} if plan.is_purge else set())
     covered = [each for each in holders if address.grant.covers(each.namespace, each.name, each.id)]
     after = {ref.name: ref.target for ref in rewriter.refs}
