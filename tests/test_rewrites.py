@@ -34,7 +34,10 @@ def test_a_text_is_gone_from_everywhere(own, git):
     example = {"scope": "s", "task": "kept", "question": "How many?"}
     leaky = result(
         repo.post_run(
-            id="leaky", code=f"// {'x' * 50} {SECRET} and more", result={"key": SECRET}, example=example
+            id="leaky",
+            code=f"// hunter {'x' * 43} {SECRET} and more",
+            result={"key": SECRET},
+            example=example,
         )
     )
     repo.record(id="asked", example={**example, "task": "other", "question": f"Is {SECRET} valid?"})

@@ -63,6 +63,9 @@ class ConnectorChoice(NamedTuple):
     mcp: Path | None
     files: Path | None
 
+    def sources(self) -> list[str]:
+        return [*self.connector, *(str(path.resolve()) for path in (self.mcp, self.files) if path)]
+
     async def open(self, opened: AsyncExitStack, leave_out: Iterable[Path] = ()) -> "list[Connector]":
         """The sample wall of lamps, when none is chosen."""
         from artifacts_server.codemode import files_connector, lamps, mcp_connector

@@ -57,7 +57,8 @@ def evaluate(
 
         tasks, model = read_tasks(tasks_file), AgentSettings.load().chosen_model()
         path = out or Path(f"{tasks_file.stem}.results.jsonl")
-        setup = trials.Setup(model=model.name, language=language, steps=steps)
+        choice = ConnectorChoice(**chosen)
+        setup = trials.Setup(model=model.name, language=language, steps=steps, connectors=choice.sources())
         done = trials.read_trials(path, setup)
         token = environment.default_token(data)
         with Client(url, token) as client:
@@ -66,7 +67,7 @@ def evaluate(
 
         async def run() -> None:
             async with AsyncExitStack() as opened:
-                connectors = await ConnectorChoice(**chosen).open(opened, leave_out=[tasks_file, path])
+                connectors = await choice.open(opened, leave_out=[tasks_file, path])
                 agents = await opened.enter_async_context(
                     Agents(folder, namespace, connectors, url=url, token=token, model=model)
                 )

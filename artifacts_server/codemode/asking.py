@@ -72,12 +72,12 @@ class Inquiry:
                 await self._step(steps)
                 steps += 1
         except ModelFailed as failure:
-            error = str(failure)
+            error = failure
         commits = await self._commits()
         sha = next((each["sha"] for each in commits if each["executionId"] == self._source), None)
         return {
             "question": question.text,
-            "answer": self._answer,
+            "answer": self._answer and _well_formed(self._answer),
             "steps": steps,
             "executions": len(self._outcomes),
             "errors": sum(each["status"] == "error" for each in self._outcomes),
@@ -87,7 +87,8 @@ class Inquiry:
             "indexed": bool(index and sha) and await self._offer(sha),
             "pending": self._pending(),
             "warnings": self._warnings,
-            "error": error,
+            "error": error and str(error),
+            "modelStatus": error and error.status,
         }
 
     async def _find_examples(self) -> None:
@@ -107,7 +108,7 @@ class Inquiry:
         self._tokens["input"] += usage.prompt_tokens or 0
         self._tokens["output"] += usage.completion_tokens or 0
         calls = (message.tool_calls or [])[:MAX_CALLS_PER_STEP]
-        text = message.content if isinstance(message.content, str) else ""
+        text = message.text
         if not calls:
             self._take_plain_reply(text)
             return

@@ -132,6 +132,10 @@ class CallLog:
                 return await tool.call(arguments or {}, self._context)
         except ToolError:
             raise
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise ToolError("TOOL_ERROR", f"something that {name} awaited was cancelled") from None
         except (Exception, SystemExit) as failure:
             if limit.expired():
                 raise ToolError("TIMEOUT", f"{name} took more than {tool.timeout:g} s") from None

@@ -9,7 +9,9 @@ from artifacts_server.codemode.settings import Model
 
 
 class ModelFailed(Exception):
-    pass
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class Function(BaseModel):
@@ -26,6 +28,13 @@ class ToolCall(BaseModel):
 class Message(BaseModel):
     content: Any = None
     tool_calls: list[ToolCall] | None = None
+
+    @property
+    def text(self) -> str:
+        """Some servers send a list of parts."""
+        parts = self.content if isinstance(self.content, list) else [self.content]
+        texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+        return "".join(text for text in texts if isinstance(text, str))
 
 
 class Usage(BaseModel):
@@ -61,7 +70,10 @@ class Chat:
             completion = _Completion.model_validate_json(reply.content)
         except self._failures as failure:
             cause = str(failure).replace(self._model.key, "[REDACTED]") if self._model.key else str(failure)
-            raise ModelFailed(f"the model at {self._model.url} failed: {cause[:1000]}") from None
+            raise ModelFailed(
+                f"the model at {self._model.url} failed: {cause[:1000]}",
+                getattr(failure, "status_code", None),
+            ) from None
         except ValidationError:
             raise ModelFailed(f"the reply from {self._model.url} is not a chat completion") from None
         return completion.choices[0].message, completion.usage or Usage()

@@ -1,11 +1,9 @@
 """Connectors: the only way out of a sandbox."""
 
-import asyncio
 import inspect
 import keyword
 import re
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, get_type_hints, overload
@@ -13,7 +11,7 @@ from typing import Annotated, Any, get_type_hints, overload
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
 
 from artifacts_server.client import AsyncClient, AsyncOutbox
-from artifacts_server.codemode import values
+from artifacts_server.codemode import tool_threads, values
 
 Schema = dict[str, Any]
 
@@ -21,8 +19,6 @@ TOOL_SECONDS = 30.0
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _TAKEN = {"codemode", "console", "input"}
-# Their own, so that tools which hang cannot keep the outbox from its threads.
-_THREADS = ThreadPoolExecutor(64, "tool")
 
 
 class ToolError(Exception):
@@ -132,5 +128,5 @@ def _from_function(
 async def _called(function: Callable[..., Any], /, *positional: Any, **named: Any) -> Any:
     if inspect.iscoroutinefunction(function):
         return await function(*positional, **named)
-    result = await asyncio.wrap_future(_THREADS.submit(function, *positional, **named))
+    result = await tool_threads.run(partial(function, *positional, **named))
     return await result if inspect.isawaitable(result) else result

@@ -117,6 +117,10 @@ class Executions:
             record = await self._paused(repo, execution_id, seq)
             if self._has_expired(record["updatedAt"]):
                 return await self._refuse(repo, record, "Expired awaiting approval")
+            if missing := set(record["connectors"]) - set(self._runtime.connectors):
+                raise AgentError(
+                    f"{execution_id} began with the connector {min(missing)}, which is not here", 409
+                )
             return await self._attempt(repo, record)
 
     async def reject(self, repo: str, execution_id: str, seq: int | None) -> Outcome:

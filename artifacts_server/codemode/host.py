@@ -24,6 +24,7 @@ Model = TypeVar("Model", bound=BaseModel)
 Route = Callable[[Agents, str, web.Request], Awaitable[Any]]
 
 SHUTDOWN_SECONDS = 60
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 USAGE = """Routes, under /agents/{name}:
   POST /execute[?language=python]   the code, as the body
   POST /ask                         {"question", "useExamples", "scope", "language"}
@@ -34,14 +35,14 @@ USAGE = """Routes, under /agents/{name}:
 """
 
 
-class _Question(BaseModel):
+class _Question(BaseModel, validate_by_name=True):
     question: str = Field(min_length=1, max_length=1000)
     scope: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]{0,63}$")] = "lamps"
     use_examples: bool = Field(True, alias="useExamples", strict=True)
     language: Language = "js"
 
 
-class _Decision(BaseModel):
+class _Decision(BaseModel, validate_by_name=True):
     execution_id: str = Field(alias="executionId", max_length=256)
     seq: int | None = None
 
@@ -176,7 +177,7 @@ def create_app(agents: Agents, token: str) -> web.Application:
 async def serve(agents: Agents, token: str, listener: socket.socket, announce: Callable[[], None]) -> None:
     """Until a signal. A run goes on to its end even if its caller leaves."""
     stopping = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     runner = web.AppRunner(create_app(agents, token), access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
     await runner.setup()
@@ -184,5 +185,9 @@ async def serve(agents: Agents, token: str, listener: socket.socket, announce: C
         await web.SockSite(runner, listener, backlog=BACKLOG).start()
         await asyncio.to_thread(announce)
         await stopping.wait()
+        for number in STOP_SIGNALS:
+            # A second signal ends the process at once. The next start commits what was cut off.
+            asyncio.get_running_loop().remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)
     finally:
         await runner.cleanup()

@@ -206,6 +206,17 @@ def test_eval_resumes_and_pairs(namespace, tmp_path):
     }
 
 
+def test_eval_scores_a_conversation_that_outgrows_the_model_as_unanswered(namespace, tmp_path):
+    (tmp_path / "tasks.jsonl").write_text('{"task_id": "1", "question": "How many?", "answer": "1"}')
+    first = completion(("codemode", {"code": "1"}))
+    with Endpoint(lambda request: (400, {}) if tool_results(request) else first) as model:
+        arguments = ("eval", "tasks.jsonl", "--json", "--namespace", namespace.name)
+        done = namespace.server.cli(
+            *arguments, cwd=tmp_path, ARTIFACTS_MODEL_URL=model.url, ARTIFACTS_MODEL="m"
+        )
+    assert json.loads(done.stdout)["measures"]["accuracy"]["baseline"] == 0
+
+
 def test_scoring():
     right = [
         ("b. be", "B. BE"),
@@ -214,6 +225,8 @@ def test_scoring():
         ("3, 1,2", "1, 2, 3"),
         ("Yes.", "yes"),
         ("5.0", "5"),
+        ("E: 13.57", "E:13.57"),
+        ("-$5", "-5"),
     ]
     wrong = [
         (None, "x"),
@@ -245,12 +258,15 @@ def test_files_are_read_only_tables_and_documents(tmp_path):
 
         assert call("query", sql="SELECT * FROM shop_list")["rows"] == [
             {"column_1": 1, "code": "0742", 'na"me': "a\nb"},
-            {"column_1": 2, "code": 7, 'na"me': None},
+            {"column_1": 2, "code": "7", 'na"me': None},
         ]
         assert call("query", sql="SELECT value FROM fees, json_each(kinds)", limit=1) == {
             "rows": [{"value": "a"}],
             "truncated": True,
         }
+        assert call("query", sql="SELECT a.id, b.id FROM fees a, fees b WHERE a.id < b.id")["rows"] == [
+            {"id": 1, "id_2": 2}
+        ]
         assert (call("documents"), call("read", name="manual.md", offset=2)) == (["manual.md"], "Manual")
         for sql in (
             "DELETE FROM fees",

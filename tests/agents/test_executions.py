@@ -52,6 +52,10 @@ def test_approval_across_a_crash(new_host, language):
     ]
     assert agent.get("commits") == [] and sorted(agent.ledger()) == ["hold 1", "peek"]
     agent.host.stop(signal.SIGKILL)
+    options, agent.host.options = agent.host.options, ()
+    assert "connector bank" in agent.host.start().api.post("/ada/approve", json=paused).text
+    agent.host.stop()
+    agent.host.options = options
     agent.host.start()
     assert agent.get("paused") == [paused]
     assert Agent(agent.host, "bob").decide("approve", paused).status_code == 404

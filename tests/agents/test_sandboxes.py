@@ -66,6 +66,8 @@ def test_the_wall_is_codemode_gits(agent):
         "// Why\nasync () => { return 7 }; // done\n",
         "\ufeff```js\r\nasync () => 7\r\n```\r\n",
         "const seven = await test.echo({value: 7});\nreturn seven",
+        "async () => { return 7 }; /* done */",
+        "async function main() { return seven() }\nconst seven = () => 7;\nmain()",
         "export default async function main() { return 7 }",
     ],
 )
@@ -122,6 +124,8 @@ def test_a_tools_failure_can_be_caught(agent):
     assert [(call["state"], call["error"]) for call in outcome["calls"]] == [
         ("executing", each) for each in outcome["result"]
     ]
+    for odd in ("exhausted", "called_off"):
+        assert agent.value(f"test.{odd}().catch((error) => error.code)") == "TOOL_ERROR"
     caught = "try:\n    await test.fail(code='NO_FUNDS')\nexcept Exception as error:\n    return str(error)"
     assert agent.value(caught, "python") == "NO_FUNDS: as asked"
 
@@ -182,6 +186,7 @@ def test_there_is_no_other_way_out(agent, host):
             "more than 200 calls",
         ),
         ("python", "'x' * 10**9", "memory"),
+        ("python", "lamps.get(id=1)", "never awaited"),
         ("python", "x = [1]\nfor _ in range(60): x = [x, x]\nx", "64,000 characters"),
         ("python", "x = []\nfor _ in range(500): x = [x]\nawait test.echo(value=x)", "deeper"),
         ("python", "def f(): f()\nf()", "recursion"),

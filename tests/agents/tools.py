@@ -67,7 +67,15 @@ def fail(code: str | None = None) -> None:
 
 @tool(timeout=0.1)
 def hang() -> None:
-    time.sleep(0.5)
+    time.sleep(600)  # The host must still be able to stop.
+
+
+def exhausted() -> None:
+    next(iter([]))
+
+
+async def called_off() -> None:
+    raise asyncio.CancelledError
 
 
 def text(length: int) -> str:
@@ -75,4 +83,4 @@ def text(length: int) -> str:
 
 
 bank = Connector("bank", pay, hold, peek, description="Money.")
-test = Connector("test", echo, reverse, next_day, fail, hang, text)
+test = Connector("test", echo, reverse, next_day, fail, hang, exhausted, called_off, text)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from artifacts_server.codemode.failures import AgentError
 
-_NUMBER = re.compile(r"[$€£]?\s*([-+]?(?:\d{1,3}(?:,\d{3})+|\d*)(?:\.(\d+))?)\s*%?")
+_NUMBER = re.compile(r"([-+]?(?:\d{1,3}(?:,\d{3})+|\d*)(?:\.(\d+))?)")
 
 
 class Task(BaseModel):
@@ -62,7 +62,7 @@ def is_right(answer: str | None, expected: str) -> bool:
 
 def _same(answer: str, expected: str) -> bool:
     ours, theirs = (
-        " ".join(text.casefold().split()).removesuffix(".").strip("\"'") for text in (answer, expected)
+        re.sub(r"[\s$€£%]", "", text.casefold()).removesuffix(".").strip("\"'") for text in (answer, expected)
     )
     given, wanted = _NUMBER.fullmatch(ours), _NUMBER.fullmatch(theirs)
     if not (given and wanted and re.search(r"\d", ours) and re.search(r"\d", theirs)):

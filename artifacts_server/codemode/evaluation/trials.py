@@ -25,6 +25,7 @@ class Setup(BaseModel):
     model: str
     language: Language
     steps: int
+    connectors: list[str]
 
 
 class Trial(BaseModel):
@@ -98,7 +99,9 @@ async def run_missing(
                 steps=setup.steps,
             )
             # An outage must not be scored as a wrong answer, or as examples that did not help.
-            if problem := reply["error"] or next(iter(reply["warnings"]), None):
+            # But a conversation that outgrows the model would do so every time.
+            outgrown = reply["steps"] and reply["modelStatus"] in (400, 413, 422)
+            if problem := (not outgrown and reply["error"]) or next(iter(reply["warnings"]), None):
                 raise AgentError(
                     f"task {task.task_id}: {problem}. Run the same command to go on from there", 502
                 )

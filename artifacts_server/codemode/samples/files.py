@@ -8,8 +8,9 @@ import re
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import chain, count
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,7 +26,7 @@ MAX_CHARACTERS = 500_000
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 # A leading zero marks a code, not a number.
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+][0-9]{1,2})?")
 
 
 class Table(TypedDict):
@@ -97,7 +98,9 @@ def _load(folder: Path, database: Path, leave_out: set[Path]) -> tuple[list[Tabl
                     if kind == ".json"
                     else None
                 ):
-                    tables.append(_add_table(db, re.sub(r"\W+", "_", str(relative.with_suffix(""))), *parsed))
+                    wanted = re.sub(r"\W+", "_", str(relative.with_suffix("")))
+                    name = _distinct([*(table["name"] for table in tables), wanted])[-1]
+                    tables.append(_add_table(db, name, _distinct(parsed[0]), parsed[1]))
                 else:
                     documents[str(relative)] = text
             except (ValueError, csv.Error, sqlite3.Error, OverflowError, RecursionError) as problem:
@@ -107,27 +110,43 @@ def _load(folder: Path, database: Path, leave_out: set[Path]) -> tuple[list[Tabl
     return tables, documents
 
 
-def _csv_table(text: str) -> tuple[list[str], Iterable[list[Any]]] | None:
+def _csv_table(text: str) -> tuple[list[str], Iterable[Sequence[Any]]] | None:
     reader = csv.reader(io.StringIO(text))
     lines = (line for line in reader if any(cell.strip() for cell in line))
     if not (header := next(lines, None)):
         return None
 
-    def typed(line: list[str]) -> list[Any]:
+    rows = []
+    for line in lines:
         if any(line[len(header) :]):
             raise ValueError(f"line {reader.line_num} has more cells than the header")
-        return [_cell(cell) for cell in (line + [""] * len(header))[: len(header)]]
-
-    return [name.strip() or f"column_{number}" for number, name in enumerate(header, 1)], map(typed, lines)
-
-
-def _cell(text: str) -> Any:
-    if number := _NUMBER.fullmatch(text.strip()):
-        return float(text) if any(number.groups()) else int(text)
-    return text or None
+        rows.append((line + [""] * len(header))[: len(header)])
+    names = [name.strip() or f"column_{number}" for number, name in enumerate(header, 1)]
+    return names, zip(*map(_typed, zip(*rows, strict=True)), strict=True)
 
 
-def _json_table(text: str) -> tuple[list[str], Iterable[list[Any]]] | None:
+def _typed(column: Sequence[str]) -> list[Any]:
+    """Numbers only if all of it is, or some of a column of codes would be changed."""
+    if all(_NUMBER.fullmatch(cell.strip()) for cell in column if cell):
+        return [
+            (int(cell) if cell.strip().lstrip("-").isdigit() else float(cell)) if cell else None
+            for cell in column
+        ]
+    return [cell or None for cell in column]
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    """A name that repeats, in any case, gets a number."""
+    taken: dict[str, str] = {}
+    for name in names:
+        free = next(
+            each for each in chain([name], (f"{name}_{n}" for n in count(2))) if each.lower() not in taken
+        )
+        taken[free.lower()] = free
+    return list(taken.values())
+
+
+def _json_table(text: str) -> tuple[list[str], Iterable[Sequence[Any]]] | None:
     items = json.loads(text)
     if not (isinstance(items, list) and all(isinstance(item, dict) for item in items) and any(items)):
         return None
@@ -138,7 +157,7 @@ def _json_table(text: str) -> tuple[list[str], Iterable[list[Any]]] | None:
     )
 
 
-def _add_table(db: sqlite3.Connection, name: str, columns: list[str], rows: Iterable[list[Any]]) -> Table:
+def _add_table(db: sqlite3.Connection, name: str, columns: list[str], rows: Iterable[Sequence[Any]]) -> Table:
     table, *names = ('"{}"'.format(each.replace('"', '""')) for each in (name, *columns))
     db.execute(f"CREATE TABLE {table} ({', '.join(names)})")
     added = db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(names))})", rows).rowcount
@@ -153,11 +172,12 @@ def _query(database: Path, sql: str, params: list[Any], limit: int) -> Rows:
         db.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY)
         db.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
         db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 4 * MAX_CHARACTERS)
-        db.row_factory = sqlite3.Row
         rows: list[dict[str, Any]] = []
         try:
-            for row in db.execute(sql, params):
-                room -= len(str(cells := dict(row)))
+            found = db.execute(sql, params)
+            names = _distinct(column[0] for column in found.description or ())
+            for row in found:
+                room -= len(str(cells := dict(zip(names, row, strict=True))))
                 if len(rows) == limit or room < 0:
                     return Rows(rows=rows, truncated=True)
                 rows.append(cells)

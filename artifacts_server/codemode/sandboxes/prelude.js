@@ -49,19 +49,27 @@
     send({ print });
   };
 
-  /** A function, with or without a semicolon after it, or else the body of one. */
-  function compile(code) {
+  function compiles(source) {
     try {
-      return new AsyncFunction("input", `return (${code.replace(/^\s*export default\b/m, "").replace(/;(\s*\/\/.*)*\s*$/, "")}\n)`);
+      return new AsyncFunction(source);
     } catch {
-      return new AsyncFunction("input", code);
+      return null;
     }
+  }
+
+  /** A script whose last expression counts; with `await` or `return` at its top, an expression or a body. */
+  function compile(given) {
+    const code = given.replace(/^\s*export default\b/m, "");
+    const expression = compiles(`return (${code.replace(/;\s*$/, "")}\n)`);
+    // Neither word is allowed in a static block.
+    const isScript = !expression && compiles(`(class { static {${code}\n} })`);
+    return expression ?? (isScript ? () => (0, eval)(code) : new AsyncFunction(code));
   }
 
   async function run({ code, connectors, input, consoleCharacters }) {
     consoleRoom = consoleCharacters;
     const [log, warn, error] = ["", "[warn] ", "[error] "].map(printer);
-    globalThis.console = { log, info: log, debug: log, warn, error };
+    globalThis.console = { log, info: log, debug: log, table: log, dir: log, warn, error };
     for (const [name, methods] of Object.entries(connectors)) {
       const known = Object.fromEntries(methods.map((method) => [method, (args) => call(name, method, args)]));
       // A method that does not exist is the host's to refuse, by name.
@@ -72,9 +80,10 @@
       search: (query) => call("codemode", "search", { query }),
       describe: (name) => call("codemode", "describe", { name }),
       run: (name, input) => call("codemode", "run", { name, input }),
-      step: async (name, work) => call("codemode", "step", { name, value: await work() }),
+      step: async (name, work) => call("codemode", "step", { name, value: typeof work === "function" ? await work() : work }),
     };
-    const value = await compile(code)(input);
+    globalThis.input = input;
+    const value = await compile(code)();
     send({ done: true, result: typeof value === "function" ? await value(input) : value });
   }
 

@@ -18,6 +18,7 @@ from artifacts_server.codemode import values
 from artifacts_server.codemode.failures import CodeFailed
 from artifacts_server.codemode.sandboxes.bridge import NOTHING, Bridge, Program
 from artifacts_server.codemode.settings import Limits
+from artifacts_server.tasks import cancelled
 
 # The positional parameters of `codemode`'s own functions. A tool takes keywords, or one dict.
 _PARAMETERS = {
@@ -53,8 +54,10 @@ class Python:
         await self._open.aclose()
 
     async def run(self, program: Program, bridge: Bridge) -> Any:
+        # Monty runs each call as a task, and abandons those that are unanswered when the program ends.
+        calls: list[asyncio.Task[Any]] = []
         modules = {
-            name: ExternalModule({method: _function(bridge, name, method) for method in methods})
+            name: ExternalModule({method: _function(bridge, calls, name, method) for method in methods})
             for name, methods in {**program.connectors, "codemode": _PARAMETERS}.items()
         }
         limits: ResourceLimits = {
@@ -65,7 +68,7 @@ class Python:
         try:
             async with (await self._started()).checkout(limits=limits, external_modules=modules) as session:
                 await session.feed_run("\n".join(f"import {name}" for name in modules))
-                return await session.feed_run(
+                value = await session.feed_run(
                     program.code,
                     inputs={"input": values.untagged(program.input)},
                     print_callback=lambda stream, text: bridge.print(
@@ -79,9 +82,16 @@ class Python:
             ) from None
         except (MontyError, ValueError) as failure:
             raise CodeFailed(f"the sandbox ended: {failure}") from None
+        finally:
+            await cancelled(*calls)
+        if isinstance(value, str) and value.startswith("<coroutine "):
+            raise CodeFailed("its result is a call that was never awaited: put `await` before it")
+        return value
 
 
-def _function(bridge: Bridge, connector: str, method: str) -> Callable[..., Awaitable[Any]]:
+def _function(
+    bridge: Bridge, calls: list[asyncio.Task[Any]], connector: str, method: str
+) -> Callable[..., Awaitable[Any]]:
     async def call(*positional: Any, **named: Any) -> Any:
         if connector == "codemode":
             arguments: Any = dict(zip(_PARAMETERS[method], positional, strict=False)) | named
@@ -89,7 +99,8 @@ def _function(bridge: Bridge, connector: str, method: str) -> Callable[..., Awai
             raise TypeError(f"INVALID_ARGUMENTS: {connector}.{method} takes keyword arguments")
         else:
             arguments = positional[0] if positional else named or NOTHING
-        reply = await bridge.call(connector, method, arguments)
+        calls.append(asyncio.create_task(bridge.call(connector, method, arguments)))
+        reply = await calls[-1]
         if reply.error is not None:
             raise RuntimeError(reply.error)
         return None if reply.result is NOTHING else values.untagged(reply.result)

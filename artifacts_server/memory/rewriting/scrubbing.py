@@ -27,9 +27,12 @@ class Scrubber:
     def message(self, message: bytes) -> bytes:
         """A run's subject may have been cut short in the middle of the text."""
         subject, newline, rest = self.data(message).partition(b"\n")
-        if subject.endswith(b"...") and (start := subject.find(self._text[:SHORTEST_REMNANT])) >= 0:
-            remnant = subject[start:-3].removesuffix("\ufffd".encode())
-            subject = subject[:start] + _HIDDEN if self._text.startswith(remnant) else subject
+        if subject.endswith(b"..."):
+            kept = subject[:-3].removesuffix("\ufffd".encode())
+            starts = range(max(0, len(kept) - len(self._text)), len(kept) - SHORTEST_REMNANT + 1)
+            subject = next(
+                (kept[:at] + _HIDDEN for at in starts if self._text.startswith(kept[at:])), subject
+            )
         return subject + newline + rest
 
     def text(self, text: str) -> str:
