@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import os
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +15,7 @@ from artifacts_server.client.outbox_file import OutboxEntry, OutboxFile, State
 from artifacts_server.client.requests import repo_path
 from artifacts_server.client.transport import TokenSource
 from artifacts_server.clock import now_ms
+from artifacts_server.wire.runs import new_execution_id
 from artifacts_server.wire.subjects import subject_of
 
 CLOSE_WAIT_SECONDS = 5.0
@@ -37,7 +37,7 @@ class Outbox:
         repo_path(repo)
         now = now_ms()
         # Fixed here rather than by the server, so that every retry is the same run at its true time.
-        fields = {**record, "id": record.get("id") or f"exec_{now:016d}_{uuid.uuid4()}"}
+        fields = {**record, "id": record.get("id") or new_execution_id(now)}
         content = run_json.encode(fields)
         digest = hashlib.sha256(content).digest()
         if fields.get("updatedAt") is None and fields.get("createdAt") is None:

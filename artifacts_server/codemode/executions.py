@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import uuid
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, get_args
@@ -17,7 +16,7 @@ from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.store import Record
 from artifacts_server.errors import Unavailable
 from artifacts_server.tasks import KeyedLocks, Slots, uninterrupted
-from artifacts_server.wire.runs import Language
+from artifacts_server.wire.runs import Language, new_execution_id
 
 Outcome = dict[str, Any]
 
@@ -63,7 +62,7 @@ class Executions:
             raise AgentError(f"the code is longer than the limit of {MAX_CODE_CHARACTERS:,} characters", 413)
         now = now_ms()
         record: Record = {
-            "id": f"exec_{now:016d}_{uuid.uuid4()}",
+            "id": new_execution_id(now),
             "code": code,
             "language": language,
             "log": [],

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import uuid
 from typing import Any, NamedTuple
 
 from artifacts_server.clock import now_ms
@@ -15,7 +14,7 @@ from artifacts_server.memory.redaction import Redactor
 from artifacts_server.memory.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
 from artifacts_server.memory.run_rows import RunFacts
 from artifacts_server.settings import Settings
-from artifacts_server.wire.runs import RunRecord
+from artifacts_server.wire.runs import RunRecord, new_execution_id
 
 MAX_MESSAGE_CHARACTERS = 256 << 10
 
@@ -43,7 +42,7 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
         record = record.model_copy(
             update={name: redaction.value(sent[name]) for name in _FREE_TEXT & sent.keys()}
         )
-    execution_id = redaction.identifier(record.id) if record.id else f"exec_{now:016d}_{uuid.uuid4()}"
+    execution_id = redaction.identifier(record.id) if record.id else new_execution_id(now)
     message.check_execution_id(execution_id)
     text = f"{message.subject(record)}\n\n{message.trailers(record, execution_id)}"
     if len(text) > MAX_MESSAGE_CHARACTERS:

@@ -1,3 +1,4 @@
+import uuid
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -15,6 +16,11 @@ Language = Literal["js", "python"]
 Task = Annotated[str, Field(min_length=1, max_length=256, pattern=NO_NUL)]
 Question = Annotated[str, Field(max_length=16_000, pattern=NOT_BLANK)]
 EpochMs = Annotated[float, Field(ge=0, le=LAST_MILLISECOND)]
+
+
+def new_execution_id(now_ms: int) -> str:
+    """Zero-padded, so that ids sort by time."""
+    return f"exec_{now_ms:016d}_{uuid.uuid4()}"
 
 
 class RunExample(Body):
