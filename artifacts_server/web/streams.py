@@ -36,10 +36,10 @@ class RequestBody:
             count -= len(block)
         return b"".join(blocks)
 
-    async def read_all(self, limit: int, what: str, setting: str | None = None) -> bytes:
+    async def read_all(self, limit: int, what: str) -> bytes:
         if (self._request.content_length or 0) <= limit and len(body := await self.read(limit + 1)) <= limit:
             return body
-        raise TooLarge.over(what, limit, setting)
+        raise TooLarge.over(what, limit)
 
     async def discard(self) -> None:
         """Git reads a reply only after it has sent everything, so a refusal has to wait for that."""
