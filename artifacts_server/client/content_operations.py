@@ -1,9 +1,32 @@
+import base64
+from collections.abc import Iterable
 from typing import BinaryIO
 
+import httpx
+
 from artifacts_server.client.failures import ArtifactsError
-from artifacts_server.client.requests import Request, given, many, nothing, one, raw, repo_path, segment
+from artifacts_server.client.requests import (
+    Request,
+    given,
+    json_body,
+    many,
+    nothing,
+    one,
+    raw,
+    repo_path,
+    segment,
+)
 from artifacts_server.client.transport import operation
-from artifacts_server.wire.content import ArchiveFormat, Commit, Diff, GrepResult, TreeEntry, TreeListing
+from artifacts_server.wire.content import (
+    ArchiveFormat,
+    Commit,
+    Diff,
+    GrepResult,
+    Snapshot,
+    TreeEntry,
+    TreeListing,
+)
+from artifacts_server.wire.links import Link, LinkMethod
 
 
 def _byte_range(offset: int, length: int | None) -> dict[str, str]:
@@ -12,6 +35,10 @@ def _byte_range(offset: int, length: int | None) -> dict[str, str]:
     if not offset and length is None:
         return {}
     return {"Range": f"bytes={offset}-{'' if length is None else offset + length - 1}"}
+
+
+def _blobs(response: httpx.Response) -> dict[str, bytes]:
+    return {each["hash"]: base64.b64decode(each["base64"]) for each in response.json()["result"]}
 
 
 class ContentOperations:
@@ -40,13 +67,14 @@ class ContentOperations:
         *,
         ref: str | None = None,
         recursive: bool = False,
+        modified: bool = False,
         max_depth: int | None = None,
         limit: int | None = None,
         cursor: str | None = None,
     ) -> Request[TreeListing]:
         query = given(
             path=path, ref=ref, recursive=recursive, max_depth=max_depth, limit=limit, cursor=cursor
-        )
+        ) | {"modified": modified}
         return Request("GET", f"{repo_path(repo)}/tree", one(TreeListing), query)
 
     @operation
@@ -56,6 +84,24 @@ class ContentOperations:
         return Request(
             "GET", f"{repo_path(repo)}/blob/{segment(hash)}", raw, headers=_byte_range(offset, length)
         )
+
+    @operation
+    def read_blobs(self, repo: str, hashes: Iterable[str]) -> Request[dict[str, bytes]]:
+        """Many small files in one request, by id."""
+        return Request("POST", f"{repo_path(repo)}/blobs", _blobs, body=json_body(hashes=list(hashes)))
+
+    @operation
+    def read_snapshot(self, repo: str, at: str | None = None) -> Request[Snapshot]:
+        """Where the default branch is, or where it was `at` the moment of another snapshot."""
+        return Request("GET", f"{repo_path(repo)}/snapshot", one(Snapshot), given(at=at))
+
+    @operation
+    def create_link(
+        self, repo: str, path: str, *, method: LinkMethod | None = None, ttl: int | None = None
+    ) -> Request[Link]:
+        """A URL that needs no token, to GET or PUT one path."""
+        body = json_body(path=path, method=method, ttl=ttl)
+        return Request("POST", f"{repo_path(repo)}/links", one(Link), body=body)
 
     @operation
     def read_file(

@@ -1,6 +1,7 @@
 """Sending a `Request`, with or without an event loop."""
 
 import asyncio
+import copy
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -31,6 +32,12 @@ class _Transport:
         """A function is called for the first request, and again whenever the server answers 401."""
         self._renew = token if callable(token) else None
         self._token = None if callable(token) else token
+
+    def with_token(self, token: TokenSource) -> Self:
+        """A client that shares this one's connections, and so is closed with it."""
+        other = copy.copy(self)
+        other.set_token(token)
+        return other
 
     def _should_renew(self, response: httpx.Response) -> bool:
         return self._renew is not None and response.status_code == 401

@@ -2,7 +2,17 @@ import base64
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from artifacts_server.client.requests import Request, given, json_body, one, page_of, repo_path, segment
+from artifacts_server.client.requests import (
+    Request,
+    given,
+    json_body,
+    many,
+    namespace_path,
+    one,
+    page_of,
+    repo_path,
+    segment,
+)
 from artifacts_server.client.transport import operation
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.content import Commit, Ref
@@ -37,6 +47,14 @@ class WriteOperations:
             author=author and dict(author),
         )
         return Request("POST", f"{repo_path(repo)}/commits", one(Commit), body=body)
+
+    @operation
+    def create_commits(self, namespace: str, commits: Iterable[Mapping[str, Any]]) -> Request[list[Commit]]:
+        """All or none. Each has a `repo`, which is a name in the namespace, and the fields of one commit."""
+        body = json_body(
+            commits=[{**each, "changes": [*map(_sendable, each["changes"])]} for each in commits]
+        )
+        return Request("POST", f"{namespace_path(namespace)}/commits", many(Commit), body=body)
 
     @operation
     def list_refs(

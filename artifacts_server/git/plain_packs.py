@@ -10,10 +10,10 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
-from artifacts_server.git import paths
 from artifacts_server.git.objects import GitObject, Kind
 from artifacts_server.git.pack_entries import read_entry_header, read_size
 from artifacts_server.git.packs import HEADER, SMALL_PACK_OBJECTS, PackedObject
+from artifacts_server.wire import path_rules
 
 _CHECKSUM_BYTES = 20
 _LONGEST_HEADER = 24
@@ -128,7 +128,7 @@ def _tree_needs(body: bytes) -> list[tuple[str, Kind]]:
     # The lengths add up only if nothing lies between the entries.
     _require(sum(len(mode) + len(name) + 22 for mode, name, _ in entries) == len(body))
     _require(len(names) == len(entries) and names.isdisjoint((b".", b"..")))
-    _require(not any(map(paths.may_be_special, names)))
+    _require(not any(map(path_rules.may_be_special, names)))
     keys = [name + b"/" if mode == b"40000" else name for mode, name, _ in entries]
     _require(all(before < after for before, after in pairwise(keys)))
     return [(oid.hex(), Kind.TREE if mode == b"40000" else Kind.BLOB) for mode, _, oid in entries]

@@ -83,6 +83,24 @@ class Queries:
                     return bytes(collected[: collected.rfind(b"\n", 0, MAX_DIFF_BYTES) + 1]), True
         return bytes(collected), False
 
+    async def last_changes(self, commit: str, folder: TreePath, wanted: set[bytes]) -> dict[bytes, int]:
+        """When each path was last changed along first parents. The walk ends once all are known."""
+        options = ["--first-parent", "-m", "--root", "--no-renames", "-t", "-z", "--raw", "--format=%ct"]
+        found: dict[bytes, int] = {}
+        unread, seconds, is_path = b"", 0, False
+        async with aclosing(self._output("log", *options, commit, "--", *_only(folder))) as output:
+            async for block in output:
+                *fields, unread = (unread + block).split(b"\0")
+                for field in fields:
+                    if is_path and field in wanted:
+                        found.setdefault(field, seconds)
+                    elif not is_path and field.isdigit():
+                        seconds = int(field[:18])
+                    is_path = not is_path and field.lstrip().startswith(b":")
+                if len(found) == len(wanted):
+                    break
+        return found
+
     async def grep(
         self, commit: str, pattern: str, path: TreePath, *, include: str, fixed: bool, ignore_case: bool
     ) -> AsyncGenerator[Match, None]:

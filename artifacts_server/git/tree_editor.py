@@ -5,8 +5,9 @@ from itertools import count
 
 from artifacts_server.errors import Conflict
 from artifacts_server.git.objects import EMPTY_TREE, FOLDER_MODE, GitObject, TreeEntry, build_tree, read_tree
-from artifacts_server.git.paths import TreePath, size_problem
+from artifacts_server.git.paths import TreePath
 from artifacts_server.git.refs import name_to_text
+from artifacts_server.wire.path_rules import size_problem
 
 _Folder = dict[bytes, "TreeEntry | _Folder"]
 """One that has been opened. A folder that has not is still its `TreeEntry`."""

@@ -1,13 +1,11 @@
 """Committing files with no git client."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from artifacts_server.clock import now_ms
-from artifacts_server.errors import Conflict, InvalidInput, NotFound
-from artifacts_server.git import paths
+from artifacts_server.errors import Conflict, InvalidInput, NotFound, Refusal
 from artifacts_server.git.graph import LoggedCommit
 from artifacts_server.git.objects import EMPTY_TREE, ZERO_ID, Commit, Person, build_commit
 from artifacts_server.git.packs import PackedObject, PackFiles, SmallPack
@@ -19,14 +17,24 @@ from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.content import Contents
 from artifacts_server.repos.file_edits import Edit
 from artifacts_server.repos.lifecycle import DEFAULT_HEAD
-from artifacts_server.repos.ref_changes import Tracker
+from artifacts_server.repos.ref_changes import HistoryChange, Tracker
 from artifacts_server.storage.catalog import refs
+from artifacts_server.storage.catalog.packs import NewPack
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.tasks import in_thread
 from artifacts_server.wire import content as wire
+from artifacts_server.wire import path_rules
 from artifacts_server.wire.commits import CreateCommit
+
+
+class Planned(NamedTuple):
+    destination: Destination
+    request: CreateCommit
+    edits: Sequence[Edit]
+    pointer: str = ""
+    """Where it is in the request's body."""
 
 
 class _Draft(NamedTuple):
@@ -40,22 +48,43 @@ class _HeadMoved(Conflict):
     pass
 
 
-async def commit_files(
-    backend: Backend, destination: Destination, request: CreateCommit, edits: Sequence[Edit], tracker: Tracker
-) -> wire.Commit:
-    """It is built outside the transaction, which others wait for, and again if a run got in first."""
-    async with backend.ref_locks.hold(destination.key):
+async def commit_files(backend: Backend, plans: Sequence[Planned], tracker: Tracker) -> list[wire.Commit]:
+    """All or none. They are built outside the transaction, and again if another writer got in first."""
+    keys = {plan.destination.key for plan in plans}
+    if len(keys) < len(plans):
+        raise InvalidInput("Invalid commits: a repo may be named only once", pointer="/commits")
+
+    def draft_all(tx: Transaction) -> list[_Draft]:
+        drafts = []
+        for plan in plans:
+            with at_fault(plan.pointer, plan.destination.address.name):
+                drafts.append(_draft(tx, backend, plan.destination, plan.request, plan.edits))
+        return drafts
+
+    async with AsyncExitStack() as held:
+        for key in sorted(keys, key=str):  # In one order, so that two requests cannot wait for each other.
+            await held.enter_async_context(backend.ref_locks.hold(key))
         while True:
-            draft = await backend.catalog.read(
-                partial(_draft, backend=backend, destination=destination, request=request, edits=edits)
-            )
-            if any(
-                paths.may_be_special(name) for edit in edits if not edit.change.delete for name in edit.path
-            ):
-                await _ask_git(backend, draft)
+            drafts = await backend.catalog.read(draft_all)
+            for plan, draft in zip(plans, drafts, strict=True):
+                names = (name for edit in plan.edits if not edit.change.delete for name in edit.path)
+                if any(map(path_rules.may_be_special, names)):
+                    with at_fault(plan.pointer, plan.destination.address.name):
+                        await _ask_git(backend, draft)
             with suppress(_HeadMoved):
-                await _save(backend, destination, draft, tracker)
-                return content.described(draft.update.new, draft.commit)
+                await _save(backend, plans, drafts, tracker)
+                return [content.described(draft.update.new, draft.commit) for draft in drafts]
+
+
+@contextmanager
+def at_fault(pointer: str, repo: str) -> Iterator[None]:
+    """Says which of several commits a refusal is about."""
+    try:
+        yield
+    except Refusal as refusal:
+        if not pointer:
+            raise
+        raise type(refusal)(f"{repo[:200]}: {refusal}", pointer=pointer + (refusal.pointer or "")) from None
 
 
 def _draft(
@@ -108,23 +137,30 @@ async def _ask_git(backend: Backend, draft: _Draft) -> None:
             raise InvalidInput(f"git would refuse this commit: {refusal}", pointer="/changes") from None
 
 
-async def _save(backend: Backend, destination: Destination, draft: _Draft, tracker: Tracker) -> None:
-    update, actor, history = draft.update, destination.address.grant, tracker()
-    await in_thread(
-        history.gain, [LoggedCommit(update.new, draft.commit.committer.seconds, draft.commit.message)]
-    )
+async def _save(
+    backend: Backend, plans: Sequence[Planned], drafts: Sequence[_Draft], tracker: Tracker
+) -> None:
+    prepared: list[tuple[Destination, RefUpdate, list[NewPack], HistoryChange]] = []
 
     def save(tx: Transaction) -> None:
-        repo = destination.claim(tx, backend)
-        if reason := commit_point.swap_refs(tx, repo, [update]).get(update.name):
-            raise (_HeadMoved if reason == commit_point.STALE else Conflict)(
-                f"{name_to_text(update.name)} {reason}"
-            )
-        commit_point.record(tx, backend, actor, repo, [update], new_packs)
-        history.save(tx, actor, repo, [])
+        for destination, update, new_packs, history in prepared:
+            repo, actor = destination.claim(tx, backend), destination.address.grant
+            if reason := commit_point.swap_refs(tx, repo, [update]).get(update.name):
+                raise (_HeadMoved if reason == commit_point.STALE else Conflict)(
+                    f"{name_to_text(update.name)} {reason}"
+                )
+            commit_point.record(tx, backend, actor, repo, [update], new_packs)
+            history.save(tx, actor, repo, [])
 
-    async with (
-        commit_point.pack_if_large(backend, draft.objects) as large,
-        commit_point.durable(backend, large or SmallPack.of(draft.objects)) as new_packs,
-    ):
+    async with AsyncExitStack() as stored:
+        for plan, (_, update, commit, objects) in zip(plans, drafts, strict=True):
+            history = tracker()
+            await in_thread(
+                history.gain, [LoggedCommit(update.new, commit.committer.seconds, commit.message)]
+            )
+            large = await stored.enter_async_context(commit_point.pack_if_large(backend, objects))
+            listed = await stored.enter_async_context(
+                commit_point.durable(backend, large or SmallPack.of(objects))
+            )
+            prepared.append((plan.destination, update, listed, history))
         await backend.catalog.write(save)

@@ -1,7 +1,8 @@
 """Reading a repo's commits and files as of one catalog transaction."""
 
 import re
-from collections.abc import Callable, Iterator
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple, Self, TypeVar
@@ -126,6 +127,17 @@ class Contents:
             raise NotFound("Blob not found")
         body = self.objects.read(oid).body if info.size <= SMALL_BLOB_BYTES else None
         return Blob(self.repo, oid, info.size, body)
+
+    def blobs(self, oids: Sequence[str]) -> list[wire.BlobBytes]:
+        found, room = [], wire.MAX_BLOBS_BYTES
+        for oid in oids:
+            info = self.objects.describe(oid)
+            if not info or info.kind != Kind.BLOB:
+                raise NotFound(f"Blob not found: {oid}", pointer="/hashes")
+            if (room := room - info.size) < 0:
+                raise TooLarge.over("the sum of those files", wire.MAX_BLOBS_BYTES)
+            found.append(wire.BlobBytes(hash=oid, base64=b64encode(self.objects.read(oid).body).decode()))
+        return found
 
     def file(self, revision: str, path: TreePath) -> Blob:
         commit = self.find_commit(revision)

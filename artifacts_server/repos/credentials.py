@@ -4,6 +4,9 @@ import hashlib
 import hmac
 import re
 import secrets
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import jwt
 
@@ -20,7 +23,7 @@ from artifacts_server.wire.tokens import TOKEN_PREFIX, without_expiry
 
 ALGORITHM = "HS256"
 
-_SHAPE = re.compile(rf"{TOKEN_PREFIX}[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
+_JWT = re.compile(r"[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
 _REFUSED = "Invalid or expired token"
 
 
@@ -28,6 +31,10 @@ def rotate_key(tx: Transaction) -> SigningKey:
     key = SigningKey(names.new_id(), secrets.token_bytes(32), now_ms())
     keys.make_current(tx, key)
     return key
+
+
+def current_key(tx: Transaction) -> SigningKey:
+    return keys.current(tx) or rotate_key(tx)
 
 
 def sign(token: Token, key: SigningKey) -> str:
@@ -51,7 +58,7 @@ def digest(secret: str) -> bytes:
 async def authenticate(backend: Backend, presented: str) -> Grant:
     secret = without_expiry(presented)
     fingerprint = digest(secret)
-    if hmac.compare_digest(fingerprint, digest(without_expiry(backend.admin_token))):
+    if hmac.compare_digest(fingerprint, _admin_digest(backend.admin_token)):
         return ADMIN
     grant = await backend.grants.get(fingerprint, lambda tx: _verify(tx, secret))
     if now_ms() >= (grant.expires_at or 0):
@@ -59,19 +66,26 @@ async def authenticate(backend: Backend, presented: str) -> Grant:
     return grant
 
 
-def _verify(tx: Transaction, secret: str) -> Grant:
-    if not _SHAPE.fullmatch(secret):
-        raise CredentialInvalid(_REFUSED)
-    encoded = secret.removeprefix(TOKEN_PREFIX)
+@cache
+def _admin_digest(token: str) -> bytes:
+    return digest(without_expiry(token))
+
+
+def claims_of(tx: Transaction, encoded: str, secret: Callable[[SigningKey], bytes]) -> dict[str, Any] | None:
+    """None unless it is a JWT that one of our keys signed, and that has not expired."""
+    if not _JWT.fullmatch(encoded):
+        return None
     try:
         key_id = jwt.get_unverified_header(encoded).get("kid", "")
-        key = keys.get(tx, key_id) if key_id.isascii() else None
-        if not key:
-            raise CredentialInvalid(_REFUSED)
-        claims = jwt.decode(encoded, key.secret, algorithms=[ALGORITHM], options={"require": ["exp", "jti"]})
+        key = keys.get(tx, key_id) if names.is_id(key_id) else None
+        return key and jwt.decode(encoded, secret(key), algorithms=[ALGORITHM], options={"require": ["exp"]})
     except (jwt.PyJWTError, RecursionError):
-        raise CredentialInvalid(_REFUSED) from None
-    token = tokens.get(tx, claims["jti"])
+        return None
+
+
+def _verify(tx: Transaction, secret: str) -> Grant:
+    claims = claims_of(tx, secret.removeprefix(TOKEN_PREFIX), lambda key: key.secret)
+    token = tokens.get(tx, claims.get("jti", "")) if claims else None
     if (
         not token
         or not hmac.compare_digest(token.digest, digest(secret))

@@ -16,8 +16,7 @@ from artifacts_server.storage.catalog.events import Event
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire import events as wire
-from artifacts_server.wire.base import Page, iso, moment
-from artifacts_server.wire.runs import LAST_MILLISECOND
+from artifacts_server.wire.base import Page, commit_moment, iso, moment
 
 ALL_TYPES: tuple[str, ...] = get_args(wire.EventType)
 MAX_COMMITS = 20
@@ -111,7 +110,7 @@ def _pushed_commit(oid: str, commit: Commit) -> dict[str, Any]:
         "id": oid,
         "message": shown.message,
         "messageTruncated": len(commit.message) > MAX_MESSAGE_BYTES,
-        "timestamp": iso(moment(min(shown.committed_at * 1000, LAST_MILLISECOND))),
+        "timestamp": iso(commit_moment(shown.committed_at)),
         "author": dict(shown.author),
         "committer": dict(shown.committer),
         "parents": shown.parents,

@@ -26,6 +26,7 @@ from artifacts_server.git.refs import name_from_text
 from artifacts_server.git.tree_editor import TreeEditor
 from artifacts_server.settings import Settings
 from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.wire import path_rules
 from artifacts_server.wire.commits import Change
 
 _ACTIONS = ("content", "base64", "hash", "copy_from", "move_from")
@@ -56,16 +57,16 @@ def checked(changes: Sequence[Change], settings: Settings) -> list[Edit]:
                 raise InvalidInput(f"give exactly one of {', '.join(_ACTIONS)} and delete")
             source = change.copy_from if change.move_from is None else change.move_from
             # What is only read or removed may have any name that a push has put there.
-            path = paths.split(change.path) if change.delete else _new_path(change.path)
+            path = paths.split(change.path) if change.delete else new_path(change.path)
             if not path or (source is not None and not paths.split(source)):
                 raise InvalidInput("Invalid path: it is empty")
             edits.append(Edit(change, path, paths.split(source) if source else None, _blob(change, settings)))
     return edits
 
 
-def _new_path(text: str) -> TreePath:
+def new_path(text: str) -> TreePath:
     path = name_from_text(text)
-    if problem := paths.problem(path):
+    if problem := path_rules.problem(path):
         raise InvalidInput(f"Invalid path: {problem}", pointer="/path")
     return tuple(path.split(b"/"))
 
@@ -163,6 +164,6 @@ def _source(editor: TreeEditor, objects: ObjectReader, edit: Edit) -> TreeEntry:
 
 def _check_link(objects: ObjectReader, new: PackedObject | None, oid: str) -> None:
     info = new.describe() if new else objects.describe(oid)
-    fits = info and 0 < info.size <= paths.MAX_PATH_BYTES
+    fits = info and 0 < info.size <= path_rules.MAX_PATH_BYTES
     if not fits or b"\0" in (new.unpack() if new else objects.read(oid)).body:
-        raise InvalidInput(f"a link's target is 1 to {paths.MAX_PATH_BYTES:,} bytes without NUL")
+        raise InvalidInput(f"a link's target is 1 to {path_rules.MAX_PATH_BYTES:,} bytes without NUL")

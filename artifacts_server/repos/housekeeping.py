@@ -4,12 +4,13 @@ import asyncio
 import time
 from itertools import islice
 
-from artifacts_server.clock import now_ms
+from artifacts_server.clock import DAY_MS, now_ms
 from artifacts_server.repos import compaction, removal
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import events, examples, keys, packs, repos, tokens
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.tasks import in_thread, logged_failure
+from artifacts_server.wire import links
 
 TICK_SECONDS = 0.2
 AFTER_FAILURE_SECONDS = 5
@@ -19,7 +20,6 @@ BUSY_REQUESTS = 10
 URGENT_FACTOR = 20
 REPOS_AT_ONCE = 16
 SWEEP_SECONDS = 600
-DAY_MS = 86_400_000
 EXPIRED_TOKENS_KEPT_MS = 7 * DAY_MS
 EVENTS_PER_TRANSACTION = 1000
 
@@ -113,7 +113,7 @@ class Housekeeping:
         """True while there may be more."""
         now = now_ms()
         tokens.remove_expired(tx, now - EXPIRED_TOKENS_KEPT_MS)
-        keys.remove_unused(tx)
+        keys.remove_unused(tx, now - links.MAX_TTL * 1000)
         examples.forget_old_changes(tx)
         retention = int(self._backend.settings.event_retention_days * DAY_MS)
         return events.remove_some_expired(tx, now - retention, EVENTS_PER_TRANSACTION)

@@ -10,7 +10,7 @@ from artifacts_server.git import paths
 from artifacts_server.git.objects import EMPTY_TREE, ZERO_ID, TreeEntry
 from artifacts_server.git.paths import TreePath
 from artifacts_server.git.queries import FileChange, Queries
-from artifacts_server.git.refs import name_to_text
+from artifacts_server.git.refs import name_from_text, name_to_text
 from artifacts_server.repos import content
 from artifacts_server.repos.access import Address
 from artifacts_server.repos.backend import Backend
@@ -18,6 +18,8 @@ from artifacts_server.repos.content import Blob, Contents
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.tasks import in_thread
 from artifacts_server.wire import content as wire
+from artifacts_server.wire import path_rules
+from artifacts_server.wire.base import commit_moment
 
 _STATUSES: dict[str, Any] = {"A": "added", "D": "deleted", "R": "renamed"}
 
@@ -87,6 +89,15 @@ async def grep(backend: Backend, address: Address, query: wire.Grep) -> wire.Gre
     return wire.GrepResult(hash=commit, matches=matches, truncated=False)
 
 
+async def date_entries(backend: Backend, address: Address, revision: str, listing: wire.TreeListing) -> None:
+    repo, commit, _ = await locate(backend, address, revision, ())
+    entries = {name_from_text(entry.path): entry for entry in listing.entries}
+    async with _queries(backend, repo, "search for dates") as git:
+        found = await git.last_changes(commit, paths.split(listing.path), set(entries))
+    for path, seconds in found.items():
+        entries[path].modified = commit_moment(seconds)
+
+
 async def locate(
     backend: Backend, address: Address, revision: str, path: TreePath
 ) -> tuple[Repo, str, TreeEntry]:
@@ -110,7 +121,7 @@ async def archive(
     backend: Backend, repo: Repo, commit: str, query: wire.ReadArchive
 ) -> AsyncGenerator[bytes, None]:
     prefix = b"/".join(paths.split(query.prefix))
-    if prefix and (problem := paths.problem(prefix)):
+    if prefix and (problem := path_rules.problem(prefix)):
         raise InvalidInput(f"Invalid prefix: {problem}", pointer="/prefix")
     async with backend.bare.open(repo) as folder:
         git = Queries(backend.git, folder.path)

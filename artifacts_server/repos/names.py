@@ -53,6 +53,10 @@ def branch_ref(branch: str, pointer: str) -> bytes:
     return refs.BRANCHES + branch.encode()
 
 
+def is_id(text: str) -> bool:
+    return text.isascii() and text.isalnum()
+
+
 def new_id() -> str:
     """16 characters of 0-9a-z. Ids sort by age, which keeps new catalog rows on the same few pages."""
     global _last_microsecond

@@ -6,7 +6,7 @@ from artifacts_server.clock import now_ms
 from artifacts_server.errors import Forbidden, NotFound
 from artifacts_server.repos import credentials, events, names
 from artifacts_server.repos.grants import Grant
-from artifacts_server.storage.catalog import keys, namespaces, repos, tokens
+from artifacts_server.storage.catalog import namespaces, repos, tokens
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.tokens import Token
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -29,7 +29,7 @@ def mint(tx: Transaction, minter: Grant, namespace: str, request: CreateToken) -
         minter.require_examples(namespace, scope)
     now = now_ms()
     wanted_expiry = (now // 1000 + request.ttl) * 1000
-    key = keys.current(tx) or credentials.rotate_key(tx)
+    key = credentials.current_key(tx)
     known = namespaces.get(tx, namespace)
     token = Token(
         id=names.new_id(),
@@ -62,7 +62,7 @@ def revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> None
     grant.selection(namespace)
     if token_id != grant.token_id:  # Any token may end itself.
         grant.require_scope("admin")
-    token = tokens.get(tx, token_id) if token_id.isascii() else None
+    token = tokens.get(tx, token_id) if names.is_id(token_id) else None
     if not token or token.namespace.lower() != namespace.lower() or token.revoked_at is not None:
         raise NotFound("Token not found")
     if not grant.covers(namespace, token.pattern, token.repo_id):

@@ -41,12 +41,15 @@ class Call:
     def address(self) -> Address:
         return self.address_of(self.request.match_info["repo"])
 
-    def address_of(self, name: str) -> Address:
-        return Address(self.grant, self.namespace, names.check_repo(name))
+    def address_of(self, name: str, pointer: str = "/name") -> Address:
+        return Address(self.grant, self.namespace, names.check_repo(name, pointer))
 
     def remote(self, repo: Repo) -> str:
-        base = self.backend.settings.public_url or f"{self.request.scheme}://{self.request.host}"
-        return f"{base.rstrip('/')}/git/{repo.namespace}/{repo.name}.git"
+        return f"{base_url(self.request)}/git/{repo.namespace}/{repo.name}.git"
+
+
+def base_url(request: web.Request) -> str:
+    return (request.app[BACKEND].settings.public_url or f"{request.scheme}://{request.host}").rstrip("/")
 
 
 def presented_token(request: web.Request) -> str:

@@ -9,11 +9,18 @@ from pydantic.alias_generators import to_camel
 T = TypeVar("T")
 U = TypeVar("U")
 
+# The end of the year 9999, the last that dates can be written in.
+LAST_MILLISECOND = 253_402_300_799_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def moment(milliseconds: int) -> datetime:
     return _EPOCH + timedelta(milliseconds=milliseconds)
+
+
+def commit_moment(seconds: int) -> datetime:
+    """A pushed commit may claim any time at all."""
+    return moment(min(seconds * 1000, LAST_MILLISECOND))
 
 
 def iso(time: datetime) -> str:
@@ -33,6 +40,7 @@ def shaped(pattern: str, meaning: str) -> str:
 NO_NUL = shaped(r"^[^\x00]*$", "text without NUL")
 NOT_BLANK = shaped(r"^[^\x00]*[^\s\x00][^\x00]*$", "text that is not blank, without NUL")
 PageNumber = Annotated[int, Field(ge=1, le=1_000_000_000)]
+EventId = Annotated[str, Field(pattern=shaped(r"^[0-9]{1,18}$", "a cursor or an event's id"))]
 Cursor = Annotated[str, Field(max_length=1024)]
 
 

@@ -6,6 +6,7 @@ from artifacts_server.wire.base import NOT_BLANK, Body, shaped
 from artifacts_server.wire.content import Hash, PathText, Revision
 
 MAX_CHANGES = 10_000
+MAX_REPOS = 100
 
 _Name = Annotated[
     str,
@@ -48,3 +49,13 @@ class CreateCommit(Body):
     base: Revision | None = None
     """Where a new branch starts: at the default branch, by default."""
     author: Author | None = None
+
+
+class RepoCommit(CreateCommit):
+    repo: str
+
+
+class CreateCommits(Body):
+    """One commit for each of several repos, all or none."""
+
+    commits: list[RepoCommit] = Field(min_length=1, max_length=MAX_REPOS)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from artifacts_server.wire.base import NO_NUL, Body, CamelResult, Cursor, Query, Result, shaped
+from artifacts_server.wire.base import NO_NUL, Body, CamelResult, Cursor, EventId, Query, Result, Time, shaped
 
 Hash = Annotated[str, Field(pattern=shaped(r"^[0-9a-f]{40}$", "a whole id: 40 lower-case hex digits"))]
 Revision = Annotated[str, Field(min_length=1, max_length=4096, pattern=NO_NUL)]
@@ -13,6 +13,8 @@ EntryType = Literal["tree", "blob", "exec", "symlink", "gitlink"]
 ArchiveFormat = Literal["tar", "tar.gz", "zip"]
 
 MAX_LOG_COMMITS = 1000
+MAX_BLOBS = 1000
+MAX_BLOBS_BYTES = 8 << 20
 
 
 class Person(Result):
@@ -53,12 +55,15 @@ class TreeEntry(Result):
 
 class PathEntry(TreeEntry):
     path: str
+    modified: Time | None = None
+    """Of the last commit that changed it, when that was asked for."""
 
 
 class ListTree(Query):
     ref: Revision = "HEAD"
     path: PathText = ""
     recursive: bool = False
+    modified: bool = False
     max_depth: int = Field(64, ge=1, le=64)
     limit: int = Field(1000, ge=1, le=1000)
     cursor: Cursor | None = None
@@ -73,6 +78,30 @@ class TreeListing(CamelResult):
     """Continues in the same tree, even if the ref has moved."""
     incomplete: bool
     """A folder on this page was not entered, because of `max_depth`."""
+
+
+class ReadBlobs(Body):
+    hashes: list[Hash] = Field(max_length=MAX_BLOBS)
+
+
+class BlobBytes(Result):
+    hash: str
+    base64: str
+
+
+class ReadSnapshot(Query):
+    at: EventId | None = Field(None, description="From another snapshot, to see the same moment.")
+
+
+class Snapshot(Result):
+    at: str
+    repo: str
+    branch: str
+    hash: str | None
+    """None while the default branch has no commit."""
+    tree_hash: str | None
+    modified: Time
+    writable: bool
 
 
 class ReadDiff(Query):

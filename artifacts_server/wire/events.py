@@ -2,7 +2,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from artifacts_server.wire.base import Body, CamelResult, Query, Result, Time, shaped
+from artifacts_server.wire.base import Body, CamelResult, EventId, Query, Result, Time
 from artifacts_server.wire.repos import Direction
 
 TYPE_PREFIX = "cf.artifacts.repo."
@@ -32,11 +32,7 @@ class ListEvents(Query):
     type: AnySpelling | None = None
     direction: Direction = "asc"
     limit: int = Field(100, ge=1, le=200)
-    cursor: str | None = Field(
-        None,
-        pattern=shaped(r"^[0-9]{1,18}$", "a cursor or an event's id"),
-        description="From `result_info`, or an event's id.",
-    )
+    cursor: EventId | None = Field(None, description="From `result_info`, or an event's id.")
     wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for a first event.")
 
 

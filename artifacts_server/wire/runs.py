@@ -3,13 +3,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from artifacts_server.wire.base import NO_NUL, NOT_BLANK, Body, Cursor, Query, Result, Time
+from artifacts_server.wire.base import LAST_MILLISECOND, NO_NUL, NOT_BLANK, Body, Cursor, Query, Result, Time
 from artifacts_server.wire.tokens import ExampleScope
 
 MAX_BATCH_RUNS = 1000
 MAX_ID_CHARACTERS = 256
-# The end of the year 9999, the last that dates can be written in.
-LAST_MILLISECOND = 253_402_300_799_000
+
+STEP = "__step"
+"""The connector under which `codemode.step` is logged."""
+HIDDEN = "[REDACTED]"
+"""What stands in a stored run where a secret was."""
+
+# A run names the drive's commits that it made or took back, and each of those names the run.
+COMMITS_TRAILER, RUN_TRAILER = "Codemode-Commits", "Codemode-Run"
+REVERTS_TRAILER, ROLLBACK_TRAILER = "Codemode-Reverts", "Codemode-Rollback"
 
 Status = Literal["completed", "error", "rejected", "rolled_back"]
 Language = Literal["js", "python"]

@@ -9,10 +9,8 @@ DEFAULT_TTL = 86_400
 
 Scope = Literal["read", "append", "write", "admin"]
 TokenState = Literal["active", "expired", "revoked"]
-ExampleScope = Annotated[
-    str,
-    Field(pattern=shaped(r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$", "up to 64 letters, digits, '.', '_' and '-'")),
-]
+EXAMPLE_SCOPE = shaped(r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$", "up to 64 letters, digits, '.', '_' and '-'")
+ExampleScope = Annotated[str, Field(pattern=EXAMPLE_SCOPE)]
 
 
 def without_expiry(token: str) -> str:

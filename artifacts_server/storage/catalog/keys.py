@@ -34,5 +34,6 @@ def make_current(tx: Transaction, key: SigningKey) -> None:
     tx.run("INSERT INTO signing_keys VALUES (?, ?, ?, ?)", *key)
 
 
-def remove_unused(tx: Transaction) -> None:
-    tx.run("DELETE FROM signing_keys WHERE retired_at IS NOT NULL AND id NOT IN (SELECT key_id FROM tokens)")
+def remove_unused(tx: Transaction, retired_before: int) -> None:
+    sql = "DELETE FROM signing_keys WHERE retired_at < ? AND id NOT IN (SELECT key_id FROM tokens)"
+    tx.run(sql, retired_before)

@@ -4,9 +4,11 @@ from aiohttp import web
 
 from artifacts_server.web.rest import (
     account,
+    commits,
     content,
     events,
     examples,
+    links,
     namespaces,
     refs,
     repos,
@@ -18,7 +20,7 @@ PREFIXES = ("/v1", account.PREFIX + "/accounts/{account}/artifacts")
 # Routes are tried in this order, so the busiest come first.
 ENDPOINTS = [
     endpoint
-    for module in (runs, repos, examples, content, refs, tokens, events, namespaces)
+    for module in (runs, repos, examples, content, commits, links, refs, tokens, events, namespaces)
     for endpoint in module.api.endpoints
 ]
 

@@ -1,24 +1,25 @@
 from aiohttp import hdrs, web
 
 from artifacts_server.git import paths
-from artifacts_server.repos import access, commits, content, file_edits, inspection, trees
-from artifacts_server.repos.file_edits import Edit
+from artifacts_server.repos import content, inspection, snapshots, trees
 from artifacts_server.web import downloads
 from artifacts_server.web.caller import Call
-from artifacts_server.web.rest import inputs
 from artifacts_server.web.rest.endpoint import Api, R
 from artifacts_server.web.streams import stream
-from artifacts_server.wire.commits import CreateCommit
 from artifacts_server.wire.content import (
+    BlobBytes,
     Commit,
     Diff,
     Grep,
     GrepResult,
     ListTree,
     ReadArchive,
+    ReadBlobs,
     ReadDiff,
     ReadFile,
     ReadLog,
+    ReadSnapshot,
+    Snapshot,
     TreeEntry,
     TreeListing,
 )
@@ -51,7 +52,10 @@ async def read_tree(call: Call) -> list[TreeEntry]:
 
 @api.route("GET", R + "/tree")
 async def list_tree(call: Call, query: ListTree) -> TreeListing:
-    return await content.read(call.backend, call.address.get, lambda found: trees.listed(found, query))
+    listing = await content.read(call.backend, call.address.get, lambda found: trees.listed(found, query))
+    if query.modified:
+        await inspection.date_entries(call.backend, call.address, query.ref, listing)
+    return listing
 
 
 @api.route("GET", R + "/blob/{hash}", gives=bytes)
@@ -96,16 +100,13 @@ async def download_archive(call: Call, query: ReadArchive) -> web.StreamResponse
     return await stream(call.request, web.StreamResponse(headers=headers), blocks)
 
 
-@api.route("POST", R + "/commits", 201, takes=CreateCommit)
-async def create_commit(call: Call) -> Commit:
-    settings = call.backend.settings
+@api.route("POST", R + "/blobs")
+async def read_blobs(call: Call, body: ReadBlobs) -> list[BlobBytes]:
+    return await content.read(call.backend, call.address.get, lambda found: found.blobs(body.hashes))
 
-    def check(body: bytes) -> tuple[CreateCommit, list[Edit]]:
-        request = inputs.validated(CreateCommit, inputs.parsed(body, inputs.MAX_BODY_DEPTH))
-        return request, file_edits.checked(request.changes, settings)
 
-    destination = await access.authorise_write(call.backend, call.address)
-    request, edits = await inputs.large_body(
-        call, settings.max_commit_bytes, "the commit", "MAX_COMMIT_BYTES", check
+@api.route("GET", R + "/snapshot")
+async def read_snapshot(call: Call, query: ReadSnapshot) -> Snapshot:
+    return await content.read(
+        call.backend, call.address.get, lambda found: snapshots.take(found, call.grant, query.at)
     )
-    return await commits.commit_files(call.backend, destination, request, edits, call.memory.tracker)

@@ -1,7 +1,6 @@
 from typing import Any
 
 from artifacts_server.memory.examples import records
-from artifacts_server.repos import names
 from artifacts_server.storage.catalog import examples
 from artifacts_server.storage.catalog.examples import Example as ExampleRow
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -34,7 +33,7 @@ def _named(tx: Transaction, call: Call, needs: Scope = "read") -> ExampleRow:
 
 @api.route("POST", N + "/examples", 201)
 async def add_example(call: Call, body: AddExample) -> NewExample:
-    address = call.address_of(names.check_repo(body.repo, pointer="/repo"))
+    address = call.address_of(body.repo, "/repo")
     row, redacted = await records.add_commit(call.backend, call.memory.redactor, address, body)
     await call.memory.vectors.take_in(call.namespace, {body.scope})
     return NewExample(**_fields(row), redacted=redacted)

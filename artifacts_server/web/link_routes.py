@@ -1,0 +1,61 @@
+"""Downloading and uploading one file through a signed link, with no token."""
+
+from aiohttp import hdrs, web
+
+from artifacts_server.git import paths
+from artifacts_server.git.objects import ZERO_ID, GitObject, Kind
+from artifacts_server.git.packs import PackedObject
+from artifacts_server.repos import access, commits, content, links
+from artifacts_server.repos.access import Destination
+from artifacts_server.repos.file_edits import Edit
+from artifacts_server.web import downloads, refusals
+from artifacts_server.web.caller import BACKEND, TOKEN_ID, Call
+from artifacts_server.web.rest import envelope, inputs
+from artifacts_server.wire.commits import Change, CreateCommit
+
+routes = web.RouteTableDef()
+_FILE = "/files/{path:(?s:.+)}"
+
+
+@routes.get(_FILE, allow_head=False)
+@routes.put(_FILE)
+async def follow_link(request: web.Request) -> web.StreamResponse:
+    backend, path, signature = (
+        request.app[BACKEND],
+        request.match_info["path"],
+        request.query.get("signature"),
+    )
+    try:
+        opened = await backend.catalog.read(
+            lambda tx: links.verify(tx, backend, signature or "", request.method, path)
+        )
+        request[TOKEN_ID] = opened.address.grant.token_id
+        follow = _upload if request.method == hdrs.METH_PUT else _download
+        return await follow(Call(request, opened.address.grant), opened, path)
+    except Exception as failure:
+        return refusals.as_envelope(refusals.as_refusal(failure))
+
+
+async def _download(call: Call, opened: links.Opened, text: str) -> web.StreamResponse:
+    path = paths.split(text)
+    blob = await content.read(
+        call.backend, lambda tx: access.latest(tx, opened.repo), lambda found: found.file("HEAD", path)
+    )
+    return await downloads.send(call, blob, await downloads.safe_type(call, blob, path[-1]))
+
+
+async def _upload(call: Call, opened: links.Opened, path: str) -> web.StreamResponse:
+    headers = call.request.headers
+    expected = ZERO_ID if headers.get(hdrs.IF_NONE_MATCH) == "*" else headers.get(hdrs.IF_MATCH)
+    change = inputs.validated(Change, {"path": path, "expected": expected and expected.strip('"')})
+    blob = await inputs.large_body(
+        *(call, call.backend.settings.max_file_bytes, "the file", "MAX_FILE_BYTES"),
+        lambda body: PackedObject.of(GitObject(Kind.BLOB, body)),
+    )
+    plan = commits.Planned(
+        Destination(opened.address, opened.repo),
+        CreateCommit(message=f"Upload {path!r}", changes=[change]),
+        [Edit(change, paths.split(path), None, blob)],
+    )
+    [commit] = await commits.commit_files(call.backend, [plan], call.memory.tracker)
+    return envelope.success({"path": path, "etag": blob.id, "commit": commit.hash}, 201)

@@ -1,0 +1,48 @@
+from artifacts_server.repos import access, commits, file_edits
+from artifacts_server.repos.commits import Planned
+from artifacts_server.repos.file_edits import Edit
+from artifacts_server.web.caller import Call
+from artifacts_server.web.rest import inputs
+from artifacts_server.web.rest.endpoint import Api, N, R
+from artifacts_server.wire.commits import CreateCommit, CreateCommits, RepoCommit
+from artifacts_server.wire.content import Commit
+
+api = Api()
+
+
+@api.route("POST", R + "/commits", 201, takes=CreateCommit)
+async def create_commit(call: Call) -> Commit:
+    settings = call.backend.settings
+
+    def check(body: bytes) -> Planned:
+        request = inputs.validated(CreateCommit, inputs.parsed(body, inputs.MAX_BODY_DEPTH))
+        return Planned(destination, request, file_edits.checked(request.changes, settings))
+
+    destination = await access.authorise_write(call.backend, call.address)
+    plan = await inputs.large_body(call, settings.max_commit_bytes, "the commit", "MAX_COMMIT_BYTES", check)
+    [commit] = await commits.commit_files(call.backend, [plan], call.memory.tracker)
+    return commit
+
+
+@api.route("POST", N + "/commits", 201, takes=CreateCommits)
+async def create_commits(call: Call) -> list[Commit]:
+    settings = call.backend.settings
+
+    def check(body: bytes) -> list[tuple[str, RepoCommit, list[Edit]]]:
+        checked = []
+        request = inputs.validated(CreateCommits, inputs.parsed(body, inputs.MAX_BODY_DEPTH))
+        for number, each in enumerate(request.commits):
+            with commits.at_fault(pointer := f"/commits/{number}", each.repo):
+                checked.append((pointer, each, file_edits.checked(each.changes, settings)))
+        return checked
+
+    call.grant.selection(call.namespace)
+    call.grant.require_scope("append")
+    plans = []
+    for pointer, each, edits in await inputs.large_body(
+        call, settings.max_commit_bytes, "the commit", "MAX_COMMIT_BYTES", check
+    ):
+        with commits.at_fault(pointer, each.repo):
+            destination = await access.authorise_write(call.backend, call.address_of(each.repo, "/repo"))
+        plans.append(Planned(destination, each, edits, pointer))
+    return await commits.commit_files(call.backend, plans, call.memory.tracker)

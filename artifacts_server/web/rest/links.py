@@ -1,0 +1,17 @@
+from urllib.parse import quote
+
+from artifacts_server.repos import links
+from artifacts_server.web.caller import Call, base_url
+from artifacts_server.web.rest.endpoint import Api, R
+from artifacts_server.wire.base import moment
+from artifacts_server.wire.links import CreateLink, Link
+
+api = Api()
+
+
+@api.route("POST", R + "/links", 201)
+async def create_link(call: Call, body: CreateLink) -> Link:
+    signature, expires_at = await links.sign(call.backend, call.address, body)
+    # In the query, which neither this server nor its example proxies log.
+    url = f"{base_url(call.request)}/files/{quote(body.path)}?signature={signature}"
+    return Link(url=url, method=body.method, expires_at=moment(expires_at))
