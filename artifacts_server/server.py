@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import signal
 import socket
 from collections.abc import Callable
 from contextlib import closing
@@ -11,7 +10,7 @@ from contextlib import closing
 from aiohttp import web
 
 from artifacts_server.errors import CannotStart
-from artifacts_server.listening import BACKLOG, listen
+from artifacts_server.listening import BACKLOG, listen, stop_signal
 from artifacts_server.logs import JsonLog
 from artifacts_server.memory.service import Memory
 from artifacts_server.repos.backend import Backend
@@ -23,7 +22,6 @@ from artifacts_server.web.app import create_app
 from artifacts_server.web.in_flight import InFlight
 from artifacts_server.web.observing import Observer
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 # An idle connection outlasts the minute for which proxies usually keep theirs.
 IDLE_STALLS = 2
 # Lets a connection that was accepted just before a stop signal begin its request.
@@ -44,10 +42,7 @@ def serve(settings: Settings, announce: Callable[[int], None]) -> None:
 
 
 async def _serve(backend: Backend, listener: socket.socket, log: JsonLog) -> None:
-    stopping = asyncio.Event()
-    loop = asyncio.get_running_loop()
-    for number in STOP_SIGNALS:
-        loop.add_signal_handler(number, stopping.set)
+    stopping = stop_signal()
     housekeeping = Housekeeping(backend)
     await housekeeping.find_unfinished_work()
     memory = Memory(backend)
@@ -70,11 +65,7 @@ async def _serve(backend: Backend, listener: socket.socket, log: JsonLog) -> Non
     gc.freeze()  # What was imported never becomes garbage, so collections need not look at it.
 
     await stopping.wait()
-    for number in STOP_SIGNALS:
-        # A second signal ends the process at once, which loses nothing that was acknowledged.
-        loop.remove_signal_handler(number)
-        signal.signal(number, signal.SIG_DFL)
-    loop.remove_reader(listener)
+    asyncio.get_running_loop().remove_reader(listener)
     await asyncio.sleep(ACCEPTED_GRACE_SECONDS)
     await site.stop()
     backend.end_long_polls()

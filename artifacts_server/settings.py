@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ByteSize, Field, IPvAnyNetwork, SecretStr, ValidationError
+from pydantic import BeforeValidator, ByteSize, Field, IPvAnyNetwork, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from artifacts_server import layout
-from artifacts_server.errors import CannotStart
+from artifacts_server.variables import from_environment, listed
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -20,10 +20,6 @@ Url = Annotated[str, Field(pattern=r"^https?://[^\s/?#@]+(/[^\s?#]*)?$")]
 
 def _nonblank_lines(value: object) -> object:
     return [line for line in value.splitlines() if line.strip()] if isinstance(value, str) else value
-
-
-def _listed(value: object) -> object:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
 class Settings(BaseSettings):
@@ -54,7 +50,7 @@ class Settings(BaseSettings):
     model_cache: Path = Path("~/.cache/artifacts-server/models")
     graph_after_shapes: int = Field(20_000, gt=0)
 
-    allow_networks: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_listed)] = []
+    allow_networks: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(listed)] = []
     import_seconds: float = Field(1800, gt=0)
     query_seconds: float = Field(30, gt=0)
     event_retention_days: float = Field(30, gt=0, le=36_500)
@@ -71,9 +67,4 @@ class Settings(BaseSettings):
 
 
 def load_settings(**flags: Any) -> Settings:
-    """Flags that were given win over the environment."""
-    try:
-        return Settings(**{name: value for name, value in flags.items() if value is not None})
-    except ValidationError as invalid:
-        problem = invalid.errors()[0]
-        raise CannotStart(f"ARTIFACTS_{str(problem['loc'][0]).upper()}: {problem['msg']}") from None
+    return from_environment(Settings, flags)

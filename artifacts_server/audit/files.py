@@ -1,11 +1,13 @@
-"""Reading execution records from a file of JSON or JSON Lines."""
+"""Reading runs from a file of JSON or JSON Lines: execution records, or Anthropic Messages transcripts."""
 
 import json
 import re
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
-import click
+from artifacts_server.audit import transcripts
+from artifacts_server.client import ArtifactsError
 
 _CONTENT = re.compile(r"[^\s\ufeff]")
 
@@ -13,24 +15,41 @@ _CONTENT = re.compile(r"[^\s\ufeff]")
 class Located(NamedTuple):
     where: str
     record: dict[str, Any]
+    transcript: str | None = None
+    """Where the transcript that it came from begins."""
 
 
 def read_records(data: bytes) -> list[Located]:
-    """Any sequence of records, arrays of them, or `{"runs": [...]}`. All is parsed before any is sent."""
-    records = []
-    for line, value in _values(data):
-        listed = value["runs"] if isinstance(value, dict) and value.keys() == {"runs"} else value
-        for number, record in enumerate(listed if isinstance(listed, list) else [listed], 1):
-            where = (
-                f"item {number} of the list at line {line}" if isinstance(listed, list) else f"line {line}"
-            )
-            if not isinstance(record, dict):
-                raise click.ClickException(f"{where}: a run must be a JSON object")
-            records.append(Located(where, record))
-    return records
+    """Any sequence of records, arrays of them, `{"runs": [...]}`, or transcripts."""
+    found: list[Located] = []
+    loose = [each for line, value in values(data) for each in _items(line, value)]
+    for (_, are_messages), items in groupby(
+        loose, lambda each: (each.transcript, transcripts.is_message(each.record))
+    ):
+        listed = list(items)
+        if are_messages:
+            start = listed[0].transcript or listed[0].where
+            records = transcripts.to_records([(each.where, each.record) for each in listed])
+            listed = [Located(f"the transcript at {start}", record, start) for record in records]
+        found += listed
+    return found
 
 
-def _values(data: bytes) -> Iterator[tuple[int, Any]]:
+def _items(line: int, value: Any) -> Iterator[Located]:
+    """Messages that stand each on its own line are one transcript, and so is each list of them."""
+    listed = value
+    if isinstance(value, dict) and "code" not in value:
+        listed = value.get("runs", value.get("messages", value))
+    for number, item in enumerate(listed if isinstance(listed, list) else [listed], 1):
+        where = f"item {number} of the list at line {line}" if isinstance(listed, list) else f"line {line}"
+        if not isinstance(item, dict):
+            raise ArtifactsError(f"{where}: a run must be a JSON object")
+        in_list = isinstance(listed, list) and transcripts.is_message(item)
+        yield Located(where, item, f"line {line}" if in_list else None)
+
+
+def values(data: bytes) -> Iterator[tuple[int, Any]]:
+    """Each with the line on which it starts."""
     decoder, line, counted, position = json.JSONDecoder(), 1, 0, 0
     try:
         text = data.decode(json.detect_encoding(data))
@@ -39,8 +58,8 @@ def _values(data: bytes) -> Iterator[tuple[int, Any]]:
             value, position = decoder.raw_decode(text, start.start())
             yield line, value
     except UnicodeDecodeError as problem:
-        raise click.ClickException(f"the file is not UTF-8: see byte {problem.start}") from None
+        raise ArtifactsError(f"the file is not UTF-8: see byte {problem.start}") from None
     except RecursionError:
-        raise click.ClickException(f"line {line}: the JSON nests too deeply") from None
+        raise ArtifactsError(f"line {line}: the JSON nests too deeply") from None
     except ValueError as problem:
-        raise click.ClickException(f"line {line}: not valid JSON: {problem}") from None
+        raise ArtifactsError(f"line {line}: not valid JSON: {problem}") from None

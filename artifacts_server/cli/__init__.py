@@ -6,6 +6,7 @@ import click
 
 from artifacts_server.cli import (
     agents,
+    audits,
     commits,
     demo,
     evaluation,
@@ -14,6 +15,7 @@ from artifacts_server.cli import (
     files,
     git_helper,
     maintenance,
+    mcp,
     namespaces,
     refs,
     repos,
@@ -52,12 +54,15 @@ for _command in (
     maintenance.adopt,
     swarm.swarm,
     agents.agents,
+    mcp.mcp,
     demo.demo,
     evaluation.evaluate,
 ):
     artifacts.add_command(_command)
 repos.repo.add_command(rewrites.purge_repo)
 repos.repo.add_command(rewrites.trim_repo)
+runs.run.add_command(audits.audit_runs)
+runs.run.add_command(audits.replay_run)
 
 
 def main() -> None:

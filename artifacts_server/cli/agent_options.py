@@ -3,24 +3,22 @@
 import importlib
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from artifacts_server.errors import CannotStart
-
 if TYPE_CHECKING:
     from artifacts_server.codemode import Connector
 
-_EXTRA = ("_quickjs", "pydantic_monty", "openai", "mcp", "httpx2")
 _MCP_KEYS = ("url", "headers", "command", "args", "env", "timeout")
 
 
 def connector_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
+        click.option("--drive", is_flag=True, help="The namespace's repos, as the connector `drive`."),
         click.option(
             "--files",
             type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -42,33 +40,20 @@ def connector_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-@contextmanager
-def explained() -> Iterator[None]:
-    from artifacts_server.client import ArtifactsError
-
-    try:
-        yield
-    except ModuleNotFoundError as missing:
-        if missing.name not in _EXTRA:
-            raise
-        raise click.ClickException("agents need an extra: in a clone, run pip install '.[agents]'") from None
-    except (ArtifactsError, CannotStart) as failure:
-        raise click.ClickException(str(failure)) from None
-    except OSError as problem:
-        raise click.ClickException(f"{problem.filename or 'a file'}: {problem.strerror}") from None
-
-
 class ConnectorChoice(NamedTuple):
     connector: tuple[str, ...]
     mcp: Path | None
     files: Path | None
+    drive: bool
 
     def sources(self) -> list[str]:
-        return [*self.connector, *(str(path.resolve()) for path in (self.mcp, self.files) if path)]
+        paths = [str(path.resolve()) for path in (self.mcp, self.files) if path]
+        return [*self.connector, *paths, *["drive"] * self.drive]
 
     async def open(self, opened: AsyncExitStack, leave_out: Iterable[Path] = ()) -> "list[Connector]":
         """The sample wall of lamps, when none is chosen."""
-        from artifacts_server.codemode import files_connector, lamps, mcp_connector
+        from artifacts_server.codemode import Drive, files_connector, lamps, mcp_connector
+        from artifacts_server.codemode.settings import AgentSettings
         from artifacts_server.tasks import in_thread, opened_in_thread
 
         chosen = [each for source in self.connector for each in await in_thread(_defined_in, source)]
@@ -80,6 +65,8 @@ class ConnectorChoice(NamedTuple):
         if files := self.files:
             loading = opened_in_thread(lambda: files_connector(files, leave_out=leave_out))
             chosen.append(await opened.enter_async_context(loading))
+        if self.drive:
+            chosen.append(Drive(no_code=AgentSettings.load().drive_no_code))
         return chosen or [lamps]
 
 

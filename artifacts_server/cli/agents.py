@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from artifacts_server import layout
-from artifacts_server.cli.agent_options import ConnectorChoice, connector_options, explained
+from artifacts_server.cli.agent_options import ConnectorChoice, connector_options
 from artifacts_server.cli.connection import url_option
+from artifacts_server.cli.failures import explained
 
 DEFAULT_PORT = 8787
 
@@ -37,7 +38,7 @@ def serve_agents(
         from artifacts_server.client import Client, Unreachable, environment
         from artifacts_server.codemode import Agents
         from artifacts_server.codemode.host import serve
-        from artifacts_server.listening import listen
+        from artifacts_server.listening import listen, url_of
         from artifacts_server.logs import JsonLog
 
         token = environment.default_token(data if data and layout.admin_token_file(data).exists() else None)
@@ -58,7 +59,7 @@ def serve_agents(
 
         with closing(JsonLog()) as log, listen(host, port) as listener:
             logging.basicConfig(handlers=[log])
-            address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+            address = url_of(host, listener.getsockname()[1])
             welcome = (
                 f"Serving the agents of {namespace} at {address}\n\n"
                 "Next, with TOKEN set to the token that it was started with:\n\n"

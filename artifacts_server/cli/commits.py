@@ -1,4 +1,3 @@
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
@@ -20,9 +19,9 @@ def commit() -> None:
 
 
 def _row(found: "Commit") -> dict[str, str]:
-    from artifacts_server.wire.runs import LAST_MILLISECOND
+    from artifacts_server.wire.base import commit_moment
 
-    at = datetime.fromtimestamp(min(found.committed_at, LAST_MILLISECOND // 1000), UTC)
+    at = commit_moment(found.committed_at)
     subject = found.message.partition("\n")[0]
     return {
         "commit": found.hash,

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from artifacts_server.cli import user_git
-from artifacts_server.cli.agent_options import explained
+from artifacts_server.cli.failures import explained
 from artifacts_server.cli.output import printable
 
 

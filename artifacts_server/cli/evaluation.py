@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from artifacts_server.cli.agent_options import ConnectorChoice, connector_options, explained
+from artifacts_server.cli.agent_options import ConnectorChoice, connector_options
 from artifacts_server.cli.connection import data_option, url_option
+from artifacts_server.cli.failures import explained
 from artifacts_server.cli.output import json_option, show_json, show_many
 
 file_type = partial(click.Path, dir_okay=False, path_type=Path)

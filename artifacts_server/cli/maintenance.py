@@ -1,15 +1,14 @@
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import click
 
 from artifacts_server import layout
+from artifacts_server.cli.failures import explained
 from artifacts_server.cli.output import json_option, printable, show_json, show_one
-from artifacts_server.errors import CannotStart
 
 T = TypeVar("T")
 
@@ -22,16 +21,6 @@ data_option = click.option(
     show_default=True,
     help="The data folder.",
 )
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except CannotStart as reason:
-        raise click.ClickException(str(reason)) from None
-    except OSError as problem:
-        raise click.ClickException(f"{problem.filename or 'a file'}: {problem.strerror}") from None
 
 
 class _Tour:
@@ -52,7 +41,7 @@ class _Tour:
         async def gather() -> list[str]:
             return [fault async for fault in faults]
 
-        with _explained():
+        with explained():
             found = asyncio.run(gather())
         if as_json:
             show_json({"repos": self._count, "faults": found})
@@ -70,7 +59,7 @@ def backup(folder: Path, data: Path, as_json: bool) -> None:
     """Back up the data folder into FOLDER, or update a backup there. The server may be writing."""
     from artifacts_server.maintenance.backups import back_up
 
-    with _explained():
+    with explained():
         show_one(back_up(data, folder), as_json)
 
 
@@ -82,7 +71,7 @@ def restore(folder: Path, data: Path, as_json: bool) -> None:
     """Fill a new data folder from the backup in FOLDER."""
     from artifacts_server.maintenance import backups
 
-    with _explained():
+    with explained():
         show_one(backups.restore(folder, data), as_json)
 
 
@@ -106,7 +95,7 @@ def adopt(folder: Path, data: Path, as_json: bool) -> None:
     from artifacts_server.maintenance import adoption
     from artifacts_server.settings import load_settings
 
-    with _explained():
+    with explained():
         settings = load_settings(data=data)
     tour = _Tour("adopted")
     tour.report(adoption.adopt(folder, settings, tour.track), as_json)

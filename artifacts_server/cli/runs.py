@@ -10,9 +10,9 @@ import click
 from artifacts_server.cli.connection import collect, with_client
 from artifacts_server.cli.output import json_option, printable, show_json, show_many, show_one
 from artifacts_server.cli.repos import repo_argument
-from artifacts_server.cli.run_file import Located, read_records
 
 if TYPE_CHECKING:
+    from artifacts_server.audit.files import Located
     from artifacts_server.client import Client
     from artifacts_server.wire.runs import RunReceipt
 
@@ -31,9 +31,11 @@ def run() -> None:
 @json_option
 @with_client
 def push_runs(client: "Client", repo: str, file: BinaryIO, as_json: bool) -> None:
-    """Record the runs of a JSON or JSON Lines file, or of standard input with '-'."""
+    """Record the runs of a JSON or JSON Lines file, or of an Anthropic transcript. '-' is standard input."""
     from rich.console import Console
     from rich.progress import Progress
+
+    from artifacts_server.audit.files import read_records
 
     records = read_records(file.read())
     if not records:
@@ -51,7 +53,7 @@ def push_runs(client: "Client", repo: str, file: BinaryIO, as_json: bool) -> Non
         show_one({"runs": len(receipts), "secrets hidden": hidden, "last commit": receipts[-1].sha}, as_json)
 
 
-def _batches(records: list[Located]) -> Iterator[list[Located]]:
+def _batches(records: "list[Located]") -> "Iterator[list[Located]]":
     from artifacts_server.client import run_json
 
     batch: list[Located] = []
@@ -66,7 +68,7 @@ def _batches(records: list[Located]) -> Iterator[list[Located]]:
     yield batch
 
 
-def _send(client: "Client", repo: str, batch: list[Located], done: int) -> "list[RunReceipt]":
+def _send(client: "Client", repo: str, batch: "list[Located]", done: int) -> "list[RunReceipt]":
     from artifacts_server.client import ApiError, ArtifactsError
 
     try:

@@ -31,13 +31,14 @@ def serve(**flags: Any) -> None:
 
 
 def _welcome(settings: "Settings", port: int) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    from artifacts_server.listening import url_of
+
+    url = url_of(settings.host, port)
     setup = []
     activate = Path(sys.prefix, "bin", "activate")
     if not shutil.which("artifacts") and activate.exists():
         setup.append(f". {shlex.quote(str(activate))}")
-    if (host, port) != (layout.DEFAULT_HOST, layout.DEFAULT_PORT):
+    if url != url_of(layout.DEFAULT_HOST, layout.DEFAULT_PORT):
         setup.append(f"export ARTIFACTS_URL={url}")
     if settings.admin_token:
         setup.append("# ARTIFACTS_ADMIN_TOKEN must be set there too.")

@@ -2,6 +2,7 @@
 
 from artifacts_server.codemode.agents import Agents
 from artifacts_server.codemode.connectors import Connector, RunContext, ToolError, tool
+from artifacts_server.codemode.drive.connector import Drive
 from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.mcp_connectors import mcp_connector
 from artifacts_server.codemode.samples.files import files_connector
@@ -12,6 +13,7 @@ __all__ = [
     "AgentError",
     "Agents",
     "Connector",
+    "Drive",
     "Limits",
     "Model",
     "RunContext",

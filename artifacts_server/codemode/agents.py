@@ -6,30 +6,23 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from artifacts_server.client import AsyncClient, AsyncOutbox
 from artifacts_server.client.transport import TokenSource
 from artifacts_server.clock import now_ms
-from artifacts_server.codemode import asking, declarations
-from artifacts_server.codemode.attempt import Runtime
+from artifacts_server.codemode import asking, declarations, engine
 from artifacts_server.codemode.chat import Chat
 from artifacts_server.codemode.connectors import Connector
-from artifacts_server.codemode.executions import REPO_PREFIX, Executions, Outcome
+from artifacts_server.codemode.executions import Outcome, agent_repo
 from artifacts_server.codemode.failures import AgentError
-from artifacts_server.codemode.history import FLUSH_SECONDS, history
-from artifacts_server.codemode.sandboxes.javascript import JavaScript
-from artifacts_server.codemode.sandboxes.python import Python
+from artifacts_server.codemode.history import FLUSH_SECONDS
 from artifacts_server.codemode.settings import AgentSettings, Limits, Model
-from artifacts_server.codemode.store import Store
-from artifacts_server.tasks import cancelled, logged_failure
 from artifacts_server.wire.runs import Language
 
-SETTLE_SECONDS = 30
 LISTED_COMMITS = 20
 
-_AGENT = re.compile(r"[a-z0-9-]{1,48}")
 _SNIPPET = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
@@ -52,54 +45,27 @@ class Agents:
     ) -> None:
         self._namespace, self._model = namespace, model
         self._settings = AgentSettings.load()
-        limits = limits or self._settings.limits()
-        named = {each.name: each for each in (*connectors, history)}
-        if len(named) <= len(connectors):
-            raise AgentError("two connectors have the same name (`history` is built in)")
-        self._javascript, self._python = JavaScript(limits), Python(limits)
-        self._runtime = Runtime(
-            named, {"js": self._javascript, "python": self._python}, limits, Store(Path(folder))
+        self._connectors = engine.with_history(connectors)
+        self._starting = partial(
+            engine.started, Path(folder), self._connectors, limits or self._settings.limits(), url, token
         )
-        self._server = (url, token)
-        self._outbox = AsyncOutbox(Path(folder, "outbox.sqlite"), url, token)
         self._chat: Chat | None = None
         self._open = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        async with AsyncExitStack() as opening:
-            opening.push_async_callback(self._runtime.store.close)
-            await self._runtime.store.open()
-            self._client = await opening.enter_async_context(
-                await asyncio.to_thread(AsyncClient, *self._server)
-            )
-            await opening.enter_async_context(self._outbox)
-            opening.push_async_callback(self._python.close)
-            opening.push_async_callback(self._javascript.close)
-            await self._javascript.warm_up()
-            self._executions = Executions(self._runtime, self._client, self._outbox)
-            await self._executions.settle()
-            opening.push_async_callback(self._executions.settle)
-            opening.push_async_callback(cancelled, asyncio.create_task(self._settle_now_and_then()))
-            self._open = opening.pop_all()
+        running = await self._open.enter_async_context(self._starting())
+        self._executions, self._store, self._client, self._outbox = running
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._open.aclose()
 
-    async def _settle_now_and_then(self) -> None:
-        while True:
-            await asyncio.sleep(min(SETTLE_SECONDS, self._runtime.limits.approval_seconds))
-            with logged_failure("ending expired runs"):
-                await self._executions.settle()
-
     def repo(self, agent: str) -> str:
-        if not _AGENT.fullmatch(agent):
-            raise AgentError("an agent's name is 1 to 48 lower-case letters, digits and '-'")
-        return f"{self._namespace}/{REPO_PREFIX}{agent}"
+        return agent_repo(self._namespace, agent)
 
     def declarations(self, language: Language = "js") -> str:
         """The connectors, as the model is shown them."""
-        return declarations.declare(self._runtime.connectors.values(), language)
+        return declarations.declare(self._connectors.values(), language)
 
     async def execute(
         self,
@@ -135,11 +101,11 @@ class Agents:
         record = await self._executions.load(self.repo(agent), execution_id, "completed")
         kept = {key: record[key] for key in ("code", "language", "connectors")}
         snippet = {"name": name, "description": description, **kept, "savedAt": now_ms()}
-        await self._runtime.store.save_snippet(self.repo(agent), snippet)
+        await self._store.save_snippet(self.repo(agent), snippet)
         return snippet
 
     async def snippets(self, agent: str) -> list[dict[str, Any]]:
-        return list((await self._runtime.store.snippets(self.repo(agent))).values())
+        return list((await self._store.snippets(self.repo(agent))).values())
 
     async def commits(self, agent: str) -> list[dict[str, Any]]:
         """Its newest runs in the outbox, newest first. One with no `sha` has not reached the server."""

@@ -19,13 +19,12 @@ from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.history import FLUSH_SECONDS
 from artifacts_server.wire.examples import ScoredExample
 from artifacts_server.wire.runs import Language
+from artifacts_server.wire.tokens import EXAMPLE_SCOPE
 
 STEPS = 10
 MAX_CALLS_PER_STEP = 16
 SHOWN_CHARACTERS = 8000
 INTENT_CHARACTERS = 200
-
-_SCOPE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 
 class Question(NamedTuple):
@@ -48,7 +47,7 @@ class Inquiry:
     def __init__(
         self, parts: Parts, question: Question, api: str, snippets: Sequence[Mapping[str, Any]]
     ) -> None:
-        if not question.text.strip() or not _SCOPE.fullmatch(question.scope):
+        if not question.text.strip() or not re.fullmatch(EXAMPLE_SCOPE, question.scope):
             raise AgentError("give a question, and a scope of up to 64 letters, digits, '.', '_' and '-'")
         self._parts, self._question, self._api, self._snippets = parts, question, api, snippets
         self._messages: list[dict[str, Any]] = []

@@ -1,7 +1,6 @@
 """One go at an execution's code, from its first line until it ends, pauses or passes a limit."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
@@ -10,14 +9,19 @@ from artifacts_server.codemode import discovery, values
 from artifacts_server.codemode.call_log import CallLog, Halt, Pause
 from artifacts_server.codemode.connectors import Connector, RunContext
 from artifacts_server.codemode.failures import CodeFailed
-from artifacts_server.codemode.sandboxes.bridge import MAX_CONSOLE_CHARACTERS, NOTHING, Bridge, Program, Reply
+from artifacts_server.codemode.sandboxes.bridge import (
+    MAX_CONSOLE_CHARACTERS,
+    NOTHING,
+    Bridge,
+    Program,
+    Reply,
+    tidied,
+)
 from artifacts_server.codemode.settings import Limits
 from artifacts_server.codemode.store import Record, Store
 from artifacts_server.tasks import cancelled
 
 MAX_SNIPPET_DEPTH = 4
-
-_FENCED = re.compile(r"\A\s*```\w*[ \t]*\r?\n(.*)```\s*\Z", re.DOTALL)
 
 
 class Sandbox(Protocol):
@@ -93,11 +97,15 @@ class Attempt:
         self._console += text[: MAX_CONSOLE_CHARACTERS + 1 - len(self._console)]
 
     async def _run_code(self, code: str, language: str, given: Any, depth: int) -> Any:
-        tidied = _FENCED.sub(r"\1", code.removeprefix("\ufeff"))
-        methods = {name: list(connector.tools) for name, connector in self._runtime.connectors.items()}
-        return await self._runtime.sandboxes[language].run(
-            Program(tidied, methods, given), _Channel(self, depth)
+        connectors = self._runtime.connectors
+        methods = {
+            name: {method: tool.positional for method, tool in connector.tools.items()}
+            for name, connector in connectors.items()
+        }
+        program = Program(
+            tidied(code), methods, [name for name in connectors if connectors[name].is_global], given
         )
+        return await self._runtime.sandboxes[language].run(program, _Channel(self, depth))
 
     async def start(
         self, connector: str, method: str, arguments: Any, depth: int

@@ -8,10 +8,10 @@ from artifacts_server.codemode import values
 from artifacts_server.codemode.connectors import RunContext, Tool, ToolError
 from artifacts_server.codemode.sandboxes.bridge import NOTHING, Reply
 from artifacts_server.codemode.store import Store
+from artifacts_server.wire.runs import STEP
 
 Entry = dict[str, Any]
 
-STEP = "__step"
 # With its code, result and console, a run then stays within what the server takes by default.
 MAX_LOG_BYTES = 8 << 20
 MAX_LOG_CONTAINERS = 600_000

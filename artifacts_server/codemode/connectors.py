@@ -3,7 +3,7 @@
 import inspect
 import keyword
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, get_type_hints, overload
@@ -46,11 +46,13 @@ class Tool:
     description: str
     input_schema: Schema
     output_schema: Schema
-    call: Callable[[dict[str, Any], RunContext], Awaitable[Any]]
+    call: Callable[[dict[str, Any], Any], Awaitable[Any]]
     requires_approval: bool = False
     undo: Callable[[Any, Any], Awaitable[Any]] | None = None
     ephemeral: bool = False
     timeout: float = TOOL_SECONDS
+    positional: Sequence[str] = ()
+    """The arguments that a program may give by position, before an object of the rest."""
 
 
 @overload
@@ -61,14 +63,17 @@ def tool(**options: Any) -> Callable[[Callable[..., Any]], Tool]: ...
 
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Gives a function options: `requires_approval`, `undo`, `ephemeral` and `timeout`."""
-    return _from_function(function, **options) if function else partial(_from_function, **options)
+    return from_function(function, **options) if function else partial(from_function, **options)
 
 
 class Connector:
     """A named set of typed functions, sync or async."""
 
+    is_global = False
+    """Whether a program can also call its methods by their bare names."""
+
     def __init__(self, name: str, *tools: Tool | Callable[..., Any], description: str = "") -> None:
-        made = [each if isinstance(each, Tool) else _from_function(each) for each in tools]
+        made = [each if isinstance(each, Tool) else from_function(each) for each in tools]
         for each in (name, *(one.name for one in made)):
             if not _NAME.fullmatch(each) or keyword.iskeyword(each) or name in _TAKEN:
                 raise ValueError(f"'{each}' cannot name a connector or a tool")
@@ -79,9 +84,11 @@ class Connector:
             raise ValueError(f"the connector {name} has two tools of one name")
 
 
-def _from_function(
+def from_function(
     function: Callable[..., Any],
+    context_type: type = RunContext,
     *,
+    positional: bool = False,
     requires_approval: bool = False,
     undo: Callable[[Any, Any], Any] | None = None,
     ephemeral: bool = False,
@@ -92,7 +99,7 @@ def _from_function(
             "an ephemeral tool runs again on every resume, so it cannot need approval or an undo"
         )
     hints, parameters = get_type_hints(function, include_extras=True), inspect.signature(function).parameters
-    contexts = [name for name in parameters if hints.get(name) is RunContext]
+    contexts = [name for name in parameters if hints.get(name) is context_type]
     fields: dict[str, Any] = {}
     for name, parameter in parameters.items():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
@@ -103,7 +110,7 @@ def _from_function(
             fields[f"field_{name}"] = (Annotated[hints.get(name, Any), Field(alias=name)], default)
     arguments = create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
 
-    async def call(given: dict[str, Any], context: RunContext) -> Any:
+    async def call(given: dict[str, Any], context: object) -> Any:
         try:
             checked = arguments.model_validate(values.untagged(given))
         except ValidationError as invalid:
@@ -122,6 +129,11 @@ def _from_function(
         undo=partial(_called, undo) if undo else None,
         ephemeral=ephemeral,
         timeout=timeout,
+        positional=[
+            name
+            for name, parameter in parameters.items()
+            if positional and name not in contexts and parameter.kind != parameter.KEYWORD_ONLY
+        ],
     )
 
 

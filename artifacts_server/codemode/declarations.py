@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from artifacts_server.codemode.connectors import Connector, Schema, Tool
@@ -25,16 +25,25 @@ def declare(connectors: Iterable[Connector], language: Language) -> str:
 def _typescript(connector: Connector) -> str:
     lines = []
     for tool in connector.tools.values():
-        optional = "" if tool.input_schema.get("required") else "?"
-        takes = (
-            f"args{optional}: {_type(tool.input_schema, 'js')}" if tool.input_schema.get("properties") else ""
-        )
+        takes = ", ".join(_typescript_parameters(tool))
         lines += [
             *_comment(_notes(tool)),
             f"{tool.name}({takes}): Promise<{_type(tool.output_schema, 'js')}>;",
         ]
     body = textwrap.indent("\n".join(lines), "  ")
     return "\n".join([*_comment(connector.description), f"declare const {connector.name}: {{", body, "};"])
+
+
+def _typescript_parameters(tool: Tool) -> Iterator[str]:
+    schema = tool.input_schema
+    named, required = dict(schema.get("properties", {})), schema.get("required", ())
+    for name in tool.positional:
+        spelled = "replacement" if name == "new" else name
+        yield f"{spelled}{'' if name in required else '?'}: {_type(named.pop(name), 'js', schema)}"
+    if named:
+        optional = "" if named.keys() & set(required) else "?"
+        rest = _type({**schema, "properties": named}, "js")
+        yield f"{'options' if tool.positional else 'args'}{optional}: {rest}"
 
 
 def _comment(text: str) -> list[str]:
@@ -50,7 +59,8 @@ def _python(connector: Connector) -> str:
             + ("" if name in schema.get("required", ()) else " = ...")
             for name, each in schema.get("properties", {}).items()
         ]
-        takes = ", ".join(["*", *parameters]) if parameters else ""
+        by_position, by_name = parameters[: len(tool.positional)], parameters[len(tool.positional) :]
+        takes = ", ".join([*by_position, *["*"] * bool(by_name), *by_name])
         lines.append(f"async def {tool.name}({takes}) -> {_type(tool.output_schema, 'python')}:")
         lines.append(textwrap.indent("".join(_docstring(_notes(tool))) or "...", "    "))
     return f"class {connector.name}:\n" + textwrap.indent("\n".join(lines), "    ")

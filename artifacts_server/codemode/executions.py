@@ -2,20 +2,24 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any, get_args
 
-from artifacts_server.client import AsyncClient, AsyncOutbox
-from artifacts_server.clock import now_ms
+from artifacts_server.client import ApiError, AsyncClient, AsyncOutbox, Unreachable
+from artifacts_server.clock import DAY_MS, now_ms
 from artifacts_server.codemode import values
 from artifacts_server.codemode.attempt import Attempt, Runtime
 from artifacts_server.codemode.call_log import in_order
 from artifacts_server.codemode.connectors import RunContext
+from artifacts_server.codemode.drive import runs as drive_runs
+from artifacts_server.codemode.drive.connector import Drive
+from artifacts_server.codemode.drive.workspace import Workspace
 from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.store import Record
 from artifacts_server.errors import Unavailable
-from artifacts_server.tasks import KeyedLocks, Slots, uninterrupted
+from artifacts_server.tasks import Slots, uninterrupted
 from artifacts_server.wire.runs import Language, new_execution_id
 
 Outcome = dict[str, Any]
@@ -24,7 +28,14 @@ MAX_CODE_CHARACTERS = 1_000_000
 WAITING_RUNS = 2048
 REPO_PREFIX = "agent-"
 
+_AGENT = re.compile(r"[a-z0-9-]{1,48}")
 _EXECUTION_ID = re.compile(r"[\w-]{1,256}", re.ASCII)
+
+
+def agent_repo(namespace: str, agent: str) -> str:
+    if not _AGENT.fullmatch(agent):
+        raise AgentError("an agent's name is 1 to 48 lower-case letters, digits and '-'")
+    return f"{namespace}/{REPO_PREFIX}{agent}"
 
 
 def outcome(record: Record) -> Outcome:
@@ -41,7 +52,9 @@ def outcome(record: Record) -> Outcome:
                 {"executionId": record["id"], **{key: each.get(key) for key in keys}} for each in asked
             ]
         }
-    return shown | {key: record[key] for key in ("result", "logs", "error") if key in record}
+    return shown | {
+        key: record[key] for key in ("result", "logs", "error", "commits", "reverts") if key in record
+    }
 
 
 class Executions:
@@ -49,18 +62,27 @@ class Executions:
         self._runtime, self._store = runtime, runtime.store
         self._client, self._outbox = client, outbox
         self._running = Slots(runtime.limits.concurrent_runs, WAITING_RUNS, "runs")
-        self._deciding = KeyedLocks()
+        self._drive = next((each for each in runtime.connectors.values() if isinstance(each, Drive)), None)
 
     async def execute(
-        self, repo: str, code: str, language: Language, intent: str | None, trailers: Mapping[str, str] | None
+        self,
+        repo: str,
+        code: str,
+        language: Language,
+        intent: str | None,
+        trailers: Mapping[str, str] | None,
+        caller: AsyncClient | None = None,
     ) -> Outcome:
+        """The drive has the access of `caller`, or else the host's."""
         if language not in get_args(Language):
             raise AgentError("the language must be js or python")
         if not code.strip():
             raise AgentError("there is no code to run")
         if len(code) > MAX_CODE_CHARACTERS:
             raise AgentError(f"the code is longer than the limit of {MAX_CODE_CHARACTERS:,} characters", 413)
-        now = now_ms()
+        now, cap = now_ms(), self._runtime.limits.runs_per_day
+        if cap is not None and await self._store.count_run(repo, now // DAY_MS) > cap:
+            raise AgentError(f"the limit of {cap:,} runs a day is used up until midnight UTC", 429)
         record: Record = {
             "id": new_execution_id(now),
             "code": code,
@@ -71,21 +93,41 @@ class Executions:
             **({"intent": intent} if intent else {}),
             **({"trailers": dict(trailers)} if trailers else {}),
         }
-        async with self._deciding.hold(record["id"]):
-            return await self._attempt(repo, record)
+        with self._turn(record["id"]):
+            return await self._attempt(repo, record, caller or self._client)
 
-    async def _attempt(self, repo: str, record: Record) -> Outcome:
-        agent = repo.partition(f"/{REPO_PREFIX}")[2]
+    async def _attempt(self, repo: str, record: Record, caller: AsyncClient) -> Outcome:
+        namespace, _, agent = repo.partition(f"/{REPO_PREFIX}")
         context = RunContext(
             agent=agent, repo=repo, execution_id=record["id"], client=self._client, outbox=self._outbox
         )
+        drive = self._drive
         try:
-            async with self._running.slot():
-                await self._change(repo, record, status="running")
-                ending = await Attempt(self._runtime, record, context).run()
+            with (
+                drive.working(record["id"], caller, namespace, record.get("workspace"))
+                if drive
+                else nullcontext() as workspace
+            ):
+                async with self._running.slot():
+                    await self._change(repo, record, status="running")
+                    ending = await Attempt(self._runtime, record, context).run()
         except Unavailable as busy:
             raise AgentError(str(busy), 503) from None
-        return await uninterrupted(self._change(repo, record, **ending))
+        return await uninterrupted(self._end(repo, record, ending, workspace))
+
+    async def _end(self, repo: str, record: Record, ending: Record, workspace: Workspace | None) -> Outcome:
+        record.pop("workspace", None)
+        if workspace and ending["status"] == "paused":
+            ending["workspace"] = await asyncio.to_thread(workspace.saved)
+        elif workspace and ending["status"] == "completed":
+            ending = await drive_runs.land(workspace, repo, record, ending, partial(self._note, repo, record))
+            record.pop("landing", None)
+        return await self._change(repo, record, **ending)
+
+    async def _note(self, repo: str, record: Record, **fields: Any) -> None:
+        record |= fields
+        await self._store.save(repo, record)
+        await self._store.sync()
 
     async def _change(self, repo: str, record: Record, **fields: Any) -> Outcome:
         record |= {**fields, "updatedAt": now_ms()}
@@ -98,8 +140,9 @@ class Executions:
 
     async def _hand_to_outbox(self, repo: str, record: Record) -> None:
         # The same bytes whether it comes from memory or from the store, so that the outbox knows a repeat.
+        fields = sorted({**record, "log": [*map(in_order, record["log"])]}.items())
         await self._outbox.record(
-            repo, dict(sorted({**record, "log": [*map(in_order, record["log"])]}.items()))
+            repo, {key: value for key, value in fields if key not in drive_runs.UNRECORDED}
         )
         self._store.mark_in_outbox(repo, record["id"])
 
@@ -112,7 +155,7 @@ class Executions:
         return record
 
     async def approve(self, repo: str, execution_id: str, seq: int | None) -> Outcome:
-        async with self._turn(execution_id):
+        with self._turn(execution_id):
             record = await self._paused(repo, execution_id, seq)
             if self._has_expired(record["updatedAt"]):
                 return await self._refuse(repo, record, "Expired awaiting approval")
@@ -120,21 +163,23 @@ class Executions:
                 raise AgentError(
                     f"{execution_id} began with the connector {min(missing)}, which is not here", 409
                 )
-            return await self._attempt(repo, record)
+            return await self._attempt(repo, record, self._client)
 
     async def reject(self, repo: str, execution_id: str, seq: int | None) -> Outcome:
-        async with self._turn(execution_id):
+        with self._turn(execution_id):
             record = await self._paused(repo, execution_id, seq)
             asked = record["log"][-1]
             return await self._refuse(
                 repo, record, f"Action {asked['connector']}.{asked['method']} rejected by user"
             )
 
-    def _turn(self, execution_id: str) -> AbstractAsyncContextManager[None]:
+    @contextmanager
+    def _turn(self, execution_id: str) -> Iterator[None]:
         """A second click must not wait, and then approve the run's next call unseen."""
-        if execution_id in self._deciding:
-            raise AgentError(f"{execution_id} is being worked on", 409)
-        return self._deciding.hold(execution_id)
+        with self._store.claim(execution_id) as is_ours:
+            if not is_ours:
+                raise AgentError(f"{execution_id} is being worked on", 409)
+            yield
 
     async def _paused(self, repo: str, execution_id: str, seq: int | None) -> Record:
         record = await self.load(repo, execution_id, "paused")
@@ -150,9 +195,9 @@ class Executions:
     def _has_expired(self, paused_at: int) -> bool:
         return now_ms() - paused_at > self._runtime.limits.approval_seconds * 1000
 
-    async def rollback(self, repo: str, execution_id: str) -> Outcome:
-        """Newest call first. If an undo fails, a second try goes on from there."""
-        async with self._turn(execution_id):
+    async def rollback(self, repo: str, execution_id: str, caller: AsyncClient | None = None) -> Outcome:
+        """The drive's commits, then the newest call first. After a failure, a second try goes on."""
+        with self._turn(execution_id):
             record = await self.load(repo, execution_id, "completed", "error", "rejected")
             undoable = [
                 (entry, tool)
@@ -162,8 +207,15 @@ class Executions:
                 and tool.undo
                 and entry["state"] == "applied"
             ]
-            if not undoable:
-                raise AgentError(f"{execution_id} made no call that has an undo", 409)
+            if not undoable and "commits" not in record:
+                raise AgentError(f"{execution_id} changed no file, and made no call that has an undo", 409)
+            if "commits" in record and "reverts" not in record:
+                reverted = await drive_runs.revert(caller or self._client, repo, record)
+                for entry in drive_runs.changing_calls(record):
+                    entry["state"] = "reverted"
+                    await self._store.save_call(execution_id, entry, wait=False)
+                await self._store.save(repo, record | reverted, in_outbox=True)
+                record |= reverted
             for entry, tool in undoable:
                 assert tool.undo
                 try:
@@ -190,19 +242,20 @@ class Executions:
     async def settle(self) -> None:
         """End what a crash or a cancellation left running, and what has waited too long for approval."""
         for each in await self._store.unsettled():
-            if each.id in self._deciding or (
-                each.status == "paused" and not self._has_expired(each.updated_at)
-            ):
+            if each.status == "paused" and not self._has_expired(each.updated_at):
                 continue
-            async with self._deciding.hold(each.id):
-                record = await self._store.load(each.repo, each.id)
-                if record["updatedAt"] != each.updated_at:
-                    continue
-                if record["status"] == "running":
-                    await self._change(
-                        each.repo, record, status="error", error="The host stopped during the run"
-                    )
-                elif record["status"] == "paused":
-                    await self._refuse(each.repo, record, "Expired awaiting approval")
-                else:
-                    await self._hand_to_outbox(each.repo, record)
+            with self._store.claim(each.id) as is_ours, suppress(Unreachable, ApiError):
+                record = await self._store.load(each.repo, each.id) if is_ours else None
+                if record and record["updatedAt"] == each.updated_at:
+                    await self._settle_one(each.repo, record)
+
+    async def _settle_one(self, repo: str, record: Record) -> None:
+        if record["status"] == "running":
+            ending = "landing" in record and await drive_runs.ending_if_landed(self._client, repo, record)
+            await self._change(
+                repo, record, **ending or {"status": "error", "error": "The host stopped during the run"}
+            )
+        elif record["status"] == "paused":
+            await self._refuse(repo, record, "Expired awaiting approval")
+        else:
+            await self._hand_to_outbox(repo, record)

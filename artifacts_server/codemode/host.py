@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import json
-import signal
 import socket
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypeVar
@@ -16,7 +15,7 @@ from artifacts_server.client import ApiError, ArtifactsError
 from artifacts_server.codemode.agents import Agents
 from artifacts_server.codemode.executions import MAX_CODE_CHARACTERS
 from artifacts_server.codemode.failures import AgentError
-from artifacts_server.listening import BACKLOG
+from artifacts_server.listening import BACKLOG, stop_signal
 from artifacts_server.wire.runs import Language
 from artifacts_server.wire.tokens import without_expiry
 
@@ -24,7 +23,6 @@ Model = TypeVar("Model", bound=BaseModel)
 Route = Callable[[Agents, str, web.Request], Awaitable[Any]]
 
 SHUTDOWN_SECONDS = 60
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 USAGE = """Routes, under /agents/{name}:
   POST /execute[?language=python]   the code, as the body
   POST /ask                         {"question", "useExamples", "scope", "language"}
@@ -176,18 +174,12 @@ def create_app(agents: Agents, token: str) -> web.Application:
 
 async def serve(agents: Agents, token: str, listener: socket.socket, announce: Callable[[], None]) -> None:
     """Until a signal. A run goes on to its end even if its caller leaves."""
-    stopping = asyncio.Event()
-    for number in STOP_SIGNALS:
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    stopping = stop_signal()
     runner = web.AppRunner(create_app(agents, token), access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
     await runner.setup()
     try:
         await web.SockSite(runner, listener, backlog=BACKLOG).start()
         await asyncio.to_thread(announce)
         await stopping.wait()
-        for number in STOP_SIGNALS:
-            # A second signal ends the process at once. The next start commits what was cut off.
-            asyncio.get_running_loop().remove_signal_handler(number)
-            signal.signal(number, signal.SIG_DFL)
     finally:
         await runner.cleanup()

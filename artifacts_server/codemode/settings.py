@@ -1,12 +1,14 @@
 """The agents' settings. Each is an `ARTIFACTS_*` variable, described in docs/agents.md."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ByteSize, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BeforeValidator, ByteSize, Field, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from artifacts_server.codemode.failures import AgentError
+from artifacts_server.errors import CannotStart
+from artifacts_server.variables import from_environment, listed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,11 +16,13 @@ class Limits:
     """Of one run. A resumed run has its time afresh."""
 
     seconds: float = 45
-    calls: int = 1000
+    calls: int = 5000
     memory_bytes: int = 128 << 20
     result_characters: int = 64_000
     approval_seconds: float = 86_400
     concurrent_runs: int = 16
+    runs_per_day: int | None = None
+    """For each agent, by the day in UTC."""
 
 
 @dataclass(frozen=True)
@@ -45,14 +49,15 @@ class AgentSettings(BaseSettings):
     run_result_characters: int = Field(Limits.result_characters, gt=0, le=500_000)
     approval_seconds: float = Field(Limits.approval_seconds, gt=0)
     concurrent_runs: int = Field(Limits.concurrent_runs, gt=0, le=1024)
+    runs_per_day: int | None = Field(None, ge=0)
+    drive_no_code: Annotated[list[str], NoDecode, BeforeValidator(listed)] = []
 
     @classmethod
-    def load(cls, **overrides: Any) -> "AgentSettings":
+    def load(cls, **flags: Any) -> "AgentSettings":
         try:
-            return cls(**overrides)
-        except ValidationError as invalid:
-            problem = invalid.errors()[0]
-            raise AgentError(f"ARTIFACTS_{str(problem['loc'][0]).upper()}: {problem['msg']}") from None
+            return from_environment(cls, flags)
+        except CannotStart as problem:
+            raise AgentError(str(problem)) from None
 
     def limits(self) -> Limits:
         return Limits(
@@ -62,6 +67,7 @@ class AgentSettings(BaseSettings):
             result_characters=self.run_result_characters,
             approval_seconds=self.approval_seconds,
             concurrent_runs=self.concurrent_runs,
+            runs_per_day=self.runs_per_day,
         )
 
     def chosen_model(self) -> Model:

@@ -2,11 +2,12 @@
 
 import asyncio
 import fcntl
+import hashlib
 import json
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,12 +18,12 @@ T = TypeVar("T")
 Record = dict[str, Any]
 """An execution record, as the server takes it."""
 
-FORMAT = 1
+FORMAT = 2
 ENDED_KEPT = 1000
 
 _SCHEMA = f"""
-    BEGIN;
-    CREATE TABLE executions (
+    BEGIN IMMEDIATE;
+    CREATE TABLE IF NOT EXISTS executions (
         id TEXT PRIMARY KEY,
         repo TEXT NOT NULL,
         status TEXT NOT NULL,
@@ -30,19 +31,24 @@ _SCHEMA = f"""
         in_outbox INTEGER NOT NULL,
         record TEXT NOT NULL
     );
-    CREATE INDEX executions_by_repo ON executions (repo, in_outbox, id);
-    CREATE INDEX executions_unsettled ON executions (id) WHERE NOT in_outbox;
-    CREATE TABLE calls (
+    CREATE INDEX IF NOT EXISTS executions_by_repo ON executions (repo, in_outbox, id);
+    CREATE INDEX IF NOT EXISTS executions_unsettled ON executions (id) WHERE NOT in_outbox;
+    CREATE TABLE IF NOT EXISTS calls (
         execution_id TEXT NOT NULL REFERENCES executions ON DELETE CASCADE,
         seq INTEGER NOT NULL,
         entry TEXT NOT NULL,
         PRIMARY KEY (execution_id, seq)
     );
-    CREATE TABLE snippets (
+    CREATE TABLE IF NOT EXISTS snippets (
         repo TEXT NOT NULL,
         name TEXT NOT NULL,
         snippet TEXT NOT NULL,
         PRIMARY KEY (repo, name)
+    );
+    CREATE TABLE IF NOT EXISTS daily_runs (
+        repo TEXT PRIMARY KEY,
+        day INTEGER NOT NULL,
+        runs INTEGER NOT NULL
     );
     PRAGMA user_version = {FORMAT};
     COMMIT;
@@ -59,8 +65,10 @@ class Unsettled(NamedTuple):
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, *, shared: bool = False) -> None:
+        """Only processes that serve the same server and namespace may have it `shared`."""
+        self._folder, self._shared = folder, shared
+        self._claimed: set[str] = set()
         self._thread = ThreadPoolExecutor(1, "executions")
         self._resources = ExitStack()
 
@@ -87,15 +95,16 @@ class Store:
 
     def _open(self) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = self._resources.enter_context((self._folder / "lock").open("w"))
+        self._claims = self._resources.enter_context((self._folder / "claims").open("w"))
         try:
-            fcntl.flock(
-                self._resources.enter_context((self._folder / "lock").open("w")),
-                fcntl.LOCK_EX | fcntl.LOCK_NB,
-            )
+            fcntl.flock(lock, fcntl.LOCK_EX | (0 if self._shared else fcntl.LOCK_NB))
         except BlockingIOError:
             raise AgentError(f"another agent host is already using {self._folder}", 503) from None
         (file := self._folder / "executions.sqlite").touch(mode=0o600)
-        self._db = self._resources.enter_context(closing(sqlite3.connect(file, isolation_level=None)))
+        self._db = self._resources.enter_context(
+            closing(sqlite3.connect(file, timeout=30, isolation_level=None))
+        )
         [(version,)] = self._db.execute("PRAGMA user_version")
         if version > FORMAT:
             raise AgentError(f"{file} is in a newer format ({version}); upgrade artifacts-server", 503)
@@ -106,8 +115,40 @@ class Store:
             "secure_delete = ON",
         ):
             self._db.execute(f"PRAGMA {pragma}")
-        if not version:
+        if version < FORMAT:
             self._db.executescript(_SCHEMA)
+        if self._shared:
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+    @contextmanager
+    def claim(self, execution_id: str) -> Iterator[bool]:
+        """False while a task of any live process is working on that execution."""
+        byte = int.from_bytes(hashlib.sha256(execution_id.encode()).digest()[:7])
+        try:
+            fcntl.lockf(self._claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+            is_free = execution_id not in self._claimed
+        except (BlockingIOError, PermissionError):
+            is_free = False
+        if not is_free:
+            yield False
+            return
+        self._claimed.add(execution_id)
+        try:
+            yield True
+        finally:
+            self._claimed.remove(execution_id)
+            if not self._claims.closed:
+                fcntl.lockf(self._claims, fcntl.LOCK_UN, 1, byte)
+
+    async def count_run(self, repo: str, day: int) -> int:
+        """How many the repo has then asked for on that day."""
+        [(runs,)] = await self._rows(
+            "INSERT INTO daily_runs VALUES (?, ?, 1) ON CONFLICT (repo) DO UPDATE "
+            "SET runs = CASE WHEN day = excluded.day THEN runs + 1 ELSE 1 END, day = excluded.day "
+            "RETURNING runs",
+            *(repo, day),
+        )
+        return int(runs)
 
     async def close(self) -> None:
         await self._do(self._resources.close)
@@ -117,13 +158,14 @@ class Store:
         """Every write survives a crash of the process. After this, those so far survive a power cut too."""
         await self._rows("PRAGMA wal_checkpoint(FULL)")
 
-    async def save(self, repo: str, record: Record) -> None:
+    async def save(self, repo: str, record: Record, *, in_outbox: bool = False) -> None:
         """All but its calls."""
         await self._rows(
-            "INSERT INTO executions VALUES (?, ?, ?, ?, FALSE, ?) ON CONFLICT (id) DO UPDATE "
-            "SET status = excluded.status, updated_at = excluded.updated_at, in_outbox = FALSE, "
+            "INSERT INTO executions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+            "SET status = excluded.status, updated_at = excluded.updated_at, in_outbox = excluded.in_outbox, "
             "record = excluded.record",
-            *(record["id"], repo, record["status"], record["updatedAt"], json.dumps({**record, "log": []})),
+            *(record["id"], repo, record["status"], record["updatedAt"], in_outbox),
+            json.dumps({**record, "log": []}),
         )
 
     async def save_call(self, execution_id: str, entry: dict[str, Any], *, wait: bool = True) -> None:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from artifacts_server.settings import Settings
+from artifacts_server.wire.runs import HIDDEN
 
-PLACEHOLDER = "[REDACTED]"
 # A shorter admin token would match ordinary words.
 SHORTEST_LITERAL = 8
 LONGEST_HINT = 64
@@ -124,7 +124,7 @@ class Redaction:
         if start == end:
             return match[0]
         self.count += 1
-        return match.string[match.start() : start] + PLACEHOLDER + match.string[end : match.end()]
+        return match.string[match.start() : start] + HIDDEN + match.string[end : match.end()]
 
 
 class Redactor:

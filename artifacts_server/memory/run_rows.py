@@ -13,7 +13,8 @@ from artifacts_server.storage.catalog import examples, lineage, repos, runs
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import Run
 from artifacts_server.storage.catalog.transaction import Transaction
-from artifacts_server.wire.runs import LAST_MILLISECOND, MAX_ID_CHARACTERS, Status
+from artifacts_server.wire.base import LAST_MILLISECOND
+from artifacts_server.wire.runs import MAX_ID_CHARACTERS, Status
 
 MAX_INTENT_CHARACTERS = 4096
 MAX_NAMES = 256

@@ -42,6 +42,16 @@
     });
   }
 
+  /** No method takes an object by position first, so one that comes first has every argument by name. */
+  function byName(positional, given) {
+    if (!positional.length || given[0]?.constructor === Object) return given[0];
+    const endsEarly = given.length <= positional.length && positional[given.length - 1] === "path" && given.at(-1)?.constructor === Object;
+    const count = endsEarly ? given.length - 1 : positional.length;
+    const args = Object.fromEntries(positional.slice(0, count).map((name, at) => [name, given[at]]));
+    if (given[0] instanceof RegExp) Object.assign(args, { [positional[0]]: given[0].source, ignoreCase: given[0].ignoreCase });
+    return { ...args, ...given[count] };
+  }
+
   const printer = (prefix) => (...parts) => {
     if (consoleRoom < 0) return;
     const print = (prefix + parts.map(describe).join(" ")).slice(0, consoleRoom + 1);
@@ -66,12 +76,14 @@
     return expression ?? (isScript ? () => (0, eval)(code) : new AsyncFunction(code));
   }
 
-  async function run({ code, connectors, input, consoleCharacters }) {
+  async function run({ code, connectors, globals, input, consoleCharacters }) {
     consoleRoom = consoleCharacters;
     const [log, warn, error] = ["", "[warn] ", "[error] "].map(printer);
     globalThis.console = { log, info: log, debug: log, table: log, dir: log, warn, error };
     for (const [name, methods] of Object.entries(connectors)) {
-      const known = Object.fromEntries(methods.map((method) => [method, (args) => call(name, method, args)]));
+      const caller = ([method, positional]) => [method, (...given) => call(name, method, byName(positional, given))];
+      const known = Object.fromEntries(Object.entries(methods).map(caller));
+      if (globals.includes(name)) Object.assign(globalThis, known);
       // A method that does not exist is the host's to refuse, by name.
       const missing = (method) => (typeof method === "string" && !["then", "toJSON"].includes(method) ? (args) => call(name, method, args) : undefined);
       globalThis[name] = new Proxy(known, { get: (_, method) => known[method] ?? missing(method) });

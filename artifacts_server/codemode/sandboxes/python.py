@@ -1,7 +1,7 @@
 """A subset of Python on Monty, in a worker process that serves one run."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -20,7 +20,7 @@ from artifacts_server.codemode.sandboxes.bridge import NOTHING, Bridge, Program
 from artifacts_server.codemode.settings import Limits
 from artifacts_server.tasks import cancelled
 
-# The positional parameters of `codemode`'s own functions. A tool takes keywords, or one dict.
+# The positional parameters of `codemode`'s own functions.
 _PARAMETERS = {
     "search": ("query",),
     "describe": ("name",),
@@ -57,9 +57,15 @@ class Python:
         # Monty runs each call as a task, and abandons those that are unanswered when the program ends.
         calls: list[asyncio.Task[Any]] = []
         modules = {
-            name: ExternalModule({method: _function(bridge, calls, name, method) for method in methods})
+            name: ExternalModule(
+                {method: _function(bridge, calls, name, method, names) for method, names in methods.items()}
+            )
             for name, methods in {**program.connectors, "codemode": _PARAMETERS}.items()
         }
+        imports = [f"import {name}" for name in modules]
+        imports += [
+            f"from {name} import {method}" for name in program.globals for method in program.connectors[name]
+        ]
         limits: ResourceLimits = {
             "max_memory": self._limits.memory_bytes,
             "max_feed_duration_secs": self._limits.seconds + 2,
@@ -67,7 +73,7 @@ class Python:
         }
         try:
             async with (await self._started()).checkout(limits=limits, external_modules=modules) as session:
-                await session.feed_run("\n".join(f"import {name}" for name in modules))
+                await session.feed_run("\n".join(imports))
                 value = await session.feed_run(
                     program.code,
                     inputs={"input": values.untagged(program.input)},
@@ -90,11 +96,16 @@ class Python:
 
 
 def _function(
-    bridge: Bridge, calls: list[asyncio.Task[Any]], connector: str, method: str
+    bridge: Bridge, calls: list[asyncio.Task[Any]], connector: str, method: str, names: Sequence[str]
 ) -> Callable[..., Awaitable[Any]]:
     async def call(*positional: Any, **named: Any) -> Any:
-        if connector == "codemode":
-            arguments: Any = dict(zip(_PARAMETERS[method], positional, strict=False)) | named
+        if names and not (positional and isinstance(positional[0], dict)):
+            options = positional[len(names) :]
+            if len(options) > 1 or (options and not isinstance(options[0], dict)):
+                raise TypeError(
+                    f"INVALID_ARGUMENTS: {connector}.{method} takes {', '.join(names)}, then keywords"
+                )
+            arguments: Any = dict(zip(names, positional, strict=False)) | dict(*options) | named
         elif len(positional) + bool(named) > 1:
             raise TypeError(f"INVALID_ARGUMENTS: {connector}.{method} takes keyword arguments")
         else:

@@ -118,7 +118,7 @@ async def _is_reachable(backend: Backend, repo: Repo, sha: str) -> bool:
 def get(tx: Transaction, grant: Grant, namespace: str, example_id: str, needs: Scope = "read") -> Example:
     """Reading takes only the example's scope. Changing it also takes its repo."""
     grant.selection(namespace)
-    example = examples.get(tx, example_id) if example_id.isascii() else None
+    example = examples.get(tx, example_id) if names.is_id(example_id) else None
     if not example or example.namespace.lower() != namespace.lower():
         raise NotFound("Example not found")
     grant.require_examples(namespace, example.scope)

@@ -3,11 +3,11 @@
 import json
 import re
 
-from artifacts_server.memory.redaction import PLACEHOLDER
+from artifacts_server.wire.runs import HIDDEN
 
 SHORTEST_REMNANT = 6
 
-_HIDDEN = PLACEHOLDER.encode()
+_HIDDEN = HIDDEN.encode()
 
 
 class Scrubber:

@@ -1,0 +1,140 @@
+"""The audit itself."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from artifacts_server.audit import catalog as catalogs
+from artifacts_server.audit import files, recordings
+from artifacts_server.audit.assertions import Assertions, Made
+from artifacts_server.audit.catalog import Catalog
+from artifacts_server.audit.findings import Finding, Report, RunVerdict
+from artifacts_server.audit.models import checked
+from artifacts_server.audit.recordings import Call, Recording, Source, plain
+from artifacts_server.client import ArtifactsError, run_json
+from artifacts_server.wire.runs import STEP
+
+SHOWN_CHARACTERS = 500
+_TIMED_OUT = re.compile(r"time[d _-]*out|time_exceeded|deadline", re.IGNORECASE)
+
+
+def audit(runs: Source, *, catalog: Any = None, assertions: Any = None) -> Report:
+    """`runs` is a trace file, or what `Client.get_run` gives, records or messages. The other two are each a
+    file, or its JSON as Python values. Input that cannot be read raises `ArtifactsError`."""
+    return audit_recordings(recordings.load(runs), catalog, assertions)
+
+
+def audit_recordings(runs: Sequence[Recording], catalog: Any, assertions: Any) -> Report:
+    if not runs:
+        raise ArtifactsError("there are no runs to audit")
+    tools = Catalog([] if catalog is None else _values(catalog))
+    rules = (
+        [checked(Assertions, each, "the assertions") for each in _values(assertions)]
+        if assertions is not None
+        else []
+    )
+    report, everything = Report(runs=[], findings=[], notes=[]), []
+    # A transcript is judged whole: one of its programs may well call no tool.
+    for _, grouped in groupby(runs, lambda run: run.transcript or id(run)):
+        parts = list(grouped)
+        name = f"the transcript at {parts[0].transcript}" if parts[0].transcript else parts[0].name
+        made: list[Made] = []
+        for run in parts:
+            if run.status == "error":
+                cause = (run.error or "it gave no reason")[:SHOWN_CHARACTERS]
+                report.findings.append(Finding(kind="run_failed", run=name, message=cause))
+            for number, call in enumerate(run.calls, len(made)):
+                if call.connector != STEP:
+                    made.append((name, number if run.transcript or call.seq is None else call.seq, call))
+                    report.findings += _faults(run, made[-1], tools)
+        report.runs.append(verdict := _verdict(name, made))
+        report.findings += _impurities(verdict, made)
+        everything += made
+    report.findings += [finding for each in rules for finding in each.broken_by(everything)]
+    report.notes += _notes([call for _, _, call in everything], tools if catalog is not None else None, rules)
+    return report
+
+
+def _values(given: Any) -> list[Any]:
+    if not isinstance(given, str | os.PathLike):
+        return [json.loads(run_json.encode(given))]
+    try:
+        found = [value for _, value in files.values(Path(given).read_bytes())]
+    except ArtifactsError as problem:
+        raise ArtifactsError(f"{given}: {problem}") from None
+    if not found:
+        raise ArtifactsError(f"{given} is empty")
+    return found
+
+
+def _verdict(name: str, made: Sequence[Made]) -> RunVerdict:
+    direct = sum(call.is_direct for _, _, call in made)
+    return RunVerdict(
+        run=name,
+        pure_code_mode=bool(made) and not direct,
+        sandbox_calls=len(made) - direct,
+        direct_calls=direct,
+    )
+
+
+def _impurities(verdict: RunVerdict, made: Sequence[Made]) -> Iterator[Finding]:
+    if not made:
+        yield Finding(kind="not_code_mode", run=verdict.run, message="no call came from the sandbox")
+    for run, seq, call in made:
+        if call.is_direct:
+            yield Finding(
+                kind="not_code_mode", run=run, seq=seq, tool=call.name, message="it was made directly"
+            )
+
+
+def _faults(run: Recording, made: Made, tools: Catalog) -> Iterator[Finding]:
+    name, seq, call = made
+    if cause := _failure(call):
+        swallowed = not call.is_direct and run.status != "error"
+        # A transcript tells of a call that was never answered only in what the code printed.
+        told = cause if call.error or call.has_result else " ".join([run.error or "", *(run.logs or [])])
+        yield Finding(
+            kind="call_timed_out" if _TIMED_OUT.search(told) else "call_failed",
+            run=name,
+            seq=seq,
+            tool=call.name,
+            swallowed=swallowed,
+            message=cause[:SHOWN_CHARACTERS] + " (the code swallowed this)" * swallowed,
+        )
+    elif call.has_result and (validator := tools.validator(call)):
+        for path, fault in catalogs.drift(validator, call):
+            yield Finding(
+                kind="schema_drift", run=name, seq=seq, tool=call.name, path=path, message=f"{path}: {fault}"
+            )
+
+
+def _failure(call: Call) -> str | None:
+    result = call.result if isinstance(call.result, dict) else {}
+    if call.error:
+        return call.error if isinstance(call.error, str) else json.dumps(call.error)
+    if call.state in ("executing", "error"):
+        return (
+            "it threw, or never answered" if call.state == "executing" else "the run was stopped at this call"
+        )
+    if result.get("isError") is True:
+        return json.dumps(result.get("content"), ensure_ascii=False)
+    if call.connector == "drive" and call.method in ("cp", "mv") and result.get("failures"):
+        return f"part of it failed: {json.dumps(result['failures'], ensure_ascii=False)}"
+    return None
+
+
+def _notes(calls: Sequence[Call], tools: Catalog | None, rules: Sequence[Assertions]) -> Iterator[str]:
+    if tools is None:
+        yield "with no catalog, results were not checked for schema drift"
+        return
+    if unchecked := sorted({call.name for call in calls if not tools.validator(call)}):
+        yield f"the catalog has no outputSchema for {', '.join(unchecked)}"
+    for rule in (rule for each in rules for rule in each.never):
+        wanted = f"_{plain(rule.tool)}"
+        is_listed = any(wanted.endswith(f"_{name}") or f"_{name}".endswith(wanted) for name in tools.names())
+        if not is_listed and not any(map(rule.names, calls)):
+            yield f"{rule.tool} is not in the catalog, so check its spelling under `never`"

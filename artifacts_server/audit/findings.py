@@ -1,0 +1,67 @@
+"""What an audit says."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import BaseModel, computed_field
+
+Kind = Literal["not_code_mode", "run_failed", "call_failed", "call_timed_out", "schema_drift", "assertion"]
+
+
+class Finding(BaseModel):
+    kind: Kind
+    message: str
+    run: str | None = None
+    """None for an assertion that no run meets."""
+    seq: int | None = None
+    tool: str | None = None
+    path: str | None = None
+    """Of the field that breaks its schema, such as `$.lamps[0].wax`."""
+    swallowed: bool | None = None
+    """For a failed call: the code went on, and completed."""
+
+
+class RunVerdict(BaseModel):
+    run: str
+    pure_code_mode: bool
+    sandbox_calls: int
+    direct_calls: int
+
+
+class Report(BaseModel):
+    runs: list[RunVerdict]
+    findings: list[Finding]
+    notes: list[str]
+    """What could not be checked."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    def check(self) -> None:
+        """For a test: fails with the whole report if there is any finding."""
+        __tracebackhide__ = True
+        if self.findings:
+            raise AssertionError(str(self))
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        by_run: dict[str | None, list[Finding]] = {}
+        for finding in self.findings:
+            by_run.setdefault(finding.run, []).append(finding)
+        for each in self.runs:
+            verdict = "pure Code Mode" if each.pure_code_mode else "not pure Code Mode"
+            calls = f"{each.sandbox_calls} from the sandbox, {each.direct_calls} direct"
+            yield f"{each.run}: {verdict}; calls: {calls}"
+            yield from (f"  {_line(finding)}" for finding in by_run.pop(each.run, []))
+        yield from (_line(finding) for findings in by_run.values() for finding in findings)
+        yield from (f"Note: {note}" for note in self.notes)
+        yield f"Runs: {len(self.runs):,}. Findings: {len(self.findings):,}."
+
+
+def _line(finding: Finding) -> str:
+    call = "" if finding.seq is None else f"call {finding.seq}, {finding.tool}: "
+    return " ".join(f"{finding.kind}: {call}{finding.message}".split())

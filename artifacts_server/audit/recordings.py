@@ -1,0 +1,120 @@
+"""A run as audit and replay see it, whether it is stored or comes from a file."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import AliasChoices, BaseModel, Field
+
+from artifacts_server.audit import files, transcripts
+from artifacts_server.audit.models import checked
+from artifacts_server.client import run_json
+from artifacts_server.wire.runs import HIDDEN, Language, Run
+
+_CUT = "--- TRUNCATED ---"
+
+Source = str | os.PathLike[str] | Run | Mapping[str, Any] | Iterable[Run | Mapping[str, Any]]
+
+
+class Call(BaseModel):
+    seq: int | None = None
+    connector: str = ""
+    method: str
+    args: Any = None
+    result: Any = None
+    state: str = "applied"
+    error: Any = None
+    caller: Any = None
+    ephemeral: bool = False
+
+    @property
+    def name(self) -> str:
+        return (
+            f"{self.connector}.{self.method}"
+            if self.connector not in ("", transcripts.CONNECTOR)
+            else self.method
+        )
+
+    @property
+    def has_result(self) -> bool:
+        return "result" in self.model_fields_set
+
+    @property
+    def was_withheld(self) -> bool:
+        """It needed an approval that it did not get."""
+        return self.state == "pending" or (self.state == "reverted" and not self.has_result)
+
+    @property
+    def is_direct(self) -> bool:
+        return self.caller in (transcripts.DIRECT, {"type": transcripts.DIRECT})
+
+    def spellings(self) -> list[str]:
+        """The names that a catalog or an assertion may know its tool by, the most exact first."""
+        return [
+            plain(each)
+            for each in (self.name, f"{self.connector}.{self.method}", f"mcp.{self.name}", self.method)
+        ]
+
+
+def plain(name: str) -> str:
+    """`lamps.get`, `lamps__get` and `lamps/get` are one name, as are `get-lamp` and `get_lamp`."""
+    return re.sub(r"[\W_]+", "_", name)
+
+
+class Recording(BaseModel):
+    id: str | None = Field(None, validation_alias=AliasChoices("id", "executionId", "execution_id"))
+    code: str | None = None
+    language: Language = "js"
+    status: Literal["completed", "error", "rejected", "rolled_back", "running", "paused"]
+    log: list[Call] | None = Field(None, validation_alias=AliasChoices("log", "calls"))
+    result: Any = None
+    error: str | None = None
+    logs: list[str] | None = None
+    connectors: list[str] | None = None
+    name: str = ""
+    transcript: str | None = None
+
+    @property
+    def calls(self) -> list[Call]:
+        return self.log or []
+
+
+def is_altered(value: Any) -> bool:
+    """Whether it is text that was hidden or cut on its way into a commit."""
+    return isinstance(value, str) and (HIDDEN in value or _CUT in value)
+
+
+def load(source: Source) -> list[Recording]:
+    if isinstance(source, str | os.PathLike):
+        return of_file(Path(source).read_bytes())
+    listed = [source] if isinstance(source, Run | Mapping) else list(source)
+    if all(isinstance(each, Run) for each in listed):
+        return [_of_stored(each) for each in listed if isinstance(each, Run)]
+    return of_file(run_json.encode(source if isinstance(source, Mapping) else listed))
+
+
+def of_file(data: bytes) -> list[Recording]:
+    found = []
+    for where, record, transcript in files.read_records(data):
+        if "sha" in record and "calls" in record:  # As `artifacts run show --json` prints it.
+            found.append(_of_stored(checked(Run, record, where)))
+        else:
+            recording = checked(Recording, record, where)
+            recording.name, recording.transcript = recording.id or where, transcript
+            found.append(recording)
+    return found
+
+
+def _of_stored(run: Run) -> Recording:
+    name, outcome = f"{run.repo}@{run.sha[:12]}", run.result if isinstance(run.result, dict) else {}
+    connectors = [each.strip() for each in run.trailers.get("codemode-connectors", "").split(",")]
+    fields = {
+        "id": run.execution_id,
+        "code": run.code,
+        "language": run.language or "js",
+        "status": run.status,
+    }
+    more = {"log": run.calls, "connectors": [*filter(None, connectors)], "name": name, "transcript": None}
+    return checked(Recording, {**outcome, **fields, **more}, name)

@@ -1,0 +1,111 @@
+import asyncio
+import json
+import sys
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from artifacts_server.cli.connection import collect, with_client
+from artifacts_server.cli.failures import explained
+from artifacts_server.cli.output import json_option, printable, show_one
+
+if TYPE_CHECKING:
+    from artifacts_server.audit.recordings import Recording
+    from artifacts_server.client import Client
+    from artifacts_server.codemode.replay import Replayed
+
+SHOWN_CHARACTERS = 2000
+file_type = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _recordings(client: "Client", source: str, names: tuple[str, ...], limit: int) -> "list[Recording]":
+    """A file's runs in its own order, or the newest stored ones."""
+    from artifacts_server.audit import recordings
+
+    is_file = source == "-" or source.endswith((".json", ".jsonl")) or source.startswith(("/", "."))
+    if is_file or Path(source).is_file():
+        found = recordings.of_file(sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes())
+        if missing := set(names) - {each.id for each in found}:
+            raise click.ClickException(f"{source} holds no run {min(missing)}")
+        return [each for each in found if each.id in names or not names]
+    if names:
+        return recordings.load([client.get_run(source, name) for name in names])
+    listed, namespace = collect(partial(client.list_runs, source), limit), source.partition("/")[0]
+    return recordings.load([client.get_run(f"{namespace}/{each.repo}", each.sha) for each in listed])
+
+
+@click.command("audit")
+@click.argument("source", metavar="NAMESPACE[/REPO]|FILE")
+@click.argument("runs", metavar="[RUN]...", nargs=-1)
+@click.option("--catalog", "--tools", type=file_type, help="The tools, as MCP's tools/list gives them.")
+@click.option("--assertions", type=file_type, help='JSON: {"called": [...], "never": [...]}.')
+@click.option(
+    "--limit", "-n", type=click.IntRange(min=1), default=50, show_default=True, help="The newest stored runs."
+)
+@json_option
+@with_client
+def audit_runs(
+    client: "Client",
+    source: str,
+    runs: tuple[str, ...],
+    catalog: Path | None,
+    assertions: Path | None,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """Report direct, failed and forbidden calls, and results that break their schema. Exits 1 on any."""
+    from artifacts_server.audit.checks import audit_recordings
+
+    with explained():
+        report = audit_recordings(_recordings(client, source, runs, limit), catalog, assertions)
+    if as_json:
+        show_one(report, as_json)
+    else:
+        click.echo(printable(str(report)))
+    if not report.ok:
+        raise click.exceptions.Exit(1)
+
+
+@click.command("replay")
+@click.argument("source", metavar="NAMESPACE/REPO|FILE")
+@click.argument("run", required=False)
+@click.option("--code", type=click.File("rb"), help="An edited copy to run instead. '-' is standard input.")
+@json_option
+@with_client
+def replay_run(client: "Client", source: str, run: str | None, code: Any, as_json: bool) -> None:
+    """Run a run's code against its recorded results, and show the first difference. Exits 1 on one."""
+    with explained():
+        from artifacts_server.codemode.replay import replay
+        from artifacts_server.codemode.settings import AgentSettings
+
+        found = _recordings(client, source, (run,) if run else (), 1)
+        if not found or (len(found) > 1 and not run):
+            raise click.ClickException(f"{source} holds {len(found)} runs: name one by its execution id")
+        try:
+            edited = code.read().decode("utf-8-sig") if code else None
+        except UnicodeDecodeError as problem:
+            raise click.ClickException(f"{code.name} is not UTF-8: see byte {problem.start}") from None
+        replayed = asyncio.run(replay(found[-1], edited, AgentSettings.load().limits()))
+    if as_json:
+        show_one(replayed, as_json)
+    else:
+        click.echo(printable("\n".join(_lines(replayed))))
+    if not replayed.same:
+        raise click.exceptions.Exit(1)
+
+
+def _lines(replayed: "Replayed") -> list[str]:
+    counts = f"{replayed.run}: {replayed.matched_calls} of {replayed.recorded_calls} calls are the same"
+    if not (difference := replayed.difference):
+        return [f"{counts}, and so is the ending.", "That shows the run to be repeatable, not right."]
+    where = "" if difference.seq is None else f"At call {difference.seq}, "
+    lines = [
+        f"{counts}.",
+        f"{where or 'Then '}{difference.message}{f', at {difference.path}' if difference.path else ''}.",
+    ]
+    for title, value in (("recorded", difference.recorded), ("replayed", difference.replayed)):
+        if value is not None:
+            lines.append(f"  {title}: {json.dumps(value, ensure_ascii=False)[:SHOWN_CHARACTERS]}")
+    return lines

@@ -1,0 +1,96 @@
+"""Runs one command line in bashkit, a shell with built-in commands and files in memory.
+
+It runs as a script with an empty environment, and imports nothing of the package. It reads one request,
+and writes what the command printed and what its mounts then hold.
+"""
+
+import base64
+import json
+import resource
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+MAX_COMMANDS = 200_000
+MEMORY_BYTES = 2 << 30
+_MODES = {"100644": 0o644, "100755": 0o755}
+
+
+def main(site_packages: str) -> None:
+    sys.path.append(site_packages)
+    from bashkit import Bash, FileSystem
+
+    request = json.load(sys.stdin)
+    _confine(request["seconds"])
+    shell = Bash(
+        cwd=request["cwd"],
+        timeout_seconds=request["seconds"],
+        max_commands=MAX_COMMANDS,
+        max_loop_iterations=MAX_COMMANDS,
+    )
+    mounted = {}
+    for name, mount in request["mounts"].items():
+        mounted[name] = FileSystem()
+        _fill(mounted[name], mount["entries"])
+        shell.mount(f"/{name}", mounted[name], read_only=not mount["writable"])
+    known = {entry["name"] for entry in shell.read_dir("/")}
+    done = shell.execute_sync(request["command"])
+    reply = {
+        "stdout": done.stdout,
+        "stderr": done.stderr,
+        "exitCode": done.exit_code,
+        "cut": done.stdout_truncated,
+        "limit": done.error if "limit exceeded" in (done.error or "") else None,
+        "strays": sorted({entry["name"] for entry in shell.read_dir("/")} - known),
+        "mounts": {
+            name: {
+                path: None if found == mount["entries"].get(path) else found
+                for path, found in _entries(mounted[name], "")
+            }
+            for name, mount in request["mounts"].items()
+            if mount["writable"]
+        },
+    }
+    json.dump(reply, sys.stdout)
+
+
+def _confine(seconds: int) -> None:
+    for kind, most in (
+        (resource.RLIMIT_DATA, MEMORY_BYTES),
+        (resource.RLIMIT_CPU, 2 * seconds),
+        (resource.RLIMIT_FSIZE, 0),
+        (resource.RLIMIT_CORE, 0),
+    ):
+        with suppress(ValueError, OSError):  # It is lower already.
+            resource.setrlimit(kind, (most, most))
+
+
+def _fill(files: Any, entries: dict[str, list[str]]) -> None:
+    for usual in files.read_dir("/"):  # A new file system comes with /tmp and its like.
+        files.remove(f"/{usual['name']}", recursive=True)
+    for path, (mode, encoded) in entries.items():
+        if mode == "40000":
+            files.mkdir(path, recursive=True)
+        elif mode == "120000":
+            files.symlink(base64.b64decode(encoded).decode(), path)
+        else:
+            files.write_file(path, base64.b64decode(encoded))
+            files.chmod(path, _MODES[mode])
+
+
+def _entries(files: Any, folder: str) -> Iterator[tuple[str, list[str]]]:
+    for entry in files.read_dir(folder or "/"):
+        path, about = f"{folder}/{entry['name']}", entry["metadata"]
+        if about["file_type"] == "directory":
+            yield path, ["40000", ""]
+            yield from _entries(files, path)
+        elif about["file_type"] == "symlink":
+            yield path, ["120000", base64.b64encode(files.read_link(path).encode()).decode()]
+        elif about["file_type"] == "file":
+            mode = "100755" if about["mode"] & 0o100 else "100644"
+            yield path, [mode, base64.b64encode(files.read_file(path)).decode()]
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

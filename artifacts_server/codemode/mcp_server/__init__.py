@@ -1,0 +1,1 @@
+"""`artifacts mcp`: the drive, run history and example search, for any MCP client."""

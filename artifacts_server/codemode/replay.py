@@ -1,0 +1,249 @@
+"""Running a program against the recorded results of a run, with no model and no real tool."""
+
+import asyncio
+import glob
+import json
+import re
+from contextlib import AsyncExitStack
+from fnmatch import fnmatchcase
+from itertools import zip_longest
+from typing import Any, Literal
+
+from pydantic import BaseModel, computed_field
+
+from artifacts_server.audit.recordings import Call, Recording
+from artifacts_server.codemode import values
+from artifacts_server.codemode.drive.connector import METHODS
+from artifacts_server.codemode.failures import AgentError, CodeFailed
+from artifacts_server.codemode.sandboxes.bridge import (
+    MAX_CONSOLE_CHARACTERS,
+    NOTHING,
+    Methods,
+    Program,
+    Reply,
+    tidied,
+)
+from artifacts_server.codemode.sandboxes.javascript import JavaScript
+from artifacts_server.codemode.sandboxes.python import Python
+from artifacts_server.codemode.settings import Limits
+from artifacts_server.tasks import cancelled
+from artifacts_server.wire.runs import HIDDEN, STEP
+
+_THREW = "Code execution failed: "
+_LINE = re.compile(r" \(line \d+\)$")
+
+
+class Difference(BaseModel):
+    kind: Literal["call", "result", "unrecorded"]
+    message: str
+    seq: int | None = None
+    path: str | None = None
+    """Of the first field that differs."""
+    recorded: Any = None
+    replayed: Any = None
+
+
+class Replayed(BaseModel):
+    run: str
+    matched_calls: int
+    recorded_calls: int
+    difference: Difference | None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def same(self) -> bool:
+        return not self.difference
+
+
+async def replay(run: Recording, code: str | None, limits: Limits) -> Replayed:
+    if not (code := run.code if code is None else code) or not code.strip():
+        raise AgentError("there is no code to run")
+    cassette = _Cassette(run)
+    sandbox = JavaScript(limits) if run.language == "js" else Python(limits)
+    async with AsyncExitStack() as opened:
+        opened.push_async_callback(sandbox.close)
+        playing = asyncio.create_task(sandbox.run(_program(run, code), cassette))
+        try:
+            either = [playing, cassette.stopped]
+            await asyncio.wait(either, timeout=limits.seconds, return_when=asyncio.FIRST_COMPLETED)
+            if cassette.stopped.done():
+                difference = cassette.stopped.result()
+            else:
+                ending = _ending(playing, limits)
+                difference = cassette.unmade(ending) or _other_ending(run, ending, cassette.console)
+        finally:
+            await cancelled(playing)
+    return Replayed(
+        run=run.name,
+        matched_calls=cassette.matched,
+        recorded_calls=len(cassette.calls),
+        difference=difference,
+    )
+
+
+def _program(run: Recording, code: str) -> Program:
+    connectors: dict[str, Methods] = {name: {} for name in run.connectors or ()}
+    for call in run.calls:
+        connectors[call.connector] = {**connectors.get(call.connector, {}), call.method: ()}
+    bare = []
+    if "drive" in connectors and connectors["drive"].keys() <= METHODS.keys():
+        connectors["drive"], bare = {name: tool.positional for name, tool in METHODS.items()}, ["drive"]
+    bare += {call.connector for call in run.calls if call.caller}
+    usable = {
+        name: {method: names for method, names in methods.items() if method.isidentifier()}
+        for name, methods in connectors.items()
+        if name.isidentifier() and name not in (STEP, "codemode")
+    }
+    return Program(tidied(code), usable, [name for name in bare if name in usable])
+
+
+class _Cassette:
+    """Answers each call from the recording, for as long as it is the call that was recorded next."""
+
+    def __init__(self, run: Recording) -> None:
+        self._run = run
+        self.calls = [call for call in run.calls if not call.is_direct]
+        self.matched = 0
+        self.console = ""
+        self.stopped: asyncio.Future[Difference | None] = asyncio.get_running_loop().create_future()
+
+    def print(self, text: str) -> None:
+        self.console += text[: MAX_CONSOLE_CHARACTERS - len(self.console)]
+
+    async def call(self, connector: str, method: str, arguments: Any) -> Reply:
+        if not self.stopped.done():
+            answer = self._answer(connector, method, arguments)
+            if isinstance(answer, Reply):
+                return answer
+            self.stopped.set_result(answer)
+        return await asyncio.Future[Reply]()
+
+    def _answer(self, connector: str, method: str, arguments: Any) -> Reply | Difference | None:
+        """None where the recorded run was stopped too."""
+        if (connector, method) == ("codemode", "step") and isinstance(arguments, dict):
+            connector, method, arguments = STEP, str(arguments.get("name")), NOTHING
+        elif connector == "codemode":
+            return Difference(
+                kind="unrecorded", message=f"a commit does not keep what codemode.{method} gave"
+            )
+        try:
+            made = {"tool": f"{connector}.{method}", "args": _stored(arguments)}
+        except values.Unstorable as problem:
+            made = {"tool": f"{connector}.{method}", "args": f"(it {problem})"}
+        if self.matched == len(self.calls):
+            if self._was_stopped():
+                return None
+            return Difference(
+                kind="call", seq=self.matched, message="the recording has no further call", replayed=made
+            )
+        recorded = self.calls[self.matched]
+        if path := _first_difference(was := _shown(recorded), made, "$"):
+            message = "another tool is called" if path == "$.tool" else "the arguments differ"
+            return Difference(
+                kind="call", seq=self._seq, path=path, message=message, recorded=was, replayed=made
+            )
+        if recorded.ephemeral and recorded.state == "applied":
+            return Difference(
+                kind="unrecorded", seq=self._seq, message=f"{recorded.name} never has its result kept"
+            )
+        self.matched += 1
+        return self._reply(recorded)
+
+    def _reply(self, recorded: Call) -> Reply | None:
+        if (
+            recorded.was_withheld
+            or recorded.state == "error"
+            or str(recorded.error).startswith("TIMEOUT: the run")
+        ):
+            return None
+        if recorded.error and recorded.caller:  # In a transcript, a tool only ever gives text.
+            return Reply(str(recorded.error))
+        if recorded.error or recorded.state == "executing":
+            thrown = self._run.error if self.matched == len(self.calls) else None
+            return Reply(
+                error=str(recorded.error or _first_line(thrown or "TOOL_ERROR").removeprefix(_THREW))
+            )
+        if recorded.caller and not isinstance(recorded.result, str):
+            return Reply(json.dumps(recorded.result))
+        return Reply(recorded.result if recorded.has_result else NOTHING)
+
+    def _was_stopped(self) -> bool:
+        return (self._run.error or "").startswith("Limit exceeded: the run made more")
+
+    @property
+    def _seq(self) -> int:
+        seq = self.calls[self.matched].seq
+        return self.matched if seq is None else seq
+
+    def unmade(self, ending: dict[str, Any]) -> Difference | None:
+        if self.matched == len(self.calls):
+            return None
+        recorded = _shown(self.calls[self.matched])
+        return Difference(
+            kind="call",
+            seq=self._seq,
+            message="the code ends before this call",
+            recorded=recorded,
+            replayed=ending,
+        )
+
+
+def _shown(call: Call) -> dict[str, Any]:
+    return {"tool": f"{call.connector}.{call.method}", "args": call.args or {}}
+
+
+def _stored(arguments: Any) -> Any:
+    return {} if arguments is NOTHING else values.storable(arguments) or {}
+
+
+def _ending(playing: "asyncio.Task[Any]", limits: Limits) -> dict[str, Any]:
+    if not playing.done():
+        return {"error": f"Limit exceeded: the run took more than {limits.seconds:g} s"}
+    try:
+        value = playing.result()
+        return {"result": None if value is NOTHING else values.storable(value)}
+    except CodeFailed as failure:
+        return {"error": _first_line(f"{_THREW}{failure}")}
+    except values.Unstorable as problem:
+        return {"error": f"Limit exceeded: the result {problem}"}
+
+
+def _first_line(error: str) -> str:
+    """Without its line number, which any edit would move."""
+    return _LINE.sub("", error.partition("\n")[0])
+
+
+def _other_ending(run: Recording, ending: dict[str, Any], console: str) -> Difference | None:
+    recorded = {"error": _first_line(run.error)} if run.error else {"result": run.result}
+    if "result" not in run.model_fields_set and not run.error and "result" in ending and run.logs:
+        # It returned nothing, so what it printed is its result.
+        recorded, ending = (
+            {"logs": "\n".join(run.logs).split("\n")},
+            {"logs": console.removesuffix("\n").split("\n")},
+        )
+    if path := _first_difference(recorded, ending, "$"):
+        return Difference(
+            kind="result", path=path, message="the run ends differently", recorded=recorded, replayed=ending
+        )
+    return None
+
+
+def _first_difference(recorded: Any, replayed: Any, path: str) -> str | None:
+    """Its path. Text that was hidden in the recording matches any."""
+    if isinstance(recorded, dict) and isinstance(replayed, dict):
+        pairs = [
+            (recorded.get(key, NOTHING), replayed.get(key, NOTHING), f"{path}.{key}")
+            for key in recorded | replayed
+        ]
+    elif isinstance(recorded, list) and isinstance(replayed, list):
+        zipped = zip_longest(recorded, replayed, fillvalue=NOTHING)
+        pairs = [(was, now, f"{path}[{index}]") for index, (was, now) in enumerate(zipped)]
+    elif isinstance(recorded, str) and isinstance(replayed, str) and HIDDEN in recorded:
+        return None if fnmatchcase(replayed, "*".join(map(glob.escape, recorded.split(HIDDEN)))) else path
+    else:
+        return (
+            None
+            if recorded == replayed and isinstance(recorded, bool) == isinstance(replayed, bool)
+            else path
+        )
+    return next(filter(None, (_first_difference(*pair) for pair in pairs)), None)

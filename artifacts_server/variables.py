@@ -1,0 +1,24 @@
+"""Reading `ARTIFACTS_*` variables, for the server's settings and the agents' alike."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_settings import BaseSettings
+
+from artifacts_server.errors import CannotStart
+
+Model = TypeVar("Model", bound=BaseSettings)
+
+
+def listed(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def from_environment(model: type[Model], flags: Mapping[str, Any]) -> Model:
+    """Flags that were given win over the environment."""
+    try:
+        return model(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as invalid:
+        problem = invalid.errors()[0]
+        raise CannotStart(f"ARTIFACTS_{str(problem['loc'][0]).upper()}: {problem['msg']}") from None
