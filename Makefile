@@ -4,9 +4,10 @@ BIN := $(VENV)/bin
 TOOLS := $(CURDIR)/.tools
 WITH_NODE := PATH="$(TOOLS)/node/bin:$$PATH"
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
+FROM_DEBIAN = $(AS_ROOT) sh -c 'apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(1)'
 FROM_CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: serve demo bench bench-growth soak test test-clients test-install lint
+.PHONY: serve demo bench bench-growth soak test test-browser test-clients test-install lint
 
 serve: $(VENV)/.installed
 	@exec $(BIN)/artifacts serve
@@ -20,6 +21,10 @@ test: $(VENV)/.installed-dev
 test-clients: $(VENV)/.installed-dev tests/clients/node_modules/.installed
 	$(WITH_NODE) $(BIN)/pytest -m clients -n 2
 
+test-browser: $(VENV)/.installed-dev
+	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || $(call FROM_DEBIAN,chromium)
+	$(BIN)/pytest -m browser -n 2
+
 test-install: $(VENV)/.installed-dev
 	$(BIN)/pytest -m install
 
@@ -27,7 +32,7 @@ soak: $(VENV)/.installed-dev
 	KILLS=200 FUZZ_EXAMPLES=300 $(BIN)/pytest -n 2 -rP --timeout 3600 tests/test_survival.py tests/test_fast_paths.py tests/test_openapi.py
 
 bench: $(VENV)/.installed-dev
-	@test -x /usr/sbin/nginx -a -x /usr/sbin/fcgiwrap || $(AS_ROOT) sh -c 'apt-get update && apt-get install --yes nginx-light fcgiwrap'
+	@test -x /usr/sbin/nginx -a -x /usr/sbin/fcgiwrap || $(call FROM_DEBIAN,nginx-light fcgiwrap)
 	@test -x "$(TOOLS)/gitea/bin/gitea" || command -v gitea || $(FROM_CONDA) "$(TOOLS)/gitea" gitea=1.25
 	PATH="$$PATH:$(TOOLS)/gitea/bin" $(BIN)/python -m tests.benchmarks.compare
 

@@ -54,4 +54,5 @@ def _welcome(settings: "Settings", port: int) -> str:
         "git -C agent-ada log -p run.js",
     ]
     heading = f"Serving {settings.data.resolve()} at {url}\n\nNext, in another terminal in this folder:\n\n"
-    return heading + "".join(f"  {command}\n" for command in commands)
+    pages = f"\nTo read the runs in a browser, sign in with a token at {url}/ui\n"
+    return heading + "".join(f"  {command}\n" for command in commands) + pages

@@ -33,13 +33,13 @@ class RunFiles:
         return self.contents(CODE_FILES[self.language]).decode("utf-8", "replace") if self.language else None
 
     def calls(self) -> list[Any]:
-        return [_json_or_text(line) for line in self.contents(CALLS_FILE).split(b"\n") if line.strip()]
+        return [json_or_text(line) for line in self.contents(CALLS_FILE).split(b"\n") if line.strip()]
 
     def result(self) -> Any:
-        return _json_or_text(self.contents(RESULT_FILE) or b"null")
+        return json_or_text(self.contents(RESULT_FILE) or b"null")
 
 
-def _json_or_text(source: bytes) -> Any:
+def json_or_text(source: bytes) -> Any:
     try:
         value = json.loads(source)
         json.dumps(value, allow_nan=False)  # A reply must be JSON, which has no infinity.

@@ -54,9 +54,12 @@ class Grant(NamedTuple):
         """None for all of them."""
         return None if self.pattern == "*" else self.examples
 
+    def covers_examples(self, scope: str) -> bool:
+        return self.example_scopes is None or scope in self.example_scopes
+
     def require_examples(self, namespace: str, scope: str) -> None:
         self.selection(namespace)
-        if self.example_scopes is not None and scope not in self.example_scopes:
+        if not self.covers_examples(scope):
             raise Forbidden(f"Insufficient permissions: the token does not cover the example scope {scope}")
 
     def require_scope(self, scope: Scope) -> None:

@@ -1,1 +1,1 @@
-"""HTTP: authentication, git routes and REST routes. No SQL and no git logic."""
+"""HTTP: authentication, git routes, REST routes and pages. No SQL and no git logic."""

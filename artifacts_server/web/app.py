@@ -3,7 +3,7 @@ from aiohttp import web
 from artifacts_server.memory.service import Memory
 from artifacts_server.repos.backend import Backend
 from artifacts_server.tasks import in_thread
-from artifacts_server.web import git_routes, link_routes, rest
+from artifacts_server.web import git_routes, link_routes, pages, rest
 from artifacts_server.web.caller import BACKEND, MEMORY
 from artifacts_server.web.in_flight import InFlight
 from artifacts_server.web.observing import Observer
@@ -29,4 +29,5 @@ def create_app(backend: Backend, memory: Memory, in_flight: InFlight, observer: 
     app.add_routes(git_routes.routes)
     app.add_routes(rest.routes())
     app.add_routes(link_routes.routes)
+    app.add_routes(pages.routes())
     return app

@@ -30,11 +30,15 @@ _PASSIVE_TYPES = {
 }
 
 
+def passive_type(name: bytes) -> str | None:
+    _, dot, extension = name.lower().rpartition(b".")
+    return _PASSIVE_TYPES.get(extension) if dot else None
+
+
 async def safe_type(call: Call, blob: Blob, name: bytes) -> str:
     """HTML, SVG and scripts are plain text."""
-    _, dot, extension = name.lower().rpartition(b".")
-    if dot and extension in _PASSIVE_TYPES:
-        return _PASSIVE_TYPES[extension]
+    if known := passive_type(name):
+        return known
     async with aclosing(inspection.blob_bytes(call.backend, blob, 0, _SAMPLE_BYTES)) as blocks:
         sample = b"".join([block async for block in blocks])
     try:

@@ -50,9 +50,13 @@ def _status_and_code(refusal: Refusal) -> tuple[int, int]:
     return next(_KINDS[kind] for kind in type(refusal).__mro__ if kind in _KINDS)
 
 
+def status_of(refusal: Refusal) -> int:
+    return _status_and_code(refusal)[0]
+
+
 def as_text(refusal: Refusal) -> web.Response:
     """Git shows a plain-text body to its user."""
-    status, _ = _status_and_code(refusal)
+    status = status_of(refusal)
     body = f"{refusal}\n".encode("utf-8", "replace")
     return web.Response(status=status, body=body, content_type="text/plain", headers=_HEADERS.get(status))
 

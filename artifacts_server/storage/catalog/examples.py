@@ -74,6 +74,15 @@ def of_repo(tx: Transaction, repo_id: str) -> list[Example]:
     return [Example(*row) for row in tx.rows(f"{_SELECT} WHERE repo_id = ?", repo_id)]
 
 
+def of_commit(tx: Transaction, repo_id: str, sha: str) -> list[Example]:
+    return [Example(*row) for row in tx.rows(f"{_SELECT} WHERE repo_id = ? AND sha = ?", repo_id, sha)]
+
+
+def scopes(tx: Transaction, namespace: str, limit: int) -> list[str]:
+    sql = "SELECT DISTINCT scope FROM examples WHERE namespace = ? ORDER BY scope LIMIT ?"
+    return [scope for (scope,) in tx.rows(sql, namespace, limit)]
+
+
 def repoint(tx: Transaction, example_id: str, sha: str, execution_id: str | None, code: str) -> None:
     tx.run(
         "UPDATE examples SET sha = ?, execution_id = ?, code = ? WHERE id = ?",

@@ -23,6 +23,11 @@ def children(tx: Transaction, repo_id: str, sha: str) -> list[Run]:
     return [Run(*row) for row in rows]
 
 
+def parents(tx: Transaction, run_seq: int) -> list[Run]:
+    cited = tx.rows("SELECT parent_repo_id, parent_prefix FROM lineage WHERE run_seq = ?", run_seq)
+    return [run for repo_id, prefix in cited if (run := runs.by_commit(tx, repo_id, prefix))]
+
+
 def cited_prefixes(tx: Transaction, repo_id: str) -> list[str]:
     return [
         row[0]

@@ -38,9 +38,10 @@ class RunFilter(NamedTuple):
     words: Sequence[str] = ()
 
 
+_WITH_REPOS = "FROM runs CROSS JOIN repos ON repos.id = runs.repo_id"
 SELECT = (
     "SELECT runs.seq, runs.repo_id, runs.sha, runs.execution_id, runs.status, runs.intent, runs.at, "
-    "runs.digest, repos.name FROM runs CROSS JOIN repos ON repos.id = runs.repo_id"
+    f"runs.digest, repos.name {_WITH_REPOS}"
 )
 # codemode-git commits a run again when it misses a reply. Only the first is listed.
 _NOT_A_REPEAT = (
@@ -90,6 +91,18 @@ def of_namespace(
     )
     rows = tx.rows(sql, selection.namespace, *before or (1 << 62, 0), *covered_values, *values, limit)
     return [Run(*row) for row in rows]
+
+
+def newest_times(tx: Transaction, selection: Selection, since: int, limit: int) -> list[tuple[int, str]]:
+    """Each run's time and status."""
+    covered, values = selection.condition()
+    where = f"runs.namespace = ? AND at >= ? AND {covered} AND {_NOT_A_REPEAT}"
+    sql = f"SELECT at, status {_WITH_REPOS} WHERE {where} ORDER BY at DESC LIMIT ?"
+    return tx.rows(sql, selection.namespace, since, *values, limit)
+
+
+def next_in_repo(tx: Transaction, run: Run) -> Run | None:
+    return _one(tx, f"seq > ? AND {_NOT_A_REPEAT} ORDER BY seq", run.repo_id, run.seq)
 
 
 def _filtered(only: RunFilter) -> tuple[str, list[object]]:

@@ -76,15 +76,15 @@ async def _ingest(
 @api.route("GET", R + "/runs")
 async def list_repo_runs(call: Call, query: ListRuns) -> Page[RunSummary]:
     repo = await call.catalog.read(call.address.get)
-    return await _listed(call, Selection(repo.namespace, repo_id=repo.id), query)
+    return await listed(call, Selection(repo.namespace, repo_id=repo.id), query)
 
 
 @api.route("GET", N + "/runs")
 async def list_runs(call: Call, query: ListRuns) -> Page[RunSummary]:
-    return await _listed(call, call.grant.selection(call.namespace), query)
+    return await listed(call, call.grant.selection(call.namespace), query)
 
 
-async def _listed(call: Call, selection: Selection, query: ListRuns) -> Page[RunSummary]:
+async def listed(call: Call, selection: Selection, query: ListRuns) -> Page[RunSummary]:
     if query.search:
         await call.memory.texts.catch_up()
     return await call.catalog.read(lambda tx: history.listed(tx, selection, query))

@@ -1,0 +1,53 @@
+from contextlib import aclosing
+from typing import Any
+
+from aiohttp import web
+
+from artifacts_server.errors import NotFound
+from artifacts_server.git import paths
+from artifacts_server.git.refs import name_to_text
+from artifacts_server.repos import content, inspection, trees
+from artifacts_server.repos.content import Contents
+from artifacts_server.web import downloads
+from artifacts_server.web.pages import listings
+from artifacts_server.web.pages.visit import R, Visit, page
+from artifacts_server.wire.content import ListTree, ReadFile
+
+routes = web.RouteTableDef()
+ENTRIES_PER_PAGE = 500
+MAX_IMAGE_BYTES = 10 << 20
+
+
+@routes.get(R + "/files")
+@page
+async def files_page(visit: Visit) -> web.Response:
+    query = visit.query(ListTree, limit=ENTRIES_PER_PAGE, recursive=False)
+    path = paths.split(query.path)
+
+    def read(contents: Contents) -> dict[str, Any]:
+        found: dict[str, Any] = {"repo": contents.repo, "tree": None, "blob": None}
+        if query.ref == "HEAD" and not contents.find_commit("HEAD"):
+            return found
+        entry = contents.entry(contents.commit_id(query.ref), path)
+        if not entry or not (entry.is_folder or entry.is_blob):
+            raise NotFound("There is no such file or folder")
+        return found | (
+            {"tree": trees.listed(contents, query)} if entry.is_folder else {"blob": contents.blob(entry.id)}
+        )
+
+    values = await content.read(visit.backend, visit.address.get, read)
+    if blob := values["blob"]:
+        async with aclosing(inspection.blob_bytes(visit.backend, blob, 0, listings.MAX_BYTES)) as blocks:
+            values["start"] = b"".join([block async for block in blocks])
+        is_image = (downloads.passive_type(path[-1]) or "").startswith("image/")
+        values["is_image"] = is_image and blob.size <= MAX_IMAGE_BYTES
+    return await visit.show("files", ref=query.ref, names=[*map(name_to_text, path)], **values)
+
+
+@routes.get(R + "/raw")
+@page
+async def raw_page(visit: Visit) -> web.StreamResponse:
+    query = visit.query(ReadFile)
+    path = paths.split(query.path)
+    blob = await content.read(visit.backend, visit.address.get, lambda found: found.file(query.ref, path))
+    return await downloads.send(visit, blob, await downloads.safe_type(visit, blob, path[-1]))

@@ -1,0 +1,81 @@
+"""From a template to a page in which nothing that a user or an agent wrote can be more than text."""
+
+import re
+from datetime import datetime
+from functools import cache, partial
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from aiohttp import hdrs, web
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from artifacts_server.clock import now_ms
+from artifacts_server.tasks import in_thread
+from artifacts_server.web.pages import listings, styles
+from artifacts_server.wire.base import commit_moment, iso, moment
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; "
+        "frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    hdrs.CACHE_CONTROL: "no-store",
+}
+# Controls, those that reorder text, and halves of surrogate pairs are shown as escapes.
+_UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_AGES = ((86_400, "d"), (3600, "h"), (60, "min"))
+
+
+def link(request: web.Request, *parts: str, **query: object) -> str:
+    """Relative, so that the site works under whatever path a proxy gives it."""
+    root = "../" * (request.rel_url.raw_path.count("/") - 2) or "./"
+    given = urlencode(
+        {name: value for name, value in query.items() if value not in (None, "")}, errors="replace"
+    )
+    return root + "/".join(quote(part, safe="", errors="replace") for part in parts) + (given and f"?{given}")
+
+
+def redirect(location: str) -> web.Response:
+    return web.Response(status=303, headers={**HEADERS, hdrs.LOCATION: location})
+
+
+async def render(request: web.Request, template: str, status: int = 200, /, **values: Any) -> web.Response:
+    def fill() -> bytes:
+        page = _templates().get_template(f"{template}.html").render(link=partial(link, request), **values)
+        return _UNSEEN.sub(lambda match: match[0].encode("unicode_escape").decode(), page).encode()
+
+    body = await in_thread(fill)
+    return web.Response(status=status, body=body, content_type="text/html", charset="utf-8", headers=HEADERS)
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals |= {"listings": listings, "style_version": styles.version()}
+    templates.tests["list"] = lambda value: isinstance(value, list)
+    templates.filters |= {
+        "iso": iso,
+        "moment": moment,
+        "commit_moment": commit_moment,
+        "age": _age,
+        "cut": listings.cut,
+        "count": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",
+    }
+    return templates
+
+
+def _age(time: datetime) -> str:
+    seconds = now_ms() // 1000 - int(time.timestamp())
+    if abs(seconds) > 14 * 86_400:
+        return f"{time.day} {time:%b} {time.year}"
+    span = next((f"{abs(seconds) // size} {unit}" for size, unit in _AGES if abs(seconds) >= size), None)
+    return "just now" if not span else f"{span} ago" if seconds > 0 else f"in {span}"

@@ -1,0 +1,90 @@
+"""A signed-in request for a page: its cookie, its form, and what every template is given."""
+
+import hmac
+from collections.abc import Awaitable, Callable, Mapping
+from functools import wraps
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl, urlsplit
+
+from aiohttp import hdrs, web
+from pydantic import BaseModel
+
+from artifacts_server.errors import Forbidden, InvalidInput
+from artifacts_server.repos import passes
+from artifacts_server.repos.grants import Grant
+from artifacts_server.web import refusals
+from artifacts_server.web.caller import BACKEND, TOKEN_ID, Call, base_url
+from artifacts_server.web.pages import rendering
+from artifacts_server.web.rest import inputs
+from artifacts_server.web.streams import RequestBody
+
+Model = TypeVar("Model", bound=BaseModel)
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+N = "/ui/{namespace}"
+R = N + "/{repo}"
+COOKIE = "artifacts_session"
+PURPOSE = "session"
+MAX_FORM_BYTES = 64 << 10
+
+
+class Visit(Call):
+    def __init__(self, request: web.Request, grant: Grant) -> None:
+        super().__init__(request, grant)
+        # Only a page of ours can show it, since only this server can read the cookie.
+        self.form_key = hmac.new(request.cookies[COOKIE].encode(), b"form", "sha256").hexdigest()
+        self.form: Mapping[str, str] = {}
+
+    def query(self, model: type[Model], **fixed: Any) -> Model:
+        """A field that was left blank is not given."""
+        given = {name: value for name, value in self.request.query.items() if value.strip()}
+        return inputs.validated(model, given | fixed)
+
+    def redirect(self, *parts: str, **query: object) -> web.Response:
+        return rendering.redirect(rendering.link(self.request, *parts, **query))
+
+    async def show(self, template: str, status: int = 200, /, **values: Any) -> web.Response:
+        place = self.request.match_info
+        common = {"ns": place.get("namespace"), "name": place.get("repo"), "base_url": base_url(self.request)}
+        return await rendering.render(self.request, template, status, visit=self, **common | values)
+
+
+async def read_form(request: web.Request) -> dict[str, str]:
+    """Refused when the browser says that another site sent it."""
+    site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get(hdrs.ORIGIN)
+    ours = (request.host, urlsplit(base_url(request)).netloc)
+    if site not in ("same-origin", "none") and (site or (origin and origin.partition("://")[2] not in ours)):
+        raise Forbidden("That form was sent from another site")
+    body = await RequestBody(request).read_all(MAX_FORM_BYTES, "the form")
+    try:
+        return dict(parse_qsl(body.decode(), max_num_fields=32))
+    except ValueError:
+        raise InvalidInput("That is not a form of this site") from None
+
+
+def page(handler: Callable[[Visit], Awaitable[web.StreamResponse]]) -> Handler:
+    @wraps(handler)
+    async def handle(request: web.Request) -> web.StreamResponse:
+        backend, cookie, visit = request.app[BACKEND], request.cookies.get(COOKIE, ""), None
+        try:
+            if not (
+                honoured := await backend.catalog.read(lambda tx: passes.honour(tx, backend, cookie, PURPOSE))
+            ):
+                wanted = request.raw_path.removeprefix("/ui/") if request.method == hdrs.METH_GET else None
+                return rendering.redirect(rendering.link(request, "_sign-in", next=wanted))
+            visit = Visit(request, honoured[0])
+            request[TOKEN_ID] = visit.grant.token_id
+            if request.method == hdrs.METH_POST:
+                visit.form = await read_form(request)
+                if not hmac.compare_digest(visit.form.get("form_key", "").encode(), visit.form_key.encode()):
+                    raise Forbidden(
+                        "That form is out of date, or comes from another site: load its page again"
+                    )
+            return await handler(visit)
+        except Exception as failure:
+            refusal = refusals.as_refusal(failure)
+            status = refusals.status_of(refusal)
+            values = {"visit": visit, "ns": None, "name": None, "problem": str(refusal), "status": status}
+            return await rendering.render(request, "problem", status, **values)
+
+    return handle

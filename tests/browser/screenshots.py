@@ -1,0 +1,68 @@
+"""`python -m tests.browser.screenshots FOLDER` pictures each page, light and dark, wide and narrow."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from tests.benchmarks.support import running_server
+from tests.support import fleet
+from tests.support.server import Namespace, result
+
+LOOKS = {"light": ("light", 1280), "dark": ("dark", 1280), "narrow": ("light", 375)}
+
+
+def pages(namespace):
+    example = fleet.fill(namespace)
+    notes = namespace.create("notes", description="What the agents keep")
+    files = {"README.md": "# Notes\n", "tools/count.js": fleet.CODE, "data/lamps.json": '{"red": 10}\n'}
+    notes.commit(
+        [
+            *({"path": path, "content": text} for path, text in files.items()),
+            {"path": "wall.bin", "base64": "AAEC/2xhbXBz" * 40},
+        ]
+    )
+    namespace.create("empty")
+    namespace.mint("agent-*", "append", examples=["lamps"])
+    learner = result(namespace.get(f"/examples/{example}/descendants"))[1]
+    failed = result(namespace.get("/runs", status="error"))[0]
+    return {
+        "namespaces": "",
+        "namespace": "demo",
+        "all-runs": "demo/_runs",
+        "repo": "demo/agent-ada",
+        "run": f"demo/{learner['repo']}/runs/{learner['sha']}",
+        "failed-run": f"demo/{failed['repo']}/runs/{failed['sha']}",
+        "files": "demo/notes/files",
+        "file": "demo/notes/files?path=tools/count.js",
+        "binary": "demo/notes/files?path=wall.bin",
+        "branches": "demo/notes/branches",
+        "commits": "demo/agent-ada/commits",
+        "commit": f"demo/{failed['repo']}/commits/{failed['sha']}",
+        "examples": "demo/_examples",
+        "search": "demo/_examples?question=How many blue lamps are off%3F",
+        "example": f"demo/_examples/{example}",
+        "tokens": "demo/_tokens",
+        "empty": "demo/empty",
+        "missing": "demo/missing",
+        "sign-in": "_sign-in",
+    }
+
+
+def main(folder):
+    with running_server() as server, sync_playwright() as playwright:
+        browser, paths = (
+            playwright.chromium.launch(executable_path=shutil.which("chromium")),
+            pages(Namespace(server)),
+        )
+        for look, (scheme, width) in LOOKS.items():
+            page = browser.new_page(color_scheme=scheme, viewport={"width": width, "height": 860})
+            page.request.post(f"{server.url}/ui/_sign-in", form={"token": server.admin})
+            for name, path in paths.items():
+                page.goto(f"{server.url}/ui/{path}")
+                page.screenshot(path=folder / f"{name}-{look}.png")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,238 @@
+"""The site, in Chromium."""
+
+import base64
+import re
+from urllib.parse import quote, urldefrag, urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import fleet
+from tests.support.server import Namespace, result
+
+pytestmark = pytest.mark.browser
+
+MARKUP = "\"'></title></pre></svg><img id=x class=injected src=x onerror=alert(1)>{{7*7}}"
+# What a git name or a path may hold of it.
+NAME_MARKUP = "\"'><img_class=injected>&amp;#%41"
+
+
+@pytest.fixture(scope="module")
+def filled(server):
+    namespace = Namespace(server, "fleet")
+    return namespace, fleet.fill(namespace)
+
+
+def test_reading_a_trajectory(open_site, server, filled):
+    page = open_site(server.url, filled[0].mint("*", "read"))
+    totals = [int(text.split()[0]) for text in page.locator(".legend a").all_inner_texts()]
+    drawn = page.locator(".plot rect").evaluate_all("all => all.map((each) => each.height.baseVal.value)")
+    assert sum(totals) == sum(drawn) == 300
+    page.get_by_label("Find a repo").fill("ADA")
+    page.keyboard.press("Enter")
+    expect(page.locator(".rows li")).to_have_count(1)
+    page.get_by_role("link", name="agent-ada").click()
+    expect(page.locator(".command")).to_contain_text(f"clone {server.url}/git/fleet/agent-ada.git")
+    page.get_by_label("Status").select_option("error")
+    page.get_by_role("button", name="Search").click()
+    failed = result(filled[0].repo("agent-ada").get("/runs", status="error"))
+    expect(page.locator(".timeline a")).to_have_text([run["intent"] for run in failed])
+    page.locator(".timeline a").first.click()
+    expect(page.locator("#code .kd").first).to_have_text("let")
+    expect(page.locator("#diff .added").first).to_contain_text("+ ")
+    expect(page.locator("#calls details[open]")).to_contain_text(
+        re.compile('failed.*"cursor": "24".*TIMEOUT', re.DOTALL)
+    )
+    page.get_by_role("link", name="Run before").click()
+    page.get_by_role("link", name="Run after").click()
+    assert page.url.endswith(failed[0]["sha"])
+
+
+def test_marking_an_example_wrong_shows_what_came_of_it(open_site, server, filled):
+    namespace, example_id = filled
+    example, descendants = (
+        result(namespace.get(f"/examples/{example_id}{rest}")) for rest in ("", "/descendants")
+    )
+    page = open_site(server.url, namespace.mint("*", "append"))
+    page.get_by_role("link", name="Examples").click()
+    page.get_by_label("Question").fill(example["question"])
+    page.keyboard.press("Enter")
+    shown = result(
+        namespace.request(
+            "POST", "/examples/search", json={"scope": "lamps", "question": example["question"]}
+        )
+    )
+    expect(page.locator(".score")).to_have_text([f"{each['score']:.3f}" for each in shown])
+    page.locator(f"article:has(a[href$='{example_id}'])").get_by_role("button", name="Mark wrong").click()
+    expect(page.get_by_role("status")).to_contain_text("no longer shown")
+    assert result(namespace.get(f"/examples/{example_id}"))["ok"] is False
+    assert page.locator(".graph a").count() == page.locator(".graph path").count() == len(descendants) > 5
+    page.locator(".graph a").first.click()
+    expect(page.locator("#shown li")).to_contain_text([example["question"]])
+    page.goto(f"fleet/{example['repo']}/runs/{example['sha']}")
+    expect(page.locator("#learners li")).to_have_count(sum(each["depth"] == 1 for each in descendants))
+
+
+def test_minting_and_revoking_by_keyboard_alone(open_site, repo):
+    page = open_site(repo.server.url, repo.namespace.mint("*", "admin"))
+
+    def tab_to(text):
+        for _ in range(40):
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.textContent") == text:
+                assert page.evaluate("getComputedStyle(document.activeElement).outlineStyle") == "solid"
+                with page.expect_navigation():
+                    return page.keyboard.press("Enter")
+        pytest.fail(f"the keyboard does not reach {text}")
+
+    tab_to("Tokens")
+    tab_to("Mint a token")
+    token = page.locator("#minted").inner_text()
+    reader = open_site(repo.server.url, token)
+    [cookie] = reader.context.cookies()
+    assert (cookie["httpOnly"], cookie["sameSite"], cookie["path"]) == (True, "Lax", "/ui")
+    assert cookie["expires"] == pytest.approx(int(token.partition("=")[2]), abs=5)
+    tab_to("Revoke")
+    assert repo.get(token=token).status_code == 401
+    reader.reload()
+    expect(reader.get_by_role("heading", name="Sign in")).to_be_visible()
+    tab_to("Sign out")
+    assert page.context.cookies() == []
+
+
+def test_another_site_cannot_post_a_form(open_site, repo):
+    page, action = (
+        open_site(repo.server.url, repo.server.admin),
+        f"{repo.server.url}/ui/{repo.namespace.name}/_tokens",
+    )
+    form = (
+        f'<html><form method=post action="{action}"><input name=repo value=*><input name=scope '
+        f"value=admin><input name=ttl value=3600><button>Go</button></form>"
+    )
+    # On another port of the same host, where SameSite alone would not help.
+    page.route("http://127.0.0.1:8/", lambda route: route.fulfill(body=form, content_type="text/html"))
+    page.goto("http://127.0.0.1:8/")
+    page.get_by_role("button").click()
+    expect(page.get_by_role("alert")).to_contain_text("another site")
+    assert [each["scope"] for each in result(repo.namespace.get("/tokens"))] == ["write"]
+
+
+def fill_with_markup(namespace, git):
+    repo = namespace.create(description=MARKUP)
+    call = {
+        "connector": MARKUP,
+        "method": MARKUP,
+        "args": {MARKUP: MARKUP},
+        "result": MARKUP,
+        "error": MARKUP,
+        "state": MARKUP,
+    }
+    fields = {
+        "id": MARKUP,
+        "code": MARKUP,
+        "intent": MARKUP,
+        "result": [MARKUP],
+        "error": MARKUP,
+        "logs": [MARKUP],
+        "log": [call],
+    }
+    first = repo.record(**fields, example={"scope": "s", "task": MARKUP, "question": MARKUP})
+    cited = f"agent@{first[:12]}, {MARKUP}"
+    repo.record(
+        **fields | {"id": None, "code": f"// {MARKUP}"},
+        connectors=[MARKUP],
+        trailers={"Codemode-Examples": cited, "Other": MARKUP},
+    )
+    work = git.clone(repo)
+    work.commit(
+        {
+            f"{NAME_MARKUP}/{NAME_MARKUP}.js": MARKUP,
+            "page.html": MARKUP,
+            "drawing.svg": MARKUP,
+            "odd": b"\0" + MARKUP.encode(),
+        },
+        MARKUP,
+    )
+    work(
+        "commit",
+        "--allow-empty",
+        "-m",
+        f"x\n\n{MARKUP}",
+        GIT_AUTHOR_NAME="\"'&amp;x",
+        GIT_AUTHOR_EMAIL="\"'&amp;x",
+    )
+    work("push", "origin", "main", f"main:refs/heads/{NAME_MARKUP}", f"main:refs/tags/{NAME_MARKUP}")
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 340)])
+def test_markup_stays_text_on_every_page_and_each_fits_the_screen(open_site, namespace, git, scheme, width):
+    fill_with_markup(namespace, git)
+    page = open_site(
+        namespace.server.url,
+        namespace.mint("*", "admin"),
+        color_scheme=scheme,
+        viewport={"width": width, "height": 700},
+    )
+    assert (page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 21, 24)") == (
+        scheme == "dark"
+    )
+    home, typed = page.url, quote(MARKUP)
+    waiting = [
+        home,
+        f"{home}?search={typed}",
+        f"{home}/agent?search={typed}",
+        f"{home}/_examples?question={typed}&exclude_task={typed}x",
+    ]
+    seen, with_markup = set(waiting), set()
+    while waiting:
+        response = page.goto(url := waiting.pop())
+        assert (
+            response.status == 200 and "default-src 'none'" in response.headers["content-security-policy"]
+        ), url
+        assert page.locator(".injected, script, [style], [onerror]").count() == 0, url
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, url
+        if MARKUP in page.locator("main").inner_text():
+            with_markup.add(
+                re.sub(r"/\w{16,40}$", "/ID", urlsplit(url).path.removeprefix(urlsplit(home).path))
+            )
+        links = page.locator("main a, .tabs a").evaluate_all(
+            "all => all.map((a) => new URL(a.getAttribute('href'), location).href)"
+        )
+        found = {
+            urldefrag(link).url
+            for link in links
+            if not re.search(r"/raw\?|ref=[0-9a-f]{40}|ref=refs%2F(tags|heads%2Fmain)", link)
+        } - seen
+        waiting += found
+        seen |= found
+    assert with_markup >= {
+        "",
+        "/_runs",
+        "/_examples",
+        "/_examples/ID",
+        "/agent",
+        "/agent/runs/ID",
+        "/agent/files",
+        "/agent/commits",
+        "/agent/commits/ID",
+    }
+    for path in ("page.html", "drawing.svg"):
+        assert (
+            page.goto(f"{home}/agent/raw?ref=main&path={path}")
+            .headers["content-type"]
+            .startswith("text/plain")
+        )
+    assert page.goto(f"{home}/agent/files?ref={typed}").status == 404
+    expect(page.get_by_role("alert")).to_contain_text(MARKUP)
+    page.goto(f"{home}/_tokens")
+    page.get_by_label("Repo or pattern").fill(MARKUP)
+    page.get_by_role("button", name="Mint").click()
+    expect(page.get_by_role("alert")).to_contain_text("Invalid repo name")
+    expect(page.get_by_label("Repo or pattern")).to_have_value(MARKUP)
+
+
+def test_an_image_is_shown(open_site, repo):
+    page = open_site(repo.server.url, repo.mint("read"))
+    repo.commit([{"path": "shot.png", "base64": base64.b64encode(page.screenshot()).decode()}])
+    page.goto(f"{repo.full_name}/files?path=shot.png")
+    assert page.locator(".picture").evaluate("image => image.naturalWidth") == 1280

@@ -1,0 +1,198 @@
+"""What the site must do that takes no browser to see. The rest is in tests/browser."""
+
+import html
+import re
+import subprocess
+from contextlib import ExitStack
+
+import httpx
+import pytest
+
+from tests.support.server import BIN, clean_environment, result
+
+
+@pytest.fixture
+def visit(server):
+    def sign_in(token):
+        client = clients.enter_context(httpx.Client(base_url=f"{server.url}/ui/", timeout=60))
+        assert client.post("_sign-in", data={"token": f" {token}\r\n"}).status_code == 303
+        return client
+
+    with ExitStack() as clients:
+        yield sign_in
+
+
+def text(response, status=200):
+    assert response.status_code == status, response.text
+    return html.unescape(re.sub(r"<[^>]*>", "", response.text))
+
+
+def test_signing_in(server, repo):
+    wanted = httpx.get(f"{server.url}/ui/{repo.full_name}/files?path=a", follow_redirects=True)
+    assert "Invalid or expired token" in text(httpx.post(wanted.url, data={"token": "art_v1_x"}), 401)
+    signed_in = httpx.post(wanted.url, data={"token": server.admin}, headers={"Origin": server.url})
+    assert signed_in.headers["Location"] == f"./{repo.full_name}/files?path=a"
+    [cookie] = signed_in.cookies.values()
+    assert server.admin not in cookie and repo.get(token=cookie).status_code == 401
+    for elsewhere in ("//other.invalid", "https://other.invalid", "../v1", "a/../..", "a\r\nb: c"):
+        assert (
+            httpx.post(wanted.url, params={"next": elsewhere}, data={"token": server.admin}).headers[
+                "Location"
+            ]
+            == "./"
+        )
+    for headers in ({"Origin": "http://other.invalid"}, {"Sec-Fetch-Site": "same-site"}):
+        assert httpx.post(wanted.url, data={"token": server.admin}, headers=headers).status_code == 403
+
+
+def test_a_form_needs_the_key_of_its_session(visit, namespace):
+    mine, other = (visit(namespace.mint("*", "admin")) for _ in range(2))
+    keys = [re.search(r'form_key" value="(\w+)', each.get(namespace.name).text)[1] for each in (other, mine)]
+    form = {"repo": "*", "scope": "read", "ttl": "3600"}
+    assert [
+        mine.post(f"{namespace.name}/_tokens", data={**form, "form_key": key}).status_code
+        for key in ("é", *keys)
+    ] == [403, 403, 201]
+
+
+def test_a_token_sees_only_what_it_covers(visit, namespace):
+    mine, theirs = namespace.create("mine"), namespace.create("theirs")
+    taught = mine.record(example={"scope": "open", "task": "t", "question": "public question"})
+    hidden = theirs.record(
+        intent="private intent",
+        trailers={"Codemode-Examples": f"mine@{taught}"},
+        example={"scope": "closed", "task": "t", "question": "private question"},
+    )
+    learned = mine.record(trailers={"Codemode-Examples": f"theirs@{hidden}"})
+    closed, opened = (each["id"] for each in result(namespace.get("/examples")))
+    client, home = visit(mine.mint("read", examples=["open"])), namespace.name
+    for path in (
+        "",
+        "/_runs",
+        "/_examples",
+        f"/_examples/{opened}",
+        f"/mine/runs/{taught}",
+        f"/mine/runs/{learned}",
+        "/_tokens",
+    ):
+        shown = text(client.get(home + path)).replace(f"theirs@{hidden}", "")
+        assert not re.search("private|theirs|closed|Mark wrong|Revoke", shown), path
+    assert "2 completed" in text(client.get(home)) and "dashed line" in text(
+        client.get(f"{home}/_examples/{opened}")
+    )
+    for path in (
+        "/theirs",
+        f"/theirs/runs/{hidden}",
+        "/theirs/files",
+        "/theirs/branches",
+        "/theirs/commits",
+        f"/theirs/commits/{hidden}",
+        "/theirs/raw?ref=main&path=run.js",
+        f"/_examples/{closed}",
+        "/_examples?scope=closed&question=q",
+        "x",
+    ):
+        assert client.get(home + path).status_code == 403, path
+
+
+def test_empty_states_give_commands_that_work(visit, namespace, tmp_path):
+    client = visit(namespace.mint("*", "admin"))
+    (tmp_path / "note.txt").write_text("hello")
+    for path in ("", "/agent-ada/files", "/agent-ada", "/_examples"):
+        page = client.get(namespace.name + path).text
+        command = html.unescape(re.search(r'class="empty">.*?<pre[^>]*>(.*?)</pre>', page, re.DOTALL)[1])
+        environment = clean_environment(
+            ARTIFACTS_URL=namespace.server.url,
+            ARTIFACTS_TOKEN=namespace.server.admin,
+            PATH=f"{BIN}:/usr/bin:/bin",
+        )
+        subprocess.run(command, shell=True, check=True, cwd=tmp_path, env=environment, capture_output=True)
+    assert 'class="empty"' not in client.get(f"{namespace.name}/_examples").text
+
+
+def test_repos_are_paged(visit, namespace):
+    for number in range(27):
+        namespace.create(f"repo{number}x")
+    client = visit(namespace.server.admin)
+    pages = [text(client.get(namespace.name, params={"page": page})) for page in (1, 2)]
+    assert [(len(re.findall(r"repo\d+x", page)), "Next" in page) for page in pages] == [
+        (25, True),
+        (2, False),
+    ]
+
+
+def test_huge_binary_and_odd_content_stays_small_and_readable(visit, repo, git):
+    calls = [
+        {"connector": "c", "method": "m", "args": {"n": n}, "result": ["x" * 50] * 100} for n in range(1000)
+    ]
+    repo.record(updatedAt=0)
+    huge = repo.record(
+        code="/* `" * 500_000,
+        log=calls,
+        result=[[1] * 1000] * 100,
+        logs=["\ud800 \x1b[31m \u202e"] * 50_000,
+        updatedAt=253402300799000,
+    )
+    work = git.clone(repo)
+    files = {
+        "long.js": "let a = 1;\n" * 900_000,
+        "latin": "café".encode("latin-1"),
+        "bin": bytes(range(256)) * 9000,
+        "crlf": "\ufeffa\r\nb\r\n",
+        "\udcff": "",
+    }
+    pushed = work.commit(
+        {
+            **files,
+            "calls.jsonl": b'\xff\n[1]\n{"state": [], "connector": {}}\n',
+            "result.json": '{"logs": 3}',
+        },
+        "odd\n\nCodemode-Execution: e\nCodemode-Status: completed",
+    )
+    work("push")
+    client = visit(repo.mint("read"))
+    for path, wanted in {
+        "": "odd",
+        "/..": "3 completed",
+        f"/runs/{huge}": r"\ud800 \x1b[31m \u202e",
+        f"/runs/{huge}?calls=950": '"n": 999',
+        f"/runs/{pushed}": "3 calls",
+        f"/commits/{pushed}": "7 files changed",
+        "/files": r"\xff",
+        r"/files?path=\xff": "0 Bytes",
+        "/files?path=long.js": "Only the start",
+        "/files?path=latin": r"caf\xe9",
+        "/files?path=bin": "0010  10 11 12",
+        "/files?path=crlf": "a\nb\n",
+    }.items():
+        response = client.get(repo.full_name + path)
+        assert wanted in text(response) and len(response.content) < 1_500_000, path
+
+
+def test_bad_addresses_get_a_page_that_names_the_cause(visit, repo):
+    repo.record()
+    client = visit(repo.server.admin)
+    for path in (
+        "?cursor=x",
+        "?status=%00",
+        "/runs/none",
+        "/runs/%ff%00",
+        "/runs/HEAD?calls=-1",
+        "/files?path=%00",
+        "/files?path=none",
+        "/raw",
+        "/raw?ref=main&path=/",
+        "/commits/none",
+        "/commits?offset=x",
+        "/branches?cursor=x",
+        "/no/such/page",
+        "/../_examples/%00",
+        "/..?span=x",
+        "/..?page=0",
+        "/../_tokens?state=x",
+        "/../../none",
+    ):
+        response = client.get(repo.full_name + path)
+        assert response.status_code in (400, 404) and 'role="alert"' in response.text, path
+        assert "default-src 'none'" in response.headers["Content-Security-Policy"]
+    assert client.get(f"{repo.full_name}/", follow_redirects=True).status_code == 200
