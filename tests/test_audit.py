@@ -167,7 +167,7 @@ def test_drift_names_each_field():
         ({"called": [{"tool": "get", "args": {"id": True}}]}, 1),
         ({"called": [{"tool": "get", "times": 2}, "other.get"]}, 2),
         ({"never": [{"tool": "get", "args": {"id": 2}}]}, 0),
-        ({"never": ["lamps.get"]}, 1),
+        ({"never": ["lamps.get", "lamps.*", "other.*"]}, 2),
     ],
 )
 def test_assertions(assertions, broken):
@@ -304,3 +304,14 @@ def test_the_command(repo, tmp_path):
         ["schema_drift", "assertion"],
     )
     assert "none.jsonl: No such file" in command("none.jsonl", check=False).stderr
+
+
+def test_a_log_of_whole_requests_is_one_transcript(tmp_path):
+    (file := tmp_path / "log.jsonl").write_text(
+        "\n".join(json.dumps({"messages": transcript()[:n]}) for n in (1, 3, 4))
+    )
+    assert (len(audit(file).runs), audit(file).ok) == (1, True)
+
+
+def test_a_path_that_speaks_of_time_is_no_timeout():
+    assert found(audit(run(call(error="NOT_FOUND: /notes/timeout.md")))) == [("call_failed", 0, None)]

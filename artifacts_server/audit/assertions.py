@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -21,7 +22,8 @@ class Rule(BaseModel):
     args: dict[str, Any] = {}
 
     def names(self, call: Call) -> bool:
-        return plain(self.tool) in call.spellings()
+        glob = "*".join(map(plain, self.tool.split("*")))
+        return any(fnmatchcase(name, glob) for name in call.spellings())
 
     def matches(self, call: Call) -> bool:
         return self.names(call) and (not self.args or _holds(call.args, self.args))

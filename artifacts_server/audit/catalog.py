@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError, ValidationError
@@ -44,6 +45,8 @@ class Catalog:
         return list(self._validators)
 
     def validator(self, call: Call) -> Validator | None:
+        if call.connector == "drive" and "drive_code" in self._validators:
+            return None  # That server's drive_write and its like are not the methods that programs call.
         return next((self._validators[name] for name in call.spellings() if name in self._validators), None)
 
 
@@ -69,6 +72,9 @@ def drift(validator: Validator, call: Call) -> list[tuple[str, str]]:
     result = call.result
     if isinstance(result, dict) and "structuredContent" in result:
         result = result["structuredContent"]
+    if call.caller and isinstance(result, str) and not _wants_text(validator.schema):
+        with suppress(ValueError, RecursionError):  # In a transcript, a number is text too.
+            result = json.loads(result)
     try:
         return list(
             dict.fromkeys(each for error in validator.iter_errors(result) for each in _explained(error))
@@ -79,6 +85,10 @@ def drift(validator: Validator, call: Call) -> list[tuple[str, str]]:
         ) from None
     except RecursionError:
         raise ArtifactsError(f"the outputSchema of {call.name}, or its result, nests too deeply") from None
+
+
+def _wants_text(schema: Any) -> bool:
+    return "string" in schema.get("type", "string")
 
 
 def _explained(error: ValidationError) -> Iterator[tuple[str, str]]:

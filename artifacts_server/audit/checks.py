@@ -19,6 +19,8 @@ from artifacts_server.client import ArtifactsError, run_json
 from artifacts_server.wire.runs import STEP
 
 SHOWN_CHARACTERS = 500
+# A refusal with a code of its own is told by that, whatever path or text it goes on to quote.
+_OTHER_CODE = re.compile(r"^(?!TOOL_ERROR)([A-Z_]{4,}):.*", re.DOTALL)
 _TIMED_OUT = re.compile(r"time[d _-]*out|time_exceeded|deadline", re.IGNORECASE)
 
 
@@ -98,7 +100,7 @@ def _faults(run: Recording, made: Made, tools: Catalog) -> Iterator[Finding]:
         # A transcript tells of a call that was never answered only in what the code printed.
         told = cause if call.error or call.has_result else " ".join([run.error or "", *(run.logs or [])])
         yield Finding(
-            kind="call_timed_out" if _TIMED_OUT.search(told) else "call_failed",
+            kind="call_timed_out" if _TIMED_OUT.search(_OTHER_CODE.sub(r"\1", told)) else "call_failed",
             run=name,
             seq=seq,
             tool=call.name,
@@ -130,11 +132,13 @@ def _failure(call: Call) -> str | None:
 def _notes(calls: Sequence[Call], tools: Catalog | None, rules: Sequence[Assertions]) -> Iterator[str]:
     if tools is None:
         yield "with no catalog, results were not checked for schema drift"
+        if unseen := [rule.tool for each in rules for rule in each.never if not any(map(rule.names, calls))]:
+            yield f"with no catalog, the spelling of {', '.join(unseen)} under `never` was not checked"
         return
     if unchecked := sorted({call.name for call in calls if not tools.validator(call)}):
         yield f"the catalog has no outputSchema for {', '.join(unchecked)}"
     for rule in (rule for each in rules for rule in each.never):
         wanted = f"_{plain(rule.tool)}"
         is_listed = any(wanted.endswith(f"_{name}") or f"_{name}".endswith(wanted) for name in tools.names())
-        if not is_listed and not any(map(rule.names, calls)):
+        if not is_listed and "*" not in rule.tool and not any(map(rule.names, calls)):
             yield f"{rule.tool} is not in the catalog, so check its spelling under `never`"

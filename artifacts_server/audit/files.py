@@ -32,7 +32,9 @@ def read_records(data: bytes) -> list[Located]:
             records = transcripts.to_records([(each.where, each.record) for each in listed])
             listed = [Located(f"the transcript at {start}", record, start) for record in records]
         found += listed
-    return found
+    # A log of whole requests repeats each code execution in every later one, and the last knows most.
+    last = {each.record["id"]: each for each in found if each.transcript}
+    return [each for each in found if not each.transcript or last[each.record["id"]] is each]
 
 
 def _items(line: int, value: Any) -> Iterator[Located]:

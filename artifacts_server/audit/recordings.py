@@ -27,6 +27,7 @@ class Call(BaseModel):
     state: str = "applied"
     error: Any = None
     caller: Any = None
+    text: Any = None
     ephemeral: bool = False
 
     @property

@@ -149,7 +149,13 @@ def _call_ending(block: _Block) -> Record:
         return {}
     if isinstance(content, str) and content.lstrip("\ufeff \t\r\n").startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            content = json.loads(content.lstrip("\ufeff"))
+            parsed = json.loads(content.lstrip("\ufeff"))
+            # A replay gives the code the text that it was given then.
+            return {
+                "result": parsed,
+                "state": "applied",
+                **({} if json.dumps(parsed) == content else {"text": content}),
+            }
     return {"result": content, "state": "applied"}
 
 

@@ -97,14 +97,14 @@ class Executions:
             return await self._attempt(repo, record, caller or self._client)
 
     async def _attempt(self, repo: str, record: Record, caller: AsyncClient) -> Outcome:
-        namespace, _, agent = repo.partition(f"/{REPO_PREFIX}")
+        agent = repo.partition(f"/{REPO_PREFIX}")[2]
         context = RunContext(
             agent=agent, repo=repo, execution_id=record["id"], client=self._client, outbox=self._outbox
         )
         drive = self._drive
         try:
             with (
-                drive.working(record["id"], caller, namespace, record.get("workspace"))
+                drive.working(context, caller, record.get("workspace"))
                 if drive
                 else nullcontext() as workspace
             ):

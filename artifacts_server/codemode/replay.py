@@ -164,7 +164,7 @@ class _Cassette:
                 error=str(recorded.error or _first_line(thrown or "TOOL_ERROR").removeprefix(_THREW))
             )
         if recorded.caller and not isinstance(recorded.result, str):
-            return Reply(json.dumps(recorded.result))
+            return Reply(recorded.text or json.dumps(recorded.result))
         return Reply(recorded.result if recorded.has_result else NOTHING)
 
     def _was_stopped(self) -> bool:
@@ -215,10 +215,11 @@ def _first_line(error: str) -> str:
 
 def _other_ending(run: Recording, ending: dict[str, Any], console: str) -> Difference | None:
     recorded = {"error": _first_line(run.error)} if run.error else {"result": run.result}
-    if "result" not in run.model_fields_set and not run.error and "result" in ending and run.logs:
+    only_prints = run.logs or any(call.caller for call in run.calls)
+    if "result" not in run.model_fields_set and not run.error and "result" in ending and only_prints:
         # It returned nothing, so what it printed is its result.
         recorded, ending = (
-            {"logs": "\n".join(run.logs).split("\n")},
+            {"logs": "\n".join(run.logs or []).split("\n")},
             {"logs": console.removesuffix("\n").split("\n")},
         )
     if path := _first_difference(recorded, ending, "$"):

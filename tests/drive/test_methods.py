@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 import time
 
@@ -60,6 +61,7 @@ def test_modified_is_the_last_commit_that_changed_it(disk, git):
     [
         ("{name: '*.md'}", ["b.md"]),
         ("{name: '*.MD'}", []),
+        ("{name: '**/*.{md,txt}'}", ["a.txt", "b.md"]),
         ("{iname: '*.MD'}", ["b.md"]),
         ("{type: 'folder'}", ["docs", "deep"]),
         ("{type: 'file', minSize: 7, maxSize: 8}", ["c.json"]),
@@ -107,7 +109,7 @@ def test_reading_and_writing(disk):
         "crlf": b"1\r\n2\r\n",
         "empty/inner/.gitkeep": b"",
         "full/x": b"",
-        "log": b'a{"b":1}\n',
+        "log": b'a\n{"b":1}\n',
         "new/data.json": b'{\n  "a": [\n    1\n  ]\n}\n',
         "é.txt": "héLLo wörLd".encode(),
     }
@@ -314,3 +316,40 @@ def test_random_changes_end_as_on_a_real_disk_and_roll_back(disk, session, tmp_p
     }, json.dumps(steps)
     session.call("drive_rollback", executionId=ran["executionId"])
     assert disk.files() == {path: text.encode() for path, text in first.items()}
+
+
+def test_calls_that_are_not_awaited_never_leave_half_the_work(disk):
+    each = "(await ls(M)).forEach(async (file) => { await rm(file.path); await write(%s, 'n') })"
+    assert disk.fill({"a": "1", "b": "2"}).refusal(each % "'/nowhere/x'").startswith("NOT_FOUND: ")
+    disk.run(each % "file.path + '.new'")
+    assert disk.files() == {"a.new": b"n", "b.new": b"n"}
+
+
+def test_slips_that_would_spoil_a_file_are_refused(disk):
+    disk.fill([{"path": "latin", "base64": "Y2Fm6Qp4Cg=="}])
+    for slip, code in {
+        "write(M + '/latin', read(M + '/latin'))": "INVALID_ARGUMENTS",
+        "write(M + '/latin', '', 'an etag')": "INVALID_ARGUMENTS",
+        "write(M + '/latin', await read(M + '/latin'))": "NOT_TEXT",
+        "write(M + '/\\ud800', '')": "INVALID_PATH",
+    }.items():
+        assert disk.refusal(f"await {slip}").startswith(f"{code}: "), slip
+    disk.run("await edit(M + '/latin', 'x', 'y')")
+    assert disk.files() == {"latin": b"caf\xe9\ny\n"}
+
+
+@pytest.mark.parametrize("pattern", ["^$", "b$", "a.*b", r"a\sb", "[^x]b", r"\Ab", "x*"])
+def test_grep_finds_the_lines_that_trying_each_would(disk, pattern):
+    lines = ["a", "b", "", "a b", "", "xb", "b"]
+    found = disk.fill({"f": "\n".join(lines) + "\n"}).value(f"grep({json.dumps(pattern)}, M)")
+    assert [(each["line"], each["text"]) for each in found] == [
+        (n, line) for n, line in enumerate(lines, 1) if re.search(pattern, line)
+    ]
+
+
+def test_mv_in_the_shell(disk, session):
+    disk.fill({"a": "A", "b": "B", "c": "C", "d/e/f": "F", "t/keep": ""})
+    command = f"mv -n a b; mv b none/; mv -t t a; mv d /{disk.other.name}/; mv --backup b c; cp c /tmp"
+    assert len(session.call("drive_sh", command=command, cwd=disk.path)["stderr"].splitlines()) == 3
+    assert disk.files() == {"b": b"B", "c": b"C", "t/a": b"A", "t/keep": b""}
+    assert disk.files(disk.other) == {"d/e/f": b"F"}

@@ -232,3 +232,13 @@ def test_commits_to_several_repos_are_all_or_none(namespace):
     ]
     assert result(one.get("/log")) == []
     assert len(result(send("two"), 201)) == 2 and (one.read("a"), two.read("a")) == (b"1", b"2")
+
+
+def test_a_rollback_leaves_a_file_that_was_added_to_its_folder(disk, session):
+    made = disk.run("await write(M + '/new/a', '1')")["executionId"]
+    disk.fill({"new/b": "2"})
+    session.call("drive_rollback", executionId=made)
+    assert disk.files() == {"new/b": b"2"}
+    stored = session.call("run_history", run=made)
+    assert "agent-mcp" not in disk.value("(await mounts()).map((each) => each.name)")
+    audit(stored, catalog=session.tools()).check()

@@ -11,26 +11,32 @@ Change = dict[str, Any]
 _ABSENT = "0" * 40
 
 
-async def between(before: Mount, after: Mount) -> list[Change]:
-    """From the commit of `before`, to `after` with its unsaved changes."""
+async def between(before: Mount, after: Mount, *, by_file: bool = False) -> list[Change]:
+    """From the commit of `before`, to `after` with its unsaved changes.
+
+    A folder that comes or goes whole is one change, unless it is to be told `by_file`.
+    """
 
     async def differing(names: Names, old: Node | None, new: Node | None) -> AsyncIterator[Change]:
         if old is new or (old and new and new.id and (old.id, old.mode) == (new.id, new.mode)):
             return
         path = "/".join(names)
+        if by_file and old and old.is_folder and not new:
+            new = nodes.folder({})
         if old and (not new or new.is_folder != old.is_folder):
             yield {"path": path, "delete": True, "expected": old.id}
             # The server checks each expectation against the tree as it was, and this path's is made.
             old, expected = None, None
         else:
             expected = old.id if old else _ABSENT
-        if new and new.is_folder and (old or not new.id):
+        if new and new.is_folder and (old or not new.id or by_file):
             was, now = await before.children(old) if old else {}, _to_store(await after.children(new))
             for name in sorted(was.keys() | now.keys()):
                 async for change in differing((*names, name), was.get(name), now.get(name)):
                     yield change
         elif new:
-            yield {"path": path, "expected": expected, **_contents(new)}
+            is_keep = names[-1] == nodes.KEEP and not old and not new.size  # Two may make the same folder.
+            yield {"path": path, "expected": None if is_keep else expected, **_contents(new)}
 
     return [change async for change in differing((), before.base, after.root)]
 

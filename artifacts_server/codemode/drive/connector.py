@@ -54,10 +54,10 @@ class Drive(Connector):
         return replace(method, call=call)
 
     @contextmanager
-    def working(
-        self, execution_id: str, client: AsyncClient, namespace: str, saved: Any
-    ) -> Iterator[Workspace]:
-        workspace = Workspace(client, namespace, self._no_code, saved)
+    def working(self, context: RunContext, client: AsyncClient, saved: Any) -> Iterator[Workspace]:
+        """The agent's own history is not listed, or every search would find the run before."""
+        (namespace, _, history), execution_id = context.repo.partition("/"), context.execution_id
+        workspace = Workspace(client, namespace, self._no_code, saved, history)
         self._open[execution_id] = workspace, asyncio.Lock()
         try:
             yield workspace

@@ -5,7 +5,7 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from artifacts_server.client import AsyncClient
+from artifacts_server.client import ApiError, AsyncClient
 from artifacts_server.codemode.drive import changes
 from artifacts_server.codemode.drive.mount import Mount
 
@@ -58,7 +58,7 @@ async def revert(
     client: AsyncClient, namespace: str, commits: Sequence[Landed], subject: str, trailer: str
 ) -> list[Landed]:
     """Later changes to other paths stay. One to the same path is a conflict."""
-    inverse = {}
+    pairs = []
     for landed in commits:
         repo = f"{namespace}/{landed['repo']}"
         now, ends = await client.read_snapshot(repo), await client.read_log(repo, landed["sha"], limit=2)
@@ -69,5 +69,16 @@ async def revert(
         ]
         trees.append({"hash": None, "tree_hash": None})
         after, before = (Mount(client, namespace, now.model_copy(update=each)) for each in trees[:2])
-        inverse[after] = await changes.between(after, before)
-    return await land(client, inverse, subject, trailer)
+        pairs.append((after, before))
+
+    async def land_inverse(by_file: bool) -> list[Landed]:
+        inverse = {after: await changes.between(after, before, by_file=by_file) for after, before in pairs}
+        return await land(client, inverse, subject, trailer)
+
+    try:
+        return await land_inverse(by_file=False)
+    except ApiError as refusal:
+        if refusal.status != 409:
+            raise
+        # A folder of the run's may only have gained a file.
+        return await land_inverse(by_file=True)

@@ -1,8 +1,12 @@
 """The drive's methods that say what is there. Their docstrings are what a model is shown."""
 
+import math
+import re
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from functools import lru_cache
+from itertools import product
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -15,6 +19,7 @@ from artifacts_server.wire.base import iso
 
 # So many fit in the result of one call.
 MAX_ENTRIES = 4000
+MAX_ALTERNATIVES = 256
 Limit = Annotated[int, Field(ge=1, le=MAX_ENTRIES)]
 Glob = Annotated[str, Field(max_length=256)]
 EntryType = Literal["file", "folder", "link"]
@@ -42,6 +47,24 @@ class MountInfo(TypedDict):
     description: str | None
     writable: bool
     code: bool
+
+
+def fits(path: str, glob: str) -> bool:
+    """A glob with no slash is for the last name alone."""
+    return any(
+        fnmatchcase(path, f"*/{each}") if "/" in each else fnmatchcase(path.rpartition("/")[2], each)
+        for each in _alternatives(glob)
+    )
+
+
+@lru_cache(64)
+def _alternatives(glob: str) -> list[str]:
+    """Of `*.{md,txt}`, and of `**/`, which may stand for no folder."""
+    pieces = re.split(r"\{([^{}]*,[^{}]*)\}", glob.replace("**/", "{,*/}").lstrip("/"))
+    choices = [piece.split(",") if position % 2 else [piece] for position, piece in enumerate(pieces)]
+    if math.prod(map(len, choices)) > MAX_ALTERNATIVES:
+        raise ToolError("TOO_LARGE", f"the glob has more than {MAX_ALTERNATIVES} alternatives")
+    return ["".join(each) for each in product(*choices)]
 
 
 def _type(place: Place) -> EntryType:
@@ -158,10 +181,10 @@ async def find(
 
     async def entries() -> AsyncIterator[Entry]:
         async for place in beneath(drive, path):
-            own_name, size = place.path.rpartition("/")[2], place.existing().size
+            size = place.existing().size
             if (
-                fnmatchcase(own_name, name or "*")
-                and fnmatchcase(own_name.lower(), (iname or "*").lower())
+                fits(place.path, name or "*")
+                and fits(place.path.lower(), (iname or "*").lower())
                 and (not type or _TYPES.get(type, type) == _type(place))
                 and minSize <= size <= (size if maxSize is None else maxSize)
             ):

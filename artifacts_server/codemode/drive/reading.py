@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from fnmatch import fnmatchcase
+from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import Annotated, Any
 
@@ -24,6 +24,8 @@ MATCH_SECONDS = 5
 # The library writes a counted repeat out in full, so "(a{9999}){9999}" would fill the memory.
 MAX_REPEATS = 100_000
 _SNIFFED_BYTES = 8000
+# With these, a pattern may match a line alone and not the same line among others, or run on past it.
+_SEES_LINE_ENDS = regex.compile(r"\\[AZzsSWD]|\(\?[^:]|\[\^")
 
 Count = Annotated[int, Field(ge=0)]
 Seconds = Annotated[int, Field(ge=1, le=MAX_TTL)]
@@ -46,7 +48,11 @@ async def readBytes(drive: Workspace, path: str, *, offset: Count = 0, length: C
 
 async def read(drive: Workspace, path: str, *, offset: Count = 0, length: Count | None = None) -> str:
     """A file as UTF-8 text. `offset` and `length` count bytes."""
-    return (await readBytes(drive, path, offset=offset, length=length)).decode("utf-8-sig", "replace")
+    data = await readBytes(drive, path, offset=offset, length=length)
+    text = data.decode("utf-8-sig", "replace")
+    if text.count("\ufffd") > data.count("\ufffd".encode()):
+        drive.garbled = path
+    return text
 
 
 async def cat(drive: Workspace, path: str, *, offset: Count = 0, length: Count | None = None) -> str:
@@ -96,30 +102,40 @@ def _compiled(pattern: str, ignore_case: bool) -> "regex.Pattern[str]":
                 "TOO_LARGE", f"the pattern's counted repeats multiply to more than {MAX_REPEATS:,}"
             )
     try:
-        return regex.compile(pattern, regex.IGNORECASE if ignore_case else 0)
+        return regex.compile(pattern, regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0))
     except (regex.error, RecursionError) as problem:
         raise ToolError("INVALID_ARGUMENTS", f"the pattern is not a regular expression: {problem}") from None
 
 
 def _is_searched(place: Place, include: str) -> bool:
-    glob = include.removeprefix("**/").lstrip("/")
-    return place.existing().mode in (nodes.FILE, nodes.EXECUTABLE) and (
-        fnmatchcase(place.path, f"*/{glob}") if "/" in glob else fnmatchcase(place.names[-1], glob)
-    )
+    return place.existing().mode in (nodes.FILE, nodes.EXECUTABLE) and listing.fits(place.path, include)
 
 
 def _matching(pattern: "regex.Pattern[str]", path: str, data: bytes, limit: int) -> list[Match]:
     if not data or b"\0" in data[:_SNIFFED_BYTES]:
         return []
-    lines = data.decode("utf-8-sig", "replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
+    text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n").removesuffix("\n")
     deadline = time.monotonic() + MATCH_SECONDS
-    found = (
-        Match(path=path, line=number, text=line[:MAX_MATCH_CHARACTERS])
-        for number, line in enumerate(lines, 1)
-        if pattern.search(line, concurrent=True, timeout=max(0, deadline - time.monotonic()))
-    )
+
+    def search(within: str, start: int = 0) -> "regex.Match[str] | None":
+        return pattern.search(within, start, concurrent=True, timeout=max(0, deadline - time.monotonic()))
+
+    def found() -> Iterator[Match]:
+        """Searching the whole text finds the next line worth trying, far sooner than trying each would."""
+        position, number, can_skip = 0, 1, not _SEES_LINE_ENDS.search(pattern.pattern)
+        while position <= len(text):
+            if can_skip:
+                if not (near := search(text, position)):
+                    return
+                number += text.count("\n", position, near.start())
+                position = text.rfind("\n", 0, near.start()) + 1
+            end = len(text) if (newline := text.find("\n", position)) < 0 else newline
+            if search(line := text[position:end]):
+                yield Match(path=path, line=number, text=line[:MAX_MATCH_CHARACTERS])
+            position, number = end + 1, number + 1
+
     try:
-        return list(islice(found, limit))
+        return list(islice(found(), limit))
     except TimeoutError:
         raise ToolError("TIMEOUT", f"the pattern took more than {MATCH_SECONDS} s on {path}") from None
 

@@ -128,6 +128,8 @@ async def sh(
             for name, held in reply["mounts"].items()
         }
     )
+    if reply["uses_tmp"]:
+        notes.append("what is left in /tmp is not kept")
     if reply["cut"] or len(reply["stdout"]) > MAX_OUTPUT_CHARACTERS:
         notes.append(f"the output is cut at {MAX_OUTPUT_CHARACTERS:,} characters")
     return Output(

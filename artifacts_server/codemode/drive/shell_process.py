@@ -5,7 +5,9 @@ and writes what the command printed and what its mounts then hold.
 """
 
 import base64
+import getopt
 import json
+import posixpath
 import resource
 import sys
 from collections.abc import Iterator
@@ -19,7 +21,7 @@ _MODES = {"100644": 0o644, "100755": 0o755}
 
 def main(site_packages: str) -> None:
     sys.path.append(site_packages)
-    from bashkit import Bash, FileSystem
+    from bashkit import Bash, BuiltinResult, FileSystem
 
     request = json.load(sys.stdin)
     _confine(request["seconds"])
@@ -28,6 +30,7 @@ def main(site_packages: str) -> None:
         timeout_seconds=request["seconds"],
         max_commands=MAX_COMMANDS,
         max_loop_iterations=MAX_COMMANDS,
+        custom_builtins={"mv": lambda context: BuiltinResult(*_mv(context))},
     )
     mounted = {}
     for name, mount in request["mounts"].items():
@@ -42,6 +45,7 @@ def main(site_packages: str) -> None:
         "exitCode": done.exit_code,
         "cut": done.stdout_truncated,
         "limit": done.error if "limit exceeded" in (done.error or "") else None,
+        "uses_tmp": "tmp" not in mounted and bool(shell.read_dir("/tmp")),
         "strays": sorted({entry["name"] for entry in shell.read_dir("/")} - known),
         "mounts": {
             name: {
@@ -64,6 +68,47 @@ def _confine(seconds: int) -> None:
     ):
         with suppress(ValueError, OSError):  # It is lower already.
             resource.setrlimit(kind, (most, most))
+
+
+def _mv(context: Any) -> tuple[str, str, int]:
+    """bashkit's own ignores its options, -n among them, and moves no folder to another mount."""
+    files = context.fs
+
+    def is_folder(path: str) -> bool:
+        return bool(files.exists(path) and files.stat(path)["file_type"] == "directory")
+
+    def absolute(path: str) -> str:
+        return posixpath.normpath(posixpath.join(context.cwd, path))
+
+    def move(source: str, target: str) -> None:
+        if not is_folder(source):
+            files.rename(source, target)
+            return
+        if target.startswith(f"{source}/") or (files.exists(target) and files.read_dir(target)):
+            raise OSError(f"{target} is inside {source}, or is not empty")
+        if not files.exists(target):
+            files.mkdir(target)
+        for entry in files.read_dir(source):
+            move(f"{source}/{entry['name']}", f"{target}/{entry['name']}")
+        files.remove(source)
+
+    try:
+        given, paths = getopt.gnu_getopt(context.argv, "fnvt:", ["force", "no-clobber", "verbose"])
+        options = dict(given)
+        *sources, goal = [*paths, options["-t"]] if "-t" in options else paths or [""]
+        if not sources:
+            raise OSError("give a source and a target")
+        if not (into := is_folder(absolute(goal))) and ("-t" in options or len(sources) > 1):
+            raise OSError(f"{goal} is not a folder")
+        for source in map(absolute, sources):
+            target = f"{absolute(goal)}/{posixpath.basename(source)}" if into else absolute(goal)
+            if goal.endswith("/") and not into and not is_folder(source):
+                raise OSError(f"{goal} is not a folder")
+            if source != target and not (options.keys() & {"-n", "--no-clobber"} and files.exists(target)):
+                move(source, target)
+    except (getopt.GetoptError, OSError, RuntimeError) as problem:
+        return "", f"mv: {problem}\n", 1
+    return "", "", 0
 
 
 def _fill(files: Any, entries: dict[str, list[str]]) -> None:

@@ -1,6 +1,7 @@
 """What one run sees of the drive: its mounts as of one moment, and the changes that it has not landed."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from artifacts_server.wire.repos import Repo
 MAX_UNSAVED_BYTES = 20 << 20
 MAX_MOUNTS = 5000
 
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _Saved = dict[str, tuple[Snapshot, Node]]
 _SAVED = TypeAdapter(_Saved)
 
@@ -54,6 +56,8 @@ class Place(NamedTuple):
 
 
 def split(path: str) -> Names:
+    if _SURROGATE.search(path):
+        raise ToolError("INVALID_PATH", "the path holds half of a surrogate pair")
     names: list[str] = []
     for name in path.split("/"):
         if name == "..":
@@ -65,10 +69,17 @@ def split(path: str) -> Names:
 
 class Workspace:
     def __init__(
-        self, client: AsyncClient, namespace: str, no_code: Sequence[str] = (), saved: Any = None
+        self,
+        client: AsyncClient,
+        namespace: str,
+        no_code: Sequence[str] = (),
+        saved: Any = None,
+        unlisted: str = "",
     ) -> None:
         self.client, self.namespace = client, namespace
-        self._no_code = no_code
+        self._no_code, self._unlisted = no_code, unlisted
+        self.garbled: str | None = None
+        """A file that was read as text although it is not UTF-8."""
         self._mounts: dict[str, Mount] = {}
         self._repos: list[Repo] | None = None
         for key, (snapshot, root) in _SAVED.validate_json(json.dumps(saved or {})).items():
@@ -96,7 +107,7 @@ class Workspace:
                     raise ToolError("TOO_LARGE", f"there are more than {MAX_MOUNTS:,} mounts: name one")
                 if not (cursor := page.cursor):
                     break
-            self._repos = found
+            self._repos = [repo for repo in found if repo.name.lower() != self._unlisted]
         return self._repos
 
     async def mount(self, name: str) -> Mount:

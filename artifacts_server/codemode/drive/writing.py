@@ -16,11 +16,15 @@ class Edited(Entry):
     replacements: int
 
 
-def _bytes(content: Any) -> bytes:
+def _bytes(drive: Workspace, content: Any) -> bytes:
     if isinstance(content, bytes):
         return content
     if not isinstance(content, str):
         content = json.dumps(values.storable(content, MAX_UNSAVED_BYTES), indent=2, ensure_ascii=False) + "\n"
+    if drive.garbled and "\ufffd" in content:
+        raise ToolError(
+            "NOT_TEXT", f"{drive.garbled} is not UTF-8, so its text has lost bytes: use readBytes, or edit"
+        )
     try:
         return bytes(content.encode())
     except UnicodeEncodeError:
@@ -60,7 +64,7 @@ async def write(
     drive: Workspace, path: str, content: Any, *, ifMatch: str | None = None, createOnly: bool = False
 ) -> Entry:
     """Text or bytes; any other value is saved as JSON. Missing folders are made. `ifMatch` is an etag."""
-    return await _save(drive, await _target(drive, path, ifMatch, createOnly), _bytes(content))
+    return await _save(drive, await _target(drive, path, ifMatch, createOnly), _bytes(drive, content))
 
 
 async def append(
@@ -68,9 +72,10 @@ async def append(
 ) -> Entry:
     """Like write, at the end. A value is added as one line of JSON."""
     place = await _target(drive, path, ifMatch, createOnly)
+    before = await _contents(place) if place.node else b""
     if not isinstance(content, str | bytes):
-        content = values.to_json(values.storable(content)) + "\n"
-    return await _save(drive, place, (await _contents(place) if place.node else b"") + _bytes(content))
+        content = "\n" * (before[-1:] not in b"\n") + values.to_json(values.storable(content)) + "\n"
+    return await _save(drive, place, before + _bytes(drive, content))
 
 
 async def edit(
@@ -84,7 +89,7 @@ async def edit(
 ) -> Edited:
     """Replaces exact text, which must occur once unless `replaceAll` is set."""
     place = await _target(drive, path, ifMatch)
-    data, was, now = await _contents(place), _bytes(old), _bytes(new)
+    data, was, now = await _contents(place), _bytes(drive, old), _bytes(drive, new)
     if 0 < data.count(b"\r\n") == data.count(b"\n"):  # The file keeps its own line endings.
         was, now = (each.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for each in (was, now))
     if not (count := data.count(was)):

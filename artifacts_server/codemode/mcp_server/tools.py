@@ -103,7 +103,8 @@ async def drive_code(
 
 async def drive_sh(caller: Caller, command: str, cwd: str = "/") -> ShellRan:
     """Run a command line in a sandboxed bash over the drive, whose files are at /<repo>/path. grep, sed, awk,
-    jq, find and the like are built in; there is no network. Changes are committed whatever the exit code."""
+    jq, find and the like are built in; there is no network, and /tmp is not kept.
+    Changes are committed whatever the exit code."""
     ran = await drive_code(
         caller, _SHELL % (json.dumps(command), json.dumps(cwd)), f"$ {command.strip()[:200]}"
     )

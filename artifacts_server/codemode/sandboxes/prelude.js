@@ -4,12 +4,16 @@
   const waiting = new Map();
   let calls = 0;
   let consoleRoom = 0;
+  // The drive's calls are one transaction, so a program does not end while any is unanswered.
+  let awaited = [];
+  let ending = null;
 
   const kindOf = (bytes) =>
     bytes instanceof ArrayBuffer ? "ArrayBuffer" : bytes instanceof Uint8Array ? "Uint8Array" : "ArrayBufferView";
 
   function tag(_, value) {
     if (typeof value === "bigint") return { __codemode_bigint_v1__: String(value) };
+    if (value instanceof Promise) throw new Error("INVALID_ARGUMENTS: that is a promise, so put `await` before it");
     if (value instanceof Map || value instanceof Set) return [...value];
     if (value instanceof Error) return String(value);
     if (!(value instanceof ArrayBuffer || ArrayBuffer.isView(value))) return value;
@@ -38,7 +42,7 @@
   function call(connector, method, args) {
     return new Promise((resolve, reject) => {
       send({ call: calls, connector, method, args });
-      waiting.set(calls++, { resolve, reject });
+      waiting.set(calls++, { resolve, reject, isAwaited: awaited.includes(connector) });
     });
   }
 
@@ -47,6 +51,8 @@
     if (!positional.length || given[0]?.constructor === Object) return given[0];
     const endsEarly = given.length <= positional.length && positional[given.length - 1] === "path" && given.at(-1)?.constructor === Object;
     const count = endsEarly ? given.length - 1 : positional.length;
+    if (given.length > count + 1 || (given[count] != null && given[count].constructor !== Object))
+      throw Object.assign(new Error(`INVALID_ARGUMENTS: after ${positional.join(", ")} comes one object of options`), { code: "INVALID_ARGUMENTS" });
     const args = Object.fromEntries(positional.slice(0, count).map((name, at) => [name, given[at]]));
     if (given[0] instanceof RegExp) Object.assign(args, { [positional[0]]: given[0].source, ignoreCase: given[0].ignoreCase });
     return { ...args, ...given[count] };
@@ -78,6 +84,7 @@
 
   async function run({ code, connectors, globals, input, consoleCharacters }) {
     consoleRoom = consoleCharacters;
+    awaited = globals;
     const [log, warn, error] = ["", "[warn] ", "[error] "].map(printer);
     globalThis.console = { log, info: log, debug: log, table: log, dir: log, warn, error };
     for (const [name, methods] of Object.entries(connectors)) {
@@ -96,7 +103,7 @@
     };
     globalThis.input = input;
     const value = await compile(code)();
-    send({ done: true, result: typeof value === "function" ? await value(input) : value });
+    ending = { done: true, result: typeof value === "function" ? await value(input) : value };
   }
 
   function fail(thrown) {
@@ -110,13 +117,19 @@
     receive(line) {
       const message = parse(line);
       if (message.code !== undefined) return void run(message).catch(fail);
-      const { resolve, reject } = waiting.get(message.call);
+      const { resolve, reject, isAwaited } = waiting.get(message.call);
       waiting.delete(message.call);
       if (message.error === null) return resolve(message.result);
+      if (ending && isAwaited) return send({ failed: `${message.error} (in a call that was not awaited)` });
       reject(Object.assign(new Error(message.error), { code: message.error.split(":")[0] }));
     },
     settle() {
-      if (!waiting.size) send({ failed: "it awaits a promise that nothing will ever settle" });
+      try {
+        if (ending && ![...waiting.values()].some((call) => call.isAwaited)) send(ending);
+        else if (!waiting.size) send({ failed: "it awaits a promise that nothing will ever settle" });
+      } catch (thrown) {
+        fail(thrown);
+      }
     },
   };
   return (name) => entries[name];
