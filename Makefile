@@ -7,7 +7,7 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 FROM_DEBIAN = $(AS_ROOT) sh -c 'apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(1)'
 FROM_CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: serve demo bench bench-growth soak test test-browser test-clients test-install lint
+.PHONY: serve demo bench bench-cluster bench-growth cluster-services soak test test-browser test-clients test-cluster test-deploy test-install lint
 
 serve: $(VENV)/.installed
 	@exec $(BIN)/artifacts serve
@@ -25,6 +25,23 @@ test-browser: $(VENV)/.installed-dev
 	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || $(call FROM_DEBIAN,chromium)
 	$(BIN)/pytest -m browser -n 2
 
+# With --cluster, these run as they do on one machine, but on PostgreSQL and a bucket.
+ON_BOTH := commits content events examples fast_paths forks git_fetch git_push history imports ingest openapi pages \
+	properties rest rewrites tokens
+
+test-cluster: cluster-services
+	$(BIN)/pytest -m deployment -n 2 tests/test_contract.py tests/deployment/test_cluster.py
+	$(BIN)/pytest --cluster -n 2 $(ON_BOTH:%=tests/test_%.py)
+
+cluster-services: $(VENV)/.installed-dev
+	@command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null || $(call FROM_DEBIAN,postgresql)
+	@test -x "$(TOOLS)/seaweedfs/bin/weed" || command -v weed >/dev/null || $(FROM_CONDA) "$(TOOLS)/seaweedfs" seaweedfs
+
+test-deploy: $(VENV)/.installed-dev
+	@test -x /usr/sbin/nginx && command -v systemd-analyze >/dev/null || $(call FROM_DEBIAN,nginx-light systemd)
+	@test -d "$(TOOLS)/compose" || $(FROM_CONDA) "$(TOOLS)/compose" docker-compose
+	$(BIN)/pytest -m deployment -n 2 tests/deployment/test_deploy_files.py
+
 test-install: $(VENV)/.installed-dev
 	$(BIN)/pytest -m install
 
@@ -35,6 +52,9 @@ bench: $(VENV)/.installed-dev
 	@test -x /usr/sbin/nginx -a -x /usr/sbin/fcgiwrap || $(call FROM_DEBIAN,nginx-light fcgiwrap)
 	@test -x "$(TOOLS)/gitea/bin/gitea" || command -v gitea || $(FROM_CONDA) "$(TOOLS)/gitea" gitea=1.25
 	PATH="$$PATH:$(TOOLS)/gitea/bin" $(BIN)/python -m tests.benchmarks.compare
+
+bench-cluster: cluster-services
+	$(BIN)/python -m tests.benchmarks.cluster_cost
 
 bench-growth: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks.growth

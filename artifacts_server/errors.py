@@ -76,6 +76,10 @@ class Unavailable(Refusal):
     """The same request can succeed later."""
 
 
+class Outage(Unavailable):
+    """A cluster's database or bucket does not answer. That is logged once, when it begins."""
+
+
 class CannotStart(Exception):
     """The server, or a command on its data, must not go on with this machine, folder or configuration."""
 

@@ -51,7 +51,7 @@ async def _serve(backend: Backend, listener: socket.socket, log: JsonLog) -> Non
         for work in (housekeeping.run(), memory.run(), WebhookDelivery(backend).run())
     ]
     observer = Observer(backend, memory, log)
-    in_flight = InFlight(backend.settings.max_requests, observer)
+    in_flight = InFlight(backend, observer)
     runner = web.AppRunner(
         create_app(backend, memory, in_flight, observer),
         access_log=None,

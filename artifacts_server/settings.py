@@ -31,6 +31,10 @@ class Settings(BaseSettings):
     public_url: Url | None = None
     admin_token: SecretStr | None = None
 
+    database_url: SecretStr | None = None
+    bucket_url: str | None = Field(None, pattern=r"^(s3://[^/@]+(/.*)?|file:///.+)$")
+    cache_bytes: Size = ByteSize(20 * GIB)
+
     max_push_bytes: Size = ByteSize(2 * GIB)
     max_push_objects: int = Field(5_000_000, gt=0)
     max_file_bytes: Size = ByteSize(100 * MIB)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterat
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
 
-from artifacts_server.errors import Refusal, Unavailable
+from artifacts_server.errors import Outage, Refusal, Unavailable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -56,6 +56,8 @@ def logged_failure(job: str) -> Iterator[None]:
     """Keep a background loop alive when one of its jobs fails."""
     try:
         yield
+    except Outage:
+        pass
     except (Refusal, OSError) as cause:
         log.warning("%s failed: %s", job, cause)
     except Exception:

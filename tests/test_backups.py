@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from artifacts_server.storage.pack_store import PackStore
+from artifacts_server.storage.pack_store import FolderStore
 from tests.support.protocol import ACCEPTED, one_commit, push_objects
 from tests.support.server import Namespace, result, wait_until
 
@@ -69,7 +69,7 @@ def test_a_later_backup_copies_only_what_is_new(used, tmp_path):
 
 
 def test_no_pack_is_deleted_while_a_backup_holds_it(used):
-    store = PackStore(used.server.data / ".state/packs")
+    store = FolderStore(used.server.data / ".state/packs")
     with store.held():
         used.request("DELETE")
         wait_until(lambda: not used.bare.exists())

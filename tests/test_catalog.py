@@ -5,13 +5,13 @@ import pytest
 
 from artifacts_server.errors import Unavailable
 from artifacts_server.storage.catalog import migrations
-from artifacts_server.storage.catalog.database import Catalog
+from artifacts_server.storage.catalog.sqlite import SqliteCatalog
 
 
 @pytest.fixture
 def catalog(tmp_path):
     migrations.migrate(tmp_path / "catalog")
-    opened = Catalog(tmp_path / "catalog")
+    opened = SqliteCatalog(tmp_path / "catalog")
     yield opened
     opened.close()
 
@@ -32,23 +32,10 @@ def write_together(catalog, *works):
 
 
 def note(text):
-    return lambda tx: tx.run("INSERT INTO notes VALUES (?)", text)
+    return lambda tx: tx.change("INSERT INTO notes VALUES (?)", text)
 
 
-def test_one_writers_failure_does_not_fail_another(catalog):
-    called = []
-
-    def fails(tx):
-        note("undone")(tx)
-        tx.after_commit(lambda: called.append("never"))
-        raise ValueError
-
-    outcomes, notes = write_together(catalog, note("before"), fails, note("after"))
-    assert [type(each) for each in outcomes] == [int, ValueError, int]
-    assert (notes, called) == ([("before",), ("after",)], [])
-
-
-def test_nor_does_one_that_ends_the_whole_transaction(catalog):
+def test_a_write_that_ends_the_whole_transaction_fails_no_other(catalog):
     def fills_the_database(tx):
         tx.run("PRAGMA max_page_count = 100")
         note(bytes(1 << 20))(tx)

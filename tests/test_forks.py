@@ -3,6 +3,8 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.protocol import ACCEPTED, oid, one_commit, push_objects
 from tests.support.server import Namespace, error, result, wait_until
 
@@ -15,6 +17,7 @@ def update(repo, token=None, **fields):
     return repo.request("PATCH", "", token, json=fields)
 
 
+@pytest.mark.one_machine
 def test_forks_share_storage_and_outlive_their_parents(new_server, git):
     first = Namespace(new_server(pack_grace_seconds=0)).create("gen0", description="not inherited")
     store = first.server.data / ".state/packs"
@@ -102,6 +105,7 @@ def test_last_push_at_follows_writes_alone(repo, git):
     assert result(update(repo, description="d"))["last_push_at"] == times[-1]
 
 
+@pytest.mark.one_machine
 def test_rename(repo, git):
     sha, token, by_pattern = repo.record(), repo.mint("admin"), repo.namespace.mint("agent*", "admin")
     git.clone(repo)

@@ -47,6 +47,7 @@ def test_the_requested_protocol_is_the_one_spoken(repo, history, version):
     assert reply.headers["Content-Type"] == "application/x-git-upload-pack-advertisement"
 
 
+@pytest.mark.one_machine
 def test_the_advertisement_lists_what_git_itself_would(repo, git, history):
     git.verified_clone(repo)
     ours = repo.server.api.get(f"{repo.url}/info/refs?service=git-upload-pack").content
@@ -169,6 +170,7 @@ def test_git_is_killed_when_its_client_leaves_or_stalls(new_server):
         wait_until(lambda: not repo.server.children())
 
 
+@pytest.mark.one_machine
 def test_a_running_clone_stays_with_its_repo_when_the_name_is_reused(repo, git):
     with start_unread_clone(repo, tip := push_large(repo)) as connection:
         repo.request("DELETE")

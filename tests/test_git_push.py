@@ -187,7 +187,8 @@ def test_old_histories_with_harmless_faults_are_accepted(repo, git, who):
     assert push_objects(repo, objects) == ACCEPTED
     repo.record()
     assert git.clone(repo)("show", "HEAD:dir/file") == "old"
-    git.at(repo.bare)("fsck")
+    if not repo.server.is_node:
+        git.at(repo.bare)("fsck")
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,7 @@ def test_a_whole_import(namespace, source, remote, git):
     result(do_import(namespace.repo("empty"), remote.address(git.init())), 201)
 
 
+@pytest.mark.one_machine
 def test_a_shallow_import_stays_whole(new_server, authority, source, remote, git):
     trust = {"SSL_CERT_FILE": authority.file}
     repo = Namespace(new_server(environment=trust, allow_networks="127.0.0.1", compact_after_packs=5)).repo()

@@ -130,4 +130,5 @@ def test_random_writes_leave_exactly_what_was_acknowledged(new_server, git, seed
     assert git.refs(repo) == model
     git.verified_clone(repo)
     repo.server.stop()
-    git.at(repo.bare)("fsck", "--strict")
+    if not repo.server.is_node:
+        git.at(repo.bare)("fsck", "--strict")

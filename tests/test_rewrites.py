@@ -28,6 +28,7 @@ def own(new_server):
     return Namespace(new_server()).create()
 
 
+@pytest.mark.one_machine
 def test_a_text_is_gone_from_everywhere(own, git):
     repo, namespace = own, own.namespace
     clean = repo.record(id="clean")

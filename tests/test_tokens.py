@@ -181,6 +181,7 @@ def test_revocation_takes_effect_at_once_and_only_within_reach(repo):
     assert [each["id"] for each in result(repo.get("/tokens", state="revoked"))] == [claims(token)["jti"]]
 
 
+@pytest.mark.one_machine
 def test_expiry_is_checked_when_a_request_starts(new_server):
     server = new_server()
     repo = Namespace(server).create()

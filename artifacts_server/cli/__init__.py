@@ -52,6 +52,7 @@ for _command in (
     maintenance.restore,
     maintenance.check,
     maintenance.adopt,
+    maintenance.migrate,
     swarm.swarm,
     agents.agents,
     mcp.mcp,

@@ -1,6 +1,7 @@
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,6 +24,13 @@ data_option = click.option(
 )
 
 
+def _with_progress(label: str, items: Sequence[T]) -> Iterable[T]:
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, label, console=Console(stderr=True), disable=not sys.stderr.isatty())
+
+
 class _Tour:
     """A pass over many repos, with a progress bar, that reports those at fault."""
 
@@ -31,11 +39,8 @@ class _Tour:
         self._count = 0
 
     def track(self, items: Sequence[T]) -> Iterable[T]:
-        from rich.console import Console
-        from rich.progress import track
-
         self._count = len(items)
-        return track(items, "Repos", console=Console(stderr=True), disable=not sys.stderr.isatty())
+        return _with_progress("Repos", items)
 
     def report(self, faults: AsyncIterator[str], as_json: bool) -> None:
         async def gather() -> list[str]:
@@ -99,3 +104,16 @@ def adopt(folder: Path, data: Path, as_json: bool) -> None:
         settings = load_settings(data=data)
     tour = _Tour("adopted")
     tour.report(adoption.adopt(folder, settings, tour.track), as_json)
+
+
+@click.command()
+@data_option
+@json_option
+def migrate(data: Path, as_json: bool) -> None:
+    """Copy a stopped server's data into the new cluster at ARTIFACTS_DATABASE_URL and
+    ARTIFACTS_BUCKET_URL."""
+    with explained():
+        from artifacts_server.maintenance import migration
+        from artifacts_server.settings import load_settings
+
+        show_one(migration.migrate(load_settings(data=data), partial(_with_progress, "Packs")), as_json)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from artifacts_server import layout
-from artifacts_server.errors import CannotStart
+from artifacts_server.cli.failures import explained
 
 if TYPE_CHECKING:
     from artifacts_server.settings import Settings
@@ -23,11 +23,9 @@ def serve(**flags: Any) -> None:
     from artifacts_server import server
     from artifacts_server.settings import load_settings
 
-    try:
+    with explained():
         settings = load_settings(**flags)
         server.serve(settings, lambda port: click.echo(_welcome(settings, port)))
-    except CannotStart as reason:
-        raise click.ClickException(str(reason)) from None
 
 
 def _welcome(settings: "Settings", port: int) -> str:

@@ -20,6 +20,7 @@ class PackReader:
     def __init__(self, files: PackFiles) -> None:
         self._descriptor = os.open(files.pack, os.O_RDONLY)
         self._pack = Pack(str(files.pack.with_suffix("")), object_format=SHA1)
+        self._pack.check_length_and_checksum()  # Opens both files now, while they are sure to be there.
 
     def ids(self, prefix: str = "") -> Iterator[str]:
         if not prefix:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from artifacts_server import layout
 from artifacts_server.errors import CannotStart
-from artifacts_server.storage import data_folder, durable
+from artifacts_server.storage import durable, work_folder
 from artifacts_server.storage.catalog import namespaces
 from artifacts_server.storage.state_copy import State
 
@@ -51,7 +51,7 @@ def _copy(source: State, target: State) -> dict[str, int]:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    descriptor = data_folder.take_lock(folder, f"{folder} is being used by another process")
+    descriptor = work_folder.take_lock(folder, f"{folder} is being used by another process")
     try:
         yield
     finally:

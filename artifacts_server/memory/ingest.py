@@ -78,8 +78,7 @@ async def ingest(
         commit_point.durable(backend, large) as stored,
     ):
         # Otherwise a stream of runs could keep a slower change from ever finding the head where it left it.
-        await backend.ref_locks.wait_if_held(destination.key)
-        outcomes = await backend.catalog.write(commit)
+        outcomes = await backend.catalog.write_unlocked(destination.key, commit)
         if not any(outcome.is_new for outcome in outcomes):
             await commit_point.discard(backend, stored)
     return outcomes

@@ -37,7 +37,10 @@ class TextIndex:
             await asyncio.sleep(IDLE_SECONDS)
             with logged_failure("indexing runs"):
                 while await self._backend.catalog.read(run_texts.backlog) > self._tolerated_backlog():
-                    await self._index_some()
+                    async with self._backend.catalog.alone("indexing runs") as is_ours:
+                        if not is_ours:
+                            break
+                        await self._index_some()
 
     def _tolerated_backlog(self) -> int:
         return BACKLOG_WHEN_BUSY if self._backend.busy else 0
@@ -74,8 +77,9 @@ class TextIndex:
                 if size > BATCH_CHARACTERS:
                     break
                 if row.wanted:
-                    texts[row.seq] = self._text(RunFiles(reader(row.repo_id), row.sha), row.pushed)
-                    size += len(texts[row.seq])
+                    text = self._text(RunFiles(reader(row.repo_id), row.sha), row.pushed)
+                    texts[row.seq] = run_texts.indexable(tx, text)
+                    size += len(text)
                 up_to = row.seq
         return texts, up_to
 

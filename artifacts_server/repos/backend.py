@@ -1,18 +1,17 @@
-"""Everything that a request needs from one open data folder."""
+"""Everything that a request needs from storage."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from artifacts_server.git.program import Git
 from artifacts_server.repos.grants import Grant
 from artifacts_server.settings import Settings
-from artifacts_server.storage.bare_repos import BareRepos
-from artifacts_server.storage.catalog.database import Catalog
-from artifacts_server.storage.data_folder import DataFolder
+from artifacts_server.storage.opening import open_storage
 from artifacts_server.storage.remembered import Remembered
 from artifacts_server.storage.reply_cache import ReplyCache
-from artifacts_server.tasks import KeyedLocks, Slots
+from artifacts_server.tasks import Slots
 
 if TYPE_CHECKING:
     from artifacts_server.repos.access import Destination
@@ -22,16 +21,15 @@ class Backend:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.git = Git(settings.git_processes)
-        self.folder = DataFolder(settings.data)
-        configured = settings.admin_token
-        self.admin_token = configured.get_secret_value() if configured else self.folder.admin_token()
-        self.packs = self.folder.packs
-        self.catalog = Catalog(self.folder.catalog_file)
-        self.bare = BareRepos(self.folder.path, self.folder.temporary, self.catalog, self.packs)
+        with ExitStack() as opening:
+            self.folder, self.catalog, self.packs, self.bare, self.health = open_storage(settings, opening)
+            configured = settings.admin_token
+            self.admin_token = configured.get_secret_value() if configured else self.folder.admin_token()
+            self._opened = opening.pop_all()
         self.grants: Remembered[Grant] = Remembered(self.catalog)
         self.destinations: Remembered[Destination] = Remembered(self.catalog)
         self.replies = ReplyCache(self.folder.temporary, settings.clone_cache_bytes)
-        self.ref_locks = KeyedLocks()
+        self.ref_locks = self.catalog.locks
         self.digesting = ThreadPoolExecutor(1, "digest")
         """Large bodies take turns on one thread: more are no faster, and each keeps its own memory."""
         self.deleting_packs = asyncio.Lock()
@@ -57,6 +55,4 @@ class Backend:
     def close(self) -> None:
         self.digesting.shutdown()
         self.replies.close()
-        self.bare.close()
-        self.catalog.close()
-        self.folder.close()
+        self._opened.close()

@@ -51,10 +51,10 @@ def listed(
             "Invalid cursor: later events have expired (ARTIFACTS_EVENT_RETENTION_DAYS); start without one",
             pointer="/cursor",
         )
-    if after > events.newest(tx):
+    if after > (newest := events.newest(tx)):
         raise InvalidInput("Invalid cursor: it is past the end of this server's log", pointer="/cursor")
     rows = events.page(tx, selection, types, after, query.limit)
-    reached = rows[-1].seq if len(rows) == query.limit else events.newest(tx)
+    reached = rows[-1].seq if len(rows) == query.limit else newest
     return Page(described(tx, backend, rows), query.limit, event_id(reached))
 
 

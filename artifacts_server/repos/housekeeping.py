@@ -7,7 +7,7 @@ from itertools import islice
 from artifacts_server.clock import DAY_MS, now_ms
 from artifacts_server.repos import compaction, removal
 from artifacts_server.repos.backend import Backend
-from artifacts_server.storage.catalog import events, examples, keys, packs, repos, tokens
+from artifacts_server.storage.catalog import events, examples, keys, repos, tokens
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.tasks import in_thread, logged_failure
 from artifacts_server.wire import links
@@ -20,6 +20,7 @@ BUSY_REQUESTS = 10
 URGENT_FACTOR = 20
 REPOS_AT_ONCE = 16
 SWEEP_SECONDS = 600
+CACHE_SECONDS = 1
 EXPIRED_TOKENS_KEPT_MS = 7 * DAY_MS
 EVENTS_PER_TRANSACTION = 1000
 
@@ -30,7 +31,12 @@ class Housekeeping:
 
     async def run(self) -> None:
         await asyncio.gather(
-            self._watch_load(), self._follow_changes(), self._compact(), self._sweep_now_and_then()
+            self._backend.health.watch(),
+            self._watch_load(),
+            self._follow_changes(),
+            self._compact(),
+            self._bound_cache(),
+            self._sweep_now_and_then(),
         )
 
     async def finish(self) -> None:
@@ -46,9 +52,11 @@ class Housekeeping:
 
     async def find_unfinished_work(self) -> None:
         backend = self._backend
-        if not backend.folder.stopped_cleanly:
+        if not backend.folder.repos_are_current:
             for repo_id in await backend.catalog.read(repos.ids):
                 backend.bare.note_change(repo_id)
+        if backend.catalog.is_shared:  # It may have millions. Each is noticed again at its next write.
+            return
         threshold = backend.settings.compact_after_packs
         backend.fragmented |= await backend.catalog.read(lambda tx: repos.with_new_packs(tx, threshold))
 
@@ -84,9 +92,17 @@ class Housekeeping:
             for repo_id, new_packs in list(backend.fragmented.items()):
                 if not backend.busy or new_packs >= backend.settings.compact_after_packs * URGENT_FACTOR:
                     with logged_failure("compaction"):
-                        await compaction.compact(backend, repo_id)
+                        async with backend.catalog.alone(f"compacting {repo_id}") as is_ours:
+                            if is_ours:
+                                await compaction.compact(backend, repo_id)
                     if backend.fragmented[repo_id] == new_packs:  # Otherwise it has had more since.
                         del backend.fragmented[repo_id]
+
+    async def _bound_cache(self) -> None:
+        while True:
+            await asyncio.sleep(CACHE_SECONDS)
+            with logged_failure("making room in the cache"):
+                await self._backend.bare.keep_within_bounds()
 
     async def _remove_vacated(self) -> None:
         backend = self._backend
@@ -99,15 +115,19 @@ class Housekeeping:
 
     async def _sweep_now_and_then(self) -> None:
         backend, settings = self._backend, self._backend.settings
+        next_orphans = 0.0
         while True:
             await asyncio.sleep(min(SWEEP_SECONDS, max(settings.pack_grace_seconds, TICK_SECONDS)))
             with logged_failure("removing expired data"):
                 await removal.remove_released_packs(
                     backend, now_ms() - int(settings.pack_grace_seconds * 1000)
                 )
-                await in_thread(backend.packs.sweep, await backend.catalog.read(packs.files))
+                backend.note_vacated_name()  # Another node may have left that work unfinished.
                 while await backend.catalog.write(self._remove_some_expired):
                     pass
+                if time.monotonic() >= next_orphans:
+                    await removal.remove_orphans(backend)
+                    next_orphans = time.monotonic() + backend.packs.sweep_seconds
 
     def _remove_some_expired(self, tx: Transaction) -> bool:
         """True while there may be more."""

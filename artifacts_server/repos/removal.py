@@ -41,3 +41,12 @@ async def remove_released_packs(backend: Backend, before: int) -> bool:
             for file in await backend.catalog.write(lambda tx: packs.remove_released(tx, before)):
                 await in_thread(backend.packs.discard, file)
     return unheld
+
+
+async def remove_orphans(backend: Backend) -> None:
+    """What a crash left between the pack store and the catalog."""
+    pages = backend.packs.older_than(backend.packs.orphan_seconds)
+    async with backend.catalog.alone("removing orphans") as is_ours:
+        while is_ours and (names := await in_thread(lambda: next(pages, None))):
+            for name in await backend.catalog.read(partial(packs.unknown, names=names)):
+                await in_thread(backend.packs.discard, name)

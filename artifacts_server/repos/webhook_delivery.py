@@ -22,6 +22,7 @@ from artifacts_server.wire.events import Event
 BATCH_EVENTS = 50
 PAUSE_SECONDS = 0.1
 AFTER_OWN_FAILURE_SECONDS = 5
+WHILE_ANOTHER_SENDS_SECONDS = 1
 LONGEST_DELAY_SECONDS = 3600
 # About a day of tries. Then the event is given up, so that it cannot block the rest for ever.
 MAX_FAILURES = 36
@@ -61,11 +62,13 @@ class WebhookDelivery:
         return idle
 
     async def _catch_up(self, webhook_id: str) -> None:
+        pause = AFTER_OWN_FAILURE_SECONDS
         with logged_failure("calling a webhook"):
-            while await self._send_some(webhook_id):
-                pass
-            return
-        await asyncio.sleep(AFTER_OWN_FAILURE_SECONDS)
+            async with self._backend.catalog.alone(f"webhook {webhook_id}") as is_ours:
+                while is_ours and await self._send_some(webhook_id):
+                    pass
+            pause = 0 if is_ours else WHILE_ANOTHER_SENDS_SECONDS
+        await asyncio.sleep(pause)
 
     async def _send_some(self, webhook_id: str) -> bool:
         """True while there is more to send at once."""

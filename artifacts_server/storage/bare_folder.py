@@ -67,7 +67,7 @@ class BareFolder:
         return bool(self.repo and (self.repo.id, self.repo.generation) == (repo.id, repo.generation))
 
     def update(self, tx: Transaction, store: PackStore, repo: Repo) -> None:
-        """Packs appear before the refs that need them, so git can read throughout."""
+        """Packs appear before the refs that need them, so git can read throughout. It can be run again."""
         if not self.repo or not self.holds(repo) or not self._looks_whole():
             self.erase()
             create_empty(self.path, repo.head)
@@ -112,8 +112,9 @@ class BareFolder:
             files.pack.unlink(missing_ok=True)
 
     def _link(self, store: PackStore, names: set[str]) -> None:
-        for name in names - self.stored:
-            source, link = store.files(name), self.pack_files(name)
+        missing = list(names - self.stored)
+        for name, source in zip(missing, store.open_all(missing), strict=True):
+            link = self.pack_files(name)
             for existing, new in ((source.pack, link.pack), (source.idx, link.idx)):
                 new.unlink(missing_ok=True)
                 (os.symlink if self.on_other_disk else os.link)(existing, new)

@@ -45,8 +45,14 @@ class BareRepos:
         self.behind: OrderedDict[str, None] = OrderedDict()
         """The ids of repos whose folder lags the catalog, longest waiting first."""
 
-    def home(self, namespace: str, name: str) -> Path:
+    def _home(self, repo: Repo) -> Path:
+        return self._named(repo.namespace, repo.name)
+
+    def _named(self, namespace: str, name: str) -> Path:
         return self._data.joinpath(namespace, f"{name}.git")
+
+    async def keep_within_bounds(self) -> None:
+        """These folders are the user's to read, so all of them stay."""
 
     def note_change(self, repo_id: str) -> None:
         self.behind[repo_id] = None
@@ -72,8 +78,8 @@ class BareRepos:
             waiting = {repo.id for repo in found}
             async with AsyncExitStack() as held:
                 claimed = []
-                for path, repo in sorted((self.home(repo.namespace, repo.name), repo) for repo in found):
-                    await held.enter_async_context(self._locks.hold(_key(path)))
+                for path, repo in sorted((self._home(repo), repo) for repo in found):
+                    await held.enter_async_context(self._locks.hold(folder_key(path)))
                     if folder := self._claim(path, repo):
                         claimed.append((folder, repo))
                 await uninterrupted(self._catalog.read(lambda tx: self._update_all(tx, claimed, waiting)))
@@ -99,12 +105,12 @@ class BareRepos:
 
     async def vacate(self, namespace: str, name: str) -> bool:
         """Remove the folder of a name that a repo has left. False while git is still reading it."""
-        path = self.home(namespace, name)
-        async with self._locks.hold(_key(path)):
-            folder = self._folders.get(_key(path)) or BareFolder(path)
+        path = self._named(namespace, name)
+        async with self._locks.hold(folder_key(path)):
+            folder = self._folders.get(folder_key(path)) or BareFolder(path)
             if folder.readers:
                 return False
-            self._folders.pop(_key(path), None)
+            self._folders.pop(folder_key(path), None)
             await in_thread(BareFolder(path).erase)
         if successor := await self._catalog.read(lambda tx: repos.by_name(tx, namespace, name)):
             self.note_change(successor.id)
@@ -122,7 +128,7 @@ class BareRepos:
     async def _borrow_anywhere(self, repo: Repo) -> BareFolder:
         spare_name = f"{repo.id}-{repo.generation}.git"
         try:
-            if folder := await self._borrow_at(self.home(repo.namespace, repo.name), repo):
+            if folder := await self._borrow_at(self._home(repo), repo):
                 return folder
             folder = await self._borrow_at(self._spare / spare_name, repo)
         except OSError as failure:
@@ -135,7 +141,7 @@ class BareRepos:
         return folder
 
     async def _borrow_at(self, path: Path, repo: Repo) -> BareFolder | None:
-        async with self._locks.hold(_key(path)):
+        async with self._locks.hold(folder_key(path)):
             if not (folder := self._claim(path, repo)):
                 return None
             await uninterrupted(self._catalog.read(lambda tx: self._update(tx, folder, repo)))
@@ -145,11 +151,11 @@ class BareRepos:
 
     def _claim(self, path: Path, repo: Repo) -> BareFolder | None:
         """None while git is reading something else there. The caller holds the path's lock."""
-        folder = self._folders.pop(_key(path), None)
+        folder = self._folders.pop(folder_key(path), None)
         fits = folder and folder.holds(repo) and folder.path == path
         if not folder or not (fits or folder.readers):
             folder = BareFolder(path, on_other_disk=path.parent == self._off_disk)
-        self._folders[_key(path)] = folder
+        self._folders[folder_key(path)] = folder
         return folder if fits or not folder.readers else None
 
     def _update(self, tx: Transaction, folder: BareFolder, repo: Repo) -> None:
@@ -164,7 +170,7 @@ class BareRepos:
         folder.readers -= 1
         is_spare = folder.on_other_disk or folder.path.parent == self._spare
         if folder.outdated or is_spare:
-            async with self._locks.hold(_key(folder.path)):
+            async with self._locks.hold(folder_key(folder.path)):
                 if not folder.readers:
                     await in_thread(folder.erase if is_spare else folder.remove_outdated)
 
@@ -178,6 +184,6 @@ class BareRepos:
             del self._folders[key]
 
 
-def _key(path: Path) -> str:
+def folder_key(path: Path) -> str:
     """Names differing only in case are one folder on some file systems."""
     return str(path).lower()

@@ -31,6 +31,7 @@ class ObjectReader:
         self._repo_id = repo_id
         self._small: dict[str, tuple[int, slice]] = {}
         self._files: list[PackReader] = []
+        self._names: list[str] = []
         self._oldest_seen = 1 << 62
         self._page_size = 1
         self._loaded = (0, b"")
@@ -94,10 +95,12 @@ class ObjectReader:
 
     def _see_older_packs(self) -> bool:
         page = packs.listings(self._tx, self._repo_id, self._oldest_seen, self._page_size)
+        self._names += [file for _, file, _ in page if file]
+        # All are asked for, so that a cache keeps the earlier ones while it fetches the later.
+        if len(self._names) > len(self._files):
+            self._files += map(PackReader, self._store.open_all(self._names)[len(self._files) :])
         for pack_id, file, listing in page:
-            if file:
-                self._files.append(PackReader(self._store.files(file)))
-            else:
+            if not file:
                 self._small.update((oid, (pack_id, span)) for oid, span in read_listing(listing))
             self._oldest_seen = pack_id
         self._page_size *= 4 if self._page_size < 1024 else 1

@@ -1,21 +1,66 @@
-"""Large packs, as immutable files in one folder."""
+"""Large packs, as immutable files with random names. On one machine they are in a folder."""
 
 import fcntl
 import secrets
 import time
-from collections.abc import Container, Iterator
-from contextlib import contextmanager, suppress
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from artifacts_server.git.packs import PackFiles
 from artifacts_server.storage import durable
 from artifacts_server.storage.catalog.packs import StoredPack
 
-# A pack is stored moments before its transaction. This is far longer than that can take.
-LEAST_ORPHAN_AGE_SECONDS = 600
+NAMES_AT_ONCE = 500
+_SUFFIXES = (".pack", ".idx", ".unfinished")
 
 
-class PackStore:
+class PackStore(ABC):
+    orphan_seconds: float
+    """A pack is stored moments before its transaction. This is far longer than that can take."""
+    sweep_seconds: float
+    """How often it is worth going through every name."""
+
+    def put(self, source: PackFiles) -> StoredPack:
+        """The name is random, not a checksum, so a sweep can never race with the same pack's return."""
+        self.put_as(name := secrets.token_hex(20), source)
+        return StoredPack(name, source.pack.stat().st_size, source.count_objects())
+
+    @abstractmethod
+    def put_as(self, name: str, source: PackFiles) -> None:
+        """Returns once it is durable."""
+
+    @abstractmethod
+    def open_all(self, names: Sequence[str]) -> list[PackFiles]:
+        """On this machine's disk. It may raise `NotReady`, so it is for use inside a transaction."""
+
+    @abstractmethod
+    def discard(self, name: str) -> None: ...
+
+    @abstractmethod
+    def older_than(self, seconds: float) -> Iterator[list[str]]:
+        """The names of whole and unfinished packs, some at a time."""
+
+    @abstractmethod
+    def instance(self) -> str | None:
+        """The id of the catalog that it belongs with."""
+
+    @abstractmethod
+    def claim(self, instance: str) -> None: ...
+
+    @abstractmethod
+    def unheld(self) -> AbstractContextManager[bool]:
+        """False while a backup or a check needs every pack to stay. Otherwise none begins until this ends."""
+
+    def holds_packs(self) -> bool:
+        return any(self.older_than(-self.orphan_seconds))
+
+
+class FolderStore(PackStore):
+    orphan_seconds = 600
+    sweep_seconds = 0
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._instance_file = folder / "instance"
@@ -27,25 +72,29 @@ class PackStore:
         durable.make_folder(self.folder)
         durable.write_private(self._instance_file, instance + "\n")
 
-    def holds_packs(self) -> bool:
-        return any(self.folder.glob("*.pack"))
-
     def files(self, name: str) -> PackFiles:
         return PackFiles(self.folder / f"{name}.pack")
 
-    def put(self, source: PackFiles) -> StoredPack:
-        """The name is random, not a checksum, so a sweep can never race with the same pack's return."""
-        name = secrets.token_hex(20)
+    def open_all(self, names: Sequence[str]) -> list[PackFiles]:
+        return [self.files(name) for name in names]
+
+    def put_as(self, name: str, source: PackFiles) -> None:
         stored = self.files(name)
         source.idx.touch()
         source.pack.touch()
         durable.link({source.idx: stored.idx, source.pack: stored.pack})
-        return StoredPack(name, stored.pack.stat().st_size, stored.count_objects())
 
     def discard(self, name: str) -> None:
-        stored = self.files(name)
-        stored.pack.unlink(missing_ok=True)
-        stored.idx.unlink(missing_ok=True)
+        for suffix in _SUFFIXES:
+            (self.folder / f"{name}{suffix}").unlink(missing_ok=True)
+
+    def older_than(self, seconds: float) -> Iterator[list[str]]:
+        cutoff, names = time.time() - seconds, []
+        for path in self.folder.glob("*"):
+            with suppress(FileNotFoundError):  # A refused write removes its own.
+                names += [path.stem] if path.suffix in _SUFFIXES and path.stat().st_mtime <= cutoff else []
+        for start in range(0, len(names), NAMES_AT_ONCE):
+            yield names[start : start + NAMES_AT_ONCE]
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -56,7 +105,6 @@ class PackStore:
 
     @contextmanager
     def unheld(self) -> Iterator[bool]:
-        """False while the packs are `held`. Otherwise nobody can begin to hold them until this ends."""
         with self._instance_file.open() as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -64,12 +112,3 @@ class PackStore:
                 yield False
             else:
                 yield True
-
-    def sweep(self, listed: Container[str], least_age: float = LEAST_ORPHAN_AGE_SECONDS) -> None:
-        """Remove what a crash left between the pack store and the catalog."""
-        cutoff = time.time() - least_age
-        for path in self.folder.iterdir():
-            if path.suffix in (".pack", ".idx", ".unfinished") and path.stem not in listed:
-                with suppress(FileNotFoundError):  # A refused write removes its own.
-                    if path.stat().st_mtime <= cutoff:
-                        path.unlink()

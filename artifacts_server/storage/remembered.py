@@ -12,7 +12,7 @@ CAPACITY = 10_000
 
 
 class Remembered(Generic[T]):
-    """All are forgotten by a write that notifies `RIGHTS`, before that write is acknowledged."""
+    """All are forgotten by a write that notifies `RIGHTS`, by the time that `hear_of_rights` returns."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
@@ -39,7 +39,8 @@ class Remembered(Generic[T]):
 
     def learn(self, tx: Transaction, key: Hashable, answer: T) -> None:
         """From a write, which is answered in turn with those that would make it untrue."""
-        tx.after_commit(lambda: _add(self._answers, key, answer))
+        if not self._catalog.is_shared:  # Another server's are not.
+            tx.after_commit(lambda: _add(self._answers, key, answer))
 
 
 def _add(answers: dict[Hashable, T], key: Hashable, answer: T) -> None:

@@ -6,13 +6,15 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from artifacts_server import layout
 from artifacts_server.errors import CannotStart
 from artifacts_server.storage import durable
 from artifacts_server.storage.catalog import migrations, packs
-from artifacts_server.storage.catalog.transaction import Transaction, connect
-from artifacts_server.storage.pack_store import PackStore
+from artifacts_server.storage.catalog.sqlite import SqliteTransaction, connect
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.pack_store import FolderStore
 
 _CHECKSUM_BYTES = 20
 _BLOCK_BYTES = 1 << 20
@@ -22,12 +24,14 @@ class State:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.catalog_file = layout.catalog_file(folder)
-        self.packs = PackStore(layout.pack_folder(folder))
+        self.packs = FolderStore(layout.pack_folder(folder))
 
     def instance(self) -> str:
         found = migrations.look_at(self.catalog_file).instance
         if not found:
-            raise CannotStart(f"there is no catalog in {self.folder}")
+            raise CannotStart(
+                f"there is no catalog in {self.folder}, as on a cluster's node or in a new folder"
+            )
         if found != self.packs.instance():
             raise CannotStart(f"the catalog in {self.folder} does not belong with its pack store")
         return found
@@ -37,9 +41,13 @@ class State:
         try:
             with closing(connect(self.catalog_file)) as connection:
                 connection.execute("BEGIN")
-                yield Transaction(connection)
+                yield SqliteTransaction(connection)
         except sqlite3.Error as failure:
             raise CannotStart(f"the catalog {self.catalog_file} cannot be read: {failure}") from None
+
+    def every_row(self, table: str) -> Iterator[Any]:
+        with closing(connect(self.catalog_file)) as connection:
+            yield from connection.execute(f'SELECT * FROM "{table}"')
 
     def catalog_faults(self) -> list[str]:
         with self.reading() as tx:
@@ -62,7 +70,8 @@ class State:
         durable.sync(unfinished)
         unfinished.replace(target.catalog_file)
         durable.sync(target.folder)
-        target.packs.sweep(needed, least_age=0)
+        for name in set().union(*target.packs.older_than(0)) - needed:
+            target.packs.discard(name)
         return len(missing)
 
     def _snapshot(self, file: Path) -> set[str]:
@@ -73,8 +82,8 @@ class State:
             with closing(connect(self.catalog_file)) as source:
                 source.execute("VACUUM INTO ?", [str(file)])
             with closing(connect(file)) as copy:
-                packs.remove_released(Transaction(copy), 1 << 62)
-                return packs.files(Transaction(copy))
+                packs.remove_released(SqliteTransaction(copy), 1 << 62)
+                return packs.files(SqliteTransaction(copy))
         except sqlite3.Error as failure:
             raise CannotStart(f"cannot copy the catalog {self.catalog_file}: {failure}") from None
 

@@ -14,6 +14,14 @@ async def health(_: web.Request) -> web.Response:
     return web.json_response({"status": "ok"})
 
 
+async def readiness(request: web.Request) -> web.Response:
+    """For a load balancer. Unlike `health`, it fails when restarting this server would not help."""
+    backend = request.app[BACKEND]
+    if cause := "the server is stopping" if backend.stopping else backend.health.outage:
+        return web.json_response({"status": "unavailable", "cause": cause}, status=503)
+    return web.json_response({"status": "ok"})
+
+
 async def describe_api(request: web.Request) -> web.Response:
     body = await in_thread(openapi.document, request.app[BACKEND].settings.public_url)
     return web.Response(body=body, content_type="application/json")
@@ -24,6 +32,7 @@ def create_app(backend: Backend, memory: Memory, in_flight: InFlight, observer: 
     app[BACKEND] = backend
     app[MEMORY] = memory
     app.router.add_get("/healthz", health)
+    app.router.add_get("/readyz", readiness)
     app.router.add_get("/openapi.json", describe_api)
     app.router.add_get("/metrics", observer.metrics)
     app.add_routes(git_routes.routes)

@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from artifacts_server.errors import Unavailable
+from artifacts_server.repos.backend import Backend
 from artifacts_server.web import refusals
 from artifacts_server.web.observing import Observer
 
@@ -19,8 +20,8 @@ CLIENT_LEFT = 499
 
 
 class InFlight:
-    def __init__(self, limit: int, observer: Observer) -> None:
-        self._limit = limit
+    def __init__(self, backend: Backend, observer: Observer) -> None:
+        self._backend = backend
         self._observer = observer
         self._count = 0
         self._stopping = False
@@ -29,12 +30,13 @@ class InFlight:
 
     @web.middleware
     async def track(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path in ("/healthz", "/metrics"):  # They must tell of an overload, not join it.
+        if request.path in ("/healthz", "/readyz", "/metrics"):  # They must tell of an overload, not join it.
             return await handler(request)
         started, status = time.perf_counter(), CLIENT_LEFT
         self._count += 1
+        self._backend.requests += 1
         try:
-            response = _too_many(request) if self._count > self._limit else await handler(request)
+            response = _refused(request, cause) if (cause := self._obstacle()) else await handler(request)
             # aiohttp drops a connection after an unreadable body, and the client should know it.
             if self._stopping or request.content.exception():
                 response.force_close()
@@ -49,6 +51,11 @@ class InFlight:
             if self._stopping and not self._count:
                 self._idle.set()
 
+    def _obstacle(self) -> str | None:
+        if self._count > self._backend.settings.max_requests:
+            return "the server is busy: too many requests are under way (ARTIFACTS_MAX_REQUESTS)"
+        return self._backend.health.outage
+
     async def finish(self, seconds: float) -> None:
         self._stopping = True
         with suppress(TimeoutError):
@@ -56,6 +63,10 @@ class InFlight:
                 await asyncio.wait_for(self._idle.wait(), seconds)
 
 
-def _too_many(request: web.Request) -> web.Response:
-    refusal = Unavailable("the server is busy: too many requests are under way (ARTIFACTS_MAX_REQUESTS)")
-    return refusals.as_text(refusal) if request.path.startswith("/git/") else refusals.as_envelope(refusal)
+def _refused(request: web.Request, cause: str) -> web.Response:
+    refusal = Unavailable(cause)
+    return (
+        refusals.as_text(refusal)
+        if request.path.startswith(("/git/", "/ui"))
+        else refusals.as_envelope(refusal)
+    )

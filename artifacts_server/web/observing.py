@@ -46,7 +46,6 @@ class Observer:
         registry.register(_Counts(backend))
 
     def observe(self, request: web.Request, status: int, seconds: float) -> None:
-        self._backend.requests += 1
         match = request.match_info
         route = "unknown" if match.http_exception else match.handler.__name__
         self._seconds(route, status).observe(seconds)

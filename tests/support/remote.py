@@ -15,15 +15,15 @@ class Authority:
     """A certificate authority that the servers under test are told to trust."""
 
     def __init__(self, folder):
-        self._authority = trustme.CA()
+        self.ca = trustme.CA()
         self.file = folder / "authority.pem"
         # With the usual ones, which the download of the embedding model needs.
         usual = Path(os.environ.get("SSL_CERT_FILE") or certifi.where()).read_bytes()
-        self.file.write_bytes(usual + b"\n" + self._authority.cert_pem.bytes())
+        self.file.write_bytes(usual + b"\n" + self.ca.cert_pem.bytes())
 
     def tls(self, *names):
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        self._authority.issue_cert(*names or ("127.0.0.1", "localhost")).configure_cert(context)
+        self.ca.issue_cert(*names or ("127.0.0.1", "localhost")).configure_cert(context)
         return context
 
 

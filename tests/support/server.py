@@ -59,6 +59,7 @@ class Server:
         self.log = folder / "server.log"
         self.settings = settings
         self.environment = environment or {}
+        self.is_node = "ARTIFACTS_DATABASE_URL" in self.environment
         self.process = None
         self.port = 0
 

@@ -90,13 +90,13 @@ class ExampleSearch:
             for example_id in examples.changed_since(tx, *key, index.seen_change):
                 index.withdraw(example_id)
                 changed += filter(None, [examples.candidate(tx, example_id)])
+        new_shapes = {example.shape_id for example in changed if not index.has_shape(example.shape_id)}
+        for shape_id, text, model, vector in shapes.each(tx, sorted(new_shapes)):
+            if model != self._vectors.model or not vector:
+                raise _NotEmbedded
+            self._require_same_size(len(vector) // STORED_AS.itemsize, dimensions)
+            index.add_shape(shape_id, text, np.frombuffer(vector, STORED_AS))
         for example in changed:
-            if not index.has_shape(example.shape_id):
-                text, model, vector = shapes.get(tx, example.shape_id)
-                if model != self._vectors.model or not vector:
-                    raise _NotEmbedded
-                self._require_same_size(len(vector) // STORED_AS.itemsize, dimensions)
-                index.add_shape(example.shape_id, text, np.frombuffer(vector, STORED_AS))
             index.offer(example)
         self._require_same_size(index.vectors.dimensions or dimensions, dimensions)
         index.seen_change = newest

@@ -1,57 +1,48 @@
-"""Transactions on the SQLite catalog, kept off the event loop."""
+"""What both kinds of catalog offer: transactions that are kept off the event loop, and news of them."""
 
 import asyncio
-import queue
-import sqlite3
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import TypeVar
 
 from artifacts_server.errors import Unavailable
-from artifacts_server.storage.catalog.transaction import Transaction, connect
+from artifacts_server.storage.catalog.transaction import NotReady, Transaction
 from artifacts_server.storage.catalog.writer import Writer
+from artifacts_server.tasks import KeyedLocks
 
 T = TypeVar("T")
+Work = Callable[[Transaction], T]
+"""It may be run again, so it must act only through its transaction."""
 
-READERS = 4
 
+class Catalog(ABC):
+    is_shared: bool
+    """Whether other servers write to it too."""
+    writer: Writer
+    locks: KeyedLocks
+    """Each is held by one task of one server."""
 
-class Catalog:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self) -> None:
         self._listeners: dict[str, set[Callable[[], None]]] = {}
-        self.writer = Writer(connect(path), self.wake_listeners)
-        self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
-        for _ in range(READERS + 1):
-            reader = connect(path)
-            reader.execute("PRAGMA query_only = ON")
-            self._idle_readers.put(reader)
-        self._reading = ThreadPoolExecutor(READERS, "catalog-read")
-        self._reading_briefly = ThreadPoolExecutor(1, "catalog-brief")
 
-    async def read(self, work: Callable[[Transaction], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._reading, self._read, work)
+    async def read(self, work: Work[T]) -> T:
+        return await _when_ready(self._read, work)
 
-    async def read_briefly(self, work: Callable[[Transaction], T]) -> T:
-        """For the many small reads of git's protocol. On one thread they do not fight over Python's lock."""
-        return await asyncio.get_running_loop().run_in_executor(self._reading_briefly, self._read, work)
+    async def read_briefly(self, work: Work[T]) -> T:
+        """For the many small reads of git's protocol."""
+        return await _when_ready(self._read_briefly, work)
 
-    def _read(self, work: Callable[[Transaction], T]) -> T:
-        connection = self._idle_readers.get()
-        try:
-            connection.execute("BEGIN")
-            return work(Transaction(connection))
-        finally:
-            connection.rollback()
-            self._idle_readers.put(connection)
+    async def write(self, work: Work[T]) -> T:
+        """Returns once `work` is durable. Writes take effect one after another."""
+        return await _when_ready(self.writer.submit, work)
 
-    async def write(self, work: Callable[[Transaction], T]) -> T:
-        """Return once `work` is synced to disk. It may be rerun, so it must act only through `tx`."""
-        return await self.writer.submit(work)
+    async def write_unlocked(self, key: Hashable, work: Work[T]) -> T:
+        """Lets whoever holds that lock finish first, but takes no turn itself."""
+        await self.locks.wait_if_held(key)
+        return await self.write(work)
 
-    def write_unawaited(self, work: Callable[[Transaction], None]) -> None:
+    def write_unawaited(self, work: Work[None]) -> None:
         """For a note about a read, which must go on even when nothing can be written."""
         with suppress(Unavailable):
             self.writer.submit(work, urgent=False).cancel()
@@ -75,21 +66,31 @@ class Catalog:
             for wake in self._listeners.get(topic, ()):
                 wake()
 
+    @abstractmethod
+    def _read(self, work: Work[T]) -> Awaitable[T]: ...
+
+    def _read_briefly(self, work: Work[T]) -> Awaitable[T]:
+        return self._read(work)
+
+    @abstractmethod
+    async def hear_of_rights(self) -> None:
+        """Returns once listeners know of every change to `RIGHTS` that any server has acknowledged."""
+
+    @abstractmethod
+    def alone(self, job: str) -> AbstractAsyncContextManager[bool]:
+        """False while another server is at that job."""
+
+    @abstractmethod
     async def empty_log(self) -> bool:
-        """Wait for older readers, and wipe the write-ahead log. False if one stays, as a backup does."""
+        """Whether what was deleted is now off the disk, with no older reader left."""
 
-        def truncate() -> bool:
-            with closing(connect(self._path)) as connection:
-                connection.execute("PRAGMA busy_timeout = 500")  # Writers wait meanwhile.
-                return any(
-                    not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] for _ in range(10)
-                )
+    @abstractmethod
+    def close(self) -> None: ...
 
-        return await asyncio.to_thread(truncate)
 
-    def close(self) -> None:
-        self._reading.shutdown()
-        self._reading_briefly.shutdown()
-        for _ in range(READERS + 1):
-            self._idle_readers.get().close()
-        self.writer.close()
+async def _when_ready(run: Callable[[Work[T]], Awaitable[T]], work: Work[T]) -> T:
+    while True:
+        try:
+            return await run(work)
+        except NotReady as first:
+            await asyncio.to_thread(first.prepare)

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from artifacts_server.storage.catalog.repos import Selection, like
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction, marks
 
 ANY_EVENT = "events"
 
@@ -31,7 +31,11 @@ def topic(selection: Selection) -> str:
 def add(tx: Transaction, event: Event) -> None:
     sql = f"INSERT INTO events ({', '.join(Event._fields[1:])}) VALUES (?, ?, ?, ?, ?, ?, ?)"
     tx.run(sql, *event[1:-1], json.dumps(event.details))
-    tx.notify(ANY_EVENT, f"{event.namespace.lower()}/", event.repo_id or ANY_EVENT)
+    tx.notify(*_topics(event.namespace, event.repo_id))
+
+
+def _topics(namespace: str, repo_id: str | None) -> tuple[str, ...]:
+    return ANY_EVENT, f"{namespace.lower()}/", repo_id or ANY_EVENT
 
 
 def page(
@@ -50,14 +54,22 @@ def page(
     order = "seq < ? ORDER BY seq DESC" if descending else "seq > ? ORDER BY seq"
     rows = tx.rows(
         f"SELECT {', '.join(Event._fields)} FROM events "
-        f"WHERE {covered} AND type IN ({', '.join('?' * len(types))}) AND {order} LIMIT ?",
+        f"WHERE {covered} AND type IN ({marks(types)}) AND {order} LIMIT ?",
         *(*values, *types, beyond, limit),
     )
     return [Event._make([*row[:-1], json.loads(row[-1])]) for row in rows]
 
 
 def newest(tx: Transaction) -> int:
-    return tx.value("SELECT seq FROM sqlite_sequence WHERE name = 'events'") or 0
+    """Even if it has been deleted since."""
+    in_sqlite = "SELECT seq FROM sqlite_sequence WHERE name = 'events'"
+    in_postgres = "SELECT greatest(newest_event, (SELECT max(seq) FROM events)) FROM instance"
+    return tx.value(in_sqlite if tx.is_sqlite else in_postgres) or 0
+
+
+def topics_since(tx: Transaction, seq: int) -> set[str]:
+    rows = tx.rows("SELECT DISTINCT namespace, repo_id FROM events WHERE seq > ?", seq)
+    return {each for row in rows for each in _topics(*row)}
 
 
 def expired_up_to(tx: Transaction) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from artifacts_server.storage.catalog import shapes
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction, marks
 from artifacts_server.wire.runs import Language
 
 CHANGES_KEPT = 100_000
@@ -64,7 +64,7 @@ def page(
     tx: Transaction, namespace: str, scopes: Sequence[str] | None, before: str, limit: int
 ) -> list[Example]:
     """Newest first."""
-    within = "" if scopes is None else f"AND scope IN ({', '.join('?' * len(scopes))})"
+    within = "" if scopes is None else f"AND scope IN ({marks(scopes)})"
     ids = f"SELECT id FROM examples WHERE namespace = ? {within} AND id < ? ORDER BY id DESC LIMIT ?"
     sql = f"{_SELECT} WHERE examples.id IN ({ids}) ORDER BY examples.id DESC"
     return [Example(*row) for row in tx.rows(sql, namespace, *scopes or (), before or "~", limit)]
@@ -94,7 +94,7 @@ def repoint(tx: Transaction, example_id: str, sha: str, execution_id: str | None
 
 
 def add(tx: Transaction, example: Example) -> None:
-    tx.run(f"INSERT INTO examples VALUES ({', '.join('?' * len(_STORED))})", *example[: len(_STORED)])
+    tx.run(f"INSERT INTO examples VALUES ({marks(_STORED)})", *example[: len(_STORED)])
     _log(tx, "id = ?", example.id)
 
 

@@ -35,5 +35,5 @@ def make_current(tx: Transaction, key: SigningKey) -> None:
 
 
 def remove_unused(tx: Transaction, retired_before: int) -> None:
-    sql = "DELETE FROM signing_keys WHERE retired_at < ? AND id NOT IN (SELECT key_id FROM tokens)"
-    tx.run(sql, retired_before)
+    unused = "NOT EXISTS (SELECT 1 FROM tokens WHERE key_id = signing_keys.id)"
+    tx.run(f"DELETE FROM signing_keys WHERE retired_at < ? AND {unused}", retired_before)

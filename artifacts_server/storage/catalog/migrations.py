@@ -1,4 +1,4 @@
-"""The catalog's schema, as numbered migrations. A released migration is never edited."""
+"""The SQLite catalog's schema, as numbered migrations. A released migration is never edited."""
 
 import secrets
 import sqlite3
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlite_utils import Database, Migrations
 
 from artifacts_server.errors import CannotStart
-from artifacts_server.storage.catalog.transaction import connect
+from artifacts_server.storage.catalog.sqlite import connect
 
 migrations = Migrations("catalog")
 

@@ -29,7 +29,7 @@ def count(tx: Transaction) -> int:
 
 
 def count_all_repos(tx: Transaction) -> int:
-    return tx.value("SELECT sum(repo_count) FROM namespaces") or 0
+    return int(tx.value("SELECT sum(repo_count) FROM namespaces") or 0)
 
 
 def add(tx: Transaction, namespace: Namespace) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from artifacts_server.git.packs import SmallPack, count_objects
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction, marks
 
 
 class StoredPack(NamedTuple):
@@ -23,6 +23,7 @@ class Pack(NamedTuple):
 
 NewPack = SmallPack | StoredPack
 
+_IDS_AT_ONCE = 500
 _OF_REPO = "FROM repo_packs JOIN packs ON packs.id = pack_id WHERE repo_id = ?"
 
 
@@ -32,11 +33,11 @@ def size_of(pack: NewPack) -> int:
 
 def add(tx: Transaction, repo_id: str, pack: NewPack) -> None:
     if isinstance(pack, StoredPack):
-        pack_id = tx.insert("INSERT INTO packs (file, size, objects) VALUES (?, ?, ?)", *pack)
+        tx.run("INSERT INTO packs (file, size, objects) VALUES (?, ?, ?)", *pack)
     else:
         sql = "INSERT INTO packs (data, listing, size, objects) VALUES (?, ?, ?, ?)"
-        pack_id = tx.insert(sql, *pack, len(pack.data), count_objects(pack.data))
-    tx.run("INSERT INTO repo_packs VALUES (?, ?)", repo_id, pack_id)
+        tx.run(sql, *pack, len(pack.data), count_objects(pack.data))
+    tx.run("INSERT INTO repo_packs VALUES (?, last_insert_rowid())", repo_id)
 
 
 def share(tx: Transaction, source_id: str, fork_id: str) -> None:
@@ -44,7 +45,7 @@ def share(tx: Transaction, source_id: str, fork_id: str) -> None:
 
 
 def object_count(tx: Transaction, repo_id: str) -> int:
-    return tx.value(f"SELECT sum(objects) {_OF_REPO}", repo_id) or 0
+    return int(tx.value(f"SELECT sum(objects) {_OF_REPO}", repo_id) or 0)
 
 
 def of_repo(tx: Transaction, repo_id: str, limit: int = 1 << 62) -> list[Pack]:
@@ -74,11 +75,14 @@ def unlink(tx: Transaction, repo_id: str, pack_ids: Sequence[int], now: int) -> 
     A file is only released: `remove_released` gives its readers a grace period.
     """
     removed = 0
-    unheld = "id = ? AND NOT EXISTS (SELECT 1 FROM repo_packs WHERE pack_id = packs.id)"
-    for pack_id in pack_ids:
-        removed += tx.run("DELETE FROM repo_packs WHERE repo_id = ? AND pack_id = ?", repo_id, pack_id)
-        if not tx.run(f"DELETE FROM packs WHERE file IS NULL AND {unheld}", pack_id):
-            tx.run(f"UPDATE packs SET released_at = ? WHERE {unheld}", now, pack_id)
+    for start in range(0, len(pack_ids), _IDS_AT_ONCE):
+        some = pack_ids[start : start + _IDS_AT_ONCE]
+        removed += tx.change(
+            f"DELETE FROM repo_packs WHERE repo_id = ? AND pack_id IN ({marks(some)})", repo_id, *some
+        )
+        unheld = f"id IN ({marks(some)}) AND NOT EXISTS (SELECT 1 FROM repo_packs WHERE pack_id = packs.id)"
+        tx.run(f"DELETE FROM packs WHERE file IS NULL AND {unheld}", *some)
+        tx.run(f"UPDATE packs SET released_at = ? WHERE {unheld}", now, *some)
     return removed
 
 
@@ -91,3 +95,15 @@ def remove_released(tx: Transaction, before: int) -> list[str]:
 
 def files(tx: Transaction) -> set[str]:
     return {file for (file,) in tx.rows("SELECT file FROM packs WHERE file IS NOT NULL")}
+
+
+def unknown(tx: Transaction, names: Sequence[str]) -> set[str]:
+    """Of these files, those that no row lists."""
+    return set(names) - {
+        file for (file,) in tx.rows(f"SELECT file FROM packs WHERE file IN ({marks(names)})", *names)
+    }
+
+
+def out_of_use(tx: Transaction, names: Sequence[str]) -> set[str]:
+    sql = f"SELECT file FROM packs WHERE file IN ({marks(names)}) AND released_at IS NULL"
+    return set(names) - {file for (file,) in tx.rows(sql, *names)}

@@ -54,13 +54,15 @@ def swap(tx: Transaction, repo_id: str, update: RefUpdate) -> bool:
         return target(tx, repo_id, name) == ZERO_ID
     if update.creates:
         return bool(
-            tx.run("INSERT INTO refs VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", repo_id, name, new, peeled)
+            tx.change(
+                "INSERT INTO refs VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", repo_id, name, new, peeled
+            )
         )
     where = "repo_id = ? AND name = ? AND target = ?"
     if update.deletes:
-        return bool(tx.run(f"DELETE FROM refs WHERE {where}", repo_id, name, old))
+        return bool(tx.change(f"DELETE FROM refs WHERE {where}", repo_id, name, old))
     return bool(
-        tx.run(f"UPDATE refs SET target = ?, peeled = ? WHERE {where}", new, peeled, repo_id, name, old)
+        tx.change(f"UPDATE refs SET target = ?, peeled = ? WHERE {where}", new, peeled, repo_id, name, old)
     )
 
 

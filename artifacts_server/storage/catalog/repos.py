@@ -1,7 +1,8 @@
 import re
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction
+from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction, marks
 
 SortKey = Literal["created_at", "updated_at", "last_push_at", "name"]
 
@@ -129,6 +130,10 @@ def ids(tx: Transaction) -> list[str]:
     return [repo_id for (repo_id,) in tx.rows("SELECT id FROM repos")]
 
 
+def generations(tx: Transaction, repo_ids: Sequence[str]) -> dict[str, int]:
+    return dict(tx.rows(f"SELECT id, generation FROM repos WHERE id IN ({marks(repo_ids)})", *repo_ids))
+
+
 def relatives(tx: Transaction, repo: Repo) -> list[Repo]:
     """Its forks, its parent, and all of theirs."""
     family = repo.family or repo.id
@@ -141,7 +146,7 @@ def with_new_packs(tx: Transaction, at_least: int) -> dict[str, int]:
 
 
 def add(tx: Transaction, repo: Repo) -> None:
-    tx.run(f"INSERT INTO repos VALUES ({', '.join('?' * len(repo))})", *repo)
+    tx.run(f"INSERT INTO repos VALUES ({marks(repo)})", *repo)
 
 
 def save_contents(tx: Transaction, repo: Repo) -> None:
@@ -173,7 +178,9 @@ def vacate_name(tx: Transaction, repo: Repo) -> None:
 
 def add_nameless_vacancy(tx: Transaction, owner_id: str) -> VacatedName:
     """For rows that no repo has, to be removed as a deleted repo's are."""
-    row_id = tx.insert("INSERT INTO vacated_names (repo_id, namespace, name) VALUES (?, '', '')", owner_id)
+    row_id = tx.insert(
+        "id", "INSERT INTO vacated_names (repo_id, namespace, name) VALUES (?, '', '')", owner_id
+    )
     return VacatedName(row_id, owner_id, "", "")
 
 

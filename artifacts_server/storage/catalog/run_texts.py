@@ -1,11 +1,19 @@
 """The full-text index of runs. It trails the `runs` table, and a fork's rows share their origin's text."""
 
-from collections.abc import Mapping
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from artifacts_server.storage.catalog.transaction import Transaction
 
 MERGED_PAGES = 500
+# One row's words may take 1 MiB there.
+_POSTGRES_CHARACTERS = 250_000
+_WORD = re.compile(r"[^\W_]+")
+_ACCENTS = re.compile(r"[\u0300-\u036f]")
+_SQLITE_ADD = "INSERT OR REPLACE INTO run_texts (rowid, text) VALUES (?, ?)"
+_POSTGRES_ADD = "INSERT INTO run_texts VALUES (?, strip(to_tsvector('run_words', ?))) ON CONFLICT DO NOTHING"
 
 
 class Unindexed(NamedTuple):
@@ -46,12 +54,35 @@ def add(tx: Transaction, texts: Mapping[int, str], up_to: int) -> None:
         "SELECT seq, coalesce(origin, seq) FROM runs WHERE seq > ? AND seq <= ?", progress(tx), up_to
     )
     rows = [(text_id, texts[seq]) for seq, text_id in live if seq in texts]
-    tx.run_many("INSERT OR REPLACE INTO run_texts (rowid, text) VALUES (?, ?)", rows)
-    tx.run("UPDATE run_texts_progress SET seq = ?", up_to)
+    tx.run_many(_SQLITE_ADD if tx.is_sqlite else _POSTGRES_ADD, rows)
+    tx.run("UPDATE run_texts_progress SET seq = ? WHERE seq < ?", up_to, up_to)
+
+
+def indexable(tx: Transaction, text: str) -> str:
+    """PostgreSQL would take `lamps.get` or a path for one word,
+    so it is given words as SQLite splits them."""
+    if tx.is_sqlite:
+        return text
+    unaccented = _ACCENTS.sub("", unicodedata.normalize("NFD", text.lower()))
+    return " ".join(dict.fromkeys(_WORD.findall(unicodedata.normalize("NFC", unaccented))))[
+        :_POSTGRES_CHARACTERS
+    ]
+
+
+def holding(tx: Transaction, words: Sequence[str]) -> tuple[str, str]:
+    """A query for the ids of the texts that hold all the words, and its one value."""
+    if tx.is_sqlite:
+        quoted = " ".join('"{}"'.format(word.replace('"', '""')) for word in words)
+        return "SELECT rowid FROM run_texts WHERE run_texts MATCH ?", quoted
+    return "SELECT rowid FROM run_texts WHERE words @@ plainto_tsquery('run_words', ?)", indexable(
+        tx, " ".join(words)
+    )
 
 
 def merge_some(tx: Transaction, first: bool) -> bool:
     """A step of merging the whole index into one segment. True while there is more to do."""
+    if not tx.is_sqlite:
+        return False
     before = tx.value("SELECT total_changes()")
     tx.run(
         "INSERT INTO run_texts (run_texts, rank) VALUES ('merge', ?)",

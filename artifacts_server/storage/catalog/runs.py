@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from artifacts_server.storage.catalog import run_texts
 from artifacts_server.storage.catalog.repos import Selection
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction, marks
 
 
 class Run(NamedTuple):
@@ -38,6 +39,7 @@ class RunFilter(NamedTuple):
     words: Sequence[str] = ()
 
 
+_COMMITS_AT_ONCE = 500
 _WITH_REPOS = "FROM runs CROSS JOIN repos ON repos.id = runs.repo_id"
 SELECT = (
     "SELECT runs.seq, runs.repo_id, runs.sha, runs.execution_id, runs.status, runs.intent, runs.at, "
@@ -74,7 +76,7 @@ def by_commit(tx: Transaction, repo_id: str, prefix: str) -> Run | None:
 
 def of_repo(tx: Transaction, repo_id: str, only: RunFilter, before: int | None, limit: int) -> list[Run]:
     """In the order of history, newest first."""
-    where, values = _filtered(only)
+    where, values = _filtered(tx, only)
     sql = f"{SELECT} WHERE runs.repo_id = ? AND seq < ? AND {where} ORDER BY seq DESC LIMIT ?"
     return [Run(*row) for row in tx.rows(sql, repo_id, before or 1 << 62, *values, limit)]
 
@@ -84,7 +86,7 @@ def of_namespace(
 ) -> list[Run]:
     """By the runs' own times, newest first."""
     covered, covered_values = selection.condition()
-    where, values = _filtered(only)
+    where, values = _filtered(tx, only)
     sql = (
         f"{SELECT} WHERE runs.namespace = ? AND (at, seq) < (?, ?) AND {covered} AND {where} "
         "ORDER BY at DESC, seq DESC LIMIT ?"
@@ -105,7 +107,7 @@ def next_in_repo(tx: Transaction, run: Run) -> Run | None:
     return _one(tx, f"seq > ? AND {_NOT_A_REPEAT} ORDER BY seq", run.repo_id, run.seq)
 
 
-def _filtered(only: RunFilter) -> tuple[str, list[object]]:
+def _filtered(tx: Transaction, only: RunFilter) -> tuple[str, list[object]]:
     conditions: list[str] = [_NOT_A_REPEAT]
     values: list[object] = []
     if only.status:
@@ -115,8 +117,9 @@ def _filtered(only: RunFilter) -> tuple[str, list[object]]:
         conditions.append("instr(connectors, ?) > 0")
         values.append(_joined([only.connector]))
     if only.words:
-        conditions.append("coalesce(origin, seq) IN (SELECT rowid FROM run_texts WHERE run_texts MATCH ?)")
-        values.append(" ".join('"{}"'.format(word.replace('"', '""')) for word in only.words))
+        matching, query = run_texts.holding(tx, only.words)
+        conditions.append(f"coalesce(origin, seq) IN ({matching})")
+        values.append(query)
     return " AND ".join(conditions), values
 
 
@@ -126,6 +129,7 @@ def _joined(connectors: Sequence[str]) -> str:
 
 def add(tx: Transaction, run: Run, namespace: str, connectors: Sequence[str]) -> Run:
     seq = tx.insert(
+        "seq",
         "INSERT INTO runs (repo_id, sha, execution_id, status, intent, at, digest, namespace, connectors) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         *(*run[1:-1], namespace, _joined(connectors)),
@@ -180,14 +184,20 @@ def replace_all(tx: Transaction, repo_id: str, discard_id: str, kept: Sequence[C
     )
     tx.run_many(
         "INSERT INTO lineage SELECT parent_repo_id, parent_prefix, seq FROM lineage CROSS JOIN runs "
-        "WHERE run_seq = ? AND repo_id = ? AND sha = ? ON CONFLICT DO NOTHING",
-        [(row.seq, repo_id, row.sha) for row in kept],
+        "ON repo_id = ? AND sha = ? WHERE run_seq = ? ON CONFLICT DO NOTHING",
+        [(repo_id, row.sha, row.seq) for row in kept],
     )
 
 
 def remove_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
-    for sha in shas:
-        _remove(tx, tx.rows("SELECT seq, origin FROM runs WHERE repo_id = ? AND sha = ?", repo_id, sha))
+    for start in range(0, len(shas), _COMMITS_AT_ONCE):
+        some = shas[start : start + _COMMITS_AT_ONCE]
+        _remove(
+            tx,
+            tx.rows(
+                f"SELECT seq, origin FROM runs WHERE repo_id = ? AND sha IN ({marks(some)})", repo_id, *some
+            ),
+        )
 
 
 def remove_some(tx: Transaction, repo_id: str, limit: int) -> int:
@@ -197,9 +207,9 @@ def remove_some(tx: Transaction, repo_id: str, limit: int) -> int:
 
 
 def _remove(tx: Transaction, rows: Sequence[tuple[int, int | None]]) -> None:
-    for seq, origin in rows:
-        tx.run("DELETE FROM runs WHERE seq = ?", seq)
-        tx.run("DELETE FROM lineage WHERE run_seq = ?", seq)
-        text_id = origin or seq
-        if not tx.row("SELECT 1 FROM runs WHERE seq = ? OR origin = ?", text_id, text_id):
-            tx.run("DELETE FROM run_texts WHERE rowid = ?", text_id)
+    if rows:
+        seqs, texts = [seq for seq, _ in rows], [(origin or seq,) * 3 for seq, origin in rows]
+        tx.run(f"DELETE FROM runs WHERE seq IN ({marks(seqs)})", *seqs)
+        tx.run(f"DELETE FROM lineage WHERE run_seq IN ({marks(seqs)})", *seqs)
+        unused = "NOT EXISTS (SELECT 1 FROM runs WHERE seq = ? OR origin = ?)"
+        tx.run_many(f"DELETE FROM run_texts WHERE rowid = ? AND {unused}", texts)

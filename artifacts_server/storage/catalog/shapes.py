@@ -1,22 +1,24 @@
 """A shape is a question with its literals masked. Examples of the same shape share its one vector."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction, marks
 
+_IDS_AT_ONCE = 500
 # Two ranges, where "!=" would read the whole index.
 _OTHER_MODEL = "(model < ? OR model > ?)"
 
 
 def ensure(tx: Transaction, text: str) -> int:
     known = tx.value("SELECT id FROM shapes WHERE text = ?", text)
-    return known or tx.insert("INSERT INTO shapes (text, model) VALUES (?, '')", text)
+    return known or tx.insert("id", "INSERT INTO shapes (text, model) VALUES (?, '')", text)
 
 
-def get(tx: Transaction, shape_id: int) -> tuple[str, str, bytes | None]:
-    """Its text, and its vector with the model that made it."""
-    text, model, vector = tx.row("SELECT text, model, vector FROM shapes WHERE id = ?", shape_id)
-    return text, model, vector
+def each(tx: Transaction, ids: Sequence[int]) -> Iterator[tuple[int, str, str, bytes | None]]:
+    """Its id and text, and its vector after the model that made it."""
+    for start in range(0, len(ids), _IDS_AT_ONCE):
+        some = ids[start : start + _IDS_AT_ONCE]
+        yield from tx.rows(f"SELECT id, text, model, vector FROM shapes WHERE id IN ({marks(some)})", *some)
 
 
 def waiting(tx: Transaction, model: str, limit: int) -> dict[int, str]:

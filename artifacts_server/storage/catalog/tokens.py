@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from artifacts_server.storage.catalog.repos import Repo, Selection, like
-from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction
+from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction, marks
 from artifacts_server.wire.tokens import Scope, TokenState
 
 
@@ -62,7 +62,7 @@ def page(
 
 def add(tx: Transaction, token: Token) -> None:
     row = token._replace(examples=json.dumps(token.examples))
-    tx.run(f"INSERT INTO tokens VALUES ({', '.join('?' * len(row))})", *row)
+    tx.run(f"INSERT INTO tokens VALUES ({marks(row)})", *row)
 
 
 def bind_waiting(tx: Transaction, repo: Repo) -> None:
@@ -95,7 +95,7 @@ def revoke_of_namespace(tx: Transaction, namespace: str, now: int) -> None:
 
 
 def _change(tx: Transaction, sql: str, *values: object) -> None:
-    if tx.run(sql, *values):
+    if tx.change(sql, *values):
         tx.notify(RIGHTS)
 
 

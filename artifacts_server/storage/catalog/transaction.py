@@ -1,52 +1,54 @@
-"""What the catalog's queries run in."""
+"""What the catalog's queries run in. They are written in the SQL that SQLite and PostgreSQL share."""
 
-import sqlite3
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any
 
 RIGHTS = "rights"
 """The topic of any change to what a token covers, or to the repo that a name means."""
 
 
-def connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(
-        path, timeout=30, isolation_level=None, check_same_thread=False, cached_statements=256
-    )
-    # Below FULL, WAL mode can lose a committed transaction to a power cut. macOS needs fullfsync too.
-    connection.execute("PRAGMA synchronous = FULL")
-    connection.execute("PRAGMA fullfsync = ON")
-    # What is purged must not stay behind in a free page.
-    connection.execute("PRAGMA secure_delete = ON")
-    connection.execute("PRAGMA temp_store = MEMORY")
-    connection.execute("PRAGMA journal_size_limit = 67108864")
-    return connection
+class NotReady(Exception):
+    """Something slow must come first. The catalog does that outside the transaction, and begins it again."""
+
+    def __init__(self, prepare: Callable[[], None]) -> None:
+        self.prepare = prepare
 
 
-class Transaction:
+def marks(values: Sized) -> str:
+    """For `IN (...)` and `VALUES (...)`. PostgreSQL has no empty list."""
+    return ", ".join("?" * len(values)) or "NULL"
+
+
+class Transaction(ABC):
     """One consistent view of the catalog."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+    is_sqlite: bool
+
+    def __init__(self) -> None:
         self.callbacks: list[Callable[[], None]] = []
         self.topics: set[str] = set()
 
-    def run(self, sql: str, *values: object) -> int:
+    @abstractmethod
+    def run(self, sql: str, *values: object) -> None:
+        """Nothing waits for it, so it may travel with the next statement."""
+
+    @abstractmethod
+    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    @abstractmethod
+    def change(self, sql: str, *values: object) -> int:
         """Returns the number of rows changed."""
-        return self._connection.execute(sql, values).rowcount
 
-    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        self._connection.executemany(sql, rows)
+    @abstractmethod
+    def insert(self, key: str, sql: str, *values: object) -> int:
+        """Returns what the new row was given for its column `key`."""
 
-    def insert(self, sql: str, *values: object) -> int:
-        """Returns the new row's generated key."""
-        return self._connection.execute(sql, values).lastrowid or 0
+    @abstractmethod
+    def row(self, sql: str, *values: object) -> Any: ...
 
-    def row(self, sql: str, *values: object) -> Any:
-        return self._connection.execute(sql, values).fetchone()
-
-    def rows(self, sql: str, *values: object) -> list[Any]:
-        return self._connection.execute(sql, values).fetchall()
+    @abstractmethod
+    def rows(self, sql: str, *values: object) -> list[Any]: ...
 
     def value(self, sql: str, *values: object) -> Any:
         row = self.row(sql, *values)

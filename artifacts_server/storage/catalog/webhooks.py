@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from artifacts_server.storage.catalog import events
 from artifacts_server.storage.catalog.repos import Repo, Selection
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction, marks
 
 
 class Webhook(NamedTuple):
@@ -48,13 +48,13 @@ def behind(tx: Transaction) -> list[tuple[str, int]]:
 
 
 def add(tx: Transaction, webhook: Webhook) -> None:
-    tx.run(f"INSERT INTO webhooks VALUES ({', '.join('?' * len(webhook))})", *webhook)
+    tx.run(f"INSERT INTO webhooks VALUES ({marks(webhook)})", *webhook)
 
 
 def save_progress(tx: Transaction, webhook: Webhook) -> None:
     tx.run(
         "UPDATE webhooks SET position = ?, failures = ?, retry_at = ?, last_error = ?, skipped = ? "
-        "WHERE id = ?",
+        "WHERE id = ? AND position <= ?",
         *(
             webhook.position,
             webhook.failures,
@@ -62,6 +62,7 @@ def save_progress(tx: Transaction, webhook: Webhook) -> None:
             webhook.last_error,
             webhook.skipped,
             webhook.id,
+            webhook.position,
         ),
     )
 

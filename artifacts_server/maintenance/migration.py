@@ -1,0 +1,20 @@
+"""Moving one machine's data into a cluster."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+
+from artifacts_server import layout
+from artifacts_server.settings import Settings
+from artifacts_server.storage.cluster import joining
+from artifacts_server.storage.cluster.moving_in import move_in
+from artifacts_server.storage.data_folder import DataFolder
+from artifacts_server.storage.state_copy import State
+
+
+def migrate(settings: Settings, track: Callable[[Sequence[str]], Iterable[str]]) -> dict[str, int]:
+    source = State(layout.state_folder(settings.data))
+    source.instance()
+    # Opened as a server would, so that none is writing to it, and its catalog has this release's tables.
+    with closing(DataFolder(settings.data)) as folder:
+        token = folder.admin_token() if layout.admin_token_file(folder.path).exists() else None
+        return move_in(source, joining.join(settings, folder.temporary / "packs"), token, track)

@@ -1,0 +1,79 @@
+"""Finding a cluster's database and bucket, setting them up if they are new, and refusing a mismatch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psycopg
+from obstore.exceptions import BaseError
+
+from artifacts_server.errors import CannotStart, Outage
+from artifacts_server.settings import Settings
+from artifacts_server.storage.cluster import schema, sessions
+from artifacts_server.storage.cluster.bucket import BucketStore
+from artifacts_server.storage.work_folder import new_admin_token
+
+
+class Cluster(NamedTuple):
+    database_url: str
+    bucket: BucketStore
+    moved_from: str | None
+    """The instance id of the machine whose data it was given."""
+
+    def admin_token(self) -> str:
+        with writing(self.database_url) as connection:
+            sql = "UPDATE instance SET admin_token = coalesce(admin_token, %s) RETURNING admin_token"
+            return str(connection.execute(sql, [new_admin_token()]).fetchall()[0][0])
+
+
+@contextmanager
+def writing(url: str) -> Iterator[psycopg.Connection[Any]]:
+    """One transaction that holds the write lock, for work that comes before serving."""
+    try:
+        psycopg.conninfo.conninfo_to_dict(url)
+    except psycopg.Error:  # Its message would quote the password.
+        raise CannotStart(
+            "ARTIFACTS_DATABASE_URL is not a URL like postgresql://user:password@host/name"
+        ) from None
+    try:
+        with sessions.connect(url) as connection, connection.transaction():
+            connection.execute(schema.TAKE_WRITE_LOCK)
+            yield connection
+    except psycopg.Error as failure:
+        raise CannotStart(f"cannot use the database: {failure}") from None
+
+
+@contextmanager
+def bucket_explained() -> Iterator[None]:
+    try:
+        yield
+    except (Outage, BaseError, OSError, ValueError) as failure:
+        cause = str(failure.__cause__ or failure).partition("\n\nDebug source")[0]
+        raise CannotStart(f"cannot use the bucket: {cause}") from None
+
+
+def join(settings: Settings, cache: Path) -> Cluster:
+    if not settings.database_url or not settings.bucket_url:
+        raise CannotStart("a cluster needs both ARTIFACTS_DATABASE_URL and ARTIFACTS_BUCKET_URL")
+    url = settings.database_url.get_secret_value()
+    with bucket_explained():
+        bucket = BucketStore(settings.bucket_url, cache)
+        # The id is committed before the bucket is given it, so that a crash between the two does no harm.
+        for is_committed in (False, True):
+            with writing(url) as connection:
+                schema.migrate(connection)
+                [(instance, moved_from, is_used)] = connection.execute(
+                    "SELECT id, moved_from, EXISTS (SELECT 1 FROM repos) FROM instance"
+                )
+                if (found := bucket.instance()) == instance:
+                    break
+                if found or is_used or bucket.holds_packs():
+                    raise CannotStart(
+                        f"the database does not belong with the bucket {settings.bucket_url}. "
+                        f"Nothing was changed: "
+                        "check both settings, or restore the one that was lost from its backup"
+                    )
+                if is_committed:
+                    bucket.claim(instance)
+    return Cluster(url, bucket, moved_from)

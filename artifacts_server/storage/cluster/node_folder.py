@@ -1,0 +1,38 @@
+"""A node's data folder. It holds nothing that the cluster does not, and starts empty."""
+
+from artifacts_server import layout
+from artifacts_server.errors import CannotStart
+from artifacts_server.storage import bare_folder, durable
+from artifacts_server.storage.catalog import migrations
+from artifacts_server.storage.cluster.joining import Cluster
+from artifacts_server.storage.work_folder import WorkFolder
+
+
+class NodeFolder(WorkFolder):
+    repos_are_current = True
+
+    def enter(self, cluster: Cluster) -> None:
+        found = migrations.look_at(layout.catalog_file(self.state)).instance
+        if found and found != cluster.moved_from:
+            raise CannotStart(
+                f"{self.path} holds a single machine's data: move it into the cluster with "
+                "`artifacts migrate`, or give this node another folder with --data"
+            )
+        self._cluster = cluster
+        self.start_afresh()
+
+    def admin_token(self) -> str:
+        """The cluster's, and in the usual file too, so that the CLI on this machine finds it."""
+        token = self._cluster.admin_token()
+        durable.write_private(layout.admin_token_file(self.path), f"{token}\n")
+        return token
+
+    def mend(self) -> None:
+        """Somebody may have emptied the folder while the node runs."""
+        if not (self.empty_repo / "HEAD").exists():
+            durable.make_folder(self.state, mode=0o700)
+            bare_folder.BareFolder(self.empty_repo).erase()
+            bare_folder.create_empty(self.empty_repo)
+
+    def mark_clean_stop(self) -> None:
+        """The next start trusts nothing here."""

@@ -1,0 +1,168 @@
+"""Connections to PostgreSQL, and transactions that cross the network as seldom as they can."""
+
+import os
+import re
+import socket
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.adapt import Buffer
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.types.string import StrDumperUnknown
+
+from artifacts_server.errors import InvalidInput, Outage, Unavailable
+from artifacts_server.storage.catalog.transaction import Transaction
+
+AWAY = "the database is not available"
+# A server that is frozen or cut off loses its locks after this.
+ABANDONED_SECONDS = 30
+_DEFAULTS = {
+    "application_name": "artifacts-server",
+    "connect_timeout": 3,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 15_000,
+}
+_SETUP = """
+    SET default_transaction_isolation = 'read committed';
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    -- Every query has an index. A plan that was made while a table was small would otherwise scan it.
+    SET enable_seqscan = off; SET jit = off;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+_STATEMENTS_AT_ONCE = 1000
+
+T = TypeVar("T")
+Statement = tuple[str, Sequence[object]]
+
+
+class _Text(StrDumperUnknown):
+    def dump(self, obj: str) -> Buffer:
+        """PostgreSQL's text has no NUL. Only copies of what git holds exactly can come with one."""
+        return obj.replace("\0", "\ufffd").encode("utf-8", "replace")
+
+
+def connect(url: str, setup: str = "") -> psycopg.Connection[Any]:
+    options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
+    connection = psycopg.connect(autocommit=True, **options)
+    try:
+        connection.adapters.register_dumper(str, _Text)
+        connection.prepared_max = 300
+        connection.execute(f"{_SETUP}; {setup}".encode())
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+@lru_cache(1024)
+def _translated(sql: str) -> bytes:
+    """From SQLite's placeholders and names of functions, and without the hints for its planner."""
+    sql = re.sub(r"CROSS (?=JOIN)|INDEXED BY \w+ ", "", sql)
+    sql = sql.replace("instr(", "strpos(").replace("last_insert_rowid(", "lastval(")
+    return sql.replace("%", "%%").replace("?", "%s").encode()
+
+
+class Session:
+    """A connection that is made again when it has been lost. One thread uses it at a time."""
+
+    def __init__(self, url: str, setup: str = "") -> None:
+        self._url, self._setup = url, setup
+        self._connection: psycopg.Connection[Any] | None = None
+        self.unsent: list[Statement] = []
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None and not self._connection.closed
+
+    def send(self, sql: str, *values: object) -> psycopg.Cursor[Any]:
+        """With all that waits to be sent, in one round trip."""
+        statements, self.unsent = [*self.unsent, (sql, values)], []
+        if not self._connection:
+            self._connection = connect(self._url, self._setup)
+        if len(statements) == 1:
+            return self._connection.execute(_translated(sql), values)
+        with self._connection.pipeline():
+            cursors = [self._connection.execute(_translated(text), given) for text, given in statements]
+        return cursors[-1]
+
+    def attempt(self, work: Callable[[], T]) -> T:
+        """For work that has no effect yet. A connection that died while idle is noticed only by using it."""
+        if self.is_open:
+            with suppress(Outage), self.explained():
+                return work()
+        self.close()
+        with self.explained():
+            return work()
+
+    def value(self, sql: str, *values: object) -> Any:
+        """Of one statement outside any transaction."""
+        return self.attempt(lambda: self.send(sql, *values).fetchall()[0][0])
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """After any error of the database's,
+        closing the connection is the sure way to end its transaction."""
+        try:
+            yield
+        except psycopg.Error as failure:
+            is_lost = not self.is_open
+            self.close()
+            if is_lost or isinstance(failure, psycopg.errors.ReadOnlySqlTransaction):
+                raise Outage(AWAY) from failure
+            if isinstance(failure, psycopg.DataError):
+                raise InvalidInput("Invalid request: a value does not fit its field") from failure
+            if isinstance(failure, psycopg.OperationalError):
+                raise Unavailable(f"the database refused: {failure.diag.message_primary}") from failure
+            raise
+
+    def cut(self) -> None:
+        """From any thread: ends a wait for a server that has stopped answering."""
+        with suppress(OSError, psycopg.Error):
+            if connection := self._connection:
+                with socket.socket(fileno=os.dup(connection.fileno())) as same:
+                    same.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        connection, self._connection, self.unsent = self._connection, None, []
+        if connection:
+            connection.close()
+
+
+class PostgresTransaction(Transaction):
+    is_sqlite = False
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self.has_written = False
+
+    def run(self, sql: str, *values: object) -> None:
+        self.has_written = True
+        if len(self._session.unsent) < _STATEMENTS_AT_ONCE:
+            self._session.unsent.append((sql, values))
+        else:
+            self._session.send(sql, *values)
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        for values in rows:
+            self.run(sql, *values)
+
+    def change(self, sql: str, *values: object) -> int:
+        count = self._session.send(sql, *values).rowcount
+        self.has_written |= bool(count)
+        return count
+
+    def insert(self, key: str, sql: str, *values: object) -> int:
+        self.has_written = True
+        return int(self.value(f"{sql} RETURNING {key}", *values))
+
+    def row(self, sql: str, *values: object) -> Any:
+        return self._session.send(sql, *values).fetchone()
+
+    def rows(self, sql: str, *values: object) -> list[Any]:
+        return self._session.send(sql, *values).fetchall()

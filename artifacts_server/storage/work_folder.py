@@ -1,0 +1,64 @@
+"""What every server needs of its data folder: to be alone in it, and room for temporary files."""
+
+import fcntl
+import os
+import secrets
+import shutil
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from artifacts_server import layout
+from artifacts_server.errors import CannotStart
+from artifacts_server.storage import bare_folder, durable
+from artifacts_server.tasks import opened_in_thread
+
+
+def take_lock(state: Path, refusal: str) -> int:
+    """The kernel drops this lock with the process, so a crash leaves none behind."""
+    descriptor = os.open(state / "lock", os.O_CREAT | os.O_RDWR, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise CannotStart(refusal) from None
+    return descriptor
+
+
+def new_admin_token() -> str:
+    return f"art_admin_{secrets.token_hex(32)}"
+
+
+class WorkFolder(ABC):
+    repos_are_current: bool
+    """Whether no bare repo was left behind the catalog."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.state = layout.state_folder(self.path)
+        self.temporary = self.state / "tmp"
+        self.empty_repo = self.temporary / "empty.git"
+        durable.make_folder(self.state, mode=0o700)
+        self._lock = take_lock(self.state, f"another server is already using the data folder {self.path}")
+
+    def start_afresh(self) -> None:
+        shutil.rmtree(self.temporary, ignore_errors=True)
+        bare_folder.create_empty(self.empty_repo)
+
+    @asynccontextmanager
+    async def workspace(self) -> AsyncIterator[Path]:
+        """A temporary folder on the pack store's file system, so that its files can be linked there."""
+        async with opened_in_thread(lambda: tempfile.TemporaryDirectory(dir=self.temporary)) as path:
+            yield Path(path)
+
+    @abstractmethod
+    def admin_token(self) -> str:
+        """For a server that has none configured."""
+
+    @abstractmethod
+    def mark_clean_stop(self) -> None: ...
+
+    def close(self) -> None:
+        os.close(self._lock)

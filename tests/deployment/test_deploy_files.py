@@ -1,0 +1,156 @@
+"""The files in deploy/, as far as they can be tried with no container engine and no running systemd."""
+
+import json
+import random
+import re
+import shutil
+import socket
+import ssl
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from artifacts_server.settings import Settings
+from tests.support.readme import free_port
+from tests.support.server import BIN, ROOT, Namespace, bearer, clean_environment, result, wait_until
+
+pytestmark = pytest.mark.deployment
+DEPLOY = ROOT / "deploy"
+
+
+def listens(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+    return False
+
+
+@pytest.fixture(
+    params=[("artifacts.conf", "/artifacts"), ("compose.conf", "")], ids=["sub-path", "whole host"]
+)
+def proxied(request, new_server, authority, tmp_path):
+    """A server behind nginx, whose file is changed only in its addresses and folders."""
+    (name, prefix), port = request.param, free_port()
+    server = new_server(public_url=f"https://localhost:{port}{prefix}")
+    issued = authority.ca.issue_cert("localhost")
+    issued.private_key_pem.write_to_path(tmp_path / "privkey.pem")
+    issued.cert_chain_pems[0].write_to_path(tmp_path / "fullchain.pem")
+    site = re.sub(
+        r"(127.0.0.1|artifacts):8418", f"127.0.0.1:{server.port}", (DEPLOY / "nginx" / name).read_text()
+    )
+    site = site.replace("listen 443", f"listen 127.0.0.1:{port}").replace("/etc/ssl/artifacts", str(tmp_path))
+    site = site.replace("/etc/nginx/snippets", str(DEPLOY / "nginx"))
+    folders = "".join(
+        f"{kind}_temp_path {tmp_path}/{kind};"
+        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    (tmp_path / "nginx.conf").write_text(
+        f"daemon off; pid {tmp_path}/pid; events {{}} http {{ access_log off; {folders}\n{site} }}"
+    )
+    command = [
+        shutil.which("nginx") or "/usr/sbin/nginx",
+        "-e",
+        tmp_path / "error.log",
+        "-c",
+        tmp_path / "nginx.conf",
+    ]
+    with subprocess.Popen(command) as nginx:
+        try:
+            wait_until(lambda: listens(port))
+            yield server, server.settings["public_url"], ssl.create_default_context(cafile=authority.file)
+        finally:
+            nginx.terminate()
+
+
+def test_git_rest_links_and_pages_work_through_nginx(proxied, authority, git):
+    server, base, tls = proxied
+    repo, data = Namespace(server).create(), random.Random(0).randbytes(60 << 20)
+    remote = result(repo.get())["remote"]
+    options = ("-c", f"http.extraHeader=Authorization: Bearer {repo.mint()}")
+    work = git.init()
+    work.commit({"large": data})
+    work(*options, "push", remote, "main", "main:refs/heads/a/b", GIT_SSL_CAINFO=authority.file)
+    git(*options, "clone", remote, "again", GIT_SSL_CAINFO=authority.file)
+    assert remote.startswith(base) and (git.path / "again/large").read_bytes() == data
+    repo.record()
+    with httpx.Client(base_url=base, verify=tls, follow_redirects=True) as client:
+        part = client.get(
+            "/v1/namespaces/demo/repos/agent/raw/a%2Fb/large",
+            headers={**bearer(server.admin), "Range": "bytes=0-9"},
+        )
+        assert part.content == data[:10]
+        assert (
+            client.get(result(repo.request("POST", "/links", json={"path": "run.js"}))["url"]).text
+            == "async () => 1\n"
+        )
+        origin = {"Origin": base.removesuffix("/artifacts")}
+        page = client.post(
+            client.get("/ui/demo/agent/files").url, data={"token": server.admin}, headers=origin
+        )
+        [cookie] = client.cookies.jar
+        assert (str(page.url), cookie.secure, cookie.path) == (
+            f"{base}/ui/demo/agent/files",
+            True,
+            httpx.URL(f"{base}/ui").path,
+        )
+        for link in re.findall(r'href="([^"#]+)"', page.text):
+            assert client.get(page.url.join(link.replace("&amp;", "&"))).status_code == 200, link
+    assert (
+        "agent" in server.cli("repo", "list", "demo", ARTIFACTS_URL=base, SSL_CERT_FILE=authority.file).stdout
+    )
+
+
+def test_nginx_streams_a_body_rather_than_waiting_for_its_end(proxied):
+    server, base, tls = proxied
+
+    def body():
+        yield b'{"code": "' + b"x" * 100_000
+        wait_until(lambda: server.metrics()["artifacts_requests_in_flight"])
+        yield b'", "status": "completed"}'
+
+    url = f"{base}/v1/namespaces/demo/repos/agent/runs"
+    assert httpx.post(url, content=body(), headers=bearer(server.admin), verify=tls).status_code == 201
+
+
+@pytest.mark.parametrize("name", ["compose.yaml", "compose.cluster.yaml"])
+def test_compose_accepts_the_file_and_the_server_its_settings(name):
+    program = ROOT / ".tools/compose/bin/docker-compose"
+    given = {
+        "DOMAIN": "example.com",
+        "TLS_FOLDER": DEPLOY,
+        "POSTGRES_PASSWORD": "p",
+        "ARTIFACTS_ADMIN_TOKEN": "t",
+    }
+    command = [program, "--file", DEPLOY / name, "config", "--format", "json"]
+    services = json.loads(subprocess.check_output(command, env=clean_environment(**given)))["services"]
+    node = services["artifacts"]
+    ours = {
+        key.removeprefix("ARTIFACTS_").lower(): value
+        for key, value in node["environment"].items()
+        if key.startswith("ARTIFACTS_")
+    }
+    assert bool(Settings(**ours).database_url) == ("cluster" in name)
+    assert ("data" in [each.get("source") for each in node["volumes"]]) == ("cluster" not in name)
+    assert Path(node["build"]["context"], node["build"]["dockerfile"]).exists()
+    assert all(Path(each["source"]).exists() for each in services["proxy"]["volumes"])
+
+
+def test_systemd_accepts_the_unit_and_finds_it_hardened(tmp_path):
+    unit = tmp_path / "artifacts.service"
+    unit.write_text((DEPLOY / unit.name).read_text().replace("/opt/artifacts/bin", str(BIN)))
+    verified = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    assert (verified.returncode, verified.stderr) == (0, "")
+    subprocess.run(["systemd-analyze", "security", "--offline=true", "--threshold=20", unit], check=True)
+
+
+def test_the_images_health_check_tells_a_live_server_from_none(server):
+    [_, *check] = json.loads(re.search(r'CMD (\["python3".*)', (DEPLOY / "Dockerfile").read_text())[1])
+    outcomes = [
+        subprocess.run(
+            [BIN / "python", *check], env=clean_environment(ARTIFACTS_PORT=port), capture_output=True
+        )
+        for port in (server.port, free_port())
+    ]
+    assert [each.returncode for each in outcomes] == [0, 1]
