@@ -30,7 +30,8 @@ ON_BOTH := commits content events examples fast_paths forks git_fetch git_push h
 	properties rest rewrites tokens
 
 test-cluster: cluster-services
-	$(BIN)/pytest -m deployment -n 2 tests/test_contract.py tests/deployment/test_cluster.py
+	$(BIN)/pytest -m deployment -n 2 tests/test_contract.py tests/deployment/test_cluster.py \
+		tests/deployment/test_query_plans.py
 	$(BIN)/pytest --cluster -n 2 $(ON_BOTH:%=tests/test_%.py)
 
 cluster-services: $(VENV)/.installed-dev

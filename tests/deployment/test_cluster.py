@@ -6,6 +6,7 @@ import random
 import shutil
 import signal
 import sqlite3
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -314,6 +315,23 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
                 services.postgres.sql(sql, cluster_url(new))
                 == db.execute("SELECT name FROM pragma_table_info(?)", [table]).fetchall()
             )
+
+
+def test_a_dump_of_the_database_is_a_backup(nodes, cluster, services, git):
+    [old] = nodes(1)
+    repo = old.create()
+    repo.record(code="// zebra")
+    result(put(repo, "large", noise(1 << 20)))
+    token, programs = repo.mint(), services.postgres.programs
+    dump = subprocess.check_output([programs / "pg_dump", "--format=custom", cluster_url(old)])
+    repo.request("DELETE")
+    old.server.stop()
+    cluster["ARTIFACTS_DATABASE_URL"] = restored = services.postgres.new_database()
+    subprocess.run([programs / "pg_restore", "--dbname", restored], input=dump, check=True)
+    [new] = nodes(1)
+    assert (git.clone(new.repo()).path / "large").read_bytes() == noise(1 << 20)
+    result(new.repo().post_run(token, code="// zebra"), 201)
+    assert len(result(new.get("/runs", search="zebra"))) == 2
 
 
 def test_a_node_refuses_what_it_must_not_use(new_server, nodes, cluster, services):

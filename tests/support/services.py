@@ -51,7 +51,8 @@ class Postgres:
 
     def start(self):
         options = (
-            f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c max_connections=200"
+            f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= "
+            "-c max_connections=200 -c shared_preload_libraries=pg_stat_statements"
         )
         self._run("pg_ctl", "start", "--wait", "--log", self.folder / "log", "-o", options)
 

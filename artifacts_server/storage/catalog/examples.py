@@ -66,7 +66,7 @@ def page(
     """Newest first."""
     within = "" if scopes is None else f"AND scope IN ({marks(scopes)})"
     ids = f"SELECT id FROM examples WHERE namespace = ? {within} AND id < ? ORDER BY id DESC LIMIT ?"
-    sql = f"{_SELECT} WHERE examples.id IN ({ids}) ORDER BY examples.id DESC"
+    sql = f"{_SELECT} WHERE examples.id {tx.among(ids)} ORDER BY examples.id DESC"
     return [Example(*row) for row in tx.rows(sql, namespace, *scopes or (), before or "~", limit)]
 
 
@@ -105,7 +105,7 @@ def mark(tx: Transaction, example_id: str, ok: bool) -> None:
 
 def note_rollback_change(tx: Transaction, repo_id: str, execution_id: str) -> None:
     commits = "SELECT sha FROM runs WHERE repo_id = ? AND execution_id = ?"
-    _log(tx, f"repo_id = ? AND sha IN ({commits})", repo_id, repo_id, execution_id)
+    _log(tx, f"repo_id = ? AND sha {tx.among(commits)}", repo_id, repo_id, execution_id)
 
 
 def remove(tx: Transaction, example_id: str) -> None:

@@ -14,10 +14,12 @@ def add(tx: Transaction, run_seq: int, parent_repo_id: str, parent_prefix: str) 
 
 
 def children(tx: Transaction, repo_id: str, sha: str) -> list[Run]:
+    citing = (
+        "SELECT run_seq FROM lineage WHERE parent_repo_id = ? "
+        "AND parent_prefix BETWEEN ? AND ? AND parent_prefix = substr(?, 1, length(parent_prefix))"
+    )
     rows = tx.rows(
-        f"{runs.SELECT} WHERE runs.seq IN (SELECT run_seq FROM lineage WHERE parent_repo_id = ? "
-        "AND parent_prefix BETWEEN ? AND ? AND parent_prefix = substr(?, 1, length(parent_prefix))) "
-        "ORDER BY runs.seq",
+        f"{runs.SELECT} WHERE runs.seq {tx.among(citing)} ORDER BY runs.seq",
         *(repo_id, sha[:SHORTEST_PREFIX], sha, sha),
     )
     return [Run(*row) for row in rows]

@@ -24,7 +24,7 @@ class Pack(NamedTuple):
 NewPack = SmallPack | StoredPack
 
 _IDS_AT_ONCE = 500
-_OF_REPO = "FROM repo_packs JOIN packs ON packs.id = pack_id WHERE repo_id = ?"
+_OF_REPO = "FROM repo_packs CROSS JOIN packs ON packs.id = pack_id WHERE repo_id = ?"
 
 
 def size_of(pack: NewPack) -> int:

@@ -38,9 +38,9 @@ class Selection(NamedTuple):
     pattern: str = "*"
     repo_id: str | None = None
 
-    def condition(self) -> tuple[str, list[object]]:
+    def condition(self, id_column: str = "repos.id") -> tuple[str, list[object]]:
         if self.repo_id:
-            return "repos.id = ?", [self.repo_id]
+            return f"{id_column} = ?", [self.repo_id]
         if self.pattern == "*":
             return "repos.namespace = ?", [self.namespace]
         return r"repos.namespace = ? AND repos.name LIKE ? ESCAPE '\'", [self.namespace, like(self.pattern)]

@@ -85,10 +85,12 @@ def of_namespace(
     tx: Transaction, selection: Selection, only: RunFilter, before: tuple[int, int] | None, limit: int
 ) -> list[Run]:
     """By the runs' own times, newest first."""
-    covered, covered_values = selection.condition()
+    covered, covered_values = selection.condition("runs.repo_id")
     where, values = _filtered(tx, only)
+    # PostgreSQL can go from the words to their runs, and should not read the namespace's index as well.
+    table = "repos" if only.words and not tx.is_sqlite else "runs"
     sql = (
-        f"{SELECT} WHERE runs.namespace = ? AND (at, seq) < (?, ?) AND {covered} AND {where} "
+        f"{SELECT} WHERE {table}.namespace = ? AND (at, seq) < (?, ?) AND {covered} AND {where} "
         "ORDER BY at DESC, seq DESC LIMIT ?"
     )
     rows = tx.rows(sql, selection.namespace, *before or (1 << 62, 0), *covered_values, *values, limit)
@@ -97,7 +99,7 @@ def of_namespace(
 
 def newest_times(tx: Transaction, selection: Selection, since: int, limit: int) -> list[tuple[int, str]]:
     """Each run's time and status."""
-    covered, values = selection.condition()
+    covered, values = selection.condition("runs.repo_id")
     where = f"runs.namespace = ? AND at >= ? AND {covered} AND {_NOT_A_REPEAT}"
     sql = f"SELECT at, status {_WITH_REPOS} WHERE {where} ORDER BY at DESC LIMIT ?"
     return tx.rows(sql, selection.namespace, since, *values, limit)
@@ -118,7 +120,7 @@ def _filtered(tx: Transaction, only: RunFilter) -> tuple[str, list[object]]:
         values.append(_joined([only.connector]))
     if only.words:
         matching, query = run_texts.holding(tx, only.words)
-        conditions.append(f"coalesce(origin, seq) IN ({matching})")
+        conditions.append(f"coalesce(origin, seq) {tx.among(matching)}")
         values.append(query)
     return " AND ".join(conditions), values
 

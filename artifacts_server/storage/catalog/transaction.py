@@ -54,6 +54,10 @@ class Transaction(ABC):
         row = self.row(sql, *values)
         return row[0] if row else None
 
+    def among(self, query: str) -> str:
+        """`IN (query)`, where the query runs once and its results are looked up."""
+        return f"IN ({query})"
+
     def after_commit(self, callback: Callable[[], None]) -> None:
         """Runs on the event loop before the writer is answered, and even if it has left."""
         self.callbacks.append(callback)

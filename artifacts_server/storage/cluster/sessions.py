@@ -30,11 +30,17 @@ _DEFAULTS = {
 _SETUP = """
     SET default_transaction_isolation = 'read committed';
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
-    -- Every query has an index. A plan that was made while a table was small would otherwise scan it.
-    SET enable_seqscan = off; SET jit = off;
+    -- The queries are written for SQLite's planner: indexes and nested loops.
+    SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
+    SET enable_material = off; SET max_parallel_workers_per_gather = 0; SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
+_ORDERED_JOIN = re.compile(
+    r"CROSS JOIN (?P<table>\w+)(?: AS (?P<alias>\w+))? ON (?P<on>.*?)(?= WHERE | CROSS JOIN )"
+)
 _STATEMENTS_AT_ONCE = 1000
+# A plan that was made while a table was tiny may use any of its indexes.
+_REPLAN_AFTER_STATEMENTS = 2000
 
 T = TypeVar("T")
 Statement = tuple[str, Sequence[object]]
@@ -59,10 +65,18 @@ def connect(url: str, setup: str = "") -> psycopg.Connection[Any]:
     return connection
 
 
+def _looked_up_for_each_row(join: re.Match[str]) -> str:
+    """What CROSS JOIN means to SQLite. OFFSET keeps the planner from turning the join round."""
+    table, name = join["table"], join["alias"] or join["table"]
+    return f"CROSS JOIN LATERAL (SELECT * FROM {table} AS {name} WHERE {join['on']} OFFSET 0) AS {name}"
+
+
 @lru_cache(1024)
 def _translated(sql: str) -> bytes:
-    """From SQLite's placeholders and names of functions, and without the hints for its planner."""
-    sql = re.sub(r"CROSS (?=JOIN)|INDEXED BY \w+ ", "", sql)
+    """From SQLite's placeholders, names of functions and hints for its planner."""
+    sql = re.sub(r"INDEXED BY \w+ ", "", _ORDERED_JOIN.sub(_looked_up_for_each_row, sql))
+    # Also asked for each row: the planner would read the whole inner table once, if it could simplify this.
+    sql = sql.replace("EXISTS (SELECT 1 ", "EXISTS (SELECT generate_series(1, 1) ")
     sql = sql.replace("instr(", "strpos(").replace("last_insert_rowid(", "lastval(")
     return sql.replace("%", "%%").replace("?", "%s").encode()
 
@@ -74,6 +88,7 @@ class Session:
         self._url, self._setup = url, setup
         self._connection: psycopg.Connection[Any] | None = None
         self.unsent: list[Statement] = []
+        self._since_planning = 0
 
     @property
     def is_open(self) -> bool:
@@ -81,6 +96,10 @@ class Session:
 
     def send(self, sql: str, *values: object) -> psycopg.Cursor[Any]:
         """With all that waits to be sent, in one round trip."""
+        self._since_planning += len(self.unsent) + 1
+        if self._since_planning > _REPLAN_AFTER_STATEMENTS:
+            self._since_planning = 0
+            self.unsent.append(("DISCARD PLANS", ()))
         statements, self.unsent = [*self.unsent, (sql, values)], []
         if not self._connection:
             self._connection = connect(self._url, self._setup)
@@ -160,6 +179,9 @@ class PostgresTransaction(Transaction):
     def insert(self, key: str, sql: str, *values: object) -> int:
         self.has_written = True
         return int(self.value(f"{sql} RETURNING {key}", *values))
+
+    def among(self, query: str) -> str:
+        return f"= ANY (ARRAY({query}))"
 
     def row(self, sql: str, *values: object) -> Any:
         return self._session.send(sql, *values).fetchone()
