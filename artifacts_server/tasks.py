@@ -94,11 +94,6 @@ class KeyedLocks:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._locks
 
-    async def wait_if_held(self, key: Hashable) -> None:
-        if key in self:
-            async with self.hold(key):
-                pass
-
     @asynccontextmanager
     async def hold(self, key: Hashable) -> AsyncIterator[None]:
         lock = self._locks.setdefault(key, asyncio.Lock())

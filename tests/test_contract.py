@@ -155,10 +155,11 @@ def test_a_lock_is_held_by_one_and_freed_by_one_that_is_cancelled(storage):
         second = asyncio.create_task(hold("second", 0))
         while not order:
             await asyncio.sleep(0.01)
+        assert await storage.catalog.write(lambda tx: storage.catalog.is_locked(tx, "key"))
+        assert not await storage.catalog.write(lambda tx: storage.catalog.is_locked(tx, "another"))
         order.append("cancelled")
         first.cancel()
         await second
-        await storage.catalog.write_unlocked("key", names)
         return order
 
     assert asyncio.run(run()) == ["first", "cancelled", "second"]

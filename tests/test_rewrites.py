@@ -169,9 +169,15 @@ def test_refusals_change_nothing(repo, git):
 
 
 def test_runs_that_arrive_meanwhile_are_kept(repo, git):
+    def record(number):
+        # A change of rights makes the server forget which repo a name means.
+        result(other.request("PATCH", json={"description": str(number)}))
+        return repo.record(id=str(number))
+
+    other = repo.namespace.create("other")
     repo.record(code=SECRET)
     with ThreadPoolExecutor(4) as pool:
-        writing = [pool.submit(repo.record, id=str(number)) for number in range(120)]
+        writing = [pool.submit(record, number) for number in range(120)]
         result(rewrite(repo, "purge", text=SECRET))
         assert all(each.result() for each in writing)
     assert (

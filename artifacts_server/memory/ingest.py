@@ -1,7 +1,7 @@
 """Committing runs: exactly once each, in the order in which they reach the catalog."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from artifacts_server.errors import Conflict, TooLarge
@@ -55,8 +55,7 @@ async def ingest(
             address.grant.require_examples(address.namespace, run.example.scope)
     blobs = [blob for run in rendered for blob in run.files.values()]
 
-    def commit(tx: Transaction) -> list[Ingested]:
-        repo = destination.claim(tx, backend)
+    def commit(tx: Transaction, repo: Repo) -> list[Ingested]:
         branch = _Branch(tx, backend, repo)
         outcomes = [
             branch.add(run, position if len(rendered) > 1 else None) for position, run in enumerate(rendered)
@@ -77,11 +76,30 @@ async def ingest(
         commit_point.pack_if_large(backend, blobs) as large,
         commit_point.durable(backend, large) as stored,
     ):
-        # Otherwise a stream of runs could keep a slower change from ever finding the head where it left it.
-        outcomes = await backend.catalog.write_unlocked(destination.key, commit)
+        outcomes = await _write_giving_way(backend, destination, commit)
         if not any(outcome.is_new for outcome in outcomes):
             await commit_point.discard(backend, stored)
     return outcomes
+
+
+async def _write_giving_way(
+    backend: Backend, destination: Destination, work: Callable[[Transaction, Repo], list[Ingested]]
+) -> list[Ingested]:
+    """Lets whoever holds the repo's lock finish first, but keeps no turn, so that runs can share a sync.
+
+    Otherwise a stream of runs could keep a slower change from ever finding the head where it left it.
+    """
+
+    def unless_locked(tx: Transaction) -> list[Ingested] | Repo:
+        repo = destination.claim(tx, backend)
+        return repo if backend.catalog.is_locked(tx, repo.id) else work(tx, repo)
+
+    outcome = await backend.catalog.write(unless_locked)
+    if not isinstance(outcome, Repo):
+        return outcome
+    async with backend.ref_locks.hold(outcome.id):
+        pass
+    return await backend.catalog.write(lambda tx: work(tx, destination.claim(tx, backend)))
 
 
 class _Branch:

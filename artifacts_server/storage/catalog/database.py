@@ -37,10 +37,9 @@ class Catalog(ABC):
         """Returns once `work` is durable. Writes take effect one after another."""
         return await _when_ready(self.writer.submit, work)
 
-    async def write_unlocked(self, key: Hashable, work: Work[T]) -> T:
-        """Lets whoever holds that lock finish first, but takes no turn itself."""
-        await self.locks.wait_if_held(key)
-        return await self.write(work)
+    def is_locked(self, tx: Transaction, key: Hashable) -> bool:
+        """Asked inside a write, so that whoever takes the lock later also writes later."""
+        return key in self.locks
 
     def write_unawaited(self, work: Work[None]) -> None:
         """For a note about a read, which must go on even when nothing can be written."""

@@ -71,17 +71,8 @@ class PostgresCatalog(Catalog):
             session.unsent = []
             self._idle_readers.put(session)
 
-    async def write_unlocked(self, key: Hashable, work: Work[T]) -> T:
-        """Asked inside the transaction, so that whoever takes the lock later writes later."""
-
-        def if_free(tx: Transaction) -> list[T]:
-            return [work(tx)] if self.locks.is_free(tx, key) else []
-
-        if done := await self.write(if_free):
-            return done[0]
-        async with self.locks.hold(key):
-            pass
-        return await self.write(work)
+    def is_locked(self, tx: Transaction, key: Hashable) -> bool:
+        return not self.locks.is_free(tx, key)
 
     def _commit(self, batch: list[Write]) -> None:
         self.writer.end_turn(batch)  # This thread mostly waits for the network.
