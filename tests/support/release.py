@@ -1,0 +1,128 @@
+"""What a release promises to keep. `python -m tests.support.release NAME` records it, once for each."""
+
+import base64
+import hashlib
+import inspect
+import json
+import random
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import click
+
+from artifacts_server import audit, client, codemode
+from artifacts_server.cli import artifacts
+from artifacts_server.codemode.host import ROUTES
+from artifacts_server.codemode.settings import AgentSettings
+from artifacts_server.settings import Settings
+from artifacts_server.web.rest import ENDPOINTS
+from tests.support.agent_host import Agent, Host
+from tests.support.server import ROOT, Namespace, Server, result
+
+RELEASES = ROOT / "tests/fixtures/releases"
+LARGE = random.Random(0).randbytes(140_000)
+READS = (
+    *("/repos", "/runs", "/runs?search=zebra", "/examples", "/tokens?state=all", "/webhooks"),
+    *("/events?type=pushed", "/repos/renamed/runs/HEAD", "/repos/renamed/refs", "/repos/fork/log"),
+)
+_INTERNAL = {
+    "Agents": {"declarations", "repo"},
+    "Connector": {"is_global"},
+    "Drive": {"is_global", "working"},
+}
+
+
+def surface():
+    """One line for each thing that a program may rely on."""
+    yield from (f"route {each.method} {each.path}" for each in ENDPOINTS)
+    yield from (f"agent route {method} /{name}" for method, name in ROUTES)
+    for name in Settings.model_fields | AgentSettings.model_fields:
+        yield f"setting ARTIFACTS_{name.upper()}"
+    yield from _flags(artifacts, "artifacts")
+    for module in (audit, client, codemode):
+        for name in module.__all__:
+            yield from _names(getattr(module, name), f"{module.__name__}.{name}")
+    for file in (ROOT / "artifacts_server/storage/cluster/migrations").iterdir():
+        yield f"migration {file.name} {hashlib.sha256(file.read_text().encode()).hexdigest()}"
+
+
+def _flags(command, words):
+    yield " ".join([words, *(flag for each in command.params for flag in each.opts if flag[0] != "-")])
+    yield from (f"{words} {flag}" for each in command.params for flag in each.opts if flag[0] == "-")
+    if isinstance(command, click.Group):
+        for name, sub in command.commands.items():
+            yield from _flags(sub, f"{words} {name}")
+
+
+def _names(thing, name):
+    yield name
+    if inspect.isclass(thing):
+        for ours in (base for base in thing.__mro__ if base.__module__.startswith("artifacts_server")):
+            members = {*vars(ours), *inspect.get_annotations(ours)} - _INTERNAL.get(ours.__name__, set())
+            yield from (f"{name}.{member}" for member in members if not member.startswith(("_", "model_")))
+
+
+class _ServerIn2200(Server):
+    """So that nothing in its data has expired when a test opens it."""
+
+    python_arguments = (
+        "-c",
+        "import time; real = time.time_ns; ahead = 7_258_118_400 * 10**9 - real(); "
+        "time.time_ns = lambda: real() + ahead; from artifacts_server.cli import main; main()",
+    )
+
+
+def _fill(namespace):
+    repo = namespace.create(description="Counts zebras")
+    taught = repo.record(code="// zebra", example={"scope": "s", "task": "t", "question": "How many zebras?"})
+    result(repo.commit([{"path": "large", "base64": base64.b64encode(LARGE).decode()}]))
+    repo.record(trailers={"Codemode-Examples": f"agent@{taught}"}, result={"zebras": 3})
+    repo.fork("fork", read_only=True)
+    tokens = {"good": repo.mint("append", examples=["s"]), "revoked": repo.mint()}
+    revoked = result(
+        namespace.server.api.get("/token", headers={"Authorization": f"Bearer {tokens['revoked']}"})
+    )
+    result(namespace.request("DELETE", f"/tokens/{revoked['id']}"))
+    result(namespace.server.api.post("/keys"))
+    result(repo.request("PATCH", json={"name": "renamed"}))
+    hook = {"url": "http://127.0.0.1:9/never-called", "repo": "nobody-*"}
+    result(namespace.request("POST", "/webhooks", json=hook))
+    return tokens
+
+
+def replies(namespace):
+    """Without the server's address, which differs each time."""
+    found = {path: result(namespace.request("GET", path)) for path in READS}
+    return json.loads(json.dumps(found).replace(namespace.server.url, ""))
+
+
+def _impersonal(member):
+    return (
+        None if member.name.endswith("/tmp") else member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+    )
+
+
+def record(release, folder):
+    release.mkdir(parents=True)
+    server = _ServerIn2200(folder, allow_networks="127.0.0.1").start()
+    tokens = _fill(namespace := Namespace(server))
+    agent = Agent(Host(server, folder, "agents").start(), "ada")
+    agent.decide("snippets", agent.run("async () => 42"), name="answer").raise_for_status()
+    agent.committed()
+    agent.host.finish()
+    expected = {"tokens": tokens, "replies": replies(namespace)}
+    server.stop()
+    with client.Outbox(folder / "outbox.sqlite", server.url, "unsent") as outbox:
+        outbox.record("demo/late", {"code": "async () => 'late'", "status": "completed"})
+    with tarfile.open(release / "data.tar.xz", "w:xz") as archive:
+        for name in ("namespaces/.state", ".agents", "outbox.sqlite"):
+            archive.add(folder / name, name, filter=_impersonal)
+    (release / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+    (release / "surface.txt").write_text("".join(f"{line}\n" for line in sorted(set(surface()))))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        record(RELEASES / sys.argv[1], Path(scratch))
