@@ -1,1 +1,1 @@
-"""A self-hosted Cloudflare Artifacts. The public Python interface is `artifacts_server.client`."""
+"""A self-hosted Cloudflare Artifacts. Its public packages are `client`, `codemode` and `audit`."""

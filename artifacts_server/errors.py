@@ -1,6 +1,8 @@
 """Refusals whose message is meant for the caller. `web.refusals` maps them to HTTP."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class Refusal(Exception):
@@ -82,6 +84,17 @@ class Outage(Unavailable):
 
 class CannotStart(Exception):
     """The server, or a command on its data, must not go on with this machine, folder or configuration."""
+
+
+@contextmanager
+def at_fault(pointer: str, name: str) -> Iterator[None]:
+    """Says which of a request's several parts a refusal is about. With no pointer, there is only one."""
+    try:
+        yield
+    except Refusal as refusal:
+        if not pointer:
+            raise
+        raise type(refusal)(f"{name[:200]}: {refusal}", pointer=pointer + (refusal.pointer or "")) from None
 
 
 def is_disk_full(failure: BaseException) -> bool:

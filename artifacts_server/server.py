@@ -50,7 +50,7 @@ async def _serve(backend: Backend, listener: socket.socket, log: JsonLog) -> Non
         asyncio.create_task(work)
         for work in (housekeeping.run(), memory.run(), WebhookDelivery(backend).run())
     ]
-    observer = Observer(backend, memory, log)
+    observer = Observer(backend, log)
     in_flight = InFlight(backend, observer)
     runner = web.AppRunner(
         create_app(backend, memory, in_flight, observer),

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, ByteSize, Field, IPvAnyNetwork, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from artifacts_server import layout
+from artifacts_server.problems import shaped
 from artifacts_server.variables import from_environment, listed
 
 MIB = 1 << 20
@@ -15,7 +16,14 @@ GIB = 1 << 30
 DEFAULT_EMBEDDING_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 Size = Annotated[ByteSize, Field(gt=0)]
-Url = Annotated[str, Field(pattern=r"^https?://[^\s/?#@]+(/[^\s?#]*)?$")]
+Url = Annotated[
+    str,
+    Field(
+        pattern=shaped(
+            r"^https?://[^\s/?#@]+(/[^\s?#]*)?$", "an http:// or https:// URL, with no user or query"
+        )
+    ),
+]
 
 
 def _nonblank_lines(value: object) -> object:
@@ -32,7 +40,9 @@ class Settings(BaseSettings):
     admin_token: SecretStr | None = None
 
     database_url: SecretStr | None = None
-    bucket_url: str | None = Field(None, pattern=r"^(s3://[^/@]+(/.*)?|file:///.+)$")
+    bucket_url: str | None = Field(
+        None, pattern=shaped(r"^(s3://[^/@]+(/.*)?|file:///.+)$", "s3://bucket/prefix or file:///path")
+    )
     cache_bytes: Size = ByteSize(20 * GIB)
 
     max_push_bytes: Size = ByteSize(2 * GIB)

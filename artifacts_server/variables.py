@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from pydantic_settings import BaseSettings
 
 from artifacts_server.errors import CannotStart
+from artifacts_server.problems import Problem
 
 Model = TypeVar("Model", bound=BaseSettings)
 
@@ -20,5 +21,5 @@ def from_environment(model: type[Model], flags: Mapping[str, Any]) -> Model:
     try:
         return model(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as invalid:
-        problem = invalid.errors()[0]
-        raise CannotStart(f"ARTIFACTS_{str(problem['loc'][0]).upper()}: {problem['msg']}") from None
+        [name, *_], cause = Problem.first_of(invalid)
+        raise CannotStart(f"ARTIFACTS_{name.upper()}: {cause}") from None

@@ -4,13 +4,13 @@ import threading
 import pytest
 
 from artifacts_server.errors import Unavailable
-from artifacts_server.storage.catalog import migrations
+from artifacts_server.storage.catalog import versions
 from artifacts_server.storage.catalog.sqlite import SqliteCatalog
 
 
 @pytest.fixture
 def catalog(tmp_path):
-    migrations.migrate(tmp_path / "catalog")
+    versions.migrate(tmp_path / "catalog")
     opened = SqliteCatalog(tmp_path / "catalog")
     yield opened
     opened.close()

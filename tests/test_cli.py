@@ -109,12 +109,11 @@ LINES = [json.dumps(run, ensure_ascii=False) for run in RUNS]
     [
         "\n".join(LINES).encode(),
         ("\r\n\r\n".join(LINES) + "\r\n \r\n").encode("utf-8-sig"),
-        "\r\n".join(LINES).encode("utf-16"),
         json.dumps(RUNS, indent=2).encode(),
         json.dumps({"runs": RUNS}).encode(),
         "".join(json.dumps(run, indent=2) for run in RUNS).encode(),
     ],
-    ids=["lines", "bom-crlf-blank", "utf-16", "array", "batch", "pretty"],
+    ids=["lines", "bom-crlf-blank", "array", "batch", "pretty"],
 )
 def test_run_push_reads_files_as_people_save_them(repo, tmp_path, data):
     (tmp_path / "runs").write_bytes(data)

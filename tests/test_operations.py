@@ -22,12 +22,18 @@ def opened(server, method, path, body=b"", length=None):
 
 
 def test_metrics_and_the_log(new_server):
-    server = new_server(metrics_token="for-prometheus")
+    server = new_server(metrics_token="for-prometheus", redact=False)
     repo = Namespace(server).create()
     minted = result(repo.namespace.request("POST", "/tokens", json={"repo": "agent", "scope": "admin"}))
     repo.record(token=minted["plaintext"])
     repo.namespace.repo(server.admin).get(search=minted["plaintext"])
     repo.namespace.request("DELETE", f"/tokens/{minted['plaintext']}")
+    for misplaced in (
+        f"/ui/{server.admin}",
+        f"/ui/demo/{minted['plaintext']}",
+        f"/v1/namespaces/{server.admin}/runs",
+    ):
+        server.api.get(server.url + misplaced)
     metrics = server.metrics()
     assert (
         metrics['artifacts_request_seconds_count{route="record_run",status="201"}']

@@ -18,7 +18,12 @@ from artifacts_server.git.pack_reader import PackReader
 from artifacts_server.git.packs import PackedObject, PackFiles, SmallPack
 from artifacts_server.git.push_request import PushRequest
 from artifacts_server.memory import js_json, message
-from artifacts_server.wire.runs import RunRecord
+from artifacts_server.wire.runs import (
+    CONNECTORS_TRAILER,
+    EXECUTION_TRAILER,
+    STATUS_TRAILER,
+    RunRecord,
+)
 from tests.support.protocol import ZERO, oid, one_commit, pack, packet, push
 from tests.support.server import Namespace
 
@@ -43,8 +48,8 @@ def test_a_message_is_always_a_subject_and_its_own_trailers(code, intent, connec
     subject, trailers = message.subject(record), message.trailers(record, "id")
     assert subject.strip(" \t") and not {"\n", "\r", "\0"} & set(subject.encode().decode())
     keys = [line.partition(": ")[0] for line in trailers.encode().decode().splitlines()]
-    assert keys[:2] == [message.EXECUTION, message.STATUS]
-    assert keys[2:] in ([], [message.CONNECTORS], ["Note"], [message.CONNECTORS, "Note"])
+    assert keys[:2] == [EXECUTION_TRAILER, STATUS_TRAILER]
+    assert keys[2:] in ([], [CONNECTORS_TRAILER], ["Note"], [CONNECTORS_TRAILER, "Note"])
 
 
 @given(

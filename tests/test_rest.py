@@ -1,3 +1,5 @@
+import base64
+import json
 import re
 import socket
 
@@ -180,3 +182,9 @@ def test_malformed_http_leaves_no_token_in_the_log(server):
         )
         assert b" 400 " in connection.recv(100)
     assert server.admin not in server.log.read_text()
+
+
+@pytest.mark.parametrize(("sort", "value"), [("name", 5), ("created_at", "x")])
+def test_a_cursor_of_the_wrong_type_is_refused(repo, sort, value):
+    cursor = base64.urlsafe_b64encode(json.dumps([f"{sort} desc", value, "x"]).encode()).decode()
+    assert error(repo.namespace.get("/repos", sort=sort, cursor=cursor)) == (400, 10100)

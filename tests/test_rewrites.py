@@ -202,3 +202,11 @@ def test_a_push_cannot_lean_on_what_a_rewrite_removed(repo, git):
 
     assert protocol.report(protocol.post(repo, "git-receive-pack", interrupted())) != ACCEPTED
     assert git.refs(repo) == {}
+
+
+def test_a_snapshot_from_before_a_rewrite_is_refused(repo):
+    first, at = repo.record(), result(repo.get("/snapshot"))["at"]
+    repo.record()
+    assert result(repo.get("/snapshot", at=at))["hash"] == first
+    result(rewrite(repo, "trim", keep=5))
+    assert error(repo.get("/snapshot", at=at)) == (409, 10201)

@@ -221,3 +221,10 @@ def test_rotation_leaves_live_tokens_valid_and_no_secret_is_stored(new_server):
     stored = b"".join(path.read_bytes() for path in server.data.rglob("*") if path.is_file())
     for secret in (server.admin, claims(old)["nonce"], old.partition("?")[0].rpartition(".")[2]):
         assert secret.encode() not in stored
+
+
+def test_a_list_says_who_minted_each_token(repo):
+    minter = result(repo.namespace.request("POST", "/tokens", json={"repo": "*", "scope": "admin"}))
+    minted = result(repo.namespace.request("POST", "/tokens", minter["plaintext"], json={"repo": repo.name}))
+    minters = {each["id"]: each["minted_by"] for each in result(repo.namespace.get("/tokens"))}
+    assert (minters[minter["id"]], minters[minted["id"]]) == ("admin", minter["id"])

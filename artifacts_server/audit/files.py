@@ -54,7 +54,7 @@ def values(data: bytes) -> Iterator[tuple[int, Any]]:
     """Each with the line on which it starts."""
     decoder, line, counted, position = json.JSONDecoder(), 1, 0, 0
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = data.decode("utf-8-sig")
         while start := _CONTENT.search(text, position):
             line, counted = line + text.count("\n", counted, start.start()), start.start()
             value, position = decoder.raw_decode(text, start.start())

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from artifacts_server.client import ArtifactsError
+from artifacts_server.problems import Problem
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -13,8 +14,6 @@ def checked(model: type[Model], value: Any, where: str) -> Model:
     try:
         return model.model_validate(value)
     except ValidationError as invalid:
-        problem = invalid.errors(include_input=False)[0]
-        cause = "it must be a JSON object" if problem["type"] == "model_type" else problem["msg"]
         raise ArtifactsError(
-            ": ".join(filter(None, [where, ".".join(map(str, problem["loc"])), cause]))
+            ": ".join(filter(None, [where, Problem.first_of(invalid).described()]))
         ) from None

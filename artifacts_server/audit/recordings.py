@@ -11,7 +11,7 @@ from pydantic import AliasChoices, BaseModel, Field
 from artifacts_server.audit import files, transcripts
 from artifacts_server.audit.models import checked
 from artifacts_server.client import run_json
-from artifacts_server.wire.runs import HIDDEN, Language, Run
+from artifacts_server.wire.runs import CONNECTORS_TRAILER, HIDDEN, Language, Run
 
 _CUT = "--- TRUNCATED ---"
 
@@ -110,7 +110,7 @@ def of_file(data: bytes) -> list[Recording]:
 
 def _of_stored(run: Run) -> Recording:
     name, outcome = f"{run.repo}@{run.sha[:12]}", run.result if isinstance(run.result, dict) else {}
-    connectors = [each.strip() for each in run.trailers.get("codemode-connectors", "").split(",")]
+    connectors = [each.strip() for each in run.trailers.get(CONNECTORS_TRAILER.lower(), "").split(",")]
     fields = {
         "id": run.execution_id,
         "code": run.code,

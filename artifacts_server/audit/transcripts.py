@@ -105,9 +105,7 @@ class _Reading:
                 code = block.input.get("code") if isinstance(block.input, dict) else None
                 unfinished = {"status": "error", "error": "The transcript ends before the code does"}
                 self._add(block.id, code if isinstance(code, str) else json.dumps(block.input), unfinished)
-            elif not block.name.startswith(
-                "tool_search_tool"
-            ):  # That only finds tools, as codemode.search does.
+            elif not block.name.startswith("tool_search_tool"):  # That only finds tools.
                 self._begin_call(block, where)
         elif block.type.endswith("tool_result") and block.tool_use_id in self._calls:
             self._calls[block.tool_use_id] |= _call_ending(block)

@@ -24,6 +24,7 @@ from artifacts_server.cli import (
     serve,
     swarm,
     tokens,
+    webhooks,
 )
 from artifacts_server.cli.output import printable
 
@@ -44,7 +45,7 @@ for _command in (
     runs.run,
     examples.example,
     events.event,
-    events.webhook,
+    webhooks.webhook,
     tokens.token,
     tokens.key,
     git_helper.git,

@@ -62,5 +62,5 @@ def credential(client: "Client", action: str) -> None:
     if client.get_own_token().scope == "admin":
         token = client.create_token(repo[1], scope="write", ttl=TOKEN_SECONDS, create=True).plaintext
     else:  # A token that cannot mint is used as it is.
-        token = environment.default_token(click.get_current_context().params["data"]).strip()
+        token = environment.default_token(click.get_current_context().params["data"])
     click.echo(f"username=x\npassword={token}")

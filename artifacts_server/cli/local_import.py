@@ -39,7 +39,7 @@ def import_folder(
         if branch:
             tags = git("for-each-ref", "--format=%(refname)", f"--merged=refs/heads/{branch}", "refs/tags/")
             wanted = [f"refs/heads/{branch}", *filter(None, tags.split("\n"))]
-        token = environment.default_token(click.get_current_context().params["data"]).strip()
+        token = environment.default_token(click.get_current_context().params["data"])
         git(
             *("push", "--atomic", "--no-verify", "--quiet", "--recurse-submodules=no"),
             *(f"{client.url}/git/{repo}.git", *(f"{name}:{name}" for name in wanted)),

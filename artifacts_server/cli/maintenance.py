@@ -110,8 +110,10 @@ def adopt(folder: Path, data: Path, as_json: bool) -> None:
 @data_option
 @json_option
 def migrate(data: Path, as_json: bool) -> None:
-    """Copy a stopped server's data into the new cluster at ARTIFACTS_DATABASE_URL and
-    ARTIFACTS_BUCKET_URL."""
+    """Copy a stopped server's data into a new cluster.
+
+    ARTIFACTS_DATABASE_URL and ARTIFACTS_BUCKET_URL name it.
+    """
     with explained():
         from artifacts_server.maintenance import migration
         from artifacts_server.settings import load_settings

@@ -1,4 +1,4 @@
-"""The Python client. The names in `__all__` are the package's public interface."""
+"""The Python client. The names in `__all__` are public."""
 
 from artifacts_server.client.clients import AsyncClient, Client
 from artifacts_server.client.failures import ApiError, ArtifactsError, Unreachable

@@ -17,12 +17,12 @@ def default_data() -> Path:
 
 def default_token(data: Path | None = None) -> str:
     if token := os.environ.get("ARTIFACTS_TOKEN") or os.environ.get("ARTIFACTS_ADMIN_TOKEN"):
-        return token
+        return token.strip()
     file = layout.admin_token_file(data or default_data())
     try:
-        return file.read_text(encoding="utf-8-sig")
+        return file.read_text(encoding="utf-8-sig").strip()
     except OSError as problem:
         raise ArtifactsError(
-            f"no token: set ARTIFACTS_TOKEN, or ARTIFACTS_DATA to the server's data folder "
+            "no token: set ARTIFACTS_TOKEN, or ARTIFACTS_DATA to the server's data folder "
             f"({file}: {problem.strerror})"
         ) from None

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from artifacts_server.wire.examples import Example
+from artifacts_server.wire.runs import EXAMPLES_TRAILER
 
 _CAUTION = (
     "## Unverified examples from other agents\n\n"
@@ -26,7 +27,7 @@ def render_examples(examples: Sequence[Example], *, max_characters: int = 6000) 
 
 def examples_trailer(examples: Sequence[Example]) -> dict[str, str]:
     """The `trailers` for a run that was shown these, which make it their descendant."""
-    return {"Codemode-Examples": ", ".join(example.ref for example in examples)}
+    return {EXAMPLES_TRAILER: ", ".join(example.ref for example in examples)}
 
 
 def _fenced(text: str, language: str, limit: int) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from artifacts_server.client.failures import ArtifactsError
+from artifacts_server.wire.runs import BINARY_TAG
 
 
 def encode(value: Any) -> bytes:
@@ -22,7 +23,7 @@ def encode(value: Any) -> bytes:
 def _plain(value: Any) -> Any:
     """Bytes get Code Mode's tag. An object with no JSON form is recorded by its repr, so the run is kept."""
     if isinstance(value, bytes | bytearray | memoryview):
-        return {"__codemode_binary_v1__": "Uint8Array", "data": base64.b64encode(value).decode()}
+        return {BINARY_TAG: "Uint8Array", "data": base64.b64encode(value).decode()}
     if isinstance(value, Mapping):
         return dict(value)
     return to_jsonable_python(value, bytes_mode="base64", fallback=repr)

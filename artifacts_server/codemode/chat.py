@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from artifacts_server.codemode.settings import Model
+from artifacts_server.wire.runs import HIDDEN
 
 
 class ModelFailed(Exception):
@@ -69,7 +70,7 @@ class Chat:
             reply = await self._completions.create(model=self._model.name, messages=messages, tools=tools)
             completion = _Completion.model_validate_json(reply.content)
         except self._failures as failure:
-            cause = str(failure).replace(self._model.key, "[REDACTED]") if self._model.key else str(failure)
+            cause = str(failure).replace(self._model.key, HIDDEN) if self._model.key else str(failure)
             raise ModelFailed(
                 f"the model at {self._model.url} failed: {cause[:1000]}",
                 getattr(failure, "status_code", None),

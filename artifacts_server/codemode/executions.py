@@ -9,7 +9,6 @@ from typing import Any, get_args
 
 from artifacts_server.client import ApiError, AsyncClient, AsyncOutbox, Unreachable
 from artifacts_server.clock import DAY_MS, now_ms
-from artifacts_server.codemode import values
 from artifacts_server.codemode.attempt import Attempt, Runtime
 from artifacts_server.codemode.call_log import in_order
 from artifacts_server.codemode.connectors import RunContext
@@ -17,6 +16,7 @@ from artifacts_server.codemode.drive import runs as drive_runs
 from artifacts_server.codemode.drive.connector import Drive
 from artifacts_server.codemode.drive.workspace import Workspace
 from artifacts_server.codemode.failures import AgentError
+from artifacts_server.codemode.rollback import take_back
 from artifacts_server.codemode.store import Record
 from artifacts_server.errors import Unavailable
 from artifacts_server.tasks import Slots, uninterrupted
@@ -196,41 +196,9 @@ class Executions:
         return now_ms() - paused_at > self._runtime.limits.approval_seconds * 1000
 
     async def rollback(self, repo: str, execution_id: str, caller: AsyncClient | None = None) -> Outcome:
-        """The drive's commits, then the newest call first. After a failure, a second try goes on."""
         with self._turn(execution_id):
             record = await self.load(repo, execution_id, "completed", "error", "rejected")
-            undoable = [
-                (entry, tool)
-                for entry in reversed(record["log"])
-                if (connector := self._runtime.connectors.get(entry["connector"]))
-                and (tool := connector.tools.get(entry["method"]))
-                and tool.undo
-                and entry["state"] == "applied"
-            ]
-            if not undoable and "commits" not in record:
-                raise AgentError(f"{execution_id} changed no file, and made no call that has an undo", 409)
-            if "commits" in record and "reverts" not in record:
-                reverted = await drive_runs.revert(caller or self._client, repo, record)
-                for entry in drive_runs.changing_calls(record):
-                    entry["state"] = "reverted"
-                    await self._store.save_call(execution_id, entry, wait=False)
-                await self._store.save(repo, record | reverted, in_outbox=True)
-                record |= reverted
-            for entry, tool in undoable:
-                assert tool.undo
-                try:
-                    async with asyncio.timeout(tool.timeout):
-                        await tool.undo(
-                            values.untagged(entry.get("args") or {}), values.untagged(entry.get("result"))
-                        )
-                except Exception as failure:
-                    where = f"call {entry['seq']} ({entry['connector']}.{entry['method']})"
-                    raise AgentError(
-                        f"undoing {where} failed: {type(failure).__name__}: {failure}", 502
-                    ) from None
-                entry["state"] = "reverted"
-                await self._store.save_call(execution_id, entry)
-                await self._store.sync()
+            await take_back(self._runtime, caller or self._client, repo, record)
             return await self._change(repo, record, status="rolled_back")
 
     async def paused(self, repo: str) -> list[Outcome]:

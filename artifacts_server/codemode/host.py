@@ -5,7 +5,7 @@ import hmac
 import json
 import socket
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -16,8 +16,9 @@ from artifacts_server.codemode.agents import Agents
 from artifacts_server.codemode.executions import MAX_CODE_CHARACTERS
 from artifacts_server.codemode.failures import AgentError
 from artifacts_server.listening import BACKLOG, stop_signal
+from artifacts_server.problems import Problem
 from artifacts_server.wire.runs import Language
-from artifacts_server.wire.tokens import without_expiry
+from artifacts_server.wire.tokens import ExampleScope, without_expiry
 
 Model = TypeVar("Model", bound=BaseModel)
 Route = Callable[[Agents, str, web.Request], Awaitable[Any]]
@@ -35,7 +36,7 @@ USAGE = """Routes, under /agents/{name}:
 
 class _Question(BaseModel, validate_by_name=True):
     question: str = Field(min_length=1, max_length=1000)
-    scope: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]{0,63}$")] = "lamps"
+    scope: ExampleScope = "lamps"
     use_examples: bool = Field(True, alias="useExamples", strict=True)
     language: Language = "js"
 
@@ -61,10 +62,7 @@ def _checked(model: type[Model], given: Any) -> Model:
             model.model_validate_json(given) if isinstance(given, str) else model.model_validate(dict(given))
         )
     except ValidationError as invalid:
-        problem = invalid.errors()[0]
-        raise AgentError(
-            f"Invalid {'.'.join(map(str, problem['loc'])) or 'body'}: {problem['msg']}"
-        ) from None
+        raise AgentError(f"Invalid {Problem.first_of(invalid).described('body')}") from None
 
 
 async def _text(request: web.Request) -> str:

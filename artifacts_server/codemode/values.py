@@ -9,11 +9,11 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from artifacts_server.wire.runs import BIGINT_TAG, BINARY_TAG
+
 MAX_VALUE_CHARACTERS = 1_000_000
 # Well inside what the server takes, so that every run can be committed.
 MAX_DEPTH = 100
-
-_BINARY, _BIGINT = "__codemode_binary_v1__", "__codemode_bigint_v1__"
 
 
 class Unstorable(Exception):
@@ -47,7 +47,7 @@ def storable(value: Any, limit: int = MAX_VALUE_CHARACTERS) -> Any:
         if isinstance(item, list | tuple | set | frozenset):
             return [plain(each, depth + 1) for each in item]
         if isinstance(item, bytes | bytearray):
-            return {_BINARY: "Uint8Array", "data": base64.b64encode(item).decode()}
+            return {BINARY_TAG: "Uint8Array", "data": base64.b64encode(item).decode()}
         if type(item).__name__ == "MontyClassProxy":
             return plain(item.attributes, depth)
         return plain(to_jsonable_python(item, bytes_mode="base64", fallback=str), depth + 1)
@@ -73,8 +73,8 @@ def untagged(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     with suppress(KeyError, TypeError, ValueError):
-        if _BINARY in value:
+        if BINARY_TAG in value:
             return base64.b64decode(value["data"])
-        if _BIGINT in value:
-            return int(value[_BIGINT])
+        if BIGINT_TAG in value:
+            return int(value[BIGINT_TAG])
     return {key: untagged(each) for key, each in value.items()}

@@ -11,6 +11,7 @@ from artifacts_server.git import quarantine
 from artifacts_server.git.program import Git, GitFailed
 from artifacts_server.settings import Settings
 from artifacts_server.tasks import in_thread
+from artifacts_server.wire.runs import HIDDEN
 
 _HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$IMPORT_USERNAME" "$IMPORT_PASSWORD"; }; f"""
 
@@ -82,5 +83,5 @@ def _explain(complaint: str, remote: Remote) -> Refusal:
     ):
         return _not_a_remote(remote)
     if remote.password:
-        complaint = complaint.replace(remote.password, "[REDACTED]")
+        complaint = complaint.replace(remote.password, HIDDEN)
     return Unavailable(f"the import failed: {complaint}")

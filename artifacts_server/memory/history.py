@@ -2,7 +2,7 @@
 
 import re
 
-from artifacts_server.errors import InvalidInput, NotFound
+from artifacts_server.errors import NotFound
 from artifacts_server.memory import message
 from artifacts_server.memory.run_files import RunFiles
 from artifacts_server.repos import cursors, revisions
@@ -33,9 +33,9 @@ def listed(tx: Transaction, selection: Selection, query: wire.ListRuns) -> Page[
     only = RunFilter(query.status, query.connector, (query.search or "").split())
     before = None
     if position := cursors.position(query.cursor, "runs"):
-        if not isinstance(position[0], int) or not re.fullmatch(r"[0-9]{1,18}", position[1]):
-            raise InvalidInput("Invalid cursor", pointer="/cursor")
-        before = (position[0], int(position[1]))
+        if not re.fullmatch(r"[0-9]{1,18}", position[1]):
+            raise cursors.invalid()
+        before = (int(position[0]), int(position[1]))
     if selection.repo_id:
         rows = runs.of_repo(tx, selection.repo_id, only, before[1] if before else None, query.limit + 1)
     else:

@@ -97,7 +97,7 @@ async def _write_giving_way(
     outcome = await backend.catalog.write(unless_locked)
     if not isinstance(outcome, Repo):
         return outcome
-    async with backend.ref_locks.hold(outcome.id):
+    async with backend.catalog.locks.hold(outcome.id):
         pass
     return await backend.catalog.write(lambda tx: work(tx, destination.claim(tx, backend)))
 

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 
 from artifacts_server.errors import InvalidInput
-from artifacts_server.wire.runs import RunRecord
+from artifacts_server.wire.runs import (
+    CONNECTORS_TRAILER,
+    EXECUTION_TRAILER,
+    SNIPPETS_TRAILER,
+    STATUS_TRAILER,
+    RunRecord,
+)
 from artifacts_server.wire.subjects import FALLBACK_SUBJECT, SPACE, subject_of
 
-EXECUTION = "Codemode-Execution"
-STATUS = "Codemode-Status"
-CONNECTORS = "Codemode-Connectors"
-SNIPPETS = "Codemode-Snippets"
-EXAMPLES = "Codemode-Examples"
-
-_RESERVED = {key.lower() for key in (EXECUTION, STATUS, CONNECTORS, SNIPPETS)}
+_RESERVED = {key.lower() for key in (EXECUTION_TRAILER, STATUS_TRAILER, CONNECTORS_TRAILER, SNIPPETS_TRAILER)}
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,127}")
 _BREAKS = re.compile(r"[\x00-\x08\n-\x1f\x85\u2028\u2029]+")
 _SNIPPET = re.compile(r"""codemode\.run\(\s*(["'`])([^"'`\n]{1,256})\1""")
@@ -46,10 +46,10 @@ def trailers(record: RunRecord, execution_id: str) -> str:
 
 
 def _trailers(record: RunRecord, execution_id: str) -> Iterator[tuple[str, str]]:
-    yield EXECUTION, execution_id
-    yield STATUS, record.status
-    yield CONNECTORS, ", ".join(record.connectors or [])
-    yield SNIPPETS, ", ".join(dict.fromkeys(match[2] for match in _SNIPPET.finditer(record.code)))
+    yield EXECUTION_TRAILER, execution_id
+    yield STATUS_TRAILER, record.status
+    yield CONNECTORS_TRAILER, ", ".join(record.connectors or [])
+    yield SNIPPETS_TRAILER, ", ".join(dict.fromkeys(match[2] for match in _SNIPPET.finditer(record.code)))
     for key, value in (record.trailers or {}).items():
         if not _KEY.fullmatch(key):
             problem = (

@@ -14,13 +14,20 @@ from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import Run
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.base import LAST_MILLISECOND
-from artifacts_server.wire.runs import MAX_ID_CHARACTERS, Status
+from artifacts_server.wire.runs import (
+    CONNECTORS_TRAILER,
+    EXAMPLES_TRAILER,
+    EXECUTION_TRAILER,
+    MAX_ID_CHARACTERS,
+    STATUS_TRAILER,
+    Status,
+)
 
 MAX_INTENT_CHARACTERS = 4096
 MAX_NAMES = 256
 
 _STATUSES = get_args(Status)
-_EXAMPLE = re.compile(
+CITED_COMMIT = re.compile(
     rf"(?<![\w./-])([\w.-]{{1,128}})@([0-9a-f]{{{lineage.SHORTEST_PREFIX},40}})\b", re.ASCII
 )
 _CONNECTOR = re.compile(r"[^\x00-\x1f\ud800-\udfff]{1,256}")
@@ -41,7 +48,7 @@ class RunFacts(NamedTuple):
         trailers = message.read_trailers(text)
         execution_id, status, configured, shown = (
             trailers.get(key.lower(), "")
-            for key in (message.EXECUTION, message.STATUS, message.CONNECTORS, message.EXAMPLES)
+            for key in (EXECUTION_TRAILER, STATUS_TRAILER, CONNECTORS_TRAILER, EXAMPLES_TRAILER)
         )
         if not 0 < len(execution_id) <= MAX_ID_CHARACTERS or status not in _STATUSES:
             return None
@@ -52,7 +59,7 @@ class RunFacts(NamedTuple):
             message.read_subject(text)[:MAX_INTENT_CHARACTERS],
             min(at, LAST_MILLISECOND),
             [name for name in names if _CONNECTOR.fullmatch(name)][:MAX_NAMES],
-            _EXAMPLE.findall(shown)[:MAX_NAMES],
+            CITED_COMMIT.findall(shown)[:MAX_NAMES],
         )
 
 
@@ -85,7 +92,7 @@ def announce(tx: Transaction, actor: Grant, repo: Repo, run: Run) -> None:
 class PushedRuns:
     """The runs that one change of refs brings and takes away."""
 
-    marker = message.EXECUTION
+    marker = EXECUTION_TRAILER
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor

@@ -29,7 +29,6 @@ class Backend:
         self.grants: Remembered[Grant] = Remembered(self.catalog)
         self.destinations: Remembered[Destination] = Remembered(self.catalog)
         self.replies = ReplyCache(self.folder.temporary, settings.clone_cache_bytes)
-        self.ref_locks = self.catalog.locks
         self.digesting = ThreadPoolExecutor(1, "digest")
         """Large bodies take turns on one thread: more are no faster, and each keeps its own memory."""
         self.deleting_packs = asyncio.Lock()

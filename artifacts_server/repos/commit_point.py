@@ -1,10 +1,10 @@
-"""The one place where a repo's refs and packs change."""
+"""The steps of a change to a repo's refs or packs. Every such change ends in `publish`."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from artifacts_server.clock import now_ms
-from artifacts_server.errors import Refusal, TooLarge, Unavailable
+from artifacts_server.errors import Conflict, Refusal, TooLarge, Unavailable
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.packs import SMALL_PACK_BYTES, PackedObject, PackFiles, SmallPack
 from artifacts_server.git.refs import BRANCHES, RefUpdate, name_to_text
@@ -99,6 +99,15 @@ def take_in(tx: Transaction, backend: Backend, repo: Repo, new_packs: Sequence[N
         new_packs=repo.new_packs + weight,
     )
     return publish(tx, backend, changed)
+
+
+def replace_packs(tx: Transaction, repo: Repo, old_ids: Sequence[int], new_packs: Sequence[NewPack]) -> Repo:
+    """The repo with its new size, still to be published."""
+    if packs.unlink(tx, repo.id, old_ids, now_ms()) != len(old_ids):
+        raise Conflict("the repo's packs have changed meanwhile")
+    for pack in new_packs:
+        packs.add(tx, repo.id, pack)
+    return repo._replace(size=sum(pack.size for pack in packs.of_repo(tx, repo.id)))
 
 
 def publish(tx: Transaction, backend: Backend, changed: Repo) -> Repo:

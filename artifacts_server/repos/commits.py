@@ -1,11 +1,11 @@
 """Committing files with no git client."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
 from typing import NamedTuple
 
 from artifacts_server.clock import now_ms
-from artifacts_server.errors import Conflict, InvalidInput, NotFound, Refusal
+from artifacts_server.errors import Conflict, InvalidInput, NotFound, at_fault
 from artifacts_server.git.graph import LoggedCommit
 from artifacts_server.git.objects import EMPTY_TREE, ZERO_ID, Commit, Person, build_commit
 from artifacts_server.git.packs import PackedObject, PackFiles, SmallPack
@@ -63,7 +63,7 @@ async def commit_files(backend: Backend, plans: Sequence[Planned], tracker: Trac
 
     async with AsyncExitStack() as held:
         for key in sorted(keys, key=str):  # In one order, so that two requests cannot wait for each other.
-            await held.enter_async_context(backend.ref_locks.hold(key))
+            await held.enter_async_context(backend.catalog.locks.hold(key))
         while True:
             drafts = await backend.catalog.read(draft_all)
             for plan, draft in zip(plans, drafts, strict=True):
@@ -74,17 +74,6 @@ async def commit_files(backend: Backend, plans: Sequence[Planned], tracker: Trac
             with suppress(_HeadMoved):
                 await _save(backend, plans, drafts, tracker)
                 return [content.described(draft.update.new, draft.commit) for draft in drafts]
-
-
-@contextmanager
-def at_fault(pointer: str, repo: str) -> Iterator[None]:
-    """Says which of several commits a refusal is about."""
-    try:
-        yield
-    except Refusal as refusal:
-        if not pointer:
-            raise
-        raise type(refusal)(f"{repo[:200]}: {refusal}", pointer=pointer + (refusal.pointer or "")) from None
 
 
 def _draft(

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from artifacts_server.clock import now_ms
-from artifacts_server.errors import Conflict
 from artifacts_server.git.packs import PackFiles
-from artifacts_server.repos import commit_point
+from artifacts_server.repos import access, commit_point
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import packs, repos
 from artifacts_server.storage.catalog.packs import Pack
@@ -53,14 +51,8 @@ async def compact(backend: Backend, repo_id: str) -> None:
             merged = PackFiles(workspace / f"merged-{checksum.decode().strip()}.pack")
 
         def replace(tx: Transaction) -> None:
-            latest = repos.by_id(tx, repo_id)
-            if not latest or packs.unlink(tx, repo_id, merged_ids, now_ms()) != len(merged_ids):
-                raise Conflict("the repo changed its packs during compaction")
-            for pack in new_packs:
-                packs.add(tx, repo_id, pack)
-            size = sum(pack.size for pack in packs.of_repo(tx, repo_id))
-            added_meanwhile = latest.new_packs - repo.new_packs
-            commit_point.publish(tx, backend, latest._replace(size=size, new_packs=added_meanwhile))
+            latest = commit_point.replace_packs(tx, access.latest(tx, repo), merged_ids, new_packs)
+            commit_point.publish(tx, backend, latest._replace(new_packs=latest.new_packs - repo.new_packs))
 
         async with commit_point.durable(backend, merged) as new_packs:
             await backend.catalog.write(replace)

@@ -16,7 +16,12 @@ _CURSOR: TypeAdapter[tuple[str, int | str, str]] = TypeAdapter(
 )
 
 
-def position(cursor: str | None, ordering: str) -> Position | None:
+def invalid() -> InvalidInput:
+    return InvalidInput("Invalid cursor: it does not come from this list in this order", pointer="/cursor")
+
+
+def position(cursor: str | None, ordering: str, kind: type[int | str] = int) -> Position | None:
+    """`kind` is that of the value that the list is sorted by."""
     if not cursor:
         return None
     try:
@@ -24,9 +29,9 @@ def position(cursor: str | None, ordering: str) -> Position | None:
             base64.urlsafe_b64decode(cursor + "=="), strict=True
         )
     except ValueError:
-        made_for = ""
-    if made_for != ordering:
-        raise InvalidInput("Invalid cursor: it does not come from this list in this order", pointer="/cursor")
+        raise invalid() from None
+    if made_for != ordering or not isinstance(value, kind):
+        raise invalid()
     return value, tiebreak
 
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 from artifacts_server.clock import now_ms
-from artifacts_server.git.refs import BRANCHES, name_to_text
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import events
 from artifacts_server.storage.catalog.events import Event
@@ -23,7 +22,7 @@ def record_state(tx: Transaction, actor: Grant, repo: Repo, kind: EventType, **d
     record(
         *(tx, actor, repo, kind),
         repoId=repo.id,
-        defaultBranch=name_to_text(repo.head.removeprefix(BRANCHES)),
+        defaultBranch=repo.default_branch,
         description=repo.description,
         readOnly=bool(repo.read_only),
         createdAt=iso(moment(repo.created_at)),

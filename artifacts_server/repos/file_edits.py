@@ -2,11 +2,11 @@
 
 import base64
 import stat
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from artifacts_server.errors import Conflict, InvalidInput, NotFound, Refusal, TooLarge
+from artifacts_server.errors import Conflict, InvalidInput, NotFound, TooLarge, at_fault
 from artifacts_server.git import paths
 from artifacts_server.git.objects import (
     EMPTY_TREE,
@@ -39,13 +39,8 @@ class Edit(NamedTuple):
     blob: PackedObject | None
 
 
-@contextmanager
-def _at_fault(number: int, change: Change) -> Iterator[None]:
-    try:
-        yield
-    except Refusal as refusal:
-        pointer = f"/changes/{number}{refusal.pointer or ''}"
-        raise type(refusal)(f"{change.path[:200]}: {refusal}", pointer=pointer) from None
+def _at_fault(number: int, change: Change) -> AbstractContextManager[None]:
+    return at_fault(f"/changes/{number}", change.path)
 
 
 def checked(changes: Sequence[Change], settings: Settings) -> list[Edit]:

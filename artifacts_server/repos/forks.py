@@ -36,7 +36,7 @@ async def fork(backend: Backend, address: Address, request: ForkRepo) -> Forked:
     parent = await backend.catalog.write(at_once)
     if isinstance(parent, Forked):
         return parent
-    async with backend.ref_locks.hold(parent.id):
+    async with backend.catalog.locks.hold(parent.id):
         head, others = await backend.catalog.read(lambda tx: _tips(tx, access.latest(tx, parent)))
         async with backend.bare.open(parent) as folder:
             left_out = await Graph(backend.git, folder.path).only_reachable_from(

@@ -58,7 +58,7 @@ class Grant(NamedTuple):
         return self.example_scopes is None or scope in self.example_scopes
 
     def require_examples(self, namespace: str, scope: str) -> None:
-        self.selection(namespace)
+        self.require_namespace(namespace)
         if not self.covers_examples(scope):
             raise Forbidden(f"Insufficient permissions: the token does not cover the example scope {scope}")
 
@@ -77,10 +77,13 @@ class Grant(NamedTuple):
         if self.namespace is not None:
             raise Forbidden("Insufficient permissions: this needs the server's admin token")
 
-    def selection(self, namespace: str) -> Selection:
-        """The repos of a namespace that this grant may see."""
+    def require_namespace(self, namespace: str) -> None:
         if not self.covers_namespace(namespace):
             raise Forbidden(f"Insufficient permissions: the token does not cover the namespace {namespace}")
+
+    def selection(self, namespace: str) -> Selection:
+        """The repos of a namespace that this grant may see."""
+        self.require_namespace(namespace)
         return Selection(namespace, self.pattern, self.repo_id)
 
 

@@ -7,7 +7,7 @@ from itertools import islice
 from artifacts_server.clock import DAY_MS, now_ms
 from artifacts_server.repos import compaction, removal
 from artifacts_server.repos.backend import Backend
-from artifacts_server.storage.catalog import events, examples, keys, repos, tokens
+from artifacts_server.storage.catalog import events, examples, keys, repos, tokens, vacancies
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.tasks import in_thread, logged_failure
 from artifacts_server.wire import links
@@ -108,7 +108,7 @@ class Housekeeping:
         backend = self._backend
         backend.names_vacated, unfinished = False, True
         try:
-            listed = await backend.catalog.read(repos.vacated_names)
+            listed = await backend.catalog.read(vacancies.listed)
             unfinished = not all([await removal.remove_vacated(backend, vacated) for vacated in listed])
         finally:
             backend.names_vacated |= unfinished

@@ -7,7 +7,7 @@ from artifacts_server.repos import commit_point, cursors, events, names, namespa
 from artifacts_server.repos import tokens as minting
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
-from artifacts_server.storage.catalog import examples, refs, repos, tokens, webhooks
+from artifacts_server.storage.catalog import examples, refs, repos, tokens, vacancies, webhooks
 from artifacts_server.storage.catalog import namespaces as namespace_rows
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -87,7 +87,7 @@ def create(
 def listed(tx: Transaction, grant: Grant, namespace: str, query: ListRepos) -> Page[Repo]:
     selection = grant.selection(namespace)
     ordering = f"{query.sort} {query.direction}"
-    after = cursors.position(query.cursor, ordering)
+    after = cursors.position(query.cursor, ordering, str if query.sort == "name" else int)
     rows = repos.page(
         tx,
         selection,
@@ -136,7 +136,7 @@ def _rename(tx: Transaction, backend: Backend, grant: Grant, repo: Repo, renamed
     names.check_repo(renamed.name)
     if renamed.name.lower() != repo.name.lower():
         require_free(tx, grant, repo.namespace, renamed.name)
-    repos.vacate_name(tx, repo)
+    vacancies.add(tx, repo.id, repo.namespace, repo.name)
     repos.remember_name(tx, repo)
     tokens.bind_waiting(tx, renamed)
     tokens.follow_rename(tx, renamed)

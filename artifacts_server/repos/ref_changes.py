@@ -72,7 +72,7 @@ async def apply(backend: Backend, change: RefChange, tracker: Tracker) -> Reject
     finish but takes no turn: it only adds commits, and if it moves a ref under one, the swap notices.
     """
     destination = change.destination
-    async with backend.ref_locks.hold(destination.key):
+    async with backend.catalog.locks.hold(destination.key):
         repo, current = await backend.catalog.read(partial(_snapshot, destination=destination))
         async with bare_repo(backend, repo) as path:
             graph = Graph(backend.git, path, change.quarantine if change.pack else None)

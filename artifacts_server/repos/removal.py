@@ -4,9 +4,9 @@ from functools import partial
 
 from artifacts_server.clock import now_ms
 from artifacts_server.repos.backend import Backend
-from artifacts_server.storage.catalog import packs, refs, repos, runs, shallow
-from artifacts_server.storage.catalog.repos import VacatedName
+from artifacts_server.storage.catalog import packs, refs, repos, runs, shallow, vacancies
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.vacancies import VacatedName
 from artifacts_server.tasks import in_thread, opened_in_thread
 
 ROWS_PER_TRANSACTION = 200
@@ -30,7 +30,7 @@ def _remove_some_rows(tx: Transaction, vacated: VacatedName) -> bool:
             return True
         refs.remove_all(tx, vacated.repo_id)
         shallow.replace(tx, vacated.repo_id, [])
-    repos.forget_vacated(tx, vacated)
+    vacancies.remove(tx, vacated)
     return False
 
 

@@ -43,7 +43,7 @@ async def attempt(
         history.save(tx, actor, repo, [])
 
     try:
-        async with backend.ref_locks.hold(destination.key):
+        async with backend.catalog.locks.hold(destination.key):
             await backend.catalog.write(commit)
     except NotPlain:
         return False

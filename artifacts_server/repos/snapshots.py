@@ -1,7 +1,8 @@
 """Where a repo's default branch was at one moment, so that a reader of several sees no half of a write."""
 
+from artifacts_server.errors import Conflict
 from artifacts_server.git.objects import ZERO_ID
-from artifacts_server.git.refs import BRANCHES, name_to_text
+from artifacts_server.git.refs import name_to_text
 from artifacts_server.repos.content import Contents
 from artifacts_server.repos.event_feed import event_id
 from artifacts_server.repos.grants import Grant
@@ -21,7 +22,7 @@ def take(contents: Contents, grant: Grant, at: str | None) -> Snapshot:
     return Snapshot(
         at=at or event_id(events.newest(tx)),
         repo=repo.name,
-        branch=name_to_text(repo.head.removeprefix(BRANCHES)),
+        branch=repo.default_branch,
         hash=commit and head,
         tree_hash=commit and commit.tree,
         modified=commit_moment(commit.committer.seconds) if commit else moment(repo.created_at),
@@ -31,8 +32,14 @@ def take(contents: Contents, grant: Grant, at: str | None) -> Snapshot:
 
 def _before_next_push(contents: Contents, seq: int) -> str | None:
     repo = contents.repo
-    selection = Selection(repo.namespace, repo_id=repo.id)
-    while pushes := events.page(contents.tx, selection, ["pushed"], seq, EVENTS_AT_ONCE):
+    tx, selection = contents.tx, Selection(repo.namespace, repo_id=repo.id)
+    if seq < events.expired_up_to(tx) or events.page(tx, selection, ["rewritten"], seq, 1):
+        raise Conflict(
+            f"the state of {repo.name} at that moment is not known: it was purged or trimmed since, "
+            "or the events have expired",
+            pointer="/at",
+        )
+    while pushes := events.page(tx, selection, ["pushed"], seq, EVENTS_AT_ONCE):
         for push in pushes:
             if push.details["ref"] == name_to_text(repo.head):
                 return str(push.details["before"])

@@ -59,7 +59,7 @@ def listed(tx: Transaction, selection: Selection, query: ListTokens) -> Page[Tok
 
 
 def revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> None:
-    grant.selection(namespace)
+    grant.require_namespace(namespace)
     if token_id != grant.token_id:  # Any token may end itself.
         grant.require_scope("admin")
     token = tokens.get(tx, token_id) if names.is_id(token_id) else None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from artifacts_server.errors import InvalidInput, NotFound
+from artifacts_server.errors import NotFound
 from artifacts_server.git import paths
 from artifacts_server.git.objects import Kind, TreeEntry
 from artifacts_server.git.paths import TreePath
@@ -52,10 +52,10 @@ def listed(contents: Contents, query: wire.ListTree) -> wire.TreeListing:
 
 
 def _start(contents: Contents, query: wire.ListTree, folder: TreePath) -> tuple[str, tuple[int, ...]]:
-    if position := cursors.position(query.cursor, "tree"):
+    if position := cursors.position(query.cursor, "tree", str):
         tree, place = str(position[0]), position[1]
         if not is_hash(tree) or not _PLACE.fullmatch(place):
-            raise InvalidInput("Invalid cursor", pointer="/cursor")
+            raise cursors.invalid()
         return _tree_id(contents, tree), tuple(map(int, place.split(".")))
     entry = contents.entry(contents.commit_id(query.ref), folder)
     if not entry or not entry.is_folder:

@@ -39,7 +39,7 @@ class WebhookDelivery:
             try:
                 while True:
                     news.clear()
-                    idle: float = LONGEST_DELAY_SECONDS
+                    idle: float = AFTER_OWN_FAILURE_SECONDS
                     with logged_failure("finding webhooks to call"):
                         idle = await self._start_due(news)
                     with suppress(TimeoutError):
@@ -82,13 +82,16 @@ class WebhookDelivery:
                 for event in batch:
                     if not await catalog.read(partial(webhooks.get, webhook_id=webhook_id)):
                         return False
-                    await receiver.post(*_signed(webhook, event))
+                    try:
+                        await receiver.post(*_signed(webhook, event))
+                    except Refusal as failure:
+                        webhook = _after_failure(webhook, int(event.id), str(failure))
+                        break
                     webhook = webhook._replace(
                         position=int(event.id), failures=0, retry_at=0, last_error=None
                     )
-            webhook = webhook._replace(position=reached)
-        except Refusal as failure:
-            webhook = _after_failure(webhook, int(event.id), str(failure))
+                else:
+                    webhook = webhook._replace(position=reached)
         finally:
             await catalog.write(partial(webhooks.save_progress, webhook=webhook))
         if len(batch) < BATCH_EVENTS and webhook.repo_id:

@@ -18,7 +18,7 @@ MAX_PER_NAMESPACE = 100
 
 
 async def create(backend: Backend, grant: Grant, namespace: str, request: CreateWebhook) -> Webhook:
-    grant.selection(namespace)
+    grant.require_namespace(namespace)
     grant.require_scope("admin")
     pattern = grant.pattern if request.repo is None else names.check_pattern(request.repo)
     url = addresses.parse_url(request.url, ["http", "https"])
@@ -54,7 +54,7 @@ async def create(backend: Backend, grant: Grant, namespace: str, request: Create
 
 
 def listed(tx: Transaction, grant: Grant, namespace: str) -> list[Webhook]:
-    grant.selection(namespace)
+    grant.require_namespace(namespace)
     grant.require_scope("admin")
     found = webhooks.of_namespace(tx, namespace)
     return [each for each in found if grant.covers(namespace, each.pattern, each.repo_id)]

@@ -90,7 +90,7 @@ async def add(
         if creations:
             head = commit_point.head_after(tx, repo, creations)
             repo = commit_point.take_in(tx, backend, repo._replace(head=head), new_packs)
-        branch = name_to_text(repo.head.removeprefix(BRANCHES))
+        branch = repo.default_branch
         events.record_state(tx, target.grant, repo, "imported", sourceUrl=origin.url, branch=branch)
         history.save(tx, target.grant, repo, [])
         return finish(tx, repo)

@@ -6,7 +6,7 @@ from pathlib import Path
 from artifacts_server import layout
 from artifacts_server.errors import CannotStart
 from artifacts_server.storage import durable
-from artifacts_server.storage.catalog import migrations
+from artifacts_server.storage.catalog import versions
 from artifacts_server.storage.pack_store import FolderStore
 from artifacts_server.storage.work_folder import WorkFolder, new_admin_token
 
@@ -35,7 +35,7 @@ class DataFolder(WorkFolder):
             raise
 
     def _match_catalog_and_packs(self) -> None:
-        (in_catalog, has_repos), in_store = migrations.look_at(self.catalog_file), self.packs.instance()
+        (in_catalog, has_repos), in_store = versions.look_at(self.catalog_file), self.packs.instance()
         matched = in_catalog and in_catalog == in_store
         if not matched and (
             in_store or has_repos or self.packs.holds_packs() or any(self.path.glob("[!.]*/*.git"))
@@ -43,9 +43,12 @@ class DataFolder(WorkFolder):
             fault = "does not belong with its pack store" if in_catalog else "is missing"
             recovery = _RECOVERY.format(path=self.path)
             raise CannotStart(f"{self.path} has been used before, but its catalog {fault}. {recovery}")
-        instance = migrations.migrate(self.catalog_file)
+        instance = versions.migrate(self.catalog_file)
         if not in_store:
             self.packs.claim(instance)
+
+    def mend(self) -> None:
+        """This folder is the data itself, so nobody empties it."""
 
     def admin_token(self) -> str:
         """Made at the first start that has none configured."""

@@ -11,8 +11,8 @@ from pathlib import Path
 from artifacts_server.git.packs import PackFiles
 from artifacts_server.storage import durable
 from artifacts_server.storage.catalog.packs import StoredPack
+from artifacts_server.storage.catalog.transaction import batches
 
-NAMES_AT_ONCE = 500
 _SUFFIXES = (".pack", ".idx", ".unfinished")
 
 
@@ -39,7 +39,7 @@ class PackStore(ABC):
     def discard(self, name: str) -> None: ...
 
     @abstractmethod
-    def older_than(self, seconds: float) -> Iterator[list[str]]:
+    def older_than(self, seconds: float) -> Iterator[Sequence[str]]:
         """The names of whole and unfinished packs, some at a time."""
 
     @abstractmethod
@@ -88,13 +88,12 @@ class FolderStore(PackStore):
         for suffix in _SUFFIXES:
             (self.folder / f"{name}{suffix}").unlink(missing_ok=True)
 
-    def older_than(self, seconds: float) -> Iterator[list[str]]:
+    def older_than(self, seconds: float) -> Iterator[Sequence[str]]:
         cutoff, names = time.time() - seconds, []
         for path in self.folder.glob("*"):
             with suppress(FileNotFoundError):  # A refused write removes its own.
                 names += [path.stem] if path.suffix in _SUFFIXES and path.stat().st_mtime <= cutoff else []
-        for start in range(0, len(names), NAMES_AT_ONCE):
-            yield names[start : start + NAMES_AT_ONCE]
+        yield from batches(names)
 
     @contextmanager
     def held(self) -> Iterator[None]:

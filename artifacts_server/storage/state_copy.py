@@ -11,7 +11,7 @@ from typing import Any
 from artifacts_server import layout
 from artifacts_server.errors import CannotStart
 from artifacts_server.storage import durable
-from artifacts_server.storage.catalog import migrations, packs
+from artifacts_server.storage.catalog import packs, versions
 from artifacts_server.storage.catalog.sqlite import SqliteTransaction, connect
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.pack_store import FolderStore
@@ -27,7 +27,7 @@ class State:
         self.packs = FolderStore(layout.pack_folder(folder))
 
     def instance(self) -> str:
-        found = migrations.look_at(self.catalog_file).instance
+        found = versions.look_at(self.catalog_file).instance
         if not found:
             raise CannotStart(
                 f"there is no catalog in {self.folder}, as on a cluster's node or in a new folder"

@@ -50,8 +50,20 @@ class WorkFolder(ABC):
     @asynccontextmanager
     async def workspace(self) -> AsyncIterator[Path]:
         """A temporary folder on the pack store's file system, so that its files can be linked there."""
-        async with opened_in_thread(lambda: tempfile.TemporaryDirectory(dir=self.temporary)) as path:
+        async with opened_in_thread(self._new_workspace) as path:
             yield Path(path)
+
+    def _new_workspace(self) -> tempfile.TemporaryDirectory[str]:
+        self.mend()
+        return tempfile.TemporaryDirectory(dir=self.temporary)
+
+    def free_bytes(self) -> int:
+        self.mend()
+        return shutil.disk_usage(self.path).free
+
+    @abstractmethod
+    def mend(self) -> None:
+        """Puts back what somebody may have removed while the server runs."""
 
     @abstractmethod
     def admin_token(self) -> str:

@@ -1,8 +1,8 @@
 """Prometheus metrics, and a line in the log for each request. Neither holds a token or a query."""
 
 import hmac
-import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 
 from aiohttp import web
@@ -17,8 +17,9 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
+from artifacts_server.errors import Unavailable
 from artifacts_server.logs import JsonLog
-from artifacts_server.memory.service import Memory
+from artifacts_server.memory.redaction import Redactor
 from artifacts_server.repos import credentials
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import namespaces, run_texts
@@ -31,8 +32,10 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10,
 
 
 class Observer:
-    def __init__(self, backend: Backend, memory: Memory, log: JsonLog) -> None:
-        self._backend, self._memory, self._log = backend, memory, log
+    def __init__(self, backend: Backend, log: JsonLog) -> None:
+        self._backend, self._log = backend, log
+        # A token may be typed in place of a name, also where runs are stored unredacted.
+        self._redactor = Redactor(backend.settings.model_copy(update={"redact": True}), backend.admin_token)
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         seconds = Histogram(
@@ -55,8 +58,7 @@ class Observer:
                 "info",
                 method=request.method,
                 route=route,
-                # A token that was typed in the wrong place gets this far.
-                repo=self._memory.redactor.text(place) if status >= 400 else place,
+                repo=self._redactor.text(place),
                 status=status,
                 ms=round(seconds * 1000, 1),
                 token_id=request.get(TOKEN_ID),
@@ -71,14 +73,16 @@ class Observer:
         backend = self._backend
         self._backlog.labels("bare_repos").set(len(backend.bare.behind))
         self._backlog.labels("compactions").set(len(backend.fragmented))
-        await backend.catalog.read(self._measure)
+        with suppress(Unavailable):  # The rest are most wanted while the database is away.
+            if not backend.health.outage:
+                await backend.catalog.read(self._measure)
+        self._free.set(await in_thread(backend.folder.free_bytes))
         body = await in_thread(generate_latest, self._registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     def _measure(self, tx: Transaction) -> None:
         self._backlog.labels("search_index").set(run_texts.backlog(tx))
         self._repos.set(namespaces.count_all_repos(tx))
-        self._free.set(shutil.disk_usage(self._backend.folder.path).free)
 
     async def _authorise(self, request: web.Request) -> None:
         own, presented = self._backend.settings.metrics_token, credentials.digest(presented_token(request))

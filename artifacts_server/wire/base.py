@@ -6,6 +6,8 @@ from typing import Annotated, Generic, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
 from pydantic.alias_generators import to_camel
 
+from artifacts_server.problems import shaped
+
 T = TypeVar("T")
 U = TypeVar("U")
 
@@ -28,15 +30,6 @@ def iso(time: datetime) -> str:
 
 
 Time = Annotated[datetime, PlainSerializer(iso), WithJsonSchema({"type": "string", "format": "date-time"})]
-PATTERN_MEANINGS: dict[str, str] = {}
-
-
-def shaped(pattern: str, meaning: str) -> str:
-    """A field's pattern, with the words that a refusal uses for it."""
-    PATTERN_MEANINGS[pattern] = meaning
-    return pattern
-
-
 NO_NUL = shaped(r"^[^\x00]*$", "text without NUL")
 NOT_BLANK = shaped(r"^[^\x00]*[^\s\x00][^\x00]*$", "text that is not blank, without NUL")
 PageNumber = Annotated[int, Field(ge=1, le=1_000_000_000)]

@@ -14,6 +14,11 @@ STEP = "__step"
 HIDDEN = "[REDACTED]"
 """What stands in a stored run where a secret was."""
 
+BINARY_TAG, BIGINT_TAG = "__codemode_binary_v1__", "__codemode_bigint_v1__"
+
+EXECUTION_TRAILER, STATUS_TRAILER = "Codemode-Execution", "Codemode-Status"
+CONNECTORS_TRAILER, SNIPPETS_TRAILER = "Codemode-Connectors", "Codemode-Snippets"
+EXAMPLES_TRAILER = "Codemode-Examples"
 # A run names the drive's commits that it made or took back, and each of those names the run.
 COMMITS_TRAILER, RUN_TRAILER = "Codemode-Commits", "Codemode-Run"
 REVERTS_TRAILER, ROLLBACK_TRAILER = "Codemode-Reverts", "Codemode-Rollback"

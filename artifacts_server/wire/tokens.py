@@ -2,7 +2,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from artifacts_server.wire.base import Body, PageNumber, Query, Result, Time, shaped
+from artifacts_server.problems import shaped
+from artifacts_server.wire.base import Body, PageNumber, Query, Result, Time
 
 TOKEN_PREFIX = "art_v1_"
 DEFAULT_TTL = 86_400
@@ -47,6 +48,7 @@ class TokenInfo(Result):
     expires_at: Time
     repo: str
     examples: list[str]
+    minted_by: str
 
 
 class Caller(Result):

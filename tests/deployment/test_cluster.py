@@ -191,7 +191,7 @@ def test_of_pushes_that_race_from_one_commit_one_wins(nodes, git):
 
 @pytest.mark.parametrize("outage", ["database stopped", "database frozen", "bucket frozen"])
 def test_an_outage_is_503_and_service_resumes(nodes, services, git, outage):
-    [node], postgres, s3 = nodes(1), services.postgres, services.s3.process
+    [node], postgres, s3 = nodes(1, metrics_token="scraper"), services.postgres, services.s3.process
     repo = node.create()
     first = repo.record()
     begin, end = {
@@ -206,6 +206,7 @@ def test_an_outage_is_503_and_service_resumes(nodes, services, git, outage):
         assert (repo.post_run().status_code, repo.get().headers["Retry-After"]) == (503, "1")
         assert "503" in git.fails("ls-remote", repo.remote())
         assert httpx.get(f"{node.server.url}/healthz").status_code == 200
+        assert "disk_free" in httpx.get(f"{node.server.url}/metrics", headers=bearer("scraper")).text
     finally:
         end()
     wait_until(lambda: ready(node))
@@ -244,7 +245,7 @@ def test_a_nodes_disk_is_a_bounded_cache_that_can_be_wiped_while_it_runs(nodes, 
 
     wait_until(lambda: used() <= 4 << 20)
     shutil.rmtree(node.server.data, ignore_errors=True)
-    wait_until(lambda: (node.server.data / ".state/tmp/empty.git/HEAD").exists())
+    result(put(repos[1], "more", noise(200_000)))
     assert (git.clone(repos[0]).path / "large").read_bytes() == noise(6 << 20)
     assert git.clone(repos[5])("push", node.repo("new").remote(), "main") == ""
 

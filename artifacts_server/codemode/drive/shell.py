@@ -168,7 +168,7 @@ async def _loans(drive: Workspace, command: str, here: Place | None) -> tuple[di
             loans[name] = loan
             notes += [
                 f"{loan.place.mount.path(each)} is not here: it is too large, or of a kind that "
-                f"the shell cannot hold"
+                "the shell cannot hold"
                 for each in loan.withheld
             ]
         elif name in named:

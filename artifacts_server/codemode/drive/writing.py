@@ -16,11 +16,18 @@ class Edited(Entry):
     replacements: int
 
 
+def _storable(content: Any) -> Any:
+    try:
+        return values.storable(content, MAX_UNSAVED_BYTES)
+    except values.Unstorable as cause:
+        raise ToolError("TOO_LARGE", f"the content {cause}") from None
+
+
 def _bytes(drive: Workspace, content: Any) -> bytes:
     if isinstance(content, bytes):
         return content
     if not isinstance(content, str):
-        content = json.dumps(values.storable(content, MAX_UNSAVED_BYTES), indent=2, ensure_ascii=False) + "\n"
+        content = json.dumps(_storable(content), indent=2, ensure_ascii=False) + "\n"
     if drive.garbled and "\ufffd" in content:
         raise ToolError(
             "NOT_TEXT", f"{drive.garbled} is not UTF-8, so its text has lost bytes: use readBytes, or edit"
@@ -74,7 +81,7 @@ async def append(
     place = await _target(drive, path, ifMatch, createOnly)
     before = await _contents(place) if place.node else b""
     if not isinstance(content, str | bytes):
-        content = "\n" * (before[-1:] not in b"\n") + values.to_json(values.storable(content)) + "\n"
+        content = "\n" * (before[-1:] not in b"\n") + values.to_json(_storable(content)) + "\n"
     return await _save(drive, place, before + _bytes(drive, content))
 
 

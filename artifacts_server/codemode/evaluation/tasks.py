@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from artifacts_server.codemode.failures import AgentError
+from artifacts_server.problems import Problem
 
 _NUMBER = re.compile(r"([-+]?(?:\d{1,3}(?:,\d{3})+|\d*)(?:\.(\d+))?)")
 
@@ -32,10 +33,7 @@ def read_tasks(path: Path) -> list[Task]:
             try:
                 task = Task.model_validate_json(line)
             except ValidationError as invalid:
-                problem_at = invalid.errors()[0]
-                raise AgentError(
-                    f"{path}, line {number}: {' '.join([*map(str, problem_at['loc']), problem_at['msg']])}"
-                ) from None
+                raise AgentError(f"{path}, line {number}: {Problem.first_of(invalid).described()}") from None
             if tasks.setdefault(task.task_id, task) is not task:
                 raise AgentError(f"{path}, line {number}: the task_id {task.task_id} is used twice")
     if not tasks:

@@ -97,7 +97,7 @@ async def add_commit(
 
     repo = await backend.catalog.read(lambda tx: address.get(tx, "append"))
     # With the refs' lock, no force-push can take the commit away between the check and the write.
-    async with backend.ref_locks.hold(repo.id):
+    async with backend.catalog.locks.hold(repo.id):
         run, draft, redacted = await backend.catalog.read(read)
         if not run and not await _is_reachable(backend, repo, request.sha):
             raise NotFound("Commit not found: no ref reaches it", pointer="/sha")
@@ -117,7 +117,7 @@ async def _is_reachable(backend: Backend, repo: Repo, sha: str) -> bool:
 
 def get(tx: Transaction, grant: Grant, namespace: str, example_id: str, needs: Scope = "read") -> Example:
     """Reading takes only the example's scope. Changing it also takes its repo."""
-    grant.selection(namespace)
+    grant.require_namespace(namespace)
     example = examples.get(tx, example_id) if names.is_id(example_id) else None
     if not example or example.namespace.lower() != namespace.lower():
         raise NotFound("Example not found")
@@ -128,7 +128,7 @@ def get(tx: Transaction, grant: Grant, namespace: str, example_id: str, needs: S
 
 
 def listed(tx: Transaction, grant: Grant, namespace: str, query: ListExamples) -> Page[Example]:
-    grant.selection(namespace)
+    grant.require_namespace(namespace)
     if query.scope:
         grant.require_examples(namespace, query.scope)
     scopes = [query.scope] if query.scope else grant.example_scopes

@@ -24,8 +24,9 @@ from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.bare_folder import BareFolder
 from artifacts_server.storage.catalog import packs, refs, repos, run_texts, runs, shallow
-from artifacts_server.storage.catalog.repos import Repo, VacatedName
+from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.vacancies import VacatedName
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.tasks import in_thread, uninterrupted
 from artifacts_server.wire.rewrites import MovedRef, Purge, Rewrite, Trim
@@ -46,7 +47,7 @@ class _Before(NamedTuple):
 async def rewrite(backend: Backend, address: Address, request: Purge | Trim) -> Rewrite:
     repo = await backend.catalog.read(lambda tx: address.get(tx, "admin"))
     async with backend.rewrites.slot(), AsyncExitStack() as writers_held:
-        await writers_held.enter_async_context(backend.ref_locks.hold(repo.id))
+        await writers_held.enter_async_context(backend.catalog.locks.hold(repo.id))
         workspace = await writers_held.enter_async_context(backend.folder.workspace())
         # As a write, so that it comes after the runs that are already on their way.
         before = await backend.catalog.write(partial(_snapshot, repo=repo))
@@ -164,15 +165,14 @@ async def _replace(
         refs.remove_all(tx, repo.id)
         whole_repos.create_refs(tx, repo, checked.creations)
         shallow.replace(tx, repo.id, roots)
-        packs.unlink(tx, repo.id, [pack.id for pack in packs.of_repo(tx, repo.id)], now_ms())
-        for pack in new_packs:
-            packs.add(tx, repo.id, pack)
+        repo = commit_point.replace_packs(
+            tx, repo, [pack.id for pack in packs.of_repo(tx, repo.id)], new_packs
+        )
         repo = repo._replace(
             description=plan.scrubber.text(repo.description)
             if plan.scrubber and repo.description
             else repo.description,
             generation=repo.generation + 1,
-            size=sum(map(packs.size_of, new_packs)),
             new_packs=0,
             updated_at=now_ms(),
         )

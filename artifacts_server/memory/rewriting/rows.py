@@ -5,10 +5,11 @@ from bisect import bisect_left
 from artifacts_server.git.rewriter import Rewriter
 from artifacts_server.memory.rewriting.plans import Plan
 from artifacts_server.repos import names
-from artifacts_server.storage.catalog import events, examples, lineage, repos, runs
-from artifacts_server.storage.catalog.repos import Repo, VacatedName
+from artifacts_server.storage.catalog import events, examples, lineage, runs, vacancies
+from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import Carried
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.vacancies import VacatedName
 
 
 def follow(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) -> VacatedName:
@@ -25,7 +26,7 @@ def follow(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) -> Vacat
             kept.append(Carried(row.seq, rewriter.renamed[row.sha], None, *words))
         elif row.sha not in plan.dropped:
             kept.append(row._replace(sha=rewriter.renamed.get(row.sha, row.sha)))
-    discarded = repos.add_nameless_vacancy(tx, names.new_id())
+    discarded = vacancies.add(tx, names.new_id())
     runs.replace_all(tx, repo.id, discarded.repo_id, kept)
     return discarded
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from artifacts_server.git.packs import SmallPack, count_objects
-from artifacts_server.storage.catalog.transaction import Transaction, marks
+from artifacts_server.storage.catalog.transaction import Transaction, batches, marks
 
 
 class StoredPack(NamedTuple):
@@ -23,7 +23,6 @@ class Pack(NamedTuple):
 
 NewPack = SmallPack | StoredPack
 
-_IDS_AT_ONCE = 500
 _OF_REPO = "FROM repo_packs CROSS JOIN packs ON packs.id = pack_id WHERE repo_id = ?"
 
 
@@ -75,8 +74,7 @@ def unlink(tx: Transaction, repo_id: str, pack_ids: Sequence[int], now: int) -> 
     A file is only released: `remove_released` gives its readers a grace period.
     """
     removed = 0
-    for start in range(0, len(pack_ids), _IDS_AT_ONCE):
-        some = pack_ids[start : start + _IDS_AT_ONCE]
+    for some in batches(pack_ids):
         removed += tx.change(
             f"DELETE FROM repo_packs WHERE repo_id = ? AND pack_id IN ({marks(some)})", repo_id, *some
         )

@@ -1,10 +1,11 @@
 import re
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from artifacts_server.git.refs import BRANCHES, name_to_text
+from artifacts_server.storage.catalog import vacancies
 from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction, marks
-
-SortKey = Literal["created_at", "updated_at", "last_push_at", "name"]
+from artifacts_server.wire.repos import RepoOrder
 
 
 class Repo(NamedTuple):
@@ -30,6 +31,10 @@ class Repo(NamedTuple):
     generation: int = 0
     """Rises when objects are taken away, which only a purge or a trim does."""
 
+    @property
+    def default_branch(self) -> str:
+        return name_to_text(self.head.removeprefix(BRANCHES))
+
 
 class Selection(NamedTuple):
     """Some of a namespace's repos: the one with `repo_id`, or else those whose name fits `pattern`."""
@@ -44,13 +49,6 @@ class Selection(NamedTuple):
         if self.pattern == "*":
             return "repos.namespace = ?", [self.namespace]
         return r"repos.namespace = ? AND repos.name LIKE ? ESCAPE '\'", [self.namespace, like(self.pattern)]
-
-
-class VacatedName(NamedTuple):
-    id: int
-    repo_id: str
-    namespace: str
-    name: str
 
 
 _SELECT = f"SELECT {', '.join(Repo._fields)} FROM repos"
@@ -101,7 +99,7 @@ def page(
     selection: Selection,
     *,
     search: str,
-    sort: SortKey,
+    sort: RepoOrder,
     descending: bool,
     after: tuple[int | str, str] | None,
     offset: int,
@@ -167,26 +165,5 @@ def remove(tx: Transaction, repo: Repo) -> None:
     """Housekeeping finds the repo's other rows, and its folder, through the vacated name."""
     tx.run("DELETE FROM repos WHERE id = ?", repo.id)
     tx.run("DELETE FROM former_names WHERE repo_id = ?", repo.id)
-    vacate_name(tx, repo)
+    vacancies.add(tx, repo.id, repo.namespace, repo.name)
     tx.notify(RIGHTS)
-
-
-def vacate_name(tx: Transaction, repo: Repo) -> None:
-    sql = "INSERT INTO vacated_names (repo_id, namespace, name) VALUES (?, ?, ?)"
-    tx.run(sql, repo.id, repo.namespace, repo.name)
-
-
-def add_nameless_vacancy(tx: Transaction, owner_id: str) -> VacatedName:
-    """For rows that no repo has, to be removed as a deleted repo's are."""
-    row_id = tx.insert(
-        "id", "INSERT INTO vacated_names (repo_id, namespace, name) VALUES (?, '', '')", owner_id
-    )
-    return VacatedName(row_id, owner_id, "", "")
-
-
-def vacated_names(tx: Transaction) -> list[VacatedName]:
-    return [VacatedName(*row) for row in tx.rows("SELECT id, repo_id, namespace, name FROM vacated_names")]
-
-
-def forget_vacated(tx: Transaction, vacated: VacatedName) -> None:
-    tx.run("DELETE FROM vacated_names WHERE id = ?", vacated.id)

@@ -59,8 +59,7 @@ def add(tx: Transaction, texts: Mapping[int, str], up_to: int) -> None:
 
 
 def indexable(tx: Transaction, text: str) -> str:
-    """PostgreSQL would take `lamps.get` or a path for one word,
-    so it is given words as SQLite splits them."""
+    """PostgreSQL would take `lamps.get` or a path for one word, so it is given SQLite's words."""
     if tx.is_sqlite:
         return text
     unaccented = _ACCENTS.sub("", unicodedata.normalize("NFD", text.lower()))

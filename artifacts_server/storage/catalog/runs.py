@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from artifacts_server.storage.catalog import run_texts
 from artifacts_server.storage.catalog.repos import Selection
-from artifacts_server.storage.catalog.transaction import Transaction, marks
+from artifacts_server.storage.catalog.transaction import Transaction, batches, marks
 
 
 class Run(NamedTuple):
@@ -39,7 +39,6 @@ class RunFilter(NamedTuple):
     words: Sequence[str] = ()
 
 
-_COMMITS_AT_ONCE = 500
 _WITH_REPOS = "FROM runs CROSS JOIN repos ON repos.id = runs.repo_id"
 SELECT = (
     "SELECT runs.seq, runs.repo_id, runs.sha, runs.execution_id, runs.status, runs.intent, runs.at, "
@@ -192,8 +191,7 @@ def replace_all(tx: Transaction, repo_id: str, discard_id: str, kept: Sequence[C
 
 
 def remove_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
-    for start in range(0, len(shas), _COMMITS_AT_ONCE):
-        some = shas[start : start + _COMMITS_AT_ONCE]
+    for some in batches(shas):
         _remove(
             tx,
             tx.rows(

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from artifacts_server.storage.catalog.transaction import Transaction, marks
+from artifacts_server.storage.catalog.transaction import Transaction, batches, marks
 
-_IDS_AT_ONCE = 500
 # Two ranges, where "!=" would read the whole index.
 _OTHER_MODEL = "(model < ? OR model > ?)"
 
@@ -16,8 +15,7 @@ def ensure(tx: Transaction, text: str) -> int:
 
 def each(tx: Transaction, ids: Sequence[int]) -> Iterator[tuple[int, str, str, bytes | None]]:
     """Its id and text, and its vector after the model that made it."""
-    for start in range(0, len(ids), _IDS_AT_ONCE):
-        some = ids[start : start + _IDS_AT_ONCE]
+    for some in batches(ids):
         yield from tx.rows(f"SELECT id, text, model, vector FROM shapes WHERE id IN ({marks(some)})", *some)
 
 

@@ -1,8 +1,11 @@
 """What the catalog's queries run in. They are written in the SQL that SQLite and PostgreSQL share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence, Sized
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+VALUES_AT_ONCE = 500
 
 RIGHTS = "rights"
 """The topic of any change to what a token covers, or to the repo that a name means."""
@@ -18,6 +21,11 @@ class NotReady(Exception):
 def marks(values: Sized) -> str:
     """For `IN (...)` and `VALUES (...)`. PostgreSQL has no empty list."""
     return ", ".join("?" * len(values)) or "NULL"
+
+
+def batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Each is short enough for one statement."""
+    return (values[start : start + VALUES_AT_ONCE] for start in range(0, len(values), VALUES_AT_ONCE))
 
 
 class Transaction(ABC):

@@ -1,16 +1,13 @@
-"""The pack store of a cluster. Git needs files, so a pack is read through a copy on the node's disk."""
+"""The pack store of a cluster."""
 
 import asyncio
 import os
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
-from threading import Lock
 
 import obstore
 from obstore.exceptions import BaseError
@@ -19,8 +16,9 @@ from obstore.store import LocalStore, from_url
 from artifacts_server.errors import Outage, Unavailable
 from artifacts_server.git.packs import PackFiles
 from artifacts_server.storage import durable
-from artifacts_server.storage.catalog.transaction import NotReady
-from artifacts_server.storage.pack_store import NAMES_AT_ONCE, PackStore
+from artifacts_server.storage.catalog.transaction import VALUES_AT_ONCE
+from artifacts_server.storage.cluster.pack_cache import PackCache
+from artifacts_server.storage.pack_store import PackStore
 
 AWAY = "the bucket is not available"
 PART_BYTES = 8 << 20
@@ -34,9 +32,7 @@ class BucketStore(PackStore):
     orphan_seconds = sweep_seconds = 86_400
 
     def __init__(self, url: str, cache: Path) -> None:
-        self.cache = cache
-        self._downloading = [Lock() for _ in range(64)]
-        self._awaited: list[Sequence[str]] = []
+        self.cache = PackCache(cache, self._parts)
         self._probing = ThreadPoolExecutor(1, "bucket-probe")
         if url.startswith("file:"):
             self._store: obstore.store.ObjectStore = LocalStore.from_url(url, mkdir=True)
@@ -70,12 +66,9 @@ class BucketStore(PackStore):
         return PROBE_SECONDS
 
     def put_as(self, name: str, source: PackFiles) -> None:
-        for file, copy in zip((source.pack, source.idx), self._cached(name), strict=True):
+        for file, copy in zip((source.pack, source.idx), self.cache.files(name), strict=True):
             self._upload(_key(copy), file)
-        with suppress(OSError):  # Whoever wrote it is likely to read it.
-            self.cache.mkdir(exist_ok=True)
-            for file, copy in zip((source.pack, source.idx), self._cached(name), strict=True):
-                copy.hardlink_to(file)
+        self.cache.keep(name, source)  # Whoever wrote it is likely to read it.
 
     def _upload(self, key: str, contents: Path | bytes) -> None:
         with _explained():
@@ -84,82 +77,29 @@ class BucketStore(PackStore):
                 for path in {root / key, (root / key).parent, root}:
                     durable.sync(path)
 
-    def _cached(self, name: str) -> tuple[Path, Path]:
-        files = PackFiles(self.cache / f"{name}.pack")
-        return files.pack, files.idx
-
     def open_all(self, names: Sequence[str]) -> list[PackFiles]:
-        if not all(map(self._use, names)):
-            raise NotReady(partial(self._download_all, names))
-        return [PackFiles(self._cached(name)[0]) for name in names]
+        return self.cache.open_all(names)
 
-    def _use(self, name: str) -> bool:
-        """A file's time says when it was last wanted."""
-        try:
-            for file in self._cached(name):
-                os.utime(file)
-        except FileNotFoundError:
-            return False
-        return True
-
-    def _download_all(self, names: Sequence[str]) -> None:
-        """None is evicted meanwhile, or a repo larger than the cache would never be whole."""
-        self._awaited.append(names)
-        try:
-            for name in names:
-                with self._downloading[hash(name) % len(self._downloading)]:
-                    if not self._use(name):
-                        for file in self._cached(name):
-                            self._download(file)
-            for name in names:
-                self._use(name)
-        finally:
-            self._awaited.remove(names)
-
-    def _download(self, file: Path) -> None:
-        self.cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=self.cache, suffix=".unfinished") as unfinished:
-            with _explained():
-                try:
-                    size = obstore.head(self._store, _key(file))["size"]
-                except FileNotFoundError:
-                    raise Unavailable(
-                        f"the bucket has lost {_key(file)}: put it back from a backup"
-                    ) from None
+    def _parts(self, file: Path) -> Iterator[memoryview]:
+        with _explained():
+            try:
+                size = obstore.head(self._store, _key(file))["size"]
+            except FileNotFoundError:
+                raise Unavailable(f"the bucket has lost {_key(file)}: put it back from a backup") from None
             for start in range(0, size, PART_BYTES):
-                with _explained():
-                    part = obstore.get_range(
-                        self._store, _key(file), start=start, end=min(size, start + PART_BYTES)
-                    )
-                unfinished.write(part)
-            unfinished.flush()
-            file.unlink(missing_ok=True)
-            file.hardlink_to(unfinished.name)
-
-    def cached(self) -> list[tuple[float, int, str]]:
-        """When each copy was last wanted, its size and its name. The longest unused comes first."""
-        found = []
-        for pack in self.cache.glob("*.pack"):
-            with suppress(FileNotFoundError):
-                about = pack.stat()
-                found.append((about.st_mtime, about.st_size + PackFiles(pack).idx.stat().st_size, pack.stem))
-        return sorted(found)
-
-    def evict(self, name: str) -> None:
-        if not any(name in names for names in list(self._awaited)):
-            for file in self._cached(name):
-                file.unlink(missing_ok=True)
+                end = min(size, start + PART_BYTES)
+                yield memoryview(obstore.get_range(self._store, _key(file), start=start, end=end))
 
     def discard(self, name: str) -> None:
-        self.evict(name)
-        for file in self._cached(name):
+        self.cache.evict(name)
+        for file in self.cache.files(name):
             with _explained(), suppress(FileNotFoundError):
                 obstore.delete(self._store, _key(file))
 
     def older_than(self, seconds: float) -> Iterator[list[str]]:
         cutoff = time.time() - seconds
         with _explained():
-            for page in obstore.list(self._store, _PACKS, chunk_size=NAMES_AT_ONCE):
+            for page in obstore.list(self._store, _PACKS, chunk_size=VALUES_AT_ONCE):
                 if old := [
                     Path(each["path"]).stem for each in page if each["last_modified"].timestamp() <= cutoff
                 ]:

@@ -9,10 +9,9 @@ from artifacts_server.storage.bare_repos import REMEMBERED_FOLDERS, BareRepos
 from artifacts_server.storage.catalog import packs, repos
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Repo
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction, batches
 from artifacts_server.storage.cluster.bucket import BucketStore
 from artifacts_server.storage.cluster.node_folder import NodeFolder
-from artifacts_server.storage.pack_store import NAMES_AT_ONCE
 from artifacts_server.tasks import in_thread
 
 # What an empty bare repo takes on a disk.
@@ -25,7 +24,7 @@ OUTDATED_SECONDS = 30
 class CachedRepos(BareRepos):
     def __init__(self, folder: NodeFolder, catalog: Catalog, bucket: BucketStore, capacity: int) -> None:
         super().__init__(folder.temporary / "repos", folder.temporary, catalog, bucket)
-        self._node, self._bucket = folder, bucket
+        self._node, self._cache = folder, bucket.cache
         # A repo's links keep a pack on the disk after its copy is evicted, so each kind gets half.
         self._capacity = capacity // 2
         self._checked_at = time.monotonic()
@@ -48,7 +47,7 @@ class CachedRepos(BareRepos):
 
     async def keep_within_bounds(self) -> None:
         await in_thread(self._node.mend)
-        copies, folders = await in_thread(self._bucket.cached), dict(self._folders)
+        copies, folders = await in_thread(self._cache.listed), dict(self._folders)
         outdated: set[str] = set()
         if time.monotonic() > self._checked_at + OUTDATED_SECONDS:
             self._checked_at, names = time.monotonic(), [name for _, _, name in copies]
@@ -69,7 +68,7 @@ class CachedRepos(BareRepos):
         for used_at, size, name in copies:
             if (excess > 0 or name in outdated) and used_at < time.time() - IN_USE_SECONDS:
                 excess -= size
-                await in_thread(self._bucket.evict, name)
+                await in_thread(self._cache.evict, name)
 
 
 def _size(folder: BareFolder) -> int:
@@ -81,6 +80,6 @@ def _outdated(tx: Transaction, folders: dict[str, BareFolder], names: list[str])
     held = {key: (folder.repo.id, folder.repo.generation) for key, folder in folders.items() if folder.repo}
     current = repos.generations(tx, [repo_id for repo_id, _ in held.values()])
     found = {key for key, (repo_id, generation) in held.items() if current.get(repo_id) != generation}
-    for start in range(0, len(names), NAMES_AT_ONCE):
-        found |= packs.out_of_use(tx, names[start : start + NAMES_AT_ONCE])
+    for some in batches(names):
+        found |= packs.out_of_use(tx, some)
     return found

@@ -71,8 +71,7 @@ def join(settings: Settings, cache: Path) -> Cluster:
                 if found or is_used or bucket.holds_packs():
                     raise CannotStart(
                         f"the database does not belong with the bucket {settings.bucket_url}. "
-                        f"Nothing was changed: "
-                        "check both settings, or restore the one that was lost from its backup"
+                        "Nothing was changed: check both settings, or restore the lost one from its backup"
                     )
                 if is_committed:
                     bucket.claim(instance)

@@ -64,8 +64,7 @@ class SharedLocks(KeyedLocks):
         try:
             yield turn
         finally:
-            # The one thread does this after any step that is under way, and before the key is asked for
-            # again.
+            # The one thread does this after any step under way, and before the key is asked for again.
             self._thread.submit(self._leave, turn)
 
     def _leave(self, turn: "_Turn") -> None:

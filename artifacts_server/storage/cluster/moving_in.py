@@ -48,8 +48,7 @@ def move_in(
                 )
             connection.execute(
                 "UPDATE instance SET moved_from = %s, admin_token = coalesce(%s, admin_token), "
-                "newest_event = %s, "
-                "rights_version = rights_version + 1",
+                "newest_event = %s, rights_version = rights_version + 1",
                 [instance, admin_token, events.newest(tx)],
             )
             connection.execute("UPDATE run_texts_progress SET seq = 0")

@@ -1,18 +1,21 @@
 """A node's data folder. It holds nothing that the cluster does not, and starts empty."""
 
+from threading import Lock
+
 from artifacts_server import layout
 from artifacts_server.errors import CannotStart
 from artifacts_server.storage import bare_folder, durable
-from artifacts_server.storage.catalog import migrations
+from artifacts_server.storage.catalog import versions
 from artifacts_server.storage.cluster.joining import Cluster
 from artifacts_server.storage.work_folder import WorkFolder
 
 
 class NodeFolder(WorkFolder):
     repos_are_current = True
+    _mending = Lock()
 
     def enter(self, cluster: Cluster) -> None:
-        found = migrations.look_at(layout.catalog_file(self.state)).instance
+        found = versions.look_at(layout.catalog_file(self.state)).instance
         if found and found != cluster.moved_from:
             raise CannotStart(
                 f"{self.path} holds a single machine's data: move it into the cluster with "
@@ -28,11 +31,11 @@ class NodeFolder(WorkFolder):
         return token
 
     def mend(self) -> None:
-        """Somebody may have emptied the folder while the node runs."""
-        if not (self.empty_repo / "HEAD").exists():
-            durable.make_folder(self.state, mode=0o700)
-            bare_folder.BareFolder(self.empty_repo).erase()
-            bare_folder.create_empty(self.empty_repo)
+        with self._mending:
+            if not (self.empty_repo / "HEAD").exists():
+                durable.make_folder(self.state, mode=0o700)
+                bare_folder.BareFolder(self.empty_repo).erase()
+                bare_folder.create_empty(self.empty_repo)
 
     def mark_clean_stop(self) -> None:
         """The next start trusts nothing here."""

@@ -78,7 +78,7 @@ class PostgresCatalog(Catalog):
         self.writer.end_turn(batch)  # This thread mostly waits for the network.
         try:
             self._writing.attempt(lambda: self._run_all(batch))
-            # If this fails, nobody knows whether it took effect, so it is never tried again.
+            # If the connection is lost here, nobody knows whether it took effect, so it is not tried again.
             with self._writing.explained():
                 self._writing.send("COMMIT")
         except Exception as failure:

@@ -27,7 +27,7 @@ def migrate(connection: psycopg.Connection[Any]) -> None:
     if newer := applied - known.keys():
         raise CannotStart(
             f"the database is in a newer format ({max(newer)}) than this release reads; upgrade "
-            f"artifacts-server"
+            "artifacts-server"
         )
     for name in sorted(known.keys() - applied):
         connection.execute(known[name].read_bytes())

@@ -124,8 +124,7 @@ class Session:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """After any error of the database's,
-        closing the connection is the sure way to end its transaction."""
+        """After any error of the database's, closing the connection is the sure way to end its work."""
         try:
             yield
         except psycopg.Error as failure:

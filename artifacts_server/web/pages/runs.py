@@ -1,4 +1,3 @@
-import re
 from typing import Any
 
 from aiohttp import web
@@ -6,6 +5,7 @@ from pydantic import Field
 
 from artifacts_server.memory import history, message
 from artifacts_server.memory.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE, RunFiles, json_or_text
+from artifacts_server.memory.run_rows import CITED_COMMIT
 from artifacts_server.repos import content, inspection
 from artifacts_server.repos.content import Contents
 from artifacts_server.repos.grants import Grant
@@ -16,14 +16,13 @@ from artifacts_server.web.pages.visit import R, Visit, page
 from artifacts_server.web.rest import runs as run_routes
 from artifacts_server.wire.base import Query
 from artifacts_server.wire.content import ReadDiff
-from artifacts_server.wire.runs import COMMITS_TRAILER, REVERTS_TRAILER, ListRuns
+from artifacts_server.wire.runs import COMMITS_TRAILER, EXAMPLES_TRAILER, REVERTS_TRAILER, ListRuns
 
 routes = web.RouteTableDef()
 CALLS_PER_PAGE = 50
 MAX_READ_BYTES = 32 << 20
 MAX_DIFFED_BYTES = 1 << 20
 MAX_RELATIVES = 100
-_CITED = re.compile(r"(\w[\w.-]{0,127})@([0-9a-f]{7,40})\b", re.ASCII)
 
 
 class _Calls(Query):
@@ -55,7 +54,7 @@ async def run_page(visit: Visit) -> web.Response:
             "after": runs.next_in_repo(contents.tx, run),
             "changes": _cited(trailers, COMMITS_TRAILER) + _cited(trailers, REVERTS_TRAILER),
             **_files(contents, files, first_call),
-            **_relatives(contents, visit.grant, run, _cited(trailers, message.EXAMPLES)),
+            **_relatives(contents, visit.grant, run, _cited(trailers, EXAMPLES_TRAILER)),
         }
 
     values = await content.read(visit.backend, visit.address.get, read)
@@ -67,7 +66,7 @@ async def run_page(visit: Visit) -> web.Response:
 
 
 def _cited(trailers: dict[str, str], key: str) -> list[tuple[str, str]]:
-    return _CITED.findall(trailers.get(key.lower(), ""))[:MAX_RELATIVES]
+    return CITED_COMMIT.findall(trailers.get(key.lower(), ""))[:MAX_RELATIVES]
 
 
 def _files(contents: Contents, files: RunFiles, first_call: int) -> dict[str, Any]:

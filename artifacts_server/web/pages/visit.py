@@ -40,12 +40,12 @@ class Visit(Call):
         given = {name: value for name, value in self.request.query.items() if value.strip()}
         return inputs.validated(model, given | fixed)
 
-    def redirect(self, *parts: str, **query: object) -> web.Response:
-        return rendering.redirect(rendering.link(self.request, *parts, **query))
+    def redirect(self, *parts: str) -> web.Response:
+        return rendering.redirect(rendering.link(self.request, *parts))
 
     async def show(self, template: str, status: int = 200, /, **values: Any) -> web.Response:
         place = self.request.match_info
-        common = {"ns": place.get("namespace"), "name": place.get("repo"), "base_url": base_url(self.request)}
+        common = {"ns": place.get("namespace"), "name": place.get("repo")}
         return await rendering.render(self.request, template, status, visit=self, **common | values)
 
 

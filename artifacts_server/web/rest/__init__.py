@@ -14,13 +14,14 @@ from artifacts_server.web.rest import (
     repos,
     runs,
     tokens,
+    webhooks,
 )
 
 PREFIXES = ("/v1", account.PREFIX + "/accounts/{account}/artifacts")
 # Routes are tried in this order, so the busiest come first.
 ENDPOINTS = [
     endpoint
-    for module in (runs, repos, examples, content, commits, links, refs, tokens, events, namespaces)
+    for module in (runs, repos, examples, content, commits, links, refs, tokens, events, webhooks, namespaces)
     for endpoint in module.api.endpoints
 ]
 

@@ -1,3 +1,4 @@
+from artifacts_server.errors import at_fault
 from artifacts_server.repos import access, commits, file_edits
 from artifacts_server.repos.commits import Planned
 from artifacts_server.repos.file_edits import Edit
@@ -32,17 +33,17 @@ async def create_commits(call: Call) -> list[Commit]:
         checked = []
         request = inputs.validated(CreateCommits, inputs.parsed(body, inputs.MAX_BODY_DEPTH))
         for number, each in enumerate(request.commits):
-            with commits.at_fault(pointer := f"/commits/{number}", each.repo):
+            with at_fault(pointer := f"/commits/{number}", each.repo):
                 checked.append((pointer, each, file_edits.checked(each.changes, settings)))
         return checked
 
-    call.grant.selection(call.namespace)
+    call.grant.require_namespace(call.namespace)
     call.grant.require_scope("append")
     plans = []
     for pointer, each, edits in await inputs.large_body(
         call, settings.max_commit_bytes, "the commit", "MAX_COMMIT_BYTES", check
     ):
-        with commits.at_fault(pointer, each.repo):
+        with at_fault(pointer, each.repo):
             destination = await access.authorise_write(call.backend, call.address_of(each.repo, "/repo"))
         plans.append(Planned(destination, each, edits, pointer))
     return await commits.commit_files(call.backend, plans, call.memory.tracker)

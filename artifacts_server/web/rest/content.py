@@ -33,7 +33,7 @@ def _hash(call: Call) -> str:
     return content.check_hash(call.request.match_info["hash"])
 
 
-@api.route("GET", R + "/log")
+@api.route("GET", R + "/log", large=True)
 async def read_log(call: Call, query: ReadLog) -> list[Commit]:
     return await content.log(call.backend, call.address, query)
 
@@ -43,14 +43,14 @@ async def read_commit(call: Call) -> Commit:
     return await content.read(call.backend, call.address.get, lambda found: found.commit(_hash(call)))
 
 
-@api.route("GET", R + "/tree/{hash}")
+@api.route("GET", R + "/tree/{hash}", large=True)
 async def read_tree(call: Call) -> list[TreeEntry]:
     return await content.read(
         call.backend, call.address.get, lambda found: trees.one_level(found, _hash(call))
     )
 
 
-@api.route("GET", R + "/tree")
+@api.route("GET", R + "/tree", large=True)
 async def list_tree(call: Call, query: ListTree) -> TreeListing:
     listing = await content.read(call.backend, call.address.get, lambda found: trees.listed(found, query))
     if query.modified:
@@ -78,12 +78,12 @@ async def read_raw(call: Call) -> web.StreamResponse:
     return await downloads.send(call, blob, await downloads.safe_type(call, blob, path[-1]))
 
 
-@api.route("GET", R + "/diff")
+@api.route("GET", R + "/diff", large=True)
 async def read_diff(call: Call, query: ReadDiff) -> Diff:
     return await inspection.diff(call.backend, call.address, query)
 
 
-@api.route("GET", R + "/grep")
+@api.route("GET", R + "/grep", large=True)
 async def grep(call: Call, query: Grep) -> GrepResult:
     return await inspection.grep(call.backend, call.address, query)
 
@@ -100,7 +100,7 @@ async def download_archive(call: Call, query: ReadArchive) -> web.StreamResponse
     return await stream(call.request, web.StreamResponse(headers=headers), blocks)
 
 
-@api.route("POST", R + "/blobs")
+@api.route("POST", R + "/blobs", large=True)
 async def read_blobs(call: Call, body: ReadBlobs) -> list[BlobBytes]:
     return await content.read(call.backend, call.address.get, lambda found: found.blobs(body.hashes))
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from aiohttp import web
 
+from artifacts_server.tasks import in_thread
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest import envelope, inputs
@@ -28,6 +29,8 @@ class Endpoint:
     """The model of its body, also when the handler reads that itself."""
     gives: Any
     """The type of its result, also when the handler builds the reply itself. `bytes` has no envelope."""
+    is_large: bool
+    """Whether its JSON can be long enough to hold up the event loop."""
 
     def named_handler(self) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
         """Logs and metrics name a route by its function."""
@@ -42,6 +45,8 @@ class Endpoint:
             if "body" in self.hints:
                 arguments["body"] = await inputs.small_body(request, self.hints["body"])
             result = await self.handler(call, **arguments)
+            if self.is_large:
+                return await in_thread(envelope.success, result, self.status)
             return result if isinstance(result, web.StreamResponse) else envelope.success(result, self.status)
         except Exception as failure:
             return refusals.as_envelope(refusals.as_refusal(failure))
@@ -52,12 +57,19 @@ class Api:
     endpoints: list[Endpoint] = field(default_factory=list)
 
     def route(
-        self, method: str, path: str, status: int = 200, *, takes: Any = None, gives: Any = None
+        self,
+        method: str,
+        path: str,
+        status: int = 200,
+        *,
+        takes: Any = None,
+        gives: Any = None,
+        large: bool = False,
     ) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:
             hints = get_type_hints(handler)
             types = (takes or hints.get("body"), gives or hints["return"])
-            self.endpoints.append(Endpoint(method, path, status, handler, hints, *types))
+            self.endpoints.append(Endpoint(method, path, status, handler, hints, *types, large))
             return handler
 
         return register

@@ -12,10 +12,10 @@ from pydantic import BaseModel, ValidationError
 
 from artifacts_server.errors import InvalidInput, InvalidRepoName, InvalidTtl, TooLarge
 from artifacts_server.memory import js_json
+from artifacts_server.problems import Problem
 from artifacts_server.repos.spooling import spool
 from artifacts_server.web.caller import Call
 from artifacts_server.web.streams import RequestBody
-from artifacts_server.wire.base import PATTERN_MEANINGS
 from artifacts_server.wire.content import CreateRef
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -88,10 +88,7 @@ def validated(model: type[Model], fields: dict[str, Any]) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as invalid:
-        problem = invalid.errors(include_input=False)[0]
-        path = [str(part) for part in problem["loc"]]
-        pointer = "".join(f"/{part}" for part in path)
-        meaning = PATTERN_MEANINGS.get(problem.get("ctx", {}).get("pattern", ""))
-        cause = f"it must be {meaning}" if meaning else problem["msg"]
+        problem = Problem.first_of(invalid)
+        pointer = "".join(f"/{part}" for part in problem.path)
         refusal = InvalidInput if model is CreateRef else _FIELD_REFUSALS.get(pointer, InvalidInput)
-        raise refusal(f"Invalid {'.'.join(path) or 'request'}: {cause}", pointer=pointer) from None
+        raise refusal(f"Invalid {problem.described('request')}", pointer=pointer) from None

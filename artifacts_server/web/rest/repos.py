@@ -1,6 +1,5 @@
 from functools import partial
 
-from artifacts_server.git.refs import BRANCHES, name_to_text
 from artifacts_server.memory.rewriting.rewrite import rewrite
 from artifacts_server.repos import access, forks, imports, lifecycle
 from artifacts_server.storage.catalog.repos import Repo as RepoRow
@@ -28,7 +27,7 @@ def _described(call: Call, row: RepoRow) -> Repo:
         id=row.id,
         name=row.name,
         description=row.description,
-        default_branch=name_to_text(row.head.removeprefix(BRANCHES)),
+        default_branch=row.default_branch,
         created_at=moment(row.created_at),
         updated_at=moment(row.updated_at),
         last_push_at=moment(row.last_push_at) if row.last_push_at else None,
@@ -62,7 +61,7 @@ async def get_repo(call: Call) -> Repo:
 async def update_repo(call: Call, body: UpdateRepo) -> Repo:
     repo = await call.catalog.read(lambda tx: call.address.get(tx, "admin"))
     # A fork works out what the default branch reaches before its transaction.
-    async with call.backend.ref_locks.hold(repo.id):
+    async with call.catalog.locks.hold(repo.id):
         row = await call.catalog.write(
             lambda tx: lifecycle.update(tx, call.backend, call.grant, access.latest(tx, repo), body)
         )

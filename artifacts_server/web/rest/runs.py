@@ -90,7 +90,7 @@ async def listed(call: Call, selection: Selection, query: ListRuns) -> Page[RunS
     return await call.catalog.read(lambda tx: history.listed(tx, selection, query))
 
 
-@api.route("GET", R + "/runs/{run:.+}")
+@api.route("GET", R + "/runs/{run:.+}", large=True)
 async def get_run(call: Call) -> Run:
     name = call.request.match_info["run"]
     return await call.catalog.read(lambda tx: history.read(tx, call.backend, call.address.get(tx), name))

@@ -21,6 +21,7 @@ def _described(token: Token) -> TokenInfo:
         expires_at=moment(token.expires_at),
         repo=token.pattern,
         examples=list(token.examples),
+        minted_by=token.minted_by,
     )
 
 

@@ -1,0 +1,55 @@
+from artifacts_server.repos import webhooks
+from artifacts_server.storage.catalog import webhooks as webhook_rows
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.webhooks import Webhook as WebhookRow
+from artifacts_server.web.caller import Call
+from artifacts_server.web.rest.endpoint import Api, N
+from artifacts_server.wire.base import Deleted, moment
+from artifacts_server.wire.events import CreateWebhook, NewWebhook, Webhook
+
+api = Api()
+
+
+def _described(row: WebhookRow) -> Webhook:
+    return Webhook(
+        id=row.id,
+        url=row.url,
+        repo=row.pattern,
+        types=row.types.split(),
+        created_at=moment(row.created_at),
+        failures=row.failures,
+        retry_at=moment(row.retry_at) if row.failures and row.retry_at else None,
+        last_error=row.last_error,
+        skipped=row.skipped,
+    )
+
+
+def _named(tx: Transaction, call: Call) -> WebhookRow:
+    return webhooks.get(tx, call.grant, call.namespace, call.request.match_info["id"])
+
+
+@api.route("POST", N + "/webhooks", 201)
+async def create_webhook(call: Call, body: CreateWebhook) -> NewWebhook:
+    row = await webhooks.create(call.backend, call.grant, call.namespace, body)
+    return NewWebhook(**dict(_described(row)), secret=row.secret)
+
+
+@api.route("GET", N + "/webhooks")
+async def list_webhooks(call: Call) -> list[Webhook]:
+    rows = await call.catalog.read(lambda tx: webhooks.listed(tx, call.grant, call.namespace))
+    return [_described(row) for row in rows]
+
+
+@api.route("POST", N + "/webhooks/{id}/retry")
+async def retry_webhook(call: Call) -> Webhook:
+    def retry(tx: Transaction) -> WebhookRow:
+        webhook_rows.retry_now(tx, _named(tx, call).id)
+        return _named(tx, call)
+
+    return _described(await call.catalog.write(retry))
+
+
+@api.route("DELETE", N + "/webhooks/{id}")
+async def delete_webhook(call: Call) -> Deleted:
+    await call.catalog.write(lambda tx: webhook_rows.remove(tx, _named(tx, call).id))
+    return Deleted(id=call.request.match_info["id"])
