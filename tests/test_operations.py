@@ -101,3 +101,22 @@ def test_the_swarm(namespace):
     assert (
         result(namespace.get())["repo_count"] == 30 and len(result(namespace.get("/runs", limit=200))) == 60
     )
+
+
+def test_a_replaced_admin_token_never_comes_back(new_server):
+    server = new_server()
+    made = server.admin
+    server.restart(admin_token=made)
+    server.restart(admin_token="")
+    assert server.admin == made
+    server.restart(admin_token="the-replacement-admin-token")
+    server.restart(admin_token="")
+    assert server.admin != made and server.api.get("/namespaces", headers=bearer(made)).status_code == 401
+
+
+def test_the_greeting_warns_of_a_short_admin_token_and_gives_the_public_address(new_server):
+    server = new_server(admin_token="short", public_url="https://git.example.com/")
+    server.process.terminate()
+    greeting = server.process.stdout.read()
+    server.stop()
+    assert "https://git.example.com/ui\n" in greeting and "short enough to guess" in greeting

@@ -125,7 +125,7 @@ def test_huge_binary_and_odd_content_stays_small_and_readable(visit, repo, git):
     calls = [
         {"connector": "c", "method": "m", "args": {"n": n}, "result": ["x" * 50] * 100} for n in range(1000)
     ]
-    repo.record(updatedAt=0)
+    with_nul = repo.record(code="// a\0b", updatedAt=0)
     huge = repo.record(
         code="/* `" * 500_000,
         log=calls,
@@ -140,6 +140,7 @@ def test_huge_binary_and_odd_content_stays_small_and_readable(visit, repo, git):
         "bin": bytes(range(256)) * 9000,
         "crlf": "\ufeffa\r\nb\r\n",
         "\udcff": "",
+        "two\nlines": "",
     }
     pushed = work.commit(
         {
@@ -157,8 +158,10 @@ def test_huge_binary_and_odd_content_stays_small_and_readable(visit, repo, git):
         f"/runs/{huge}": r"\ud800 \x1b[31m \u202e",
         f"/runs/{huge}?calls=950": '"n": 999',
         f"/runs/{pushed}": "3 calls",
-        f"/commits/{pushed}": "7 files changed",
+        f"/commits/{pushed}": "8 files changed",
+        f"/runs/{with_nul}": r"// a\x00b",
         "/files": r"\xff",
+        "/files?ref=main": r"two\nlines",
         r"/files?path=\xff": "0 Bytes",
         "/files?path=long.js": "Only the start",
         "/files?path=latin": r"caf\xe9",
@@ -196,3 +199,4 @@ def test_bad_addresses_get_a_page_that_names_the_cause(visit, repo):
         assert response.status_code in (400, 404) and 'role="alert"' in response.text, path
         assert "default-src 'none'" in response.headers["Content-Security-Policy"]
     assert client.get(f"{repo.full_name}/", follow_redirects=True).status_code == 200
+    assert client.get(f"{repo.server.url}/", follow_redirects=True).url.path == "/ui/"

@@ -44,11 +44,11 @@ def trim_repo(client: "Client", repo: str, keep: int, yes: bool, as_json: bool) 
 
 def _preview_then_apply(send: "Callable[..., Rewrite]", yes: bool, as_json: bool) -> None:
     preview = send(confirm=False)
-    lines = [f"This removes {preview.commits_removed:,} commits and rewrites {preview.commits_changed:,}."]
+    lines = [f"Commits to remove: {preview.commits_removed:,}. To rewrite: {preview.commits_changed:,}."]
     lines += [f"It deletes {ref.name}." for ref in preview.refs if not ref.after]
     lines += [f"{fork} will still hold it." for fork in preview.forks]
     if preview.hidden_forks:
-        lines.append(f"{preview.hidden_forks} repos that your token does not cover will still hold it.")
+        lines.append(f"Repos beyond your token that will still hold it: {preview.hidden_forks:,}.")
     click.echo(printable("\n".join([*lines, preview.warning])), err=True)
     if not yes and not sys.stdin.isatty():
         raise click.ClickException("nothing was changed: add --yes to go on")

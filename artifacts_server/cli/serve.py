@@ -12,6 +12,8 @@ from artifacts_server.cli.failures import explained
 if TYPE_CHECKING:
     from artifacts_server.settings import Settings
 
+GUESSABLE_CHARACTERS = 16
+
 
 @click.command()
 @click.option("--data", type=click.Path(path_type=Path), help="The data folder. [default: ./namespaces]")
@@ -51,6 +53,20 @@ def _welcome(settings: "Settings", port: int) -> str:
         f'git -c http.extraHeader="Authorization: Bearer $TOKEN" clone {url}/git/demo/agent-ada.git',
         "git -C agent-ada log -p run.js",
     ]
-    heading = f"Serving {settings.data.resolve()} at {url}\n\nNext, in another terminal in this folder:\n\n"
-    pages = f"\nTo read the runs in a browser, sign in with a token at {url}/ui\n"
-    return heading + "".join(f"  {command}\n" for command in commands) + pages
+    served = (
+        f"a cluster, cached in {settings.data.resolve()},"
+        if settings.database_url
+        else settings.data.resolve()
+    )
+    site = f"{(settings.public_url or url).rstrip('/')}/ui"
+    paragraphs = [
+        f"Serving {served} at {url}",
+        "Next, in another terminal in this folder:",
+        "\n".join(f"  {command}" for command in commands),
+        f"To read the runs in a browser, sign in with a token at {site}",
+    ]
+    if settings.admin_token and len(settings.admin_token.get_secret_value()) < GUESSABLE_CHARACTERS:
+        paragraphs.append(
+            "ARTIFACTS_ADMIN_TOKEN is short enough to guess. Make one with `openssl rand -hex 32`."
+        )
+    return "\n\n".join(paragraphs) + "\n"

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from artifacts_server import layout
 from artifacts_server.settings import Settings
+from artifacts_server.storage import cluster_mark
 from artifacts_server.storage.cluster import joining
 from artifacts_server.storage.cluster.moving_in import move_in
 from artifacts_server.storage.data_folder import DataFolder
@@ -16,5 +17,7 @@ def migrate(settings: Settings, track: Callable[[Sequence[str]], Iterable[str]])
     source.instance()
     # Opened as a server would, so that none is writing to it, and its catalog has this release's tables.
     with closing(DataFolder(settings.data)) as folder:
-        token = folder.admin_token() if layout.admin_token_file(folder.path).exists() else None
-        return move_in(source, joining.join(settings, folder.temporary / "packs"), token, track)
+        token = folder.own_admin_token() if layout.admin_token_file(folder.path).exists() else None
+        moved = move_in(source, joining.join(settings, folder.temporary / "packs"), token, track)
+        cluster_mark.put(folder.state)
+        return moved

@@ -23,8 +23,11 @@ class Backend:
         self.git = Git(settings.git_processes)
         with ExitStack() as opening:
             self.folder, self.catalog, self.packs, self.bare, self.health = open_storage(settings, opening)
-            configured = settings.admin_token
-            self.admin_token = configured.get_secret_value() if configured else self.folder.admin_token()
+            if settings.admin_token:
+                self.admin_token = settings.admin_token.get_secret_value()
+                self.folder.replace_admin_token(self.admin_token)
+            else:
+                self.admin_token = self.folder.own_admin_token()
             self._opened = opening.pop_all()
         self.grants: Remembered[Grant] = Remembered(self.catalog)
         self.destinations: Remembered[Destination] = Remembered(self.catalog)

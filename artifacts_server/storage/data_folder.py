@@ -5,7 +5,7 @@ from pathlib import Path
 
 from artifacts_server import layout
 from artifacts_server.errors import CannotStart
-from artifacts_server.storage import durable
+from artifacts_server.storage import cluster_mark, durable
 from artifacts_server.storage.catalog import versions
 from artifacts_server.storage.pack_store import FolderStore
 from artifacts_server.storage.work_folder import WorkFolder, new_admin_token
@@ -23,6 +23,7 @@ class DataFolder(WorkFolder):
         self.packs = FolderStore(layout.pack_folder(self.state))
         self._clean_stop = self.state / "stopped-cleanly"
         try:
+            cluster_mark.refuse(self.state)
             self._match_catalog_and_packs()
             self.repos_are_current = (
                 self._clean_stop.exists() and self._clean_stop.read_text() == self._place()
@@ -50,8 +51,7 @@ class DataFolder(WorkFolder):
     def mend(self) -> None:
         """This folder is the data itself, so nobody empties it."""
 
-    def admin_token(self) -> str:
-        """Made at the first start that has none configured."""
+    def own_admin_token(self) -> str:
         file = layout.admin_token_file(self.path)
         if not file.exists():
             durable.write_private(file, f"{new_admin_token()}\n")

@@ -10,7 +10,7 @@ from typing import Any
 
 from artifacts_server import layout
 from artifacts_server.errors import CannotStart
-from artifacts_server.storage import durable
+from artifacts_server.storage import cluster_mark, durable
 from artifacts_server.storage.catalog import packs, versions
 from artifacts_server.storage.catalog.sqlite import SqliteTransaction, connect
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -27,11 +27,10 @@ class State:
         self.packs = FolderStore(layout.pack_folder(folder))
 
     def instance(self) -> str:
+        cluster_mark.refuse(self.folder)
         found = versions.look_at(self.catalog_file).instance
         if not found:
-            raise CannotStart(
-                f"there is no catalog in {self.folder}, as on a cluster's node or in a new folder"
-            )
+            raise CannotStart(f"there is no catalog in {self.folder}: check the folder's name")
         if found != self.packs.instance():
             raise CannotStart(f"the catalog in {self.folder} does not belong with its pack store")
         return found

@@ -66,8 +66,15 @@ class WorkFolder(ABC):
         """Puts back what somebody may have removed while the server runs."""
 
     @abstractmethod
-    def admin_token(self) -> str:
-        """For a server that has none configured."""
+    def own_admin_token(self) -> str:
+        """For a server that has none configured. It is made when first needed."""
+
+    def replace_admin_token(self, configured: str) -> None:
+        """A token that was replaced must not come back at a start that lacks the setting."""
+        file = layout.admin_token_file(self.path)
+        if file.exists() and file.read_text(encoding="utf-8-sig").strip() != configured:
+            file.unlink()
+            durable.sync(self.state)
 
     @abstractmethod
     def mark_clean_stop(self) -> None: ...

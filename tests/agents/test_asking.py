@@ -97,9 +97,9 @@ def test_the_named_run_is_indexed_whatever_else_the_model_gets_wrong(asking):
         lambda ids: completion(("final_answer", {"answer": 42, "executionId": ids[0]})),
         lambda ids: completion(("final_answer", {"answer": 42, "executionId": ids[1]})),
     )
-    reply = Agent(asking.host, "dee").post("ask", question="What is it?", scope="named").json()
+    reply = Agent(asking.host, "dee").post("ask", question="What is it?", scope="My_scope").json()
     assert [reply[key] for key in ("answer", "steps", "executions", "errors")] == ["42", 7, 3, 1]
-    [example] = result(asking.host.namespace.get("/examples", scope="named"))
+    [example] = result(asking.host.namespace.get("/examples", scope="My_scope"))
     assert (example["code"], example["sha"], example["task"]) == (
         "// The work\n42\n",
         reply["commits"][1]["sha"],

@@ -284,7 +284,13 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
         "repos": 2,
         "packs copied": 1,
     }
-    assert "already" in old.server.cli("migrate", check=False, **cluster).stderr
+    for command in (["migrate"], ["check"], ["backup", str(old.server.data.parent / "backup")]):
+        assert "already lives in a cluster" in old.server.cli(*command, check=False, **cluster).stderr
+    old.server.environment = {}
+    assert "already lives in a cluster" in old.server.refusal_to_start()
+    old.server.environment = cluster
+    (old.server.data / ".state/in-cluster").unlink()
+    assert "moved into the cluster already" in old.server.cli("migrate", check=False, **cluster).stderr
     [new] = nodes(1)
     assert new.server.admin == old.server.admin
     assert json.dumps([result(new.get(path)) for path in paths]) == json.dumps(before).replace(
@@ -316,6 +322,23 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
                 services.postgres.sql(sql, cluster_url(new))
                 == db.execute("SELECT name FROM pragma_table_info(?)", [table]).fetchall()
             )
+
+
+def test_a_replaced_admin_token_never_comes_back(nodes, new_server, cluster):
+    [first] = nodes(1)
+    made = first.server.admin
+    first.server.restart(admin_token=made)
+    assert nodes(1)[0].server.admin == made
+    first.server.restart(admin_token="the-replacement-admin-token")
+    assert first.request("GET", "/repos", made).status_code == 401
+    assert "ARTIFACTS_ADMIN_TOKEN" in new_server(False, cluster).refusal_to_start()
+
+
+def test_a_node_that_lacks_its_settings_does_not_serve_an_empty_machine(nodes):
+    [node] = nodes(1)
+    node.server.stop()
+    node.server.environment = {}
+    assert "already lives in a cluster" in node.server.refusal_to_start()
 
 
 def test_a_dump_of_the_database_is_a_backup(nodes, cluster, services, git):

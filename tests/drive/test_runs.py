@@ -66,6 +66,8 @@ def test_direct_tools(disk, session):
         "PRECONDITION_FAILED: "
     )
     assert session.refusal("drive_read").startswith("INVALID_ARGUMENTS: path")
+    deep = json.loads("[" * 110 + "]" * 110)
+    assert session.refusal("drive_write", path=path, content={"deep": deep}).startswith("TOO_LARGE: ")
     assert disk.files() == {"a.txt": b"two"}
 
 

@@ -14,6 +14,9 @@ from artifacts_server.storage.cluster import schema, sessions
 from artifacts_server.storage.cluster.bucket import BucketStore
 from artifacts_server.storage.work_folder import new_admin_token
 
+# In the place of a stored admin token, once a node has been given another.
+_CONFIGURED = ""
+
 
 class Cluster(NamedTuple):
     database_url: str
@@ -24,7 +27,17 @@ class Cluster(NamedTuple):
     def admin_token(self) -> str:
         with writing(self.database_url) as connection:
             sql = "UPDATE instance SET admin_token = coalesce(admin_token, %s) RETURNING admin_token"
-            return str(connection.execute(sql, [new_admin_token()]).fetchall()[0][0])
+            [(token,)] = connection.execute(sql, [new_admin_token()])
+        if token == _CONFIGURED:
+            raise CannotStart("this cluster's nodes are given ARTIFACTS_ADMIN_TOKEN: set it for this one too")
+        return str(token)
+
+    def replace_admin_token(self, configured: str) -> None:
+        """Compared here, so that the database is never sent it."""
+        with writing(self.database_url) as connection:
+            [(token,)] = connection.execute("SELECT admin_token FROM instance")
+            if token != configured:
+                connection.execute("UPDATE instance SET admin_token = %s", [_CONFIGURED])
 
 
 @contextmanager

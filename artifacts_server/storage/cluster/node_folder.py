@@ -4,7 +4,7 @@ from threading import Lock
 
 from artifacts_server import layout
 from artifacts_server.errors import CannotStart
-from artifacts_server.storage import bare_folder, durable
+from artifacts_server.storage import bare_folder, cluster_mark, durable
 from artifacts_server.storage.catalog import versions
 from artifacts_server.storage.cluster.joining import Cluster
 from artifacts_server.storage.work_folder import WorkFolder
@@ -22,18 +22,24 @@ class NodeFolder(WorkFolder):
                 "`artifacts migrate`, or give this node another folder with --data"
             )
         self._cluster = cluster
+        cluster_mark.put(self.state)
         self.start_afresh()
 
-    def admin_token(self) -> str:
+    def own_admin_token(self) -> str:
         """The cluster's, and in the usual file too, so that the CLI on this machine finds it."""
         token = self._cluster.admin_token()
         durable.write_private(layout.admin_token_file(self.path), f"{token}\n")
         return token
 
+    def replace_admin_token(self, configured: str) -> None:
+        self._cluster.replace_admin_token(configured)
+        super().replace_admin_token(configured)
+
     def mend(self) -> None:
         with self._mending:
             if not (self.empty_repo / "HEAD").exists():
                 durable.make_folder(self.state, mode=0o700)
+                cluster_mark.put(self.state)
                 bare_folder.BareFolder(self.empty_repo).erase()
                 bare_folder.create_empty(self.empty_repo)
 

@@ -29,8 +29,10 @@ async def files_page(visit: Visit) -> web.Response:
         if query.ref == "HEAD" and not contents.find_commit("HEAD"):
             return found
         entry = contents.entry(contents.commit_id(query.ref), path)
-        if not entry or not (entry.is_folder or entry.is_blob):
+        if not entry:
             raise NotFound("There is no such file or folder")
+        if not (entry.is_folder or entry.is_blob):
+            raise NotFound("That is a submodule: its files are in another repo")
         return found | (
             {"tree": trees.listed(contents, query)} if entry.is_folder else {"blob": contents.blob(entry.id)}
         )

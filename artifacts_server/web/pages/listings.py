@@ -114,6 +114,10 @@ def file(start: bytes, size: int, name: str) -> Listing:
             if (row := start[offset : offset + 16])
         )
         return Listing([("raw", row) for row in rows], "This file is binary: these are its first bytes.")
+    return text_file(start, size, name)
+
+
+def text_file(start: bytes, size: int, name: str) -> Listing:
     is_whole = len(start) == size
     text, used = codecs.utf_8_decode(start, "backslashreplace", is_whole)
     listing = code(text, name.rpartition(".")[2].lower(), is_whole=is_whole)

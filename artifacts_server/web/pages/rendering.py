@@ -68,6 +68,7 @@ def _templates() -> Environment:
         "commit_moment": commit_moment,
         "age": _age,
         "cut": listings.cut,
+        "file_name": lambda name: name.replace("\n", r"\n").replace("\t", r"\t"),
         "count": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",
     }
     return templates

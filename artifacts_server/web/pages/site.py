@@ -23,6 +23,7 @@ _ICON = (
 _KEPT = {**rendering.HEADERS, hdrs.CACHE_CONTROL: "max-age=31536000"}
 
 
+@routes.get("/")
 @routes.get("/ui")
 async def enter_site(_: web.Request) -> web.Response:
     return rendering.redirect("ui/")
