@@ -123,6 +123,11 @@ def test_a_run_with_no_call_is_not_code_mode():
         audit(run()).check()
 
 
+@pytest.mark.parametrize("mark", [{"via": "direct"}, {"caller": "direct"}, {"caller": {"type": "direct"}}])
+def test_a_direct_call_is_found_however_it_is_marked(mark):
+    assert found(audit(run(call(result=RED), call(result=RED, **mark)))) == [("not_code_mode", 1, None)]
+
+
 def test_failures_are_found_where_the_code_swallowed_them():
     report = audit(
         run(

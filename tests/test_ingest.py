@@ -100,14 +100,14 @@ def test_values_are_stored_whole(repo, git):
         "bytes": {"__codemode_binary_v1__": "Uint8Array", "data": "AQL/"},
         "bigint": {"__codemode_bigint_v1__": "12345678901234567890"},
     }
-    call = {"error": "TIMEOUT: slow", "caller": "direct", "state": "executing", "args": values, "seq": 0}
+    call = {"error": "TIMEOUT: slow", "via": "direct", "state": "executing", "args": values, "seq": 0}
     fields = {"id": "big", "result": values, "log": [call], "code": "a\r\nb\0\ud800"}
     sha = repo.record(**fields)
     assert result(repo.post_run(**fields), 200)["sha"] == sha
     copy = git.verified_clone(repo)
     assert json.loads(copy("show", "main:result.json"))["result"] == values
     stored = json.loads(copy("show", "main:calls.jsonl"))
-    assert stored == call and list(stored) == ["seq", "args", "state", "error", "caller"]
+    assert stored == call and list(stored) == ["seq", "args", "state", "error", "via"]
     assert copy.raw("show", "main:run.js") == "a\r\nb\0\ufffd\n".encode()
 
 

@@ -110,6 +110,12 @@ def test_empty_states_give_commands_that_work(visit, namespace, tmp_path):
     assert 'class="empty"' not in client.get(f"{namespace.name}/_examples").text
 
 
+@pytest.mark.parametrize("key", ["via", "caller"])
+def test_a_direct_call_is_labelled(visit, repo, key):
+    sha = repo.record(log=[{"connector": "c", "method": "m", key: "direct"}])
+    assert ">direct<" in visit(repo.mint("read")).get(f"{repo.full_name}/runs/{sha}").text
+
+
 def test_repos_are_paged(visit, namespace):
     for number in range(27):
         namespace.create(f"repo{number}x")

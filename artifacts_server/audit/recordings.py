@@ -27,6 +27,7 @@ class Call(BaseModel):
     state: str = "applied"
     error: Any = None
     caller: Any = None
+    via: Any = None
     text: Any = None
     ephemeral: bool = False
 
@@ -49,7 +50,7 @@ class Call(BaseModel):
 
     @property
     def is_direct(self) -> bool:
-        return self.caller in (transcripts.DIRECT, {"type": transcripts.DIRECT})
+        return transcripts.DIRECT in (self.via, self.caller) or self.caller == {"type": transcripts.DIRECT}
 
     def spellings(self) -> list[str]:
         """The names that a catalog or an assertion may know its tool by, the most exact first."""
