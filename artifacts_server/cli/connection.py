@@ -19,6 +19,7 @@ data_option = click.option(
     type=click.Path(path_type=Path),
     help="The data folder whose admin token is used when no token is set. [default: ./namespaces]",
 )
+place_argument = click.argument("place", metavar="NAMESPACE[/REPO]")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 

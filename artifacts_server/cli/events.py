@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from artifacts_server.cli.connection import collect, with_client
+from artifacts_server.cli.connection import collect, place_argument, with_client
 from artifacts_server.cli.output import json_option, printable, show_many
 
 if TYPE_CHECKING:
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 WAIT_SECONDS = 30
 _TELLING = ("ref", "before", "after", "sha", "status", "intent", "tokenId", "scope", "sourceUrl", "repoName")
 
-place_argument = click.argument("place", metavar="NAMESPACE[/REPO]")
 type_option = click.option("--type", help="Only these, such as pushed or run.recorded.")
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from artifacts_server.cli.connection import collect, with_client
+from artifacts_server.cli.connection import collect, place_argument, with_client
 from artifacts_server.cli.output import json_option, printable, show_json, show_many, show_one
 from artifacts_server.cli.repos import repo_argument
 
@@ -91,7 +91,7 @@ def _send(client: "Client", repo: str, batch: "list[Located]", done: int) -> "li
 
 
 @run.command("log")
-@click.argument("place", metavar="NAMESPACE[/REPO]")
+@place_argument
 @click.option("--status", type=click.Choice(["completed", "error", "rejected", "rolled_back"]))
 @click.option("--connector", help="Only runs that had or called this connector.")
 @click.option("--search", help="Words that the intent, code, calls or result must all hold.")

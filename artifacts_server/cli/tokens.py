@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from artifacts_server.cli.connection import read_secret, url_option, with_client
+from artifacts_server.cli.connection import place_argument, read_secret, url_option, with_client
 from artifacts_server.cli.output import json_option, show_many, show_one
 from artifacts_server.clock import now_ms
 
@@ -72,7 +72,7 @@ def create_token(client: "Client", as_json: bool, **fields: Any) -> None:
 
 
 @token.command("list")
-@click.argument("place", metavar="NAMESPACE[/REPO]")
+@place_argument
 @click.option("--state", type=click.Choice(["active", "expired", "revoked", "all"]), help="[default: active]")
 @json_option
 @with_client
@@ -88,7 +88,7 @@ def list_tokens(client: "Client", place: str, state: Any, as_json: bool) -> None
 
 
 @token.command("revoke")
-@click.argument("place", metavar="NAMESPACE[/REPO]")
+@place_argument
 @click.argument("token_id", metavar="ID")
 @json_option
 @with_client

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from artifacts_server.cli.connection import with_client
+from artifacts_server.cli.connection import place_argument, with_client
 from artifacts_server.cli.output import json_option, show_many, show_one
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ def webhook() -> None:
 
 
 @webhook.command("create")
-@click.argument("place", metavar="NAMESPACE[/REPO]")
+@place_argument
 @click.argument("target", metavar="URL")
 @click.option(
     "--type", "types", multiple=True, help="Only these, such as pushed or run.recorded. Repeatable."

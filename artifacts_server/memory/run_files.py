@@ -33,10 +33,14 @@ class RunFiles:
         return self.contents(CODE_FILES[self.language]).decode("utf-8", "replace") if self.language else None
 
     def calls(self) -> list[Any]:
-        return [json_or_text(line) for line in self.contents(CALLS_FILE).split(b"\n") if line.strip()]
+        return [json_or_text(line) for line in call_lines(self.contents(CALLS_FILE))]
 
     def result(self) -> Any:
         return json_or_text(self.contents(RESULT_FILE) or b"null")
+
+
+def call_lines(source: bytes) -> list[bytes]:
+    return [line for line in source.split(b"\n") if line.strip()]
 
 
 def json_or_text(source: bytes) -> Any:

@@ -146,3 +146,8 @@ async def blob_bytes(backend: Backend, blob: Blob, start: int, stop: int) -> Asy
             position += len(block)
             if position >= stop:
                 return
+
+
+async def blob_start(backend: Backend, blob: Blob, length: int) -> bytes:
+    async with aclosing(blob_bytes(backend, blob, 0, length)) as blocks:
+        return b"".join([block async for block in blocks])

@@ -2,7 +2,6 @@
 
 import codecs
 import re
-from contextlib import aclosing
 
 from aiohttp import hdrs, web
 
@@ -35,12 +34,15 @@ def passive_type(name: bytes) -> str | None:
     return _PASSIVE_TYPES.get(extension) if dot else None
 
 
-async def safe_type(call: Call, blob: Blob, name: bytes) -> str:
+async def send_named(call: Call, blob: Blob, name: bytes) -> web.StreamResponse:
+    return await send(call, blob, await _safe_type(call, blob, name))
+
+
+async def _safe_type(call: Call, blob: Blob, name: bytes) -> str:
     """HTML, SVG and scripts are plain text."""
     if known := passive_type(name):
         return known
-    async with aclosing(inspection.blob_bytes(call.backend, blob, 0, _SAMPLE_BYTES)) as blocks:
-        sample = b"".join([block async for block in blocks])
+    sample = await inspection.blob_start(call.backend, blob, _SAMPLE_BYTES)
     try:
         codecs.utf_8_decode(sample, "strict", len(sample) == blob.size)
     except UnicodeDecodeError:

@@ -41,7 +41,7 @@ async def _download(call: Call, opened: links.Opened, text: str) -> web.StreamRe
     blob = await content.read(
         call.backend, lambda tx: access.latest(tx, opened.repo), lambda found: found.file("HEAD", path)
     )
-    return await downloads.send(call, blob, await downloads.safe_type(call, blob, path[-1]))
+    return await downloads.send_named(call, blob, path[-1])
 
 
 async def _upload(call: Call, opened: links.Opened, path: str) -> web.StreamResponse:

@@ -98,7 +98,7 @@ class Workspace:
         if self._repos is None:
             found: list[Repo] = []
             cursor = None
-            while cursor or not found:
+            while True:
                 page = await self.client.list_repos(
                     self.namespace, sort="name", direction="asc", limit=200, cursor=cursor
                 )

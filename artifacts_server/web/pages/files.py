@@ -1,4 +1,3 @@
-from contextlib import aclosing
 from typing import Any
 
 from aiohttp import web
@@ -39,8 +38,7 @@ async def files_page(visit: Visit) -> web.Response:
 
     values = await content.read(visit.backend, visit.address.get, read)
     if blob := values["blob"]:
-        async with aclosing(inspection.blob_bytes(visit.backend, blob, 0, listings.MAX_BYTES)) as blocks:
-            values["start"] = b"".join([block async for block in blocks])
+        values["start"] = await inspection.blob_start(visit.backend, blob, listings.MAX_BYTES)
         is_image = (downloads.passive_type(path[-1]) or "").startswith("image/")
         values["is_image"] = is_image and blob.size <= MAX_IMAGE_BYTES
     return await visit.show("files", ref=query.ref, names=[*map(name_to_text, path)], **values)
@@ -52,4 +50,4 @@ async def raw_page(visit: Visit) -> web.StreamResponse:
     query = visit.query(ReadFile)
     path = paths.split(query.path)
     blob = await content.read(visit.backend, visit.address.get, lambda found: found.file(query.ref, path))
-    return await downloads.send(visit, blob, await downloads.safe_type(visit, blob, path[-1]))
+    return await downloads.send_named(visit, blob, path[-1])

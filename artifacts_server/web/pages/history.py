@@ -37,12 +37,9 @@ async def branches_page(visit: Visit) -> web.Response:
 @routes.get(R + "/commits")
 @page
 async def commits_page(visit: Visit) -> web.Response:
-    repo, query = (
-        await visit.catalog.read(visit.address.get),
-        visit.query(ReadLog, limit=COMMITS_PER_PAGE + 1),
-    )
+    query = visit.query(ReadLog, limit=COMMITS_PER_PAGE + 1)
     found = await content.log(visit.backend, visit.address, query)
-    return await visit.show("commits", repo=repo, query=query, found=found, per_page=COMMITS_PER_PAGE)
+    return await visit.show("commits", query=query, found=found, per_page=COMMITS_PER_PAGE)
 
 
 @routes.get(R + "/commits/{commit}")
@@ -53,7 +50,7 @@ async def commit_page(visit: Visit) -> web.Response:
         trailers = message.read_trailers(commit.message)
         cause = trailers.get(RUN_TRAILER.lower()) or trailers.get(ROLLBACK_TRAILER.lower(), "")
         run = runs.by_commit(contents.tx, contents.repo.id, commit.hash)
-        return {"repo": contents.repo, "commit": commit, "run": run, "cause": cause.partition("@")[::2]}
+        return {"commit": commit, "run": run, "cause": cause.partition("@")[::2]}
 
     values = await content.read(visit.backend, visit.address.get, read)
     try:

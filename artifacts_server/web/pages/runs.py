@@ -4,7 +4,14 @@ from aiohttp import web
 from pydantic import Field
 
 from artifacts_server.memory import history, message
-from artifacts_server.memory.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE, RunFiles, json_or_text
+from artifacts_server.memory.run_files import (
+    CALLS_FILE,
+    CODE_FILES,
+    RESULT_FILE,
+    RunFiles,
+    call_lines,
+    json_or_text,
+)
 from artifacts_server.memory.run_rows import CITED_COMMIT
 from artifacts_server.repos import content, inspection
 from artifacts_server.repos.content import Contents
@@ -47,7 +54,6 @@ async def run_page(visit: Visit) -> web.Response:
         files = RunFiles(contents.objects, run.sha)
         trailers = message.read_trailers(files.message.decode("utf-8", "replace"))
         return {
-            "repo": contents.repo,
             "run": run,
             "trailers": trailers,
             "before": next(iter(runs.of_repo(contents.tx, run.repo_id, RunFilter(), run.seq, 1)), None),
@@ -80,7 +86,7 @@ def _files(contents: Contents, files: RunFiles, first_call: int) -> dict[str, An
     code, calls, result = (
         b"" if name in huge else files.contents(name) for name in (code_file, CALLS_FILE, RESULT_FILE)
     )
-    lines = [line for line in calls.split(b"\n") if line.strip()]
+    lines = call_lines(calls)
     outcome = json_or_text(result or b"{}")
     return {
         "huge": [name.decode() for name in huge],

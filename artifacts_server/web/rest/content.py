@@ -75,7 +75,7 @@ async def read_file(call: Call, query: ReadFile) -> web.StreamResponse:
 async def read_raw(call: Call) -> web.StreamResponse:
     ref, path = call.request.match_info["ref"], paths.split(call.request.match_info["path"])
     blob = await content.read(call.backend, call.address.get, lambda found: found.file(ref, path))
-    return await downloads.send(call, blob, await downloads.safe_type(call, blob, path[-1]))
+    return await downloads.send_named(call, blob, path[-1])
 
 
 @api.route("GET", R + "/diff", large=True)
