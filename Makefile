@@ -65,6 +65,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry artifacts_server
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

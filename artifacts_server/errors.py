@@ -4,11 +4,16 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+UNTIL_MENDED_SECONDS = 5
+"""The `retry_after` of a write that has to wait until somebody mends its repo."""
+
 
 class Refusal(Exception):
-    def __init__(self, message: str, *, pointer: str | None = None) -> None:
+    def __init__(self, message: str, *, pointer: str | None = None, retry_after: int | None = None) -> None:
+        """`retry_after` says that the request itself is sound, and in how many seconds to send it again."""
         super().__init__(message)
         self.pointer = pointer
+        self.retry_after = retry_after
 
 
 class CredentialMissing(Refusal):
@@ -94,7 +99,18 @@ def at_fault(pointer: str, name: str) -> Iterator[None]:
     except Refusal as refusal:
         if not pointer:
             raise
-        raise type(refusal)(f"{name[:200]}: {refusal}", pointer=pointer + (refusal.pointer or "")) from None
+        refusal.args, refusal.pointer = (f"{name[:200]}: {refusal}",), pointer + (refusal.pointer or "")
+        raise
+
+
+@contextmanager
+def pointing_at(pointer: str) -> Iterator[None]:
+    """As `at_fault`, for a part that has no name."""
+    try:
+        yield
+    except Refusal as refusal:
+        refusal.pointer = pointer + (refusal.pointer or "") or None
+        raise
 
 
 def is_disk_full(failure: BaseException) -> bool:

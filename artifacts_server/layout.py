@@ -5,6 +5,8 @@ from pathlib import Path
 DEFAULT_DATA = Path("namespaces")
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8418
+# The ceiling of ARTIFACTS_MAX_RUN_DEPTH. It keeps the recursive JSON writers clear of their own limits.
+DEEPEST_RUN = 240
 ADMIN_TOKEN_NAME = "admin-token"
 
 

@@ -51,8 +51,7 @@ class Settings(BaseSettings):
     max_repo_bytes: Size = ByteSize(10 * GIB)
     max_run_bytes: Size = ByteSize(16 * MIB)
     max_commit_bytes: Size = ByteSize(32 * MIB)
-    # The ceiling keeps the recursive JSON writers clear of their own depth limits.
-    max_run_depth: int = Field(200, gt=0, le=240)
+    max_run_depth: int = Field(200, gt=0, le=layout.DEEPEST_RUN)
 
     redact: bool = True
     redact_patterns: Annotated[list[re.Pattern[str]], NoDecode, BeforeValidator(_nonblank_lines)] = []

@@ -51,7 +51,16 @@ export function connect({ url, token, namespace, fetch = globalThis.fetch }) {
     throw new ArtifactsError(error?.message ?? `unexpected reply (${response.status}) from ${url}`, error?.code ?? 10400);
   }
 
-  const envelope = async (...request) => (await send(...request)).json();
+  const logged = new Set();
+  async function envelope(...request) {
+    const reply = await (await send(...request)).json();
+    for (const { message } of reply.messages ?? []) {
+      if (logged.size >= 1000) logged.clear();
+      if (!logged.has(message)) console.warn(`artifacts: ${message}`);
+      logged.add(message);
+    }
+    return reply;
+  }
   const result = async (...request) => (await envelope(...request)).result;
   const api = { send, envelope, result };
 

@@ -75,8 +75,9 @@ def test_python_values_are_recorded(client, repo):
     tagged = {"__codemode_binary_v1__": "Uint8Array", "data": "AQL/"}
     expected = [tagged, 10**30 + 1, "2026-01-02", [3], {"x": 1}, "Ellipsis", None, "\\\ud800"]
     assert client.get_run(repo.full_name).result["result"] == expected
-    with pytest.raises(ArtifactsError, match="cannot be written as JSON"):
-        client.record_run(repo.full_name, RUN | {"result": {(1, 2): 3}})
+    values.append(values)
+    with pytest.raises(ArtifactsError, match="cannot be written as JSON: it holds itself"):
+        client.record_run(repo.full_name, RUN | {"result": values})
 
 
 def test_the_async_twins(repo, path):
@@ -174,7 +175,7 @@ def test_a_run_refused_for_its_content_is_set_aside_and_can_be_requeued(new_serv
             {"id": "big", "result": "x" * 2000},
             {"id": "last"},
         ):
-            outbox.record(repo.full_name, RUN | {"id": "first"} | fields)
+            outbox.record(repo.full_name, RUN | {"id": "first"} | fields, check=False)
         assert outbox.flush(30) and ids(repo) == ["last", "first"]
         clash, invalid, big = outbox.entries("set_aside")
         assert "other content" in clash.error and "status" in invalid.error and "MAX_RUN_BYTES" in big.error

@@ -12,6 +12,7 @@ from artifacts_server.git.objects import ZERO_ID, GitObject, Kind
 from artifacts_server.git.pack_reader import PackReader
 from artifacts_server.git.packs import PackedObject, PackFiles
 from artifacts_server.git.refs import RefUpdate
+from artifacts_server.memory import search_terms
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import events, namespaces, refs, run_texts
 from artifacts_server.storage.catalog.repos import Selection
@@ -117,15 +118,16 @@ def test_the_end_of_the_event_log_never_moves_back(storage):
         ("lamps.get", True),
         ("cafe", True),
         ("x42", True),
-        ("'\"%:* | !", False),
+        ("get.lamps", False),
         ("lamp zebra", False),
     ],
 )
 def test_text_search(storage, words, found):
     def search(tx):
-        tx.run("INSERT INTO runs VALUES (1, 'r', 'n', 's', 'e', 'error', '', 0, '', NULL, NULL)")
-        run_texts.add(tx, {1: run_texts.indexable(tx, "Counting the lamps.get({id: x42}) at /the/Café")}, 1)
-        return tx.rows(*run_texts.holding(tx, words.split()))
+        tx.run("INSERT INTO runs VALUES (1, 'r', 'n', 's', 'e', 'error', '', 0, '', NULL, NULL, 0)")
+        terms, _ = search_terms.of_texts(["Counting the lamps.get({id: x42}) at /the/Café"])
+        run_texts.add(tx, {1: " ".join(terms)}, 1)
+        return tx.rows(*run_texts.holding(tx, search_terms.of_query(words)))
 
     assert bool(asyncio.run(storage.catalog.write(search))) == found
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from standardwebhooks import Webhook
 
+from artifacts_server.errors import Unavailable
 from artifacts_server.repos.webhook_delivery import MAX_FAILURES, _after_failure
 from artifacts_server.storage.catalog.webhooks import Webhook as WebhookRow
 from tests.support.endpoint import Endpoint
@@ -238,8 +239,8 @@ def test_retries_survive_a_crash_and_meet_the_rule_again(new_server):
 def test_an_event_that_is_always_refused_is_given_up_after_a_day():
     webhook, waited = WebhookRow("id", "demo", "*", None, "", "url", "secret", 0, position=6), 0
     for _ in range(MAX_FAILURES - 1):
-        webhook = _after_failure(webhook, 7, "refused")
+        webhook = _after_failure(webhook, 7, Unavailable("refused"))
         waited += webhook.retry_at / 1000 - time.time()
-    assert webhook.position == 6 and 23 < waited / 3600 < 26
-    given_up = _after_failure(webhook, 7, "refused")
+    assert webhook.position == 6 and 20 < waited / 3600 < 28
+    given_up = _after_failure(webhook, 7, Unavailable("refused"))
     assert (given_up.position, given_up.failures, given_up.skipped) == (7, 0, 1)

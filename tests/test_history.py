@@ -38,7 +38,7 @@ def test_a_run_reads_back_by_id_ref_or_commit(repo):
         }
     undone = repo.record(**fields, status="rolled_back")
     assert result(repo.get("/runs/a%2Fb%20c"))["sha"] == undone
-    for name in ("nothing", "0" * 40, "%00", "%ff", "main~1"):
+    for name in ("nothing", "0" * 40, "%00", "%ff", "main~2"):
         assert error(repo.get(f"/runs/{name}")) == (404, 10200)
 
 

@@ -17,7 +17,7 @@ from artifacts_server.git.objects import GitObject, Kind
 from artifacts_server.git.pack_reader import PackReader
 from artifacts_server.git.packs import PackedObject, PackFiles, SmallPack
 from artifacts_server.git.push_request import PushRequest
-from artifacts_server.memory import js_json, message
+from artifacts_server.wire import js_json, run_message
 from artifacts_server.wire.runs import (
     CONNECTORS_TRAILER,
     EXECUTION_TRAILER,
@@ -45,7 +45,7 @@ def test_a_message_is_always_a_subject_and_its_own_trailers(code, intent, connec
     record = RunRecord(
         code=code, status="error", intent=intent, connectors=connectors, trailers={"Note": note}
     )
-    subject, trailers = message.subject(record), message.trailers(record, "id")
+    subject, trailers = run_message.subject(record), run_message.trailers(record, "id")
     assert subject.strip(" \t") and not {"\n", "\r", "\0"} & set(subject.encode().decode())
     keys = [line.partition(": ")[0] for line in trailers.encode().decode().splitlines()]
     assert keys[:2] == [EXECUTION_TRAILER, STATUS_TRAILER]

@@ -40,7 +40,7 @@ def test_its_data_opens_whole(release, new_server, git):
     assert (git.clone(repo).path / "large").read_bytes() == LARGE
     assert [repo.post_run(tokens[kind]).status_code for kind in ("good", "revoked")] == [201, 401]
     [example] = result(namespace.request("POST", "/examples/search", tokens["good"], json=query))
-    assert len(result(namespace.get(f"/examples/{example['id']}/descendants"))) == 2
+    assert len(result(namespace.get(f"/examples/{example['id']}/descendants"))) == 1
 
     with Outbox(folder / "outbox.sqlite", server.url, server.admin) as outbox:
         assert outbox.flush(30)

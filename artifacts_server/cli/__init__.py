@@ -52,6 +52,7 @@ for _command in (
     maintenance.backup,
     maintenance.restore,
     maintenance.check,
+    maintenance.repair,
     maintenance.adopt,
     maintenance.migrate,
     swarm.swarm,

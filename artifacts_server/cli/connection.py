@@ -1,5 +1,6 @@
 """What the commands that talk to a server have in common."""
 
+import logging
 import sys
 from collections.abc import Callable
 from functools import partial, wraps
@@ -7,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+from artifacts_server.cli.output import printable
 
 if TYPE_CHECKING:
     from artifacts_server.wire.base import Page
@@ -23,8 +26,16 @@ place_argument = click.argument("place", metavar="NAMESPACE[/REPO]")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
+class _ServerMessages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(f"artifacts: {printable(' '.join(record.getMessage().split()))}", err=True)
+
+
+_SERVER_MESSAGES = _ServerMessages()
+
+
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds --url and --data, and passes a client as the first argument."""
+    """Adds --url and --data, passes a client as the first argument, and prints the server's messages."""
 
     @url_option
     @data_option
@@ -32,6 +43,7 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     def connected(url: str | None, data: Path | None, **arguments: Any) -> None:
         from artifacts_server.client import ArtifactsError, Client, environment
 
+        logging.getLogger("artifacts_server.client").addHandler(_SERVER_MESSAGES)
         try:
             with Client(url, partial(environment.default_token, data)) as client:
                 command(client, **arguments)

@@ -12,7 +12,20 @@ if TYPE_CHECKING:
     from artifacts_server.wire.events import Event
 
 WAIT_SECONDS = 30
-_TELLING = ("ref", "before", "after", "sha", "status", "intent", "tokenId", "scope", "sourceUrl", "repoName")
+_TELLING = (
+    "ref",
+    "before",
+    "after",
+    "sha",
+    "status",
+    "intent",
+    "tokenId",
+    "scope",
+    "sourceUrl",
+    "repoName",
+    "exampleId",
+    "ok",
+)
 
 type_option = click.option("--type", help="Only these, such as pushed or run.recorded.")
 

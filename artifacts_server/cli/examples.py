@@ -32,7 +32,7 @@ def add_example(
     """Offer a run, named by execution id, ref or commit id. The default is the newest."""
     found = client.get_run(repo, run)
     added = client.add_example(repo, found.sha, question=question or found.intent, **fields)
-    show_one(added.model_dump(exclude=None if as_json else {"code"}), as_json)
+    show_one(added.model_dump(exclude=None if as_json else {"code", "mark"}), as_json)
 
 
 @example.command("search")

@@ -1,6 +1,7 @@
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Iterable, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -9,7 +10,7 @@ import click
 
 from artifacts_server import layout
 from artifacts_server.cli.failures import explained
-from artifacts_server.cli.output import json_option, printable, show_json, show_one
+from artifacts_server.cli.output import json_option, printable, show_json, show_many, show_one
 
 T = TypeVar("T")
 
@@ -84,11 +85,38 @@ def restore(folder: Path, data: Path, as_json: bool) -> None:
 @data_option
 @json_option
 def check(data: Path, as_json: bool) -> None:
-    """Verify the catalog and every object of every repo. The server may be running."""
+    """Verify the catalog, every object of every repo, and its list of runs. The server may be running."""
     from artifacts_server.maintenance.checking import faults
 
     tour = _Tour("sound")
     tour.report(faults(data, tour.track), as_json)
+
+
+@click.command()
+@data_option
+@json_option
+def repair(data: Path, as_json: bool) -> None:
+    """List again the runs that a repo's history has and its catalog has lost. Stop the server first.
+
+    With ARTIFACTS_DATABASE_URL and ARTIFACTS_BUCKET_URL, it repairs that cluster.
+    """
+    from artifacts_server.maintenance.repair import repair
+    from artifacts_server.settings import load_settings
+
+    with explained():
+        done = asyncio.run(repair(load_settings(data=data), partial(_with_progress, "Repos")))
+    if as_json:
+        show_json(asdict(done))
+    else:
+        if done.mended:
+            show_many(done.mended, ["repo", "restored", "removed"], as_json)
+        click.echo(
+            printable("\n".join([*done.faults, f"Repos mended: {len(done.mended):,} of {done.repos:,}"]))
+        )
+    if any(each["restored"] for each in done.mended):
+        click.echo("The examples of the restored runs cannot come back: add them again.", err=True)
+    if done.faults:
+        raise click.ClickException(f"repos that could not be repaired: {len(done.faults):,}")
 
 
 @click.command()

@@ -90,14 +90,15 @@ def list_tokens(client: "Client", place: str, state: Any, as_json: bool) -> None
 @token.command("revoke")
 @place_argument
 @click.argument("token_id", metavar="ID")
+@click.option("--descendants", is_flag=True, help="Also every token that comes from it, and their webhooks.")
 @json_option
 @with_client
-def revoke_token(client: "Client", place: str, token_id: str, as_json: bool) -> None:
+def revoke_token(client: "Client", place: str, token_id: str, descendants: bool, as_json: bool) -> None:
     """End a token at once. With '-' as the ID, the token itself is read from standard input."""
     if token_id == "-" or token_id.startswith("art_"):
         token_id = _claims(_read_token(token_id))["id"]
-    client.revoke_token(place.partition("/")[0], token_id)
-    show_one({"revoked": token_id}, as_json)
+    ended = client.revoke_token(place.partition("/")[0], token_id, descendants=descendants)
+    show_one({"revoked": token_id} | (ended.model_dump(exclude={"id"}) if descendants else {}), as_json)
 
 
 @token.command("inspect")

@@ -34,7 +34,9 @@ def create_webhook(client: "Client", place: str, target: str, types: tuple[str, 
 def list_webhooks(client: "Client", namespace: str, as_json: bool) -> None:
     """List webhooks, and why any is failing."""
     show_many(
-        client.list_webhooks(namespace), ["id", "repo", "url", "types", "failures", "last_error"], as_json
+        client.list_webhooks(namespace),
+        ["id", "repo", "url", "types", "failures", "skipped", "disabled", "last_error"],
+        as_json,
     )
 
 
@@ -44,7 +46,7 @@ def list_webhooks(client: "Client", namespace: str, as_json: bool) -> None:
 @json_option
 @with_client
 def retry_webhook(client: "Client", as_json: bool, **fields: Any) -> None:
-    """Try a failing webhook again now."""
+    """Try a failing or disabled webhook again now."""
     show_one(client.retry_webhook(**fields), as_json)
 
 

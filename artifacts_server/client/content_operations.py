@@ -2,10 +2,9 @@ import base64
 from collections.abc import Iterable
 from typing import BinaryIO
 
-import httpx
-
 from artifacts_server.client.failures import ArtifactsError
 from artifacts_server.client.requests import (
+    Reply,
     Request,
     given,
     json_body,
@@ -37,8 +36,8 @@ def _byte_range(offset: int, length: int | None) -> dict[str, str]:
     return {"Range": f"bytes={offset}-{'' if length is None else offset + length - 1}"}
 
 
-def _blobs(response: httpx.Response) -> dict[str, bytes]:
-    return {each["hash"]: base64.b64decode(each["base64"]) for each in response.json()["result"]}
+def _blobs(reply: Reply) -> dict[str, bytes]:
+    return {each["hash"]: base64.b64decode(each["base64"]) for each in reply.envelope["result"]}
 
 
 class ContentOperations:

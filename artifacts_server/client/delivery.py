@@ -1,15 +1,16 @@
-"""The thread that empties an outbox: in order for each repo, and backing off from failures."""
+"""The thread that empties an outbox: in batches, in order for each repo, and backing off from failures."""
 
 import logging
 import random
+import re
 import threading
 import time
 from typing import NamedTuple
 
 from artifacts_server.client.clients import Client
-from artifacts_server.client.failures import ApiError, ArtifactsError
+from artifacts_server.client.failures import ApiError
 from artifacts_server.client.outbox_file import OutboxFile
-from artifacts_server.client.requests import Request, one, repo_path
+from artifacts_server.client.requests import Request, many, one, repo_path
 from artifacts_server.wire.runs import RunReceipt
 
 log = logging.getLogger("artifacts_server.outbox")
@@ -18,8 +19,10 @@ FIRST_DELAY_SECONDS = 0.25
 LONGEST_DELAY_SECONDS = 30.0
 # Another process may add to the same file.
 LOOK_AGAIN_SECONDS = 2.0
-# Sending the same run again cannot change these answers.
-REFUSED_FOR_CONTENT = (400, 409, 413)
+BATCH_RUNS = 200
+BATCH_BYTES = 1 << 20
+
+_RUN_AT_FAULT = re.compile(r"/runs/(\d+)")
 
 
 class _Backoff(NamedTuple):
@@ -27,11 +30,23 @@ class _Backoff(NamedTuple):
     until: float
 
 
+def _is_about_content(failure: Exception) -> bool:
+    """Whether it is a run's own fault. A full repo or a refused token would fail any other run too."""
+    if not isinstance(failure, ApiError):
+        return False
+    if failure.status == 403:
+        return bool(failure.pointer)
+    # Of a proxy's answers, only the one on size is about what was sent.
+    return failure.status == 413 or (failure.status in (400, 409) and failure.code is not None)
+
+
 class Delivery:
     def __init__(self, file: OutboxFile, client: Client) -> None:
         self._file = file
         self._client = client
         self._backoffs: dict[str, _Backoff] = {}
+        self._batch_sizes: dict[str, int] = {}
+        """Of the repos that have lately refused a batch."""
         self._stopping = False
         self._wake = threading.Event()
         self._progress = threading.Condition()
@@ -45,7 +60,7 @@ class Delivery:
 
     def wait_until_empty(self, timeout: float | None, repo: str | None) -> bool:
         with self._progress:
-            return self._progress.wait_for(lambda: not self._file.entries("pending", repo, 1), timeout)
+            return self._progress.wait_for(lambda: not self._file.has_pending(repo), timeout)
 
     def stop(self) -> None:
         """A request that is under way is not waited for: its run stays pending, and a retry is safe."""
@@ -58,7 +73,7 @@ class Delivery:
             self._wake.clear()
             try:
                 pause = self._deliver_due()
-            except ArtifactsError as failure:
+            except Exception as failure:  # Nothing would be delivered without this thread.
                 pause = LOOK_AGAIN_SECONDS
                 if not self._stopping:
                     log.warning("%s", failure)
@@ -69,38 +84,60 @@ class Delivery:
     def _deliver_due(self) -> float:
         """Returns how long there is nothing to do."""
         pause = LOOK_AGAIN_SECONDS
-        for seq, repo in self._file.heads():
-            backoff = self._backoffs.get(repo)
+        for repo in self._file.waiting_repos():
+            backoff = self._backoffs.get(repo.lower())
             if self._stopping or (backoff and backoff.until > time.monotonic()):
                 pause = min(pause, backoff.until - time.monotonic() if backoff else 0)
                 continue
             pause = 0
-            if self._deliver(seq, repo):
-                self._backoffs.pop(repo, None)
-            else:
-                delay = min(backoff.delay * 2, LONGEST_DELAY_SECONDS) if backoff else FIRST_DELAY_SECONDS
-                # Spread out, so that a fleet does not return all at once.
-                self._backoffs[repo] = _Backoff(delay, time.monotonic() + delay * random.uniform(0.5, 1))
+            self._deliver_some(repo)
         return pause
 
-    def _deliver(self, seq: int, repo: str) -> bool:
-        """Whether the repo's queue may move on."""
-        content = self._file.content(seq)
-        if content is None:
-            return True
+    def _deliver_some(self, repo: str) -> None:
+        key = repo.lower()
+        size = self._batch_sizes.get(key, BATCH_RUNS)
+        if not (runs := self._file.oldest_pending(repo, size, BATCH_BYTES)):
+            return
         try:
-            receipt = self._client._send(
-                Request("POST", f"{repo_path(repo)}/runs", one(RunReceipt), body=content)
-            )
+            commits = dict(zip(runs, self._send(repo, list(runs.values())), strict=True))
         except Exception as failure:  # The host's token function may raise anything.
-            refused = isinstance(failure, ApiError) and failure.status in REFUSED_FOR_CONTENT
-            self._file.mark_failed(
-                seq, str(failure) or type(failure).__name__, "set_aside" if refused else "pending"
+            self._after_failure(repo, list(runs), failure)
+            return
+        self._file.mark_delivered(commits)
+        self._backoffs.pop(key, None)
+        self._batch_sizes.pop(key, None)
+        if size * 2 < BATCH_RUNS:
+            self._batch_sizes[key] = size * 2
+
+    def _send(self, repo: str, contents: list[bytes]) -> list[str]:
+        """A run goes alone by its own route, where a batch's wrapping cannot put it over the size limit."""
+        path = f"{repo_path(repo)}/runs"
+        if len(contents) == 1:
+            return [self._client._send(Request("POST", path, one(RunReceipt), body=contents[0])).sha]
+        body = b'{"runs":[%s]}' % b",".join(contents)
+        return [
+            each.sha
+            for each in self._client._send(Request("POST", f"{path}/batch", many(RunReceipt), body=body))
+        ]
+
+    def _after_failure(self, repo: str, seqs: list[int], failure: Exception) -> None:
+        key, cause = repo.lower(), str(failure) or type(failure).__name__
+        refusal = failure if isinstance(failure, ApiError) else None
+        asked_wait = (refusal and refusal.retry_after) or 0
+        if len(seqs) > 1 and _is_about_content(failure):
+            # The runs before the one at fault go first. A run is judged only when it is sent alone.
+            at_fault = _RUN_AT_FAULT.match((refusal and refusal.pointer) or "")
+            self._batch_sizes[key] = max(
+                1, min(int(at_fault[1]), len(seqs) - 1) if at_fault else len(seqs) // 2
             )
-            if refused or repo not in self._backoffs:
-                log.warning(
-                    "a run for %s %s: %s", repo, "was set aside" if refused else "will be retried", failure
-                )
-            return refused
-        self._file.mark_delivered(seq, receipt.sha)
-        return True
+        elif _is_about_content(failure) and not asked_wait:
+            self._file.mark_failed(seqs[0], cause, "set_aside")
+            log.warning("a run for %s was set aside: %s", repo, cause)
+        else:
+            self._file.mark_failed(seqs[0], cause, "pending")
+            if not (backoff := self._backoffs.get(key)):
+                log.warning("a run for %s will be retried: %s", repo, cause)
+            delay = min(backoff.delay * 2, LONGEST_DELAY_SECONDS) if backoff else FIRST_DELAY_SECONDS
+            # Spread out, so that a fleet does not return all at once.
+            wait = max(delay * random.uniform(0.5, 1), min(asked_wait, LONGEST_DELAY_SECONDS))
+            self._backoffs[key] = _Backoff(delay, time.monotonic() + wait)

@@ -7,12 +7,22 @@ class Unreachable(ArtifactsError):
 
 
 class ApiError(ArtifactsError):
-    """The server refused. `code` is Artifacts' error code, or None when a proxy answered."""
+    """The server refused. `code` is Artifacts' error code, or None when a proxy answered.
+
+    `retry_after` is the seconds after which the server expects the same request to succeed, if it does.
+    """
 
     def __init__(
-        self, message: str, status: int, code: int | None = None, pointer: str | None = None
+        self,
+        message: str,
+        status: int,
+        code: int | None = None,
+        pointer: str | None = None,
+        *,
+        retry_after: int | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
         self.pointer = pointer
+        self.retry_after = retry_after

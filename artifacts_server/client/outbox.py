@@ -7,14 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from artifacts_server.client import run_json
+from artifacts_server.client import run_checks, run_json
 from artifacts_server.client.clients import Client
-from artifacts_server.client.delivery import Delivery
+from artifacts_server.client.delivery import Delivery, log
 from artifacts_server.client.failures import ArtifactsError
 from artifacts_server.client.outbox_file import OutboxEntry, OutboxFile, State
 from artifacts_server.client.requests import repo_path
 from artifacts_server.client.transport import TokenSource
 from artifacts_server.clock import now_ms
+from artifacts_server.wire import run_message
 from artifacts_server.wire.runs import new_execution_id
 from artifacts_server.wire.subjects import subject_of
 
@@ -32,19 +33,25 @@ class Outbox:
         self._delivery = Delivery(self._file, self._client)
         self._closed = False
 
-    def record(self, repo: str, record: Mapping[str, Any]) -> str:
-        """Returns the execution id, once the run is safely in the file. The same record again is ignored."""
+    def record(self, repo: str, record: Mapping[str, Any], *, check: bool = True) -> str:
+        """Returns the execution id, once the run is safely in the file. The same record again is ignored.
+
+        A run that no server would take is refused here. Without `check` it is kept, and later set aside.
+        """
         repo_path(repo)
         now = now_ms()
         # Fixed here rather than by the server, so that every retry is the same run at its true time.
-        fields = {**record, "id": record.get("id") or new_execution_id(now)}
+        fields = run_json.plain({**record, "id": record.get("id") or new_execution_id(now)})
         content = run_json.encode(fields)
+        if check:
+            run_checks.check(repo, fields, content)
         digest = hashlib.sha256(content).digest()
         if fields.get("updatedAt") is None and fields.get("createdAt") is None:
             content = run_json.encode({**fields, "updatedAt": now})
         intent = subject_of(*(str(fields.get(name) or "") for name in ("code", "language", "intent")))
         intent = intent.encode("utf-8", "replace").decode()
-        self._file.add(repo, str(fields["id"]), str(fields.get("status")), intent, now, digest, content)
+        execution_id = run_message.well_formed(str(fields["id"]))
+        self._file.add(repo, execution_id, str(fields.get("status")), intent, now, digest, content)
         self._delivery.wake()
         return str(fields["id"])
 
@@ -75,7 +82,8 @@ class Outbox:
             return
         self._closed = True
         try:
-            self.flush(timeout)
+            if not self.flush(timeout):
+                log.warning("some runs have not reached the server yet: they wait in %s", self._file.path)
         finally:
             self._delivery.stop()
             self._client.close()
@@ -103,8 +111,8 @@ class AsyncOutbox:
             raise ArtifactsError("an AsyncOutbox is opened by 'async with'")
         return self._opened
 
-    async def record(self, repo: str, record: Mapping[str, Any]) -> str:
-        return await asyncio.to_thread(self._outbox.record, repo, record)
+    async def record(self, repo: str, record: Mapping[str, Any], *, check: bool = True) -> str:
+        return await asyncio.to_thread(self._outbox.record, repo, record, check=check)
 
     async def flush(self, timeout: float | None = None, *, repo: str | None = None) -> bool:
         return await asyncio.to_thread(self._outbox.flush, timeout, repo=repo)

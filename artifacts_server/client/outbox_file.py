@@ -2,8 +2,8 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -54,7 +54,7 @@ class OutboxEntry:
 
 class OutboxFile:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._lock = threading.Lock()
         with self._explained():
             # Runs wait here unredacted.
@@ -72,7 +72,7 @@ class OutboxFile:
         [(version,)] = self._db.execute("PRAGMA user_version")
         if version > FORMAT:
             raise ArtifactsError(
-                f"the outbox {self._path} is in a newer format ({version}); upgrade artifacts-server"
+                f"the outbox {self.path} is in a newer format ({version}); upgrade artifacts-server"
             )
         for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
             self._db.execute(f"PRAGMA {pragma}")
@@ -84,7 +84,7 @@ class OutboxFile:
         try:
             yield
         except (sqlite3.Error, OSError) as problem:
-            raise ArtifactsError(f"cannot use the outbox {self._path}: {problem}") from problem
+            raise ArtifactsError(f"cannot use the outbox {self.path}: {problem}") from problem
 
     def _query(self, sql: str, *values: object) -> list[Any]:
         with self._lock, self._explained():
@@ -108,15 +108,31 @@ class OutboxFile:
         sql = f"INSERT INTO outbox ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
         self._change(sql, repo, execution_id, status, intent, created_at, digest, content)
 
-    def heads(self) -> list[tuple[int, str]]:
-        """Each repo's oldest pending run, oldest first."""
-        return self._query(
-            "SELECT min(seq), repo FROM outbox WHERE state = 'pending' GROUP BY repo ORDER BY 1"
+    def waiting_repos(self) -> list[str]:
+        """One step of the index for each, however many runs wait."""
+        following = "SELECT min(repo) FROM outbox WHERE state = 'pending' AND repo > {}"
+        rows = self._query(
+            f"WITH RECURSIVE waiting (name) AS ({following.format('?')} UNION ALL "
+            f"SELECT ({following.format('name')}) FROM waiting WHERE name IS NOT NULL) "
+            "SELECT name FROM waiting WHERE name IS NOT NULL",
+            "",
         )
+        return [repo for (repo,) in rows]
 
-    def content(self, seq: int) -> bytes | None:
-        rows = self._query("SELECT content FROM outbox WHERE seq = ? AND state = 'pending'", seq)
-        return rows[0][0] if rows else None
+    def has_pending(self, repo: str | None) -> bool:
+        sql = f"SELECT 1 FROM outbox WHERE state = 'pending' {'AND repo = ?' if repo else ''} LIMIT 1"
+        return bool(self._query(sql, *[repo] if repo else []))
+
+    def oldest_pending(self, repo: str, most_runs: int, most_bytes: int) -> dict[int, bytes]:
+        """By `seq`. The first is given whatever its size."""
+        sql = "SELECT seq, content FROM outbox WHERE state = 'pending' AND repo = ? ORDER BY seq LIMIT ?"
+        runs: dict[int, bytes] = {}
+        with self._lock, self._explained(), closing(self._db.execute(sql, (repo, most_runs))) as rows:
+            for seq, content in rows:
+                if (most_bytes := most_bytes - len(content)) < 0 and runs:
+                    break
+                runs[seq] = content
+        return runs
 
     def entries(self, state: State | None, repo: str | None, last: int | None) -> list[OutboxEntry]:
         columns = ", ".join(OutboxEntry.__dataclass_fields__)
@@ -125,14 +141,15 @@ class OutboxFile:
         sql = f"SELECT {columns} FROM outbox WHERE {where} ORDER BY seq DESC LIMIT ?"
         return [OutboxEntry(*row) for row in reversed(self._query(sql, *only.values(), last or -1))]
 
-    def mark_delivered(self, seq: int, sha: str) -> None:
-        self._change(
-            "UPDATE outbox SET state = 'delivered', sha = ?, error = NULL, content = NULL WHERE seq = ?",
-            sha,
-            seq,
-        )
-        if seq % 1000 == 0:
-            self._change("DELETE FROM outbox WHERE state = 'delivered' AND seq <= ?", seq - DELIVERED_KEPT)
+    def mark_delivered(self, commits: Mapping[int, str]) -> None:
+        """Each `seq` with its commit's id, in one transaction and so with one sync."""
+        sql = "UPDATE outbox SET state = 'delivered', sha = ?, error = NULL, content = NULL WHERE seq = ?"
+        with self._lock, self._explained(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.executemany(sql, [(sha, seq) for seq, sha in commits.items()])
+            if any(seq % 1000 == 0 for seq in commits):
+                old = max(commits) - DELIVERED_KEPT
+                self._db.execute("DELETE FROM outbox WHERE state = 'delivered' AND seq <= ?", [old])
 
     def mark_failed(self, seq: int, error: str, state: State) -> None:
         self._change(

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, BinaryIO, Generic, TypeVar
 from urllib.parse import quote
 
@@ -10,11 +12,31 @@ import httpx
 from pydantic import BaseModel
 
 from artifacts_server.client.failures import ApiError, ArtifactsError
-from artifacts_server.wire.base import Page
+from artifacts_server.wire.base import MESSAGES_HEADER, Page
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
-Parser = Callable[[httpx.Response], T]
+
+
+class Reply:
+    def __init__(self, response: httpx.Response) -> None:
+        self.response = response
+
+    @cached_property
+    def envelope(self) -> Any:
+        return self.response.json()
+
+    def messages(self) -> list[str]:
+        """A reply that has no envelope carries them in a header."""
+        headers = self.response.headers
+        with suppress(ValueError, LookupError, TypeError):
+            has_envelope = headers.get("Content-Type", "").startswith("application/json")
+            listed = self.envelope["messages"] if has_envelope else json.loads(headers[MESSAGES_HEADER])
+            return [str(each["message"]) for each in listed]
+        return []
+
+
+Parser = Callable[[Reply], T]
 
 
 @dataclass(frozen=True)
@@ -67,40 +89,41 @@ def place_path(place: str) -> str:
     return repo_path(place) if "/" in place else namespace_path(place)
 
 
-def nothing(_: httpx.Response) -> None:
+def nothing(_: Reply) -> None:
     return None
 
 
-def raw(response: httpx.Response) -> bytes:
-    return response.content
+def raw(reply: Reply) -> bytes:
+    return reply.response.content
 
 
 def one(model: type[Model]) -> Parser[Model]:
-    return lambda response: model.model_validate(response.json()["result"])
+    return lambda reply: model.model_validate(reply.envelope["result"])
 
 
 def many(model: type[Model]) -> Parser[list[Model]]:
-    return lambda response: [model.model_validate(item) for item in response.json()["result"]]
+    return lambda reply: [model.model_validate(item) for item in reply.envelope["result"]]
 
 
 def page_of(model: type[Model]) -> Parser[Page[Model]]:
-    def parse(response: httpx.Response) -> Page[Model]:
-        envelope = response.json()
-        items, info = [model.model_validate(item) for item in envelope["result"]], envelope["result_info"]
+    def parse(reply: Reply) -> Page[Model]:
+        items, info = many(model)(reply), reply.envelope["result_info"]
         return Page(items, info["per_page"], info.get("cursor"), info.get("page"), info.get("total_count"))
 
     return parse
 
 
-def outcome(request: Request[T], response: httpx.Response) -> T:
+def outcome(request: Request[T], reply: Reply) -> T:
+    response = reply.response
     try:
         if response.is_success:
-            return request.parse(response)
-        error = response.json()["errors"][0]
+            return request.parse(reply)
+        error, wait = reply.envelope["errors"][0], response.headers.get("Retry-After", "")
         raise ApiError(
-            error["message"], response.status_code, error["code"], error.get("source", {}).get("pointer")
+            *(error["message"], response.status_code, error["code"], error.get("source", {}).get("pointer")),
+            retry_after=int(wait) if wait.isdecimal() else None,
         )
     except (ValueError, LookupError, TypeError):
-        reply = f"{response.status_code} {response.reason_phrase}"
+        status = f"{response.status_code} {response.reason_phrase}"
         where = response.url.copy_with(query=None, userinfo=b"")
-        raise ApiError(f"unexpected reply ({reply}) from {where}", response.status_code) from None
+        raise ApiError(f"unexpected reply ({status}) from {where}", response.status_code) from None

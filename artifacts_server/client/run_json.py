@@ -1,29 +1,99 @@
 """Python values as the JSON of an execution record."""
 
 import base64
+import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from enum import Enum
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from artifacts_server.client.failures import ArtifactsError
 from artifacts_server.wire.runs import BINARY_TAG
 
+# How NumPy, PyTorch, pandas, Polars and Arrow give all their items. Their reprs show only the first few.
+_WHOLE_LISTS = ("tolist", "to_pylist", "to_dicts", "to_list")
+
 
 def encode(value: Any) -> bytes:
     try:
-        return json.dumps(value, default=_plain, separators=(",", ":"), ensure_ascii=False).encode(
-            "utf-8", "backslashreplace"
-        )
-    except (TypeError, ValueError, RecursionError) as problem:
-        raise ArtifactsError(f"the run cannot be written as JSON: {problem}") from None
+        text = json.dumps(plain(value), separators=(",", ":"), ensure_ascii=False)
+    except (ValueError, RecursionError) as problem:
+        raise _unwritable(problem) from None
+    return text.encode("utf-8", "backslashreplace")
+
+
+def plain(value: Any) -> Any:
+    """Bytes get Code Mode's tag. An object with no JSON form is recorded by its repr, so the run is kept."""
+    try:
+        return _plain(value)
+    except RecursionError as problem:
+        raise _unwritable(problem) from None
+
+
+def _unwritable(problem: Exception) -> ArtifactsError:
+    cause = "it holds itself, or nests too deeply" if isinstance(problem, RecursionError) else problem
+    return ArtifactsError(f"the run cannot be written as JSON: {cause}")
 
 
 def _plain(value: Any) -> Any:
-    """Bytes get Code Mode's tag. An object with no JSON form is recorded by its repr, so the run is kept."""
+    if isinstance(value, Enum):
+        return _plain(value.value)
+    if value is None or isinstance(value, str | int | float):
+        return value
     if isinstance(value, bytes | bytearray | memoryview):
-        return {BINARY_TAG: "Uint8Array", "data": base64.b64encode(value).decode()}
+        return {BINARY_TAG: "Uint8Array", "data": base64.b64encode(bytes(value)).decode()}
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
     if isinstance(value, Mapping):
-        return dict(value)
-    return to_jsonable_python(value, bytes_mode="base64", fallback=repr)
+        return _object(value)
+    try:
+        simpler = _simpler(value)
+    except Exception:  # An object's own methods may raise anything.
+        return _repr(value)
+    return _repr(value) if type(simpler) is type(value) else _plain(simpler)
+
+
+def _object(mapping: Mapping[Any, Any]) -> dict[str, Any]:
+    """Keys that are spelled alike, such as 1 and "1", are numbered so that both are kept."""
+    fields: dict[str, Any] = {}
+    for position, (key, item) in enumerate(mapping.items()):
+        name = key if isinstance(key, str) else _key(key)
+        while name in fields:
+            name = f"{name} {position}"
+        fields[name] = _plain(item)
+    return fields
+
+
+def _key(key: Any) -> str:
+    spelled = repr(key) if isinstance(key, bytes) else _plain(key)
+    return spelled if isinstance(spelled, str) else json.dumps(spelled, ensure_ascii=False)
+
+
+def _simpler(value: Any) -> Any:
+    kind = type(value)
+    if isinstance(value, BaseModel):
+        return value.model_dump(by_alias=True)
+    if dataclasses.is_dataclass(kind):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+    if hasattr(kind, "iloc"):  # pandas, whose labels are part of the data.
+        if value.ndim == 2:
+            return value.to_dict("split")
+        return {"index": value.index, "data": value.tolist()}
+    if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m") and hasattr(kind, "astype"):
+        return value.astype(str).tolist()  # NumPy's times, which would become bare nanoseconds.
+    if method := next((name for name in _WHOLE_LISTS if hasattr(kind, name)), None):
+        return getattr(value, method)()
+    if isinstance(value, Collection) and not isinstance(value, range):
+        return list(value)
+    # Recording an iterator would use it up, and it may never end.
+    return _repr(value) if hasattr(kind, "__next__") else to_jsonable_python(value, fallback=_repr)
+
+
+def _repr(value: Any) -> str:
+    with suppress(Exception):
+        return repr(value)
+    return object.__repr__(value)

@@ -7,7 +7,6 @@ from artifacts_server.client.requests import (
     json_body,
     many,
     namespace_path,
-    nothing,
     one,
     page_of,
     place_path,
@@ -16,7 +15,7 @@ from artifacts_server.client.requests import (
 )
 from artifacts_server.client.transport import operation
 from artifacts_server.wire.base import Page
-from artifacts_server.wire.tokens import Caller, NewToken, Scope, SigningKey, TokenInfo, TokenState
+from artifacts_server.wire.tokens import Caller, NewToken, Revoked, Scope, SigningKey, TokenInfo, TokenState
 
 
 class TokenOperations:
@@ -48,8 +47,10 @@ class TokenOperations:
         return Request("GET", f"{place_path(place)}/tokens", page_of(TokenInfo), query)
 
     @operation
-    def revoke_token(self, namespace: str, token_id: str) -> Request[None]:
-        return Request("DELETE", f"{namespace_path(namespace)}/tokens/{segment(token_id)}", nothing)
+    def revoke_token(self, namespace: str, token_id: str, *, descendants: bool = False) -> Request[Revoked]:
+        """`descendants` also ends all that it minted, at any depth, and the webhooks of them all."""
+        path = f"{namespace_path(namespace)}/tokens/{segment(token_id)}"
+        return Request("DELETE", path, one(Revoked), given(descendants=descendants or None))
 
     @operation
     def get_own_token(self) -> Request[Caller]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import logging
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -12,17 +13,21 @@ import httpx
 
 from artifacts_server.client import environment
 from artifacts_server.client.failures import ArtifactsError, Unreachable
-from artifacts_server.client.requests import Request, outcome
+from artifacts_server.client.requests import Reply, Request, outcome
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 TokenSource = str | Callable[[], str]
+REMEMBERED_MESSAGES = 1000
+
+log = logging.getLogger("artifacts_server.client")
 
 
 class _Transport:
     def __init__(self, url: str | None, token: TokenSource | None, timeout: float) -> None:
         self._timeout = timeout
+        self._logged: set[str] = set()
         self.url = (url or environment.default_url()).rstrip("/")
         if not self.url.startswith(("http://", "https://")):
             raise ArtifactsError(f"the server's URL must start with http:// or https://, unlike '{self.url}'")
@@ -63,6 +68,19 @@ class _Transport:
             "timeout": httpx.Timeout(self._timeout + request.patience),
         }
 
+    def _outcome(self, request: Request[T], response: httpx.Response) -> T:
+        """Logs each of the server's messages once."""
+        reply = Reply(response)
+        try:
+            return outcome(request, reply)
+        finally:
+            for message in reply.messages():
+                if message not in self._logged:
+                    if len(self._logged) >= REMEMBERED_MESSAGES:
+                        self._logged.clear()
+                    self._logged.add(message)
+                    log.warning("%s", message)
+
     @contextmanager
     def _reaching(self) -> Iterator[None]:
         try:
@@ -87,7 +105,7 @@ class SyncTransport(_Transport):
             if response is None or self._should_renew(response):
                 self._renew_token()
                 response = self._exchange(request)
-        return outcome(request, response)
+        return self._outcome(request, response)
 
     def _exchange(self, request: Request[Any]) -> httpx.Response:
         with self._http.stream(**self._arguments(request)) as response:
@@ -120,7 +138,7 @@ class AsyncTransport(_Transport):
             if response is None or self._should_renew(response):
                 await asyncio.to_thread(self._renew_token)
                 response = await self._exchange(request)
-        return outcome(request, response)
+        return self._outcome(request, response)
 
     async def _exchange(self, request: Request[Any]) -> httpx.Response:
         async with self._http.stream(**self._arguments(request)) as response:

@@ -7,7 +7,14 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, get_args
 
-from artifacts_server.client import ApiError, AsyncClient, AsyncOutbox, Unreachable
+from artifacts_server.client import (
+    ApiError,
+    ArtifactsError,
+    AsyncClient,
+    AsyncOutbox,
+    Unreachable,
+    run_checks,
+)
 from artifacts_server.clock import DAY_MS, now_ms
 from artifacts_server.codemode.attempt import Attempt, Runtime
 from artifacts_server.codemode.call_log import in_order
@@ -93,6 +100,10 @@ class Executions:
             **({"intent": intent} if intent else {}),
             **({"trailers": dict(trailers)} if trailers else {}),
         }
+        try:
+            run_checks.check(repo, record | {"status": "completed"})
+        except ArtifactsError as invalid:
+            raise AgentError(str(invalid)) from None
         with self._turn(record["id"]):
             return await self._attempt(repo, record, caller or self._client)
 
@@ -141,8 +152,9 @@ class Executions:
     async def _hand_to_outbox(self, repo: str, record: Record) -> None:
         # The same bytes whether it comes from memory or from the store, so that the outbox knows a repeat.
         fields = sorted({**record, "log": [*map(in_order, record["log"])]}.items())
+        # It has run by now, so even a record that the server will refuse must be kept.
         await self._outbox.record(
-            repo, {key: value for key, value in fields if key not in drive_runs.UNRECORDED}
+            repo, {key: value for key, value in fields if key not in drive_runs.UNRECORDED}, check=False
         )
         self._store.mark_in_outbox(repo, record["id"])
 

@@ -1,12 +1,16 @@
-"""Questions about a repo's history, answered by git."""
+"""Questions about a repo's history, answered by git. No answer depends on commit dates.
+
+Clients set those dates, and `git rev-list A ^B` trusts them: where they run backwards it stops early, and
+lists commits that B does reach. It never leaves one out, so its list serves as the candidates.
+"""
 
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 from pathlib import Path
 from typing import NamedTuple
 
-from artifacts_server.git.objects import Kind
-from artifacts_server.git.program import Git, GitFailed
+from artifacts_server.git.objects import Kind, read_seconds
+from artifacts_server.git.program import Git
 
 
 class Tip(NamedTuple):
@@ -50,11 +54,10 @@ class Graph:
         }
 
     async def is_ancestor(self, old: str, new: str) -> bool:
-        try:
-            await self._git.run(self.repo, "merge-base", "--is-ancestor", old, new, env=self._env)
-        except GitFailed:
-            return False
-        return True
+        """False also when `old` leads to no commit, and so has no history."""
+        return bool(await self._listed([old], [], "--max-count=1")) and not await self.only_reachable_from(
+            [old], [new]
+        )
 
     async def skip_first_parents(self, start: str, count: int) -> str | None:
         arguments = ("rev-list", "--first-parent", f"--skip={count}", "--max-count=1", start)
@@ -68,7 +71,16 @@ class Graph:
 
     async def only_reachable_from(self, tips: Sequence[str], hidden: Iterable[str]) -> list[str]:
         """The commits that `tips` reach and `hidden` do not."""
-        return await self._listed(tips, hidden)
+        hidden = list(hidden)
+        candidates = dict.fromkeys(await self._listed(tips, hidden))
+        if candidates and hidden:
+            async with aclosing(self._records(b"\n", "rev-list", stdin=_range(hidden, []))) as reached:
+                async for commits in reached:
+                    for oid in commits:
+                        candidates.pop(oid.decode(), None)
+                    if not candidates:
+                        break
+        return list(candidates)
 
     async def _listed(self, tips: Sequence[str], hidden: Iterable[str], *options: str) -> list[str]:
         if not tips:
@@ -81,21 +93,29 @@ class Graph:
     async def mentioning(
         self, text: str, tips: Sequence[str], hidden: Iterable[str]
     ) -> AsyncGenerator[list[LoggedCommit], None]:
-        """Those of the same commits whose message holds `text`, parents first, a few at a time."""
+        """The commits that `tips` reach whose message holds `text`, parents first, a few at a time.
+
+        `hidden` only saves work: some of what it reaches may be given too.
+        """
         if not tips:
             return
-        arguments = ("log", "--stdin", "--reverse", "--date-order", "-z", "--format=%H %ct %B")
+        arguments = ("log", "--reverse", "--topo-order", "-z", "--format=%H %ct %B")
         search = ("--fixed-strings", "--regexp-ignore-case", f"--grep={text}")
-        output = self._git.stream(self.repo, *arguments, *search, stdin=_range(tips, hidden), env=self._env)
+        async with aclosing(self._records(b"\0", *arguments, *search, stdin=_range(tips, hidden))) as found:
+            async for records in found:
+                yield [_logged(*record.split(b" ", 2)) for record in records]
+
+    async def _records(self, end: bytes, *arguments: str, stdin: bytes) -> AsyncGenerator[list[bytes], None]:
+        output = self._git.stream(self.repo, *arguments, "--stdin", stdin=stdin, env=self._env)
         unfinished: list[bytes] = []
         async with aclosing(output):
             async for block in output:
                 unfinished.append(block)
-                if b"\0" in block:
-                    *records, rest = b"".join(unfinished).split(b"\0")
+                if end in block:
+                    *records, rest = b"".join(unfinished).split(end)
                     unfinished = [rest]
-                    yield [_logged(*record.split(b" ", 2)) for record in records]
+                    yield records
 
 
 def _logged(oid: bytes, seconds: bytes, message: bytes) -> LoggedCommit:
-    return LoggedCommit(oid.decode(), int(seconds) if seconds.isdigit() else 0, message)
+    return LoggedCommit(oid.decode(), read_seconds(seconds), message)

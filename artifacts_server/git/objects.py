@@ -1,9 +1,11 @@
 """Git objects. An id is 40 lower-case hex digits in a `str`; names and paths stay `bytes`."""
 
+import codecs
 import hashlib
 import re
 import stat
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -15,7 +17,11 @@ EXECUTABLE_MODE = 0o100755
 SYMLINK_MODE = 0o120000
 FOLDER_MODE = 0o040000
 
-_PERSON = re.compile(rb"([^<]*)(?:<([^>]*)>)?\D*(\d{0,18})")
+_PERSON = re.compile(rb"([^<]*+)<([^>]*+)>")
+_DATE = re.compile(rb"[ \t\r]*+([0-9]++)[ \t\r]*+[+-][0-9]")
+_ENCODING = re.compile(rb"\nencoding ([\w.:-]{1,40})(?:\n|\Z)")
+# Python has these codecs and git does not.
+_NOT_CHARACTER_SETS = {"idna", "punycode", "raw-unicode-escape", "unicode-escape", "undefined", "charmap"}
 
 
 class Kind(IntEnum):
@@ -87,23 +93,41 @@ def build_tree(entries: Mapping[bytes, TreeEntry]) -> GitObject:
 
 
 def read_commit(body: bytes) -> Commit:
-    """Unlike dulwich's parser, this accepts the malformed names and dates of old histories."""
-    header, _, message = body.partition(b"\n\n")
-    lines = header.split(b"\n")
+    """As `git log` reads it, malformed names and dates included. dulwich's parser refuses those."""
+    lines = body.partition(b"\n\n")[0].split(b"\n")
     parents = []
     for line in lines[1:]:
         if not line.startswith(b"parent "):
             break
         parents.append(line[7:47].decode().lower())
     tree = lines[0][5:45].decode().lower()
-    return Commit(tree, parents, _person(lines, b"author "), _person(lines, b"committer "), message)
+    header, _, message = _in_utf8(body.partition(b"\0")[0]).partition(b"\n\n")
+    return Commit(tree, parents, _person(header, b"\nauthor "), _person(header, b"\ncommitter "), message)
 
 
-def _person(lines: list[bytes], field: bytes) -> Person:
-    value = next((line[len(field) :] for line in lines if line.startswith(field)), b"")
-    match = _PERSON.match(value)
-    assert match, "every part of the pattern is optional"
-    return Person(match[1].strip(), match[2] or b"", int(match[3] or 0))
+def _in_utf8(body: bytes) -> bytes:
+    """A commit that is not in the encoding that it names stays as it is."""
+    if named := _ENCODING.search(body.partition(b"\n\n")[0]):
+        with suppress(LookupError, ValueError):
+            if (encoding := codecs.lookup(named[1].decode()).name) not in _NOT_CHARACTER_SETS:
+                return body.decode(encoding).encode()
+    return body
+
+
+def _person(header: bytes, field: bytes) -> Person:
+    """Of several such lines, the last counts."""
+    _, found, rest = header.rpartition(field)
+    line = rest.partition(b"\n")[0]
+    if not found or not (person := _PERSON.match(line)):
+        return Person(b"", b"", 0)
+    date = _DATE.match(line, line.rindex(b">") + 1)
+    return Person(person[1].rstrip(b" \t\r"), person[2], read_seconds(date[1]) if date else 0)
+
+
+def read_seconds(digits: bytes) -> int:
+    """Git shows a date that is missing, negative or past 64 bits as the start of 1970."""
+    digits = digits.lstrip(b"0")
+    return int(digits) if digits.isdigit() and len(digits) < 20 and int(digits) < 1 << 63 else 0
 
 
 def build_commit(commit: Commit) -> GitObject:

@@ -44,7 +44,7 @@ _CONFIG = {
 _ENVIRONMENT = {
     "GIT_DIR": ".",
     "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_GLOBAL": str(Path(__file__).with_name("global.gitconfig")),
     "GIT_ATTR_NOSYSTEM": "1",
     "GIT_TERMINAL_PROMPT": "0",
     # A pushed refs/replace/ ref must not change what the server believes about history.

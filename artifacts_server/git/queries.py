@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from artifacts_server.errors import InvalidInput, TooLarge
+from artifacts_server.git.objects import EMPTY_TREE, read_seconds
 from artifacts_server.git.paths import TreePath
 from artifacts_server.git.program import Git, GitFailed
 
@@ -14,7 +15,14 @@ MEMORY_BYTES = 1 << 30
 MAX_DIFF_BYTES = 8 << 20
 MAX_LINE_BYTES = 2000
 
-_CONFIG = {"grep.threads": "1", "core.quotePath": "false"}
+# A zip file's dates end here.
+_LAST_ARCHIVE_SECOND = (1 << 32) - 1
+_CONFIG = {
+    "grep.threads": "1",
+    "core.quotePath": "false",
+    # Git 2.43 to 2.45 would read a bare repo's .gitattributes from HEAD, and drop or change files by them.
+    "attr.tree": EMPTY_TREE.id,
+}
 _RAW = re.compile(rb":\d+ \d+ (\w+) (\w+) (?:R\d+\0([^\0]*)|([A-Z]))\0([^\0]*)\0")
 _COUNTS = re.compile(rb"(\d+|-)\t(\d+|-)\t(?:\0[^\0]*\0)?[^\0]*\0")
 _MATCH_START = re.compile(rb"\w{40}:([^\0]*)\0(\d+)\0")
@@ -48,10 +56,17 @@ class Queries:
     def blob(self, oid: str) -> AsyncGenerator[bytes, None]:
         return self._git.stream(self._repo, "cat-file", "blob", oid)
 
-    def archive(self, commit: str, kind: str, path: TreePath, prefix: bytes) -> AsyncGenerator[bytes, None]:
+    async def archive(
+        self, commit: str, kind: str, path: TreePath, prefix: bytes
+    ) -> AsyncGenerator[bytes, None]:
+        dated = await self._git.run(self._repo, "rev-list", "--timestamp", "--max-count=1", commit)
+        # Git dies on a date that the format cannot hold. The files of a bare tree are dated now.
+        source = commit if int(dated.split()[0]) <= _LAST_ARCHIVE_SECOND else f"{commit}^{{tree}}"
         # A bare repo has no work tree, so this turns off export-ignore and export-subst.
         options: list[str | bytes] = [f"--format={kind}", "--worktree-attributes", b"--prefix=" + prefix]
-        return self._output("archive", *options, commit, "--", *_only(path))
+        async with aclosing(self._output("archive", *options, source, "--", *_only(path))) as output:
+            async for block in output:
+                yield block
 
     async def changes(self, old: str, new: str, path: TreePath) -> list[FileChange]:
         output, cut = await self._diff(old, new, path, "-z", "--raw", "--numstat")
@@ -94,8 +109,8 @@ class Queries:
                 for field in fields:
                     if is_path and field in wanted:
                         found.setdefault(field, seconds)
-                    elif not is_path and field.isdigit():
-                        seconds = int(field[:18])
+                    elif not is_path and not field.lstrip().startswith(b":"):
+                        seconds = read_seconds(field)
                     is_path = not is_path and field.lstrip().startswith(b":")
                 if len(found) == len(wanted):
                     break

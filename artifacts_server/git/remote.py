@@ -14,6 +14,7 @@ from artifacts_server.tasks import in_thread
 from artifacts_server.wire.runs import HIDDEN
 
 _HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$IMPORT_USERNAME" "$IMPORT_PASSWORD"; }; f"""
+_HTTP_STATUS = re.compile(rb"<= Recv header: HTTP/[0-9.]+ ([0-9]{3})")
 
 
 class Remote(NamedTuple):
@@ -45,7 +46,8 @@ async def clone(
     env = quarantine.allocation_cap(settings.max_push_objects, settings)
     trace = folder.with_suffix(".trace")
     await in_thread(trace.touch)
-    env["GIT_TRACE_PACKET"] = str(trace)
+    # Git leaves credentials out of these.
+    env |= {"GIT_TRACE_PACKET": str(trace), "GIT_TRACE_CURL": str(trace), "GIT_TRACE_CURL_NO_DATA": "1"}
     if authorities := os.environ.get("SSL_CERT_FILE"):
         config["http.sslCAInfo"] = authorities
     if remote.username or remote.password:
@@ -60,7 +62,9 @@ async def clone(
     try:
         await git.run(folder.parent, *arguments, env=env, config=config)
     except GitFailed as failure:
-        raise quarantine.explain(failure, settings) or _explain(str(failure), remote) from None
+        statuses = _HTTP_STATUS.findall(await in_thread(trace.read_bytes))
+        last_status = int(statuses[-1]) if statuses else 0
+        raise quarantine.explain(failure, settings) or _explain(str(failure), last_status, remote) from None
     # Git takes any web page for an empty repo in its "dumb" protocol.
     if not re.search(rb"< (# service=|version 2)", await in_thread(trace.read_bytes)):
         raise _not_a_remote(remote)
@@ -70,17 +74,16 @@ def _not_a_remote(remote: Remote) -> Refusal:
     return NotAGitRemote(f"{remote.url} is not a git repo on smart HTTPS", pointer="/url")
 
 
-def _explain(complaint: str, remote: Remote) -> Refusal:
-    if re.search(
-        "could not read (Username|Password)|Authentication failed|returned error: 40[13]", complaint
-    ):
+def _explain(complaint: str, status: int, remote: Remote) -> Refusal:
+    """Goes by the last HTTP status and by git's own words. libcurl's change from release to release."""
+    if status in (401, 403):
         wanted = "refused the credentials" if remote.password else "wants credentials, or has no such repo"
         return RemoteWantsCredentials(f"{remote.url} {wanted}")
     if "Remote branch" in complaint:
         return NotFound("Branch not found in the remote", pointer="/branch")
-    if re.search(
-        "not found|not valid|is this a git repository|not supported|dumb http|error: 4(?!29)", complaint
-    ):
+    if 300 <= status < 400:
+        return NotAGitRemote(f"{remote.url} redirects in a circle, or away from HTTPS", pointer="/url")
+    if (400 <= status < 500 and status not in (408, 429)) or re.search("not valid|dumb http", complaint):
         return _not_a_remote(remote)
     if remote.password:
         complaint = complaint.replace(remote.password, HIDDEN)

@@ -27,7 +27,8 @@ async def of_folder(git: Git, folder: Path, workspace: Path) -> Copy:
     if any(len(ref.target) != len(ZERO_ID) for ref in refs):
         raise InvalidInput("it is a SHA-256 repo, and only SHA-1 is supported")
     pack = await pack_of(git, folder, [ref.target for ref in refs], workspace)
-    return Copy(pack, refs, *await in_thread(_head_and_roots, folder))
+    branch = (await git.run(folder, "branch", "--show-current")).strip()
+    return Copy(pack, refs, BRANCHES + branch if branch else None, await in_thread(_shallow_roots, folder))
 
 
 async def pack_of(
@@ -43,7 +44,6 @@ async def pack_of(
     return files
 
 
-def _head_and_roots(folder: Path) -> tuple[bytes | None, list[str]]:
-    head = (folder / "HEAD").read_bytes().removeprefix(b"ref: ").strip()
+def _shallow_roots(folder: Path) -> list[str]:
     roots = folder / "shallow"
-    return head if head.startswith(BRANCHES) else None, roots.read_text().split() if roots.exists() else []
+    return roots.read_text().split() if roots.exists() else []

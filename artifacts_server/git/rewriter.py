@@ -24,6 +24,8 @@ _NAMES = re.compile(rb"(?m)^(?:author|committer|tagger) .*>|^tag .*")
 class Scrub(Protocol):
     def data(self, data: bytes) -> bytes: ...
 
+    def file(self, data: bytes) -> bytes: ...
+
     def message(self, message: bytes) -> bytes: ...
 
 
@@ -51,6 +53,8 @@ class Rewriter:
         """The new id of each kept commit whose id changes."""
         self.edited: set[str] = set()
         """Those of them whose files or message differ."""
+        self.scrubbed_owners: set[str] = set()
+        """The owners that held the text themselves, and did not just inherit a file with it."""
         self.refs: list[Ref] = []
 
     def run(self, parents_first: Iterable[str], refs: Iterable[Ref]) -> Iterator[PackedObject]:
@@ -79,12 +83,18 @@ class Rewriter:
         scrubbed = self._scrubbed(body)
         if (tree, scrubbed) != (commit.tree, body):
             self.edited.add(oid)
+            if self._scrub and oid in self._owners and (scrubbed != body or self._wrote_text(commit.tree)):
+                self.scrubbed_owners.add(oid)
         elif parents == old_parents:
             return
         links = "\n".join([f"tree {tree}", *(f"parent {parent}" for parent in dict.fromkeys(parents))])
         header, separator, message = scrubbed.partition(b"\n\n")
         header = _LINKS.sub(links.encode(), _SIGNATURE.sub(b"", header))
         self.renamed[oid] = yield from _made(GitObject(Kind.COMMIT, header + separator + message))
+
+    def _wrote_text(self, tree: str) -> bool:
+        entries = read_tree(self._read(tree).body)
+        return any(entries[name].id in self._tainted for name in self._own_files if name in entries)
 
     def _scrubbed(self, body: bytes) -> bytes:
         """A commit or a tag."""
@@ -117,7 +127,7 @@ class Rewriter:
         if oid not in self._contents:
             found = self._read(oid)
             if found.kind == Kind.BLOB:
-                self._contents[oid] = yield from _made(GitObject(Kind.BLOB, scrub.data(found.body)))
+                self._contents[oid] = yield from _made(GitObject(Kind.BLOB, scrub.file(found.body)))
             else:
                 self._contents[oid] = yield from self._tree(oid, read_tree(found.body), scrub)
         return self._contents[oid]

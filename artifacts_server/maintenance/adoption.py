@@ -9,13 +9,14 @@ from artifacts_server.git import repo_copy
 from artifacts_server.git.program import GitFailed
 from artifacts_server.memory.redaction import Redactor
 from artifacts_server.memory.run_rows import PushedRuns
-from artifacts_server.repos import names, whole_repos
+from artifacts_server.repos import whole_repos
 from artifacts_server.repos.access import Address
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import ADMIN
 from artifacts_server.repos.housekeeping import Housekeeping
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import repos
+from artifacts_server.wire import name_rules
 
 
 async def adopt(
@@ -39,11 +40,13 @@ async def adopt(
 
 
 async def _adopt_one(backend: Backend, redactor: Redactor, folder: Path) -> None:
-    target = Address(ADMIN, names.check_namespace(folder.parent.name), names.check_repo(folder.stem))
+    target = Address(
+        ADMIN, name_rules.check_namespace(folder.parent.name), name_rules.check_repo(folder.stem)
+    )
     if await backend.catalog.read(lambda tx: repos.by_name(tx, target.namespace, target.name)):
         return
     async with backend.folder.workspace() as workspace:
         copy = await repo_copy.of_folder(backend.git, folder, workspace)
         await whole_repos.add(
-            backend, target, whole_repos.Origin(), copy, workspace, PushedRuns(redactor), lambda *_: None
+            backend, target, whole_repos.Origin(), copy, workspace, PushedRuns(redactor.text), lambda *_: None
         )

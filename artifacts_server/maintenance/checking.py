@@ -8,6 +8,7 @@ from pathlib import Path
 from artifacts_server import layout
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.program import Git, GitFailed
+from artifacts_server.memory import run_rows
 from artifacts_server.storage.bare_folder import BareFolder
 from artifacts_server.storage.catalog import refs, repos, runs
 from artifacts_server.storage.state_copy import State
@@ -43,9 +44,14 @@ async def _fault_of(state: State, git: Git, folder: BareFolder, repo_id: str) ->
             return f"{name}: the listing of one of its small packs is damaged"
     try:
         await git.run(folder.path, "fsck", "--full", "--no-dangling", "--no-progress")
-        reachable = await Graph(git, folder.path).only_reachable_from(tips, []) if of_runs else []
+        in_history = await run_rows.in_history(Graph(git, folder.path), tips)
     except GitFailed as failure:
         return f"{name}: git fsck fails: {str(failure)[:500]}"
-    if lost := of_runs.difference(reachable):
-        return f"{name}: {len(lost)} listed runs are not in its history, such as {min(lost)}"
-    return None
+    mismatches = {
+        "runs in its history are not listed": in_history.keys() - of_runs,
+        "listed runs are not in its history": of_runs - in_history.keys(),
+    }
+    told = [
+        f"{len(commits):,} {what}, such as {min(commits)}" for what, commits in mismatches.items() if commits
+    ]
+    return f"{name}: {'; '.join(told)}. `artifacts repair` mends that" if told else None

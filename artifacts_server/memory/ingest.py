@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from artifacts_server.errors import Conflict, TooLarge
+from artifacts_server.errors import UNTIL_MENDED_SECONDS, Conflict, TooLarge, pointing_at
 from artifacts_server.git.objects import (
     FILE_MODE,
     ZERO_ID,
@@ -23,6 +23,7 @@ from artifacts_server.memory.run_files import CODE_FILES, RunFiles
 from artifacts_server.repos import commit_point
 from artifacts_server.repos.access import Destination
 from artifacts_server.repos.backend import Backend
+from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import refs, runs
 from artifacts_server.storage.catalog.examples import Example
 from artifacts_server.storage.catalog.repos import Repo
@@ -46,24 +47,30 @@ class Ingested(NamedTuple):
 
 
 async def ingest(
-    backend: Backend, destination: Destination, rendered: Sequence[RenderedRun]
+    backend: Backend, destination: Destination, rendered: Sequence[RenderedRun], is_batch: bool
 ) -> list[Ingested]:
     """All or none. Commits are built inside the transaction, where the head cannot move."""
+
+    def pointer(position: int) -> str:
+        return f"/runs/{position}" if is_batch else ""
+
     address = destination.address
-    for run in rendered:
+    for position, run in enumerate(rendered):
         if run.example:
-            address.grant.require_examples(address.namespace, run.example.scope)
+            with pointing_at(f"{pointer(position)}/example/scope"):
+                address.grant.require_examples(address.namespace, run.example.scope)
     blobs = [blob for run in rendered for blob in run.files.values()]
 
     def commit(tx: Transaction, repo: Repo) -> list[Ingested]:
-        branch = _Branch(tx, backend, repo)
-        outcomes = [
-            branch.add(run, position if len(rendered) > 1 else None) for position, run in enumerate(rendered)
-        ]
+        branch, outcomes = _Branch(tx, backend, address.grant, repo), []
+        for position, run in enumerate(rendered):
+            with pointing_at(pointer(position)):
+                outcomes.append(branch.add(run))
         if branch.tip != branch.start:
             update = RefUpdate(repo.head, branch.start, branch.tip)
             if refused := commit_point.swap_refs(tx, repo, [update]):
-                raise Conflict(f"the default branch {name_to_text(repo.head)} {refused[repo.head]}")
+                cause = f"the default branch {name_to_text(repo.head)} {refused[repo.head]}"
+                raise Conflict(cause, retry_after=UNTIL_MENDED_SECONDS)
             pack = SmallPack.of(branch.objects if stored else [*branch.objects, *branch.blobs])
             commit_point.record(tx, backend, address.grant, repo, [update], [*stored, pack])
             branch.remember_root()
@@ -105,8 +112,8 @@ async def _write_giving_way(
 class _Branch:
     """The default branch, and the runs added to it so far in this transaction."""
 
-    def __init__(self, tx: Transaction, backend: Backend, repo: Repo) -> None:
-        self._tx, self._backend, self._repo = tx, backend, repo
+    def __init__(self, tx: Transaction, backend: Backend, actor: Grant, repo: Repo) -> None:
+        self._tx, self._backend, self._actor, self._repo = tx, backend, actor, repo
         self.start = self.tip = refs.target(tx, repo.id, repo.head)
         self.objects: list[PackedObject] = []
         self.blobs: list[PackedObject] = []
@@ -118,21 +125,22 @@ class _Branch:
             with ObjectReader(tx, backend.packs, repo.id) as reader:
                 self._entries = reader.tree(reader.commit(self.start).tree)
 
-    def add(self, run: RenderedRun, position: int | None) -> Ingested:
+    def add(self, run: RenderedRun) -> Ingested:
         tx, repo, facts = self._tx, self._repo, run.facts
+        run_rows.require_not_purged(tx, repo, facts.execution_id)
         earlier = runs.find(tx, repo.id, facts.execution_id, facts.status)
         if earlier and not self._is_retry(run, earlier):
             raise Conflict(
                 f"execution {facts.execution_id} is already recorded as {facts.status} with other content, "
-                f"in commit {earlier.sha}",
-                pointer=None if position is None else f"/runs/{position}",
+                f"in commit {earlier.sha}"
             )
         row = earlier or run_rows.add(tx, repo, self._commit(run), facts, run.digest)
         example = None
-        if run.example and earlier and earlier.digest:
-            example = records.find(tx, repo, row.sha, run.example)  # A retry must not revive a deleted one.
-        elif run.example:
-            example = records.add(tx, repo, row.sha, row, run.example)
+        if run.example:
+            # A retry must neither mark its example again nor revive a deleted one.
+            example = records.find(tx, repo, row.sha, run.example) if earlier else None
+            if not example and not (earlier and earlier.digest):
+                example = records.add(tx, self._actor, repo, row.sha, row, run.example)
         return Ingested(row, not earlier, example)
 
     def remember_root(self) -> None:

@@ -8,15 +8,13 @@ from artifacts_server.clock import now_ms
 from artifacts_server.errors import TooLarge
 from artifacts_server.git.objects import GitObject, Kind
 from artifacts_server.git.packs import PackedObject
-from artifacts_server.memory import js_json, message
 from artifacts_server.memory.examples.records import ExampleDraft
 from artifacts_server.memory.redaction import Redactor
 from artifacts_server.memory.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
 from artifacts_server.memory.run_rows import RunFacts
 from artifacts_server.settings import Settings
-from artifacts_server.wire.runs import RunRecord, new_execution_id
-
-MAX_MESSAGE_CHARACTERS = 256 << 10
+from artifacts_server.wire import js_json, run_message
+from artifacts_server.wire.runs import RunRecord, epoch_ms, new_execution_id
 
 _FREE_TEXT = {"code", "intent", "log", "result", "error", "logs", "connectors", "trailers"}
 # The same for the same fields, whatever their order and spacing.
@@ -43,13 +41,9 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
             update={name: redaction.value(sent[name]) for name in _FREE_TEXT & sent.keys()}
         )
     execution_id = redaction.identifier(record.id) if record.id else new_execution_id(now)
-    message.check_execution_id(execution_id)
-    text = f"{message.subject(record)}\n\n{message.trailers(record, execution_id)}"
-    if len(text) > MAX_MESSAGE_CHARACTERS:
-        raise TooLarge.over("the run's subject with its trailers", MAX_MESSAGE_CHARACTERS)
-    at = next(int(time) for time in (record.updated_at, record.created_at, now) if time is not None)
-    called = [call["connector"] for call in record.log or [] if isinstance(call.get("connector"), str)]
-    facts = RunFacts.read(text, at, called)
+    text = run_message.of_record(record, execution_id)
+    at = next(epoch_ms(time) for time in (record.updated_at, record.created_at, now) if time is not None)
+    facts = RunFacts.read(text, at, record.log or [])
     assert facts, "the message has just been given its trailers"
     contents = _files(record, settings)
     example = None
@@ -69,7 +63,7 @@ def _files(record: RunRecord, settings: Settings) -> dict[bytes, bytes]:
     except js_json.OutputTooLarge:
         raise _too_large(RESULT_FILE, settings) from None
     return {
-        CODE_FILES[record.language]: message.well_formed(code).encode(),
+        CODE_FILES[record.language]: run_message.well_formed(code).encode(),
         CALLS_FILE: js_json.to_bytes(calls),
         RESULT_FILE: js_json.to_bytes(outcome),
     }

@@ -4,8 +4,8 @@ import json
 import stat
 from typing import Any
 
-from artifacts_server.memory import js_json
 from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.wire import js_json
 from artifacts_server.wire.runs import Language
 
 CODE_FILES: dict[Language, bytes] = {"js": b"run.js", "python": b"run.py"}

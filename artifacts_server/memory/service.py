@@ -6,6 +6,7 @@ from functools import partial
 from artifacts_server.memory.examples.search import ExampleSearch
 from artifacts_server.memory.examples.vectors import Vectors
 from artifacts_server.memory.redaction import Redactor
+from artifacts_server.memory.rewriting.erasure import Erasure
 from artifacts_server.memory.run_rows import PushedRuns
 from artifacts_server.memory.text_index import TextIndex
 from artifacts_server.repos.backend import Backend
@@ -14,8 +15,9 @@ from artifacts_server.repos.backend import Backend
 class Memory:
     def __init__(self, backend: Backend) -> None:
         self.redactor = Redactor(backend.settings, backend.admin_token)
-        self.tracker = partial(PushedRuns, self.redactor)
+        self.tracker = partial(PushedRuns, self.redactor.text)
         self.texts = TextIndex(backend, self.redactor)
+        self.erasure = Erasure(backend)
         self.vectors = Vectors(backend)
         self.examples = ExampleSearch(backend, self.vectors, self.redactor)
 
@@ -24,5 +26,6 @@ class Memory:
             async with asyncio.TaskGroup() as jobs:
                 jobs.create_task(self.texts.run())
                 jobs.create_task(self.vectors.run())
+                jobs.create_task(self.erasure.run())
         finally:
             await self.examples.close()

@@ -1,29 +1,31 @@
 """Full-text indexing. It follows the write, so ingest does not pay for it; a search waits for it."""
 
 import asyncio
-import re
+import logging
+import zlib
 from contextlib import ExitStack
 from functools import cache
 
 from artifacts_server.errors import Unavailable
+from artifacts_server.memory import search_terms
 from artifacts_server.memory.redaction import Redactor
 from artifacts_server.memory.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE, RunFiles
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import run_texts
+from artifacts_server.storage.catalog.run_texts import Unindexed
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.tasks import logged_failure, uninterrupted
 
-INDEXED_BYTES_PER_FILE = 256 << 10
+log = logging.getLogger(__name__)
+
+INDEXED_BYTES_PER_FILE = 16 << 20
 BATCH_RUNS = 500
-BATCH_CHARACTERS = 2 << 20
+BATCH_BYTES = 1 << 20
 SEARCH_WAIT_SECONDS = 30
 IDLE_SECONDS = 0.25
 # Past this even a busy server indexes, so that a search can always catch up within its wait.
 BACKLOG_WHEN_BUSY = 30_000
-
-# In JSON, these would glue a letter to the word that follows.
-_ESCAPED_SPACE = re.compile(r"\\[nrt]")
 
 
 class TextIndex:
@@ -74,17 +76,31 @@ class TextIndex:
                 return opened.enter_context(ObjectReader(tx, self._backend.packs, repo_id))
 
             for row in batch:
-                if size > BATCH_CHARACTERS:
+                if size > BATCH_BYTES:
                     break
                 if row.wanted:
-                    text = self._text(RunFiles(reader(row.repo_id), row.sha), row.pushed)
-                    texts[row.seq] = run_texts.indexable(tx, text)
-                    size += len(text)
+                    texts[row.seq], read = self._terms(reader(row.repo_id), row)
+                    size += max(read, len(texts[row.seq]))
                 up_to = row.seq
         return texts, up_to
 
-    def _text(self, files: RunFiles, pushed: bool) -> str:
-        names = [*CODE_FILES.values(), CALLS_FILE, RESULT_FILE]
-        parts = (part[:INDEXED_BYTES_PER_FILE] for part in [files.message, *map(files.contents, names)])
-        text = b"\n".join(parts).decode("utf-8", "replace")
-        return _ESCAPED_SPACE.sub(" ", self._redactor.text(text) if pushed else text)
+    def _terms(self, reader: ObjectReader, row: Unindexed) -> tuple[str, int]:
+        """With the number of bytes that were read."""
+        try:
+            files = RunFiles(reader, row.sha)
+            names = (*CODE_FILES.values(), RESULT_FILE, CALLS_FILE)
+            sources = {b"": files.message} | {name: files.contents(name) for name in names}
+        except (LookupError, ValueError, zlib.error) as damage:  # It must not hold up every later run.
+            log.warning("the run %s cannot be indexed: %s", row.sha, damage)
+            return search_terms.INCOMPLETE, 0
+        texts = []
+        for name in sorted(
+            sources, key=lambda name: len(sources[name])
+        ):  # A huge file must not crowd out the rest.
+            text = sources[name][:INDEXED_BYTES_PER_FILE].decode("utf-8", "replace")
+            text = search_terms.json_as_text(text) if name in (CALLS_FILE, RESULT_FILE) else text
+            texts.append(self._redactor.text(text) if row.pushed else text)
+        terms, is_whole = search_terms.of_texts(texts)
+        if not is_whole or max(map(len, sources.values())) > INDEXED_BYTES_PER_FILE:
+            terms.append(search_terms.INCOMPLETE)
+        return " ".join(terms), sum(map(len, texts))

@@ -32,6 +32,17 @@ class Address(NamedTuple):
     def get(self, tx: Transaction, scope: Scope = "read") -> Repo:
         return _existing(self.find(tx, scope))
 
+    def confirmed(self, tx: Transaction) -> "Address":
+        return self._replace(grant=credentials.confirmed(tx, self.grant))
+
+    def confirm(self, tx: Transaction, repo: Repo, scope: Scope) -> Repo:
+        """The repo that was authorised earlier, if the token still stands and covers its present name."""
+        grant, repo = credentials.confirmed(tx, self.grant), latest(tx, repo)
+        if not grant.covers(repo.namespace, repo.name, repo.id):
+            raise Forbidden(f"Insufficient permissions: the token no longer covers {self.name}")
+        grant.require_scope(scope)
+        return repo
+
     def destination(self, tx: Transaction) -> "Destination":
         return Destination(self, _writable(self.find(tx, "append")))
 
@@ -50,11 +61,8 @@ class Destination(NamedTuple):
     def current(self, tx: Transaction) -> Repo | None:
         """The repo as it is in this transaction. Another write may have created it meanwhile."""
         if self.repo:
-            return _writable(latest(tx, self.repo))
-        address = self.address
-        if address.grant.namespace and not address.grant.pattern.endswith("*"):
-            address = address._replace(grant=credentials.refreshed(tx, address.grant))
-        return address.destination(tx).repo
+            return _writable(self.address.confirm(tx, self.repo, "append"))
+        return self.address.confirmed(tx).destination(tx).repo
 
     def claim(self, tx: Transaction, backend: Backend) -> Repo:
         if not (repo := self.current(tx)):

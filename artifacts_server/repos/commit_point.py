@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from artifacts_server.clock import now_ms
-from artifacts_server.errors import Conflict, Refusal, TooLarge, Unavailable
+from artifacts_server.errors import UNTIL_MENDED_SECONDS, Conflict, Refusal, TooLarge, Unavailable
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.packs import SMALL_PACK_BYTES, PackedObject, PackFiles, SmallPack
 from artifacts_server.git.refs import BRANCHES, RefUpdate, name_to_text
@@ -87,7 +87,9 @@ def record(
 def take_in(tx: Transaction, backend: Backend, repo: Repo, new_packs: Sequence[NewPack]) -> Repo:
     size = repo.size + sum(map(packs.size_of, new_packs))
     if new_packs and size > backend.settings.max_repo_bytes:
-        raise TooLarge.over("with this write, the repo", backend.settings.max_repo_bytes, "MAX_REPO_BYTES")
+        full = TooLarge.over("with this write, the repo", backend.settings.max_repo_bytes, "MAX_REPO_BYTES")
+        full.retry_after = UNTIL_MENDED_SECONDS
+        raise full
     for pack in new_packs:
         packs.add(tx, repo.id, pack)
     now = now_ms()

@@ -11,9 +11,10 @@ from artifacts_server.errors import InvalidInput, NotFound, TooLarge
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import FOLDER_MODE, Commit, Kind, Person, TreeEntry
 from artifacts_server.git.paths import TreePath
-from artifacts_server.repos import access, revisions
+from artifacts_server.git.refs import BRANCHES, TAGS, name_from_text
+from artifacts_server.repos import access
 from artifacts_server.repos.backend import Backend
-from artifacts_server.storage.catalog import shallow
+from artifacts_server.storage.catalog import refs, shallow
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
@@ -26,8 +27,10 @@ SMALL_BLOB_BYTES = 1 << 20
 # Further back than this, git is the faster walker.
 NEAR_COMMITS = 1000
 MAX_LOG_BYTES = 32 << 20
+MAX_STEPS_BACK = 10_000
 
-_REVISION = re.compile(r"(.+?)(?:~([0-9]{0,3})|(\^))?", re.DOTALL)
+_STEP = re.compile(r"\^\{(?:commit)?\}|([~^])([0-9]{0,9})")
+_REVISION = re.compile(rf"([^~^]+)((?:{_STEP.pattern})*)")
 _ABBREVIATION = re.compile(r"[0-9a-f]{7,39}")
 _HASH = re.compile(r"[0-9a-f]{40}")
 
@@ -76,24 +79,41 @@ class Contents:
         return oid
 
     def find_commit(self, revision: str) -> str | None:
-        """By ref, or by id in full or in part, perhaps with `~N` or `^` after it."""
+        """By ref, or by id in full or in part, perhaps with any of git's `~N` and `^N` after it."""
         parsed = _REVISION.fullmatch(revision)
         if not parsed or not (named := self._named(parsed[1])):
             return None
-        start = self.peeled(named)
-        if self.kind(start) != Kind.COMMIT:
+        found = self.peeled(named)
+        if self.kind(found) != Kind.COMMIT:
             return None
-        steps = 0 if parsed[1] == revision else int(parsed[2] or 1)
-        return next((oid for oid, _ in islice(self.first_parents(start), steps, None)), None)
+        steps = [(sign, int(number or 1)) for sign, number in _STEP.findall(parsed[2]) if sign]
+        if sum(number if sign == "~" else 1 for sign, number in steps) > MAX_STEPS_BACK:
+            raise InvalidInput(f"a revision may go back at most {MAX_STEPS_BACK:,} commits: give an id")
+        for sign, number in steps:
+            for position in [0] * number if sign == "~" else [number - 1] * bool(number):
+                parents = [] if found in self._shallow_roots else self.objects.commit(found).parents
+                if position >= len(parents):
+                    return None
+                found = parents[position]
+        return found
 
     def _named(self, name: str) -> str | None:
-        if is_hash(name):
-            return name
-        target = revisions.ref_target(self.tx, self.repo, name)
-        if target or not _ABBREVIATION.fullmatch(name):
+        if is_hash(digits := name.lower()):
+            return digits
+        target = self.ref_target(name)
+        if target or not _ABBREVIATION.fullmatch(digits):
             return target
-        candidates = self.objects.ids_starting(name)
+        candidates = self.objects.ids_starting(digits)
         return candidates.pop() if len(candidates) == 1 else None
+
+    def ref_target(self, text: str) -> str | None:
+        """For HEAD, a full ref name, a branch or a tag, tried in that order. An annotated tag is peeled."""
+        name = name_from_text(text)
+        spellings = [name, BRANCHES + name, TAGS + name, b"refs/" + name]
+        for candidate in [self.repo.head] if name in (b"HEAD", b"@") else spellings:
+            if ref := refs.get(self.tx, self.repo.id, candidate):
+                return ref.peeled or ref.target
+        return None
 
     def commit_id(self, revision: str, pointer: str = "/ref") -> str:
         if not (found := self.find_commit(revision)):

@@ -96,7 +96,15 @@ def _verify(tx: Transaction, secret: str) -> Grant:
     return Grant.of(token)
 
 
-def refreshed(tx: Transaction, grant: Grant) -> Grant:
-    """The grant as it is now: a token that waited for its repo may since have been bound to it."""
+def confirmed(tx: Transaction, grant: Grant) -> Grant:
+    """The grant as it is in this transaction. Every write on a caller's word must ask for it.
+
+    Since the request began, its token may have been revoked, or have ended with its repo or namespace, whose
+    name somebody else now has. Expiry does not count here, so that a long upload can finish.
+    """
+    if grant.namespace is None:
+        return grant
     token = tokens.get(tx, grant.token_id)
-    return Grant.of(token) if token else grant
+    if not token or token.revoked_at is not None:
+        raise CredentialInvalid(_REFUSED)
+    return Grant.of(token)

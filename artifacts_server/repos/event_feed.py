@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, get_args
+from typing import Any
 
 from artifacts_server.errors import InvalidInput
 from artifacts_server.git.objects import ZERO_ID, Commit, Kind
-from artifacts_server.repos import content, names
+from artifacts_server.repos import content
 from artifacts_server.repos.access import Address
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.content import Contents
@@ -16,9 +16,9 @@ from artifacts_server.storage.catalog.events import Event
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire import events as wire
+from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page, commit_moment, iso, moment
 
-ALL_TYPES: tuple[str, ...] = get_args(wire.EventType)
 MAX_COMMITS = 20
 MAX_MESSAGE_BYTES = 4096
 
@@ -28,7 +28,7 @@ _ABOUT_THE_NAMESPACE = ("created", "deleted", "updated", "forked", "imported")
 def selected(tx: Transaction, grant: Grant, namespace: str, repo: str | None) -> Selection:
     if repo is None:
         return grant.selection(namespace)
-    found = Address(grant, namespace, names.check_repo(repo, "/repo")).find(tx, "read")
+    found = Address(grant, namespace, name_rules.check_repo(repo, "/repo")).find(tx, "read")
     # A deleted repo's events are still there, under its name.
     return Selection(namespace, repo, found.id if found else None)
 
@@ -37,7 +37,7 @@ def listed(
     tx: Transaction, backend: Backend, grant: Grant, selection: Selection, query: wire.ListEvents
 ) -> Page[wire.Event]:
     """Going forwards there is always a cursor, since more may happen."""
-    asked = [query.type] if query.type else ALL_TYPES
+    asked = [query.type] if query.type else wire.EVENT_TYPES
     types = [each for each in asked if grant.has("admin") or not each.startswith("token.")]
     if query.direction == "desc":
         rows = events.page(

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import ZERO_ID
-from artifacts_server.repos import access, commit_point, events, lifecycle, names
+from artifacts_server.repos import access, commit_point, events, lifecycle
 from artifacts_server.repos.access import Address
 from artifacts_server.repos.backend import Backend
-from artifacts_server.storage.catalog import packs, refs, runs, shallow
+from artifacts_server.storage.catalog import lineage, packs, purges, refs, runs, shallow
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.wire import name_rules
 from artifacts_server.wire.repos import ForkRepo
 
 
@@ -21,15 +22,19 @@ class Forked(NamedTuple):
 
 
 async def fork(backend: Backend, address: Address, request: ForkRepo) -> Forked:
-    namespace = address.namespace if request.namespace is None else names.check_namespace(request.namespace)
+    namespace = (
+        address.namespace if request.namespace is None else name_rules.check_namespace(request.namespace)
+    )
     target = Address(address.grant, namespace, request.name)
 
     def save(tx: Transaction, parent: Repo, left_out: Sequence[str]) -> Forked:
-        return _copy(tx, backend, access.latest(tx, parent), target, request, left_out)
+        return _copy(
+            tx, backend, address.confirm(tx, parent, "read"), target.confirmed(tx), request, left_out
+        )
 
     def at_once(tx: Transaction) -> Forked | Repo:
         """Or else the parent, when only git can tell which of its runs to leave out."""
-        parent = address.get(tx)
+        parent = address.confirmed(tx).get(tx)
         lifecycle.require_free(tx, *target)
         return parent if request.default_branch_only and _tips(tx, parent)[1] else save(tx, parent, [])
 
@@ -73,7 +78,10 @@ def _copy(
     refs.copy(tx, parent.id, repo.id, only=parent.head if request.default_branch_only else None)
     shallow.replace(tx, repo.id, shallow.roots(tx, parent.id))
     runs.copy(tx, parent.id, repo.id, repo.namespace)
+    if repo.namespace == parent.namespace:  # Its links would show one namespace the runs of another.
+        lineage.copy(tx, parent.id, repo.id)
     runs.remove_commits(tx, repo.id, left_out)
+    purges.copy_runs(tx, parent.id, repo.id)
     inherited = repo._replace(size=parent.size, new_packs=parent.new_packs, last_push_at=parent.last_push_at)
     repo = commit_point.publish(tx, backend, inherited)
     events.record_state(

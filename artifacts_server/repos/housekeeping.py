@@ -7,7 +7,7 @@ from itertools import islice
 from artifacts_server.clock import DAY_MS, now_ms
 from artifacts_server.repos import compaction, removal
 from artifacts_server.repos.backend import Backend
-from artifacts_server.storage.catalog import events, examples, keys, repos, tokens, vacancies
+from artifacts_server.storage.catalog import events, examples, keys, repos, sessions, tokens, webhooks
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.tasks import in_thread, logged_failure
 from artifacts_server.wire import links
@@ -42,7 +42,7 @@ class Housekeeping:
     async def finish(self) -> None:
         """Leave every bare repo current, for whoever reads the folder while the server is stopped."""
         bare = self._backend.bare
-        await self._remove_vacated()
+        await removal.remove_all_vacated(self._backend)
         behind = list(bare.behind)
         for start in range(0, len(behind), REPOS_AT_ONCE):
             with logged_failure("updating a bare repo"):
@@ -77,7 +77,7 @@ class Housekeeping:
             with logged_failure("updating a bare repo"):
                 while True:
                     if backend.names_vacated:
-                        await self._remove_vacated()
+                        await removal.remove_all_vacated(backend)
                     # A busy server gives this one repo a tick.
                     some = list(islice(behind, 1 if backend.busy else REPOS_AT_ONCE))
                     if not some or not await backend.bare.catch_up(some) or len(some) < REPOS_AT_ONCE:
@@ -95,7 +95,7 @@ class Housekeeping:
                         async with backend.catalog.alone(f"compacting {repo_id}") as is_ours:
                             if is_ours:
                                 await compaction.compact(backend, repo_id)
-                    if backend.fragmented[repo_id] == new_packs:  # Otherwise it has had more since.
+                    if backend.fragmented.get(repo_id) == new_packs:  # Otherwise it has had more since.
                         del backend.fragmented[repo_id]
 
     async def _bound_cache(self) -> None:
@@ -103,15 +103,6 @@ class Housekeeping:
             await asyncio.sleep(CACHE_SECONDS)
             with logged_failure("making room in the cache"):
                 await self._backend.bare.keep_within_bounds()
-
-    async def _remove_vacated(self) -> None:
-        backend = self._backend
-        backend.names_vacated, unfinished = False, True
-        try:
-            listed = await backend.catalog.read(vacancies.listed)
-            unfinished = not all([await removal.remove_vacated(backend, vacated) for vacated in listed])
-        finally:
-            backend.names_vacated |= unfinished
 
     async def _sweep_now_and_then(self) -> None:
         backend, settings = self._backend, self._backend.settings
@@ -134,6 +125,10 @@ class Housekeeping:
         now = now_ms()
         tokens.remove_expired(tx, now - EXPIRED_TOKENS_KEPT_MS)
         keys.remove_unused(tx, now - links.MAX_TTL * 1000)
+        sessions.remove_expired(tx, now)
         examples.forget_old_changes(tx)
         retention = int(self._backend.settings.event_retention_days * DAY_MS)
-        return events.remove_some_expired(tx, now - retention, EVENTS_PER_TRANSACTION)
+        if expired := events.some_expired(tx, now - retention, EVENTS_PER_TRANSACTION):
+            webhooks.skip_up_to(tx, expired[-1])
+            events.expire_up_to(tx, expired[-1])
+        return len(expired) == EVENTS_PER_TRANSACTION

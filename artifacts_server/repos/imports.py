@@ -18,6 +18,8 @@ from artifacts_server.repos import lifecycle, whole_repos
 from artifacts_server.repos.access import Address
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.ref_changes import Tracker
+from artifacts_server.storage.catalog import namespaces
+from artifacts_server.storage.catalog.namespaces import Namespace
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.repos import ImportRepo
@@ -26,7 +28,11 @@ from artifacts_server.wire.repos import ImportRepo
 async def import_repo(
     backend: Backend, target: Address, request: ImportRepo, tracker: Tracker
 ) -> tuple[Repo, str]:
-    await backend.catalog.read(lambda tx: lifecycle.require_free(tx, *target))
+    def begin(tx: Transaction) -> Namespace | None:
+        lifecycle.require_free(tx, *target)
+        return namespaces.get(tx, target.namespace)
+
+    namespace = await backend.catalog.read(begin)
     remote = _remote(request)
     if request.branch is not None and name_problem(BRANCHES + name_from_text(request.branch)):
         raise InvalidInput("Invalid branch name", pointer="/branch")
@@ -34,7 +40,7 @@ async def import_repo(
     def finish(tx: Transaction, repo: Repo) -> tuple[Repo, str]:
         return repo, lifecycle.first_token(tx, target.grant, repo)
 
-    origin = whole_repos.Origin(remote.url, request.description, request.read_only)
+    origin = whole_repos.Origin(remote.url, request.description, request.read_only, namespace)
     async with backend.imports.slot(), backend.folder.workspace() as workspace:
         copy = await _download(backend, remote, request, workspace / "clone.git")
         return await whole_repos.add(backend, target, origin, copy, workspace, tracker(), finish)

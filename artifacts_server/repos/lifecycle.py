@@ -11,6 +11,7 @@ from artifacts_server.storage.catalog import examples, refs, repos, tokens, vaca
 from artifacts_server.storage.catalog import namespaces as namespace_rows
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.repos import CreateRepo, ListRepos, UpdateRepo
 from artifacts_server.wire.tokens import CreateToken
@@ -56,7 +57,7 @@ def add(
 
 
 def require_free(tx: Transaction, grant: Grant, namespace: str, name: str) -> None:
-    existing = repos.by_name(tx, namespace, names.check_repo(name))
+    existing = repos.by_name(tx, namespace, name_rules.check_repo(name))
     grant.require("admin", namespace, name, existing)
     if existing:
         raise Conflict(f"repo already exists: {name}")
@@ -133,7 +134,7 @@ def _new_head(tx: Transaction, repo: Repo, branch: str) -> bytes:
 
 
 def _rename(tx: Transaction, backend: Backend, grant: Grant, repo: Repo, renamed: Repo) -> None:
-    names.check_repo(renamed.name)
+    name_rules.check_repo(renamed.name)
     if renamed.name.lower() != repo.name.lower():
         require_free(tx, grant, repo.namespace, renamed.name)
     vacancies.add(tx, repo.id, repo.namespace, repo.name)

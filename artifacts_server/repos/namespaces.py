@@ -1,17 +1,18 @@
 from artifacts_server.clock import now_ms
 from artifacts_server.errors import Conflict, NamespaceNotEmpty, NotFound
-from artifacts_server.repos import cursors, names
+from artifacts_server.repos import cursors
 from artifacts_server.repos.grants import Grant
-from artifacts_server.storage.catalog import events, namespaces, repos, tokens, webhooks
+from artifacts_server.storage.catalog import events, lineage, namespaces, repos, tokens, webhooks
 from artifacts_server.storage.catalog.namespaces import Namespace
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.namespaces import ListNamespaces
 
 
 def create(tx: Transaction, grant: Grant, name: str, jurisdiction: str) -> Namespace:
     grant.require_admin_token()
-    if namespaces.get(tx, names.check_namespace(name)):
+    if namespaces.get(tx, name_rules.check_namespace(name)):
         raise Conflict("Namespace already exists")
     return ensure(tx, name, jurisdiction)
 
@@ -49,11 +50,15 @@ def listed(tx: Transaction, grant: Grant, query: ListNamespaces) -> Page[Namespa
     return Page(items, query.limit, cursor, query.page or 1, total)
 
 
-def delete(tx: Transaction, grant: Grant, name: str) -> None:
+def delete(tx: Transaction, grant: Grant, name: str) -> int:
+    """Returns how many events its webhooks had yet to get."""
     grant.require_admin_token()
     if get(tx, grant, name).repo_count:
         raise NamespaceNotEmpty("Namespace is not empty: delete its repos first")
+    unsent = sum(webhooks.count_unsent(tx, each) for each in webhooks.of_namespace(tx, name))
     namespaces.remove(tx, name)
     tokens.revoke_of_namespace(tx, name, now_ms())
     webhooks.remove_of_namespace(tx, name)
     events.remove_of_namespace(tx, name)
+    lineage.remove_of_namespace(tx, name)
+    return unsent

@@ -4,12 +4,23 @@ from functools import partial
 
 from artifacts_server.clock import now_ms
 from artifacts_server.repos.backend import Backend
-from artifacts_server.storage.catalog import packs, refs, repos, runs, shallow, vacancies
+from artifacts_server.storage.catalog import lineage, packs, purges, refs, repos, runs, shallow, vacancies
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.vacancies import VacatedName
 from artifacts_server.tasks import in_thread, opened_in_thread
 
 ROWS_PER_TRANSACTION = 200
+
+
+async def remove_all_vacated(backend: Backend) -> bool:
+    """False if any has to wait."""
+    backend.names_vacated, unfinished = False, True
+    try:
+        listed = await backend.catalog.read(vacancies.listed)
+        unfinished = not all([await remove_vacated(backend, vacated) for vacated in listed])
+    finally:
+        backend.names_vacated |= unfinished
+    return not unfinished
 
 
 async def remove_vacated(backend: Backend, vacated: VacatedName) -> bool:
@@ -30,6 +41,8 @@ def _remove_some_rows(tx: Transaction, vacated: VacatedName) -> bool:
             return True
         refs.remove_all(tx, vacated.repo_id)
         shallow.replace(tx, vacated.repo_id, [])
+        purges.remove_runs(tx, vacated.repo_id)
+        lineage.forget_unless_linked(tx, vacated.repo_id)
     vacancies.remove(tx, vacated)
     return False
 
@@ -45,7 +58,7 @@ async def remove_released_packs(backend: Backend, before: int) -> bool:
 
 async def remove_orphans(backend: Backend) -> None:
     """What a crash left between the pack store and the catalog."""
-    pages = backend.packs.older_than(backend.packs.orphan_seconds)
+    pages = backend.packs.older_than(backend.packs.orphan_age())
     async with backend.catalog.alone("removing orphans") as is_ours:
         while is_ours and (names := await in_thread(lambda: next(pages, None))):
             for name in await backend.catalog.read(partial(packs.unknown, names=names)):

@@ -6,10 +6,12 @@ from artifacts_server.clock import now_ms
 from artifacts_server.errors import Forbidden, NotFound
 from artifacts_server.repos import credentials, events, names
 from artifacts_server.repos.grants import Grant
-from artifacts_server.storage.catalog import namespaces, repos, tokens
+from artifacts_server.storage.catalog import namespaces, repos, tokens, webhooks
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.tokens import Token
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.webhooks import Webhook
+from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page, iso, moment
 from artifacts_server.wire.tokens import CreateToken, ListTokens
 
@@ -20,7 +22,7 @@ class Minted(NamedTuple):
 
 
 def mint(tx: Transaction, minter: Grant, namespace: str, request: CreateToken) -> Minted:
-    pattern = names.check_pattern(request.repo)
+    pattern = name_rules.check_pattern(request.repo)
     repo = repos.by_name(tx, namespace, pattern)
     minter.require("admin", namespace, pattern, repo)
     if not (repo or request.create or pattern.endswith("*")):
@@ -58,14 +60,52 @@ def listed(tx: Transaction, selection: Selection, query: ListTokens) -> Page[Tok
     return Page(items, query.per_page, page=query.page, total=total)
 
 
-def revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> None:
+class Offspring(NamedTuple):
+    """What a token has made, itself or through the tokens that it minted, and that is not revoked."""
+
+    tokens: list[Token]
+    webhooks: list[Webhook]
+    doubtful_webhooks: int
+    """How many that the token covers were made before webhooks recorded their maker."""
+
+
+def offspring(tx: Transaction, token: Token) -> Offspring:
+    if token.scope != "admin":  # No other scope can make either.
+        return Offspring([], [], 0)
+    grant, hooks = Grant.of(token), webhooks.of_namespace(tx, token.namespace)
+    return Offspring(
+        [each for each in tokens.descendants(tx, token) if not each.revoked_at],
+        [each for each in hooks if token.id in each.makers.split()],
+        sum(not each.makers and grant.covers(each.namespace, each.pattern, each.repo_id) for each in hooks),
+    )
+
+
+def revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str, descendants: bool = False) -> Token:
+    """Returns the token as it was. With `descendants`, it may have been revoked before."""
     grant.require_namespace(namespace)
     if token_id != grant.token_id:  # Any token may end itself.
         grant.require_scope("admin")
     token = tokens.get(tx, token_id) if names.is_id(token_id) else None
-    if not token or token.namespace.lower() != namespace.lower() or token.revoked_at is not None:
+    if not token or token.namespace.lower() != namespace.lower() or (token.revoked_at and not descendants):
         raise NotFound("Token not found")
     if not grant.covers(namespace, token.pattern, token.repo_id):
         raise Forbidden("Insufficient permissions: that token covers repos that this one does not")
+    if not token.revoked_at:
+        _end(tx, grant, token)
+    return token
+
+
+def revoke_with_descendants(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> Offspring:
+    """Returns all that ended, the token itself included."""
+    token = revoke(tx, grant, namespace, token_id, descendants=True)
+    made = offspring(tx, token)
+    for each in made.tokens:
+        _end(tx, grant, each)
+    for webhook in made.webhooks:
+        webhooks.remove(tx, webhook.id)
+    return made if token.revoked_at else made._replace(tokens=[token, *made.tokens])
+
+
+def _end(tx: Transaction, actor: Grant, token: Token) -> None:
     tokens.revoke(tx, token.id, now_ms())
-    events.record_token(tx, grant, token, "token.revoked")
+    events.record_token(tx, actor, token, "token.revoked")

@@ -1,6 +1,8 @@
 """Sending each webhook its events: in order, at least once, signed as Standard Webhooks says."""
 
 import asyncio
+import logging
+import random
 import ssl
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -10,7 +12,7 @@ from standardwebhooks import Webhook as Signer
 
 from artifacts_server.clock import now_ms
 from artifacts_server.errors import Refusal
-from artifacts_server.outbound.posting import Receiver
+from artifacts_server.outbound.posting import Gone, Receiver
 from artifacts_server.repos import event_feed
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import events, webhooks
@@ -19,11 +21,14 @@ from artifacts_server.storage.catalog.webhooks import Webhook
 from artifacts_server.tasks import cancelled, in_thread, logged_failure
 from artifacts_server.wire.events import Event
 
+log = logging.getLogger(__name__)
+
 BATCH_EVENTS = 50
 PAUSE_SECONDS = 0.1
 AFTER_OWN_FAILURE_SECONDS = 5
 WHILE_ANOTHER_SENDS_SECONDS = 1
 LONGEST_DELAY_SECONDS = 3600
+JITTER = 0.15
 # About a day of tries. Then the event is given up, so that it cannot block the rest for ever.
 MAX_FAILURES = 36
 
@@ -73,39 +78,41 @@ class WebhookDelivery:
     async def _send_some(self, webhook_id: str) -> bool:
         """True while there is more to send at once."""
         catalog = self._backend.catalog
-        webhook, batch, reached = await catalog.read(partial(self._next_batch, webhook_id=webhook_id))
-        if not webhook or webhook.retry_at > now_ms():
+        webhook = await catalog.read(partial(webhooks.get, webhook_id=webhook_id))
+        if not webhook or webhook.disabled or webhook.retry_at > now_ms():
             return False
         self._tls = self._tls or await in_thread(ssl.create_default_context)
+        event = None
         try:
             async with Receiver(webhook.url, self._backend.settings.allow_networks, self._tls) as receiver:
-                for event in batch:
-                    if not await catalog.read(partial(webhooks.get, webhook_id=webhook_id)):
-                        return False
+                for _ in range(BATCH_EVENTS):
+                    webhook, event = await catalog.read(partial(self._next_event, webhook=webhook))
+                    if not event:
+                        break
                     try:
                         await receiver.post(*_signed(webhook, event))
                     except Refusal as failure:
-                        webhook = _after_failure(webhook, int(event.id), str(failure))
-                        break
+                        webhook = _after_failure(webhook, int(event.id), failure)
+                        return False
                     webhook = webhook._replace(
                         position=int(event.id), failures=0, retry_at=0, last_error=None
                     )
-                else:
-                    webhook = webhook._replace(position=reached)
         finally:
             await catalog.write(partial(webhooks.save_progress, webhook=webhook))
-        if len(batch) < BATCH_EVENTS and webhook.repo_id:
+        if not event and webhook.repo_id:
             await catalog.write(partial(webhooks.remove_if_finished, webhook_id=webhook_id))
-        return len(batch) == BATCH_EVENTS
+        return bool(event)
 
-    def _next_batch(self, tx: Transaction, webhook_id: str) -> tuple[Webhook | None, list[Event], int]:
-        """The last is how far in the log the batch reaches."""
-        if not (webhook := webhooks.get(tx, webhook_id)):
-            return None, [], 0
-        types = webhook.types.split() or event_feed.ALL_TYPES
-        rows = events.page(tx, webhook.selection, types, webhook.position, BATCH_EVENTS)
-        reached = rows[-1].seq if len(rows) == BATCH_EVENTS else events.newest(tx)
-        return webhook, event_feed.described(tx, self._backend, rows), reached
+    def _next_event(self, tx: Transaction, webhook: Webhook) -> tuple[Webhook, Event | None]:
+        """Read just before it is sent: the webhook may have been deleted, or the event purged or expired."""
+        if not (stored := webhooks.get(tx, webhook.id)):
+            return webhook, None
+        if stored.position > webhook.position:
+            webhook = stored
+        rows = events.page(tx, webhook.selection, webhook.wanted_types, webhook.position, 1)
+        if not rows:
+            return webhook._replace(position=events.newest(tx)), None
+        return webhook, event_feed.described(tx, self._backend, rows)[0]
 
 
 def _signed(webhook: Webhook, event: Event) -> tuple[str, dict[str, str]]:
@@ -118,8 +125,14 @@ def _signed(webhook: Webhook, event: Event) -> tuple[str, dict[str, str]]:
     }
 
 
-def _after_failure(webhook: Webhook, seq: int, cause: str) -> Webhook:
-    if webhook.failures + 1 >= MAX_FAILURES:
-        return webhook._replace(position=seq, failures=0, last_error=cause, skipped=webhook.skipped + 1)
-    delay = min(2**webhook.failures, LONGEST_DELAY_SECONDS)
-    return webhook._replace(failures=webhook.failures + 1, retry_at=now_ms() + delay * 1000, last_error=cause)
+def _after_failure(webhook: Webhook, seq: int, failure: Refusal) -> Webhook:
+    webhook = webhook._replace(failures=webhook.failures + 1, last_error=str(failure))
+    if isinstance(failure, Gone):
+        log.warning("webhook %s is disabled until it is retried: %s", webhook.id, failure)
+        return webhook._replace(disabled=True, retry_at=0)
+    # Spread out, so that a receiver that comes back is not called by all its webhooks at once.
+    delay = min(2 ** (webhook.failures - 1), LONGEST_DELAY_SECONDS) * random.uniform(1 - JITTER, 1 + JITTER)
+    if webhook.failures >= MAX_FAILURES:
+        log.warning("webhook %s has given up event %d: %s", webhook.id, seq, failure)
+        webhook, delay = webhook._replace(position=seq, failures=0, skipped=webhook.skipped + 1), 0
+    return webhook._replace(retry_at=now_ms() + int(max(delay, failure.retry_after or 0) * 1000))

@@ -6,12 +6,13 @@ import secrets
 from artifacts_server.clock import now_ms
 from artifacts_server.errors import InvalidInput, NotFound, TooLarge, Unavailable
 from artifacts_server.outbound import addresses
-from artifacts_server.repos import names, namespaces
+from artifacts_server.repos import credentials, names, namespaces
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
-from artifacts_server.storage.catalog import events, repos, webhooks
+from artifacts_server.storage.catalog import events, repos, tokens, webhooks
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.webhooks import Webhook
+from artifacts_server.wire import name_rules
 from artifacts_server.wire.events import CreateWebhook
 
 MAX_PER_NAMESPACE = 100
@@ -20,7 +21,7 @@ MAX_PER_NAMESPACE = 100
 async def create(backend: Backend, grant: Grant, namespace: str, request: CreateWebhook) -> Webhook:
     grant.require_namespace(namespace)
     grant.require_scope("admin")
-    pattern = grant.pattern if request.repo is None else names.check_pattern(request.repo)
+    pattern = grant.pattern if request.repo is None else name_rules.check_pattern(request.repo)
     url = addresses.parse_url(request.url, ["http", "https"])
     if url.userinfo:
         raise InvalidInput("Invalid url: leave out the credentials, and check the signature", pointer="/url")
@@ -31,7 +32,7 @@ async def create(backend: Backend, grant: Grant, namespace: str, request: Create
 
     def add(tx: Transaction) -> Webhook:
         repo = repos.by_name(tx, namespace, pattern)
-        grant.require("admin", namespace, pattern, repo)
+        credentials.confirmed(tx, grant).require("admin", namespace, pattern, repo)
         if not repo and not pattern.endswith("*"):
             raise NotFound("Repository not found")
         if len(webhooks.of_namespace(tx, namespace)) >= MAX_PER_NAMESPACE:
@@ -46,6 +47,7 @@ async def create(backend: Backend, grant: Grant, namespace: str, request: Create
             secret="whsec_" + base64.b64encode(secrets.token_bytes(32)).decode(),
             created_at=now_ms(),
             position=events.newest(tx),
+            makers=" ".join(tokens.ancestry(tx, grant.token_id)),
         )
         webhooks.add(tx, webhook)
         return webhook

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from artifacts_server.errors import InvalidInput
+from artifacts_server.errors import InvalidInput, NotFound
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import ZERO_ID, Kind
 from artifacts_server.git.packs import PackFiles, SmallPack
@@ -16,7 +16,8 @@ from artifacts_server.repos.access import Address
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.ref_changes import HistoryChange
 from artifacts_server.storage import bare_folder
-from artifacts_server.storage.catalog import shallow
+from artifacts_server.storage.catalog import namespaces, shallow
+from artifacts_server.storage.catalog.namespaces import Namespace
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.tasks import in_thread
@@ -34,6 +35,8 @@ class Origin(NamedTuple):
     url: str | None = None
     description: str | None = None
     read_only: bool = False
+    namespace: Namespace | None = None
+    """The one that the repo is for, if it existed when the import began."""
 
 
 async def check(backend: Backend, copy: Copy, workspace: Path) -> Checked:
@@ -77,7 +80,9 @@ async def add(
     await ref_changes.gather_gains(history, graph, [each.new for each in creations], [])
 
     def save(tx: Transaction) -> T:
-        lifecycle.require_free(tx, *target)
+        lifecycle.require_free(tx, *target.confirmed(tx))
+        if origin.namespace and not namespaces.is_still(tx, origin.namespace):
+            raise NotFound("Namespace not found: it was deleted during the import")
         repo = lifecycle.add(
             *(tx, backend, target.namespace, target.name),
             description=origin.description,

@@ -1,6 +1,5 @@
 """The data folder of one machine, which is never opened with the wrong catalog."""
 
-import os
 from pathlib import Path
 
 from artifacts_server import layout
@@ -62,7 +61,7 @@ class DataFolder(WorkFolder):
 
     def mark_clean_stop(self) -> None:
         """The bare repos are complete. They were written without syncing, so that happens now."""
-        os.sync()
+        durable.sync_file_system(self.path)
         durable.write_private(self._clean_stop, self._place())
 
     def _place(self) -> str:

@@ -1,7 +1,9 @@
 """Every file write that must survive a power cut goes through here."""
 
+import ctypes
 import fcntl
 import os
+import sys
 from pathlib import Path
 
 
@@ -13,6 +15,19 @@ def sync(path: Path) -> None:
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
         else:
             os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_file_system(path: Path) -> None:
+    """Everything on the file system that holds `path`. Only Linux can leave the host's others alone."""
+    if sys.platform != "linux":
+        os.sync()
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))
     finally:
         os.close(descriptor)
 

@@ -14,6 +14,8 @@ from artifacts_server.storage.catalog.packs import StoredPack
 from artifacts_server.storage.catalog.transaction import batches
 
 _SUFFIXES = (".pack", ".idx", ".unfinished")
+# A file's time comes from a coarser clock than ours.
+_CLOCK_SLACK_SECONDS = 0.05
 
 
 class PackStore(ABC):
@@ -21,6 +23,10 @@ class PackStore(ABC):
     """A pack is stored moments before its transaction. This is far longer than that can take."""
     sweep_seconds: float
     """How often it is worth going through every name."""
+
+    def orphan_age(self) -> float:
+        """The seconds after which a pack that the catalog does not list never will be."""
+        return self.orphan_seconds
 
     def put(self, source: PackFiles) -> StoredPack:
         """The name is random, not a checksum, so a sweep can never race with the same pack's return."""
@@ -64,6 +70,11 @@ class FolderStore(PackStore):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._instance_file = folder / "instance"
+        self._opened_at = time.time()
+
+    def orphan_age(self) -> float:
+        """Only this process stores packs here, so none from before its start is still on its way."""
+        return min(self.orphan_seconds, time.time() - self._opened_at + _CLOCK_SLACK_SECONDS)
 
     def instance(self) -> str | None:
         return self._instance_file.read_text().strip() if self._instance_file.exists() else None

@@ -1,20 +1,27 @@
 """Who is calling, and which repo they mean."""
 
 import base64
+from collections.abc import Callable
+from typing import TypeVar
 
 from aiohttp import hdrs, web
 
 from artifacts_server.errors import CredentialMalformed, CredentialMissing
 from artifacts_server.memory.service import Memory
-from artifacts_server.repos import credentials, names
+from artifacts_server.repos import credentials
 from artifacts_server.repos.access import Address
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.wire import name_rules
 
 BACKEND = web.AppKey("backend", Backend)
 MEMORY = web.AppKey("memory", Memory)
 TOKEN_ID = web.RequestKey("token_id", str)
+MESSAGES = web.RequestKey("messages", list[str])
+
+T = TypeVar("T")
 
 
 class Call:
@@ -34,15 +41,28 @@ class Call:
         return cls(request, grant)
 
     @property
+    def messages(self) -> list[str]:
+        return list(self.request.get(MESSAGES, ()))
+
+    def tell(self, message: str) -> None:
+        """For what the caller should know, though it is no reason to refuse the request."""
+        if message not in self.messages:
+            self.request[MESSAGES] = [*self.messages, message]
+
+    async def write(self, work: Callable[[Transaction, Grant], T]) -> T:
+        """`work` is given the grant as it is inside the transaction."""
+        return await self.catalog.write(lambda tx: work(tx, credentials.confirmed(tx, self.grant)))
+
+    @property
     def namespace(self) -> str:
-        return names.check_namespace(self.request.match_info["namespace"])
+        return name_rules.check_namespace(self.request.match_info["namespace"])
 
     @property
     def address(self) -> Address:
         return self.address_of(self.request.match_info["repo"])
 
     def address_of(self, name: str, pointer: str = "/name") -> Address:
-        return Address(self.grant, self.namespace, names.check_repo(name, pointer))
+        return Address(self.grant, self.namespace, name_rules.check_repo(name, pointer))
 
     def remote(self, repo: Repo) -> str:
         return f"{base_url(self.request)}/git/{repo.namespace}/{repo.name}.git"

@@ -9,7 +9,7 @@ from aiohttp import hdrs, web
 
 from artifacts_server.errors import InvalidInput, Stalled, TooLarge
 from artifacts_server.git.advertisement import SERVICES, requested_version
-from artifacts_server.git.pktline import FLUSH
+from artifacts_server.git.pktline import FLUSH, packet
 from artifacts_server.git.push_request import PushRequest
 from artifacts_server.repos import access, fetch, push
 from artifacts_server.repos.access import Address, Destination
@@ -98,7 +98,13 @@ async def upload_pack(call: Call, address: Address) -> web.StreamResponse:
             fetch.note_transfer(backend, call.grant, repo, wants, ready)
             return web.Response(body=ready, headers=headers)
         reply = fetch.answer_from_git(backend, call.grant, repo, version, wants)
-        return await stream(call.request, web.StreamResponse(headers=headers), reply)
+        try:
+            return await stream(call.request, web.StreamResponse(headers=headers), reply)
+        except InvalidInput as refusal:
+            if not call.request.headers.get(hdrs.USER_AGENT, "").startswith("git/"):
+                raise
+            # Git shows this packet to its user, and of a failed POST only the status.
+            return web.Response(body=packet(f"ERR {refusal}".encode()), headers=headers)
 
 
 @routes.post(_REPO + "/git-receive-pack")

@@ -58,4 +58,4 @@ async def _upload(call: Call, opened: links.Opened, path: str) -> web.StreamResp
         [Edit(change, paths.split(path), None, blob)],
     )
     [commit] = await commits.commit_files(call.backend, [plan], call.memory.tracker)
-    return envelope.success({"path": path, "etag": blob.id, "commit": commit.hash}, 201)
+    return envelope.success({"path": path, "etag": blob.id, "commit": commit.hash}, 201, call.messages)

@@ -2,11 +2,13 @@
 
 import json
 import logging
+from collections.abc import Sequence
 
 from aiohttp import web
 
 from artifacts_server import errors
 from artifacts_server.errors import Refusal
+from artifacts_server.web import messages
 
 log = logging.getLogger(__name__)
 
@@ -54,14 +56,19 @@ def status_of(refusal: Refusal) -> int:
     return _status_and_code(refusal)[0]
 
 
+def _headers(refusal: Refusal) -> dict[str, str]:
+    own = {"Retry-After": str(refusal.retry_after)} if refusal.retry_after else {}
+    return _HEADERS.get(status_of(refusal), {}) | own
+
+
 def as_text(refusal: Refusal) -> web.Response:
     """Git shows a plain-text body to its user."""
     status = status_of(refusal)
     body = f"{refusal}\n".encode("utf-8", "replace")
-    return web.Response(status=status, body=body, content_type="text/plain", headers=_HEADERS.get(status))
+    return web.Response(status=status, body=body, content_type="text/plain", headers=_headers(refusal))
 
 
-def as_envelope(refusal: Refusal) -> web.Response:
+def as_envelope(refusal: Refusal, told: Sequence[str] = ()) -> web.Response:
     status, code = _status_and_code(refusal)
     error = {
         "code": code,
@@ -69,7 +76,6 @@ def as_envelope(refusal: Refusal) -> web.Response:
         "documentation_url": f"https://developers.cloudflare.com/artifacts/api/errors#{code}",
         **({"source": {"pointer": refusal.pointer}} if refusal.pointer is not None else {}),
     }
-    body = json.dumps({"result": None, "success": False, "errors": [error], "messages": []}).encode() + b"\n"
-    return web.Response(
-        status=status, body=body, content_type="application/json", headers=_HEADERS.get(status)
-    )
+    envelope = {"result": None, "success": False, "errors": [error], "messages": messages.listed(told)}
+    body = json.dumps(envelope).encode() + b"\n"
+    return web.Response(status=status, body=body, content_type="application/json", headers=_headers(refusal))

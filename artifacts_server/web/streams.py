@@ -9,7 +9,8 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from artifacts_server.errors import InvalidInput, Refusal, Stalled, TooLarge
-from artifacts_server.web.caller import BACKEND
+from artifacts_server.web import messages
+from artifacts_server.web.caller import BACKEND, MESSAGES
 from artifacts_server.web.refusals import as_refusal
 
 DISCARD_SECONDS = 60
@@ -80,6 +81,7 @@ async def stream(
     async with aclosing(blocks):
         block = await anext(blocks, None)
         try:
+            response.headers.update(messages.as_header(request.get(MESSAGES, ())))
             await response.prepare(request)
             while block is not None:
                 async with asyncio.timeout(patience):

@@ -13,6 +13,9 @@ U = TypeVar("U")
 
 # The end of the year 9999, the last that dates can be written in.
 LAST_MILLISECOND = 253_402_300_799_000
+MESSAGE_CODE = 10900
+MESSAGES_HEADER = "Artifacts-Messages"
+"""Carries the messages of a reply that has no envelope, as JSON."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -38,9 +41,15 @@ Cursor = Annotated[str, Field(max_length=1024)]
 
 
 class Body(BaseModel):
-    """A JSON request. Types are strict, and unknown fields are ignored as Artifacts ignores them."""
+    """A JSON request. Types are strict. An unknown field is ignored, and the reply says so."""
 
     model_config = ConfigDict(strict=True, defer_build=True)
+
+
+class RightsBody(Body):
+    """One that grants or limits rights. It refuses an unknown field, which may have been meant as a limit."""
+
+    model_config = ConfigDict(extra="forbid")
 
 
 class Query(BaseModel):
@@ -55,6 +64,13 @@ class CamelResult(Result):
     """Artifacts spells the fields of commits and events this way, even in REST."""
 
     model_config = ConfigDict(alias_generator=to_camel)
+
+
+class Message(Result):
+    """Something about a request that its caller should know, though it was no reason to refuse it."""
+
+    code: int
+    message: str
 
 
 class Deleted(Result):

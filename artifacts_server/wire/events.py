@@ -1,4 +1,4 @@
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
@@ -19,9 +19,12 @@ EventType = Literal[
     "cloned",
     "fetched",
     "run.recorded",
+    "example.marked",
+    "example.deleted",
     "token.created",
     "token.revoked",
 ]
+EVENT_TYPES: tuple[str, ...] = get_args(EventType)
 AnySpelling = Annotated[
     EventType, BeforeValidator(lambda name: name.removeprefix(TYPE_PREFIX) if isinstance(name, str) else name)
 ]
@@ -75,7 +78,11 @@ class Webhook(Result):
     retry_at: Time | None
     last_error: str | None
     skipped: int
-    """Events that were given up."""
+    """Events that were given up, or that expired before they could be sent."""
+    disabled: bool = False
+    """The receiver answered 410. Events wait until the webhook is retried."""
+    created_by: str | None = None
+    """The id of the token that made it, if that is known."""
 
 
 class NewWebhook(Webhook):

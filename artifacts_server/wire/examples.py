@@ -3,7 +3,7 @@ from pydantic import Field
 from artifacts_server.problems import shaped
 from artifacts_server.wire.base import Body, Cursor, Query, Result, Time
 from artifacts_server.wire.runs import Descendant, Language, Question, RunExample, Task
-from artifacts_server.wire.tokens import ExampleScope
+from artifacts_server.wire.tokens import ExampleScope, Scope
 
 
 class AddExample(RunExample):
@@ -29,6 +29,14 @@ class MarkExample(Body):
     ok: bool
 
 
+class Mark(Result):
+    """Who last said whether an example is right."""
+
+    scope: Scope
+    token_id: str | None
+    at: Time | None
+
+
 class Example(Result):
     id: str
     scope: str
@@ -41,6 +49,7 @@ class Example(Result):
     created_at: Time
     language: Language
     code: str
+    mark: Mark | None = None
 
     @property
     def ref(self) -> str:

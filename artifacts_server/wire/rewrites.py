@@ -28,6 +28,10 @@ class Rewrite(Result):
     warning: str
     commits_changed: int
     commits_removed: int
+    runs_removed: int = 0
+    other_commits_removed: int = 0
+    """Those that are not runs, such as a project's own."""
+    examples_removed: int = 0
     refs: list[MovedRef]
     forks: list[str]
     """The related repos, as `NAMESPACE/REPO`, that still hold what is purged."""

@@ -1,9 +1,22 @@
 import uuid
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PlainValidator
+from pydantic_core import PydanticCustomError
 
-from artifacts_server.wire.base import LAST_MILLISECOND, NO_NUL, NOT_BLANK, Body, Cursor, Query, Result, Time
+from artifacts_server.wire.base import (
+    LAST_MILLISECOND,
+    NO_NUL,
+    NOT_BLANK,
+    Body,
+    Cursor,
+    Query,
+    Result,
+    Time,
+    moment,
+)
 from artifacts_server.wire.tokens import ExampleScope
 
 MAX_BATCH_RUNS = 1000
@@ -27,7 +40,31 @@ Status = Literal["completed", "error", "rejected", "rolled_back"]
 Language = Literal["js", "python"]
 Task = Annotated[str, Field(min_length=1, max_length=256, pattern=NO_NUL)]
 Question = Annotated[str, Field(max_length=16_000, pattern=NOT_BLANK)]
-EpochMs = Annotated[float, Field(ge=0, le=LAST_MILLISECOND)]
+# As milliseconds, these would be in the first months of 1970.
+_SECONDS = (1e9, 1e10)
+
+
+def epoch_ms(time: float | str) -> int:
+    """From milliseconds, seconds or ISO 8601. Text with no time zone is in UTC."""
+    if isinstance(time, str):
+        parsed = datetime.fromisoformat(time.upper())
+        return (parsed.replace(tzinfo=parsed.tzinfo or UTC) - moment(0)) // timedelta(milliseconds=1)
+    return round(time * 1000) if _SECONDS[0] <= time <= _SECONDS[1] else int(time)
+
+
+def _as_sent(time: object) -> float | str:
+    """Not converted yet, so that a record has the same digest in every release."""
+    with suppress(ValueError, OverflowError):
+        if isinstance(time, str) and 0 <= epoch_ms(time) <= LAST_MILLISECOND:
+            return time
+        if isinstance(time, int | float) and not isinstance(time, bool) and 0 <= time <= LAST_MILLISECOND:
+            return float(time)
+    raise PydanticCustomError(
+        "run_time", "it must be epoch milliseconds or seconds, or ISO 8601 text, from 1970 to 9999"
+    )
+
+
+RunTime = Annotated[float | str, PlainValidator(_as_sent, json_schema_input_type=float | str)]
 
 
 def new_execution_id(now_ms: int) -> str:
@@ -55,8 +92,8 @@ class RunRecord(Body):
     error: str | None = None
     logs: list[str] | None = None
     connectors: list[str] | None = None
-    created_at: EpochMs | None = Field(None, alias="createdAt")
-    updated_at: EpochMs | None = Field(None, alias="updatedAt")
+    created_at: RunTime | None = Field(None, alias="createdAt")
+    updated_at: RunTime | None = Field(None, alias="updatedAt")
     language: Language = "js"
     intent: str | None = None
     trailers: dict[str, str | list[str]] | None = None

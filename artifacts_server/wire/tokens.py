@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from artifacts_server.problems import shaped
-from artifacts_server.wire.base import Body, PageNumber, Query, Result, Time
+from artifacts_server.wire.base import Deleted, PageNumber, Query, Result, RightsBody, Time
 
 TOKEN_PREFIX = "art_v1_"
 DEFAULT_TTL = 86_400
@@ -19,7 +19,7 @@ def without_expiry(token: str) -> str:
     return token.partition("?expires=")[0]
 
 
-class CreateToken(Body):
+class CreateToken(RightsBody):
     repo: str
     scope: Scope = "write"
     ttl: int = Field(DEFAULT_TTL, ge=60, le=31_536_000)
@@ -31,6 +31,17 @@ class ListTokens(Query):
     state: Literal["active", "expired", "revoked", "all"] = "active"
     page: PageNumber = 1
     per_page: int = Field(30, ge=1, le=100)
+
+
+class RevokeToken(Query):
+    descendants: bool = Field(False, description="Also all that it minted, at any depth, and their webhooks.")
+
+
+class Revoked(Deleted):
+    """`tokens` and `webhooks` are the ids of all that ended."""
+
+    tokens: list[str] = Field(default_factory=list)
+    webhooks: list[str] = Field(default_factory=list)
 
 
 class NewToken(Result):

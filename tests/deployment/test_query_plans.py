@@ -16,10 +16,10 @@ BALLAST = """
         FROM generate_series(1, 60000) n
         UNION ALL SELECT -n, id, 'demo' FROM generate_series(60001, 90000) n, repos WHERE name = 'long'
         ORDER BY id;
-    INSERT INTO runs SELECT n, id, namespace, md5(n::text), 'e' || n, 'completed', repeat('x', 200), -n, ''
-        FROM owned;
-    INSERT INTO run_texts SELECT n, to_tsvector('ballast') FROM owned;
-    INSERT INTO lineage SELECT id, md5(n::text), n FROM owned;
+    INSERT INTO runs SELECT n, id, namespace, md5(n::text), 'e' || n, 'completed', repeat('x', 200), -n, '',
+        NULL, NULL, -n FROM owned;
+    INSERT INTO run_texts SELECT n, '{ballast}' FROM owned;
+    INSERT INTO lineage SELECT id, md5(n::text), id, md5(n::text) FROM owned;
     INSERT INTO packs SELECT n, 1, 1, NULL, NULL, '', repeat('x', 200)::bytea FROM owned;
     INSERT INTO repo_packs SELECT id, n FROM owned WHERE id LIKE 'r%';
     INSERT INTO refs SELECT id, 'refs/heads/main', md5(n::text) FROM owned WHERE id LIKE 'r%';
@@ -63,7 +63,7 @@ def test_no_statement_reads_much(services, new_server, is_analysed_since):
         tour(namespace, turn)
         if turn == 2:
             postgres.sql("ANALYZE", url)
-    postgres.sql(f"{BALLAST}; SELECT gin_clean_pending_list('run_texts_by_word')", url)
+    postgres.sql(f"{BALLAST}; SELECT gin_clean_pending_list('run_texts_by_term')", url)
     if is_analysed_since:
         postgres.sql("ANALYZE", url)
     for turn in range(12, 32):

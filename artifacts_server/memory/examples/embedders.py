@@ -9,16 +9,26 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
-import aiohttp
+import httpx
 
+from artifacts_server.outbound import retry_after
 from artifacts_server.settings import Settings
-from artifacts_server.tasks import uninterrupted
+from artifacts_server.tasks import in_thread, uninterrupted
 
 REMOTE_TIMEOUT_SECONDS = 30
+LONGEST_RETRY_AFTER_SECONDS = 3600
+# llama.cpp answers 500 for a text that is too long.
+_MAY_BE_THE_TEXTS_FAULT = (400, 413, 422, 500)
 
 
 class EmbeddingFailed(Exception):
-    pass
+    def __init__(self, cause: str, retry_after: int | None = None) -> None:
+        super().__init__(cause)
+        self.retry_after = retry_after
+
+
+class TextRefused(EmbeddingFailed):
+    """The cause may be one of the texts rather than the service."""
 
 
 class Embedder(Protocol):
@@ -80,23 +90,40 @@ class RemoteModel:
         self._model = settings.embedding_model
         self.identity = f"{self._model} at {self._url}"
         key = settings.embedding_key
-        self._session = aiohttp.ClientSession(
-            headers={"Authorization": f"Bearer {key.get_secret_value()}"} if key else None,
-            timeout=aiohttp.ClientTimeout(REMOTE_TIMEOUT_SECONDS),
-        )
+        self._headers = {"Content-Type": "application/json"}
+        self._headers |= {"Authorization": f"Bearer {key.get_secret_value()}"} if key else {}
+        self._http: httpx.AsyncClient | None = None
+        self._opening = asyncio.Lock()
 
     async def embed(self, texts: Sequence[str]) -> Any:
+        response = await self._post({"model": self._model, "input": texts})
+        if not response.is_success:
+            # The body is left out: some services repeat the key in it.
+            cause = f"it answered {response.status_code} {response.reason_phrase}"
+            wait = retry_after.seconds(response.headers, LONGEST_RETRY_AFTER_SECONDS)
+            is_about_text = response.status_code in _MAY_BE_THE_TEXTS_FAULT and not wait
+            raise TextRefused(cause) if is_about_text else EmbeddingFailed(cause, wait)
         try:
-            async with self._session.post(self._url, json={"model": self._model, "input": texts}) as response:
-                # The body is left out: some services repeat the key in it.
-                if not response.ok:
-                    raise EmbeddingFailed(f"it answered {response.status} {response.reason}")
-                items = json.loads(await response.read())["data"]
+            items = response.json()["data"]
             return [item["embedding"] for item in sorted(items, key=lambda item: item.get("index", 0))]
-        except (aiohttp.ClientError, TimeoutError) as failure:
-            raise EmbeddingFailed(str(failure) or "it did not answer in time") from None
         except (ValueError, LookupError, TypeError, AttributeError):
             raise EmbeddingFailed("its answer is not a list of embeddings") from None
 
+    async def _post(self, body: dict[str, Any]) -> httpx.Response:
+        try:
+            async with self._opening:  # It reads the proxy variables, and the certificates from the disk.
+                self._http = self._http or await in_thread(
+                    httpx.AsyncClient, timeout=None, follow_redirects=True
+                )
+            async with asyncio.timeout(REMOTE_TIMEOUT_SECONDS):
+                return await self._http.post(self._url, content=json.dumps(body), headers=self._headers)
+        except httpx.LocalProtocolError:  # Its message would quote the key.
+            raise EmbeddingFailed("ARTIFACTS_EMBEDDING_KEY cannot be sent in a header") from None
+        except (httpx.HTTPError, httpx.InvalidURL, ImportError, ValueError) as failure:
+            raise EmbeddingFailed(str(failure) or type(failure).__name__) from None
+        except TimeoutError:
+            raise EmbeddingFailed("it did not answer in time") from None
+
     async def close(self) -> None:
-        await self._session.close()
+        if self._http:
+            await self._http.aclose()

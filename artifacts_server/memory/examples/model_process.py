@@ -5,6 +5,8 @@ import os
 import sys
 from typing import Any
 
+from loguru import logger
+
 from artifacts_server.settings import DEFAULT_EMBEDDING_MODEL
 
 
@@ -28,6 +30,9 @@ def _load(name: str, cache: str) -> Any:
 
 def main(name: str, cache: str) -> None:
     replies, sys.stdout = sys.stdout, sys.stderr
+    # fastembed logs why a download failed, and then raises an error that does not say.
+    causes: list[str] = []
+    logger.add(lambda line: causes.append(line.record["message"]), level="ERROR")
     try:
         model = _load(name, cache)
         for line in sys.stdin:
@@ -35,7 +40,8 @@ def main(name: str, cache: str) -> None:
             vectors = [vector.tolist() for vector in model.embed(json.loads(line), batch_size=1)]
             print(json.dumps({"vectors": vectors}), file=replies, flush=True)
     except Exception as failure:
-        print(json.dumps({"error": str(failure) or type(failure).__name__}), file=replies, flush=True)
+        error = " ".join([str(failure) or type(failure).__name__, *causes[:1]])
+        print(json.dumps({"error": " ".join(error.split())[:1000]}), file=replies, flush=True)
 
 
 if __name__ == "__main__":

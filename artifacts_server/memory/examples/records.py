@@ -1,17 +1,18 @@
 """Adding, listing, marking and deleting examples, and tracing what came of them."""
 
 from collections import deque
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from artifacts_server.clock import now_ms
-from artifacts_server.errors import InvalidInput, NotFound
+from artifacts_server.errors import Forbidden, InvalidInput, NotFound
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import Kind
 from artifacts_server.memory import history
 from artifacts_server.memory.examples import masking
 from artifacts_server.memory.redaction import Redaction, Redactor
 from artifacts_server.memory.run_files import RunFiles
-from artifacts_server.repos import access, cursors, names
+from artifacts_server.repos import access, cursors, events, names
 from artifacts_server.repos.access import Address
 from artifacts_server.repos.backend import Backend
 from artifacts_server.repos.grants import Grant
@@ -22,6 +23,7 @@ from artifacts_server.storage.catalog.runs import Run
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.wire.base import Page
+from artifacts_server.wire.events import EventType
 from artifacts_server.wire.examples import AddExample, ListExamples
 from artifacts_server.wire.runs import Descendant, Language, RunExample
 from artifacts_server.wire.tokens import Scope
@@ -51,11 +53,17 @@ def find(tx: Transaction, repo: Repo, sha: str, draft: ExampleDraft) -> Example 
     return examples.find(tx, repo.id, sha, draft.scope, draft.task, draft.question)
 
 
-def add(tx: Transaction, repo: Repo, sha: str, run: Run | None, draft: ExampleDraft) -> Example:
+def add(tx: Transaction, actor: Grant, repo: Repo, sha: str, run: Run | None, draft: ExampleDraft) -> Example:
     """Adding the same example again changes nothing, unless it states `ok`."""
-    if known := find(tx, repo, sha, draft):
-        return known if draft.ok is None else mark(tx, known, draft.ok)
-    failed = run is not None and run.status in ("error", "rejected")
+    siblings = [each for each in examples.of_commit(tx, repo.id, sha) if each.scope == draft.scope]
+    if known := next(
+        (each for each in siblings if (each.task, each.question) == (draft.task, draft.question)), None
+    ):
+        return known if draft.ok is None else mark(tx, actor, known, draft.ok)
+    for sibling in siblings:  # Or a new question would put what was marked wrong on offer again.
+        if not sibling.ok:
+            _require_say_over(actor, sibling)
+    is_ok = run is None or run.status not in ("error", "rejected")
     example = Example(
         id=names.new_id(),
         namespace=repo.namespace,
@@ -66,13 +74,14 @@ def add(tx: Transaction, repo: Repo, sha: str, run: Run | None, draft: ExampleDr
         repo_id=repo.id,
         sha=sha,
         execution_id=run.execution_id if run else None,
-        ok=not failed if draft.ok is None else draft.ok,
+        ok=is_ok,
         created_at=now_ms(),
         language=draft.language,
         code=draft.code,
     )
     examples.add(tx, example)
-    return examples.get(tx, example.id) or example
+    example = examples.get(tx, example.id) or example
+    return example if draft.ok in (None, is_ok) else mark(tx, actor, example, not is_ok)
 
 
 async def add_commit(
@@ -103,7 +112,7 @@ async def add_commit(
             raise NotFound("Commit not found: no ref reaches it", pointer="/sha")
         sha = run.sha if run else request.sha
         return await backend.catalog.write(
-            lambda tx: add(tx, access.latest(tx, repo), sha, run, draft)
+            lambda tx: add(tx, address.grant, address.confirm(tx, repo, "append"), sha, run, draft)
         ), redacted
 
 
@@ -138,22 +147,58 @@ def listed(tx: Transaction, grant: Grant, namespace: str, query: ListExamples) -
     return Page(items, query.limit, cursor)
 
 
-def mark(tx: Transaction, example: Example, ok: bool) -> Example:
-    examples.mark(tx, example.id, ok)
-    return example._replace(ok=ok)
+def mark(tx: Transaction, actor: Grant, example: Example, ok: bool) -> Example:
+    """Agreeing with a higher scope's mark leaves it as it is."""
+    if bool(example.ok) == ok and example.marked_scope and not actor.has(example.marked_scope):
+        return example
+    _require_say_over(actor, example)
+    marked = example._replace(ok=ok, marked_by=actor.token_id, marked_scope=actor.scope, marked_at=now_ms())
+    examples.save_mark(tx, marked)
+    _announce(tx, actor, marked, "example.marked")
+    return marked
+
+
+def delete(tx: Transaction, actor: Grant, example: Example) -> None:
+    _require_say_over(actor, example)
+    examples.remove(tx, example.id)
+    _announce(tx, actor, example, "example.deleted")
+
+
+def _require_say_over(actor: Grant, example: Example) -> None:
+    if example.marked_scope and not actor.has(example.marked_scope):
+        raise Forbidden(
+            f"Insufficient permissions: example {example.id} was marked {'ok' if example.ok else 'wrong'} "
+            f"with the {example.marked_scope} scope, and the token has {actor.scope}"
+        )
+
+
+def _announce(tx: Transaction, actor: Grant, example: Example, kind: EventType) -> None:
+    """Without the task and the question, since a repo's readers may lack the example's scope."""
+    repo = repos.by_id(tx, example.repo_id)
+    assert repo, "a repo's examples are deleted with it"
+    details = {"exampleId": example.id, "scope": example.scope, "sha": example.sha, "ok": bool(example.ok)}
+    events.record(tx, actor, repo, kind, **details)
 
 
 def descendants(tx: Transaction, grant: Grant, example: Example) -> list[Descendant]:
-    """Nearest first. The walk passes through repos that the grant does not cover, but does not show them."""
+    """Nearest first. The walk passes through runs that are gone or not covered, but does not show them."""
     found = []
-    seen = {(example.repo_id, example.sha)}
+    walked = {(example.repo_id, example.sha)}
+    counted: set[Hashable] = {example.sha}
     frontier = deque([(example.repo_id, example.sha, 1)])
     while frontier:
         repo_id, sha, depth = frontier.popleft()
-        for run in lineage.children(tx, repo_id, sha):
-            if (run.repo_id, run.sha) not in seen:
-                seen.add((run.repo_id, run.sha))
-                frontier.append((run.repo_id, run.sha, depth + 1))
-                if grant.covers(example.namespace, run.repo_name, run.repo_id):
+        if not (commits := [each for each in lineage.child_commits(tx, repo_id, sha) if each not in walked]):
+            continue
+        walked.update(commits)
+        frontier += [(*commit, depth + 1) for commit in commits]
+        # One run may be there several times: in forks and mirrors, or pushed twice. Its oldest row counts.
+        for run in sorted(
+            lineage.children(tx, repo_id, sha), key=lambda run: (run.origin or run.seq, run.repo_id)
+        ):
+            identities = {run.sha, run.origin or run.seq, (run.repo_id, run.execution_id, run.status)}
+            if grant.covers(example.namespace, run.repo_name, run.repo_id):
+                if counted.isdisjoint(identities):
                     found.append(Descendant(**dict(history.summary(run)), depth=depth, parent_sha=sha))
+                counted |= identities
     return found

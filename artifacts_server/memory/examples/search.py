@@ -11,7 +11,9 @@ from artifacts_server.memory.examples.neighbours import GRAPH_STEP, Neighbours, 
 from artifacts_server.memory.examples.scope_index import ScopeIndex
 from artifacts_server.memory.examples.vectors import STORED_AS, Vectors
 from artifacts_server.memory.redaction import Redactor
+from artifacts_server.repos import credentials
 from artifacts_server.repos.backend import Backend
+from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import examples, shapes
 from artifacts_server.storage.catalog.examples import Candidate, Example
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -38,7 +40,9 @@ class ExampleSearch:
         self._locks = KeyedLocks()
         self._graph_builds: dict[Neighbours, asyncio.Task[None]] = {}
 
-    async def search(self, namespace: str, request: SearchExamples) -> list[tuple[Example, float]]:
+    async def search(
+        self, grant: Grant, namespace: str, request: SearchExamples
+    ) -> list[tuple[Example, float]]:
         key = (namespace.lower(), request.scope)
         question = masking.mask(self._redactor.text(request.question))
         try:
@@ -46,7 +50,7 @@ class ExampleSearch:
                 vector = await self._vectors.of_question(question.shape)
                 while True:
                     try:
-                        return await self._search_index(key, request, question, vector)
+                        return await self._search_index(grant, key, request, question, vector)
                     except _NotEmbedded:
                         await self._vectors.fill_scope(*key)
         except TimeoutError:
@@ -57,9 +61,10 @@ class ExampleSearch:
         await cancelled(*self._graph_builds.values())
 
     async def _search_index(
-        self, key: Key, request: SearchExamples, question: masking.Masked, vector: Vector
+        self, grant: Grant, key: Key, request: SearchExamples, question: masking.Masked, vector: Vector
     ) -> list[tuple[Example, float]]:
         def search(tx: Transaction) -> list[tuple[Example, float]]:
+            credentials.confirmed(tx, grant)  # The namespace may have changed hands while the model loaded.
             self._update(tx, key, index, len(vector))
             ranked = index.rank(question, vector, request.k, request.exclude_task)
             close_enough = [each for each in ranked if each.score >= (request.min_score or 0)]

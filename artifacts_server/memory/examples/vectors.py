@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ import numpy as np
 
 from artifacts_server.errors import Unavailable
 from artifacts_server.memory.examples import embedders
-from artifacts_server.memory.examples.embedders import EmbeddingFailed
+from artifacts_server.memory.examples.embedders import EmbeddingFailed, TextRefused
 from artifacts_server.memory.examples.neighbours import Vector
 from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import shapes
@@ -26,6 +27,7 @@ ADD_WAIT_SECONDS = 5
 # After a failure, requests are told of it at once rather than each trying again.
 FAILURE_REMEMBERED_SECONDS = 2
 RETRY_SECONDS = 60
+SHORTEST_TRIED_CHARACTERS = 16
 
 _QWEN_INSTRUCTION = "Instruct: Find earlier questions that the same program would answer\nQuery:"
 
@@ -42,7 +44,7 @@ class Vectors:
         self._turn = asyncio.Lock()
         self._wanted = asyncio.Event()
         self._failure: str | None = None
-        self._failed_at = 0.0
+        self._away_until = 0.0
 
     async def run(self) -> None:
         """Embeds whatever a request did not: after a change of model, or while there was none."""
@@ -87,8 +89,8 @@ class Vectors:
         await self._catalog.write(lambda tx: shapes.save_vectors(tx, self.model, stored))
 
     async def _embed(self, texts: Sequence[str]) -> Vector:
-        if self._failure and time.monotonic() < self._failed_at + FAILURE_REMEMBERED_SECONDS:
-            raise Unavailable(self._failure)
+        if self._failure and (left := self._away_until - time.monotonic()) > 0:
+            raise Unavailable(self._failure, retry_after=math.ceil(left))
         # A caller that gives up must not interrupt a download, or leave a reply unread in the pipe.
         call = asyncio.create_task(self._call_model(texts))
         self._calls.add(call)
@@ -102,17 +104,40 @@ class Vectors:
 
     async def _call_model(self, texts: Sequence[str]) -> Vector:
         try:
-            vectors = _unit_rows(
-                await self._embedder.embed([text[:EMBEDDED_CHARACTERS] for text in texts]), len(texts)
-            )
+            vectors = await self._embed_what_it_takes([text[:EMBEDDED_CHARACTERS] for text in texts])
         except (EmbeddingFailed, OSError) as cause:
             failure = f"the embedding model {self.model} is not available: {cause}"
             if failure != self._failure:
                 log.warning("%s", failure)
-            self._failure, self._failed_at = failure, time.monotonic()
-            raise Unavailable(failure) from None
+            wait = (isinstance(cause, EmbeddingFailed) and cause.retry_after) or FAILURE_REMEMBERED_SECONDS
+            self._failure, self._away_until = failure, time.monotonic() + wait
+            raise Unavailable(failure, retry_after=wait) from None
         self._failure = None
         return vectors
+
+    async def _embed_what_it_takes(self, texts: Sequence[str]) -> Vector:
+        """One text that the service refuses must not keep the others from being searched."""
+        with suppress(TextRefused):
+            return await self._ask(texts)
+        no_meaning = np.zeros_like(
+            await self._ask(["Is anything embedded?"])
+        )  # If not, the service is at fault.
+        return np.concatenate([await self._embed_start(text, no_meaning) for text in texts])
+
+    async def _embed_start(self, text: str, no_meaning: Vector) -> Vector:
+        length = len(text)
+        while True:
+            with suppress(TextRefused):
+                vector = await self._ask([text[:length]])
+                if length < len(text):
+                    log.warning("the embedding model took only the first %d characters of a question", length)
+                return vector
+            if (length := length // 2) < SHORTEST_TRIED_CHARACTERS:
+                log.warning("the embedding model refused a question, which is matched by its wording alone")
+                return no_meaning
+
+    async def _ask(self, texts: Sequence[str]) -> Vector:
+        return _unit_rows(await self._embedder.embed(texts), len(texts))
 
 
 def _unit_rows(numbers: object, count: int) -> Vector:

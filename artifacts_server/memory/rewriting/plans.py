@@ -1,7 +1,8 @@
 """What a purge or a trim is to remove."""
 
-from collections.abc import Set
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence, Set
+from functools import partial
+from typing import Any, NamedTuple
 
 from artifacts_server.errors import Conflict, InvalidInput, NotFound
 from artifacts_server.git import text_search
@@ -9,12 +10,23 @@ from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.memory import history
 from artifacts_server.memory.rewriting.scrubbing import Scrubber
+from artifacts_server.repos import content
 from artifacts_server.repos.backend import Backend
+from artifacts_server.repos.content import Contents
+from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.bare_folder import BareFolder
-from artifacts_server.storage.catalog import examples, refs, runs
-from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog import events, examples, refs, repos, runs
+from artifacts_server.storage.catalog.events import Event
+from artifacts_server.storage.catalog.examples import Example
+from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.wire.events import EVENT_TYPES
 from artifacts_server.wire.rewrites import Purge, Trim
+from artifacts_server.wire.runs import HIDDEN
+
+EVENTS_AT_ONCE = 1000
+# What the server wrote into an event, and where a purged number could stand only by chance.
+_NOT_USERS_TEXT = {"before", "after", "sha", "status", "reason", "repoId", "tokenId", "exampleId"}
 
 
 class Plan(NamedTuple):
@@ -23,21 +35,42 @@ class Plan(NamedTuple):
     scrubber: Scrubber | None = None
     tainted: Set[str] = frozenset()
     """The objects that hold the text."""
+    events: Sequence[Event] = ()
+    """Those that hold what is purged, as they are to become."""
+    lost_examples: Sequence[Example] = ()
+
+    def loses(self, example: Example) -> bool:
+        return example.sha in self.dropped or bool(
+            self.scrubber and self.scrubber.finds(example.task, example.question)
+        )
 
 
-async def make(backend: Backend, repo: Repo, folder: BareFolder, request: Purge | Trim) -> Plan:
+class NothingToPurge(NotFound):
+    pass
+
+
+async def make(backend: Backend, grant: Grant, repo: Repo, folder: BareFolder, request: Purge | Trim) -> Plan:
     if isinstance(request, Trim):
-        return await _trim(backend, repo, Graph(backend.git, folder.path), request.keep)
-    if request.text and not request.run:
-        return await _purge_text(backend, repo, folder, Scrubber(request.text))
-    if not (name := request.run) or request.text:
+        plan = await _trim(backend, repo, Graph(backend.git, folder.path), request.keep)
+    elif request.text and not request.run:
+        return await _purge_text(backend, grant, repo, folder, Scrubber(request.text))
+    elif request.run and not request.text:
+        plan = await content.read(backend, lambda _: repo, partial(_purge_run, name=request.run))
+    else:
         raise InvalidInput("give exactly one of text and run")
+    offered = await backend.catalog.read(lambda tx: examples.of_repo(tx, repo.id))
+    return plan._replace(lost_examples=[each for each in offered if plan.loses(each)])
 
-    def commits(tx: Transaction) -> set[str]:
-        """A run that was rolled back has two."""
-        return runs.commits_of_execution(tx, repo.id, history.find(tx, repo, name).execution_id)
 
-    return Plan(True, await backend.catalog.read(commits))
+def _purge_run(contents: Contents, name: str) -> Plan:
+    """A run that was rolled back has two commits."""
+    tx, repo, execution_id = contents.tx, contents.repo, history.find(contents, name).execution_id
+    told = [
+        event._replace(details=event.details | {"intent": HIDDEN})
+        for event in _events_of(tx, repo)
+        if event.details.get("executionId") == execution_id
+    ]
+    return Plan(True, runs.commits_of_execution(tx, repo.id, execution_id), events=told)
 
 
 async def _trim(backend: Backend, repo: Repo, graph: Graph, keep: int) -> Plan:
@@ -51,18 +84,56 @@ async def _trim(backend: Backend, repo: Repo, graph: Graph, keep: int) -> Plan:
     return Plan(False, set(await graph.only_reachable_from([line[keep - 1]], [])) - {line[keep - 1]})
 
 
-async def _purge_text(backend: Backend, repo: Repo, folder: BareFolder, scrubber: Scrubber) -> Plan:
-    def in_catalog(tx: Transaction) -> bool:
-        if any(scrubber.data(ref.name) != ref.name for ref in refs.under(tx, repo.id)):
-            raise Conflict("a ref's name holds that text: delete the ref first")
-        texts = [
-            repo.description or "",
-            *(text for each in examples.of_repo(tx, repo.id) for text in (each.task, each.question)),
+async def _purge_text(
+    backend: Backend, grant: Grant, repo: Repo, folder: BareFolder, scrubber: Scrubber
+) -> Plan:
+    def in_catalog(tx: Transaction) -> tuple[Plan, bool]:
+        if any(
+            scrubber.data(name) != name
+            for name in (repo.head, *(ref.name for ref in refs.under(tx, repo.id)))
+        ):
+            raise Conflict("a ref's name holds that text: delete the ref first, or change the default branch")
+        if scrubber.finds(repo.name):
+            raise Conflict("the repo's name holds that text: rename it first")
+        # A deleted repo can no longer be purged itself, and its events can still be read.
+        of_deleted = _paged(partial(events.page_of_deleted_repos, tx, grant.selection(repo.namespace)))
+        told = [
+            scrubbed
+            for source in (_events_of(tx, repo), of_deleted)
+            for event in source
+            if (scrubbed := _scrubbed(event, scrubber)) != event
         ]
-        return any(scrubber.text(text) != text for text in texts)
+        plan = Plan(True, scrubber=scrubber, events=told)
+        asking = [each for each in examples.of_repo(tx, repo.id) if plan.loses(each)]
+        in_fields = scrubber.finds(repo.description, repo.source, *repos.former_names(tx, repo.id))
+        return plan._replace(lost_examples=asking), bool(told or asking or in_fields)
 
-    elsewhere = await backend.catalog.read(in_catalog)
+    plan, is_in_catalog = await backend.catalog.read(in_catalog)
     tainted = await text_search.objects_holding(backend.git, folder.path, scrubber.spellings)
-    if not tainted and not elsewhere:
-        raise NotFound("The repo does not hold that text", pointer="/text")
-    return Plan(True, scrubber=scrubber, tainted=tainted)
+    if not tainted and not is_in_catalog:
+        raise NothingToPurge("The repo does not hold that text", pointer="/text")
+    return plan._replace(tainted=tainted)
+
+
+def _events_of(tx: Transaction, repo: Repo) -> Iterator[Event]:
+    return _paged(partial(events.page, tx, Selection(repo.namespace, repo_id=repo.id), EVENT_TYPES))
+
+
+def _paged(page: Callable[[int, int], list[Event]]) -> Iterator[Event]:
+    after = 0
+    while some := page(after, EVENTS_AT_ONCE):
+        yield from some
+        after = some[-1].seq
+
+
+def _scrubbed(event: Event, scrubber: Scrubber) -> Event:
+    def scrub(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(scrub, value)]
+        return scrubber.text(value) if isinstance(value, str) else value
+
+    details = {
+        key: value if key in _NOT_USERS_TEXT or key.endswith("At") else scrub(value)
+        for key, value in event.details.items()
+    }
+    return event._replace(repo_name=scrub(event.repo_name), details=details)

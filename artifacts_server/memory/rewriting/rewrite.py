@@ -15,15 +15,16 @@ from artifacts_server.git.pack_reader import PackReader
 from artifacts_server.git.packs import PackFiles
 from artifacts_server.git.refs import Ref, name_to_text
 from artifacts_server.git.rewriter import Rewriter
+from artifacts_server.memory import run_rows
 from artifacts_server.memory.rewriting import plans, rows
-from artifacts_server.memory.rewriting.plans import Plan
+from artifacts_server.memory.rewriting.erasure import Erasure, wipe_old_copies
+from artifacts_server.memory.rewriting.plans import NothingToPurge, Plan
 from artifacts_server.memory.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
-from artifacts_server.repos import access, commit_point, events, removal, whole_repos
+from artifacts_server.repos import commit_point, events, removal, whole_repos
 from artifacts_server.repos.access import Address
 from artifacts_server.repos.backend import Backend
-from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.bare_folder import BareFolder
-from artifacts_server.storage.catalog import packs, refs, repos, run_texts, runs, shallow
+from artifacts_server.storage.catalog import packs, purges, refs, repos, runs, shallow
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.vacancies import VacatedName
@@ -44,25 +45,41 @@ class _Before(NamedTuple):
     runs: set[str]
 
 
-async def rewrite(backend: Backend, address: Address, request: Purge | Trim) -> Rewrite:
+async def rewrite(backend: Backend, erasure: Erasure, address: Address, request: Purge | Trim) -> Rewrite:
     repo = await backend.catalog.read(lambda tx: address.get(tx, "admin"))
-    async with backend.rewrites.slot(), AsyncExitStack() as writers_held:
+    async with backend.rewrites.slot():
+        try:
+            return await _rewrite(backend, erasure, address, repo, request)
+        except NothingToPurge as refusal:
+            # What a trim or a deletion removed earlier may still be on the disk.
+            if not await erasure.erase_now(repo) and not backend.catalog.is_shared:
+                refusal.args = (
+                    f"{refusal}, but a backup or a clone is keeping deleted data on the disk for now",
+                )
+            raise
+
+
+async def _rewrite(
+    backend: Backend, erasure: Erasure, address: Address, repo: Repo, request: Purge | Trim
+) -> Rewrite:
+    async with AsyncExitStack() as writers_held:
         await writers_held.enter_async_context(backend.catalog.locks.hold(repo.id))
         workspace = await writers_held.enter_async_context(backend.folder.workspace())
         # As a write, so that it comes after the runs that are already on their way.
-        before = await backend.catalog.write(partial(_snapshot, repo=repo))
+        before = await backend.catalog.write(lambda tx: _snapshot(tx, address.confirm(tx, repo, "admin")))
         async with backend.bare.open(before.repo) as folder:
-            plan = await plans.make(backend, before.repo, folder, request)
+            plan = await plans.make(backend, address.grant, before.repo, folder, request)
             rewriter = await _rewritten(backend, folder, before, plan, workspace)
             if request.confirm:
                 checked, roots = await _repacked(backend, folder, before, plan, rewriter, workspace)
 
         async def carry_out() -> tuple[Repo, bool]:
-            rewritten, discarded = await _replace(
-                backend, address.grant, before, plan, rewriter, checked, roots
-            )
+            rewritten, discarded = await _replace(backend, address, before, plan, rewriter, checked, roots)
             await writers_held.aclose()
-            return rewritten, await _erase(backend, rewritten, discarded, plan.is_purge)
+            if plan.is_purge:
+                return rewritten, await erasure.erase_now(rewritten)
+            await removal.remove_vacated(backend, discarded)
+            return rewritten, await wipe_old_copies(backend, [rewritten.id])
 
         # A caller that leaves must not leave a purged text on the disk.
         repo, erased = await uninterrupted(carry_out()) if request.confirm else (before.repo, False)
@@ -71,9 +88,12 @@ async def rewrite(backend: Backend, address: Address, request: Purge | Trim) -> 
     after = {ref.name: ref.target for ref in rewriter.refs}
     return Rewrite(
         applied=request.confirm,
-        warning=WARNING,
+        warning=_warning(plan, before),
         commits_changed=len(rewriter.renamed),
         commits_removed=len(plan.dropped),
+        runs_removed=len(plan.dropped & before.runs),
+        other_commits_removed=len(plan.dropped - before.runs),
+        examples_removed=len(plan.lost_examples),
         refs=[
             MovedRef(name=name_to_text(ref.name), before=ref.target, after=after.get(ref.name))
             for ref in before.refs
@@ -86,9 +106,19 @@ async def rewrite(backend: Backend, address: Address, request: Purge | Trim) -> 
     )
 
 
+def _warning(plan: Plan, before: _Before) -> str:
+    losses = {
+        "runs": len(plan.dropped & before.runs),
+        "commits that are not runs": len(plan.dropped - before.runs),
+        "examples": len(plan.lost_examples),
+    }
+    listed = ", ".join(f"{what}: {count:,}" for what, count in losses.items() if count)
+    return f"{WARNING} It removes {listed}." if listed else WARNING
+
+
 def _snapshot(tx: Transaction, repo: Repo) -> _Before:
     return _Before(
-        access.latest(tx, repo),
+        repo,
         refs.under(tx, repo.id),
         shallow.roots(tx, repo.id),
         runs.commits(tx, repo.id),
@@ -146,12 +176,15 @@ async def _repacked(
         raise Conflict(
             "nothing was changed: that text is also part of git's own format, or of its replacement"
         )
+    kept_runs = {rewriter.renamed.get(sha, sha) for sha in before.runs}
+    if plan.scrubber and not kept_runs <= (await run_rows.in_history(checked.graph, tips)).keys():
+        raise Conflict("nothing was changed: that text is also part of the trailers that make a commit a run")
     return checked, roots
 
 
 async def _replace(
     backend: Backend,
-    actor: Grant,
+    address: Address,
     before: _Before,
     plan: Plan,
     rewriter: Rewriter,
@@ -159,7 +192,7 @@ async def _replace(
     roots: list[str],
 ) -> tuple[Repo, VacatedName]:
     def save(tx: Transaction) -> tuple[Repo, VacatedName]:
-        repo = access.latest(tx, before.repo)
+        repo = address.confirm(tx, before.repo, "admin")
         if refs.under(tx, repo.id) != before.refs:
             raise Conflict("nothing was changed: the repo was written to meanwhile, so try again")
         refs.remove_all(tx, repo.id)
@@ -168,10 +201,10 @@ async def _replace(
         repo = commit_point.replace_packs(
             tx, repo, [pack.id for pack in packs.of_repo(tx, repo.id)], new_packs
         )
+        scrub = plan.scrubber.text if plan.scrubber else str
         repo = repo._replace(
-            description=plan.scrubber.text(repo.description)
-            if plan.scrubber and repo.description
-            else repo.description,
+            description=repo.description and scrub(repo.description),
+            source=repo.source and scrub(repo.source),
             generation=repo.generation + 1,
             new_packs=0,
             updated_at=now_ms(),
@@ -179,27 +212,14 @@ async def _replace(
         repos.save_settings(tx, repo)
         discarded = rows.follow(tx, repo, plan, rewriter)
         tx.after_commit(backend.note_vacated_name)
-        events.record(tx, actor, repo, "rewritten", reason="purge" if plan.is_purge else "trim")
+        if plan.is_purge:
+            purges.add_erasure(tx, repo.id, repo.generation)
+        reason, removed = "purge" if plan.is_purge else "trim", rows.follow_events(tx, repo, plan)
+        events.record(tx, address.grant, repo, "rewritten", reason=reason, eventsRemoved=removed)
         return commit_point.publish(tx, backend, repo), discarded
 
     async with commit_point.durable(backend, checked.pack) as new_packs:
         return await backend.catalog.write(save)
-
-
-async def _erase(backend: Backend, repo: Repo, discarded: VacatedName, is_purge: bool) -> bool:
-    await backend.replies.forget(repo.id)
-    await removal.remove_vacated(backend, discarded)
-    # The search index keeps a deleted run's words until the segments that hold them are merged.
-    first = True
-    while is_purge and await backend.catalog.write(partial(run_texts.merge_some, first=first)):
-        first = False
-    rebuilt, released = await backend.bare.catch_up([repo.id]), now_ms()
-    # With the log empty there is no older reader, so no pack needs its grace period.
-    return (
-        await backend.catalog.empty_log()
-        and await removal.remove_released_packs(backend, released)
-        and rebuilt
-    )
 
 
 async def _holders(backend: Backend, repo: Repo, objects: Set[str]) -> list[Repo]:

@@ -2,12 +2,29 @@
 
 import json
 import re
+from bisect import bisect_right
+from collections.abc import Iterable
+from contextlib import suppress
+from urllib.parse import quote, quote_plus
 
 from artifacts_server.wire.runs import HIDDEN
 
 SHORTEST_REMNANT = 6
 
 _HIDDEN = HIDDEN.encode()
+_JSON_SCALAR = re.compile(rb'"(?P<string>(?:[^"\\]++|\\.)*+)"|[^\s"\[\]{},:]++')
+_JSON_ESCAPE = re.compile(rb"\\u[0-9a-fA-F]{4}|\\.")
+
+
+def _in_json(form: str) -> set[str]:
+    """As JavaScript and Python write it, and as PHP, Go and .NET do."""
+    plain, in_ascii = (json.dumps(form, ensure_ascii=only)[1:-1] for only in (False, True))
+    return {
+        *(plain, in_ascii),
+        in_ascii.replace("/", "\\/"),
+        re.sub("[<>&]", lambda sign: f"\\u{ord(sign[0]):04x}", plain),
+        re.sub(r"(?<=\\u)[0-9a-f]{4}", lambda digits: digits[0].upper(), in_ascii),
+    }
 
 
 class Scrubber:
@@ -15,14 +32,35 @@ class Scrubber:
         forms = {text, re.sub(r"\r?\n", "\n", text), re.sub(r"\r?\n", "\r\n", text)}
         # A JSON string, and one inside another, as in a tool's result that is itself JSON.
         for _ in range(2):
-            forms |= {json.dumps(form, ensure_ascii=only)[1:-1] for form in forms for only in (False, True)}
-        self.spellings = sorted((form.encode() for form in forms), key=len, reverse=True)
+            forms = forms.union(*map(_in_json, forms))
+        spellings = {form.encode() for form in (*forms, quote(text), quote(text, safe=""), quote_plus(text))}
+        with suppress(UnicodeEncodeError):  # A commit may name this encoding, and is then shown decoded.
+            spellings.add(text.encode("cp1252"))
+        self.spellings = sorted(spellings, key=len, reverse=True)
+        self._any = re.compile(b"|".join(map(re.escape, self.spellings)))
         self._text = text.encode()
 
     def data(self, data: bytes) -> bytes:
-        for spelling in self.spellings:
-            data = data.replace(spelling, _HIDDEN)
-        return data
+        return self._any.sub(_HIDDEN, data)
+
+    def file(self, data: bytes) -> bytes:
+        """JSON and JSON Lines stay valid, also where the text is a bare number or cuts an escape."""
+        scrubbed = self.data(data)
+        return scrubbed if scrubbed == data or _is_json(scrubbed) or not _is_json(data) else self._json(data)
+
+    def _json(self, source: bytes) -> bytes:
+        found = [match.span() for match in self._any.finditer(source)]
+        ends = [end for _, end in found]
+
+        def scrubbed(scalar: re.Match[bytes]) -> bytes:
+            start, end = scalar.span("string" if scalar["string"] is not None else 0)
+            hits, next_hit = [], bisect_right(ends, start)
+            while next_hit < len(found) and found[next_hit][0] < end:
+                hits.append((found[next_hit][0] - start, found[next_hit][1] - start))
+                next_hit += 1
+            return b'"%s"' % _without(source[start:end], hits) if hits else scalar[0]
+
+        return _JSON_SCALAR.sub(scrubbed, source)
 
     def message(self, message: bytes) -> bytes:
         """A run's subject may have been cut short in the middle of the text."""
@@ -37,3 +75,28 @@ class Scrubber:
 
     def text(self, text: str) -> str:
         return self.message(text.encode()).decode("utf-8", "replace")
+
+    def finds(self, *texts: str | None) -> bool:
+        return any(text and self.text(text) != text for text in texts)
+
+
+def _without(content: bytes, spans: Iterable[tuple[int, int]]) -> bytes:
+    """Of a JSON string. An escape that a span cuts goes with it."""
+    around = {at: escape.span() for escape in _JSON_ESCAPE.finditer(content) for at in range(*escape.span())}
+    pieces, position = [], 0
+    for start, end in spans:
+        pieces.append(content[position : max(position, around.get(start, (start,))[0])])
+        position = around.get(end - 1, (0, end))[1]
+    return _HIDDEN.join([*pieces, content[position:]])
+
+
+def _is_json(data: bytes) -> bool:
+    def parses(documents: Iterable[bytes]) -> bool:
+        try:
+            for document in documents:
+                json.loads(document, parse_int=str)
+        except (ValueError, RecursionError):
+            return False
+        return True
+
+    return parses([data]) or parses(filter(bytes.strip, data.split(b"\n")))

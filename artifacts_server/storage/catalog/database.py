@@ -9,7 +9,7 @@ from typing import TypeVar
 from artifacts_server.errors import Unavailable
 from artifacts_server.storage.catalog.transaction import NotReady, Transaction
 from artifacts_server.storage.catalog.writer import Writer
-from artifacts_server.tasks import KeyedLocks
+from artifacts_server.tasks import KeyedLocks, logged_failure
 
 T = TypeVar("T")
 Work = Callable[[Transaction], T]
@@ -61,9 +61,10 @@ class Catalog(ABC):
                 del self._listeners[topic]
 
     def wake_listeners(self, topics: Iterable[str] | None = None) -> None:
-        for topic in self._listeners if topics is None else topics:
-            for wake in self._listeners.get(topic, ()):
-                wake()
+        for topic in tuple(self._listeners) if topics is None else topics:
+            for wake in tuple(self._listeners.get(topic, ())):
+                with logged_failure("waking a listener"):
+                    wake()
 
     @abstractmethod
     def _read(self, work: Work[T]) -> Awaitable[T]: ...

@@ -23,6 +23,9 @@ class Event(NamedTuple):
     details: dict[str, Any]
 
 
+_SELECT = f"SELECT {', '.join(Event._fields)} FROM events"
+
+
 def topic(selection: Selection) -> str:
     """What `Catalog.listening` hears when the selection may have a new event."""
     return selection.repo_id or f"{selection.namespace.lower()}/"
@@ -46,18 +49,33 @@ def page(
     limit: int,
     descending: bool = False,
 ) -> list[Event]:
-    if selection.repo_id:
-        covered, values = "repo_id = ?", [selection.repo_id]
-    else:
-        covered = r"namespace = ? AND repo_name LIKE ? ESCAPE '\'"
-        values = [selection.namespace, like(selection.pattern)]
+    covered, values = _covered(selection)
     order = "seq < ? ORDER BY seq DESC" if descending else "seq > ? ORDER BY seq"
-    rows = tx.rows(
-        f"SELECT {', '.join(Event._fields)} FROM events "
-        f"WHERE {covered} AND type IN ({marks(types)}) AND {order} LIMIT ?",
-        *(*values, *types, beyond, limit),
-    )
-    return [Event._make([*row[:-1], json.loads(row[-1])]) for row in rows]
+    sql = f"{_SELECT} WHERE {covered} AND type IN ({marks(types)}) AND {order} LIMIT ?"
+    return [_event(row) for row in tx.rows(sql, *values, *types, beyond, limit)]
+
+
+def count(tx: Transaction, selection: Selection, types: Sequence[str], after: int, up_to: int) -> int:
+    covered, values = _covered(selection)
+    sql = f"SELECT count(*) FROM events WHERE {covered} AND type IN ({marks(types)}) AND seq > ? AND seq <= ?"
+    return int(tx.value(sql, *values, *types, after, up_to))
+
+
+def page_of_deleted_repos(tx: Transaction, selection: Selection, after: int, limit: int) -> list[Event]:
+    covered, values = _covered(selection)
+    deleted = "repo_id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM repos WHERE id = events.repo_id)"
+    sql = f"{_SELECT} WHERE {covered} AND {deleted} AND seq > ? ORDER BY seq LIMIT ?"
+    return [_event(row) for row in tx.rows(sql, *values, after, limit)]
+
+
+def _covered(selection: Selection) -> tuple[str, list[str]]:
+    if selection.repo_id:
+        return "repo_id = ?", [selection.repo_id]
+    return r"namespace = ? AND repo_name LIKE ? ESCAPE '\'", [selection.namespace, like(selection.pattern)]
+
+
+def _event(row: Any) -> Event:
+    return Event._make([*row[:-1], json.loads(row[-1])])
 
 
 def newest(tx: Transaction) -> int:
@@ -76,24 +94,25 @@ def expired_up_to(tx: Transaction) -> int:
     return int(tx.value("SELECT seq FROM events_expired"))
 
 
-def remove_some_expired(tx: Transaction, before: int, limit: int) -> bool:
-    """True while there may be more."""
+def some_expired(tx: Transaction, before: int, limit: int) -> list[int]:
     oldest = tx.rows("SELECT seq, at FROM events ORDER BY seq LIMIT ?", limit)
-    expired = list(takewhile(lambda row: row[1] < before, oldest))
-    if expired:
-        tx.run("DELETE FROM events WHERE seq <= ?", expired[-1][0])
-        tx.run("UPDATE events_expired SET seq = ?", expired[-1][0])
-    return len(expired) == limit
+    return [seq for seq, _ in takewhile(lambda row: row[1] < before, oldest)]
 
 
-def remove_history(tx: Transaction, repo_id: str) -> None:
-    """The events that name commits."""
-    tx.run("DELETE FROM events WHERE repo_id = ? AND type IN ('pushed', 'run.recorded')", repo_id)
+def expire_up_to(tx: Transaction, seq: int) -> None:
+    tx.run("DELETE FROM events WHERE seq <= ?", seq)
+    tx.run("UPDATE events_expired SET seq = ?", seq)
 
 
-def remove_holding(tx: Transaction, repo_id: str, spellings: Sequence[bytes]) -> None:
-    sql = "DELETE FROM events WHERE repo_id = ? AND instr(details, ?) > 0"
-    tx.run_many(sql, [(repo_id, spelling.decode()) for spelling in spellings])
+def remove_history(tx: Transaction, repo_id: str, up_to: int) -> int:
+    """The events that name commits. Returns how many there were."""
+    sql = "DELETE FROM events WHERE repo_id = ? AND type IN ('pushed', 'run.recorded') AND seq <= ?"
+    return tx.change(sql, repo_id, up_to)
+
+
+def save_texts(tx: Transaction, changed: Sequence[Event]) -> None:
+    rows = [(event.repo_name, json.dumps(event.details), event.seq) for event in changed]
+    tx.run_many("UPDATE events SET repo_name = ?, details = ? WHERE seq = ?", rows)
 
 
 def remove_of_namespace(tx: Transaction, namespace: str) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from artifacts_server.storage.catalog import shapes
 from artifacts_server.storage.catalog.transaction import Transaction, marks
 from artifacts_server.wire.runs import Language
+from artifacts_server.wire.tokens import Scope
 
 CHANGES_KEPT = 100_000
 
@@ -24,6 +25,10 @@ class Example(NamedTuple):
     created_at: int
     language: Language
     code: str
+    marked_by: str | None = None
+    marked_scope: Scope | None = None
+    """Of the token that last set `ok`. None while `ok` has its default."""
+    marked_at: int | None = None
     repo_name: str = ""
     rolled_back: bool = False
 
@@ -83,6 +88,10 @@ def scopes(tx: Transaction, namespace: str, limit: int) -> list[str]:
     return [scope for (scope,) in tx.rows(sql, namespace, limit)]
 
 
+def any_in(tx: Transaction, namespace: str, scope: str) -> bool:
+    return bool(tx.row("SELECT 1 FROM examples WHERE namespace = ? AND scope = ? LIMIT 1", namespace, scope))
+
+
 def repoint(tx: Transaction, example_id: str, sha: str, execution_id: str | None, code: str) -> None:
     tx.run(
         "UPDATE examples SET sha = ?, execution_id = ?, code = ? WHERE id = ?",
@@ -98,9 +107,12 @@ def add(tx: Transaction, example: Example) -> None:
     _log(tx, "id = ?", example.id)
 
 
-def mark(tx: Transaction, example_id: str, ok: bool) -> None:
-    tx.run("UPDATE examples SET ok = ? WHERE id = ?", ok, example_id)
-    _log(tx, "id = ?", example_id)
+def save_mark(tx: Transaction, example: Example) -> None:
+    tx.run(
+        "UPDATE examples SET ok = ?, marked_by = ?, marked_scope = ?, marked_at = ? WHERE id = ?",
+        *(example.ok, example.marked_by, example.marked_scope, example.marked_at, example.id),
+    )
+    _log(tx, "id = ?", example.id)
 
 
 def note_rollback_change(tx: Transaction, repo_id: str, execution_id: str) -> None:

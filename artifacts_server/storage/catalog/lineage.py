@@ -1,49 +1,114 @@
-"""Which runs were shown which. A parent is a repo's id and the start of a commit id."""
+"""Which runs were shown which. A link leads from a repo and the start of a commit id to a run's commit.
+
+A link outlasts its run, or losing one run would hide all that descend from it.
+"""
+
+from collections.abc import Mapping
 
 from artifacts_server.storage.catalog import runs
-from artifacts_server.storage.catalog.runs import Run
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.runs import SHORTEST_PREFIX, Run
 from artifacts_server.storage.catalog.transaction import Transaction
 
-SHORTEST_PREFIX = 7
+_CITING = (
+    "parent_repo_id = ? AND parent_prefix BETWEEN ? AND ? "
+    "AND parent_prefix = substr(?, 1, length(parent_prefix))"
+)
 
 
-def add(tx: Transaction, run_seq: int, parent_repo_id: str, parent_prefix: str) -> None:
+def add(tx: Transaction, repo: Repo, sha: str, parent_name: str, parent_prefix: str) -> None:
+    """The run may have been shown its example before that one's repo was renamed, rewritten or deleted."""
+    name, commit = (repo.namespace, parent_name), (parent_prefix, parent_prefix + "g")
     tx.run(
-        "INSERT INTO lineage VALUES (?, ?, ?) ON CONFLICT DO NOTHING", parent_repo_id, parent_prefix, run_seq
+        "INSERT INTO lineage SELECT named.id, coalesce("
+        "(SELECT successor FROM former_commits WHERE repo_id = named.id AND sha >= ? AND sha < ? LIMIT 1), ?"
+        "), ?, ? FROM (SELECT id FROM repos WHERE namespace = ? AND name = ? "
+        "UNION SELECT repo_id FROM former_names WHERE namespace = ? AND name = ? AND ("
+        "EXISTS (SELECT 1 FROM repos WHERE id = former_names.repo_id) OR "
+        "EXISTS (SELECT 1 FROM lineage WHERE repo_id = former_names.repo_id AND sha >= ? AND sha < ?)"
+        ")) AS named WHERE TRUE ON CONFLICT DO NOTHING",
+        *(*commit, parent_prefix, repo.id, sha, *name, *name, *commit),
     )
+
+
+def _citing(repo_id: str, sha: str) -> tuple[str, ...]:
+    return repo_id, sha[:SHORTEST_PREFIX], sha, sha
 
 
 def children(tx: Transaction, repo_id: str, sha: str) -> list[Run]:
-    citing = (
-        "SELECT run_seq FROM lineage WHERE parent_repo_id = ? "
-        "AND parent_prefix BETWEEN ? AND ? AND parent_prefix = substr(?, 1, length(parent_prefix))"
-    )
     rows = tx.rows(
-        f"{runs.SELECT} WHERE runs.seq {tx.among(citing)} ORDER BY runs.seq",
-        *(repo_id, sha[:SHORTEST_PREFIX], sha, sha),
+        f"SELECT {runs.COLUMNS} FROM lineage "
+        "CROSS JOIN runs ON runs.repo_id = lineage.repo_id AND runs.sha = lineage.sha "
+        f"CROSS JOIN repos ON repos.id = runs.repo_id WHERE {_CITING} ORDER BY runs.seq",
+        *_citing(repo_id, sha),
     )
-    return [Run(*row) for row in rows]
+    return [Run(*row) for row in dict.fromkeys(rows)]
 
 
-def parents(tx: Transaction, run_seq: int) -> list[Run]:
-    cited = tx.rows("SELECT parent_repo_id, parent_prefix FROM lineage WHERE run_seq = ?", run_seq)
-    return [run for repo_id, prefix in cited if (run := runs.by_commit(tx, repo_id, prefix))]
+def child_commits(tx: Transaction, repo_id: str, sha: str) -> list[tuple[str, str]]:
+    """Each one's repo id and commit id, whether or not that run is still there."""
+    return tx.rows(f"SELECT repo_id, sha FROM lineage WHERE {_CITING}", *_citing(repo_id, sha))
+
+
+def parents(tx: Transaction, run: Run) -> list[Run]:
+    sql = "SELECT parent_repo_id, parent_prefix FROM lineage WHERE repo_id = ? AND sha = ?"
+    cited = tx.rows(sql, run.repo_id, run.sha)
+    return [parent for repo_id, prefix in cited if (parent := runs.by_commit(tx, repo_id, prefix))]
+
+
+def copy(tx: Transaction, source_id: str, fork_id: str) -> None:
+    tx.run(
+        "INSERT INTO lineage SELECT parent_repo_id, parent_prefix, ?, sha FROM lineage WHERE repo_id = ?",
+        *(fork_id, source_id),
+    )
 
 
 def cited_prefixes(tx: Transaction, repo_id: str) -> list[str]:
-    return [
-        row[0]
-        for row in tx.rows("SELECT DISTINCT parent_prefix FROM lineage WHERE parent_repo_id = ?", repo_id)
-    ]
+    sql = "SELECT DISTINCT parent_prefix FROM lineage WHERE parent_repo_id = ?"
+    return [prefix for (prefix,) in tx.rows(sql, repo_id)]
 
 
 def repoint(tx: Transaction, repo_id: str, prefix: str, sha: str) -> None:
     cited = "FROM lineage WHERE parent_repo_id = ? AND parent_prefix = ?"
     tx.run(
-        f"INSERT INTO lineage SELECT ?, ?, run_seq {cited} ON CONFLICT DO NOTHING",
-        repo_id,
-        sha,
-        repo_id,
-        prefix,
+        f"INSERT INTO lineage SELECT ?, ?, repo_id, sha {cited} ON CONFLICT DO NOTHING",
+        *(repo_id, sha, repo_id, prefix),
     )
     tx.run(f"DELETE {cited}", repo_id, prefix)
+
+
+def follow_rewrite(tx: Transaction, repo_id: str, renamed: Mapping[str, str], offered: set[str]) -> None:
+    """`offered` are the old ids by which an agent may yet cite a run."""
+    linked = {sha for (sha,) in tx.rows("SELECT sha FROM lineage WHERE repo_id = ?", repo_id)} & set(renamed)
+    own = "FROM lineage WHERE repo_id = ? AND sha = ?"
+    tx.run_many(
+        f"INSERT INTO lineage SELECT parent_repo_id, parent_prefix, repo_id, ? {own} ON CONFLICT DO NOTHING",
+        [(renamed[sha], repo_id, sha) for sha in linked],
+    )
+    tx.run_many(f"DELETE {own}", [(repo_id, sha) for sha in linked])
+    former = dict(tx.rows("SELECT sha, successor FROM former_commits WHERE repo_id = ?", repo_id))
+    former |= {sha: sha for sha in offered}
+    tx.run_many(
+        "INSERT INTO former_commits VALUES (?, ?, ?) "
+        "ON CONFLICT (repo_id, sha) DO UPDATE SET successor = excluded.successor",
+        [(repo_id, sha, renamed[latest]) for sha, latest in former.items() if latest in renamed],
+    )
+
+
+def forget_unless_linked(tx: Transaction, repo_id: str) -> None:
+    """For a deleted repo. No walk passes through one whose runs were shown nothing."""
+    if not tx.row("SELECT 1 FROM lineage WHERE repo_id = ? LIMIT 1", repo_id):
+        _forget(tx, repo_id)
+
+
+def remove_of_namespace(tx: Transaction, namespace: str) -> None:
+    """Its repos are deleted, so each has a former name."""
+    for (repo_id,) in tx.rows("SELECT DISTINCT repo_id FROM former_names WHERE namespace = ?", namespace):
+        tx.run("DELETE FROM lineage WHERE repo_id = ?", repo_id)
+        _forget(tx, repo_id)
+
+
+def _forget(tx: Transaction, repo_id: str) -> None:
+    tx.run("DELETE FROM lineage WHERE parent_repo_id = ?", repo_id)
+    tx.run("DELETE FROM former_commits WHERE repo_id = ?", repo_id)
+    tx.run("DELETE FROM former_names WHERE repo_id = ?", repo_id)

@@ -237,3 +237,71 @@ def _events(db: Database) -> None:
         )
         """,
     )
+
+
+@migrations(name="0004_trust")
+def _trust(db: Database) -> None:
+    """PostgreSQL's 0002_trust.sql does the same, and gives the reason for each step."""
+    _execute(
+        db,
+        """
+        ALTER TABLE runs ADD listed_at INTEGER NOT NULL DEFAULT 0;
+        DROP INDEX runs_by_time;
+        UPDATE runs SET listed_at = min(at, coalesce((SELECT updated_at FROM repos WHERE id = repo_id), at));
+        CREATE INDEX runs_by_time ON runs (namespace, listed_at);
+
+        UPDATE runs SET digest = NULL WHERE repo_id IN (SELECT id FROM repos WHERE generation > 0);
+        CREATE TABLE purged_runs (
+            repo_id TEXT NOT NULL,
+            execution_digest BLOB NOT NULL,
+            kept_sha TEXT NOT NULL,
+            PRIMARY KEY (repo_id, execution_digest, kept_sha)
+        ) WITHOUT ROWID;
+        CREATE TABLE erasures (
+            repo_id TEXT NOT NULL,
+            generation INTEGER NOT NULL,
+            PRIMARY KEY (repo_id, generation)
+        ) WITHOUT ROWID;
+        INSERT INTO erasures SELECT id, generation FROM repos WHERE generation > 0;
+
+        DROP TABLE run_texts;
+        CREATE VIRTUAL TABLE run_texts USING fts5 (
+            terms, tokenize = "ascii tokenchars '.'", detail = none, columnsize = 0
+        );
+        UPDATE run_texts_progress SET seq = 0;
+
+        ALTER TABLE lineage RENAME TO old_lineage;
+        CREATE TABLE lineage (
+            parent_repo_id TEXT NOT NULL,
+            parent_prefix TEXT NOT NULL,
+            repo_id TEXT NOT NULL,
+            sha TEXT NOT NULL,
+            PRIMARY KEY (parent_repo_id, parent_prefix, repo_id, sha)
+        ) WITHOUT ROWID;
+        INSERT INTO lineage SELECT parent_repo_id, parent_prefix, repo_id, sha
+            FROM old_lineage JOIN runs ON seq = run_seq WHERE NOT EXISTS (
+                SELECT 1 FROM repos WHERE id = parent_repo_id AND repos.namespace != runs.namespace
+            );
+        DROP TABLE old_lineage;
+        CREATE INDEX lineage_by_run ON lineage (repo_id, sha);
+        CREATE TABLE former_commits (
+            repo_id TEXT NOT NULL,
+            sha TEXT NOT NULL,
+            successor TEXT NOT NULL,
+            PRIMARY KEY (repo_id, sha)
+        ) WITHOUT ROWID;
+
+        ALTER TABLE examples ADD marked_by TEXT;
+        ALTER TABLE examples ADD marked_scope TEXT;
+        ALTER TABLE examples ADD marked_at INTEGER;
+        UPDATE examples SET marked_scope = 'admin' WHERE NOT ok AND NOT EXISTS (
+            SELECT 1 FROM runs WHERE runs.repo_id = examples.repo_id AND runs.sha = examples.sha
+            AND status IN ('error', 'rejected')
+        );
+
+        ALTER TABLE webhooks ADD makers TEXT NOT NULL DEFAULT '';
+        ALTER TABLE webhooks ADD disabled INTEGER NOT NULL DEFAULT 0;
+
+        CREATE TABLE ended_sessions (digest BLOB PRIMARY KEY, expires_at INTEGER NOT NULL) WITHOUT ROWID
+        """,
+    )

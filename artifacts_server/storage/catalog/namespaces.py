@@ -19,6 +19,12 @@ def get(tx: Transaction, name: str) -> Namespace | None:
     return Namespace(*row) if row else None
 
 
+def is_still(tx: Transaction, earlier: Namespace) -> bool:
+    """False if it has been deleted since, even if another has its name."""
+    now = get(tx, earlier.name)
+    return now is not None and now.created_at == earlier.created_at
+
+
 def page(tx: Transaction, after: str, offset: int, limit: int) -> list[Namespace]:
     rows = tx.rows(f"{_SELECT} WHERE name > ? ORDER BY name LIMIT ? OFFSET ?", after, limit, offset)
     return [Namespace(*row) for row in rows]

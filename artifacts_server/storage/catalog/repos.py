@@ -72,19 +72,18 @@ def by_name(tx: Transaction, namespace: str, name: str) -> Repo | None:
     return Repo(*row) if row else None
 
 
-def ever_named(tx: Transaction, namespace: str, name: str) -> list[str]:
-    """The ids of the repo that has this name, and of those that were renamed from it."""
-    where = "WHERE namespace = ? AND name = ?"
-    rows = tx.rows(
-        f"SELECT id FROM repos {where} UNION SELECT repo_id FROM former_names {where}", *(namespace, name) * 2
-    )
-    return [repo_id for (repo_id,) in rows]
-
-
 def remember_name(tx: Transaction, repo: Repo) -> None:
     tx.run(
         "INSERT INTO former_names VALUES (?, ?, ?) ON CONFLICT DO NOTHING", repo.namespace, repo.name, repo.id
     )
+
+
+def former_names(tx: Transaction, repo_id: str) -> list[str]:
+    return [name for (name,) in tx.rows("SELECT name FROM former_names WHERE repo_id = ?", repo_id)]
+
+
+def forget_name(tx: Transaction, repo_id: str, name: str) -> None:
+    tx.run("DELETE FROM former_names WHERE repo_id = ? AND name = ?", repo_id, name)
 
 
 def _matching(selection: Selection, search: str) -> tuple[str, list[object]]:
@@ -156,14 +155,14 @@ def save_contents(tx: Transaction, repo: Repo) -> None:
 
 
 def save_settings(tx: Transaction, repo: Repo) -> None:
-    sql = "UPDATE repos SET name = ?, description = ?, read_only = ?, generation = ? WHERE id = ?"
-    tx.run(sql, repo.name, repo.description, repo.read_only, repo.generation, repo.id)
+    sql = "UPDATE repos SET name = ?, description = ?, source = ?, read_only = ?, generation = ? WHERE id = ?"
+    tx.run(sql, repo.name, repo.description, repo.source, repo.read_only, repo.generation, repo.id)
     tx.notify(RIGHTS)
 
 
 def remove(tx: Transaction, repo: Repo) -> None:
     """Housekeeping finds the repo's other rows, and its folder, through the vacated name."""
     tx.run("DELETE FROM repos WHERE id = ?", repo.id)
-    tx.run("DELETE FROM former_names WHERE repo_id = ?", repo.id)
+    remember_name(tx, repo)
     vacancies.add(tx, repo.id, repo.namespace, repo.name)
     tx.notify(RIGHTS)

@@ -1,19 +1,13 @@
 """The full-text index of runs. It trails the `runs` table, and a fork's rows share their origin's text."""
 
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from artifacts_server.storage.catalog.transaction import Transaction
 
 MERGED_PAGES = 500
-# One row's words may take 1 MiB there.
-_POSTGRES_CHARACTERS = 250_000
-_WORD = re.compile(r"[^\W_]+")
-_ACCENTS = re.compile(r"[\u0300-\u036f]")
-_SQLITE_ADD = "INSERT OR REPLACE INTO run_texts (rowid, text) VALUES (?, ?)"
-_POSTGRES_ADD = "INSERT INTO run_texts VALUES (?, strip(to_tsvector('run_words', ?))) ON CONFLICT DO NOTHING"
+_SQLITE_ADD = "INSERT OR REPLACE INTO run_texts (rowid, terms) VALUES (?, ?)"
+_POSTGRES_ADD = "INSERT INTO run_texts VALUES (?, string_to_array(?, ' ')) ON CONFLICT DO NOTHING"
 
 
 class Unindexed(NamedTuple):
@@ -49,7 +43,7 @@ def unindexed(tx: Transaction, limit: int) -> list[Unindexed]:
 
 
 def add(tx: Transaction, texts: Mapping[int, str], up_to: int) -> None:
-    """A run that was removed in the meantime gets no text."""
+    """Each text is a run's terms, with spaces between. A run that was removed meanwhile gets none."""
     live = tx.rows(
         "SELECT seq, coalesce(origin, seq) FROM runs WHERE seq > ? AND seq <= ?", progress(tx), up_to
     )
@@ -58,24 +52,11 @@ def add(tx: Transaction, texts: Mapping[int, str], up_to: int) -> None:
     tx.run("UPDATE run_texts_progress SET seq = ? WHERE seq < ?", up_to, up_to)
 
 
-def indexable(tx: Transaction, text: str) -> str:
-    """PostgreSQL would take `lamps.get` or a path for one word, so it is given SQLite's words."""
+def holding(tx: Transaction, terms: Sequence[str]) -> tuple[str, str]:
+    """A query for the ids of the texts that hold all the terms, and its one value."""
     if tx.is_sqlite:
-        return text
-    unaccented = _ACCENTS.sub("", unicodedata.normalize("NFD", text.lower()))
-    return " ".join(dict.fromkeys(_WORD.findall(unicodedata.normalize("NFC", unaccented))))[
-        :_POSTGRES_CHARACTERS
-    ]
-
-
-def holding(tx: Transaction, words: Sequence[str]) -> tuple[str, str]:
-    """A query for the ids of the texts that hold all the words, and its one value."""
-    if tx.is_sqlite:
-        quoted = " ".join('"{}"'.format(word.replace('"', '""')) for word in words)
-        return "SELECT rowid FROM run_texts WHERE run_texts MATCH ?", quoted
-    return "SELECT rowid FROM run_texts WHERE words @@ plainto_tsquery('run_words', ?)", indexable(
-        tx, " ".join(words)
-    )
+        return "SELECT rowid FROM run_texts WHERE run_texts MATCH ?", " ".join(f'"{term}"' for term in terms)
+    return "SELECT rowid FROM run_texts WHERE terms @> string_to_array(?, ' ')", " ".join(terms)
 
 
 def merge_some(tx: Transaction, first: bool) -> bool:

@@ -7,6 +7,9 @@ from artifacts_server.storage.catalog import run_texts
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.transaction import Transaction, batches, marks
 
+SHORTEST_PREFIX = 7
+"""Of a commit id that names a run."""
+
 
 class Run(NamedTuple):
     seq: int
@@ -17,8 +20,12 @@ class Run(NamedTuple):
     intent: str
     at: int
     digest: bytes | None
-    """Of the record as it was sent, to tell a retry from a clash. A pushed run has none."""
+    """Of the record as it was sent, to tell a retry from a clash. A pushed or purged run has none."""
+    listed_at: int
+    """`at`, or when it arrived if that was earlier: a client's date must not keep a run on top."""
     repo_name: str
+    origin: int | None = None
+    """The `seq` of the row that a fork or a rewrite copied it from."""
 
 
 class Carried(NamedTuple):
@@ -31,19 +38,18 @@ class Carried(NamedTuple):
     execution_id: str
     intent: str
     connectors: str
+    digest: bytes | None
 
 
 class RunFilter(NamedTuple):
     status: str | None = None
     connector: str | None = None
-    words: Sequence[str] = ()
+    terms: Sequence[str] = ()
 
 
 _WITH_REPOS = "FROM runs CROSS JOIN repos ON repos.id = runs.repo_id"
-SELECT = (
-    "SELECT runs.seq, runs.repo_id, runs.sha, runs.execution_id, runs.status, runs.intent, runs.at, "
-    f"runs.digest, repos.name {_WITH_REPOS}"
-)
+COLUMNS = ", ".join("repos.name" if name == "repo_name" else f"runs.{name}" for name in Run._fields)
+SELECT = f"SELECT {COLUMNS} {_WITH_REPOS}"
 # codemode-git commits a run again when it misses a reply. Only the first is listed.
 _NOT_A_REPEAT = (
     "NOT EXISTS (SELECT 1 FROM runs AS first WHERE first.repo_id = runs.repo_id "
@@ -83,14 +89,14 @@ def of_repo(tx: Transaction, repo_id: str, only: RunFilter, before: int | None, 
 def of_namespace(
     tx: Transaction, selection: Selection, only: RunFilter, before: tuple[int, int] | None, limit: int
 ) -> list[Run]:
-    """By the runs' own times, newest first."""
+    """By `listed_at`, newest first."""
     covered, covered_values = selection.condition("runs.repo_id")
     where, values = _filtered(tx, only)
-    # PostgreSQL can go from the words to their runs, and should not read the namespace's index as well.
-    table = "repos" if only.words and not tx.is_sqlite else "runs"
+    # PostgreSQL can go from the terms to their runs, and should not read the namespace's index as well.
+    table = "repos" if only.terms and not tx.is_sqlite else "runs"
     sql = (
-        f"{SELECT} WHERE {table}.namespace = ? AND (at, seq) < (?, ?) AND {covered} AND {where} "
-        "ORDER BY at DESC, seq DESC LIMIT ?"
+        f"{SELECT} WHERE {table}.namespace = ? AND (listed_at, seq) < (?, ?) AND {covered} AND {where} "
+        "ORDER BY listed_at DESC, seq DESC LIMIT ?"
     )
     rows = tx.rows(sql, selection.namespace, *before or (1 << 62, 0), *covered_values, *values, limit)
     return [Run(*row) for row in rows]
@@ -99,8 +105,8 @@ def of_namespace(
 def newest_times(tx: Transaction, selection: Selection, since: int, limit: int) -> list[tuple[int, str]]:
     """Each run's time and status."""
     covered, values = selection.condition("runs.repo_id")
-    where = f"runs.namespace = ? AND at >= ? AND {covered} AND {_NOT_A_REPEAT}"
-    sql = f"SELECT at, status {_WITH_REPOS} WHERE {where} ORDER BY at DESC LIMIT ?"
+    where = f"runs.namespace = ? AND listed_at >= ? AND {covered} AND {_NOT_A_REPEAT}"
+    sql = f"SELECT listed_at, status {_WITH_REPOS} WHERE {where} ORDER BY listed_at DESC LIMIT ?"
     return tx.rows(sql, selection.namespace, since, *values, limit)
 
 
@@ -117,8 +123,8 @@ def _filtered(tx: Transaction, only: RunFilter) -> tuple[str, list[object]]:
     if only.connector:
         conditions.append("instr(connectors, ?) > 0")
         values.append(_joined([only.connector]))
-    if only.words:
-        matching, query = run_texts.holding(tx, only.words)
+    if only.terms:
+        matching, query = run_texts.holding(tx, only.terms)
         conditions.append(f"coalesce(origin, seq) {tx.among(matching)}")
         values.append(query)
     return " AND ".join(conditions), values
@@ -129,13 +135,9 @@ def _joined(connectors: Sequence[str]) -> str:
 
 
 def add(tx: Transaction, run: Run, namespace: str, connectors: Sequence[str]) -> Run:
-    seq = tx.insert(
-        "seq",
-        "INSERT INTO runs (repo_id, sha, execution_id, status, intent, at, digest, namespace, connectors) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        *(*run[1:-1], namespace, _joined(connectors)),
-    )
-    return run._replace(seq=seq)
+    columns = (*Run._fields[1:-2], "namespace", "connectors")
+    sql = f"INSERT INTO runs ({', '.join(columns)}) VALUES ({marks(columns)})"
+    return run._replace(seq=tx.insert("seq", sql, *run[1:-2], namespace, _joined(connectors)))
 
 
 def any_in(tx: Transaction, repo_id: str) -> bool:
@@ -143,18 +145,11 @@ def any_in(tx: Transaction, repo_id: str) -> bool:
 
 
 def copy(tx: Transaction, source_id: str, fork_id: str, namespace: str) -> None:
-    kept = "sha, execution_id, status, intent, at, connectors, digest"
+    kept = "sha, execution_id, status, intent, at, listed_at, connectors, digest"
     tx.run(
         f"INSERT INTO runs (repo_id, namespace, origin, {kept}) "
         f"SELECT ?, ?, coalesce(origin, seq), {kept} FROM runs WHERE repo_id = ? ORDER BY seq",
         *(fork_id, namespace, source_id),
-    )
-    tx.run(
-        "INSERT INTO lineage SELECT parent_repo_id, parent_prefix, copied.seq FROM runs AS source "
-        "CROSS JOIN lineage ON run_seq = source.seq "
-        "CROSS JOIN runs AS copied ON copied.repo_id = ? AND copied.sha = source.sha "
-        "WHERE source.repo_id = ?",
-        *(fork_id, source_id),
     )
 
 
@@ -168,7 +163,7 @@ def commits_of_execution(tx: Transaction, repo_id: str, execution_id: str) -> se
 
 
 def to_carry(tx: Transaction, repo_id: str) -> list[Carried]:
-    columns = "seq, sha, coalesce(origin, seq), execution_id, intent, connectors"
+    columns = "seq, sha, coalesce(origin, seq), execution_id, intent, connectors, digest"
     return [
         Carried(*row)
         for row in tx.rows(f"SELECT {columns} FROM runs WHERE repo_id = ? ORDER BY seq", repo_id)
@@ -176,40 +171,40 @@ def to_carry(tx: Transaction, repo_id: str) -> list[Carried]:
 
 
 def replace_all(tx: Transaction, repo_id: str, discard_id: str, kept: Sequence[Carried]) -> None:
+    """The new rows are in the order of `kept`. The old ones go to `discard_id`, to be removed later."""
     tx.run("UPDATE runs SET repo_id = ? WHERE repo_id = ?", discard_id, repo_id)
-    same = "namespace, status, at, digest"
+    same = "namespace, status, at, listed_at"
     tx.run_many(
         f"INSERT INTO runs (repo_id, {', '.join(Carried._fields[1:])}, {same}) "
-        f"SELECT ?, ?, ?, ?, ?, ?, {same} FROM runs WHERE seq = ? ON CONFLICT DO NOTHING",
+        f"SELECT ?, ?, ?, ?, ?, ?, ?, {same} FROM runs WHERE seq = ? ON CONFLICT DO NOTHING",
         [(repo_id, *row[1:], row.seq) for row in kept],
-    )
-    tx.run_many(
-        "INSERT INTO lineage SELECT parent_repo_id, parent_prefix, seq FROM lineage CROSS JOIN runs "
-        "ON repo_id = ? AND sha = ? WHERE run_seq = ? ON CONFLICT DO NOTHING",
-        [(repo_id, row.sha, row.seq) for row in kept],
     )
 
 
 def remove_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
     for some in batches(shas):
-        _remove(
-            tx,
-            tx.rows(
-                f"SELECT seq, origin FROM runs WHERE repo_id = ? AND sha IN ({marks(some)})", repo_id, *some
-            ),
-        )
+        _remove(tx, repo_id, f"AND sha IN ({marks(some)})", *some)
 
 
 def remove_some(tx: Transaction, repo_id: str, limit: int) -> int:
-    rows = tx.rows("SELECT seq, origin FROM runs WHERE repo_id = ? LIMIT ?", repo_id, limit)
-    _remove(tx, rows)
-    return len(rows)
+    return _remove(tx, repo_id, "LIMIT ?", limit)
 
 
-def _remove(tx: Transaction, rows: Sequence[tuple[int, int | None]]) -> None:
+def _remove(tx: Transaction, repo_id: str, which: str, *values: object) -> int:
+    rows = tx.rows(f"SELECT seq, origin, sha FROM runs WHERE repo_id = ? {which}", repo_id, *values)
     if rows:
-        seqs, texts = [seq for seq, _ in rows], [(origin or seq,) * 3 for seq, origin in rows]
-        tx.run(f"DELETE FROM runs WHERE seq IN ({marks(seqs)})", *seqs)
-        tx.run(f"DELETE FROM lineage WHERE run_seq IN ({marks(seqs)})", *seqs)
+        tx.run(f"DELETE FROM runs WHERE seq IN ({marks(rows)})", *(seq for seq, _, _ in rows))
         unused = "NOT EXISTS (SELECT 1 FROM runs WHERE seq = ? OR origin = ?)"
-        tx.run_many(f"DELETE FROM run_texts WHERE rowid = ? AND {unused}", texts)
+        tx.run_many(
+            f"DELETE FROM run_texts WHERE rowid = ? AND {unused}",
+            [(origin or seq,) * 3 for seq, origin, _ in rows],
+        )
+        # Lineage outlasts a run, but each deleted fork would leave a copy of it all.
+        uncited = (
+            "NOT EXISTS (SELECT 1 FROM lineage WHERE parent_repo_id = ? AND parent_prefix BETWEEN ? AND ?)"
+        )
+        tx.run_many(
+            f"DELETE FROM lineage WHERE repo_id = ? AND sha = ? AND {uncited}",
+            [(repo_id, sha, repo_id, sha[:SHORTEST_PREFIX], sha) for _, origin, sha in rows if origin],
+        )
+    return len(rows)

@@ -3,9 +3,10 @@
 import asyncio
 import queue
 import sqlite3
+import threading
 from collections.abc import Awaitable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, closing, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,11 +19,12 @@ from artifacts_server.tasks import KeyedLocks
 T = TypeVar("T")
 READERS = 4
 MAX_BATCH = 256
+BUSY_SECONDS = 30
 
 
 def connect(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(
-        path, timeout=30, isolation_level=None, check_same_thread=False, cached_statements=256
+        path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=256
     )
     # Below FULL, WAL mode can lose a committed transaction to a power cut. macOS needs fullfsync too.
     connection.execute("PRAGMA synchronous = FULL")
@@ -65,12 +67,12 @@ class SqliteCatalog(Catalog):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self._path = path
         self._writing = connect(path)
         # Writers wait for each checkpoint, and a rarer one copies the busiest pages only once.
         self._writing.execute("PRAGMA wal_autocheckpoint = 10000")
         self._writing.execute("PRAGMA cache_size = -24000")
-        self.writer = Writer(self._commit, self.wake_listeners, MAX_BATCH)
+        self._writing_lock = threading.Lock()
+        self.writer = Writer(self._commit_in_turn, self.wake_listeners, MAX_BATCH)
         self.locks = KeyedLocks()
         self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
         for _ in range(READERS + 1):
@@ -95,6 +97,13 @@ class SqliteCatalog(Catalog):
         finally:
             connection.rollback()
             self._idle_readers.put(connection)
+
+    def _commit_in_turn(self, batch: list[Write]) -> None:
+        with self._writing_lock:
+            try:
+                self._commit(batch)
+            finally:
+                self._writing.rollback()  # A transaction left open would fail every later batch.
 
     def _commit(self, batch: list[Write], *, guarded: bool = False) -> None:
         """Writers that arrive together share one transaction, and so one fsync."""
@@ -122,7 +131,7 @@ class SqliteCatalog(Catalog):
         if guarded:
             self._writing.execute("SAVEPOINT write")
         try:
-            write.result, write.error, write.succeeded = write.work(tx), None, tx
+            write.run(tx)
         except Exception as failure:
             if not self._writing.in_transaction:
                 raise sqlite3.OperationalError(str(failure)) from failure
@@ -142,15 +151,18 @@ class SqliteCatalog(Catalog):
 
     async def empty_log(self) -> bool:
         """Wait for older readers, and wipe the write-ahead log. False if one stays, as a backup does."""
+        return await asyncio.to_thread(lambda: any(self._truncate_log() for _ in range(10)))
 
-        def truncate() -> bool:
-            with closing(connect(self._path)) as connection:
-                connection.execute("PRAGMA busy_timeout = 500")  # Writers wait meanwhile.
-                return any(
-                    not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] for _ in range(10)
-                )
-
-        return await asyncio.to_thread(truncate)
+    def _truncate_log(self) -> bool:
+        """On the writer's connection. Before 3.51.3, SQLite can lose a write that races a checkpoint."""
+        with self._writing_lock:
+            self._writing.execute("PRAGMA busy_timeout = 500")  # Writers wait meanwhile.
+            try:
+                return not self._writing.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            except sqlite3.Error as failure:
+                raise _explain(failure) from None
+            finally:
+                self._writing.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
     def close(self) -> None:
         self._reading.shutdown()
@@ -158,7 +170,8 @@ class SqliteCatalog(Catalog):
         for _ in range(READERS + 1):
             self._idle_readers.get().close()
         self.writer.close()
-        self._writing.close()
+        with self._writing_lock:
+            self._writing.close()
 
 
 def _explain(failure: Exception) -> Exception:

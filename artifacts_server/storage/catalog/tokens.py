@@ -60,6 +60,26 @@ def page(
     return [_token(row) for row in rows], tx.value(f"SELECT count(*) FROM tokens WHERE {where}", *values)
 
 
+def descendants(tx: Transaction, ancestor: Token) -> list[Token]:
+    """The tokens that it minted, those that they minted, and so on, whatever their state."""
+    minted: dict[str, list[Token]] = {}
+    for row in tx.rows(f"{_SELECT} WHERE namespace = ? AND minted_by != 'admin'", ancestor.namespace):
+        token = _token(row)
+        minted.setdefault(token.minted_by, []).append(token)
+    found = minted.pop(ancestor.id, [])
+    for token in found:
+        found += minted.pop(token.id, [])
+    return found
+
+
+def ancestry(tx: Transaction, token_id: str) -> list[str]:
+    """Its id, its minter's, and so on. The admin token's comes last."""
+    ids = [token_id]
+    while minter := tx.value("SELECT minted_by FROM tokens WHERE id = ?", ids[-1]):
+        ids.append(minter)
+    return ids
+
+
 def add(tx: Transaction, token: Token) -> None:
     row = token._replace(examples=json.dumps(token.examples))
     tx.run(f"INSERT INTO tokens VALUES ({marks(row)})", *row)

@@ -11,6 +11,8 @@ from artifacts_server.errors import CannotStart
 from artifacts_server.storage.catalog.migrations import migrations
 from artifacts_server.storage.catalog.sqlite import connect
 
+OLDEST_SQLITE = (3, 31)
+
 
 class Found(NamedTuple):
     instance: str | None = None
@@ -45,8 +47,19 @@ def _refuse_newer(db: Database, path: Path) -> None:
             )
 
 
+def _require_sqlite() -> None:
+    with closing(sqlite3.connect(":memory:")) as connection:
+        [(has_fts5,)] = connection.execute("SELECT sqlite_compileoption_used('ENABLE_FTS5')")
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE or not has_fts5:
+        raise CannotStart(
+            "SQLite {}.{} or newer with FTS5 is needed, ".format(*OLDEST_SQLITE)
+            + f"and this Python has {sqlite3.sqlite_version}{'' if has_fts5 else ' without FTS5'}"
+        )
+
+
 def migrate(path: Path) -> str:
     """Create or upgrade the catalog, and return its instance id."""
+    _require_sqlite()
     path.touch(mode=0o600)
     with closing(connect(path)) as connection:
         db = Database(connection, execute_plugins=False)

@@ -1,6 +1,7 @@
 """The one thread that writes the catalog. Writes that arrive together share a transaction, and so a sync."""
 
 import asyncio
+import logging
 import queue
 import threading
 from collections.abc import Callable, Iterable
@@ -10,8 +11,11 @@ from typing import Any, TypeVar
 
 from artifacts_server.errors import Unavailable
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.tasks import logged_failure
 
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 MAX_WAITING_WRITES = 4096
 LONGEST_TURN_SECONDS = 0.01
@@ -25,6 +29,15 @@ class Write:
     result: Any = None
     error: Exception | None = None
     succeeded: Transaction | None = None
+
+    def run(self, tx: Transaction) -> None:
+        """Whatever it raises is an `Exception` that a future can hold: others would end the thread."""
+        try:
+            self.result, self.error, self.succeeded = self.work(tx), None, tx
+        except BaseException as failure:
+            if isinstance(failure, Exception) and not isinstance(failure, StopIteration):
+                raise
+            raise RuntimeError(f"a write raised {type(failure).__name__}") from failure
 
 
 class Writer:
@@ -87,7 +100,12 @@ class Writer:
 
     def _write_until_closed(self) -> None:
         while batch := self._batches.get():
-            self._commit(batch)
+            try:
+                self._commit(batch)
+            except Exception:
+                log.exception("a batch of writes failed")
+                for write in batch:
+                    write.error, write.succeeded = Unavailable("the catalog could not be written"), None
             _on_loop(batch, self._answer, batch)
 
     def end_turn(self, batch: list[Write]) -> None:
@@ -101,12 +119,14 @@ class Writer:
         self._turn_over.set()
         for write in batch:
             if write.succeeded:
+                # The write is durable, so its caller and all later writes go on whatever these do.
                 for callback in write.succeeded.callbacks:
-                    callback()
+                    with logged_failure("work after a commit"):
+                        callback()
                 self._notify(write.succeeded.topics)
             if write.done.cancelled():
                 continue
-            if write.error:
+            if write.error is not None:
                 write.done.set_exception(write.error)
             else:
                 write.done.set_result(write.result)

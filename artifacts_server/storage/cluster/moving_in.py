@@ -16,7 +16,7 @@ from artifacts_server.storage.state_copy import State
 TABLES = (
     *("namespaces", "repos", "former_names", "vacated_names", "refs", "shallow_roots", "packs", "repo_packs"),
     *("signing_keys", "tokens", "runs", "lineage", "shapes", "examples", "example_changes"),
-    *("events", "events_expired", "webhooks"),
+    *("events", "events_expired", "webhooks", "former_commits", "purged_runs", "ended_sessions"),
 )
 _NUMBERED = {
     **dict.fromkeys(["vacated_names", "packs", "shapes"], "id"),

@@ -98,7 +98,7 @@ class PostgresCatalog(Catalog):
             session.unsent.append(("SAVEPOINT write", ()))
             tx = PostgresTransaction(session)
             try:
-                write.result, write.error, write.succeeded = write.work(tx), None, tx
+                write.run(tx)
             except psycopg.Error:
                 raise
             except Exception as failure:

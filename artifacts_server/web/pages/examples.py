@@ -4,6 +4,7 @@ from aiohttp import web
 
 from artifacts_server.errors import Unavailable
 from artifacts_server.memory.examples import records
+from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import examples
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.pages import graph
@@ -36,7 +37,7 @@ async def examples_page(visit: Visit) -> web.Response:
             SearchExamples, {"scope": scope, "question": question, "exclude_task": task or None}
         )
         try:
-            values["closest"] = await visit.memory.examples.search(visit.namespace, search)
+            values["closest"] = await visit.memory.examples.search(visit.grant, visit.namespace, search)
         except Unavailable as missing:
             values["problem"] = str(missing)
     return await visit.show(
@@ -64,9 +65,9 @@ async def example_page(visit: Visit) -> web.Response:
 async def mark_example_page(visit: Visit) -> web.Response:
     example_id = visit.request.match_info["id"]
 
-    def mark(tx: Transaction) -> None:
-        example = records.get(tx, visit.grant, visit.namespace, example_id, "append")
-        records.mark(tx, example, visit.form.get("ok") == "true")
+    def mark(tx: Transaction, grant: Grant) -> None:
+        example = records.get(tx, grant, visit.namespace, example_id, "append")
+        records.mark(tx, grant, example, visit.form.get("ok") == "true")
 
-    await visit.catalog.write(mark)
+    await visit.write(mark)
     return visit.redirect(visit.namespace, "_examples", example_id)

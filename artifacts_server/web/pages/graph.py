@@ -17,7 +17,7 @@ class Node:
     x: int = 0
     y: int = 0
     is_direct: bool = True
-    """False when the runs between it and the example are ones that the token does not cover."""
+    """False when the runs between it and the example are gone, or not covered by the token."""
     children: list["Node"] = field(default_factory=list)
 
 

@@ -6,11 +6,11 @@ from aiohttp import web
 
 from artifacts_server.errors import TooLarge
 from artifacts_server.git.objects import Kind
-from artifacts_server.memory import message
 from artifacts_server.repos import content, inspection, named_refs
 from artifacts_server.repos.content import Contents
 from artifacts_server.storage.catalog import runs
 from artifacts_server.web.pages.visit import R, Visit, page
+from artifacts_server.wire import run_message
 from artifacts_server.wire.content import ListRefs, ReadDiff, ReadLog
 from artifacts_server.wire.runs import ROLLBACK_TRAILER, RUN_TRAILER
 
@@ -47,7 +47,7 @@ async def commits_page(visit: Visit) -> web.Response:
 async def commit_page(visit: Visit) -> web.Response:
     def read(contents: Contents) -> dict[str, Any]:
         commit = contents.commit(contents.commit_id(visit.request.match_info["commit"]))
-        trailers = message.read_trailers(commit.message)
+        trailers = run_message.read_trailers(commit.message)
         cause = trailers.get(RUN_TRAILER.lower()) or trailers.get(ROLLBACK_TRAILER.lower(), "")
         run = runs.by_commit(contents.tx, contents.repo.id, commit.hash)
         return {"commit": commit, "run": run, "cause": cause.partition("@")[::2]}

@@ -3,7 +3,7 @@ from typing import Any
 from aiohttp import web
 from pydantic import Field
 
-from artifacts_server.memory import history, message
+from artifacts_server.memory import history
 from artifacts_server.memory.run_files import (
     CALLS_FILE,
     CODE_FILES,
@@ -21,6 +21,7 @@ from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.runs import Run, RunFilter
 from artifacts_server.web.pages.visit import R, Visit, page
 from artifacts_server.web.rest import runs as run_routes
+from artifacts_server.wire import run_message
 from artifacts_server.wire.base import Query
 from artifacts_server.wire.content import ReadDiff
 from artifacts_server.wire.runs import COMMITS_TRAILER, EXAMPLES_TRAILER, REVERTS_TRAILER, ListRuns
@@ -50,9 +51,9 @@ async def run_page(visit: Visit) -> web.Response:
     first_call = visit.query(_Calls).calls
 
     def read(contents: Contents) -> dict[str, Any]:
-        run = history.find(contents.tx, contents.repo, visit.request.match_info["run"])
+        run = history.find(contents, visit.request.match_info["run"])
         files = RunFiles(contents.objects, run.sha)
-        trailers = message.read_trailers(files.message.decode("utf-8", "replace"))
+        trailers = run_message.read_trailers(files.message.decode("utf-8", "replace"))
         return {
             "run": run,
             "trailers": trailers,
@@ -109,7 +110,7 @@ def _relatives(contents: Contents, grant: Grant, run: Run, cited: list[tuple[str
         found = examples.of_commit(tx, each.repo_id, each.sha)
         return [example for example in found if grant.covers_examples(example.scope)][:MAX_RELATIVES]
 
-    parents = lineage.parents(tx, run.seq)[:MAX_RELATIVES]
+    parents = lineage.parents(tx, run)[:MAX_RELATIVES]
     shown = [(each if covered(each) else None, offered(each), each.sha) for each in parents]
     shown = [each for each in shown if each[0] or each[1]]
     children = [each for each in lineage.children(tx, run.repo_id, run.sha) if covered(each)]

@@ -6,13 +6,12 @@ from aiohttp import hdrs, web
 
 from artifacts_server.clock import now_ms
 from artifacts_server.errors import NotFound
-from artifacts_server.repos import credentials, passes
+from artifacts_server.repos import credentials, sessions
 from artifacts_server.tasks import in_thread
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import BACKEND, TOKEN_ID, base_url
 from artifacts_server.web.pages import rendering, styles
-from artifacts_server.web.pages.visit import COOKIE, PURPOSE, Visit, page, read_form
-from artifacts_server.wire.links import MAX_TTL
+from artifacts_server.web.pages.visit import COOKIE, Visit, page, read_form
 
 routes = web.RouteTableDef()
 _OWN_PAGE = re.compile(r"\w[\w.%-]*(/\w[\w.%-]*)*(\?[!-~]*)?", re.ASCII)
@@ -56,7 +55,7 @@ async def sign_in(request: web.Request) -> web.Response:
     backend = request.app[BACKEND]
     try:
         grant = await credentials.authenticate(backend, (await read_form(request)).get("token", "").strip())
-        session = await passes.issue(backend, grant, PURPOSE, MAX_TTL)
+        session = await sessions.begin(backend, grant)
     except Exception as failure:
         refusal = refusals.as_refusal(failure)
         return await _sign_in_form(request, str(refusal), refusals.status_of(refusal))
@@ -69,6 +68,7 @@ async def sign_in(request: web.Request) -> web.Response:
 @routes.post("/ui/_sign-out")
 @page
 async def sign_out(visit: Visit) -> web.Response:
+    await visit.write(lambda tx, _: sessions.end(tx, visit.request.cookies[COOKIE]))
     _set_cookie(visit.request, response := visit.redirect("_sign-in"), "", 0)
     return response
 

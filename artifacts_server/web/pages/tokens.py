@@ -47,7 +47,7 @@ async def mint_token_page(visit: Visit) -> web.Response:
     }
     try:
         request = inputs.validated(CreateToken, fields)
-        minted = await visit.catalog.write(lambda tx: tokens.mint(tx, visit.grant, visit.namespace, request))
+        minted = await visit.write(lambda tx, grant: tokens.mint(tx, grant, visit.namespace, request))
     except (InvalidInput, NotFound, Forbidden) as refusal:
         return await _show(visit, refusals.status_of(refusal), problem=str(refusal))
     return await _show(visit, 201, minted=minted)
@@ -56,7 +56,7 @@ async def mint_token_page(visit: Visit) -> web.Response:
 @routes.post(N + "/_tokens/{id}/revoke")
 @page
 async def revoke_token_page(visit: Visit) -> web.Response:
-    await visit.catalog.write(
-        lambda tx: tokens.revoke(tx, visit.grant, visit.namespace, visit.request.match_info["id"])
+    await visit.write(
+        lambda tx, grant: tokens.revoke(tx, grant, visit.namespace, visit.request.match_info["id"])
     )
     return visit.redirect(visit.namespace, "_tokens")

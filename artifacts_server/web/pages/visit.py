@@ -10,7 +10,7 @@ from aiohttp import hdrs, web
 from pydantic import BaseModel
 
 from artifacts_server.errors import Forbidden, InvalidInput
-from artifacts_server.repos import passes
+from artifacts_server.repos import sessions
 from artifacts_server.repos.grants import Grant
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import BACKEND, TOKEN_ID, Call, base_url
@@ -24,7 +24,6 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 N = "/ui/{namespace}"
 R = N + "/{repo}"
 COOKIE = "artifacts_session"
-PURPOSE = "session"
 MAX_FORM_BYTES = 64 << 10
 
 
@@ -67,15 +66,15 @@ def page(handler: Callable[[Visit], Awaitable[web.StreamResponse]]) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
         backend, cookie, visit = request.app[BACKEND], request.cookies.get(COOKIE, ""), None
         try:
-            if not (
-                honoured := await backend.catalog.read(lambda tx: passes.honour(tx, backend, cookie, PURPOSE))
-            ):
+            # The form comes first, or one that is held back would outlast its session.
+            form = await read_form(request) if request.method == hdrs.METH_POST else None
+            if not (grant := await backend.catalog.read(lambda tx: sessions.grant_of(tx, backend, cookie))):
                 wanted = request.raw_path.removeprefix("/ui/") if request.method == hdrs.METH_GET else None
                 return rendering.redirect(rendering.link(request, "_sign-in", next=wanted))
-            visit = Visit(request, honoured[0])
+            visit = Visit(request, grant)
             request[TOKEN_ID] = visit.grant.token_id
-            if request.method == hdrs.METH_POST:
-                visit.form = await read_form(request)
+            if form is not None:
+                visit.form = form
                 if not hmac.compare_digest(visit.form.get("form_key", "").encode(), visit.form_key.encode()):
                     raise Forbidden(
                         "That form is out of date, or comes from another site: load its page again"

@@ -16,7 +16,7 @@ async def create_commit(call: Call) -> Commit:
     settings = call.backend.settings
 
     def check(body: bytes) -> Planned:
-        request = inputs.validated(CreateCommit, inputs.parsed(body, inputs.MAX_BODY_DEPTH))
+        request = inputs.body_of(call, CreateCommit, inputs.parsed(body, inputs.MAX_BODY_DEPTH))
         return Planned(destination, request, file_edits.checked(request.changes, settings))
 
     destination = await access.authorise_write(call.backend, call.address)
@@ -31,7 +31,7 @@ async def create_commits(call: Call) -> list[Commit]:
 
     def check(body: bytes) -> list[tuple[str, RepoCommit, list[Edit]]]:
         checked = []
-        request = inputs.validated(CreateCommits, inputs.parsed(body, inputs.MAX_BODY_DEPTH))
+        request = inputs.body_of(call, CreateCommits, inputs.parsed(body, inputs.MAX_BODY_DEPTH))
         for number, each in enumerate(request.commits):
             with at_fault(pointer := f"/commits/{number}", each.repo):
                 checked.append((pointer, each, file_edits.checked(each.changes, settings)))

@@ -7,6 +7,7 @@ from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, R
 from artifacts_server.web.streams import stream
 from artifacts_server.wire.content import (
+    MAX_LOG_COMMITS,
     BlobBytes,
     Commit,
     Diff,
@@ -35,7 +36,12 @@ def _hash(call: Call) -> str:
 
 @api.route("GET", R + "/log", large=True)
 async def read_log(call: Call, query: ReadLog) -> list[Commit]:
-    return await content.log(call.backend, call.address, query)
+    commits = await content.log(call.backend, call.address, query)
+    if not commits and not query.offset:
+        call.tell(f"No commit goes by the name '{query.ref[:200]}'")
+    elif len(commits) == MAX_LOG_COMMITS < query.limit:
+        call.tell(f"A log has at most {MAX_LOG_COMMITS:,} commits: ask for the next with `offset`")
+    return commits
 
 
 @api.route("GET", R + "/commit/{hash}")

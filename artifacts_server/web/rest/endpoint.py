@@ -9,8 +9,9 @@ from aiohttp import web
 
 from artifacts_server.tasks import in_thread
 from artifacts_server.web import refusals
-from artifacts_server.web.caller import Call
-from artifacts_server.web.rest import envelope, inputs
+from artifacts_server.web.caller import MESSAGES, Call
+from artifacts_server.web.rest import envelope, hints, inputs
+from artifacts_server.wire.base import Page, Query, RightsBody
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
@@ -38,18 +39,34 @@ class Endpoint:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         try:
-            call = await Call.authenticate(request)
-            arguments = {}
-            if "query" in self.hints:
-                arguments["query"] = inputs.validated(self.hints["query"], dict(request.query))
-            if "body" in self.hints:
-                arguments["body"] = await inputs.small_body(request, self.hints["body"])
+            call, arguments = await self._read(request)
             result = await self.handler(call, **arguments)
+            if isinstance(result, web.StreamResponse):
+                return result
+            if not (result.items if isinstance(result, Page) else result != []):
+                await hints.explain_empty_list(call)
             if self.is_large:
-                return await in_thread(envelope.success, result, self.status)
-            return result if isinstance(result, web.StreamResponse) else envelope.success(result, self.status)
+                return await in_thread(envelope.success, result, self.status, call.messages)
+            return envelope.success(result, self.status, call.messages)
         except Exception as failure:
-            return refusals.as_envelope(refusals.as_refusal(failure))
+            return refusals.as_envelope(refusals.as_refusal(failure), request.get(MESSAGES, ()))
+
+    async def _read(self, request: web.Request) -> tuple[Call, dict[str, Any]]:
+        had_arrived = request.content.is_eof()
+        call = await Call.authenticate(request)
+        arguments: dict[str, Any] = {}
+        if "query" in self.hints or request.query_string:
+            grants_rights = bool(self.takes) and issubclass(self.takes, RightsBody)
+            query = inputs.query(call, self.hints.get("query", Query), grants_rights=grants_rights)
+            arguments |= {"query": query} if "query" in self.hints else {}
+        if "body" in self.hints:
+            arguments["body"] = await inputs.small_body(call, self.hints["body"])
+        elif not self.takes and request.body_exists:
+            await inputs.ignore_body(call)
+        else:
+            return call, arguments
+        # A caller can hold its body back for as long as it likes, and its token may have ended meanwhile.
+        return call if had_arrived else await Call.authenticate(request), arguments
 
 
 @dataclass
@@ -67,9 +84,9 @@ class Api:
         large: bool = False,
     ) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:
-            hints = get_type_hints(handler)
-            types = (takes or hints.get("body"), gives or hints["return"])
-            self.endpoints.append(Endpoint(method, path, status, handler, hints, *types, large))
+            annotated = get_type_hints(handler)
+            types = (takes or annotated.get("body"), gives or annotated["return"])
+            self.endpoints.append(Endpoint(method, path, status, handler, annotated, *types, large))
             return handler
 
         return register

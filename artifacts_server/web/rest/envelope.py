@@ -1,21 +1,28 @@
 """Cloudflare's envelope around every JSON reply."""
 
 import json
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 from aiohttp import web
 from pydantic import BaseModel
 
+from artifacts_server.web import messages
 from artifacts_server.wire.base import Page, iso
 
 
 def success(
-    result: BaseModel | list[Any] | dict[str, Any] | Page[Any] | None, status: int = 200
+    result: BaseModel | list[Any] | dict[str, Any] | Page[Any] | None, status: int, told: Sequence[str]
 ) -> web.Response:
     if result is None:
-        return web.Response(status=204)
-    envelope: dict[str, Any] = {"result": result, "success": True, "errors": [], "messages": []}
+        return web.Response(status=204, headers=messages.as_header(told))
+    envelope: dict[str, Any] = {
+        "result": result,
+        "success": True,
+        "errors": [],
+        "messages": messages.listed(told),
+    }
     if isinstance(result, Page):
         envelope |= {"result": result.items, "result_info": _result_info(result)}
     body = _ENCODER.encode(envelope).encode() + b"\n"

@@ -25,6 +25,8 @@ async def list_events(call: Call, query: ListEvents) -> Page[Event]:
 
     with call.catalog.listening(events.topic(selection)) as news:
         page = await read()
+        if query.repo and not selection.repo_id and not page.items:
+            call.tell(f"No repo is named '{query.repo}'")
         if page.items or not query.wait or query.direction == "desc":
             return page
         with suppress(TimeoutError):

@@ -1,16 +1,18 @@
 from typing import Any
 
 from artifacts_server.memory.examples import records
-from artifacts_server.storage.catalog import examples
+from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog.examples import Example as ExampleRow
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call
+from artifacts_server.web.rest import hints
 from artifacts_server.web.rest.endpoint import Api, N
 from artifacts_server.wire.base import Deleted, Page, moment
 from artifacts_server.wire.examples import (
     AddExample,
     Example,
     ListExamples,
+    Mark,
     MarkedExample,
     MarkExample,
     NewExample,
@@ -24,11 +26,14 @@ api = Api()
 
 
 def _fields(row: ExampleRow) -> dict[str, Any]:
-    return {**row._asdict(), "repo": row.repo_name, "created_at": moment(row.created_at)}
+    mark = row.marked_scope and Mark(
+        scope=row.marked_scope, token_id=row.marked_by, at=moment(row.marked_at) if row.marked_at else None
+    )
+    return {**row._asdict(), "repo": row.repo_name, "created_at": moment(row.created_at), "mark": mark}
 
 
-def _named(tx: Transaction, call: Call, needs: Scope = "read") -> ExampleRow:
-    return records.get(tx, call.grant, call.namespace, call.request.match_info["id"], needs)
+def _named(tx: Transaction, call: Call, grant: Grant, needs: Scope = "read") -> ExampleRow:
+    return records.get(tx, grant, call.namespace, call.request.match_info["id"], needs)
 
 
 @api.route("POST", N + "/examples", 201)
@@ -42,34 +47,42 @@ async def add_example(call: Call, body: AddExample) -> NewExample:
 @api.route("POST", N + "/examples/search")
 async def search_examples(call: Call, body: SearchExamples) -> list[ScoredExample]:
     call.grant.require_examples(call.namespace, body.scope)
-    found = await call.memory.examples.search(call.namespace, body)
+    found = await call.memory.examples.search(call.grant, call.namespace, body)
+    if not found:
+        await hints.explain_empty_scope(call, body.scope)
     return [ScoredExample(**_fields(row), score=score) for row, score in found]
 
 
 @api.route("GET", N + "/examples")
 async def list_examples(call: Call, query: ListExamples) -> Page[Example]:
     page = await call.catalog.read(lambda tx: records.listed(tx, call.grant, call.namespace, query))
+    if query.scope and not page.items:
+        await hints.explain_empty_scope(call, query.scope)
     return page.map(lambda row: Example(**_fields(row)))
 
 
 @api.route("GET", N + "/examples/{id}")
 async def get_example(call: Call) -> Example:
-    return Example(**_fields(await call.catalog.read(lambda tx: _named(tx, call))))
+    return Example(**_fields(await call.catalog.read(lambda tx: _named(tx, call, call.grant))))
 
 
 @api.route("PATCH", N + "/examples/{id}")
 async def mark_example(call: Call, body: MarkExample) -> MarkedExample:
-    row = await call.catalog.write(lambda tx: records.mark(tx, _named(tx, call, "append"), body.ok))
+    row = await call.write(
+        lambda tx, grant: records.mark(tx, grant, _named(tx, call, grant, "append"), body.ok)
+    )
     descendants = await call.catalog.read(lambda tx: records.descendants(tx, call.grant, row))
     return MarkedExample(**_fields(row), descendants=descendants)
 
 
 @api.route("DELETE", N + "/examples/{id}")
 async def delete_example(call: Call) -> Deleted:
-    await call.catalog.write(lambda tx: examples.remove(tx, _named(tx, call, "append").id))
+    await call.write(lambda tx, grant: records.delete(tx, grant, _named(tx, call, grant, "append")))
     return Deleted(id=call.request.match_info["id"])
 
 
 @api.route("GET", N + "/examples/{id}/descendants")
 async def list_descendants(call: Call) -> list[Descendant]:
-    return await call.catalog.read(lambda tx: records.descendants(tx, call.grant, _named(tx, call)))
+    return await call.catalog.read(
+        lambda tx: records.descendants(tx, call.grant, _named(tx, call, call.grant))
+    )

@@ -5,18 +5,20 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from itertools import islice
 from typing import Any, TypeVar
 
-from aiohttp import web
 from pydantic import BaseModel, ValidationError
 
 from artifacts_server.errors import InvalidInput, InvalidRepoName, InvalidTtl, TooLarge
-from artifacts_server.memory import js_json
 from artifacts_server.problems import Problem
 from artifacts_server.repos.spooling import spool
 from artifacts_server.web.caller import Call
 from artifacts_server.web.streams import RequestBody
+from artifacts_server.wire import js_json
+from artifacts_server.wire.base import Body, RightsBody
 from artifacts_server.wire.content import CreateRef
+from artifacts_server.wire.unknown_fields import SHOWN_CHARACTERS, UnknownField, unknown_fields
 
 Model = TypeVar("Model", bound=BaseModel)
 T = TypeVar("T")
@@ -26,6 +28,7 @@ DIGEST_ON_LOOP_BYTES = 32 << 10
 IN_MEMORY_BYTES = 128 << 10
 MAX_BODY_BYTES = 1 << 20
 MAX_BODY_DEPTH = 32
+MAX_MESSAGES = 20
 # Parsed, an empty one takes some thirty times its two bytes.
 MAX_CONTAINERS = 1_000_000
 
@@ -33,9 +36,50 @@ _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _FIELD_REFUSALS = {"/name": InvalidRepoName, "/repo": InvalidRepoName, "/ttl": InvalidTtl}
 
 
-async def small_body(request: web.Request, model: type[Model]) -> Model:
-    body = await RequestBody(request).read_all(MAX_BODY_BYTES, "the request")
-    return validated(model, parsed(body or b"{}", MAX_BODY_DEPTH))
+def query(call: Call, model: type[Model], *, grants_rights: bool) -> Model:
+    given = call.request.query
+    for name in islice((name for name in dict(given) if len(set(given.getall(name))) > 1), MAX_MESSAGES):
+        call.tell(f"Ignored all values of the query parameter '{name[:SHOWN_CHARACTERS]}' but the first")
+    fields = dict(given)
+    if grants_rights and (stray := next(unknown_fields(model, fields), None)):
+        raise InvalidInput(
+            f"Unknown query parameter '{stray.name}': send it in the body", pointer=f"/{stray.name}"
+        )
+    _tell_of_unknown(model, fields, call.tell, "query parameter")
+    return validated(model, fields)
+
+
+async def small_body(call: Call, model: type[Model]) -> Model:
+    body = await RequestBody(call.request).read_all(MAX_BODY_BYTES, "the request")
+    return body_of(call, model, parsed(body or b"{}", MAX_BODY_DEPTH))
+
+
+async def ignore_body(call: Call) -> None:
+    try:
+        await small_body(call, Body)
+    except (InvalidInput, TooLarge):
+        call.tell("Ignored the body: this route takes none")
+
+
+def body_of(call: Call, model: type[Model], fields: dict[str, Any]) -> Model:
+    """The one rule for a field that a body's model does not have: refuse it, or say that it was ignored."""
+    if issubclass(model, RightsBody) and (stray := next(unknown_fields(model, fields), None)):
+        raise InvalidInput(f"Unknown field '{stray.name}': {stray.advice}", pointer=f"/{stray.name}")
+    _tell_of_unknown(model, fields, call.tell, "field")
+    return validated(model, fields)
+
+
+def _tell_of_unknown(
+    model: type[BaseModel], fields: dict[str, Any], tell: Callable[[str], None], kind: str
+) -> None:
+    told: set[UnknownField] = set()
+    for stray in unknown_fields(model, fields):
+        if stray not in told:
+            if len(told) == MAX_MESSAGES:
+                tell(f"Ignored more unknown {kind}s than these {MAX_MESSAGES}")
+                return
+            told.add(stray)
+            tell(f"Ignored the unknown {kind} '{stray.name}': {stray.advice}")
 
 
 def is_small_and_here(call: Call) -> bool:

@@ -12,6 +12,8 @@ api = Api()
 @api.route("POST", R + "/links", 201)
 async def create_link(call: Call, body: CreateLink) -> Link:
     signature, expires_at = await links.sign(call.backend, call.address, body)
+    if expires_at == call.grant.expires_at and "ttl" in body.model_fields_set:
+        call.tell("The link expires sooner than was asked: it cannot outlast the token that signed it")
     # In the query, which neither this server nor its example proxies log.
     url = f"{base_url(call.request)}/files/{quote(body.path)}?signature={signature}"
     return Link(url=url, method=body.method, expires_at=moment(expires_at))

@@ -20,9 +20,7 @@ def _described(row: NamespaceRow) -> Namespace:
 
 @api.route("POST", "/namespaces", 201)
 async def create_namespace(call: Call, body: CreateNamespace) -> Namespace:
-    row = await call.catalog.write(
-        lambda tx: namespaces.create(tx, call.grant, body.namespace, body.jurisdiction)
-    )
+    row = await call.write(lambda tx, grant: namespaces.create(tx, grant, body.namespace, body.jurisdiction))
     return _described(row)
 
 
@@ -39,4 +37,7 @@ async def get_namespace(call: Call) -> Namespace:
 
 @api.route("DELETE", N, 204)
 async def delete_namespace(call: Call) -> None:
-    await call.catalog.write(lambda tx: namespaces.delete(tx, call.grant, call.namespace))
+    if unsent := await call.write(lambda tx, grant: namespaces.delete(tx, grant, call.namespace)):
+        call.tell(
+            f"The namespace's webhooks are deleted with it. Events that they had yet to get: {unsent:,}"
+        )

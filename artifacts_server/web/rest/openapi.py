@@ -12,7 +12,7 @@ from pydantic.json_schema import JsonSchemaMode
 
 from artifacts_server.web.rest import ENDPOINTS
 from artifacts_server.web.rest.endpoint import Endpoint
-from artifacts_server.wire.base import Page
+from artifacts_server.wire.base import Message, Page
 from artifacts_server.wire.runs import RunBatch, RunRecord
 
 Schema = dict[str, Any]
@@ -36,7 +36,7 @@ class Failure(BaseModel):
     result: None
     success: bool
     errors: list[Error]
-    messages: list[Any]
+    messages: list[Message]
 
 
 class ResultInfo(BaseModel):
@@ -55,7 +55,7 @@ def _result_type(endpoint: Endpoint) -> Any:
 
 @cache
 def document(base_url: str | None) -> bytes:
-    wanted: dict[Any, JsonSchemaMode] = {Failure: "serialization", ResultInfo: "serialization"}
+    wanted: dict[Any, JsonSchemaMode] = dict.fromkeys([Failure, ResultInfo, Message], "serialization")
     wanted |= {_result_type(each): "serialization" for each in ENDPOINTS}
     wanted |= {each.takes: "validation" for each in ENDPOINTS if each.takes}
     found, definitions = TypeAdapter.json_schemas(
@@ -123,7 +123,7 @@ def _successes(endpoint: Endpoint, schemas: dict[Any, Schema]) -> Schema:
         "result": schemas[_result_type(endpoint)],
         "success": {"const": True},
         "errors": {"type": "array", "maxItems": 0},
-        "messages": {"type": "array"},
+        "messages": {"type": "array", "items": schemas[Message]},
         **({"result_info": schemas[ResultInfo]} if get_origin(endpoint.gives) is Page else {}),
     }
     content = _json({"type": "object", "properties": fields, "required": list(fields)})

@@ -1,7 +1,8 @@
 from functools import partial
 
 from artifacts_server.memory.rewriting.rewrite import rewrite
-from artifacts_server.repos import access, forks, imports, lifecycle
+from artifacts_server.repos import forks, imports, lifecycle
+from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog.repos import Repo as RepoRow
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call
@@ -40,8 +41,8 @@ def _described(call: Call, row: RepoRow) -> Repo:
 
 @api.route("POST", N + "/repos", 201)
 async def create_repo(call: Call, body: CreateRepo) -> NewRepo:
-    row, token = await call.catalog.write(
-        lambda tx: lifecycle.create(tx, call.backend, call.grant, call.namespace, body)
+    row, token = await call.write(
+        lambda tx, grant: lifecycle.create(tx, call.backend, grant, call.namespace, body)
     )
     return NewRepo(**dict(_described(call, row)), token=token)
 
@@ -62,8 +63,10 @@ async def update_repo(call: Call, body: UpdateRepo) -> Repo:
     repo = await call.catalog.read(lambda tx: call.address.get(tx, "admin"))
     # A fork works out what the default branch reaches before its transaction.
     async with call.catalog.locks.hold(repo.id):
-        row = await call.catalog.write(
-            lambda tx: lifecycle.update(tx, call.backend, call.grant, access.latest(tx, repo), body)
+        row = await call.write(
+            lambda tx, grant: lifecycle.update(
+                tx, call.backend, grant, call.address.confirm(tx, repo, "admin"), body
+            )
         )
     return _described(call, row)
 
@@ -82,19 +85,19 @@ async def import_repo(call: Call, body: ImportRepo) -> NewRepo:
 
 @api.route("POST", R + "/purge")
 async def purge_repo(call: Call, body: Purge) -> Rewrite:
-    return await rewrite(call.backend, call.address, body)
+    return await rewrite(call.backend, call.memory.erasure, call.address, body)
 
 
 @api.route("POST", R + "/trim")
 async def trim_repo(call: Call, body: Trim) -> Rewrite:
-    return await rewrite(call.backend, call.address, body)
+    return await rewrite(call.backend, call.memory.erasure, call.address, body)
 
 
 @api.route("DELETE", R, 202)
 async def delete_repo(call: Call) -> Deleted:
-    def delete(tx: Transaction) -> Deleted:
-        repo = call.address.get(tx, "admin")
-        lifecycle.delete(tx, call.backend, call.grant, repo)
+    def delete(tx: Transaction, grant: Grant) -> Deleted:
+        repo = call.address._replace(grant=grant).get(tx, "admin")
+        lifecycle.delete(tx, call.backend, grant, repo)
         return Deleted(id=repo.id)
 
-    return await call.catalog.write(delete)
+    return await call.write(delete)

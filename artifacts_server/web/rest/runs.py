@@ -2,16 +2,19 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from artifacts_server.errors import InvalidInput, TooLarge
+from artifacts_server.errors import pointing_at
 from artifacts_server.memory import history, ingest, rendering
 from artifacts_server.memory.rendering import RenderedRun
-from artifacts_server.repos import access
+from artifacts_server.repos import access, content, credentials
 from artifacts_server.storage.catalog.repos import Selection
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest import envelope, inputs
 from artifacts_server.web.rest.endpoint import Api, N, R
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.runs import ListRuns, Run, RunBatch, RunReceipt, RunRecord, RunSummary
+
+CLOCK_SKEW_MS = 300_000
 
 api = Api()
 
@@ -21,11 +24,11 @@ async def record_run(call: Call) -> web.Response:
     settings = call.backend.settings
 
     def render(body: bytes) -> list[RenderedRun]:
-        record = inputs.validated(RunRecord, inputs.parsed(body, settings.max_run_depth, "MAX_RUN_DEPTH"))
+        record = inputs.body_of(call, RunRecord, inputs.parsed(body, settings.max_run_depth, "MAX_RUN_DEPTH"))
         return [rendering.render(record, settings, call.memory.redactor)]
 
-    [receipt], status = await _ingest(call, "the run", render)
-    return envelope.success(receipt, status)
+    [receipt], status = await _ingest(call, render, is_batch=False)
+    return envelope.success(receipt, status, call.messages)
 
 
 @api.route("POST", R + "/runs/batch", 201, takes=RunBatch, gives=list[RunReceipt])
@@ -33,31 +36,29 @@ async def record_runs(call: Call) -> web.Response:
     settings = call.backend.settings
 
     def render(body: bytes) -> list[RenderedRun]:
-        batch = inputs.validated(
-            RunBatch, inputs.parsed(body, settings.max_run_depth, "MAX_RUN_DEPTH", wrapping=3)
+        batch = inputs.body_of(
+            call, RunBatch, inputs.parsed(body, settings.max_run_depth, "MAX_RUN_DEPTH", wrapping=3)
         )
-        rendered: list[RenderedRun] = []
-        try:
-            for record in batch.runs:
+        rendered = []
+        for position, record in enumerate(batch.runs):
+            with pointing_at(f"/runs/{position}"):
                 rendered.append(rendering.render(record, settings, call.memory.redactor))
-        except (InvalidInput, TooLarge) as refusal:
-            refusal.pointer = f"/runs/{len(rendered)}{refusal.pointer or ''}"
-            raise
         return rendered
 
-    return envelope.success(*await _ingest(call, "the batch", render))
+    return envelope.success(*await _ingest(call, render, is_batch=True), call.messages)
 
 
 async def _ingest(
-    call: Call, what: str, render: Callable[[bytes], list[RenderedRun]]
+    call: Call, render: Callable[[bytes], list[RenderedRun]], *, is_batch: bool
 ) -> tuple[list[RunReceipt], int]:
     destination = await access.authorise_write(
         call.backend, call.address, at_once=inputs.is_small_and_here(call)
     )
-    rendered = await inputs.large_body(
-        call, call.backend.settings.max_run_bytes, what, "MAX_RUN_BYTES", render
-    )
-    outcomes = await ingest.ingest(call.backend, destination, rendered) if rendered else []
+    what, limit = "the batch" if is_batch else "the run", call.backend.settings.max_run_bytes
+    rendered = await inputs.large_body(call, limit, what, "MAX_RUN_BYTES", render)
+    outcomes = await ingest.ingest(call.backend, destination, rendered, is_batch) if rendered else []
+    if any(each.is_new and each.run.at > each.run.listed_at + CLOCK_SKEW_MS for each in outcomes):
+        call.tell("A run is dated in the future. It keeps that date, but is listed by when it arrived")
     if scopes := {outcome.example.scope for outcome in outcomes if outcome.example}:
         await call.memory.vectors.take_in(call.namespace, scopes)
     receipts = [
@@ -85,12 +86,17 @@ async def list_runs(call: Call, query: ListRuns) -> Page[RunSummary]:
 
 
 async def listed(call: Call, selection: Selection, query: ListRuns) -> Page[RunSummary]:
+    def read(tx: Transaction) -> Page[RunSummary]:
+        if query.search:  # It may have waited long enough for the namespace to change hands.
+            credentials.confirmed(tx, call.grant)
+        return history.listed(tx, selection, query, call.tell)
+
     if query.search:
         await call.memory.texts.catch_up()
-    return await call.catalog.read(lambda tx: history.listed(tx, selection, query))
+    return await call.catalog.read(read)
 
 
 @api.route("GET", R + "/runs/{run:.+}", large=True)
 async def get_run(call: Call) -> Run:
     name = call.request.match_info["run"]
-    return await call.catalog.read(lambda tx: history.read(tx, call.backend, call.address.get(tx), name))
+    return await content.read(call.backend, call.address.get, lambda found: history.read(found, name))

@@ -7,7 +7,16 @@ from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N, R
 from artifacts_server.wire.base import Deleted, Page, moment
-from artifacts_server.wire.tokens import Caller, CreateToken, ListTokens, NewToken, SigningKey, TokenInfo
+from artifacts_server.wire.tokens import (
+    Caller,
+    CreateToken,
+    ListTokens,
+    NewToken,
+    Revoked,
+    RevokeToken,
+    SigningKey,
+    TokenInfo,
+)
 
 api = Api()
 
@@ -32,7 +41,9 @@ def _described_key(key: keys.SigningKey) -> SigningKey:
 
 @api.route("POST", N + "/tokens", 201)
 async def create_token(call: Call, body: CreateToken) -> NewToken:
-    token, plaintext = await call.catalog.write(lambda tx: tokens.mint(tx, call.grant, call.namespace, body))
+    token, plaintext = await call.write(lambda tx, grant: tokens.mint(tx, grant, call.namespace, body))
+    if token.expires_at < (token.created_at // 1000 + body.ttl) * 1000 and "ttl" in body.model_fields_set:
+        call.tell("The token expires sooner than was asked: it cannot outlast the token that minted it")
     return NewToken(id=token.id, plaintext=plaintext, scope=token.scope, expires_at=moment(token.expires_at))
 
 
@@ -53,9 +64,28 @@ async def list_tokens(call: Call, query: ListTokens) -> Page[TokenInfo]:
 
 
 @api.route("DELETE", N + "/tokens/{id}")
-async def revoke_token(call: Call) -> Deleted:
-    token_id = call.request.match_info["id"]
-    await call.catalog.write(lambda tx: tokens.revoke(tx, call.grant, call.namespace, token_id))
+async def revoke_token(call: Call, query: RevokeToken) -> Revoked | Deleted:
+    where = (call.namespace, token_id := call.request.match_info["id"])
+    if query.descendants:
+        ended = await call.write(lambda tx, grant: tokens.revoke_with_descendants(tx, grant, *where))
+        if ended.doubtful_webhooks:
+            call.tell(
+                "Some webhooks are kept, since an earlier release did not record who made them: "
+                f"look through those {ended.doubtful_webhooks} yourself"
+            )
+        return Revoked(
+            id=token_id,
+            tokens=[each.id for each in ended.tokens],
+            webhooks=[each.id for each in ended.webhooks],
+        )
+    token = await call.write(lambda tx, grant: tokens.revoke(tx, grant, *where))
+    if token.scope == "admin":
+        made = await call.catalog.read(lambda tx: tokens.offspring(tx, token))
+        if (alive := sum(each.state(now_ms()) == "active" for each in made.tokens)) or made.webhooks:
+            call.tell(
+                f"What that token made still works (tokens: {alive:,}, webhooks: {len(made.webhooks)}). "
+                "To end that too, revoke it again with `descendants`"
+            )
     return Deleted(id=token_id)
 
 
@@ -75,7 +105,7 @@ async def get_own_token(call: Call) -> Caller:
 @api.route("POST", "/keys", 201)
 async def rotate_key(call: Call) -> SigningKey:
     call.grant.require_admin_token()
-    return _described_key(await call.catalog.write(credentials.rotate_key))
+    return _described_key(await call.write(lambda tx, _: credentials.rotate_key(tx)))
 
 
 @api.route("GET", "/keys")

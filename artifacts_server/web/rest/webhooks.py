@@ -1,4 +1,5 @@
 from artifacts_server.repos import webhooks
+from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import webhooks as webhook_rows
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.webhooks import Webhook as WebhookRow
@@ -21,11 +22,13 @@ def _described(row: WebhookRow) -> Webhook:
         retry_at=moment(row.retry_at) if row.failures and row.retry_at else None,
         last_error=row.last_error,
         skipped=row.skipped,
+        disabled=bool(row.disabled),
+        created_by=row.makers.partition(" ")[0] or None,
     )
 
 
-def _named(tx: Transaction, call: Call) -> WebhookRow:
-    return webhooks.get(tx, call.grant, call.namespace, call.request.match_info["id"])
+def _named(tx: Transaction, call: Call, grant: Grant) -> WebhookRow:
+    return webhooks.get(tx, grant, call.namespace, call.request.match_info["id"])
 
 
 @api.route("POST", N + "/webhooks", 201)
@@ -42,14 +45,14 @@ async def list_webhooks(call: Call) -> list[Webhook]:
 
 @api.route("POST", N + "/webhooks/{id}/retry")
 async def retry_webhook(call: Call) -> Webhook:
-    def retry(tx: Transaction) -> WebhookRow:
-        webhook_rows.retry_now(tx, _named(tx, call).id)
-        return _named(tx, call)
+    def retry(tx: Transaction, grant: Grant) -> WebhookRow:
+        webhook_rows.retry_now(tx, _named(tx, call, grant).id)
+        return _named(tx, call, grant)
 
-    return _described(await call.catalog.write(retry))
+    return _described(await call.write(retry))
 
 
 @api.route("DELETE", N + "/webhooks/{id}")
 async def delete_webhook(call: Call) -> Deleted:
-    await call.catalog.write(lambda tx: webhook_rows.remove(tx, _named(tx, call).id))
+    await call.write(lambda tx, grant: webhook_rows.remove(tx, _named(tx, call, grant).id))
     return Deleted(id=call.request.match_info["id"])

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from artifacts_server.errors import InvalidInput
+from artifacts_server.errors import InvalidInput, TooLarge
 from artifacts_server.wire.runs import (
     CONNECTORS_TRAILER,
     EXECUTION_TRAILER,
@@ -13,9 +13,13 @@ from artifacts_server.wire.runs import (
 )
 from artifacts_server.wire.subjects import FALLBACK_SUBJECT, SPACE, subject_of
 
+MAX_CHARACTERS = 256 << 10
+
 _RESERVED = {key.lower() for key in (EXECUTION_TRAILER, STATUS_TRAILER, CONNECTORS_TRAILER, SNIPPETS_TRAILER)}
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,127}")
 _BREAKS = re.compile(r"[\x00-\x08\n-\x1f\x85\u2028\u2029]+")
+_BLANK_LINES = re.compile(r"\n(?:[ \t\r]*+\n)++")
+_TRAILER = re.compile(rf"(?m)^({_KEY.pattern})[ \t]*+:(.*+(?:\n[ \t].*+)*+)")
 _SNIPPET = re.compile(r"""codemode\.run\(\s*(["'`])([^"'`\n]{1,256})\1""")
 # A subject that some readers would take for a trailer, or that git would cut the message at.
 _MISLEADING = re.compile(r"codemode-[a-z-]*\s*:|# -+ >8 -+$", re.IGNORECASE)
@@ -28,10 +32,14 @@ def well_formed(text: str) -> str:
     )
 
 
-def check_execution_id(execution_id: str) -> None:
+def of_record(record: RunRecord, execution_id: str) -> str:
     if _one_line(execution_id) != execution_id:
         problem = "an execution id cannot hold control characters, or start or end with a space"
         raise InvalidInput(problem, pointer="/id")
+    text = f"{subject(record)}\n\n{trailers(record, execution_id)}"
+    if len(text) > MAX_CHARACTERS:
+        raise TooLarge.over("the run's subject with its trailers", MAX_CHARACTERS)
+    return text
 
 
 def subject(record: RunRecord) -> str:
@@ -69,14 +77,17 @@ def read_trailers(text: str) -> dict[str, str]:
     """Those of the last paragraph, by lower-case key. The first of a key counts: codemode-git lets a
     later value add lines of its own."""
     found: dict[str, str] = {}
-    for line in text.strip("\n").rpartition("\n\n")[2].split("\n"):
-        key, separator, value = line.partition(":")
-        if separator and _KEY.fullmatch(key):
-            found.setdefault(key.lower(), _one_line(value))
+    for key, value in _TRAILER.findall(_paragraphs(text)[-1]):
+        found.setdefault(key.lower(), _one_line(" ".join(line.strip() for line in value.split("\n"))))
     return found
 
 
 def read_subject(text: str) -> str:
-    """codemode-git writes none for code that starts with a bare `//`."""
-    first, blank_line, _ = text.strip("\n").partition("\n\n")
-    return first.partition("\n")[0] if blank_line else FALLBACK_SUBJECT
+    """The first paragraph on one line, as in git. codemode-git writes none for code that starts with `//`."""
+    first, *others = _paragraphs(text)
+    return " ".join(line.rstrip(" \t\r") for line in first.split("\n")) if others else FALLBACK_SUBJECT
+
+
+def _paragraphs(text: str) -> list[str]:
+    """Git takes a line of spaces, or a CR alone, for a blank one."""
+    return [each for each in _BLANK_LINES.split(f"\n\n{text}\n\n") if each] or [""]

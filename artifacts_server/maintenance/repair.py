@@ -1,0 +1,96 @@
+"""Bringing each repo's list of runs back into line with its history."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from artifacts_server import layout
+from artifacts_server.errors import Refusal
+from artifacts_server.git.graph import Graph
+from artifacts_server.git.program import GitFailed
+from artifacts_server.memory import run_rows
+from artifacts_server.memory.redaction import Redactor
+from artifacts_server.memory.run_files import RunFiles
+from artifacts_server.memory.run_rows import RunFacts
+from artifacts_server.repos import access, names
+from artifacts_server.repos.backend import Backend
+from artifacts_server.repos.housekeeping import Housekeeping
+from artifacts_server.settings import Settings
+from artifacts_server.storage.catalog import examples, refs, repos, runs, vacancies
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.storage.state_copy import State
+
+
+@dataclass
+class Repairs:
+    repos: int = 0
+    mended: list[dict[str, str | int]] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+
+async def repair(settings: Settings, track: Callable[[Sequence[str]], Iterable[str]]) -> Repairs:
+    """On one machine the server must be stopped. In a cluster this joins as one more node."""
+    if not settings.database_url:
+        State(layout.state_folder(settings.data)).instance()
+    done = Repairs()
+    with closing(Backend(settings)) as backend:
+        redactor, housekeeping = Redactor(settings, backend.admin_token), Housekeeping(backend)
+        await housekeeping.find_unfinished_work()
+        for repo_id in track(await backend.catalog.read(repos.ids)):
+            async with backend.catalog.locks.hold(repo_id):
+                await _repair_one(backend, redactor, repo_id, done)
+            await backend.bare.keep_within_bounds()
+        await housekeeping.finish()
+    return done
+
+
+async def _repair_one(backend: Backend, redactor: Redactor, repo_id: str, done: Repairs) -> None:
+    repo, listed_refs, listed = await backend.catalog.read(
+        lambda tx: (repos.by_id(tx, repo_id), refs.under(tx, repo_id), runs.commits(tx, repo_id))
+    )
+    if not repo:
+        return
+    name = f"{repo.namespace}/{repo.name}"
+    done.repos += 1
+    try:
+        async with backend.bare.open(repo) as folder:
+            tips = [ref.target for ref in listed_refs]
+            history = await run_rows.in_history(Graph(backend.git, folder.path), tips, redactor.text)
+        missing, strays = [sha for sha in history if sha not in listed], list(listed - history.keys())
+        if missing or strays:
+            found = await backend.catalog.read(
+                lambda tx: _with_calls(tx, backend, redactor, repo, {sha: history[sha] for sha in missing})
+            )
+            await backend.catalog.write(lambda tx: _save(tx, repo, list(history), found, strays))
+            done.mended.append({"repo": name, "restored": len(missing), "removed": len(strays)})
+    except (Refusal, GitFailed, OSError, LookupError) as failure:
+        done.faults.append(f"{name}: {failure}")
+
+
+def _with_calls(
+    tx: Transaction, backend: Backend, redactor: Redactor, repo: Repo, missing: Mapping[str, RunFacts]
+) -> dict[str, RunFacts]:
+    """The connectors that a run called are in its files, not in its message."""
+    found = {}
+    with ObjectReader(tx, backend.packs, repo.id) as reader:
+        for sha, facts in missing.items():
+            files = RunFiles(reader, sha)
+            text = redactor.text(files.message.decode("utf-8", "replace"))
+            found[sha] = RunFacts.read(text, facts.at, files.calls()) or facts
+    return found
+
+
+def _save(
+    tx: Transaction, repo: Repo, order: Sequence[str], found: Mapping[str, RunFacts], strays: Sequence[str]
+) -> None:
+    repo = access.latest(tx, repo)
+    examples.remove_of_commits(tx, repo.id, strays)
+    runs.remove_commits(tx, repo.id, strays)
+    for sha, facts in found.items():
+        run_rows.add(tx, repo, sha, facts)
+    # A repo's runs are listed in the order of their rows, and the restored ones are not its newest.
+    position = {sha: number for number, sha in enumerate(order)}
+    rows = sorted(runs.to_carry(tx, repo.id), key=lambda row: position.get(row.sha, len(order)))
+    runs.replace_all(tx, repo.id, vacancies.add(tx, names.new_id()).repo_id, rows)

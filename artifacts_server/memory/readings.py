@@ -1,0 +1,92 @@
+"""A text as a person reads it: with its escapes decoded and without its colour codes.
+
+Redaction and search both look at every reading, so that no wrapping hides a secret or a word from them.
+"""
+
+import html
+import re
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+
+_ESC = r"(?:\x1b|\\{1,16}+(?:u001[bB]|x1[bB]|0?33|e)|%1[bB]|\^\[)"
+# Colours and other cursor codes; the choice of a character set, which ends `tput sgr0`.
+COLOUR_CODE = re.compile(rf"{_ESC}(?:(?:\[|%5[bB])(?:[0-9;:?]|%3[bB]){{0,64}}+[A-Za-z]|\(B)")
+# Several backslashes are an escape inside another, as in JSON inside JSON.
+_ESCAPE = (
+    r"\\{1,16}+(?:u[dD][89abAB][0-9a-fA-F]{2}\\{1,16}+u[dD][c-fC-F][0-9a-fA-F]{2}"
+    r"|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|u\{[0-9a-fA-F]{1,5}\}|x[0-7][0-9a-fA-F]|[nrtbfv0\"'/])"
+    r"|(?:\\{1,16}+x[89a-fA-F][0-9a-fA-F]){1,64}+|(?:%(?:25)?[89a-fA-F][0-9a-fA-F]){1,72}+"
+    r"|%(?:25)?[0-7][0-9a-fA-F]|&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z]{2,10});"
+)
+_WRAPPING = re.compile(rf"(?=[\x1b\\%^&])(?:(?P<colour>{COLOUR_CODE.pattern})|{_ESCAPE})")
+_LETTERS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "v": "\v", "0": "\0"}
+_HEX_BYTE = re.compile(r"(?:x|%(?:25)?)([0-9a-fA-F]{2})")
+
+
+class Reading:
+    """`colour` takes the place of each colour code. With None, the text is read as it stands."""
+
+    def __init__(self, source: str, colour: str | None = None) -> None:
+        self._source, self._colour = source, colour
+        self.text = source if colour is None else _WRAPPING.sub(self._unwrapped, source)
+
+    def _unwrapped(self, match: re.Match[str]) -> str:
+        return (self._colour or "") if match["colour"] else _decoded(match[0])
+
+    def in_source(self, start: int, end: int) -> tuple[int, int]:
+        """Where a part of this reading came from."""
+        if self._colour is None:
+            return start, end
+        return self._source_span(start)[0], self._source_span(end - 1)[1]
+
+    def _source_span(self, position: int) -> tuple[int, int]:
+        starts, ends, source_starts, source_ends = self._replaced
+        if (last := bisect_right(starts, position) - 1) < 0:
+            return position, position + 1
+        if position < ends[last]:
+            return source_starts[last], source_ends[last]
+        return (found := source_ends[last] + position - ends[last]), found + 1
+
+    @cached_property
+    def _replaced(self) -> tuple["array[int]", ...]:
+        """Where each escape starts and ends, here and in the source."""
+        columns, shift = tuple(array("l") for _ in range(4)), 0
+        for match in _WRAPPING.finditer(self._source):
+            start = match.start() + shift
+            end = start + len(self._unwrapped(match))
+            for column, position in zip(columns, (start, end, *match.span()), strict=True):
+                column.append(position)
+            shift = end - match.end()
+        return columns
+
+
+def readings(text: str) -> Iterator[Reading]:
+    """A colour code may stand between two words or inside one, so it is read both ways."""
+    yield Reading(text)
+    if any(sign in text for sign in "\\%&\x1b^") and (spaced := Reading(text, " ")).text != text:
+        yield spaced
+        if has_colour(text):
+            yield Reading(text, "")
+
+
+def has_colour(text: str) -> bool:
+    """Cheap, and at times true in vain."""
+    return any(sign in text for sign in ("\x1b", "1b[", "1B[", "33[", "\\e[", "^[", "%1b", "%1B"))
+
+
+@lru_cache(4096)
+def _decoded(escape: str) -> str:
+    if escape[0] == "&":
+        return html.unescape(escape)
+    letter, digits = (body := escape.lstrip("\\"))[0], body[1:]
+    if letter in "x%":
+        data = bytes.fromhex("".join(_HEX_BYTE.findall(body)))
+        # Python and JavaScript write é as \xe9, and bytes are written as UTF-8.
+        return text if "\ufffd" not in (text := data.decode("utf-8", "replace")) else data.decode("latin-1")
+    if letter not in "uU":
+        return _LETTERS.get(letter, letter)
+    if "\\" in digits:
+        return bytes.fromhex(digits[:4] + digits[-4:]).decode("utf-16-be")
+    return chr(int(digits.strip("{}"), 16))

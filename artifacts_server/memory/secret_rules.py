@@ -1,0 +1,220 @@
+"""What a secret looks like in plain text. `redaction` undoes escapes and colour codes before these look."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+Span = tuple[int, int]
+
+
+class Rule(NamedTuple):
+    hints: Sequence[str]
+    """Every match holds one of these; a lower-case one in any case. With none, it is always tried."""
+    find: Callable[[str], Iterator[Span]]
+
+
+def matching(
+    pattern: re.Pattern[str], text: str, is_secret: Callable[[re.Match[str]], bool] = bool
+) -> Iterator[Span]:
+    """The pattern's group `secret`, or else the whole match."""
+    group: str | int = "secret" if "secret" in pattern.groupindex else 0
+    return (match.span(group) for match in pattern.finditer(text) if match[group] and is_secret(match))
+
+
+def _rule(hints: str, pattern: str, is_secret: Callable[[re.Match[str]], bool] = bool) -> Rule:
+    return Rule(hints.split("|"), partial(matching, re.compile(pattern, re.ASCII), is_secret=is_secret))
+
+
+# What stands for a secret in code and in manuals, or where one has been hidden.
+PLACEHOLDER = re.compile(
+    r"[$#]?\{[^{}]*\}|\{\{.*\}\}|\$\(.*\)|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|<[^<>]*>|\[[A-Za-z_ -]*\]"
+    r"|%(?:\(\w+\))?[sv]|%[A-Z_]+%|[*.xX\u2026]+|(?i:your)[_-][A-Za-z_-]+"
+)
+
+
+# Keys, which are known by their prefixes.
+
+_START = r"(?<![A-Za-z0-9])"
+_BASE64_RUNS = (re.compile(r"[A-Za-z0-9+/]*"), re.compile(r"[A-Za-z0-9_-]*"))
+_CONTEXT_CHARACTERS = 120
+_SHORTEST_BASE64_LINE = 60
+
+
+def _is_not_inside_base64(match: re.Match[str]) -> bool:
+    """Enough data holds any short prefix by chance. Unlike a path, it is rich in capitals."""
+    text, (start, end) = match.string, match.span()
+    for alphabet in _BASE64_RUNS:
+        if alphabet.fullmatch(match[0]):
+            sides = (
+                text[max(0, start - _CONTEXT_CHARACTERS) : start][::-1],
+                text[end : end + _CONTEXT_CHARACTERS],
+            )
+            around = "".join(alphabet.findall(side)[0] for side in sides)
+            is_long = len(around) >= 16 and len(around) + end - start >= _SHORTEST_BASE64_LINE
+            is_a_name = len(around) < _SHORTEST_BASE64_LINE and around.isupper() and "_" in around
+            capitals = sum(map(str.isupper, around)) + 3 * around.count("///")
+            if is_long and not is_a_name and capitals * 5 >= len(around):
+                return False
+    return True
+
+
+def _key(hints: str, pattern: str) -> Rule:
+    return _rule(hints, _START + pattern, _is_not_inside_base64)
+
+
+_KEY_LABEL = r"[A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+_KEYS = [
+    _rule(
+        "private key",
+        rf"(?s)-----BEGIN {_KEY_LABEL}(?:(?:(?!-----).){{32,}}+-----END {_KEY_LABEL}"
+        r"|\s*+[A-Za-z0-9+/=]{20}[A-Za-z0-9+/=]*+(?:\r?\n[A-Za-z0-9+/=]++)*+)",
+    ),
+    _rule("art_", r"art_(?:v\d|admin)_[\w.-]{16,}+(?:\?expires=\d+)?"),
+    _rule("eyJ", rf"(?<![_-]){_START}eyJ[\w-]{{8,}}+\.eyJ[\w-]{{8,}}+\.[\w-]{{16,}}+"),
+    _key("sk-", r"sk-(?:(?:proj|ant|svcacct|admin|or)-[\w-]{16,}+|[A-Za-z0-9]{20,}+[\w-]*+)"),
+    _key("k_live_|k_test_|whsec_", r"(?:[sr]k_(?:live|test)_[A-Za-z0-9]{16,}+|whsec_[A-Za-z0-9+/=]{24,}+)"),
+    _key("ghp_|gho_|ghu_|ghs_|ghr_|github_pat_", r"(?:gh[pousr]_|github_pat_)\w{30,}+"),
+    _key("glpat-", r"glpat-[\w-]{20,}+"),
+    _key("xox|xapp-", r"(?:xox[abeprs]|xapp)-[A-Za-z0-9-]{10,}+"),
+    _rule("hooks.slack.com", r"hooks\.slack\.com/services/(?P<secret>[\w/]{20,}+)"),
+    _key("AKIA|ASIA", r"(?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Za-z0-9])"),
+    _rule(
+        "secret_access_key|secretaccesskey",
+        r"""(?i)secret_?access_?key[\s"':=]{1,12}(?P<secret>[A-Za-z0-9/+]{40})""",
+    ),
+    _key("AIza", r"AIza[\w-]{30,50}+(?![\w-])"),
+    _key("ya29.", r"ya29\.[\w-]{30,}+"),
+    _key("hf_|npm_|gsk_|xai-", r"(?:hf_|npm_|gsk_|xai-)[A-Za-z0-9]{30,}+"),
+    _key("pypi-", r"pypi-AgE[\w-]{40,}+"),
+    _key("SG.", r"SG\.[\w-]{22}\.[\w-]{43}"),
+]
+
+
+# Logins in URLs, whose passwords are seldom escaped as they should be.
+
+_LOGIN = re.compile(
+    r"""://(?P<user>[^\s/:"'`\[\x1b]{0,256}+):(?P<password>[^\s@\x1b]{0,256}+)(?P<rest>@[^\s\x1b]{1,512})"""
+)
+_PORT = re.compile(r"""(?:[0-9]{1,5}|port|PORT|[$#]?\{[^{}]*\}|\$\w+|<\w+>|%[sd])?[/?"'`,;)\]]|["'`]""")
+_HOST_END = re.compile(r"""@(?:[\w-]+[.:][\w.:-]*+(?![^\s/?,"'`]*@)|[\w-]+(?=["'`,;)]|/[^@]*[?=]))""")
+
+
+def _url_passwords(text: str) -> Iterator[Span]:
+    position = 0
+    while login := _LOGIN.search(text, position):
+        position = login.start("password")
+        is_host = "." in login["user"] and "/" in login["password"]
+        if is_host or _PORT.match(login["password"]):
+            continue
+        # The password ends at the first @ that a real host follows, or else at the last.
+        host = _HOST_END.search(login["rest"])
+        end = login.start("rest") + (host.start() if host else login["rest"].rindex("@"))
+        if end - position >= 3 and not PLACEHOLDER.fullmatch(text, position, end):
+            yield position, end
+        position = end
+
+
+def _is_not_a_placeholder(match: re.Match[str]) -> bool:
+    return not PLACEHOLDER.fullmatch(match["secret"])
+
+
+# Headers, and the settings that are named like them.
+
+_SECRET_NAMES = [
+    "authorization",
+    "cookie",
+    *(
+        first + joint + last
+        for last, firsts in {
+            "key": "api auth functions master secret subscription",
+            "token": "access api auth csrf deploy job private refresh security session vault xsrf",
+            "secret": "api client",
+        }.items()
+        for first in firsts.split()
+        for joint in ("-", "_", "")
+    ),
+]
+_FIRST_PAIRS = "".join(f"[{''.join({name[at] for name in _SECRET_NAMES})}]" for at in (0, 1))
+# The lookahead only spares most letters a try of every name.
+_SECRET_NAME = rf"(?={_FIRST_PAIRS})(?:{'|'.join(_SECRET_NAMES)})(?:(?<=cookie)s)?"
+HEADER_NAME = re.compile(rf"\s*[\w-]{{0,40}}?{_SECRET_NAME}\s*", re.IGNORECASE | re.ASCII)
+_SCHEMES = r"(?:bearer|basic|token|apikey|api-key|key|bot|negotiate|ntlm|dpop|oauth|ssws)"
+_OPAQUE = r"(?=[\w.~+/=-]{0,200}\d)[\w.~+/=-]{16,}+"
+# With a placeholder's brackets or a quoted parameter whole, and without the punctuation that may follow it.
+_CREDENTIAL = r"""(?:[$#]?\{[^{}\s]*+\}|<[^<>]*+>|\[[A-Z_]++\]|="[^"\s]++"|[^\s"'`\\<>,;)\]}&\x00-\x1f])++"""
+_COOKIE = r"""[\w.#$%*+^|~-]{1,128}+=(?:"[^"\s]++"|[^\s;"'`\\\x00-\x1f]*+)"""
+_VALUE = re.compile(
+    rf"""(?P<parameters>(?:digest|oauth|hawk|signature|aws4-hmac-sha256)[ ]\w++=[^\r\n'`]*+)"""
+    rf"|(?:(?P<scheme>{_SCHEMES}|[A-Z][\w-]{{2,24}}(?=[ ]{_OPAQUE}))[ ]{{1,8}}+)?(?P<secret>{_CREDENTIAL})",
+    re.IGNORECASE | re.ASCII,
+)
+_COOKIES = re.compile(rf"{_COOKIE}(?:;[ ]?{_COOKIE})*+")
+# From a header's name to its value, as programs and their logs write that.
+_HEADER = re.compile(
+    rf"""(?P<name>{_SECRET_NAME})(?P<closed>[ ]?["'`])?[ ]?\]?\s{{0,8}}+"""
+    r"""(?:=>|:=|[:=]|(?(closed),|(?!)))(?:\s{0,64}+["']?values?["']?[ ]?[:=])?"""
+    r"""(?:[ \t]|(?(closed)\s|(?!))|[\[(](?![A-Z_]+\])|\[\]string\{){0,64}+(?P<quote>[bf]?["'`])?[ ]{0,8}+""",
+    re.IGNORECASE | re.ASCII,
+)
+_WORDS = re.compile(r"[A-Za-z][a-z]*+(?:[-_][a-z]++)*+[.:!?]?")
+_CODE = re.compile(r"[A-Za-z_]++\d{0,3}+[A-Za-z]*+(?:[._]++[A-Za-z]++\d{0,3}+[A-Za-z]*+)*+\.?|.*[(\[].*")
+_PROSE_GOES_ON = re.compile(r"[,;]? [A-Za-z]")
+_LOOKS_RANDOM = re.compile(
+    r"(?=.*[0-9])(?=.*[A-Za-z]).{6}|.*[a-z][A-Z].*[a-z][A-Z].*[a-z][A-Z]|[0-9]{8}|[^-_./]{24}"
+)
+
+
+def header_secret(name: str, text: str, start: int = 0, *, is_literal: bool = True) -> Span | None:
+    """The secret in the value that begins at `start`. One that is no string's may be code, or prose."""
+    if "cookie" in name.lower():
+        cookies = _COOKIES.match(text, start)
+        values = [each.partition("=")[2] for each in cookies[0].split(";")] if cookies else []
+        return (
+            cookies.span()
+            if cookies and any(each and not PLACEHOLDER.match(each) for each in values)
+            else None
+        )
+    if not (value := _VALUE.match(text, start)):
+        return None
+    if value["parameters"]:
+        return value.span()
+    secret = value["secret"][:200]
+    if len(secret) < 4 or PLACEHOLDER.fullmatch(secret) or secret.startswith(("${", "{")):
+        return None
+    if value["scheme"]:
+        is_prose = _WORDS.fullmatch(secret) and (
+            secret[-1] in ".:!?" or _PROSE_GOES_ON.match(text, value.end())
+        )
+        return None if is_prose else value.span("secret")
+    if not is_literal and "-" not in name and _CODE.fullmatch(secret) and len(secret) < 64:
+        return None
+    is_only_a_header = is_literal and "-" in name and not _WORDS.fullmatch(secret)
+    return (
+        value.span("secret")
+        if "://" not in secret and (is_only_a_header or _LOOKS_RANDOM.match(secret))
+        else None
+    )
+
+
+def _header_secrets(text: str) -> Iterator[Span]:
+    position = 0
+    while header := _HEADER.search(text, position):
+        position = header.end("name")
+        if span := header_secret(header["name"], text, header.end(), is_literal=bool(header["quote"])):
+            yield span
+            position = span[1]
+
+
+HEADERS = Rule(_SECRET_NAMES, _header_secrets)
+BUILT_IN = [
+    *_KEYS,
+    HEADERS,
+    _rule("bearer", rf"(?i){_START}bearer[ +]{{1,8}}+(?P<secret>{_OPAQUE})"),
+    Rule(["://", ":\\/", ":\\\\", "%3a%2f", "%253a", "u002f", "&#x2f;"], _url_passwords),
+    _rule(
+        "curl ",
+        r"""curl [^\n]{0,400}?(?<= )(?:-u ?|--user[ =])["']?[^\s:"']{0,256}+:(?P<secret>[^\s"']{3,256}+)""",
+        _is_not_a_placeholder,
+    ),
+]
