@@ -7,7 +7,7 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 FROM_DEBIAN = $(AS_ROOT) sh -c 'apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(1)'
 FROM_CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: serve demo bench bench-cluster bench-growth cluster-services soak test test-browser test-clients test-cluster test-deploy test-install lint
+.PHONY: serve demo bench bench-cluster bench-growth cluster-services soak test test-browser test-clients test-cluster test-deploy test-install test-newest-git lint
 
 serve: $(VENV)/.installed
 	@exec $(BIN)/artifacts serve
@@ -26,8 +26,8 @@ test-browser: $(VENV)/.installed-dev
 	$(BIN)/pytest -m browser -n 2
 
 # With --cluster, these run as they do on one machine, but on PostgreSQL and a bucket.
-ON_BOTH := commits content events examples fast_paths forks git_fetch git_push history imports ingest openapi pages \
-	properties rest rewrites tokens
+ON_BOTH := commits content dates events examples fast_paths forks git_fetch git_push history imports ingest lineage \
+	messages openapi pages properties purging rest rewrites rights search tokens
 
 test-cluster: cluster-services
 	$(BIN)/pytest -m deployment -n 2 tests/test_contract.py tests/deployment/test_cluster.py \
@@ -42,6 +42,13 @@ test-deploy: $(VENV)/.installed-dev
 	@test -x /usr/sbin/nginx && command -v systemd-analyze >/dev/null || $(call FROM_DEBIAN,nginx-light systemd)
 	@test -d "$(TOOLS)/compose" || $(FROM_CONDA) "$(TOOLS)/compose" docker-compose
 	$(BIN)/pytest -m deployment -n 2 tests/deployment/test_deploy_files.py
+
+# Git's defaults and wording change, and the machine's own git is usually years old.
+WITH_GIT := backups content fast_paths forks git_fetch git_push imports odd_commits rewrites
+
+test-newest-git: $(VENV)/.installed-dev
+	@test -x "$(TOOLS)/git/bin/git" || $(FROM_CONDA) "$(TOOLS)/git" git
+	PATH="$(TOOLS)/git/bin:$$PATH" $(BIN)/pytest -n 2 $(WITH_GIT:%=tests/test_%.py)
 
 test-install: $(VENV)/.installed-dev
 	$(BIN)/pytest -m install

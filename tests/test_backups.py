@@ -151,3 +151,14 @@ def test_with_the_catalog_lost_the_bare_repos_are_adopted(used, new_server, git)
         "first",
     ]
     assert result(copy.get("/runs", search="zebra"))[0]["sha"] == used.first
+
+
+def test_a_repo_that_keeps_its_refs_in_a_reftable_is_adopted(new_server, git, tmp_path):
+    work, old = git.init("--initial-branch=trunk"), tmp_path / "old"
+    work.commit()
+    work("branch", "main")
+    if git.attempt("clone", "--bare", "--ref-format=reftable", work.path, old / "demo/agent.git").returncode:
+        pytest.skip("reftable needs git 2.45")
+    server = new_server(False)
+    server.cli("adopt", old)
+    assert result(Namespace(server.start()).repo().get())["default_branch"] == "trunk"

@@ -187,3 +187,39 @@ def test_a_pack_is_stored_read_listed_and_discarded(storage, tmp_path):
     for name in (stored.file, again.file, again.file):
         store.discard(name)
     assert not store.holds_packs()
+
+
+class Fatal(BaseException):
+    pass
+
+
+def raising(failure):
+    def fail(*_):
+        raise failure
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    "failure", [ZeroDivisionError, StopIteration, Fatal, SystemExit, asyncio.CancelledError]
+)
+def test_no_exception_wedges_the_writer(storage, failure):
+    catalog, called = storage.catalog, []
+
+    def with_callbacks(tx):
+        add("kept")(tx)
+        tx.after_commit(raising(ZeroDivisionError))
+        tx.after_commit(lambda: called.append("later callback"))
+        tx.notify("topic")
+
+    async def run():
+        catalog.listen("topic", raising(ZeroDivisionError))
+        catalog.listen("topic", lambda: called.append("listener"))
+        with pytest.raises((ZeroDivisionError, RuntimeError)):
+            await catalog.write(lambda tx: (add("undone")(tx), raising(failure)()))
+        await catalog.write(with_callbacks)
+        await catalog.write(add("later"))
+        return await catalog.read(names)
+
+    assert asyncio.run(asyncio.wait_for(run(), 30)) == ["kept", "later"]
+    assert called == ["later callback", "listener"]

@@ -106,6 +106,12 @@ def test_a_local_model_that_cannot_be_had_is_named(new_server, tmp_path, model):
     assert len(result(repo.namespace.get("/examples"))) == 1
 
 
+def test_a_failed_download_says_why(new_server, tmp_path):
+    with Endpoint(lambda _: (404, {"error": "the mirror has no such model"})) as hub:
+        repo = Namespace(new_server(model_cache=tmp_path, environment={"HF_ENDPOINT": hub.url})).repo()
+        assert "404" in message(search(repo.namespace, "lamps"))
+
+
 def test_a_hung_model_holds_up_neither_git_nor_ingest(repo, service, git):
     release = threading.Event()
     service.answer = lambda request: release.wait(60) and embeddings(request)
@@ -156,3 +162,33 @@ def test_a_server_searches_while_its_graph_grows(repo):
         runs = [{"code": "1", "status": "completed", "example": example} for example in examples]
         result(repo.request("POST", "/runs/batch", json={"runs": runs}))
         assert [tasks(repo.namespace, f"about {word}", k=1)[0] for word in part[::10]] == part[::10]
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_text_that_the_service_refuses_spoils_no_search(repo, service, status):
+    def picky(request):
+        is_refused = any(len(text) > 300 or "poison" in text for text in request.json()["input"])
+        return (status, {"error": "input is too large"}) if is_refused else embeddings(request)
+
+    service.answer, long = picky, "count the lamps " * 100
+    offer(repo, long, "long"), offer(repo, "poison in the wax"), offer(repo, "order candles")
+    assert tasks(repo.namespace, long, k=1) == ["long"]
+    assert tasks(repo.namespace, "poison in the wax", k=1) == ["poison in the wax"]
+    assert len(tasks(repo.namespace, "order candles")) == 3
+    assert "took only the first 199 characters" in wait_until(
+        lambda: (log := repo.server.log.read_text()).count("refused a") and log
+    )
+
+
+def test_a_service_that_asks_for_a_pause_gets_it(repo, service):
+    service.answer = lambda _: (429, {}, {"Retry-After": "120"})
+    waits = [int(search(repo.namespace, "lamps").headers["Retry-After"]) for _ in range(3)]
+    assert len(service.received) == 1 and min(waits) > 60
+
+
+def test_the_service_is_called_through_the_proxy(new_server, service):
+    settings = {"embedding_url": "http://127.0.0.1:9/v1", "embedding_model": "small"}
+    repo = Namespace(new_server(environment={"http_proxy": service.url, "no_proxy": ""}, **settings)).repo()
+    offer(repo, "count lamps")
+    assert tasks(repo.namespace) == ["count lamps"]
+    assert service.received[0].path == "http://127.0.0.1:9/v1/embeddings"

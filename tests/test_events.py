@@ -2,6 +2,8 @@ import json
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from email.utils import formatdate
 
 import pytest
 from standardwebhooks import Webhook
@@ -244,3 +246,28 @@ def test_an_event_that_is_always_refused_is_given_up_after_a_day():
     assert webhook.position == 6 and 20 < waited / 3600 < 28
     given_up = _after_failure(webhook, 7, Unavailable("refused"))
     assert (given_up.position, given_up.failures, given_up.skipped) == (7, 0, 1)
+
+
+def test_retries_are_spread_and_wait_as_long_as_the_receiver_asks(repo):
+    failing = WebhookRow("id", "demo", "*", None, "", "url", "secret", 0, position=6, failures=8)
+    waits = [_after_failure(failing, 7, Unavailable("no")).retry_at / 1000 - time.time() for _ in range(50)]
+    assert 200 < min(waits) < max(waits) - 20 < 280
+    for asked in ("600", formatdate(time.time() + 600, usegmt=True)):
+        with Endpoint(lambda _, asked=asked: (429, b"", {"Retry-After": asked})) as receiver:
+            created = hook(repo.namespace, receiver.url)
+            repo.record()
+            retry_at = wait_until(lambda: result(repo.namespace.get("/webhooks"))[0]["retry_at"])
+        assert datetime.fromisoformat(retry_at).timestamp() == pytest.approx(time.time() + 600, abs=60)
+        result(repo.namespace.request("DELETE", f"/webhooks/{created['id']}"))
+
+
+def test_events_that_a_webhook_never_gets_are_counted(new_server):
+    namespace = Namespace(
+        new_server(allow_networks="127.0.0.1", event_retention_days=2e-5, pack_grace_seconds=0)
+    )
+    with Endpoint(lambda _: (410, b"")) as receiver:
+        hook(namespace, receiver.url, types=["run.recorded", "deleted"])
+        namespace.repo().record(), namespace.repo().record()
+        wait_until(lambda: result(namespace.get("/webhooks"))[0]["skipped"] == 2)
+    result(namespace.repo().request("DELETE"))
+    assert "had yet to get: 1" in namespace.request("DELETE").headers["Artifacts-Messages"]

@@ -1,3 +1,4 @@
+import os
 import random
 import socket
 import sys
@@ -205,3 +206,12 @@ def test_too_many_prefixes_are_ignored_rather_than_matched(repo, history):
     assert (
         b"refs/tags/v1" in protocol.post(repo, "git-upload-pack", request, Git_Protocol="version=2").content
     )
+
+
+@pytest.mark.one_machine
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_a_bare_repo_may_have_another_owner(repo, git):
+    sha = repo.record()
+    git.clone(repo, "--depth=1")
+    os.chown(repo.bare, 12345, 12345)
+    assert git.clone(repo, "--filter=blob:none")("rev-parse", "HEAD") == sha

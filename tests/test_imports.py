@@ -199,3 +199,13 @@ def test_the_cli_imports_remotes_and_folders(namespace, source, remote, git):
     for folder, cause in ((git.path / "shallow", "unshallow"), (source.path / "plain", "not a git repo")):
         assert cause in cli("repo", "import", failed.full_name, folder, check=False).stderr
     assert left_nothing(failed)
+
+
+def test_a_refused_folder_gives_its_reason_once(new_server, git):
+    server, source = new_server(max_file_bytes=1000), git.init()
+    sha = source.commit({"large": "x" * 2000})
+    source(
+        "update-ref", "--stdin", input="".join(f"create refs/tags/v{number} {sha}\n" for number in range(300))
+    )
+    told = server.cli("repo", "import", "demo/copy", source.path, check=False).stderr
+    assert told.count("MAX_FILE_BYTES") == 1 and "and 300 more" in told and len(told) < 300

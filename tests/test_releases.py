@@ -1,7 +1,6 @@
 """Programs and data from each release still work."""
 
 import json
-import tarfile
 
 import pytest
 
@@ -29,10 +28,7 @@ def test_nothing_public_has_gone(release):
 def test_its_data_opens_whole(release, new_server, git):
     server, expected = new_server(False), json.loads((release / "expected.json").read_text())
     folder, tokens = server.data.parent, expected["tokens"]
-    with tarfile.open(release / "data.tar.xz") as archive:
-        archive.extraction_filter = lambda member, _: member
-        archive.extractall(folder)
-    namespace = Namespace(server.start())
+    namespace = Namespace(server.unpack(release / "data.tar.xz").start())
     assert as_far_as_known(replies(namespace), expected["replies"]) == expected["replies"]
     server.cli("check")
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
@@ -68,8 +69,11 @@ class Redaction:
             return self.text(value, header)
         if isinstance(value, list):
             # As a pair or in a flat list, a header's value comes after its name.
-            names = [None, *map(self._header_named, value)]
-            return [self.value(item, name or header) for item, name in zip(value, names, strict=False)]
+            names = pairwise([None, *map(self._header_named, value)])
+            return [
+                self.value(item, None if is_name else name or header)
+                for item, (name, is_name) in zip(value, names, strict=True)
+            ]
         if not isinstance(value, dict):
             return value
         if BINARY_TAG in value and len(value) == 2 and _bytes_of(value) is not None:
@@ -78,7 +82,7 @@ class Redaction:
         hidden: dict[str, Any] = {}
         for position, (key, item) in enumerate(value.items()):
             if header and "cookie" in header.lower() and (key in _VALUE_KEYS or "name" not in value):
-                inner: str | None = "a jar's value"
+                inner: str | None = secret_rules.COOKIE_JAR
             else:
                 inner = (named or header) if key in _VALUE_KEYS else None
             item, key = self.value(item, self._header_named(key) or inner), self.text(key)

@@ -96,6 +96,7 @@ _KEYS = [
 _LOGIN = re.compile(
     r"""://(?P<user>[^\s/:"'`\[\x1b]{0,256}+):(?P<password>[^\s@\x1b]{0,256}+)(?P<rest>@[^\s\x1b]{1,512})"""
 )
+_HOST = re.compile(r"(?:git@)?[\w-]+\.[\w.-]+")
 _PORT = re.compile(r"""(?:[0-9]{1,5}|port|PORT|[$#]?\{[^{}]*\}|\$\w+|<\w+>|%[sd])?[/?"'`,;)\]]|["'`]""")
 _HOST_END = re.compile(r"""@(?:[\w-]+[.:][\w.:-]*+(?![^\s/?,"'`]*@)|[\w-]+(?=["'`,;)]|/[^@]*[?=]))""")
 
@@ -104,8 +105,8 @@ def _url_passwords(text: str) -> Iterator[Span]:
     position = 0
     while login := _LOGIN.search(text, position):
         position = login.start("password")
-        is_host = "." in login["user"] and "/" in login["password"]
-        if is_host or _PORT.match(login["password"]):
+        is_host_and_path = _HOST.fullmatch(login["user"]) and "/" in login["password"]
+        if is_host_and_path or _PORT.match(login["password"]):
             continue
         # The password ends at the first @ that a real host follows, or else at the last.
         host = _HOST_END.search(login["rest"])
@@ -154,15 +155,19 @@ _COOKIES = re.compile(rf"{_COOKIE}(?:;[ ]?{_COOKIE})*+")
 _HEADER = re.compile(
     rf"""(?P<name>{_SECRET_NAME})(?P<closed>[ ]?["'`])?[ ]?\]?\s{{0,8}}+"""
     r"""(?:=>|:=|[:=]|(?(closed),|(?!)))(?:\s{0,64}+["']?values?["']?[ ]?[:=])?"""
-    r"""(?:[ \t]|(?(closed)\s|(?!))|[\[(](?![A-Z_]+\])|\[\]string\{){0,64}+(?P<quote>[bf]?["'`])?[ ]{0,8}+""",
+    r"""(?:[ \t]|(?(closed)\s|(?!))|\[\]string\{|[\[(](?![A-Z_]+\])){0,64}+(?P<quote>[bf]?["'`])?[ ]{0,8}+""",
     re.IGNORECASE | re.ASCII,
 )
 _WORDS = re.compile(r"[A-Za-z][a-z]*+(?:[-_][a-z]++)*+[.:!?]?")
-_CODE = re.compile(r"[A-Za-z_]++\d{0,3}+[A-Za-z]*+(?:[._]++[A-Za-z]++\d{0,3}+[A-Za-z]*+)*+\.?|.*[(\[].*")
+_CODE = re.compile(r"[A-Za-z_]++\d{0,3}+[A-Za-z]*+(?:[._]++[A-Za-z]*+\d{0,3}+[A-Za-z]*+)*+\.?|.*[(\[].*")
 _PROSE_GOES_ON = re.compile(r"[,;]? [A-Za-z]")
 _LOOKS_RANDOM = re.compile(
     r"(?=.*[0-9])(?=.*[A-Za-z]).{6}|.*[a-z][A-Z].*[a-z][A-Z].*[a-z][A-Z]|[0-9]{8}|[^-_./]{24}"
 )
+
+
+COOKIE_JAR = "cookie jar"
+"""In place of a header's name, for a value that may be one cookie's alone."""
 
 
 def header_secret(name: str, text: str, start: int = 0, *, is_literal: bool = True) -> Span | None:
@@ -170,17 +175,21 @@ def header_secret(name: str, text: str, start: int = 0, *, is_literal: bool = Tr
     if "cookie" in name.lower():
         cookies = _COOKIES.match(text, start)
         values = [each.partition("=")[2] for each in cookies[0].split(";")] if cookies else []
-        return (
-            cookies.span()
-            if cookies and any(each and not PLACEHOLDER.match(each) for each in values)
-            else None
-        )
+        if cookies and any(each and not PLACEHOLDER.match(each) for each in values):
+            return cookies.span()
+        if name != COOKIE_JAR:
+            return None
     if not (value := _VALUE.match(text, start)):
         return None
     if value["parameters"]:
         return value.span()
     secret = value["secret"][:200]
-    if len(secret) < 4 or PLACEHOLDER.fullmatch(secret) or secret.startswith(("${", "{")):
+    if (
+        len(secret) < 4
+        or PLACEHOLDER.fullmatch(secret.rstrip("."))
+        or not secret.strip(".")
+        or secret.startswith(("${", "{"))
+    ):
         return None
     if value["scheme"]:
         is_prose = _WORDS.fullmatch(secret) and (

@@ -13,11 +13,14 @@ from contextlib import closing, suppress
 from itertools import count, cycle
 
 import httpx
+import psycopg
 import pytest
 
+from artifacts_server.storage.cluster.bucket import BucketStore
 from artifacts_server.storage.cluster.moving_in import TABLES
 from tests.support.endpoint import Endpoint
-from tests.support.server import Namespace, Server, bearer, error, result, wait_until
+from tests.support.server import ROOT, Namespace, Server, bearer, error, result, wait_until
+from tests.test_dates import DAMAGED, assert_repaired
 
 pytestmark = pytest.mark.deployment
 
@@ -322,6 +325,37 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
                 services.postgres.sql(sql, cluster_url(new))
                 == db.execute("SELECT name FROM pragma_table_info(?)", [table]).fetchall()
             )
+
+
+def test_the_first_releases_database_is_upgraded_and_repaired(cluster, new_server):
+    """Its rows come from one machine's catalog, which has the same columns."""
+    old, url = new_server(False).unpack(DAMAGED), cluster["ARTIFACTS_DATABASE_URL"]
+    cluster["ARTIFACTS_BUCKET_URL"] = (old.data.parent / "bucket").as_uri()
+    first = ROOT / "artifacts_server/storage/cluster/migrations/0001_catalog.sql"
+    with (
+        psycopg.connect(url) as database,
+        closing(sqlite3.connect(old.data / ".state/catalog.sqlite")) as rows,
+    ):
+        database.execute(first.read_text())
+        database.execute("CREATE TABLE artifacts_migrations AS SELECT '0001_catalog' AS name")
+        database.execute("INSERT INTO instance (id) VALUES ('first')")
+        BucketStore(cluster["ARTIFACTS_BUCKET_URL"], old.data).claim("first")
+        for (table,) in rows.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            if table in TABLES and table != "events_expired":
+                with database.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                    for row in rows.execute(f"SELECT * FROM {table}"):
+                        copy.write_row(row)
+        for table, key in (
+            ("runs", "seq"),
+            ("packs", "id"),
+            ("events", "seq"),
+            ("example_changes", "seq"),
+            ("shapes", "id"),
+        ):
+            database.execute(f"SELECT setval(pg_get_serial_sequence('{table}', '{key}'), 1000)")
+    node = new_server(False, cluster)
+    assert "Repos mended: 2 of 3" in node.cli("repair", **cluster).stdout
+    assert_repaired(Namespace(node.start()))
 
 
 def test_a_replaced_admin_token_never_comes_back(nodes, new_server, cluster):

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import tarfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -46,6 +47,11 @@ def message(response):
     return response.json()["errors"][0]["message"]
 
 
+def notes(response):
+    """The envelope's `messages`."""
+    return [each["message"] for each in response.json()["messages"]]
+
+
 def bearer(token):
     return {"Authorization": f"Bearer {token}"}
 
@@ -62,6 +68,7 @@ class Server:
         self.is_node = "ARTIFACTS_DATABASE_URL" in self.environment
         self.process = None
         self.port = 0
+        self.url = ""
 
     def launch(self):
         settings = {f"ARTIFACTS_{name.upper()}": value for name, value in self.settings.items()}
@@ -151,6 +158,20 @@ class Server:
 
         before = peak()
         yield lambda: peak() - before
+
+    def unpack(self, archive):
+        """Gives it the data that an earlier release left."""
+        with tarfile.open(archive) as opened:
+            opened.extraction_filter = lambda member, _: member
+            opened.extractall(self.data.parent)
+        return self
+
+    def files_holding(self, text):
+        found = []
+        for path in self.data.rglob("*"):
+            with suppress(FileNotFoundError, IsADirectoryError):
+                found += [path] if text.encode() in path.read_bytes() else []
+        return found
 
     def metrics(self):
         lines = self.api.get(f"{self.url}/metrics").raise_for_status().text.splitlines()
