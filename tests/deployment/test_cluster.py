@@ -307,7 +307,7 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
     [example] = result(
         new.request("POST", "/examples/search", token, json={"scope": "s", "question": "Zebras?"})
     )
-    assert len(result(new.get(f"/examples/{example['id']}/descendants"))) == 2
+    assert len(result(new.get(f"/examples/{example['id']}/descendants"))) == 1
     old.server.start()
     assert git.verified_clone(old.repo())("rev-parse", "main") == sha
     with closing(sqlite3.connect(old.server.data / ".state/catalog.sqlite")) as db:

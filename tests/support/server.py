@@ -63,6 +63,7 @@ class Server:
     def __init__(self, folder, environment=None, **settings):
         self.data = folder / "namespaces"
         self.log = folder / "server.log"
+        self.log.touch()
         self.settings = settings
         self.environment = environment or {}
         self.is_node = "ARTIFACTS_DATABASE_URL" in self.environment
@@ -98,7 +99,7 @@ class Server:
 
     def refusal_to_start(self):
         """What a start that must fail prints."""
-        before = len(self.log.read_text()) if self.log.exists() else 0
+        before = len(self.log.read_text())
         with self.launch() as process:
             try:
                 assert process.wait(30) == 1
