@@ -26,13 +26,13 @@ test-browser: $(VENV)/.installed-dev
 	$(BIN)/pytest -m browser -n 2
 
 # With --cluster, these run as they do on one machine, but on PostgreSQL and a bucket.
-ON_BOTH := commits content dates events examples fast_paths forks git_fetch git_push history imports ingest lineage \
-	messages openapi pages properties purging rest rewrites rights search tokens
+ON_BOTH := core memory/runs memory/rewriting memory/examples/test_examples.py memory/examples/test_lineage.py git \
+	web/test_messages.py web/test_openapi.py web/test_pages.py web/test_rest.py
 
 test-cluster: cluster-services
-	$(BIN)/pytest -m deployment -n 2 tests/test_contract.py tests/deployment/test_cluster.py \
+	$(BIN)/pytest -m deployment -n 2 tests/storage/test_contract.py tests/deployment/test_cluster.py \
 		tests/deployment/test_query_plans.py
-	$(BIN)/pytest --cluster -n 2 $(ON_BOTH:%=tests/test_%.py)
+	$(BIN)/pytest --cluster -n 2 $(ON_BOTH:%=tests/%)
 
 cluster-services: $(VENV)/.installed-dev
 	@command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null || $(call FROM_DEBIAN,postgresql)
@@ -44,17 +44,18 @@ test-deploy: $(VENV)/.installed-dev
 	$(BIN)/pytest -m deployment -n 2 tests/deployment/test_deploy_files.py
 
 # Git's defaults and wording change, and the machine's own git is usually years old.
-WITH_GIT := backups content fast_paths forks git_fetch git_push imports odd_commits rewrites
+WITH_GIT := maintenance core/read core/repos core/write/test_fast_paths.py core/write/test_git_push.py \
+	memory/rewriting/test_rewrites.py
 
 test-newest-git: $(VENV)/.installed-dev
 	@test -x "$(TOOLS)/git/bin/git" || $(FROM_CONDA) "$(TOOLS)/git" git
-	PATH="$(TOOLS)/git/bin:$$PATH" $(BIN)/pytest -n 2 $(WITH_GIT:%=tests/test_%.py)
+	PATH="$(TOOLS)/git/bin:$$PATH" $(BIN)/pytest -n 2 $(WITH_GIT:%=tests/%)
 
 test-install: $(VENV)/.installed-dev
 	$(BIN)/pytest -m install
 
 soak: $(VENV)/.installed-dev
-	KILLS=200 FUZZ_EXAMPLES=300 $(BIN)/pytest -n 2 -rP --timeout 3600 tests/test_survival.py tests/test_fast_paths.py tests/test_openapi.py
+	KILLS=200 FUZZ_EXAMPLES=300 $(BIN)/pytest -n 2 -rP --timeout 3600 tests/test_survival.py tests/core/write/test_fast_paths.py tests/web/test_openapi.py
 
 bench: $(VENV)/.installed-dev
 	@test -x /usr/sbin/nginx -a -x /usr/sbin/fcgiwrap || $(call FROM_DEBIAN,nginx-light fcgiwrap)

@@ -9,15 +9,15 @@ from contextlib import closing
 
 from aiohttp import web
 
+from artifacts_server.common.concurrency import cancelled, logged_failure
+from artifacts_server.common.listening import BACKLOG, listen, stop_signal
+from artifacts_server.common.logs import JsonLog
+from artifacts_server.core.backend import Backend
+from artifacts_server.core.events.delivery import WebhookDelivery
+from artifacts_server.core.upkeep.housekeeping import Housekeeping
 from artifacts_server.errors import CannotStart
-from artifacts_server.listening import BACKLOG, listen, stop_signal
-from artifacts_server.logs import JsonLog
 from artifacts_server.memory.service import Memory
-from artifacts_server.repos.backend import Backend
-from artifacts_server.repos.housekeeping import Housekeeping
-from artifacts_server.repos.webhook_delivery import WebhookDelivery
 from artifacts_server.settings import Settings
-from artifacts_server.tasks import cancelled, logged_failure
 from artifacts_server.web.app import create_app
 from artifacts_server.web.in_flight import InFlight
 from artifacts_server.web.observing import Observer

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, ByteSize, Field, IPvAnyNetwork, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from artifacts_server import layout
-from artifacts_server.problems import shaped
-from artifacts_server.variables import from_environment, listed
+from artifacts_server.common import defaults
+from artifacts_server.common.environment import from_environment, listed
+from artifacts_server.common.validation import shaped
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -33,9 +33,9 @@ def _nonblank_lines(value: object) -> object:
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ARTIFACTS_", env_ignore_empty=True, frozen=True)
 
-    data: Path = layout.DEFAULT_DATA
-    host: str = layout.DEFAULT_HOST
-    port: int = Field(layout.DEFAULT_PORT, ge=0, le=65535)
+    data: Path = defaults.DEFAULT_DATA
+    host: str = defaults.DEFAULT_HOST
+    port: int = Field(defaults.DEFAULT_PORT, ge=0, le=65535)
     public_url: Url | None = None
     admin_token: SecretStr | None = None
 
@@ -51,7 +51,7 @@ class Settings(BaseSettings):
     max_repo_bytes: Size = ByteSize(10 * GIB)
     max_run_bytes: Size = ByteSize(16 * MIB)
     max_commit_bytes: Size = ByteSize(32 * MIB)
-    max_run_depth: int = Field(200, gt=0, le=layout.DEEPEST_RUN)
+    max_run_depth: int = Field(200, gt=0, le=defaults.DEEPEST_RUN)
 
     redact: bool = True
     redact_patterns: Annotated[list[re.Pattern[str]], NoDecode, BeforeValidator(_nonblank_lines)] = []

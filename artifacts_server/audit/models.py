@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from artifacts_server.client import ArtifactsError
-from artifacts_server.problems import Problem
+from artifacts_server.common.validation import Problem
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -54,7 +54,7 @@ class ConnectorChoice(NamedTuple):
         """The sample wall of lamps, when none is chosen."""
         from artifacts_server.codemode import Drive, files_connector, lamps, mcp_connector
         from artifacts_server.codemode.settings import AgentSettings
-        from artifacts_server.tasks import in_thread, opened_in_thread
+        from artifacts_server.common.concurrency import in_thread, opened_in_thread
 
         chosen = [each for source in self.connector for each in await in_thread(_defined_in, source)]
         for name, server in (await in_thread(_mcp_servers, self.mcp) if self.mcp else {}).items():

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from artifacts_server import layout
 from artifacts_server.cli.agent_options import ConnectorChoice, connector_options
 from artifacts_server.cli.connection import url_option
 from artifacts_server.cli.failures import explained
+from artifacts_server.common import defaults
 
 DEFAULT_PORT = 8787
 
@@ -26,7 +26,7 @@ def agents() -> None:
     type=click.Path(file_okay=False, path_type=Path),
     help="Its state goes in DATA/.agents. [default: ./namespaces]",
 )
-@click.option("--host", default=layout.DEFAULT_HOST, show_default=True)
+@click.option("--host", default=defaults.DEFAULT_HOST, show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
 @url_option
 @connector_options
@@ -38,10 +38,10 @@ def serve_agents(
         from artifacts_server.client import Client, Unreachable, environment
         from artifacts_server.codemode import Agents
         from artifacts_server.codemode.host import serve
-        from artifacts_server.listening import listen, url_of
-        from artifacts_server.logs import JsonLog
+        from artifacts_server.common.listening import listen, url_of
+        from artifacts_server.common.logs import JsonLog
 
-        token = environment.default_token(data if data and layout.admin_token_file(data).exists() else None)
+        token = environment.default_token(data if data and defaults.admin_token_file(data).exists() else None)
         try:
             with Client(url, token) as client:
                 client.list_runs(namespace, limit=1)  # A bad namespace or token would set every run aside.

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import click
 
-from artifacts_server import layout
 from artifacts_server.cli.failures import explained
 from artifacts_server.cli.output import json_option, printable, show_json, show_many, show_one
+from artifacts_server.common import defaults
 
 T = TypeVar("T")
 
@@ -19,7 +19,7 @@ data_option = click.option(
     "--data",
     type=folder_type,
     envvar="ARTIFACTS_DATA",
-    default=layout.DEFAULT_DATA,
+    default=defaults.DEFAULT_DATA,
     show_default=True,
     help="The data folder.",
 )

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
-from artifacts_server import layout
 from artifacts_server.cli.connection import data_option, url_option
 from artifacts_server.cli.failures import explained
+from artifacts_server.common import defaults
 
 DEFAULT_PORT = 8788
 
@@ -22,7 +22,7 @@ DEFAULT_PORT = 8788
 )
 @click.option("--runs-per-day", type=click.IntRange(min=0), help="For each agent, or over HTTP each token.")
 @click.option("--http", is_flag=True, help="Serve streamable HTTP at /mcp, to callers with their own tokens.")
-@click.option("--host", default=layout.DEFAULT_HOST, show_default=True, help="With --http.")
+@click.option("--host", default=defaults.DEFAULT_HOST, show_default=True, help="With --http.")
 @click.option("--port", type=click.IntRange(0, 65535), help=f"Implies --http. [default: {DEFAULT_PORT}]")
 @click.option(
     "--state",
@@ -50,8 +50,8 @@ def mcp(
         from artifacts_server.codemode.executions import agent_repo
         from artifacts_server.codemode.mcp_server import transports
         from artifacts_server.codemode.settings import AgentSettings
-        from artifacts_server.listening import listen, url_of
-        from artifacts_server.logs import JsonLog
+        from artifacts_server.common.listening import listen, url_of
+        from artifacts_server.common.logs import JsonLog
 
         logging.basicConfig(handlers=[opened.enter_context(closing(JsonLog()))])
         settings, token = AgentSettings.load(runs_per_day=runs_per_day), environment.default_token(data)

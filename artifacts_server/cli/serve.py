@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from artifacts_server import layout
 from artifacts_server.cli.failures import explained
+from artifacts_server.common import defaults
 
 if TYPE_CHECKING:
     from artifacts_server.settings import Settings
@@ -17,8 +17,8 @@ GUESSABLE_CHARACTERS = 16
 
 @click.command()
 @click.option("--data", type=click.Path(path_type=Path), help="The data folder. [default: ./namespaces]")
-@click.option("--host", help=f"The address to listen on. [default: {layout.DEFAULT_HOST}]")
-@click.option("--port", type=int, help=f"0 picks a free one. [default: {layout.DEFAULT_PORT}]")
+@click.option("--host", help=f"The address to listen on. [default: {defaults.DEFAULT_HOST}]")
+@click.option("--port", type=int, help=f"0 picks a free one. [default: {defaults.DEFAULT_PORT}]")
 @click.option("--public-url", help="The base of clone URLs, when clients come through a proxy.")
 def serve(**flags: Any) -> None:
     """Run the server. Its other settings are ARTIFACTS_* variables."""
@@ -31,18 +31,18 @@ def serve(**flags: Any) -> None:
 
 
 def _welcome(settings: "Settings", port: int) -> str:
-    from artifacts_server.listening import url_of
+    from artifacts_server.common.listening import url_of
 
     url = url_of(settings.host, port)
     setup = []
     activate = Path(sys.prefix, "bin", "activate")
     if not shutil.which("artifacts") and activate.exists():
         setup.append(f". {shlex.quote(str(activate))}")
-    if url != url_of(layout.DEFAULT_HOST, layout.DEFAULT_PORT):
+    if url != url_of(defaults.DEFAULT_HOST, defaults.DEFAULT_PORT):
         setup.append(f"export ARTIFACTS_URL={url}")
     if settings.admin_token:
         setup.append("# ARTIFACTS_ADMIN_TOKEN must be set there too.")
-    elif settings.data != layout.DEFAULT_DATA:
+    elif settings.data != defaults.DEFAULT_DATA:
         setup.append(f"export ARTIFACTS_DATA={shlex.quote(str(settings.data.resolve()))}")
     commands = [
         *setup,

@@ -6,7 +6,7 @@ import click
 
 from artifacts_server.cli.connection import place_argument, read_secret, url_option, with_client
 from artifacts_server.cli.output import json_option, show_many, show_one
-from artifacts_server.clock import now_ms
+from artifacts_server.common.clock import now_ms
 
 if TYPE_CHECKING:
     from artifacts_server.client import Client

@@ -14,7 +14,7 @@ from artifacts_server.client.failures import ArtifactsError
 from artifacts_server.client.outbox_file import OutboxEntry, OutboxFile, State
 from artifacts_server.client.requests import repo_path
 from artifacts_server.client.transport import TokenSource
-from artifacts_server.clock import now_ms
+from artifacts_server.common.clock import now_ms
 from artifacts_server.wire import run_message
 from artifacts_server.wire.runs import new_execution_id
 from artifacts_server.wire.subjects import subject_of

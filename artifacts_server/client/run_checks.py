@@ -6,9 +6,9 @@ from pydantic import ValidationError
 
 from artifacts_server.client.failures import ArtifactsError
 from artifacts_server.client.requests import split_repo
+from artifacts_server.common.defaults import DEEPEST_RUN
+from artifacts_server.common.validation import Problem
 from artifacts_server.errors import Refusal
-from artifacts_server.layout import DEEPEST_RUN
-from artifacts_server.problems import Problem
 from artifacts_server.wire import js_json, name_rules, run_message
 from artifacts_server.wire.runs import RunRecord
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from artifacts_server.client.transport import TokenSource
-from artifacts_server.clock import now_ms
 from artifacts_server.codemode import asking, declarations, engine
 from artifacts_server.codemode.chat import Chat
 from artifacts_server.codemode.connectors import Connector
@@ -19,6 +18,7 @@ from artifacts_server.codemode.executions import Outcome, agent_repo
 from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.history import FLUSH_SECONDS
 from artifacts_server.codemode.settings import AgentSettings, Limits, Model
+from artifacts_server.common.clock import now_ms
 from artifacts_server.wire.runs import Language
 
 LISTED_COMMITS = 20

@@ -19,7 +19,7 @@ from artifacts_server.codemode.sandboxes.bridge import (
 )
 from artifacts_server.codemode.settings import Limits
 from artifacts_server.codemode.store import Record, Store
-from artifacts_server.tasks import cancelled
+from artifacts_server.common.concurrency import cancelled
 
 MAX_SNIPPET_DEPTH = 4
 

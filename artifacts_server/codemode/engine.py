@@ -17,7 +17,7 @@ from artifacts_server.codemode.sandboxes.javascript import JavaScript
 from artifacts_server.codemode.sandboxes.python import Python
 from artifacts_server.codemode.settings import Limits
 from artifacts_server.codemode.store import Store
-from artifacts_server.tasks import cancelled, logged_failure
+from artifacts_server.common.concurrency import cancelled, logged_failure
 
 SETTLE_SECONDS = 30
 

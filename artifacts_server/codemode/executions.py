@@ -15,7 +15,6 @@ from artifacts_server.client import (
     Unreachable,
     run_checks,
 )
-from artifacts_server.clock import DAY_MS, now_ms
 from artifacts_server.codemode.attempt import Attempt, Runtime
 from artifacts_server.codemode.call_log import in_order
 from artifacts_server.codemode.connectors import RunContext
@@ -25,8 +24,9 @@ from artifacts_server.codemode.drive.workspace import Workspace
 from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.rollback import take_back
 from artifacts_server.codemode.store import Record
+from artifacts_server.common.clock import DAY_MS, now_ms
+from artifacts_server.common.concurrency import Slots, uninterrupted
 from artifacts_server.errors import Unavailable
-from artifacts_server.tasks import Slots, uninterrupted
 from artifacts_server.wire.runs import Language, new_execution_id
 
 Outcome = dict[str, Any]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from artifacts_server.codemode.connectors import TOOL_SECONDS, Connector, RunContext, Tool, ToolError
 from artifacts_server.codemode.failures import AgentError
-from artifacts_server.tasks import cancelled
+from artifacts_server.common.concurrency import cancelled
 
 if TYPE_CHECKING:
     import mcp

@@ -26,7 +26,7 @@ from artifacts_server.codemode.sandboxes.bridge import (
 from artifacts_server.codemode.sandboxes.javascript import JavaScript
 from artifacts_server.codemode.sandboxes.python import Python
 from artifacts_server.codemode.settings import Limits
-from artifacts_server.tasks import cancelled
+from artifacts_server.common.concurrency import cancelled
 from artifacts_server.wire.runs import HIDDEN, STEP
 
 _THREW = "Code execution failed: "

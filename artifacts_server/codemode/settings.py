@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from artifacts_server.codemode.failures import AgentError
+from artifacts_server.common.environment import from_environment, listed
 from artifacts_server.errors import CannotStart
-from artifacts_server.variables import from_environment, listed
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from artifacts_server.codemode.failures import AgentError
-from artifacts_server.tasks import logged_failure
+from artifacts_server.common.concurrency import logged_failure
 
 T = TypeVar("T")
 Record = dict[str, Any]

@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from artifacts_server.common.concurrency import Slots, uninterrupted
 from artifacts_server.errors import CannotStart
-from artifacts_server.tasks import Slots, uninterrupted
 
 OLDEST_VERSION = (2, 32)
 WAITING_PER_PROCESS = 16

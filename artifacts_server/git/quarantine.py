@@ -4,6 +4,7 @@ import re
 from contextlib import aclosing, closing
 from pathlib import Path
 
+from artifacts_server.common.concurrency import in_thread, opened_in_thread
 from artifacts_server.errors import InvalidInput, Refusal, TooLarge, Unavailable
 from artifacts_server.git import fsck
 from artifacts_server.git.graph import with_objects_of
@@ -19,7 +20,6 @@ from artifacts_server.git.packs import (
 )
 from artifacts_server.git.program import Git, GitFailed
 from artifacts_server.settings import Settings
-from artifacts_server.tasks import in_thread, opened_in_thread
 
 _STRICT = "--strict=" + ",".join(f"{check}=ignore" for check in fsck.HARMLESS)
 _INDEX_BYTES_PER_OBJECT = 80

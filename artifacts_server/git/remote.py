@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from artifacts_server.common.concurrency import in_thread
 from artifacts_server.errors import NotAGitRemote, NotFound, Refusal, RemoteWantsCredentials, Unavailable
 from artifacts_server.git import quarantine
 from artifacts_server.git.program import Git, GitFailed
 from artifacts_server.settings import Settings
-from artifacts_server.tasks import in_thread
 from artifacts_server.wire.runs import HIDDEN
 
 _HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$IMPORT_USERNAME" "$IMPORT_PASSWORD"; }; f"""

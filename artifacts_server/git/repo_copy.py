@@ -5,12 +5,12 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import NamedTuple
 
+from artifacts_server.common.concurrency import in_thread, opened_in_thread
 from artifacts_server.errors import InvalidInput
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.packs import PackFiles
 from artifacts_server.git.program import Git
 from artifacts_server.git.refs import BRANCHES, Ref
-from artifacts_server.tasks import in_thread, opened_in_thread
 
 
 class Copy(NamedTuple):

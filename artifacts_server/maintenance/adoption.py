@@ -4,16 +4,16 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from artifacts_server.core.auth.access import Address
+from artifacts_server.core.auth.grants import ADMIN
+from artifacts_server.core.backend import Backend
+from artifacts_server.core.repos import copies
+from artifacts_server.core.upkeep.housekeeping import Housekeeping
 from artifacts_server.errors import CannotStart, Refusal
 from artifacts_server.git import repo_copy
 from artifacts_server.git.program import GitFailed
-from artifacts_server.memory.redaction import Redactor
-from artifacts_server.memory.run_rows import PushedRuns
-from artifacts_server.repos import whole_repos
-from artifacts_server.repos.access import Address
-from artifacts_server.repos.backend import Backend
-from artifacts_server.repos.grants import ADMIN
-from artifacts_server.repos.housekeeping import Housekeeping
+from artifacts_server.memory.redaction.redactor import Redactor
+from artifacts_server.memory.runs.run_rows import PushedRuns
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import repos
 from artifacts_server.wire import name_rules
@@ -47,6 +47,6 @@ async def _adopt_one(backend: Backend, redactor: Redactor, folder: Path) -> None
         return
     async with backend.folder.workspace() as workspace:
         copy = await repo_copy.of_folder(backend.git, folder, workspace)
-        await whole_repos.add(
-            backend, target, whole_repos.Origin(), copy, workspace, PushedRuns(redactor.text), lambda *_: None
+        await copies.add(
+            backend, target, copies.Origin(), copy, workspace, PushedRuns(redactor.text), lambda *_: None
         )

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from artifacts_server import layout
+from artifacts_server.common import defaults
 from artifacts_server.errors import CannotStart
 from artifacts_server.storage import durable, work_folder
 from artifacts_server.storage.catalog import namespaces
-from artifacts_server.storage.state_copy import State
+from artifacts_server.storage.sqlite.state_copy import State
 
 
 def back_up(data: Path, folder: Path) -> dict[str, int]:
-    source, target = State(layout.state_folder(data)), State(folder)
+    source, target = State(defaults.state_folder(data)), State(folder)
     instance = source.instance()
     if folder.resolve().is_relative_to(data.resolve()):
         raise CannotStart("a backup must be outside the data folder")
@@ -25,7 +25,7 @@ def back_up(data: Path, folder: Path) -> dict[str, int]:
 
 
 def restore(folder: Path, data: Path) -> dict[str, int]:
-    source, target = State(folder), State(layout.state_folder(data))
+    source, target = State(folder), State(defaults.state_folder(data))
     instance = source.instance()
     # Bare repos there may be newer than the backup, and a server would overwrite them.
     if (
@@ -43,7 +43,7 @@ def _copy(source: State, target: State) -> dict[str, int]:
     durable.make_folder(target.folder, mode=0o700)
     with _locked(target.folder):
         copied = source.copy_to(target)
-        if (token := source.folder / layout.ADMIN_TOKEN_NAME).exists():
+        if (token := source.folder / defaults.ADMIN_TOKEN_NAME).exists():
             durable.write_private(target.folder / token.name, token.read_text(encoding="utf-8-sig"))
         with target.reading() as tx:
             return {"repos": namespaces.count_all_repos(tx), "packs copied": copied}

@@ -5,18 +5,18 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from pathlib import Path
 
-from artifacts_server import layout
+from artifacts_server.common import defaults
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.program import Git, GitFailed
-from artifacts_server.memory import run_rows
-from artifacts_server.storage.bare_folder import BareFolder
+from artifacts_server.memory.runs import run_rows
+from artifacts_server.storage.bare.bare_folder import BareFolder
 from artifacts_server.storage.catalog import refs, repos, runs
-from artifacts_server.storage.state_copy import State
+from artifacts_server.storage.sqlite.state_copy import State
 
 
 async def faults(data: Path, track: Callable[[Sequence[str]], Iterable[str]]) -> AsyncIterator[str]:
     """A server may be running. `track` is given the repos' ids to go through."""
-    state, git = State(layout.state_folder(data.resolve())), Git(1)
+    state, git = State(defaults.state_folder(data.resolve())), Git(1)
     state.instance()
     for damage in state.catalog_faults():
         yield f"the catalog: {damage}"

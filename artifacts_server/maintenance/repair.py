@@ -4,23 +4,24 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from artifacts_server import layout
+from artifacts_server.common import defaults
+from artifacts_server.core import names
+from artifacts_server.core.auth import access
+from artifacts_server.core.backend import Backend
+from artifacts_server.core.upkeep.housekeeping import Housekeeping
 from artifacts_server.errors import Refusal
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.program import GitFailed
-from artifacts_server.memory import run_rows
-from artifacts_server.memory.redaction import Redactor
-from artifacts_server.memory.run_files import RunFiles
-from artifacts_server.memory.run_rows import RunFacts
-from artifacts_server.repos import access, names
-from artifacts_server.repos.backend import Backend
-from artifacts_server.repos.housekeeping import Housekeeping
+from artifacts_server.memory.redaction.redactor import Redactor
+from artifacts_server.memory.runs import run_rows
+from artifacts_server.memory.runs.run_files import RunFiles
+from artifacts_server.memory.runs.run_rows import RunFacts
 from artifacts_server.settings import Settings
-from artifacts_server.storage.catalog import examples, refs, repos, runs, vacancies
+from artifacts_server.storage.catalog import examples, pending_removals, refs, repos, runs
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
-from artifacts_server.storage.state_copy import State
+from artifacts_server.storage.sqlite.state_copy import State
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Repairs:
 async def repair(settings: Settings, track: Callable[[Sequence[str]], Iterable[str]]) -> Repairs:
     """On one machine the server must be stopped. In a cluster this joins as one more node."""
     if not settings.database_url:
-        State(layout.state_folder(settings.data)).instance()
+        State(defaults.state_folder(settings.data)).instance()
     done = Repairs()
     with closing(Backend(settings)) as backend:
         redactor, housekeeping = Redactor(settings, backend.admin_token), Housekeeping(backend)
@@ -93,4 +94,4 @@ def _save(
     # A repo's runs are listed in the order of their rows, and the restored ones are not its newest.
     position = {sha: number for number, sha in enumerate(order)}
     rows = sorted(runs.to_carry(tx, repo.id), key=lambda row: position.get(row.sha, len(order)))
-    runs.replace_all(tx, repo.id, vacancies.add(tx, names.new_id()).repo_id, rows)
+    runs.replace_all(tx, repo.id, pending_removals.add(tx, names.new_id()).repo_id, rows)

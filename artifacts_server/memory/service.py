@@ -3,13 +3,13 @@
 import asyncio
 from functools import partial
 
+from artifacts_server.core.backend import Backend
 from artifacts_server.memory.examples.search import ExampleSearch
 from artifacts_server.memory.examples.vectors import Vectors
-from artifacts_server.memory.redaction import Redactor
+from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.rewriting.erasure import Erasure
-from artifacts_server.memory.run_rows import PushedRuns
-from artifacts_server.memory.text_index import TextIndex
-from artifacts_server.repos.backend import Backend
+from artifacts_server.memory.runs.run_rows import PushedRuns
+from artifacts_server.memory.runs.text_index import TextIndex
 
 
 class Memory:

@@ -6,10 +6,10 @@ from asyncio import StreamReader, StreamWriter
 from contextlib import closing, suppress
 from typing import Self
 
+from artifacts_server.common.concurrency import cancelled
 from artifacts_server.errors import Refusal, TooLarge, Unavailable
 from artifacts_server.outbound import addresses
 from artifacts_server.settings import Settings
-from artifacts_server.tasks import cancelled
 
 CONNECT_SECONDS = 15
 BLOCK_BYTES = 256 << 10

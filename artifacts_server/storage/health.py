@@ -4,8 +4,8 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 
+from artifacts_server.common.concurrency import logged_failure
 from artifacts_server.errors import Outage
-from artifacts_server.tasks import logged_failure
 
 log = logging.getLogger(__name__)
 

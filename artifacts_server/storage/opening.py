@@ -4,12 +4,12 @@ from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from artifacts_server.settings import Settings
-from artifacts_server.storage.bare_repos import BareRepos
+from artifacts_server.storage.bare.bare_repos import BareRepos
 from artifacts_server.storage.catalog.database import Catalog
-from artifacts_server.storage.catalog.sqlite import SqliteCatalog
-from artifacts_server.storage.data_folder import DataFolder
 from artifacts_server.storage.health import Health
 from artifacts_server.storage.pack_store import PackStore
+from artifacts_server.storage.sqlite.data_folder import DataFolder
+from artifacts_server.storage.sqlite.database import SqliteCatalog
 from artifacts_server.storage.work_folder import WorkFolder
 
 

@@ -8,7 +8,7 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import IO
 
-from artifacts_server.tasks import in_thread
+from artifacts_server.common.concurrency import in_thread
 
 BLOCK_BYTES = 1 << 20
 MAX_FILES = 128

@@ -10,10 +10,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from artifacts_server import layout
+from artifacts_server.common import defaults
+from artifacts_server.common.concurrency import opened_in_thread
 from artifacts_server.errors import CannotStart
-from artifacts_server.storage import bare_folder, durable
-from artifacts_server.tasks import opened_in_thread
+from artifacts_server.storage import durable
+from artifacts_server.storage.bare import bare_folder
 
 
 def take_lock(state: Path, refusal: str) -> int:
@@ -37,7 +38,7 @@ class WorkFolder(ABC):
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        self.state = layout.state_folder(self.path)
+        self.state = defaults.state_folder(self.path)
         self.temporary = self.state / "tmp"
         self.empty_repo = self.temporary / "empty.git"
         durable.make_folder(self.state, mode=0o700)
@@ -71,7 +72,7 @@ class WorkFolder(ABC):
 
     def replace_admin_token(self, configured: str) -> None:
         """A token that was replaced must not come back at a start that lacks the setting."""
-        file = layout.admin_token_file(self.path)
+        file = defaults.admin_token_file(self.path)
         if file.exists() and file.read_text(encoding="utf-8-sig").strip() != configured:
             file.unlink()
             durable.sync(self.state)

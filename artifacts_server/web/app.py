@@ -1,8 +1,8 @@
 from aiohttp import web
 
+from artifacts_server.common.concurrency import in_thread
+from artifacts_server.core.backend import Backend
 from artifacts_server.memory.service import Memory
-from artifacts_server.repos.backend import Backend
-from artifacts_server.tasks import in_thread
 from artifacts_server.web import git_routes, link_routes, pages, rest
 from artifacts_server.web.caller import BACKEND, MEMORY
 from artifacts_server.web.in_flight import InFlight

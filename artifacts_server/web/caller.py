@@ -6,12 +6,12 @@ from typing import TypeVar
 
 from aiohttp import hdrs, web
 
+from artifacts_server.core.auth import credentials
+from artifacts_server.core.auth.access import Address
+from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.backend import Backend
 from artifacts_server.errors import CredentialMalformed, CredentialMissing
 from artifacts_server.memory.service import Memory
-from artifacts_server.repos import credentials
-from artifacts_server.repos.access import Address
-from artifacts_server.repos.backend import Backend
-from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire import name_rules

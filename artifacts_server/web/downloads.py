@@ -5,9 +5,9 @@ import re
 
 from aiohttp import hdrs, web
 
+from artifacts_server.core.read import inspection
+from artifacts_server.core.read.content import Blob
 from artifacts_server.errors import BeyondTheEnd
-from artifacts_server.repos import inspection
-from artifacts_server.repos.content import Blob
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import Call
 from artifacts_server.web.streams import stream

@@ -7,15 +7,17 @@ from functools import wraps
 
 from aiohttp import hdrs, web
 
+from artifacts_server.common.concurrency import cancelled
+from artifacts_server.core.auth import access
+from artifacts_server.core.auth.access import Address, Destination
+from artifacts_server.core.read import fetch
+from artifacts_server.core.write import push
 from artifacts_server.errors import InvalidInput, Stalled, TooLarge
 from artifacts_server.git.advertisement import SERVICES, requested_version
 from artifacts_server.git.pktline import FLUSH, packet
 from artifacts_server.git.push_request import PushRequest
-from artifacts_server.repos import access, fetch, push
-from artifacts_server.repos.access import Address, Destination
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
-from artifacts_server.tasks import cancelled
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import Call
 from artifacts_server.web.streams import RequestBody, stream

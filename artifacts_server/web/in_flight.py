@@ -10,8 +10,8 @@ from contextlib import suppress
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from artifacts_server.core.backend import Backend
 from artifacts_server.errors import Unavailable
-from artifacts_server.repos.backend import Backend
 from artifacts_server.web import refusals
 from artifacts_server.web.observing import Observer
 

@@ -2,12 +2,14 @@
 
 from aiohttp import hdrs, web
 
+from artifacts_server.core.auth import access, links
+from artifacts_server.core.auth.access import Destination
+from artifacts_server.core.read import content
+from artifacts_server.core.write import commits
+from artifacts_server.core.write.file_edits import Edit
 from artifacts_server.git import paths
 from artifacts_server.git.objects import ZERO_ID, GitObject, Kind
 from artifacts_server.git.packs import PackedObject
-from artifacts_server.repos import access, commits, content, links
-from artifacts_server.repos.access import Destination
-from artifacts_server.repos.file_edits import Edit
 from artifacts_server.web import downloads, refusals
 from artifacts_server.web.caller import BACKEND, TOKEN_ID, Call
 from artifacts_server.web.rest import envelope, inputs

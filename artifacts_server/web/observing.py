@@ -17,14 +17,14 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
+from artifacts_server.common.concurrency import in_thread
+from artifacts_server.common.logs import JsonLog
+from artifacts_server.core.auth import credentials
+from artifacts_server.core.backend import Backend
 from artifacts_server.errors import Unavailable
-from artifacts_server.logs import JsonLog
-from artifacts_server.memory.redaction import Redactor
-from artifacts_server.repos import credentials
-from artifacts_server.repos.backend import Backend
+from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.storage.catalog import namespaces, run_texts
 from artifacts_server.storage.catalog.transaction import Transaction
-from artifacts_server.tasks import in_thread
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import TOKEN_ID, Call, presented_token
 

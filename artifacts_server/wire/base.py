@@ -6,7 +6,7 @@ from typing import Annotated, Generic, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
 from pydantic.alias_generators import to_camel
 
-from artifacts_server.problems import shaped
+from artifacts_server.common.validation import shaped
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from artifacts_server.problems import shaped
+from artifacts_server.common.validation import shaped
 from artifacts_server.wire.base import NOT_BLANK, Body
 from artifacts_server.wire.content import Hash, PathText, Revision
 

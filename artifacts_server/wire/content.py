@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from artifacts_server.problems import shaped
+from artifacts_server.common.validation import shaped
 from artifacts_server.wire.base import NO_NUL, Body, CamelResult, Cursor, EventId, Query, Result, Time
 
 Hash = Annotated[str, Field(pattern=shaped(r"^[0-9a-f]{40}$", "a whole id: 40 lower-case hex digits"))]

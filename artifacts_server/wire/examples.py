@@ -1,6 +1,6 @@
 from pydantic import Field
 
-from artifacts_server.problems import shaped
+from artifacts_server.common.validation import shaped
 from artifacts_server.wire.base import Body, Cursor, Query, Result, Time
 from artifacts_server.wire.runs import Descendant, Language, Question, RunExample, Task
 from artifacts_server.wire.tokens import ExampleScope, Scope

@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from artifacts_server.problems import shaped
+from artifacts_server.common.validation import shaped
 from artifacts_server.wire.base import NO_NUL, Body, Cursor, PageNumber, Query, Result, Time
 
 Description = Annotated[str, Field(max_length=1024, pattern=NO_NUL)]

@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from artifacts_server.problems import shaped
+from artifacts_server.common.validation import shaped
 from artifacts_server.wire.base import Deleted, PageNumber, Query, Result, RightsBody, Time
 
 TOKEN_PREFIX = "art_v1_"

@@ -6,8 +6,8 @@ python -m tests.benchmarks.agent_speed
 import time
 
 from artifacts_server.codemode.demo import CANNED
-from tests.agents.test_sandboxes import PYTHON_COUNT
 from tests.benchmarks.support import percentile, running_server, scratch_folder
+from tests.codemode.agents.test_sandboxes import PYTHON_COUNT
 from tests.support.agent_host import Agent, Host
 
 WARM_UP, RUNS = 20, 300

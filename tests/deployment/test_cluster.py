@@ -18,9 +18,9 @@ import pytest
 
 from artifacts_server.storage.cluster.bucket import BucketStore
 from artifacts_server.storage.cluster.moving_in import TABLES
+from tests.core.write.test_dates import DAMAGED, assert_repaired
 from tests.support.endpoint import Endpoint
 from tests.support.server import ROOT, Namespace, Server, bearer, error, result, wait_until
-from tests.test_dates import DAMAGED, assert_repaired
 
 pytestmark = pytest.mark.deployment
 

@@ -21,7 +21,7 @@ from artifacts_server.codemode.drive import nodes, shell_process
 from artifacts_server.codemode.drive.mount import Names
 from artifacts_server.codemode.drive.nodes import Node
 from artifacts_server.codemode.drive.workspace import Place, Workspace, split
-from artifacts_server.tasks import uninterrupted
+from artifacts_server.common.concurrency import uninterrupted
 
 SECONDS = 20
 # Within bashkit's own limits, with room for the command to add some.

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from artifacts_server.codemode.agents import Agents
 from artifacts_server.codemode.evaluation.tasks import Task
 from artifacts_server.codemode.failures import AgentError
-from artifacts_server.tasks import cancelled
+from artifacts_server.common.concurrency import cancelled
 from artifacts_server.wire.runs import Language
 
 Arm = Literal["baseline", "examples"]

@@ -17,7 +17,7 @@ from artifacts_server.codemode.connectors import Connector
 from artifacts_server.codemode.engine import Engine
 from artifacts_server.codemode.mcp_server.protocol import Context, create_server
 from artifacts_server.codemode.mcp_server.tools import Caller
-from artifacts_server.listening import stop_signal
+from artifacts_server.common.listening import stop_signal
 
 PATH = "/mcp"
 MAX_REQUEST_BYTES = 32 << 20

@@ -17,7 +17,7 @@ from artifacts_server.codemode.sandboxes import zygote
 from artifacts_server.codemode.sandboxes.bridge import MAX_CONSOLE_CHARACTERS, NOTHING, Bridge, Program
 from artifacts_server.codemode.settings import Limits
 from artifacts_server.codemode.values import MAX_DEPTH, MAX_VALUE_CHARACTERS
-from artifacts_server.tasks import cancelled
+from artifacts_server.common.concurrency import cancelled
 
 # A character may take six bytes as an escape.
 MAX_MESSAGE_BYTES = 6 * MAX_VALUE_CHARACTERS + 4096

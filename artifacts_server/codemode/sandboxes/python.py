@@ -18,7 +18,7 @@ from artifacts_server.codemode import values
 from artifacts_server.codemode.failures import CodeFailed
 from artifacts_server.codemode.sandboxes.bridge import NOTHING, Bridge, Program
 from artifacts_server.codemode.settings import Limits
-from artifacts_server.tasks import cancelled
+from artifacts_server.common.concurrency import cancelled
 
 # The positional parameters of `codemode`'s own functions.
 _PARAMETERS = {

@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 import httpx
 
+from artifacts_server.common.concurrency import in_thread, uninterrupted
 from artifacts_server.outbound import retry_after
 from artifacts_server.settings import Settings
-from artifacts_server.tasks import in_thread, uninterrupted
 
 REMOTE_TIMEOUT_SECONDS = 30
 LONGEST_RETRY_AFTER_SECONDS = 3600

@@ -4,18 +4,20 @@ from collections import deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from artifacts_server.clock import now_ms
+from artifacts_server.common.clock import now_ms
+from artifacts_server.core import cursors, names
+from artifacts_server.core.auth import access
+from artifacts_server.core.auth.access import Address
+from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.backend import Backend
+from artifacts_server.core.events import recording
 from artifacts_server.errors import Forbidden, InvalidInput, NotFound
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import Kind
-from artifacts_server.memory import history
 from artifacts_server.memory.examples import masking
-from artifacts_server.memory.redaction import Redaction, Redactor
-from artifacts_server.memory.run_files import RunFiles
-from artifacts_server.repos import access, cursors, events, names
-from artifacts_server.repos.access import Address
-from artifacts_server.repos.backend import Backend
-from artifacts_server.repos.grants import Grant
+from artifacts_server.memory.redaction.redactor import Redaction, Redactor
+from artifacts_server.memory.runs import history
+from artifacts_server.memory.runs.run_files import RunFiles
 from artifacts_server.storage.catalog import examples, lineage, refs, repos, runs, shapes
 from artifacts_server.storage.catalog.examples import Example
 from artifacts_server.storage.catalog.repos import Repo
@@ -177,7 +179,7 @@ def _announce(tx: Transaction, actor: Grant, example: Example, kind: EventType) 
     repo = repos.by_id(tx, example.repo_id)
     assert repo, "a repo's examples are deleted with it"
     details = {"exampleId": example.id, "scope": example.scope, "sha": example.sha, "ok": bool(example.ok)}
-    events.record(tx, actor, repo, kind, **details)
+    recording.record(tx, actor, repo, kind, **details)
 
 
 def descendants(tx: Transaction, grant: Grant, example: Example) -> list[Descendant]:

@@ -5,19 +5,25 @@ from collections import OrderedDict
 
 import numpy as np
 
+from artifacts_server.common.concurrency import (
+    KeyedLocks,
+    cancelled,
+    in_thread,
+    logged_failure,
+    uninterrupted,
+)
+from artifacts_server.core.auth import credentials
+from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.backend import Backend
 from artifacts_server.errors import Unavailable
 from artifacts_server.memory.examples import masking
 from artifacts_server.memory.examples.neighbours import GRAPH_STEP, Neighbours, Vector
 from artifacts_server.memory.examples.scope_index import ScopeIndex
 from artifacts_server.memory.examples.vectors import STORED_AS, Vectors
-from artifacts_server.memory.redaction import Redactor
-from artifacts_server.repos import credentials
-from artifacts_server.repos.backend import Backend
-from artifacts_server.repos.grants import Grant
+from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.storage.catalog import examples, shapes
 from artifacts_server.storage.catalog.examples import Candidate, Example
 from artifacts_server.storage.catalog.transaction import Transaction
-from artifacts_server.tasks import KeyedLocks, cancelled, in_thread, logged_failure, uninterrupted
 from artifacts_server.wire.examples import SearchExamples
 
 SEARCH_WAIT_SECONDS = 50

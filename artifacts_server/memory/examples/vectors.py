@@ -9,14 +9,14 @@ from contextlib import suppress
 
 import numpy as np
 
+from artifacts_server.common.concurrency import cancelled, logged_failure
+from artifacts_server.core.backend import Backend
 from artifacts_server.errors import Unavailable
 from artifacts_server.memory.examples import embedders
 from artifacts_server.memory.examples.embedders import EmbeddingFailed, TextRefused
 from artifacts_server.memory.examples.neighbours import Vector
-from artifacts_server.repos.backend import Backend
 from artifacts_server.storage.catalog import shapes
 from artifacts_server.storage.catalog.transaction import Transaction
-from artifacts_server.tasks import cancelled, logged_failure
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from artifacts_server.clock import now_ms
-from artifacts_server.repos import removal
-from artifacts_server.repos.backend import Backend
+from artifacts_server.common.clock import now_ms
+from artifacts_server.common.concurrency import logged_failure, opened_in_thread
+from artifacts_server.core.backend import Backend
+from artifacts_server.core.upkeep import removal
 from artifacts_server.storage.catalog import purges, run_texts
 from artifacts_server.storage.catalog.repos import Repo
-from artifacts_server.tasks import logged_failure, opened_in_thread
 
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 60

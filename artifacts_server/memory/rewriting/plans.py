@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from functools import partial
 from typing import Any, NamedTuple
 
+from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.backend import Backend
+from artifacts_server.core.read import content
+from artifacts_server.core.read.content import Contents
 from artifacts_server.errors import Conflict, InvalidInput, NotFound
 from artifacts_server.git import text_search
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import ZERO_ID
-from artifacts_server.memory import history
 from artifacts_server.memory.rewriting.scrubbing import Scrubber
-from artifacts_server.repos import content
-from artifacts_server.repos.backend import Backend
-from artifacts_server.repos.content import Contents
-from artifacts_server.repos.grants import Grant
-from artifacts_server.storage.bare_folder import BareFolder
+from artifacts_server.memory.runs import history
+from artifacts_server.storage.bare.bare_folder import BareFolder
 from artifacts_server.storage.catalog import events, examples, refs, repos, runs
 from artifacts_server.storage.catalog.events import Event
 from artifacts_server.storage.catalog.examples import Example

@@ -6,7 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from artifacts_server.clock import now_ms
+from artifacts_server.common.clock import now_ms
+from artifacts_server.common.concurrency import in_thread, uninterrupted
+from artifacts_server.core.auth.access import Address
+from artifacts_server.core.backend import Backend
+from artifacts_server.core.events import recording
+from artifacts_server.core.repos import copies
+from artifacts_server.core.upkeep import removal
+from artifacts_server.core.write import commit_point
 from artifacts_server.errors import Conflict, InvalidInput
 from artifacts_server.git import repo_copy, text_search
 from artifacts_server.git.graph import Graph, with_objects_of
@@ -15,21 +22,17 @@ from artifacts_server.git.pack_reader import PackReader
 from artifacts_server.git.packs import PackFiles
 from artifacts_server.git.refs import Ref, name_to_text
 from artifacts_server.git.rewriter import Rewriter
-from artifacts_server.memory import run_rows
 from artifacts_server.memory.rewriting import plans, rows
 from artifacts_server.memory.rewriting.erasure import Erasure, wipe_old_copies
 from artifacts_server.memory.rewriting.plans import NothingToPurge, Plan
-from artifacts_server.memory.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
-from artifacts_server.repos import commit_point, events, removal, whole_repos
-from artifacts_server.repos.access import Address
-from artifacts_server.repos.backend import Backend
-from artifacts_server.storage.bare_folder import BareFolder
+from artifacts_server.memory.runs import run_rows
+from artifacts_server.memory.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
+from artifacts_server.storage.bare.bare_folder import BareFolder
 from artifacts_server.storage.catalog import packs, purges, refs, repos, runs, shallow
+from artifacts_server.storage.catalog.pending_removals import VacatedName
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
-from artifacts_server.storage.catalog.vacancies import VacatedName
 from artifacts_server.storage.object_reader import ObjectReader
-from artifacts_server.tasks import in_thread, uninterrupted
 from artifacts_server.wire.rewrites import MovedRef, Purge, Rewrite, Trim
 
 WARNING = (
@@ -165,11 +168,11 @@ async def _rewritten(
 
 async def _repacked(
     backend: Backend, folder: BareFolder, before: _Before, plan: Plan, rewriter: Rewriter, workspace: Path
-) -> tuple[whole_repos.Checked, list[str]]:
+) -> tuple[copies.Checked, list[str]]:
     tips = [ref.target for ref in rewriter.refs]
     pack = await repo_copy.pack_of(backend.git, folder.path, tips, workspace, with_objects_of(workspace))
     roots = [root for root in before.shallow if root not in rewriter.renamed and root not in plan.dropped]
-    checked = await whole_repos.check(backend, repo_copy.Copy(pack, rewriter.refs, None, roots), workspace)
+    checked = await copies.check(backend, repo_copy.Copy(pack, rewriter.refs, None, roots), workspace)
     if plan.scrubber and await text_search.objects_holding(
         backend.git, checked.graph.repo, plan.scrubber.spellings
     ):
@@ -188,7 +191,7 @@ async def _replace(
     before: _Before,
     plan: Plan,
     rewriter: Rewriter,
-    checked: whole_repos.Checked,
+    checked: copies.Checked,
     roots: list[str],
 ) -> tuple[Repo, VacatedName]:
     def save(tx: Transaction) -> tuple[Repo, VacatedName]:
@@ -196,7 +199,7 @@ async def _replace(
         if refs.under(tx, repo.id) != before.refs:
             raise Conflict("nothing was changed: the repo was written to meanwhile, so try again")
         refs.remove_all(tx, repo.id)
-        whole_repos.create_refs(tx, repo, checked.creations)
+        copies.create_refs(tx, repo, checked.creations)
         shallow.replace(tx, repo.id, roots)
         repo = commit_point.replace_packs(
             tx, repo, [pack.id for pack in packs.of_repo(tx, repo.id)], new_packs
@@ -215,7 +218,7 @@ async def _replace(
         if plan.is_purge:
             purges.add_erasure(tx, repo.id, repo.generation)
         reason, removed = "purge" if plan.is_purge else "trim", rows.follow_events(tx, repo, plan)
-        events.record(tx, address.grant, repo, "rewritten", reason=reason, eventsRemoved=removed)
+        recording.record(tx, address.grant, repo, "rewritten", reason=reason, eventsRemoved=removed)
         return commit_point.publish(tx, backend, repo), discarded
 
     async with commit_point.durable(backend, checked.pack) as new_packs:

@@ -2,22 +2,22 @@
 
 from bisect import bisect_left
 
+from artifacts_server.core import names
 from artifacts_server.git.rewriter import Rewriter
 from artifacts_server.memory.rewriting.plans import Plan
-from artifacts_server.repos import names
 from artifacts_server.storage.catalog import (
     events,
     examples,
     lineage,
+    pending_removals,
     purges,
     repos,
     runs,
-    vacancies,
     webhooks,
 )
+from artifacts_server.storage.catalog.pending_removals import VacatedName
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
-from artifacts_server.storage.catalog.vacancies import VacatedName
 
 
 def follow(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) -> VacatedName:
@@ -65,7 +65,7 @@ def _follow_runs(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) ->
     purges.add_runs(
         tx, repo.id, purged + [(row.execution_id, row.sha) for row in kept if row.execution_id in barred]
     )
-    discarded = vacancies.add(tx, names.new_id())
+    discarded = pending_removals.add(tx, names.new_id())
     runs.replace_all(tx, repo.id, discarded.repo_id, kept)
     return discarded
 

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import TypeVar
 
+from artifacts_server.common.concurrency import KeyedLocks, logged_failure
 from artifacts_server.errors import Unavailable
 from artifacts_server.storage.catalog.transaction import NotReady, Transaction
 from artifacts_server.storage.catalog.writer import Writer
-from artifacts_server.tasks import KeyedLocks, logged_failure
 
 T = TypeVar("T")
 Work = Callable[[Transaction], T]

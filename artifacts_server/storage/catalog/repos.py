@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from artifacts_server.git.refs import BRANCHES, name_to_text
-from artifacts_server.storage.catalog import vacancies
+from artifacts_server.storage.catalog import pending_removals
 from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction, marks
 from artifacts_server.wire.repos import RepoOrder
 
@@ -164,5 +164,5 @@ def remove(tx: Transaction, repo: Repo) -> None:
     """Housekeeping finds the repo's other rows, and its folder, through the vacated name."""
     tx.run("DELETE FROM repos WHERE id = ?", repo.id)
     remember_name(tx, repo)
-    vacancies.add(tx, repo.id, repo.namespace, repo.name)
+    pending_removals.add(tx, repo.id, repo.namespace, repo.name)
     tx.notify(RIGHTS)

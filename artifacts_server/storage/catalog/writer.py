@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from artifacts_server.common.concurrency import logged_failure
 from artifacts_server.errors import Unavailable
 from artifacts_server.storage.catalog.transaction import Transaction
-from artifacts_server.tasks import logged_failure
 
 T = TypeVar("T")
 

@@ -4,15 +4,15 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from artifacts_server.storage.bare_folder import BareFolder
-from artifacts_server.storage.bare_repos import REMEMBERED_FOLDERS, BareRepos
+from artifacts_server.common.concurrency import in_thread
+from artifacts_server.storage.bare.bare_folder import BareFolder
+from artifacts_server.storage.bare.bare_repos import REMEMBERED_FOLDERS, BareRepos
 from artifacts_server.storage.catalog import packs, repos
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction, batches
 from artifacts_server.storage.cluster.bucket import BucketStore
 from artifacts_server.storage.cluster.node_folder import NodeFolder
-from artifacts_server.tasks import in_thread
 
 # What an empty bare repo takes on a disk.
 FOLDER_BYTES = 40 << 10

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
+from artifacts_server.common.concurrency import KeyedLocks
 from artifacts_server.errors import Unavailable
 from artifacts_server.storage.catalog.database import Work
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.cluster.sessions import ABANDONED_SECONDS, PostgresTransaction, Session
-from artifacts_server.tasks import KeyedLocks
 
 T = TypeVar("T")
 FIRST_PAUSE_SECONDS = 0.002

@@ -10,7 +10,7 @@ from artifacts_server.errors import CannotStart
 from artifacts_server.storage.catalog import events, namespaces, packs
 from artifacts_server.storage.cluster import joining
 from artifacts_server.storage.cluster.joining import Cluster
-from artifacts_server.storage.state_copy import State
+from artifacts_server.storage.sqlite.state_copy import State
 
 # The text index is made again from the runs.
 TABLES = (

@@ -2,11 +2,12 @@
 
 from threading import Lock
 
-from artifacts_server import layout
+from artifacts_server.common import defaults
 from artifacts_server.errors import CannotStart
-from artifacts_server.storage import bare_folder, cluster_mark, durable
-from artifacts_server.storage.catalog import versions
+from artifacts_server.storage import cluster_mark, durable
+from artifacts_server.storage.bare import bare_folder
 from artifacts_server.storage.cluster.joining import Cluster
+from artifacts_server.storage.sqlite import versions
 from artifacts_server.storage.work_folder import WorkFolder
 
 
@@ -15,7 +16,7 @@ class NodeFolder(WorkFolder):
     _mending = Lock()
 
     def enter(self, cluster: Cluster) -> None:
-        found = versions.look_at(layout.catalog_file(self.state)).instance
+        found = versions.look_at(defaults.catalog_file(self.state)).instance
         if found and found != cluster.moved_from:
             raise CannotStart(
                 f"{self.path} holds a single machine's data: move it into the cluster with "
@@ -28,7 +29,7 @@ class NodeFolder(WorkFolder):
     def own_admin_token(self) -> str:
         """The cluster's, and in the usual file too, so that the CLI on this machine finds it."""
         token = self._cluster.admin_token()
-        durable.write_private(layout.admin_token_file(self.path), f"{token}\n")
+        durable.write_private(defaults.admin_token_file(self.path), f"{token}\n")
         return token
 
     def replace_admin_token(self, configured: str) -> None:

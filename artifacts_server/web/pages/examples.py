@@ -2,9 +2,9 @@ from typing import Any
 
 from aiohttp import web
 
+from artifacts_server.core.auth.grants import Grant
 from artifacts_server.errors import Unavailable
 from artifacts_server.memory.examples import records
-from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog import examples
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.pages import graph

@@ -2,11 +2,11 @@ from typing import Any
 
 from aiohttp import web
 
+from artifacts_server.core.read import content, inspection, trees
+from artifacts_server.core.read.content import Contents
 from artifacts_server.errors import NotFound
 from artifacts_server.git import paths
 from artifacts_server.git.refs import name_to_text
-from artifacts_server.repos import content, inspection, trees
-from artifacts_server.repos.content import Contents
 from artifacts_server.web import downloads
 from artifacts_server.web.pages import listings
 from artifacts_server.web.pages.visit import R, Visit, page

@@ -4,10 +4,11 @@ from typing import Any
 
 from aiohttp import web
 
+from artifacts_server.core.read import content, inspection
+from artifacts_server.core.read.content import Contents
+from artifacts_server.core.write import named_refs
 from artifacts_server.errors import TooLarge
 from artifacts_server.git.objects import Kind
-from artifacts_server.repos import content, inspection, named_refs
-from artifacts_server.repos.content import Contents
 from artifacts_server.storage.catalog import runs
 from artifacts_server.web.pages.visit import R, Visit, page
 from artifacts_server.wire import run_message

@@ -2,8 +2,8 @@ from typing import Any, Literal
 
 from aiohttp import web
 
-from artifacts_server.clock import now_ms
-from artifacts_server.repos import lifecycle, namespaces
+from artifacts_server.common.clock import now_ms
+from artifacts_server.core.repos import lifecycle, namespaces
 from artifacts_server.storage.catalog import runs
 from artifacts_server.storage.catalog.runs import RunFilter
 from artifacts_server.storage.catalog.transaction import Transaction

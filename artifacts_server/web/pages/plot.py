@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
-from artifacts_server.clock import DAY_MS
+from artifacts_server.common.clock import DAY_MS
 from artifacts_server.wire.base import moment
 from artifacts_server.wire.runs import Status
 

@@ -9,8 +9,8 @@ from urllib.parse import quote, urlencode
 from aiohttp import hdrs, web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from artifacts_server.clock import now_ms
-from artifacts_server.tasks import in_thread
+from artifacts_server.common.clock import now_ms
+from artifacts_server.common.concurrency import in_thread
 from artifacts_server.web.pages import listings, styles
 from artifacts_server.wire.base import commit_moment, iso, moment
 

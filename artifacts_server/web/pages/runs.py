@@ -3,8 +3,11 @@ from typing import Any
 from aiohttp import web
 from pydantic import Field
 
-from artifacts_server.memory import history
-from artifacts_server.memory.run_files import (
+from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.read import content, inspection
+from artifacts_server.core.read.content import Contents
+from artifacts_server.memory.runs import history
+from artifacts_server.memory.runs.run_files import (
     CALLS_FILE,
     CODE_FILES,
     RESULT_FILE,
@@ -12,10 +15,7 @@ from artifacts_server.memory.run_files import (
     call_lines,
     json_or_text,
 )
-from artifacts_server.memory.run_rows import CITED_COMMIT
-from artifacts_server.repos import content, inspection
-from artifacts_server.repos.content import Contents
-from artifacts_server.repos.grants import Grant
+from artifacts_server.memory.runs.run_rows import CITED_COMMIT
 from artifacts_server.storage.catalog import examples, lineage, runs
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.runs import Run, RunFilter

@@ -4,10 +4,10 @@ import re
 
 from aiohttp import hdrs, web
 
-from artifacts_server.clock import now_ms
+from artifacts_server.common.clock import now_ms
+from artifacts_server.common.concurrency import in_thread
+from artifacts_server.core.auth import credentials, sessions
 from artifacts_server.errors import NotFound
-from artifacts_server.repos import credentials, sessions
-from artifacts_server.tasks import in_thread
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import BACKEND, TOKEN_ID, base_url
 from artifacts_server.web.pages import rendering, styles

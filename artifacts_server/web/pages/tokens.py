@@ -2,9 +2,9 @@ from typing import Any
 
 from aiohttp import web
 
-from artifacts_server.clock import now_ms
+from artifacts_server.common.clock import now_ms
+from artifacts_server.core.auth import tokens
 from artifacts_server.errors import Forbidden, InvalidInput, NotFound
-from artifacts_server.repos import tokens
 from artifacts_server.web import refusals
 from artifacts_server.web.pages.visit import N, Visit, page
 from artifacts_server.web.rest import inputs

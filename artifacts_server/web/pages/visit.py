@@ -9,9 +9,9 @@ from urllib.parse import parse_qsl, urlsplit
 from aiohttp import hdrs, web
 from pydantic import BaseModel
 
+from artifacts_server.core.auth import sessions
+from artifacts_server.core.auth.grants import Grant
 from artifacts_server.errors import Forbidden, InvalidInput
-from artifacts_server.repos import sessions
-from artifacts_server.repos.grants import Grant
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import BACKEND, TOKEN_ID, Call, base_url
 from artifacts_server.web.pages import rendering

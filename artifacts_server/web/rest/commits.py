@@ -1,7 +1,8 @@
+from artifacts_server.core.auth import access
+from artifacts_server.core.write import commits, file_edits
+from artifacts_server.core.write.commits import Planned
+from artifacts_server.core.write.file_edits import Edit
 from artifacts_server.errors import at_fault
-from artifacts_server.repos import access, commits, file_edits
-from artifacts_server.repos.commits import Planned
-from artifacts_server.repos.file_edits import Edit
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest import inputs
 from artifacts_server.web.rest.endpoint import Api, N, R

@@ -1,7 +1,7 @@
 from aiohttp import hdrs, web
 
+from artifacts_server.core.read import content, inspection, snapshots, trees
 from artifacts_server.git import paths
-from artifacts_server.repos import content, inspection, snapshots, trees
 from artifacts_server.web import downloads
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, R

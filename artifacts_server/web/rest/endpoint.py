@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from aiohttp import web
 
-from artifacts_server.tasks import in_thread
+from artifacts_server.common.concurrency import in_thread
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import MESSAGES, Call
 from artifacts_server.web.rest import envelope, hints, inputs

@@ -1,7 +1,7 @@
 import asyncio
 from contextlib import suppress
 
-from artifacts_server.repos import event_feed
+from artifacts_server.core.events import feed
 from artifacts_server.storage.catalog import events
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N
@@ -14,14 +14,10 @@ api = Api()
 @api.route("GET", N + "/events")
 async def list_events(call: Call, query: ListEvents) -> Page[Event]:
     backend = call.backend
-    selection = await call.catalog.read(
-        lambda tx: event_feed.selected(tx, call.grant, call.namespace, query.repo)
-    )
+    selection = await call.catalog.read(lambda tx: feed.selected(tx, call.grant, call.namespace, query.repo))
 
     async def read() -> Page[Event]:
-        return await call.catalog.read(
-            lambda tx: event_feed.listed(tx, backend, call.grant, selection, query)
-        )
+        return await call.catalog.read(lambda tx: feed.listed(tx, backend, call.grant, selection, query))
 
     with call.catalog.listening(events.topic(selection)) as news:
         page = await read()

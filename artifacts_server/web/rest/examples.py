@@ -1,7 +1,7 @@
 from typing import Any
 
+from artifacts_server.core.auth.grants import Grant
 from artifacts_server.memory.examples import records
-from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog.examples import Example as ExampleRow
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from artifacts_server.common.validation import Problem
+from artifacts_server.core.write.spooling import spool
 from artifacts_server.errors import InvalidInput, InvalidRepoName, InvalidTtl, TooLarge
-from artifacts_server.problems import Problem
-from artifacts_server.repos.spooling import spool
 from artifacts_server.web.caller import Call
 from artifacts_server.web.streams import RequestBody
 from artifacts_server.wire import js_json

@@ -1,6 +1,6 @@
 from urllib.parse import quote
 
-from artifacts_server.repos import links
+from artifacts_server.core.auth import links
 from artifacts_server.web.caller import Call, base_url
 from artifacts_server.web.rest.endpoint import Api, R
 from artifacts_server.wire.base import moment

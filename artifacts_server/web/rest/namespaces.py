@@ -1,4 +1,4 @@
-from artifacts_server.repos import namespaces
+from artifacts_server.core.repos import namespaces
 from artifacts_server.storage.catalog.namespaces import Namespace as NamespaceRow
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N

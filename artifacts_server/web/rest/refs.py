@@ -1,5 +1,5 @@
+from artifacts_server.core.write import named_refs
 from artifacts_server.git.objects import ZERO_ID
-from artifacts_server.repos import named_refs
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, R
 from artifacts_server.wire.base import Page

@@ -1,8 +1,8 @@
 from functools import partial
 
+from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.repos import forks, imports, lifecycle
 from artifacts_server.memory.rewriting.rewrite import rewrite
-from artifacts_server.repos import forks, imports, lifecycle
-from artifacts_server.repos.grants import Grant
 from artifacts_server.storage.catalog.repos import Repo as RepoRow
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call

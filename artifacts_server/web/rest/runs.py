@@ -2,10 +2,11 @@ from collections.abc import Callable
 
 from aiohttp import web
 
+from artifacts_server.core.auth import access, credentials
+from artifacts_server.core.read import content
 from artifacts_server.errors import pointing_at
-from artifacts_server.memory import history, ingest, rendering
-from artifacts_server.memory.rendering import RenderedRun
-from artifacts_server.repos import access, content, credentials
+from artifacts_server.memory.runs import history, ingest, rendering
+from artifacts_server.memory.runs.rendering import RenderedRun
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call

@@ -1,5 +1,5 @@
-from artifacts_server.clock import now_ms
-from artifacts_server.repos import credentials, tokens
+from artifacts_server.common.clock import now_ms
+from artifacts_server.core.auth import credentials, tokens
 from artifacts_server.storage.catalog import keys
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.tokens import Token

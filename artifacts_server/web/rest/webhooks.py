@@ -1,5 +1,5 @@
-from artifacts_server.repos import webhooks
-from artifacts_server.repos.grants import Grant
+from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.events import webhooks
 from artifacts_server.storage.catalog import webhooks as webhook_rows
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.webhooks import Webhook as WebhookRow

@@ -1,0 +1,1 @@
+"""Small parts that the server, the client and the agents all use."""

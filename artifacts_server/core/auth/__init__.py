@@ -1,0 +1,1 @@
+"""Tokens, what they allow, and the passes that stand in for them."""

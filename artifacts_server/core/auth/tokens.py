@@ -1,0 +1,113 @@
+"""Minting, listing and revoking tokens."""
+
+from typing import NamedTuple
+
+from artifacts_server.common.clock import now_ms
+from artifacts_server.core import names
+from artifacts_server.core.auth import credentials
+from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.events import recording
+from artifacts_server.errors import Forbidden, NotFound
+from artifacts_server.storage.catalog import namespaces, repos, tokens, webhooks
+from artifacts_server.storage.catalog.repos import Selection
+from artifacts_server.storage.catalog.tokens import Token
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.webhooks import Webhook
+from artifacts_server.wire import name_rules
+from artifacts_server.wire.base import Page, iso, moment
+from artifacts_server.wire.tokens import CreateToken, ListTokens
+
+
+class Minted(NamedTuple):
+    token: Token
+    plaintext: str
+
+
+def mint(tx: Transaction, minter: Grant, namespace: str, request: CreateToken) -> Minted:
+    pattern = name_rules.check_pattern(request.repo)
+    repo = repos.by_name(tx, namespace, pattern)
+    minter.require("admin", namespace, pattern, repo)
+    if not (repo or request.create or pattern.endswith("*")):
+        raise NotFound("Repository not found")
+    for scope in request.examples:
+        minter.require_examples(namespace, scope)
+    now = now_ms()
+    wanted_expiry = (now // 1000 + request.ttl) * 1000
+    key = credentials.current_key(tx)
+    known = namespaces.get(tx, namespace)
+    token = Token(
+        id=names.new_id(),
+        namespace=known.name if known else namespace,
+        pattern=repo.name if repo else pattern,
+        repo_id=repo.id if repo else None,
+        scope=request.scope,
+        examples=list(dict.fromkeys(request.examples)),
+        created_at=now,
+        expires_at=min(wanted_expiry, minter.expires_at or wanted_expiry),
+        revoked_at=None,
+        minted_by=minter.token_id,
+        key_id=key.id,
+        digest=b"",
+    )
+    secret = credentials.sign(token, key)
+    tokens.add(tx, token._replace(digest=credentials.digest(secret)))
+    expiry = iso(moment(token.expires_at))
+    recording.record_token(tx, minter, token, "token.created", scope=token.scope, expiresAt=expiry)
+    return Minted(token, f"{secret}?expires={token.expires_at // 1000}")
+
+
+def listed(tx: Transaction, selection: Selection, query: ListTokens) -> Page[Token]:
+    offset = (query.page - 1) * query.per_page
+    items, total = tokens.page(tx, selection, query.state, now_ms(), offset, query.per_page)
+    return Page(items, query.per_page, page=query.page, total=total)
+
+
+class Offspring(NamedTuple):
+    """What a token has made, itself or through the tokens that it minted, and that is not revoked."""
+
+    tokens: list[Token]
+    webhooks: list[Webhook]
+    doubtful_webhooks: int
+    """How many that the token covers were made before webhooks recorded their maker."""
+
+
+def offspring(tx: Transaction, token: Token) -> Offspring:
+    if token.scope != "admin":  # No other scope can make either.
+        return Offspring([], [], 0)
+    grant, hooks = Grant.of(token), webhooks.of_namespace(tx, token.namespace)
+    return Offspring(
+        [each for each in tokens.descendants(tx, token) if not each.revoked_at],
+        [each for each in hooks if token.id in each.makers.split()],
+        sum(not each.makers and grant.covers(each.namespace, each.pattern, each.repo_id) for each in hooks),
+    )
+
+
+def revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str, descendants: bool = False) -> Token:
+    """Returns the token as it was. With `descendants`, it may have been revoked before."""
+    grant.require_namespace(namespace)
+    if token_id != grant.token_id:  # Any token may end itself.
+        grant.require_scope("admin")
+    token = tokens.get(tx, token_id) if names.is_id(token_id) else None
+    if not token or token.namespace.lower() != namespace.lower() or (token.revoked_at and not descendants):
+        raise NotFound("Token not found")
+    if not grant.covers(namespace, token.pattern, token.repo_id):
+        raise Forbidden("Insufficient permissions: that token covers repos that this one does not")
+    if not token.revoked_at:
+        _end(tx, grant, token)
+    return token
+
+
+def revoke_with_descendants(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> Offspring:
+    """Returns all that ended, the token itself included."""
+    token = revoke(tx, grant, namespace, token_id, descendants=True)
+    made = offspring(tx, token)
+    for each in made.tokens:
+        _end(tx, grant, each)
+    for webhook in made.webhooks:
+        webhooks.remove(tx, webhook.id)
+    return made if token.revoked_at else made._replace(tokens=[token, *made.tokens])
+
+
+def _end(tx: Transaction, actor: Grant, token: Token) -> None:
+    tokens.revoke(tx, token.id, now_ms())
+    recording.record_token(tx, actor, token, "token.revoked")

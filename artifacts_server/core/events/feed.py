@@ -1,0 +1,117 @@
+"""Reading events, in the form that Artifacts gives them."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from artifacts_server.core.auth.access import Address
+from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.backend import Backend
+from artifacts_server.core.read import content
+from artifacts_server.core.read.content import Contents
+from artifacts_server.errors import InvalidInput
+from artifacts_server.git.objects import ZERO_ID, Commit, Kind
+from artifacts_server.storage.catalog import events, repos
+from artifacts_server.storage.catalog.events import Event
+from artifacts_server.storage.catalog.repos import Selection
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.wire import events as wire
+from artifacts_server.wire import name_rules
+from artifacts_server.wire.base import Page, commit_moment, iso, moment
+
+MAX_COMMITS = 20
+MAX_MESSAGE_BYTES = 4096
+
+_ABOUT_THE_NAMESPACE = ("created", "deleted", "updated", "forked", "imported")
+
+
+def selected(tx: Transaction, grant: Grant, namespace: str, repo: str | None) -> Selection:
+    if repo is None:
+        return grant.selection(namespace)
+    found = Address(grant, namespace, name_rules.check_repo(repo, "/repo")).find(tx, "read")
+    # A deleted repo's events are still there, under its name.
+    return Selection(namespace, repo, found.id if found else None)
+
+
+def listed(
+    tx: Transaction, backend: Backend, grant: Grant, selection: Selection, query: wire.ListEvents
+) -> Page[wire.Event]:
+    """Going forwards there is always a cursor, since more may happen."""
+    asked = [query.type] if query.type else wire.EVENT_TYPES
+    types = [each for each in asked if grant.has("admin") or not each.startswith("token.")]
+    if query.direction == "desc":
+        rows = events.page(
+            tx, selection, types, int(query.cursor or 1 << 62), query.limit + 1, descending=True
+        )
+        cursor = event_id(rows[query.limit - 1].seq) if len(rows) > query.limit else None
+        return Page(described(tx, backend, rows[: query.limit]), query.limit, cursor)
+    after = int(query.cursor or 0)
+    if query.cursor and after < events.expired_up_to(tx):
+        raise InvalidInput(
+            "Invalid cursor: later events have expired (ARTIFACTS_EVENT_RETENTION_DAYS); start without one",
+            pointer="/cursor",
+        )
+    if after > (newest := events.newest(tx)):
+        raise InvalidInput("Invalid cursor: it is past the end of this server's log", pointer="/cursor")
+    rows = events.page(tx, selection, types, after, query.limit)
+    reached = rows[-1].seq if len(rows) == query.limit else newest
+    return Page(described(tx, backend, rows), query.limit, event_id(reached))
+
+
+def event_id(seq: int) -> str:
+    return f"{seq:016d}"
+
+
+def described(tx: Transaction, backend: Backend, rows: Sequence[Event]) -> list[wire.Event]:
+    """A push's commits are read now rather than stored, which keeps them off the write path."""
+    pushed: dict[int, dict[str, Any]] = {}
+    for repo_id in {row.repo_id for row in rows if row.type == "pushed" and row.repo_id}:
+        repo = repos.by_id(tx, repo_id)
+        with Contents(tx, backend, repo) if repo else nullcontext() as contents:
+            for row in rows:
+                if row.type == "pushed" and row.repo_id == repo_id:
+                    pushed[row.seq] = _pushed_commits(contents, **row.details)
+    return [_described(row, {**row.details, **pushed.get(row.seq, {})}) for row in rows]
+
+
+def _described(row: Event, payload: dict[str, Any]) -> wire.Event:
+    namespace, name = payload.pop("parent", (row.namespace, row.repo_name))
+    kind = "artifacts" if row.type in _ABOUT_THE_NAMESPACE else "artifacts.repo"
+    return wire.Event(
+        id=event_id(row.seq),
+        type=wire.TYPE_PREFIX + row.type,
+        source=wire.EventSource(type=kind, namespace=namespace, repo_name=name),
+        metadata=wire.EventMetadata(event_timestamp=moment(row.at), token_id=row.token_id),
+        payload=payload,
+    )
+
+
+def _pushed_commits(contents: Contents | None, ref: str, before: str, after: str) -> dict[str, Any]:
+    commits: list[dict[str, Any]] = []
+    gone = False
+    if after != ZERO_ID and ref.startswith("refs/heads/"):
+        if contents and contents.kind(after) == Kind.COMMIT:
+            for oid, commit in contents.first_parents(after, stop=before):
+                commits.append(_pushed_commit(oid, commit))
+                if len(commits) > MAX_COMMITS:
+                    break
+        else:
+            gone = True
+    return {
+        "commits": commits[:MAX_COMMITS],
+        "totalCommitsCount": len(commits),
+        "commitsTruncated": gone or len(commits) > MAX_COMMITS,
+    }
+
+
+def _pushed_commit(oid: str, commit: Commit) -> dict[str, Any]:
+    shown = content.described(oid, commit._replace(message=commit.message[:MAX_MESSAGE_BYTES]))
+    return {
+        "id": oid,
+        "message": shown.message,
+        "messageTruncated": len(commit.message) > MAX_MESSAGE_BYTES,
+        "timestamp": iso(commit_moment(shown.committed_at)),
+        "author": dict(shown.author),
+        "committer": dict(shown.committer),
+        "parents": shown.parents,
+    }

@@ -1,0 +1,71 @@
+"""Creating, listing and removing webhooks."""
+
+import base64
+import secrets
+
+from artifacts_server.common.clock import now_ms
+from artifacts_server.core import names
+from artifacts_server.core.auth import credentials
+from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.backend import Backend
+from artifacts_server.core.repos import namespaces
+from artifacts_server.errors import InvalidInput, NotFound, TooLarge, Unavailable
+from artifacts_server.outbound import addresses
+from artifacts_server.storage.catalog import events, repos, tokens, webhooks
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.webhooks import Webhook
+from artifacts_server.wire import name_rules
+from artifacts_server.wire.events import CreateWebhook
+
+MAX_PER_NAMESPACE = 100
+
+
+async def create(backend: Backend, grant: Grant, namespace: str, request: CreateWebhook) -> Webhook:
+    grant.require_namespace(namespace)
+    grant.require_scope("admin")
+    pattern = grant.pattern if request.repo is None else name_rules.check_pattern(request.repo)
+    url = addresses.parse_url(request.url, ["http", "https"])
+    if url.userinfo:
+        raise InvalidInput("Invalid url: leave out the credentials, and check the signature", pointer="/url")
+    try:
+        await addresses.resolve(url.raw_host.decode(), backend.settings.allow_networks)
+    except Unavailable as unknown:
+        raise InvalidInput(f"Invalid url: {unknown}", pointer="/url") from None
+
+    def add(tx: Transaction) -> Webhook:
+        repo = repos.by_name(tx, namespace, pattern)
+        credentials.confirmed(tx, grant).require("admin", namespace, pattern, repo)
+        if not repo and not pattern.endswith("*"):
+            raise NotFound("Repository not found")
+        if len(webhooks.of_namespace(tx, namespace)) >= MAX_PER_NAMESPACE:
+            raise TooLarge(f"the namespace has reached the limit of {MAX_PER_NAMESPACE} webhooks")
+        webhook = Webhook(
+            id=names.new_id(),
+            namespace=namespaces.ensure(tx, namespace).name,
+            pattern=repo.name if repo else pattern,
+            repo_id=repo.id if repo else None,
+            types=" ".join(dict.fromkeys(request.types)),
+            url=str(url),
+            secret="whsec_" + base64.b64encode(secrets.token_bytes(32)).decode(),
+            created_at=now_ms(),
+            position=events.newest(tx),
+            makers=" ".join(tokens.ancestry(tx, grant.token_id)),
+        )
+        webhooks.add(tx, webhook)
+        return webhook
+
+    return await backend.catalog.write(add)
+
+
+def listed(tx: Transaction, grant: Grant, namespace: str) -> list[Webhook]:
+    grant.require_namespace(namespace)
+    grant.require_scope("admin")
+    found = webhooks.of_namespace(tx, namespace)
+    return [each for each in found if grant.covers(namespace, each.pattern, each.repo_id)]
+
+
+def get(tx: Transaction, grant: Grant, namespace: str, webhook_id: str) -> Webhook:
+    for webhook in listed(tx, grant, namespace):
+        if webhook.id == webhook_id:
+            return webhook
+    raise NotFound("Webhook not found")

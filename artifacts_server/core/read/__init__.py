@@ -1,0 +1,1 @@
+"""Reading a repo: its files, its history, and git's fetches."""

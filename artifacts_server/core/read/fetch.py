@@ -1,0 +1,92 @@
+"""Clones and fetches. Refs and small clones come from the catalog; git negotiates and packs the rest."""
+
+import hashlib
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
+
+from artifacts_server.common.concurrency import in_thread
+from artifacts_server.core.auth import access
+from artifacts_server.core.auth.access import Address
+from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.backend import Backend
+from artifacts_server.core.events import recording
+from artifacts_server.core.read import small_clone
+from artifacts_server.core.repos.lifecycle import DEFAULT_HEAD
+from artifacts_server.errors import InvalidInput
+from artifacts_server.git import advertisement
+from artifacts_server.git.advertisement import RefListing, Service
+from artifacts_server.git.clone_request import CloneRequest
+from artifacts_server.git.program import GitFailed
+from artifacts_server.storage.catalog import refs, shallow
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.wire.events import EventType
+
+_PACK_START = b"PACK\0\0\0\2"
+
+
+def advertise(tx: Transaction, address: Address, service: Service, version: int) -> bytes:
+    repo = address.get(tx) if service == "git-upload-pack" else address.destination(tx).repo
+    if not repo:
+        return advertisement.advertise(service, version, DEFAULT_HEAD, [])
+    if service == "git-upload-pack" and version == 2:
+        return advertisement.capabilities_v2()
+    return advertisement.advertise(
+        service, version, repo.head, refs.under(tx, repo.id), shallow.roots(tx, repo.id)
+    )
+
+
+def answer_from_catalog(tx: Transaction, repo: Repo, version: int, request: bytes) -> bytes | None:
+    if version == 2 and (listing := RefListing.parse(request)):
+        return listing.answer(repo.head, refs.under(tx, repo.id))
+    clone = CloneRequest.parse(version, request) if repo.size <= small_clone.MAX_REPO_BYTES else None
+    pack = clone and small_clone.pack_for(tx, repo, clone.wants)
+    return clone.answer(pack) if clone and pack else None
+
+
+async def answer_from_git(
+    backend: Backend, actor: Grant, repo: Repo, version: int, request: bytes
+) -> AsyncGenerator[bytes, None]:
+    produce = partial(_upload_pack, backend, repo, version, request)
+    if b"have " in request:
+        reply = produce()
+    else:
+        key = (repo.version, version, await in_thread(lambda: hashlib.sha256(request).digest()))
+        reply = backend.replies.serve((repo.id, key), produce)
+    unnoted: bytes | None = b""
+    async with aclosing(reply):
+        async for block in reply:
+            if unnoted is not None:
+                unnoted = unnoted[-len(_PACK_START) :] + block
+                unnoted = None if note_transfer(backend, actor, repo, request, unnoted) else unnoted
+            yield block
+
+
+def note_transfer(backend: Backend, actor: Grant, repo: Repo, request: bytes, reply: bytes) -> bool:
+    """Only the round of negotiation that ends in a pack is an event."""
+    if _PACK_START not in reply:
+        return False
+    kind: EventType = "fetched" if b"have " in request else "cloned"
+    backend.catalog.write_unawaited(lambda tx: recording.record(tx, actor, access.latest(tx, repo), kind))
+    return True
+
+
+async def _upload_pack(
+    backend: Backend, repo: Repo, version: int, request: bytes
+) -> AsyncGenerator[bytes, None]:
+    answered = False
+    async with backend.bare.open(repo) as folder:
+        arguments = ("upload-pack", "--stateless-rpc", ".")
+        output = backend.git.stream(
+            folder.path, *arguments, stdin=request, env={"GIT_PROTOCOL": f"version={version}"}
+        )
+        try:
+            async with aclosing(output):
+                async for block in output:
+                    answered = True
+                    yield block
+        except GitFailed as failure:
+            # Once it has begun to answer, git reports its errors to the client itself.
+            if not answered:
+                raise InvalidInput(f"git refused the request: {failure}") from None

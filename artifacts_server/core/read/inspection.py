@@ -1,0 +1,153 @@
+"""The reads that git does for us: diffs, searches, archives and large files."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Any
+
+from artifacts_server.common.concurrency import in_thread
+from artifacts_server.core.auth.access import Address
+from artifacts_server.core.backend import Backend
+from artifacts_server.core.read import content
+from artifacts_server.core.read.content import Blob, Contents
+from artifacts_server.errors import InvalidInput, NotFound, TooLarge
+from artifacts_server.git import paths
+from artifacts_server.git.objects import EMPTY_TREE, ZERO_ID, TreeEntry
+from artifacts_server.git.paths import TreePath
+from artifacts_server.git.queries import FileChange, Queries
+from artifacts_server.git.refs import name_from_text, name_to_text
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.wire import content as wire
+from artifacts_server.wire import path_rules
+from artifacts_server.wire.base import commit_moment
+
+_STATUSES: dict[str, Any] = {"A": "added", "D": "deleted", "R": "renamed"}
+
+
+@asynccontextmanager
+async def _queries(backend: Backend, repo: Repo, what: str) -> AsyncIterator[Queries]:
+    seconds = backend.settings.query_seconds
+    try:
+        async with backend.bare.open(repo) as folder, asyncio.timeout(seconds):
+            yield Queries(backend.git, folder.path)
+    except TimeoutError:
+        raise TooLarge(
+            f"the {what} took more than the limit of {seconds:g} s (ARTIFACTS_QUERY_SECONDS): give it a path"
+        ) from None
+
+
+async def diff(backend: Backend, address: Address, query: wire.ReadDiff) -> wire.Diff:
+    path = paths.split(query.path)
+
+    def ends(contents: Contents) -> tuple[Repo, str | None, str]:
+        new = contents.commit_id(query.to, "/to")
+        old = contents.commit_id(query.base, "/from") if query.base else contents.find_commit(f"{new}^")
+        _require_path(contents, path, new, *[old] if old else [])
+        return contents.repo, old, new
+
+    repo, old, new = await content.read(backend, address.get, ends)
+    compared = (old or EMPTY_TREE.id, new, path)
+    async with _queries(backend, repo, "diff") as git:
+        changes = await git.changes(*compared)
+        patch, truncated = await git.patch(*compared, query.context) if query.patch else (None, False)
+    return wire.Diff(
+        from_hash=old,
+        to_hash=new,
+        files=await in_thread(lambda: [_changed_file(change) for change in changes]),
+        patch=None if patch is None else patch.decode("utf-8", "replace"),
+        truncated=truncated,
+    )
+
+
+def _changed_file(change: FileChange) -> wire.ChangedFile:
+    return wire.ChangedFile(
+        path=name_to_text(change.path),
+        status=_STATUSES.get(change.letter, "modified"),
+        old_path=name_to_text(change.old_path) if change.old_path else None,
+        old_hash=None if change.old_id == ZERO_ID else change.old_id,
+        new_hash=None if change.new_id == ZERO_ID else change.new_id,
+        additions=change.additions,
+        deletions=change.deletions,
+    )
+
+
+async def grep(backend: Backend, address: Address, query: wire.Grep) -> wire.GrepResult:
+    path = paths.split(query.path)
+    if ".." in query.include.split("/"):
+        raise InvalidInput("Invalid include: it cannot hold '..'", pointer="/include")
+    repo, commit, entry = await locate(backend, address, query.ref, path)
+    query.include = query.include if entry.is_folder else ""
+    matches: list[wire.GrepMatch] = []
+    async with _queries(backend, repo, "search") as git:
+        options = query.model_dump(include={"include", "fixed", "ignore_case"})
+        async with aclosing(git.grep(commit, query.pattern, path, **options)) as found:
+            async for file, line, text in found:
+                if len(matches) == query.limit:
+                    return wire.GrepResult(hash=commit, matches=matches, truncated=True)
+                shown = text.removesuffix(b"\r").decode("utf-8", "replace")
+                matches.append(wire.GrepMatch(path=name_to_text(file), line=line, text=shown))
+    return wire.GrepResult(hash=commit, matches=matches, truncated=False)
+
+
+async def date_entries(backend: Backend, address: Address, revision: str, listing: wire.TreeListing) -> None:
+    repo, commit, _ = await locate(backend, address, revision, ())
+    entries = {name_from_text(entry.path): entry for entry in listing.entries}
+    async with _queries(backend, repo, "search for dates") as git:
+        found = await git.last_changes(commit, paths.split(listing.path), set(entries))
+    for path, seconds in found.items():
+        entries[path].modified = commit_moment(seconds)
+
+
+async def locate(
+    backend: Backend, address: Address, revision: str, path: TreePath
+) -> tuple[Repo, str, TreeEntry]:
+    """The commit that a revision names, and what it has at `path`."""
+
+    def find(contents: Contents) -> tuple[Repo, str, TreeEntry]:
+        commit = contents.commit_id(revision)
+        return contents.repo, commit, _require_path(contents, path, commit)
+
+    return await content.read(backend, address.get, find)
+
+
+def _require_path(contents: Contents, path: TreePath, *commits: str) -> TreeEntry:
+    for commit in commits:
+        if entry := contents.entry(commit, path):
+            return entry
+    raise NotFound("Path not found", pointer="/path")
+
+
+async def archive(
+    backend: Backend, repo: Repo, commit: str, query: wire.ReadArchive
+) -> AsyncGenerator[bytes, None]:
+    prefix = b"/".join(paths.split(query.prefix))
+    if prefix and (problem := path_rules.problem(prefix)):
+        raise InvalidInput(f"Invalid prefix: {problem}", pointer="/prefix")
+    async with backend.bare.open(repo) as folder:
+        git = Queries(backend.git, folder.path)
+        output = git.archive(commit, query.format, paths.split(query.path), prefix and prefix + b"/")
+        async with aclosing(output):
+            async for block in output:
+                yield block
+
+
+async def blob_bytes(backend: Backend, blob: Blob, start: int, stop: int) -> AsyncGenerator[bytes, None]:
+    if blob.body is not None:
+        yield blob.body[start:stop]
+        return
+    position = 0
+    async with (
+        backend.bare.open(blob.repo) as folder,
+        aclosing(Queries(backend.git, folder.path).blob(blob.id)) as output,
+    ):
+        async for block in output:
+            if wanted := block[max(0, start - position) : stop - position]:
+                yield wanted
+            position += len(block)
+            if position >= stop:
+                return
+
+
+async def blob_start(backend: Backend, blob: Blob, length: int) -> bytes:
+    async with aclosing(blob_bytes(backend, blob, 0, length)) as blocks:
+        return b"".join([block async for block in blocks])

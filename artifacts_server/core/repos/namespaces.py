@@ -1,0 +1,64 @@
+from artifacts_server.common.clock import now_ms
+from artifacts_server.core import cursors
+from artifacts_server.core.auth.grants import Grant
+from artifacts_server.errors import Conflict, NamespaceNotEmpty, NotFound
+from artifacts_server.storage.catalog import events, lineage, namespaces, repos, tokens, webhooks
+from artifacts_server.storage.catalog.namespaces import Namespace
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.wire import name_rules
+from artifacts_server.wire.base import Page
+from artifacts_server.wire.namespaces import ListNamespaces
+
+
+def create(tx: Transaction, grant: Grant, name: str, jurisdiction: str) -> Namespace:
+    grant.require_admin_token()
+    if namespaces.get(tx, name_rules.check_namespace(name)):
+        raise Conflict("Namespace already exists")
+    return ensure(tx, name, jurisdiction)
+
+
+def ensure(tx: Transaction, name: str, jurisdiction: str = "unrestricted") -> Namespace:
+    namespace = namespaces.get(tx, name)
+    if not namespace:
+        now = now_ms()
+        namespace = Namespace(name, jurisdiction, 0, now, now)
+        namespaces.add(tx, namespace)
+    return namespace
+
+
+def get(tx: Transaction, grant: Grant, name: str) -> Namespace:
+    """Its `repo_count` counts only what the grant covers."""
+    selection = grant.selection(name)
+    namespace = namespaces.get(tx, name)
+    if not namespace:
+        raise NotFound("Namespace not found")
+    return namespace._replace(repo_count=repos.count(tx, selection))
+
+
+def listed(tx: Transaction, grant: Grant, query: ListNamespaces) -> Page[Namespace]:
+    after = cursors.position(query.cursor, "namespaces")
+    offset = 0 if after else ((query.page or 1) - 1) * query.limit
+    if grant.namespace is None:
+        rows = namespaces.page(tx, after[1] if after else "", offset, query.limit + 1)
+        total = namespaces.count(tx)
+    else:
+        own = [get(tx, grant, grant.namespace)] if namespaces.get(tx, grant.namespace) else []
+        rows, total = [] if after else own[offset:], len(own)
+    items, cursor = cursors.cut(rows, query.limit, "namespaces", lambda row: (0, row.name))
+    if cursor and not query.page:
+        return Page(items, query.limit, cursor)
+    return Page(items, query.limit, cursor, query.page or 1, total)
+
+
+def delete(tx: Transaction, grant: Grant, name: str) -> int:
+    """Returns how many events its webhooks had yet to get."""
+    grant.require_admin_token()
+    if get(tx, grant, name).repo_count:
+        raise NamespaceNotEmpty("Namespace is not empty: delete its repos first")
+    unsent = sum(webhooks.count_unsent(tx, each) for each in webhooks.of_namespace(tx, name))
+    namespaces.remove(tx, name)
+    tokens.revoke_of_namespace(tx, name, now_ms())
+    webhooks.remove_of_namespace(tx, name)
+    events.remove_of_namespace(tx, name)
+    lineage.remove_of_namespace(tx, name)
+    return unsent

@@ -1,0 +1,1 @@
+"""Every way to move a ref. All of them end in `commit_point`."""

@@ -1,0 +1,94 @@
+"""Listing and changing single refs without a git client."""
+
+from artifacts_server.core import cursors
+from artifacts_server.core.auth.access import Address, Destination
+from artifacts_server.core.backend import Backend
+from artifacts_server.core.read import content
+from artifacts_server.core.read.content import Contents
+from artifacts_server.core.write import ref_changes
+from artifacts_server.core.write.ref_changes import RefChange, Tracker
+from artifacts_server.errors import Conflict, Forbidden, InvalidInput, NotFound
+from artifacts_server.git.objects import ZERO_ID
+from artifacts_server.git.refs import (
+    BRANCHES,
+    TAGS,
+    Ref,
+    RefUpdate,
+    name_from_text,
+    name_problem,
+    name_to_text,
+)
+from artifacts_server.storage.catalog import refs
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.wire import content as wire
+from artifacts_server.wire.base import Page
+
+
+def full_name(text: str, pointer: str) -> bytes:
+    """A name that does not start with `refs/` is a branch."""
+    name = name_from_text(text)
+    full = name if name.startswith(b"refs/") else BRANCHES + name
+    if problem := name_problem(full) or (name == b"HEAD" and "HEAD is not a branch: name one"):
+        raise InvalidInput(f"Invalid ref name: {problem}", pointer=pointer)
+    return full
+
+
+def listed(tx: Transaction, repo: Repo, query: wire.ListRefs) -> Page[wire.Ref]:
+    position = cursors.position(query.cursor, "refs")
+    after = name_from_text(position[1]) if position else b""
+    rows = refs.page(tx, repo.id, name_from_text(query.prefix), after, query.limit + 1)
+    items, cursor = cursors.cut(rows, query.limit, "refs", lambda ref: (0, name_to_text(ref.name)))
+    return Page(items, query.limit, cursor).map(described)
+
+
+def described(ref: Ref) -> wire.Ref:
+    is_branch, is_tag = ref.name.startswith(BRANCHES), ref.name.startswith(TAGS)
+    return wire.Ref(
+        name=name_to_text(ref.name),
+        short_name=name_to_text(ref.name.split(b"/", 2)[2] if is_branch or is_tag else ref.name),
+        kind="branch" if is_branch else "tag" if is_tag else "other",
+        hash=ref.target,
+        peeled_hash=ref.peeled,
+    )
+
+
+async def change(
+    backend: Backend,
+    address: Address,
+    tracker: Tracker,
+    name: bytes,
+    target: str | None,
+    expected: str | None,
+) -> wire.Ref:
+    """Without a `target` it is deleted, and the result is what it was. Expecting `ZERO_ID` creates it."""
+
+    def plan(contents: Contents) -> tuple[Destination, RefUpdate, Ref]:
+        destination = address.destination(contents.tx)
+        current = refs.get(contents.tx, contents.repo.id, name)
+        if current and expected == ZERO_ID:
+            raise Conflict(f"ref already exists: {name_to_text(name)}")
+        if not current and not (target and expected == ZERO_ID):
+            raise NotFound(f"Ref not found: {name_to_text(name)}")
+        old = current.target if current else ZERO_ID
+        if expected and expected != old:
+            raise Conflict(f"{name_to_text(name)} is at {old}, not {expected}", pointer="/expected")
+        if not target:
+            assert current
+            return destination, RefUpdate(name, old, ZERO_ID), current
+        # A whole id is taken as it is, so that a deleted annotated tag can be put back.
+        new = (
+            target
+            if content.is_hash(target) and contents.kind(target)
+            else contents.commit_id(target, "/target")
+        )
+        peeled = contents.peeled(new)
+        return destination, RefUpdate(name, old, new), Ref(name, new, None if peeled == new else peeled)
+
+    destination, update, result = await content.read(backend, address.get, plan)
+    rejected = await ref_changes.apply(backend, RefChange(destination, [update], atomic=True), tracker)
+    if reason := rejected.get(name):
+        if reason.endswith(ref_changes.NEEDS_WRITE):
+            raise Forbidden(f"Insufficient permissions: {reason}")
+        raise Conflict(f"{name_to_text(name)}: {reason}")
+    return described(result)

@@ -1,0 +1,1 @@
+"""Hiding secrets before they reach a commit or an index."""

@@ -1,0 +1,1 @@
+"""Recording, listing and searching runs."""

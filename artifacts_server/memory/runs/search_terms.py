@@ -1,0 +1,124 @@
+"""The terms under which a run is indexed, and those that a search asks for. Both catalogs share them."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import pairwise
+from typing import NamedTuple
+
+import regex
+from Stemmer import Stemmer
+
+from artifacts_server.memory.redaction.readings import readings
+
+MAX_TERMS = 100_000
+LONGEST_TERM = 100
+INCOMPLETE = ".incomplete"
+"""A term of each run that is not indexed whole. No search can ask for it."""
+
+# A regular expression holds Python's lock while it runs, so a long text is taken in pieces.
+_PIECE_CHARACTERS = 32 << 10
+_OVERLAP_CHARACTERS = 1024
+_PIECE_END = re.compile(r"[\s,]")
+
+# These scripts put no space between a word and its neighbours or particles.
+_SCRIPTS = "Han Hiragana Katakana Hangul Thai Lao Khmer Myanmar Tibetan Arabic Hebrew"
+_UNSPACED = "".join(rf"\p{{scx={script}}}" for script in _SCRIPTS.split())
+_LETTER = r"[\p{L}\p{N}\p{M}]"
+_UNSPACED_RUN = regex.compile(rf"(?V1)[{_LETTER}&&[{_UNSPACED}]]+")
+_SYMBOL = regex.compile(r"\p{So}")
+_LONGEST_GRAM = 3
+# Accents, the vowel points of Hebrew and Arabic, and what cannot be seen.
+_IGNORED = regex.compile(
+    r"(?V1)[\u0300-\u036f\u0640\u064b-\u065f\u0670\ufe00-\ufe0f[\p{Cf}--\u200b][\p{Mn}&&\p{Hebrew}]]"
+)
+_BARE_LETTERS = str.maketrans({"\u0131": "i", "\xf8": "o", "\u0142": "l", "\u0111": "d"})
+# A word, or several with one sign between each, such as lamps.get or 2026-01-31.
+_JOINT = r"[-._/:@]"
+_ASCII_COMPOUND = re.compile(rf"[A-Za-z0-9]++(?:{_JOINT}[A-Za-z0-9]++)*+")
+_COMPOUND = regex.compile(rf"{_LETTER}++(?:{_JOINT}{_LETTER}++)*+")
+_JOINTS = re.compile(_JOINT)
+_CAMEL_CASE = re.compile(
+    r"(?<![A-Za-z0-9])(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}(?=[A-Z][a-z]))(?:[A-Z]++[a-z]{2,}+)++[A-Z]*+\d*+(?![A-Za-z0-9])"
+)
+_HUMP = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
+_ESCAPED_STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"')
+_CALL = re.compile(r'"connector":"([^"\\]{1,256})","method":"([^"\\]{1,256})"')
+
+
+class Terms(NamedTuple):
+    terms: list[str]
+    is_whole: bool
+
+
+def json_as_text(source: str) -> str:
+    """With each string as it is shown, and each call also under the name that a program would use."""
+
+    def unescaped(match: re.Match[str]) -> str:
+        with suppress(ValueError):
+            return f'"{json.loads(match[0])}"' if "\\" in match[0] else match[0]
+        return match[0]
+
+    calls = " ".join(f"{connector}.{method}" for connector, method in _CALL.findall(source))
+    # Every call has this key, and would be found by either of its words.
+    source = source.replace('"requiresApproval":', "")
+    return f"{calls}\n{_ESCAPED_STRING.sub(unescaped, source) if chr(92) in source else source}"
+
+
+def of_texts(texts: Iterable[str]) -> Terms:
+    """Earlier texts come first, when there is not room for all."""
+    found: dict[str, None] = {}
+    for piece in _pieces("\n".join(texts)):
+        for reading in readings(piece):
+            humps = [hump for word in set(_CAMEL_CASE.findall(reading.text)) for hump in _HUMP.findall(word)]
+            found |= dict.fromkeys(_terms(" ".join([reading.text, *humps]), every_gram=True))
+        if len(found) > MAX_TERMS:
+            return Terms(list(found)[:MAX_TERMS], False)
+    return Terms(list(found), True)
+
+
+def of_query(query: str) -> list[str]:
+    return sorted(set(_terms(query, every_gram=False)))
+
+
+def _pieces(text: str) -> Iterator[str]:
+    start = 0
+    while len(text) - start > _PIECE_CHARACTERS:
+        end = start + _PIECE_CHARACTERS
+        if gap := _PIECE_END.search(text, end - _OVERLAP_CHARACTERS, end):
+            end = following = gap.end()
+        else:
+            following = end - _OVERLAP_CHARACTERS
+        yield text[start:end]
+        start = following
+    yield text[start:]
+
+
+def _terms(text: str, *, every_gram: bool) -> Iterator[str]:
+    """Words by their English stems, each pair of joined words, and short runs of unspaced letters."""
+    if text.isascii():
+        compounds = set(_ASCII_COMPOUND.findall(text.lower()))
+    else:
+        yield from _SYMBOL.findall(text)
+        text = _folded(_SYMBOL.sub(" ", text))
+        for run in set(_UNSPACED_RUN.findall(text)):
+            longest = min(len(run), _LONGEST_GRAM)
+            for size in range(1, longest + 1) if every_gram else [longest]:
+                yield from (run[start : start + size] for start in range(len(run) - size + 1))
+        compounds = set(_COMPOUND.findall(_UNSPACED_RUN.sub(" ", text)))
+    stemmer = Stemmer("english", 0)  # One cannot be shared between threads.
+    yield from stemmer.stemWords([each[:LONGEST_TERM] for each in compounds if each.isalnum()])
+    for compound in compounds:
+        if not compound.isalnum():
+            stems = stemmer.stemWords([word[:LONGEST_TERM] for word in _JOINTS.split(compound)])
+            yield from stems
+            yield from map(".".join, pairwise(stems))
+
+
+def _folded(text: str) -> str:
+    """Without the differences that a person would not type: case, width, ligatures and accents."""
+    bare = _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", bare).translate(_BARE_LETTERS)

@@ -1,1 +1,0 @@
-"""Namespaces, repos, tokens, the write path and housekeeping."""

@@ -1,0 +1,1 @@
+"""Bare repos: a view of the catalog that git can read."""

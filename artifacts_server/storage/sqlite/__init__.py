@@ -1,0 +1,1 @@
+"""The catalog and data folder of one machine."""

@@ -1,0 +1,182 @@
+"""The catalog of one machine."""
+
+import asyncio
+import queue
+import sqlite3
+import threading
+from collections.abc import Awaitable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+from artifacts_server.common.concurrency import KeyedLocks
+from artifacts_server.errors import Unavailable
+from artifacts_server.storage.catalog.database import Catalog, Work
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.writer import Write, Writer
+
+T = TypeVar("T")
+READERS = 4
+MAX_BATCH = 256
+BUSY_SECONDS = 30
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(
+        path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=256
+    )
+    # Below FULL, WAL mode can lose a committed transaction to a power cut. macOS needs fullfsync too.
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA fullfsync = ON")
+    # What is purged must not stay behind in a free page.
+    connection.execute("PRAGMA secure_delete = ON")
+    connection.execute("PRAGMA temp_store = MEMORY")
+    connection.execute("PRAGMA journal_size_limit = 67108864")
+    return connection
+
+
+class SqliteTransaction(Transaction):
+    is_sqlite = True
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def run(self, sql: str, *values: object) -> None:
+        self._connection.execute(sql, values)
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self._connection.executemany(sql, rows)
+
+    def change(self, sql: str, *values: object) -> int:
+        return self._connection.execute(sql, values).rowcount
+
+    def insert(self, key: str, sql: str, *values: object) -> int:
+        return self._connection.execute(sql, values).lastrowid or 0
+
+    def row(self, sql: str, *values: object) -> Any:
+        return self._connection.execute(sql, values).fetchone()
+
+    def rows(self, sql: str, *values: object) -> list[Any]:
+        return self._connection.execute(sql, values).fetchall()
+
+
+class SqliteCatalog(Catalog):
+    is_shared = False
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._writing = connect(path)
+        # Writers wait for each checkpoint, and a rarer one copies the busiest pages only once.
+        self._writing.execute("PRAGMA wal_autocheckpoint = 10000")
+        self._writing.execute("PRAGMA cache_size = -24000")
+        self._writing_lock = threading.Lock()
+        self.writer = Writer(self._commit_in_turn, self.wake_listeners, MAX_BATCH)
+        self.locks = KeyedLocks()
+        self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
+        for _ in range(READERS + 1):
+            reader = connect(path)
+            reader.execute("PRAGMA query_only = ON")
+            self._idle_readers.put(reader)
+        self._reading = ThreadPoolExecutor(READERS, "catalog-read")
+        self._reading_briefly = ThreadPoolExecutor(1, "catalog-brief")
+
+    def _read(self, work: Work[T]) -> Awaitable[T]:
+        return asyncio.get_running_loop().run_in_executor(self._reading, self._read_now, work)
+
+    def _read_briefly(self, work: Work[T]) -> Awaitable[T]:
+        """On one thread they do not fight over Python's lock."""
+        return asyncio.get_running_loop().run_in_executor(self._reading_briefly, self._read_now, work)
+
+    def _read_now(self, work: Work[T]) -> T:
+        connection = self._idle_readers.get()
+        try:
+            connection.execute("BEGIN")
+            return work(SqliteTransaction(connection))
+        finally:
+            connection.rollback()
+            self._idle_readers.put(connection)
+
+    def _commit_in_turn(self, batch: list[Write]) -> None:
+        with self._writing_lock:
+            try:
+                self._commit(batch)
+            finally:
+                self._writing.rollback()  # A transaction left open would fail every later batch.
+
+    def _commit(self, batch: list[Write], *, guarded: bool = False) -> None:
+        """Writers that arrive together share one transaction, and so one fsync."""
+        try:
+            self._writing.execute("BEGIN IMMEDIATE")
+            if all(self._attempt(write, guarded) for write in batch):
+                self.writer.end_turn(batch)
+                self._writing.execute("COMMIT")
+                return
+            self._writing.rollback()
+            if len(batch) > 1:
+                self._commit(batch, guarded=True)
+        except sqlite3.Error as failure:
+            self._writing.rollback()
+            if len(batch) == 1:
+                batch[0].error, batch[0].succeeded = _explain(failure), None
+                return
+            # SQLite gave up the whole transaction. Alone, only the write at fault fails.
+            for write in batch:
+                self._commit([write])
+
+    def _attempt(self, write: Write, guarded: bool) -> bool:
+        """False if it failed halfway. Savepoints would prevent that, but copy every page that is touched."""
+        tx, changes = SqliteTransaction(self._writing), self._writing.total_changes
+        if guarded:
+            self._writing.execute("SAVEPOINT write")
+        try:
+            write.run(tx)
+        except Exception as failure:
+            if not self._writing.in_transaction:
+                raise sqlite3.OperationalError(str(failure)) from failure
+            write.error, write.succeeded = _explain(failure), None
+            if not guarded:
+                return self._writing.total_changes == changes and not isinstance(failure, sqlite3.Error)
+            self._writing.execute("ROLLBACK TO write")
+        if guarded:
+            self._writing.execute("RELEASE write")
+        return True
+
+    async def hear_of_rights(self) -> None:
+        """Every write is this process's own, and tells them itself."""
+
+    def alone(self, job: str) -> AbstractAsyncContextManager[bool]:
+        return nullcontext(True)
+
+    async def empty_log(self) -> bool:
+        """Wait for older readers, and wipe the write-ahead log. False if one stays, as a backup does."""
+        return await asyncio.to_thread(lambda: any(self._truncate_log() for _ in range(10)))
+
+    def _truncate_log(self) -> bool:
+        """On the writer's connection. Before 3.51.3, SQLite can lose a write that races a checkpoint."""
+        with self._writing_lock:
+            self._writing.execute("PRAGMA busy_timeout = 500")  # Writers wait meanwhile.
+            try:
+                return not self._writing.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            except sqlite3.Error as failure:
+                raise _explain(failure) from None
+            finally:
+                self._writing.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+
+    def close(self) -> None:
+        self._reading.shutdown()
+        self._reading_briefly.shutdown()
+        for _ in range(READERS + 1):
+            self._idle_readers.get().close()
+        self.writer.close()
+        with self._writing_lock:
+            self._writing.close()
+
+
+def _explain(failure: Exception) -> Exception:
+    if "disk is full" in str(failure) and isinstance(failure, sqlite3.Error):
+        return Unavailable("the server's disk is full")
+    if isinstance(failure, sqlite3.OperationalError):
+        return Unavailable(f"the catalog could not be written: {failure}")
+    return failure
