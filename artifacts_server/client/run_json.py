@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import json
+from collections import UserString
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from enum import Enum
@@ -75,6 +76,8 @@ def _key(key: Any) -> str:
 
 def _simpler(value: Any) -> Any:
     kind = type(value)
+    if isinstance(value, UserString):
+        return str(value)
     if isinstance(value, BaseModel):
         return value.model_dump(by_alias=True)
     if dataclasses.is_dataclass(kind):

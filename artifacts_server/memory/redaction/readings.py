@@ -10,17 +10,20 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
-_ESC = r"(?:\x1b|\\{1,16}+(?:u001[bB]|x1[bB]|0?33|e)|%1[bB]|\^\[)"
-# Colours and other cursor codes; the choice of a character set, which ends `tput sgr0`.
-COLOUR_CODE = re.compile(rf"{_ESC}(?:(?:\[|%5[bB])(?:[0-9;:?]|%3[bB]){{0,64}}+[A-Za-z]|\(B)")
+_ESC = r"(?:\x1b|\\{1,16}+(?:u001[bB]|x1[bB]|0?33|e)|%1[bB]|\^\[|#033)"
+_CSI = rf"(?:{_ESC}(?:\[|%5[bB])|\x9b|\\{{1,16}}+u009[bB])"
+# Colours and other cursor codes; the choice of a character set, which ends `tput sgr0`; saving the cursor.
+COLOUR_CODE = re.compile(rf"{_CSI}(?:[0-9;:?]|%3[bB]){{0,64}}+[A-Za-z]|{_ESC}\(B|\x1b[78]")
 # Several backslashes are an escape inside another, as in JSON inside JSON.
 _ESCAPE = (
     r"\\{1,16}+(?:u[dD][89abAB][0-9a-fA-F]{2}\\{1,16}+u[dD][c-fC-F][0-9a-fA-F]{2}"
     r"|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|u\{[0-9a-fA-F]{1,5}\}|x[0-7][0-9a-fA-F]|[nrtbfv0\"'/])"
     r"|(?:\\{1,16}+x[89a-fA-F][0-9a-fA-F]){1,64}+|(?:%(?:25)?[89a-fA-F][0-9a-fA-F]){1,72}+"
-    r"|%(?:25)?[0-7][0-9a-fA-F]|&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z]{2,10});"
+    r"|(?:\\{1,16}+[23][0-7]{2}){2,64}+"
+    r"|%(?:25)?[0-7][0-9a-fA-F]|&(?:amp;)?(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z]{2,10});"
 )
-_WRAPPING = re.compile(rf"(?=[\x1b\\%^&])(?:(?P<colour>{COLOUR_CODE.pattern})|{_ESCAPE})")
+_WRAPPING = re.compile(rf"(?=[\x1b\x9b\\%^&#])(?:(?P<colour>{COLOUR_CODE.pattern})|{_ESCAPE})")
+_SIGNS = (*"\\%&\x1b\x9b^", "#033")
 _LETTERS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "v": "\v", "0": "\0"}
 _HEX_BYTE = re.compile(r"(?:x|%(?:25)?)([0-9a-fA-F]{2})")
 
@@ -65,7 +68,7 @@ class Reading:
 def readings(text: str) -> Iterator[Reading]:
     """A colour code may stand between two words or inside one, so it is read both ways."""
     yield Reading(text)
-    if any(sign in text for sign in "\\%&\x1b^") and (spaced := Reading(text, " ")).text != text:
+    if any(sign in text for sign in _SIGNS) and (spaced := Reading(text, " ")).text != text:
         yield spaced
         if has_colour(text):
             yield Reading(text, "")
@@ -73,14 +76,18 @@ def readings(text: str) -> Iterator[Reading]:
 
 def has_colour(text: str) -> bool:
     """Cheap, and at times true in vain."""
-    return any(sign in text for sign in ("\x1b", "1b[", "1B[", "33[", "\\e[", "^[", "%1b", "%1B"))
+    return any(
+        sign in text for sign in ("\x1b", "\x9b", "u009b", "1b[", "1B[", "33[", "\\e[", "^[", "%1b", "%1B")
+    )
 
 
 @lru_cache(4096)
 def _decoded(escape: str) -> str:
     if escape[0] == "&":
-        return html.unescape(escape)
+        return html.unescape(html.unescape(escape))
     letter, digits = (body := escape.lstrip("\\"))[0], body[1:]
+    if letter in "23":  # Git writes a path's bytes in octal.
+        return bytes(int(each, 8) for each in body.split("\\") if each).decode("utf-8", "replace")
     if letter in "x%":
         data = bytes.fromhex("".join(_HEX_BYTE.findall(body)))
         # Python and JavaScript write é as \xe9, and bytes are written as UTF-8.

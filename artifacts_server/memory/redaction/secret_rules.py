@@ -1,4 +1,4 @@
-"""What a secret looks like in plain text. `redaction` undoes escapes and colour codes before these look."""
+"""What a secret looks like in plain text. `readings` undoes escapes and colour codes before these look."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -28,14 +28,15 @@ def _rule(hints: str, pattern: str, is_secret: Callable[[re.Match[str]], bool] =
 
 # What stands for a secret in code and in manuals, or where one has been hidden.
 PLACEHOLDER = re.compile(
-    r"[$#]?\{[^{}]*\}|\{\{.*\}\}|\$\(.*\)|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|<[^<>]*>|\[[A-Za-z_ -]*\]"
+    r"[$#]?\{[^{}]*\}|\{\{.*\}\}|\$\(.*\)|\$[A-Z_][A-Z0-9_]*|\$[a-z_][A-Za-z_]*|<[^<>]*>|\[[A-Za-z_ -]*\]"
     r"|%(?:\(\w+\))?[sv]|%[A-Z_]+%|[*.xX\u2026]+|(?i:your)[_-][A-Za-z_-]+"
 )
 
 
 # Keys, which are known by their prefixes.
 
-_START = r"(?<![A-Za-z0-9])"
+# A word starts here, perhaps after a colour code that has lost its ESC.
+_START = r"(?:(?<![A-Za-z0-9])|(?<=\[\dm)|(?<=[\[;]\d\dm))"
 _BASE64_RUNS = (re.compile(r"[A-Za-z0-9+/]*"), re.compile(r"[A-Za-z0-9_-]*"))
 _CONTEXT_CHARACTERS = 120
 _SHORTEST_BASE64_LINE = 60
@@ -47,8 +48,8 @@ def _is_not_inside_base64(match: re.Match[str]) -> bool:
     for alphabet in _BASE64_RUNS:
         if alphabet.fullmatch(match[0]):
             sides = (
-                text[max(0, start - _CONTEXT_CHARACTERS) : start][::-1],
-                text[end : end + _CONTEXT_CHARACTERS],
+                text[max(0, start - _CONTEXT_CHARACTERS) : start].replace("\\/", "/")[::-1],
+                text[end : end + _CONTEXT_CHARACTERS].replace("\\/", "/"),
             )
             around = "".join(alphabet.findall(side)[0] for side in sides)
             is_long = len(around) >= 16 and len(around) + end - start >= _SHORTEST_BASE64_LINE
@@ -70,7 +71,8 @@ _KEYS = [
         rf"(?s)-----BEGIN {_KEY_LABEL}(?:(?:(?!-----).){{32,}}+-----END {_KEY_LABEL}"
         r"|\s*+[A-Za-z0-9+/=]{20}[A-Za-z0-9+/=]*+(?:\r?\n[A-Za-z0-9+/=]++)*+)",
     ),
-    _rule("art_", r"art_(?:v\d|admin)_[\w.-]{16,}+(?:\?expires=\d+)?"),
+    _rule("art_", r"(?<![a-z])art_(?:v\d|admin)_[\w.-]{16,}+(?:\?expires=\d+)?"),
+    _rule("art_", r"art_(?:admin_[0-9a-f]{64}|v\d_(?:\w{1,4}_)?eyJ[\w.-]{16,}+)"),
     _rule("eyJ", rf"(?<![_-]){_START}eyJ[\w-]{{8,}}+\.eyJ[\w-]{{8,}}+\.[\w-]{{16,}}+"),
     _key("sk-", r"sk-(?:(?:proj|ant|svcacct|admin|or)-[\w-]{16,}+|[A-Za-z0-9]{20,}+[\w-]*+)"),
     _key("k_live_|k_test_|whsec_", r"(?:[sr]k_(?:live|test)_[A-Za-z0-9]{16,}+|whsec_[A-Za-z0-9+/=]{24,}+)"),
@@ -96,17 +98,30 @@ _KEYS = [
 _LOGIN = re.compile(
     r"""://(?P<user>[^\s/:"'`\[\x1b]{0,256}+):(?P<password>[^\s@\x1b]{0,256}+)(?P<rest>@[^\s\x1b]{1,512})"""
 )
-_HOST = re.compile(r"(?:git@)?[\w-]+\.[\w.-]+")
-_PORT = re.compile(r"""(?:[0-9]{1,5}|port|PORT|[$#]?\{[^{}]*\}|\$\w+|<\w+>|%[sd])?[/?"'`,;)\]]|["'`]""")
+_HOST = re.compile(r"(?:git@)?[\w-]+\.[\w.-]+|localhost")
+_PORT = re.compile(r"(?:[0-9]{1,5}|port|PORT|[$#]?\{[^{}]*\}|\$\w+|<\w+>|%[sd])?[/?,;)\]]")
+_SELDOM_WITH_LOGIN = ("http", "https", "ws", "wss", "ssh", "git", "docker")
+_STRING_ENDS = re.compile(r"""^\d*["'`]|["'`]\\*[,:)\]}]""")
 _HOST_END = re.compile(r"""@(?:[\w-]+[.:][\w.:-]*+(?![^\s/?,"'`]*@)|[\w-]+(?=["'`,;)]|/[^@]*[?=]))""")
+
+
+def _is_no_login(login: re.Match[str]) -> bool:
+    """A host and its port also have a colon between them, and an @ may come later."""
+    user, password = login.group("user", "password")
+    if _STRING_ENDS.search(password) or login["rest"].startswith("@sha256:"):
+        return True
+    is_host = bool(_HOST.fullmatch(user))
+    seldom = login.string.endswith(_SELDOM_WITH_LOGIN, 0, login.start())
+    if _PORT.match(password):
+        return seldom or is_host or "=" in password
+    return seldom and is_host and "/" in password
 
 
 def _url_passwords(text: str) -> Iterator[Span]:
     position = 0
     while login := _LOGIN.search(text, position):
         position = login.start("password")
-        is_host_and_path = _HOST.fullmatch(login["user"]) and "/" in login["password"]
-        if is_host_and_path or _PORT.match(login["password"]):
+        if _is_no_login(login):
             continue
         # The password ends at the first @ that a real host follows, or else at the last.
         host = _HOST_END.search(login["rest"])
@@ -128,8 +143,9 @@ _SECRET_NAMES = [
     *(
         first + joint + last
         for last, firsts in {
-            "key": "api auth functions master secret subscription",
-            "token": "access api auth csrf deploy job private refresh security session vault xsrf",
+            "key": "api auth functions master secret secret_access secretaccess subscription",
+            "token": "access api auth circle csrf deploy figma job private refresh security session vault "
+            "xsrf",
             "secret": "api client",
         }.items()
         for first in firsts.split()
@@ -139,18 +155,26 @@ _SECRET_NAMES = [
 _FIRST_PAIRS = "".join(f"[{''.join({name[at] for name in _SECRET_NAMES})}]" for at in (0, 1))
 # The lookahead only spares most letters a try of every name.
 _SECRET_NAME = rf"(?={_FIRST_PAIRS})(?:{'|'.join(_SECRET_NAMES)})(?:(?<=cookie)s)?"
-HEADER_NAME = re.compile(rf"\s*[\w-]{{0,40}}?{_SECRET_NAME}\s*", re.IGNORECASE | re.ASCII)
+HEADER_NAME = re.compile(rf"\s*[\w.-]{{0,40}}?{_SECRET_NAME}\s*", re.IGNORECASE | re.ASCII)
 _SCHEMES = r"(?:bearer|basic|token|apikey|api-key|key|bot|negotiate|ntlm|dpop|oauth|ssws)"
 _OPAQUE = r"(?=[\w.~+/=-]{0,200}\d)[\w.~+/=-]{16,}+"
 # With a placeholder's brackets or a quoted parameter whole, and without the punctuation that may follow it.
 _CREDENTIAL = r"""(?:[$#]?\{[^{}\s]*+\}|<[^<>]*+>|\[[A-Z_]++\]|="[^"\s]++"|[^\s"'`\\<>,;)\]}&\x00-\x1f])++"""
-_COOKIE = r"""[\w.#$%*+^|~-]{1,128}+=(?:"[^"\s]++"|[^\s;"'`\\\x00-\x1f]*+)"""
+_LITERAL = re.compile(r"""[^\s"'`\\\x00-\x1f]++(?=["'`]|\Z)""")
+_COOKIE_NAME = r"[\w.#$%*+^|~-]{1,128}+"
+_COOKIE = rf"""(?:{_COOKIE_NAME};[ ]?){{0,4}}+{_COOKIE_NAME}=(?!>)""" + (
+    r"""(?:\{"[^\s;]*\}|"[^"\s]++"|[^\s;"'`\\\x00-\x1f]*+)"""
+)
+_PARAMETER = r"""\w++=(?:"[^"\r\n]*+"(?![\w{\[])|[^\s,"'`\\]*+)"""
 _VALUE = re.compile(
-    rf"""(?P<parameters>(?:digest|oauth|hawk|signature|aws4-hmac-sha256)[ ]\w++=[^\r\n'`]*+)"""
+    rf"(?P<parameters>(?:digest|oauth|hawk|signature|aws4-hmac-sha256)[ ]{_PARAMETER}(?:,[ ]?{_PARAMETER})*+)"
     rf"|(?:(?P<scheme>{_SCHEMES}|[A-Z][\w-]{{2,24}}(?=[ ]{_OPAQUE}))[ ]{{1,8}}+)?(?P<secret>{_CREDENTIAL})",
     re.IGNORECASE | re.ASCII,
 )
 _COOKIES = re.compile(rf"{_COOKIE}(?:;[ ]?{_COOKIE})*+")
+_NEXT_IN_LIST = re.compile(r"""[^"'\n]{0,200}+(["']),\s{0,64}+\1""")
+# A value is judged by its start. Reading each to its end would take quadratic time in a text of names alone.
+_JUDGED_CHARACTERS = 200
 # From a header's name to its value, as programs and their logs write that.
 _HEADER = re.compile(
     rf"""(?P<name>{_SECRET_NAME})(?P<closed>[ ]?["'`])?[ ]?\]?\s{{0,8}}+"""
@@ -158,8 +182,12 @@ _HEADER = re.compile(
     r"""(?:[ \t]|(?(closed)\s|(?!))|\[\]string\{|[\[(](?![A-Z_]+\])){0,64}+(?P<quote>[bf]?["'`])?[ ]{0,8}+""",
     re.IGNORECASE | re.ASCII,
 )
-_WORDS = re.compile(r"[A-Za-z][a-z]*+(?:[-_][a-z]++)*+[.:!?]?")
-_CODE = re.compile(r"[A-Za-z_]++\d{0,3}+[A-Za-z]*+(?:[._]++[A-Za-z]*+\d{0,3}+[A-Za-z]*+)*+\.?|.*[(\[].*")
+_WORDS = re.compile(r"[A-Za-z][a-z]*+(?:[-_][A-Z]?[a-z]++)*+[.:!?]?")
+_REFERENCE = re.compile(r"[A-Z]{2,4}-?[0-9][0-9-]{0,11}")
+_CODE = re.compile(
+    r"[A-Za-z_]++\d{0,3}+[A-Za-z]*+(?:\??[._]++[A-Za-z]*+\d{0,3}+[A-Za-z]*+)*+\.?|[^(\[]*+[(\[].*"
+)
+_HUMP = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _PROSE_GOES_ON = re.compile(r"[,;]? [A-Za-z]")
 _LOOKS_RANDOM = re.compile(
     r"(?=.*[0-9])(?=.*[A-Za-z]).{6}|.*[a-z][A-Z].*[a-z][A-Z].*[a-z][A-Z]|[0-9]{8}|[^-_./]{24}"
@@ -172,58 +200,91 @@ COOKIE_JAR = "cookie jar"
 
 def header_secret(name: str, text: str, start: int = 0, *, is_literal: bool = True) -> Span | None:
     """The secret in the value that begins at `start`. One that is no string's may be code, or prose."""
+    judged = start + _JUDGED_CHARACTERS
     if "cookie" in name.lower():
-        cookies = _COOKIES.match(text, start)
+        cookies = _COOKIES.match(text, start, judged)
         values = [each.partition("=")[2] for each in cookies[0].split(";")] if cookies else []
         if cookies and any(each and not PLACEHOLDER.match(each) for each in values):
-            return cookies.span()
+            return (_COOKIES.match(text, start) or cookies).span()
         if name != COOKIE_JAR:
             return None
-    if not (value := _VALUE.match(text, start)):
+    if not (value := _VALUE.match(text, start, judged)):
         return None
     if value["parameters"]:
-        return value.span()
-    secret = value["secret"][:200]
-    if (
-        len(secret) < 4
-        or PLACEHOLDER.fullmatch(secret.rstrip("."))
-        or not secret.strip(".")
-        or secret.startswith(("${", "{"))
-    ):
+        return (_VALUE.match(text, start) or value).span()
+    first = value.start("secret")
+    literal = _LITERAL.match(text, first, judged) if is_literal else None
+    if not _is_secret(name, literal[0] if literal else value["secret"], value, is_literal):
         return None
+    whole = _LITERAL.match(text, first) if literal else None
+    return first, (whole or _VALUE.match(text, start) or value).end()
+
+
+def _is_secret(name: str, secret: str, value: re.Match[str], is_literal: bool) -> bool:
+    is_placeholder = PLACEHOLDER.fullmatch(secret.rstrip(".")) or secret.startswith(("${", "{"))
+    if len(secret) < 4 or is_placeholder or not secret.strip("."):
+        return False
     if value["scheme"]:
-        is_prose = _WORDS.fullmatch(secret) and (
-            secret[-1] in ".:!?" or _PROSE_GOES_ON.match(text, value.end())
-        )
-        return None if is_prose else value.span("secret")
-    if not is_literal and "-" not in name and _CODE.fullmatch(secret) and len(secret) < 64:
-        return None
-    is_only_a_header = is_literal and "-" in name and not _WORDS.fullmatch(secret)
-    return (
-        value.span("secret")
-        if "://" not in secret and (is_only_a_header or _LOOKS_RANDOM.match(secret))
-        else None
-    )
+        is_word = _WORDS.fullmatch(secret) and (len(secret) < 14 or value["scheme"].lower() != "bearer")
+        return not (is_word and (secret[-1] in ".:!?" or _PROSE_GOES_ON.match(value.string, value.end())))
+    if "://" in secret or (not is_literal and "-" not in name and _is_code(secret)):
+        return False
+    if is_literal and "-" in name and not _WORDS.fullmatch(secret):
+        return True
+    return bool(_LOOKS_RANDOM.match(secret) and not _REFERENCE.fullmatch(secret))
+
+
+def _is_code(text: str) -> bool:
+    """A long name is made of words, while a random key changes case every letter or two."""
+    is_random = len(text) >= 16 and text.isalnum() and len(_HUMP.findall(text)) * 3.5 > len(text)
+    return len(text) < 64 and bool(_CODE.fullmatch(text)) and not is_random
 
 
 def _header_secrets(text: str) -> Iterator[Span]:
     position = 0
     while header := _HEADER.search(text, position):
-        position = header.end("name")
-        if span := header_secret(header["name"], text, header.end(), is_literal=bool(header["quote"])):
+        position, start = header.end("name"), header.end()
+        while span := header_secret(header["name"], text, start, is_literal=bool(header["quote"])):
             yield span
             position = span[1]
+            if "[" not in header[0] or not (following := _NEXT_IN_LIST.match(text, position)):
+                break
+            start = following.end()
+
+
+def _is_not_a_word(match: re.Match[str]) -> bool:
+    return not _WORDS.fullmatch(match["secret"]) and _is_not_a_placeholder(match)
+
+
+_COMMAND_ENDS = re.compile(r"&&|[;|] |(?<![\\\r])\r?\n")
+
+
+def _is_an_option_of_curl(match: re.Match[str]) -> bool:
+    _, curl, options = match.string[max(0, match.start() - 400) : match.start() + 1].rpartition("curl ")
+    return bool(curl) and not _COMMAND_ENDS.search(options) and _is_not_a_placeholder(match)
 
 
 HEADERS = Rule(_SECRET_NAMES, _header_secrets)
 BUILT_IN = [
     *_KEYS,
     HEADERS,
-    _rule("bearer", rf"(?i){_START}bearer[ +]{{1,8}}+(?P<secret>{_OPAQUE})"),
-    Rule(["://", ":\\/", ":\\\\", "%3a%2f", "%253a", "u002f", "&#x2f;"], _url_passwords),
+    _rule("bearer", rf"(?i){_START}bearer[ +]{{1,8}}+(?P<secret>{_OPAQUE})", _is_not_inside_base64),
+    # As YAML lays a header out.
+    _rule(
+        "authorization",
+        r"(?i)authorization\W{1,64}+(?:values?\W{1,64}+)?(?:basic|bearer) (?P<secret>[\w.~+/=-]{8,}+)",
+        _is_not_a_word,
+    ),
+    Rule(["://", ":\\/", ":\\\\", "%3a%2f", "%3a/", "%253a", "u002f", "&#x2f;"], _url_passwords),
+    _rule("://", r"://(?P<secret>(?=[A-Za-z]{0,64}\d)[A-Za-z0-9]{20,128}+)@"),
     _rule(
         "curl ",
-        r"""curl [^\n]{0,400}?(?<= )(?:-u ?|--user[ =])["']?[^\s:"']{0,256}+:(?P<secret>[^\s"']{3,256}+)""",
-        _is_not_a_placeholder,
+        r"""\s(?:-u ?|--user[ =])["']?[^\s:"']{0,256}+:(?P<secret>[^\s"']{3,256}+)""",
+        _is_an_option_of_curl,
+    ),
+    _rule(
+        "curl ",
+        rf"""\s(?:-b|--cookie) ["']?{_COOKIE_NAME}=(?P<secret>[^\s;"']{{3,}}+(?:; ?{_COOKIE})*+)""",
+        _is_an_option_of_curl,
     ),
 ]

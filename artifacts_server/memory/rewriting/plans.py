@@ -14,6 +14,7 @@ from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.memory.rewriting.scrubbing import Scrubber
 from artifacts_server.memory.runs import history
+from artifacts_server.memory.runs.run_files import RunFiles
 from artifacts_server.storage.bare.bare_folder import BareFolder
 from artifacts_server.storage.catalog import events, examples, refs, repos, runs
 from artifacts_server.storage.catalog.events import Event
@@ -38,10 +39,15 @@ class Plan(NamedTuple):
     events: Sequence[Event] = ()
     """Those that hold what is purged, as they are to become."""
     lost_examples: Sequence[Example] = ()
+    former_runs: Set[str] = frozenset()
+    """The execution ids of runs that held the text, and that a trim or a force-push has taken away."""
+
+    def execution_id(self, old: str) -> str:
+        return self.scrubber.execution_id(old) if self.scrubber else old
 
     def loses(self, example: Example) -> bool:
         return example.sha in self.dropped or bool(
-            self.scrubber and self.scrubber.finds(example.task, example.question)
+            self.scrubber and self.scrubber.finds(example.scope, example.task, example.question)
         )
 
 
@@ -53,7 +59,9 @@ async def make(backend: Backend, grant: Grant, repo: Repo, folder: BareFolder, r
     if isinstance(request, Trim):
         plan = await _trim(backend, repo, Graph(backend.git, folder.path), request.keep)
     elif request.text and not request.run:
-        return await _purge_text(backend, grant, repo, folder, Scrubber(request.text))
+        return await _purge_text(
+            backend, grant, repo, folder, Scrubber(request.text, backend.admin_token.encode())
+        )
     elif request.run and not request.text:
         plan = await content.read(backend, lambda _: repo, partial(_purge_run, name=request.run))
     else:
@@ -112,7 +120,28 @@ async def _purge_text(
     tainted = await text_search.objects_holding(backend.git, folder.path, scrubber.spellings)
     if not tainted and not is_in_catalog:
         raise NothingToPurge("The repo does not hold that text", pointer="/text")
-    return plan._replace(tainted=tainted)
+    former = await content.read(backend, lambda _: repo, partial(_former_runs, plan=plan, tainted=tainted))
+    return plan._replace(tainted=tainted, former_runs=former)
+
+
+def _former_runs(contents: Contents, plan: Plan, tainted: Set[str]) -> set[str]:
+    """Only their events still tell of them."""
+    tx, repo, told = contents.tx, contents.repo, {event.seq for event in plan.events}
+    listed = {run.execution_id for run in runs.to_carry(tx, repo.id)}
+
+    def held_text(event: Event) -> bool:
+        if event.seq in told or (sha := event.details["sha"]) in tainted:
+            return True
+        return bool(contents.kind(sha)) and not tainted.isdisjoint(
+            RunFiles(contents.objects, sha).ids.values()
+        )
+
+    recorded = (event for event in _events_of(tx, repo) if event.type == "run.recorded")
+    return {
+        event.details["executionId"]
+        for event in recorded
+        if event.details["executionId"] not in listed and held_text(event)
+    }
 
 
 def _events_of(tx: Transaction, repo: Repo) -> Iterator[Event]:
@@ -136,4 +165,6 @@ def _scrubbed(event: Event, scrubber: Scrubber) -> Event:
         key: value if key in _NOT_USERS_TEXT or key.endswith("At") else scrub(value)
         for key, value in event.details.items()
     }
+    if "executionId" in details:
+        details["executionId"] = scrubber.execution_id(event.details["executionId"])
     return event._replace(repo_name=scrub(event.repo_name), details=details)

@@ -44,7 +44,7 @@ def _follow_runs(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) ->
     successors = rewriter.renamed | dict.fromkeys(plan.dropped, purges.NONE_KEPT)
     # A record's digest covers its example too.
     of_purged = {*plan.dropped, *rewriter.scrubbed_owners, *(each.sha for each in plan.lost_examples)}
-    kept, purged = [], []
+    kept, purged = [], [(execution_id, purges.NONE_KEPT) for execution_id in plan.former_runs]
     for row in runs.to_carry(tx, repo.id):
         sha = successors.get(row.sha, row.sha)
         if plan.is_purge and row.sha in of_purged:
@@ -53,7 +53,7 @@ def _follow_runs(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) ->
         if row.sha in rewriter.edited:
             row = row._replace(
                 origin=None,
-                execution_id=scrub(row.execution_id),
+                execution_id=plan.execution_id(row.execution_id),
                 intent=scrub(row.intent),
                 connectors=scrub(row.connectors),
             )
@@ -77,7 +77,11 @@ def _follow_examples(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter
             examples.remove(tx, each.id)
         elif new_sha := rewriter.renamed.get(each.sha):
             examples.repoint(
-                tx, each.id, new_sha, each.execution_id and scrub(each.execution_id), scrub(each.code)
+                tx,
+                each.id,
+                new_sha,
+                each.execution_id and plan.execution_id(each.execution_id),
+                scrub(each.code),
             )
 
 

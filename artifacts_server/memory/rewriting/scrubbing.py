@@ -1,5 +1,7 @@
 """Replacing one text, in each of the forms in which a run may hold it."""
 
+import hmac
+import html
 import json
 import re
 from bisect import bisect_right
@@ -7,11 +9,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from urllib.parse import quote, quote_plus
 
-from artifacts_server.wire.runs import HIDDEN
+from artifacts_server.wire.runs import EXECUTION_TRAILER, HIDDEN, MAX_ID_CHARACTERS
 
 SHORTEST_REMNANT = 6
 
 _HIDDEN = HIDDEN.encode()
+_EXECUTION_ID = re.compile(rb"(?im)^(%s[ \t]*:[ \t]*)(.*?)(?=[ \t\r]*$)" % EXECUTION_TRAILER.encode())
 _JSON_SCALAR = re.compile(rb'"(?P<string>(?:[^"\\]++|\\.)*+)"|[^\s"\[\]{},:]++')
 _JSON_ESCAPE = re.compile(rb"\\u[0-9a-fA-F]{4}|\\.")
 
@@ -27,13 +30,29 @@ def _in_json(form: str) -> set[str]:
     }
 
 
+def _escaped(text: str) -> set[str]:
+    """As URLs, HTML, Python's bytes and git's paths have it."""
+    in_urls = {quote(text), quote(text, safe=""), quote_plus(text)}
+    return {
+        *in_urls,
+        *(re.sub("%..", lambda escape: escape[0].lower(), form) for form in in_urls),
+        *(html.escape(text, quotes) for quotes in (False, True)),
+        *(
+            "".join(chr(byte) if byte < 128 else spelling % byte for byte in text.encode())
+            for spelling in (r"\x%02x", r"\%03o")
+        ),
+    }
+
+
 class Scrubber:
-    def __init__(self, text: str) -> None:
-        forms = {text, re.sub(r"\r?\n", "\n", text), re.sub(r"\r?\n", "\r\n", text)}
+    def __init__(self, text: str, secret: bytes = b"") -> None:
+        """`secret` keeps the new id of a run from confirming a guess of its old one."""
+        self._secret = secret
+        forms = {text, re.sub(r"\r?\n", "\n", text), re.sub(r"\r?\n", "\r\n", text), *_escaped(text)}
         # A JSON string, and one inside another, as in a tool's result that is itself JSON.
         for _ in range(2):
             forms = forms.union(*map(_in_json, forms))
-        spellings = {form.encode() for form in (*forms, quote(text), quote(text, safe=""), quote_plus(text))}
+        spellings = {form.encode() for form in forms}
         with suppress(UnicodeEncodeError):  # A commit may name this encoding, and is then shown decoded.
             spellings.add(text.encode("cp1252"))
         self.spellings = sorted(spellings, key=len, reverse=True)
@@ -63,8 +82,11 @@ class Scrubber:
         return _JSON_SCALAR.sub(scrubbed, source)
 
     def message(self, message: bytes) -> bytes:
-        """A run's subject may have been cut short in the middle of the text."""
+        """A run's subject may have been cut short in the middle of the text, or at its first line break."""
+        message = _EXECUTION_ID.sub(lambda line: line[1] + self._execution_id(line[2]), message)
         subject, newline, rest = self.data(message).partition(b"\n")
+        if len(line := self._text.partition(b"\n")[0].strip()) >= SHORTEST_REMNANT and subject.endswith(line):
+            subject = subject.removesuffix(line) + _HIDDEN
         if subject.endswith(b"..."):
             kept = subject[:-3].removesuffix("\ufffd".encode())
             starts = range(max(0, len(kept) - len(self._text)), len(kept) - SHORTEST_REMNANT + 1)
@@ -72,6 +94,16 @@ class Scrubber:
                 (kept[:at] + _HIDDEN for at in starts if self._text.startswith(kept[at:])), subject
             )
         return subject + newline + rest
+
+    def execution_id(self, old: str) -> str:
+        return self._execution_id(old.encode()).decode("utf-8", "replace")
+
+    def _execution_id(self, old: bytes) -> bytes:
+        """Two ids must stay different, or the later run would pass for a repeat of the earlier."""
+        if (scrubbed := self.data(old)) == old:
+            return old
+        kept = scrubbed.decode("utf-8", "replace")[: MAX_ID_CHARACTERS - 17]
+        return self.data(f"{kept}-{hmac.digest(self._secret, old, 'sha256').hex()[:16]}".encode())
 
     def text(self, text: str) -> str:
         return self.message(text.encode()).decode("utf-8", "replace")

@@ -1,5 +1,6 @@
 """The terms under which a run is indexed, and those that a search asks for. Both catalogs share them."""
 
+import base64
 import json
 import re
 import unicodedata
@@ -12,6 +13,7 @@ import regex
 from Stemmer import Stemmer
 
 from artifacts_server.memory.redaction.readings import readings
+from artifacts_server.wire.runs import BINARY_TAG
 
 MAX_TERMS = 100_000
 LONGEST_TERM = 100
@@ -41,11 +43,13 @@ _ASCII_COMPOUND = re.compile(rf"[A-Za-z0-9]++(?:{_JOINT}[A-Za-z0-9]++)*+")
 _COMPOUND = regex.compile(rf"{_LETTER}++(?:{_JOINT}{_LETTER}++)*+")
 _JOINTS = re.compile(_JOINT)
 _CAMEL_CASE = re.compile(
-    r"(?<![A-Za-z0-9])(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}(?=[A-Z][a-z]))(?:[A-Z]++[a-z]{2,}+)++[A-Z]*+\d*+(?![A-Za-z0-9])"
+    r"(?<![A-Za-z0-9])(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}(?=[A-Z][a-z]))"
+    r"(?:(?:[A-Z]++[a-z]{2,}+)++[A-Z]*+|[A-Z]{2,}+)\d*+(?![A-Za-z0-9])"
 )
 _HUMP = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 _ESCAPED_STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"')
+_TAGGED_BYTES = re.compile(rf'"{BINARY_TAG}": ?"\w+",\s*"data": ?"([A-Za-z0-9+/=]*+)"')
 _CALL = re.compile(r'"connector":"([^"\\]{1,256})","method":"([^"\\]{1,256})"')
 
 
@@ -62,6 +66,12 @@ def json_as_text(source: str) -> str:
             return f'"{json.loads(match[0])}"' if "\\" in match[0] else match[0]
         return match[0]
 
+    def decoded(match: re.Match[str]) -> str:
+        with suppress(ValueError):
+            return json.dumps(base64.b64decode(match[1]).decode())
+        return match[0]
+
+    source = _TAGGED_BYTES.sub(decoded, source) if BINARY_TAG in source else source
     calls = " ".join(f"{connector}.{method}" for connector, method in _CALL.findall(source))
     # Every call has this key, and would be found by either of its words.
     source = source.replace('"requiresApproval":', "")

@@ -87,6 +87,7 @@ WRAPPINGS = [
         r"a\f{}",
         r"a\0{}",
     ),
+    *("\x9b32m{}", "#033[32m{}", "[32m{}", "\x1b7{}"),
     *("k%3D{}", "k%3d{}%26", "a%20{}", "k%253D{}", "&quot;{}&quot;", "a&#x3D;{}", "?key={}&x=1"),
     *("密钥是{}。", "clé\xa0{}", "**{}**", "b'{}'", "<k>{}</k>", "TOKEN={}", "/v1/keys/{}/usage"),
     "/v1/projects/my-project/locations/us-central1/publishers/models/keys/{}",
@@ -124,6 +125,10 @@ def test_a_key_that_grep_has_coloured_in_part_is_hidden(cut):
             "it's-Lava99",
         ),
         *(
+            "2024,Lava",
+            "12345?Lava",
+            "123/Lava99",
+            ";Lava99",
             "p%40Lava99",
             "p%2FLava99",
             "a@b@Lava99",
@@ -173,6 +178,22 @@ def test_a_password_in_a_url_is_hidden_whatever_its_punctuation(url, password):
         ("/orders?api_key={}&page=2", "3f9c2a7be1d04c55"),
         (r"postgres:\/\/app:{}@db\/main", "Lava99"),
         (quote("next=postgres://app:", safe="") + "{}%40db", "Lava99"),
+        ("curl \\\n  -u ada:{} x", "Lava99"),
+        ("curl -b 'sid={}' x", "Lava99; b=c"),
+        ("Cookie: {}", 'flag; prefs={"a":1}; sid=Lava99'),
+        ('{{"Set-Cookie": ["{0}; Secure", "{0}"]}}', "sid=Lava99"),
+        ('{{"Authorization": "{}", "body": "keep"}}', "Signature keyId=a"),
+        ("Authorization: {}\nHost: x", 'Digest username="ada", nc=01, response="6629fae4"'),
+        ("Authorization:\n  - Basic {}", "dXNlcjpMYXZhOTk="),
+        ("- name: Authorization\n  value: Basic {}", "dXNlcjpMYXZhOTk="),
+        ("Authorization: Bearer {} and more", "abcdefghijklmnop"),
+        ("API_KEY={}", "kQzXbRtyWmPaLe7dVnHc"),
+        ('{{"client_secret": "{}"}}', "a&Lava99;Zq81xT"),
+        ("api-key: {} ok", BODY * 20),
+        ("smtp://john.doe:{}@mail.example.com", "Lava/99xy"),
+        ("https://{}@github.com/a/b", BODY),
+        ("postgres%3A//app%3A{}%40db", "Lava99"),
+        ("k={}", f"ghp%5F{BODY}"),
         ("curl -s -u ada:{} https://example.com", "La$va99"),
     ],
 )
@@ -193,6 +214,8 @@ def tagged(data):
         ("PRIVATE-TOKEN", "{}", "xYz-AbC_dEf"),
         ("Cookie", "{}", "sid=abc; b=c"),
         ("HTTP_X_API_KEY", "{}", BODY),
+        ("SecretAccessKey", "{}", BODY),
+        ("http.request.header.authorization", "Basic {}", "YWRhOnB3"),
     ],
 )
 @pytest.mark.parametrize(
@@ -252,6 +275,12 @@ def test_cookie_jars_and_text_in_bytes_are_hidden():
             "authorization_id": "iauth_1Nk2x9Lava99",
         },
         ["name", "api_key", "created_at", "cookie", "last_login2"],
+        ["X-Api-Key", "Content-Type", "Accept"],
+        {"prior_authorization": "PA-2024-00123", "cookie": {"sku": "SKU12345"}},
+        '{"url":"http://h:80a","u":"a@b.com"} docker://ubuntu:22.04@sha256:0123',
+        "apiKey: opts?.openAiApiKey, accessToken: myOwnServiceAccessToken; let cookie = c=>c.trim()",
+        "curl h -H 'Authorization: Bearer $apiToken' && docker run -u 1000:1000 img; date -u +%H:%M:%S",
+        "chart_v2_quarterly_revenue.png start_v1_migration_process() smart_admin_dashboard_controller",
     ],
 )
 def test_code_prose_and_plain_data_are_left_alone(innocent):
@@ -271,6 +300,7 @@ def test_base64_is_left_alone(lookalike):
             f"{before[:76]}\n{line}\n{after[:76]}",
         ):
             assert hidden(data) == data
+            assert hidden(data.replace("/", "\\/")) == data.replace("/", "\\/")
             if encode is base64.urlsafe_b64encode:  # It is never cut into lines.
                 break
     image = tagged(b"\x89PNG\0" + base64.b64decode(f"A/AIza{BODY[:35]}+AA"))
@@ -291,6 +321,11 @@ def test_base64_is_left_alone(lookalike):
         "bearer ",
         "AIza/",
         '"api-key":"',
+        "api_key=",
+        "api_key=null|",
+        "authorization:{",
+        "authorization:<",
+        "cookie:a=$X",
     ],
 )
 def test_no_text_makes_redaction_quadratic(piece):

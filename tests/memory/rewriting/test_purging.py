@@ -256,3 +256,38 @@ def test_a_webhook_that_is_behind_still_gets_every_event(repo, verb, fields):
     kinds = [each.json()["type"].removeprefix("cf.artifacts.repo.") for each in receiver.received[1:]]
     assert kinds == ["pushed", "run.recorded", "pushed", "run.recorded", "rewritten"]
     assert not any(SECRET.encode() in each.body for each in receiver.received)
+
+
+def test_runs_whose_ids_are_purged_stay_apart(repo):
+    for address in ("ann@x.com", "bob@x.com"):
+        repo.record(id=address)
+    for address in ("ann@x.com", "bob@x.com"):
+        rewrite(repo, "purge", text=address)
+    listed = run_ids(repo)
+    assert len(set(listed)) == 2 and all(each.startswith("[REDACTED]-") for each in listed)
+    assert [result(repo.get(f"/runs/{each}"))["trailers"]["codemode-execution"] for each in listed] == listed
+
+
+@pytest.mark.parametrize("way", ["trim", "force-push"])
+def test_a_run_that_had_left_before_the_purge_cannot_bring_the_text_back(repo, way):
+    record = {"id": "gone", "code": "// Swordfish99\n1" if way == "trim" else "log('Swordfish99')"}
+    if way == "trim":
+        repo.record(**record)
+        repo.record()
+        rewrite(repo, "trim", keep=1)
+    else:
+        first = repo.record()
+        repo.record(**record | {"intent": "Log in"})
+        result(repo.request("PATCH", "/refs/main", json={"target": first}))
+    rewrite(repo, "purge", text="Swordfish99")
+    assert repo.post_run(**record).status_code == 409
+
+
+@pytest.mark.parametrize(
+    "form", ["Z&amp;ürich99", r"Z&\xc3\xbcrich99", "Z%26%c3%bcrich99", r"Z&\303\274rich99"]
+)
+def test_a_purge_finds_the_forms_that_a_search_finds(repo, form):
+    repo.record(result=form)
+    assert result(repo.get("/runs", search="ürich99"))
+    rewrite(repo, "purge", text="Z&ürich99")
+    assert result(repo.get("/runs/HEAD"))["result"]["result"] == "[REDACTED]"

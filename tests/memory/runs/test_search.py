@@ -44,6 +44,11 @@ FOUND = [
         ["lamps.get", "2026-01-02", "counted"],
         ["get.lamps", "2026-02-01", "amp"],
     ),
+    (
+        "parseJSON(userID) Z\\303\\274rich \x9b32mgreen &amp;eacute;t&amp;eacute;",
+        ["json", "user", "zürich", "green", "été"],
+        [],
+    ),
     ("x" * 5000 + " tail", ["x" * 1000, "tail"], ["xxx"]),
 ]
 
@@ -95,3 +100,8 @@ def test_a_reply_says_when_a_run_was_too_large_to_index_whole(namespace):
         == []
     )
     assert "no letter or digit" in notes(repo.get("/runs", search="***"))[0]
+
+
+def test_text_in_tagged_bytes_is_found(repo):
+    repo.record(id="bytes", result={"__codemode_binary_v1__": "Uint8Array", "data": "emVicmEgY3Jvc3Npbmc="})
+    assert ids(repo, "zebra") == ["bytes"]
