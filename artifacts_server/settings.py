@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, ByteSize, Field, IPvAnyNetwork, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from artifacts_server.common import defaults
-from artifacts_server.common.environment import from_environment, listed
+from artifacts_server.common.environment import comma_separated, from_environment
 from artifacts_server.common.validation import shaped
 
 MIB = 1 << 20
@@ -63,7 +63,7 @@ class Settings(BaseSettings):
     model_cache: Path = Path("~/.cache/artifacts-server/models")
     graph_after_shapes: int = Field(20_000, gt=0)
 
-    allow_networks: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(listed)] = []
+    allow_networks: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(comma_separated)] = []
     import_seconds: float = Field(1800, gt=0)
     query_seconds: float = Field(30, gt=0)
     event_retention_days: float = Field(30, gt=0, le=36_500)

@@ -14,6 +14,4 @@ def checked(model: type[Model], value: Any, where: str) -> Model:
     try:
         return model.model_validate(value)
     except ValidationError as invalid:
-        raise ArtifactsError(
-            ": ".join(filter(None, [where, Problem.first_of(invalid).described()]))
-        ) from None
+        raise ArtifactsError(": ".join(filter(None, [where, Problem.first_of(invalid).describe()]))) from None

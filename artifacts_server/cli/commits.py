@@ -19,9 +19,9 @@ def commit() -> None:
 
 
 def _row(found: "Commit") -> dict[str, str]:
-    from artifacts_server.wire.base import commit_moment
+    from artifacts_server.wire.base import commit_datetime
 
-    at = commit_moment(found.committed_at)
+    at = commit_datetime(found.committed_at)
     subject = found.message.partition("\n")[0]
     return {
         "commit": found.hash,

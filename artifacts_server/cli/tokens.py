@@ -25,7 +25,7 @@ def _claims(token: str) -> dict[str, Any]:
     """Unverified: only the server can say whether they count."""
     import jwt
 
-    from artifacts_server.wire.base import iso, moment
+    from artifacts_server.wire.base import from_epoch_ms, iso
     from artifacts_server.wire.tokens import TOKEN_PREFIX, without_expiry
 
     encoded = without_expiry(token).removeprefix(TOKEN_PREFIX)
@@ -37,7 +37,7 @@ def _claims(token: str) -> dict[str, Any]:
             "repo": claims["repo"],
             "scope": claims["scope"],
             "examples": claims["examples"],
-            "expires_at": iso(moment(claims["exp"] * 1000)),
+            "expires_at": iso(from_epoch_ms(claims["exp"] * 1000)),
             "key_id": jwt.get_unverified_header(encoded)["kid"],
             "state": "expired" if claims["exp"] * 1000 <= now_ms() else None,
         }

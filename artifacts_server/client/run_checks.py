@@ -22,7 +22,7 @@ def check(repo: str, fields: dict[str, Any], content: bytes = b"") -> None:
         record = RunRecord.model_validate(fields)
         run_message.of_record(record, record.id or "")
     except ValidationError as invalid:
-        raise ArtifactsError(f"the run is not valid: {Problem.first_of(invalid).described()}") from None
+        raise ArtifactsError(f"the run is not valid: {Problem.first_of(invalid).describe()}") from None
     except Refusal as refusal:
         raise ArtifactsError(f"the run is not valid: {refusal}") from None
     if js_json.deeper_than(fields, content, DEEPEST_RUN + 1):

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from artifacts_server.client import ApiError, ArtifactsError
 from artifacts_server.codemode import values
 from artifacts_server.codemode.connectors import Connector, RunContext
-from artifacts_server.wire.base import iso, moment
+from artifacts_server.wire.base import from_epoch_ms, iso
 
 FLUSH_SECONDS = 5
 
@@ -45,7 +45,7 @@ async def log(context: RunContext, limit: Annotated[int, Field(ge=1, le=200)] = 
             executionId=each.execution_id,
             status=each.status,
             intent=each.intent,
-            at=iso(moment(each.created_at)),
+            at=iso(from_epoch_ms(each.created_at)),
         )
         for each in reversed(local)
         if (each.execution_id, each.status) not in known and not (stored and each.sha)

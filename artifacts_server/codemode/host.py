@@ -62,7 +62,7 @@ def _checked(model: type[Model], given: Any) -> Model:
             model.model_validate_json(given) if isinstance(given, str) else model.model_validate(dict(given))
         )
     except ValidationError as invalid:
-        raise AgentError(f"Invalid {Problem.first_of(invalid).described('body')}") from None
+        raise AgentError(f"Invalid {Problem.first_of(invalid).describe('body')}") from None
 
 
 async def _text(request: web.Request) -> str:

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from artifacts_server.codemode.failures import AgentError
-from artifacts_server.common.environment import from_environment, listed
+from artifacts_server.common.environment import comma_separated, from_environment
 from artifacts_server.errors import CannotStart
 
 
@@ -50,7 +50,7 @@ class AgentSettings(BaseSettings):
     approval_seconds: float = Field(Limits.approval_seconds, gt=0)
     concurrent_runs: int = Field(Limits.concurrent_runs, gt=0, le=1024)
     runs_per_day: int | None = Field(None, ge=0)
-    drive_no_code: Annotated[list[str], NoDecode, BeforeValidator(listed)] = []
+    drive_no_code: Annotated[list[str], NoDecode, BeforeValidator(comma_separated)] = []
 
     @classmethod
     def load(cls, **flags: Any) -> "AgentSettings":

@@ -12,7 +12,7 @@ from artifacts_server.errors import CannotStart
 Model = TypeVar("Model", bound=BaseSettings)
 
 
-def listed(value: object) -> object:
+def comma_separated(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 

@@ -25,6 +25,6 @@ class Problem(NamedTuple):
             meaning = "a JSON object"
         return cls([str(part) for part in found["loc"]], f"it must be {meaning}" if meaning else found["msg"])
 
-    def described(self, whole: str = "") -> str:
+    def describe(self, whole: str = "") -> str:
         """`whole` names the value, for a problem that is not in one field."""
         return ": ".join(filter(None, [".".join(self.path) or whole, self.cause]))

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from artifacts_server.common.concurrency import Slots
-from artifacts_server.core.auth.cache import Remembered
+from artifacts_server.core.auth.cache import AuthCache
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.git.program import Git
 from artifacts_server.settings import Settings
@@ -29,10 +29,10 @@ class Backend:
             else:
                 self.admin_token = self.folder.own_admin_token()
             self._opened = opening.pop_all()
-        self.grants: Remembered[Grant] = Remembered(self.catalog)
-        self.destinations: Remembered[Destination] = Remembered(self.catalog)
+        self.grants: AuthCache[Grant] = AuthCache(self.catalog)
+        self.destinations: AuthCache[Destination] = AuthCache(self.catalog)
         self.replies = ReplyCache(self.folder.temporary, settings.clone_cache_bytes)
-        self.digesting = ThreadPoolExecutor(1, "digest")
+        self.parsing = ThreadPoolExecutor(1, "digest")
         """Large bodies take turns on one thread: more are no faster, and each keeps its own memory."""
         self.deleting_packs = asyncio.Lock()
         self.imports = Slots(running=4, waiting=64, what="imports")
@@ -55,6 +55,6 @@ class Backend:
         self.catalog.wake_listeners()
 
     def close(self) -> None:
-        self.digesting.shutdown()
+        self.parsing.shutdown()
         self.replies.close()
         self._opened.close()

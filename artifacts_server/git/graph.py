@@ -55,7 +55,7 @@ class Graph:
 
     async def is_ancestor(self, old: str, new: str) -> bool:
         """False also when `old` leads to no commit, and so has no history."""
-        return bool(await self._listed([old], [], "--max-count=1")) and not await self.only_reachable_from(
+        return bool(await self._rev_list([old], [], "--max-count=1")) and not await self.only_reachable_from(
             [old], [new]
         )
 
@@ -64,15 +64,15 @@ class Graph:
         return (await self._git.run(self.repo, *arguments, env=self._env)).decode().strip() or None
 
     async def first_parents(self, start: str) -> list[str]:
-        return await self._listed([start], [], "--first-parent")
+        return await self._rev_list([start], [], "--first-parent")
 
     async def parents_first(self, tips: Sequence[str]) -> list[str]:
-        return await self._listed(tips, [], "--topo-order", "--reverse")
+        return await self._rev_list(tips, [], "--topo-order", "--reverse")
 
     async def only_reachable_from(self, tips: Sequence[str], hidden: Iterable[str]) -> list[str]:
         """The commits that `tips` reach and `hidden` do not."""
         hidden = list(hidden)
-        candidates = dict.fromkeys(await self._listed(tips, hidden))
+        candidates = dict.fromkeys(await self._rev_list(tips, hidden))
         if candidates and hidden:
             async with aclosing(self._records(b"\n", "rev-list", stdin=_range(hidden, []))) as reached:
                 async for commits in reached:
@@ -82,7 +82,7 @@ class Graph:
                         break
         return list(candidates)
 
-    async def _listed(self, tips: Sequence[str], hidden: Iterable[str], *options: str) -> list[str]:
+    async def _rev_list(self, tips: Sequence[str], hidden: Iterable[str], *options: str) -> list[str]:
         if not tips:
             return []
         output = await self._git.run(

@@ -56,7 +56,7 @@ class PackStore(ABC):
     def claim(self, instance: str) -> None: ...
 
     @abstractmethod
-    def unheld(self) -> AbstractContextManager[bool]:
+    def try_lock_for_deletion(self) -> AbstractContextManager[bool]:
         """False while a backup or a check needs every pack to stay. Otherwise none begins until this ends."""
 
     def holds_packs(self) -> bool:
@@ -114,7 +114,7 @@ class FolderStore(PackStore):
             yield
 
     @contextmanager
-    def unheld(self) -> Iterator[bool]:
+    def try_lock_for_deletion(self) -> Iterator[bool]:
         with self._instance_file.open() as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -76,6 +76,6 @@ def as_envelope(refusal: Refusal, told: Sequence[str] = ()) -> web.Response:
         "documentation_url": f"https://developers.cloudflare.com/artifacts/api/errors#{code}",
         **({"source": {"pointer": refusal.pointer}} if refusal.pointer is not None else {}),
     }
-    envelope = {"result": None, "success": False, "errors": [error], "messages": messages.listed(told)}
+    envelope = {"result": None, "success": False, "errors": [error], "messages": messages.to_wire(told)}
     body = json.dumps(envelope).encode() + b"\n"
     return web.Response(status=status, body=body, content_type="application/json", headers=_headers(refusal))

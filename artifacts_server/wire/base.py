@@ -19,13 +19,13 @@ MESSAGES_HEADER = "Artifacts-Messages"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def moment(milliseconds: int) -> datetime:
+def from_epoch_ms(milliseconds: int) -> datetime:
     return _EPOCH + timedelta(milliseconds=milliseconds)
 
 
-def commit_moment(seconds: int) -> datetime:
+def commit_datetime(seconds: int) -> datetime:
     """A pushed commit may claim any time at all."""
-    return moment(min(seconds * 1000, LAST_MILLISECOND))
+    return from_epoch_ms(min(seconds * 1000, LAST_MILLISECOND))
 
 
 def iso(time: datetime) -> str:

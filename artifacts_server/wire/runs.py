@@ -15,7 +15,7 @@ from artifacts_server.wire.base import (
     Query,
     Result,
     Time,
-    moment,
+    from_epoch_ms,
 )
 from artifacts_server.wire.tokens import ExampleScope
 
@@ -48,7 +48,7 @@ def epoch_ms(time: float | str) -> int:
     """From milliseconds, seconds or ISO 8601. Text with no time zone is in UTC."""
     if isinstance(time, str):
         parsed = datetime.fromisoformat(time.upper())
-        return (parsed.replace(tzinfo=parsed.tzinfo or UTC) - moment(0)) // timedelta(milliseconds=1)
+        return (parsed.replace(tzinfo=parsed.tzinfo or UTC) - from_epoch_ms(0)) // timedelta(milliseconds=1)
     return round(time * 1000) if _SECONDS[0] <= time <= _SECONDS[1] else int(time)
 
 

@@ -33,7 +33,7 @@ def read_tasks(path: Path) -> list[Task]:
             try:
                 task = Task.model_validate_json(line)
             except ValidationError as invalid:
-                raise AgentError(f"{path}, line {number}: {Problem.first_of(invalid).described()}") from None
+                raise AgentError(f"{path}, line {number}: {Problem.first_of(invalid).describe()}") from None
             if tasks.setdefault(task.task_id, task) is not task:
                 raise AgentError(f"{path}, line {number}: the task_id {task.task_id} is used twice")
     if not tasks:

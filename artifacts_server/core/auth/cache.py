@@ -11,8 +11,8 @@ T = TypeVar("T")
 CAPACITY = 10_000
 
 
-class Remembered(Generic[T]):
-    """All are forgotten by a write that notifies `RIGHTS`, by the time that `hear_of_rights` returns."""
+class AuthCache(Generic[T]):
+    """All are forgotten by a write that notifies `RIGHTS`, by the time that `refresh_rights` returns."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog

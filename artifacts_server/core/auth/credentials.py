@@ -56,7 +56,7 @@ def digest(secret: str) -> bytes:
 
 
 async def authenticate(backend: Backend, presented: str) -> Grant:
-    await backend.catalog.hear_of_rights()
+    await backend.catalog.refresh_rights()
     secret = without_expiry(presented)
     fingerprint = digest(secret)
     if hmac.compare_digest(fingerprint, _admin_digest(backend.admin_token)):

@@ -14,7 +14,7 @@ from artifacts_server.storage.catalog.tokens import Token
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.webhooks import Webhook
 from artifacts_server.wire import name_rules
-from artifacts_server.wire.base import Page, iso, moment
+from artifacts_server.wire.base import Page, from_epoch_ms, iso
 from artifacts_server.wire.tokens import CreateToken, ListTokens
 
 
@@ -51,12 +51,12 @@ def mint(tx: Transaction, minter: Grant, namespace: str, request: CreateToken) -
     )
     secret = credentials.sign(token, key)
     tokens.add(tx, token._replace(digest=credentials.digest(secret)))
-    expiry = iso(moment(token.expires_at))
+    expiry = iso(from_epoch_ms(token.expires_at))
     recording.record_token(tx, minter, token, "token.created", scope=token.scope, expiresAt=expiry)
     return Minted(token, f"{secret}?expires={token.expires_at // 1000}")
 
 
-def listed(tx: Transaction, selection: Selection, query: ListTokens) -> Page[Token]:
+def list_tokens(tx: Transaction, selection: Selection, query: ListTokens) -> Page[Token]:
     offset = (query.page - 1) * query.per_page
     items, total = tokens.page(tx, selection, query.state, now_ms(), offset, query.per_page)
     return Page(items, query.per_page, page=query.page, total=total)

@@ -69,7 +69,7 @@ class WebhookDelivery:
     async def _catch_up(self, webhook_id: str) -> None:
         pause = AFTER_OWN_FAILURE_SECONDS
         with logged_failure("calling a webhook"):
-            async with self._backend.catalog.alone(f"webhook {webhook_id}") as is_ours:
+            async with self._backend.catalog.try_lock(f"webhook {webhook_id}") as is_ours:
                 while is_ours and await self._send_some(webhook_id):
                     pass
             pause = 0 if is_ours else WHILE_ANOTHER_SENDS_SECONDS
@@ -112,7 +112,7 @@ class WebhookDelivery:
         rows = events.page(tx, webhook.selection, webhook.wanted_types, webhook.position, 1)
         if not rows:
             return webhook._replace(position=events.newest(tx)), None
-        return webhook, feed.described(tx, self._backend, rows)[0]
+        return webhook, feed.to_wire(tx, self._backend, rows)[0]
 
 
 def _signed(webhook: Webhook, event: Event) -> tuple[str, dict[str, str]]:

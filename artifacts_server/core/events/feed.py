@@ -17,7 +17,7 @@ from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire import events as wire
 from artifacts_server.wire import name_rules
-from artifacts_server.wire.base import Page, commit_moment, iso, moment
+from artifacts_server.wire.base import Page, commit_datetime, from_epoch_ms, iso
 
 MAX_COMMITS = 20
 MAX_MESSAGE_BYTES = 4096
@@ -33,7 +33,7 @@ def selected(tx: Transaction, grant: Grant, namespace: str, repo: str | None) ->
     return Selection(namespace, repo, found.id if found else None)
 
 
-def listed(
+def list_events(
     tx: Transaction, backend: Backend, grant: Grant, selection: Selection, query: wire.ListEvents
 ) -> Page[wire.Event]:
     """Going forwards there is always a cursor, since more may happen."""
@@ -44,7 +44,7 @@ def listed(
             tx, selection, types, int(query.cursor or 1 << 62), query.limit + 1, descending=True
         )
         cursor = event_id(rows[query.limit - 1].seq) if len(rows) > query.limit else None
-        return Page(described(tx, backend, rows[: query.limit]), query.limit, cursor)
+        return Page(to_wire(tx, backend, rows[: query.limit]), query.limit, cursor)
     after = int(query.cursor or 0)
     if query.cursor and after < events.expired_up_to(tx):
         raise InvalidInput(
@@ -55,14 +55,14 @@ def listed(
         raise InvalidInput("Invalid cursor: it is past the end of this server's log", pointer="/cursor")
     rows = events.page(tx, selection, types, after, query.limit)
     reached = rows[-1].seq if len(rows) == query.limit else newest
-    return Page(described(tx, backend, rows), query.limit, event_id(reached))
+    return Page(to_wire(tx, backend, rows), query.limit, event_id(reached))
 
 
 def event_id(seq: int) -> str:
     return f"{seq:016d}"
 
 
-def described(tx: Transaction, backend: Backend, rows: Sequence[Event]) -> list[wire.Event]:
+def to_wire(tx: Transaction, backend: Backend, rows: Sequence[Event]) -> list[wire.Event]:
     """A push's commits are read now rather than stored, which keeps them off the write path."""
     pushed: dict[int, dict[str, Any]] = {}
     for repo_id in {row.repo_id for row in rows if row.type == "pushed" and row.repo_id}:
@@ -71,17 +71,17 @@ def described(tx: Transaction, backend: Backend, rows: Sequence[Event]) -> list[
             for row in rows:
                 if row.type == "pushed" and row.repo_id == repo_id:
                     pushed[row.seq] = _pushed_commits(contents, **row.details)
-    return [_described(row, {**row.details, **pushed.get(row.seq, {})}) for row in rows]
+    return [_to_wire(row, {**row.details, **pushed.get(row.seq, {})}) for row in rows]
 
 
-def _described(row: Event, payload: dict[str, Any]) -> wire.Event:
+def _to_wire(row: Event, payload: dict[str, Any]) -> wire.Event:
     namespace, name = payload.pop("parent", (row.namespace, row.repo_name))
     kind = "artifacts" if row.type in _ABOUT_THE_NAMESPACE else "artifacts.repo"
     return wire.Event(
         id=event_id(row.seq),
         type=wire.TYPE_PREFIX + row.type,
         source=wire.EventSource(type=kind, namespace=namespace, repo_name=name),
-        metadata=wire.EventMetadata(event_timestamp=moment(row.at), token_id=row.token_id),
+        metadata=wire.EventMetadata(event_timestamp=from_epoch_ms(row.at), token_id=row.token_id),
         payload=payload,
     )
 
@@ -105,12 +105,12 @@ def _pushed_commits(contents: Contents | None, ref: str, before: str, after: str
 
 
 def _pushed_commit(oid: str, commit: Commit) -> dict[str, Any]:
-    shown = content.described(oid, commit._replace(message=commit.message[:MAX_MESSAGE_BYTES]))
+    shown = content.to_wire(oid, commit._replace(message=commit.message[:MAX_MESSAGE_BYTES]))
     return {
         "id": oid,
         "message": shown.message,
         "messageTruncated": len(commit.message) > MAX_MESSAGE_BYTES,
-        "timestamp": iso(commit_moment(shown.committed_at)),
+        "timestamp": iso(commit_datetime(shown.committed_at)),
         "author": dict(shown.author),
         "committer": dict(shown.committer),
         "parents": shown.parents,

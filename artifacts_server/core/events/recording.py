@@ -9,7 +9,7 @@ from artifacts_server.storage.catalog.events import Event
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.tokens import Token
 from artifacts_server.storage.catalog.transaction import Transaction
-from artifacts_server.wire.base import iso, moment
+from artifacts_server.wire.base import from_epoch_ms, iso
 from artifacts_server.wire.events import EventType
 
 
@@ -25,9 +25,9 @@ def record_state(tx: Transaction, actor: Grant, repo: Repo, kind: EventType, **d
         defaultBranch=repo.default_branch,
         description=repo.description,
         readOnly=bool(repo.read_only),
-        createdAt=iso(moment(repo.created_at)),
-        updatedAt=iso(moment(repo.updated_at)),
-        lastPushAt=iso(moment(repo.last_push_at)) if repo.last_push_at else None,
+        createdAt=iso(from_epoch_ms(repo.created_at)),
+        updatedAt=iso(from_epoch_ms(repo.updated_at)),
+        lastPushAt=iso(from_epoch_ms(repo.last_push_at)) if repo.last_push_at else None,
         **details,
     )
 

@@ -57,7 +57,7 @@ async def create(backend: Backend, grant: Grant, namespace: str, request: Create
     return await backend.catalog.write(add)
 
 
-def listed(tx: Transaction, grant: Grant, namespace: str) -> list[Webhook]:
+def list_webhooks(tx: Transaction, grant: Grant, namespace: str) -> list[Webhook]:
     grant.require_namespace(namespace)
     grant.require_scope("admin")
     found = webhooks.of_namespace(tx, namespace)
@@ -65,7 +65,7 @@ def listed(tx: Transaction, grant: Grant, namespace: str) -> list[Webhook]:
 
 
 def get(tx: Transaction, grant: Grant, namespace: str, webhook_id: str) -> Webhook:
-    for webhook in listed(tx, grant, namespace):
+    for webhook in list_webhooks(tx, grant, namespace):
         if webhook.id == webhook_id:
             return webhook
     raise NotFound("Webhook not found")

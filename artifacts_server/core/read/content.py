@@ -139,7 +139,7 @@ class Contents:
     def commit(self, oid: str) -> wire.Commit:
         if self.kind(oid) != Kind.COMMIT:
             raise NotFound("Commit not found")
-        return described(oid, self.objects.commit(oid))
+        return to_wire(oid, self.objects.commit(oid))
 
     def blob(self, oid: str) -> Blob:
         info = self.objects.describe(oid)
@@ -192,13 +192,13 @@ async def log(backend: Backend, address: access.Address, query: wire.ReadLog) ->
             size += len(commit.message)
             if size > MAX_LOG_BYTES:
                 raise TooLarge.over("the text of so many commits", MAX_LOG_BYTES)
-            commits.append(described(oid, commit))
+            commits.append(to_wire(oid, commit))
         return commits
 
     return await read(backend, lambda tx: access.latest(tx, repo), walk)
 
 
-def described(oid: str, commit: Commit) -> wire.Commit:
+def to_wire(oid: str, commit: Commit) -> wire.Commit:
     return wire.Commit(
         hash=oid,
         tree_hash=commit.tree,

@@ -19,7 +19,7 @@ from artifacts_server.git.refs import name_from_text, name_to_text
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.wire import content as wire
 from artifacts_server.wire import path_rules
-from artifacts_server.wire.base import commit_moment
+from artifacts_server.wire.base import commit_datetime
 
 _STATUSES: dict[str, Any] = {"A": "added", "D": "deleted", "R": "renamed"}
 
@@ -95,7 +95,7 @@ async def date_entries(backend: Backend, address: Address, revision: str, listin
     async with _queries(backend, repo, "search for dates") as git:
         found = await git.last_changes(commit, paths.split(listing.path), set(entries))
     for path, seconds in found.items():
-        entries[path].modified = commit_moment(seconds)
+        entries[path].modified = commit_datetime(seconds)
 
 
 async def locate(

@@ -8,7 +8,7 @@ from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import name_to_text
 from artifacts_server.storage.catalog import events, refs
 from artifacts_server.storage.catalog.repos import Selection
-from artifacts_server.wire.base import commit_moment, moment
+from artifacts_server.wire.base import commit_datetime, from_epoch_ms
 from artifacts_server.wire.content import Snapshot
 
 EVENTS_AT_ONCE = 100
@@ -25,7 +25,7 @@ def take(contents: Contents, grant: Grant, at: str | None) -> Snapshot:
         branch=repo.default_branch,
         hash=commit and head,
         tree_hash=commit and commit.tree,
-        modified=commit_moment(commit.committer.seconds) if commit else moment(repo.created_at),
+        modified=commit_datetime(commit.committer.seconds) if commit else from_epoch_ms(repo.created_at),
         writable=grant.has("append") and not repo.read_only,
     )
 

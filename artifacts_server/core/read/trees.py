@@ -31,7 +31,7 @@ def one_level(contents: Contents, oid: str) -> list[wire.TreeEntry]:
     return [wire.TreeEntry(**_fields(contents, name, entry)) for name, entry in entries.items()]
 
 
-def listed(contents: Contents, query: wire.ListTree) -> wire.TreeListing:
+def list_entries(contents: Contents, query: wire.ListTree) -> wire.TreeListing:
     folder, depth = paths.split(query.path), query.max_depth if query.recursive else 1
     tree, after = _start(contents, query, folder)
     visited = list(islice(_walk(contents, tree, (), (), after, depth), query.limit + 1))

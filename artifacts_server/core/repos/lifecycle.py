@@ -88,7 +88,7 @@ def create(
     return repo, first_token(tx, grant, repo)
 
 
-def listed(tx: Transaction, grant: Grant, namespace: str, query: ListRepos) -> Page[Repo]:
+def list_repos(tx: Transaction, grant: Grant, namespace: str, query: ListRepos) -> Page[Repo]:
     selection = grant.selection(namespace)
     ordering = f"{query.sort} {query.direction}"
     after = cursors.position(query.cursor, ordering, str if query.sort == "name" else int)

@@ -35,7 +35,7 @@ def get(tx: Transaction, grant: Grant, name: str) -> Namespace:
     return namespace._replace(repo_count=repos.count(tx, selection))
 
 
-def listed(tx: Transaction, grant: Grant, query: ListNamespaces) -> Page[Namespace]:
+def list_namespaces(tx: Transaction, grant: Grant, query: ListNamespaces) -> Page[Namespace]:
     after = cursors.position(query.cursor, "namespaces")
     offset = 0 if after else ((query.page or 1) - 1) * query.limit
     if grant.namespace is None:

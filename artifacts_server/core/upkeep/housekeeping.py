@@ -42,7 +42,7 @@ class Housekeeping:
     async def finish(self) -> None:
         """Leave every bare repo current, for whoever reads the folder while the server is stopped."""
         bare = self._backend.bare
-        await removal.remove_all_vacated(self._backend)
+        await removal.remove_pending(self._backend)
         behind = list(bare.behind)
         for start in range(0, len(behind), REPOS_AT_ONCE):
             with logged_failure("updating a bare repo"):
@@ -77,7 +77,7 @@ class Housekeeping:
             with logged_failure("updating a bare repo"):
                 while True:
                     if backend.names_vacated:
-                        await removal.remove_all_vacated(backend)
+                        await removal.remove_pending(backend)
                     # A busy server gives this one repo a tick.
                     some = list(islice(behind, 1 if backend.busy else REPOS_AT_ONCE))
                     if not some or not await backend.bare.catch_up(some) or len(some) < REPOS_AT_ONCE:
@@ -92,7 +92,7 @@ class Housekeeping:
             for repo_id, new_packs in list(backend.fragmented.items()):
                 if not backend.busy or new_packs >= backend.settings.compact_after_packs * URGENT_FACTOR:
                     with logged_failure("compaction"):
-                        async with backend.catalog.alone(f"compacting {repo_id}") as is_ours:
+                        async with backend.catalog.try_lock(f"compacting {repo_id}") as is_ours:
                             if is_ours:
                                 await compaction.compact(backend, repo_id)
                     if backend.fragmented.get(repo_id) == new_packs:  # Otherwise it has had more since.

@@ -74,7 +74,7 @@ async def commit_files(backend: Backend, plans: Sequence[Planned], tracker: Trac
                         await _ask_git(backend, draft)
             with suppress(_HeadMoved):
                 await _save(backend, plans, drafts, tracker)
-                return [content.described(draft.update.new, draft.commit) for draft in drafts]
+                return [content.to_wire(draft.update.new, draft.commit) for draft in drafts]
 
 
 def _draft(

@@ -34,15 +34,15 @@ def full_name(text: str, pointer: str) -> bytes:
     return full
 
 
-def listed(tx: Transaction, repo: Repo, query: wire.ListRefs) -> Page[wire.Ref]:
+def list_refs(tx: Transaction, repo: Repo, query: wire.ListRefs) -> Page[wire.Ref]:
     position = cursors.position(query.cursor, "refs")
     after = name_from_text(position[1]) if position else b""
     rows = refs.page(tx, repo.id, name_from_text(query.prefix), after, query.limit + 1)
     items, cursor = cursors.cut(rows, query.limit, "refs", lambda ref: (0, name_to_text(ref.name)))
-    return Page(items, query.limit, cursor).map(described)
+    return Page(items, query.limit, cursor).map(to_wire)
 
 
-def described(ref: Ref) -> wire.Ref:
+def to_wire(ref: Ref) -> wire.Ref:
     is_branch, is_tag = ref.name.startswith(BRANCHES), ref.name.startswith(TAGS)
     return wire.Ref(
         name=name_to_text(ref.name),
@@ -91,4 +91,4 @@ async def change(
         if reason.endswith(ref_changes.NEEDS_WRITE):
             raise Forbidden(f"Insufficient permissions: {reason}")
         raise Conflict(f"{name_to_text(name)}: {reason}")
-    return described(result)
+    return to_wire(result)

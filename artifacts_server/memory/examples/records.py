@@ -138,7 +138,7 @@ def get(tx: Transaction, grant: Grant, namespace: str, example_id: str, needs: S
     return example
 
 
-def listed(tx: Transaction, grant: Grant, namespace: str, query: ListExamples) -> Page[Example]:
+def list_examples(tx: Transaction, grant: Grant, namespace: str, query: ListExamples) -> Page[Example]:
     grant.require_namespace(namespace)
     if query.scope:
         grant.require_examples(namespace, query.scope)

@@ -66,7 +66,7 @@ class Vectors:
     async def fill_scope(self, namespace: str, scope: str) -> None:
         await self._fill(lambda tx: shapes.waiting_in_scope(tx, self.model, namespace, scope, BATCH))
 
-    async def take_in(self, namespace: str, scopes: set[str]) -> None:
+    async def embed_new(self, namespace: str, scopes: set[str]) -> None:
         """Let whoever adds examples bear the cost of embedding them, but never fail for it."""
         if not self._failure:
             with suppress(TimeoutError, Unavailable):

@@ -60,7 +60,7 @@ class Erasure:
         catalog = self._backend.catalog
         if not (due := await catalog.read(purges.erasures)):
             return True
-        is_done = await removal.remove_all_vacated(self._backend)
+        is_done = await removal.remove_pending(self._backend)
         if not self._out_of_the_index.issuperset(due):
             await self._merge_index()
             self._out_of_the_index = set(due) if is_done else set()
@@ -82,8 +82,8 @@ async def wipe_old_copies(backend: Backend, repo_ids: Sequence[str]) -> bool:
     for repo_id in repo_ids:
         await backend.replies.forget(repo_id)
     rebuilt, released = await backend.bare.catch_up(repo_ids), now_ms()
-    async with backend.deleting_packs, opened_in_thread(backend.packs.unheld) as unheld:
-        if not unheld:  # Writers would wait in vain for the log to be emptied.
+    async with backend.deleting_packs, opened_in_thread(backend.packs.try_lock_for_deletion) as may_delete:
+        if not may_delete:  # Writers would wait in vain for the log to be emptied.
             return False
     # With the log empty there is no older reader, so no pack needs its grace period.
     if not (await backend.catalog.empty_log() and await removal.remove_released_packs(backend, released)):

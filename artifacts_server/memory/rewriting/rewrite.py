@@ -29,7 +29,7 @@ from artifacts_server.memory.runs import run_rows
 from artifacts_server.memory.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
 from artifacts_server.storage.bare.bare_folder import BareFolder
 from artifacts_server.storage.catalog import packs, purges, refs, repos, runs, shallow
-from artifacts_server.storage.catalog.pending_removals import VacatedName
+from artifacts_server.storage.catalog.pending_removals import PendingRemoval
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
@@ -81,7 +81,7 @@ async def _rewrite(
             await writers_held.aclose()
             if plan.is_purge:
                 return rewritten, await erasure.erase_now(rewritten)
-            await removal.remove_vacated(backend, discarded)
+            await removal.remove_one(backend, discarded)
             return rewritten, await wipe_old_copies(backend, [rewritten.id])
 
         # A caller that leaves must not leave a purged text on the disk.
@@ -193,8 +193,8 @@ async def _replace(
     rewriter: Rewriter,
     checked: copies.Checked,
     roots: list[str],
-) -> tuple[Repo, VacatedName]:
-    def save(tx: Transaction) -> tuple[Repo, VacatedName]:
+) -> tuple[Repo, PendingRemoval]:
+    def save(tx: Transaction) -> tuple[Repo, PendingRemoval]:
         repo = address.confirm(tx, before.repo, "admin")
         if refs.under(tx, repo.id) != before.refs:
             raise Conflict("nothing was changed: the repo was written to meanwhile, so try again")

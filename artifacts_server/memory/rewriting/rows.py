@@ -15,12 +15,12 @@ from artifacts_server.storage.catalog import (
     runs,
     webhooks,
 )
-from artifacts_server.storage.catalog.pending_removals import VacatedName
+from artifacts_server.storage.catalog.pending_removals import PendingRemoval
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 
 
-def follow(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) -> VacatedName:
+def follow(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) -> PendingRemoval:
     """Returns the owner of the old run rows, which are too many to delete in this transaction."""
     _follow_lineage(tx, repo, rewriter)
     _follow_examples(tx, repo, plan, rewriter)
@@ -39,7 +39,7 @@ def follow_events(tx: Transaction, repo: Repo, plan: Plan) -> int:
     return events.remove_history(tx, repo.id, min((each.position for each in waiting), default=1 << 62))
 
 
-def _follow_runs(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) -> VacatedName:
+def _follow_runs(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) -> PendingRemoval:
     scrub = plan.scrubber.text if plan.scrubber else str
     successors = rewriter.renamed | dict.fromkeys(plan.dropped, purges.NONE_KEPT)
     # A record's digest covers its example too.

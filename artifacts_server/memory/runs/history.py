@@ -15,7 +15,7 @@ from artifacts_server.storage.catalog.runs import Run, RunFilter
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire import run_message
 from artifacts_server.wire import runs as wire
-from artifacts_server.wire.base import Page, moment
+from artifacts_server.wire.base import Page, from_epoch_ms
 
 COMMIT_PREFIX = re.compile(rf"[0-9a-f]{{{runs.SHORTEST_PREFIX},40}}")
 
@@ -27,11 +27,11 @@ def summary(run: Run) -> wire.RunSummary:
         execution_id=run.execution_id,
         status=run.status,
         intent=run.intent,
-        at=moment(run.at),
+        at=from_epoch_ms(run.at),
     )
 
 
-def listed(
+def list_runs(
     tx: Transaction, selection: Selection, query: wire.ListRuns, tell: Callable[[str], None]
 ) -> Page[wire.RunSummary]:
     """`tell` hears of a limit that applied to the search."""

@@ -39,7 +39,7 @@ class TextIndex:
             await asyncio.sleep(IDLE_SECONDS)
             with logged_failure("indexing runs"):
                 while await self._backend.catalog.read(run_texts.backlog) > self._tolerated_backlog():
-                    async with self._backend.catalog.alone("indexing runs") as is_ours:
+                    async with self._backend.catalog.try_lock("indexing runs") as is_ours:
                         if not is_ours:
                             break
                         await self._index_some()

@@ -73,11 +73,11 @@ class Catalog(ABC):
         return self._read(work)
 
     @abstractmethod
-    async def hear_of_rights(self) -> None:
+    async def refresh_rights(self) -> None:
         """Returns once listeners know of every change to `RIGHTS` that any server has acknowledged."""
 
     @abstractmethod
-    def alone(self, job: str) -> AbstractAsyncContextManager[bool]:
+    def try_lock(self, job: str) -> AbstractAsyncContextManager[bool]:
         """False while another server is at that job."""
 
     @abstractmethod

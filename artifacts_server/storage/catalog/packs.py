@@ -78,9 +78,11 @@ def unlink(tx: Transaction, repo_id: str, pack_ids: Sequence[int], now: int) -> 
         removed += tx.change(
             f"DELETE FROM repo_packs WHERE repo_id = ? AND pack_id IN ({marks(some)})", repo_id, *some
         )
-        unheld = f"id IN ({marks(some)}) AND NOT EXISTS (SELECT 1 FROM repo_packs WHERE pack_id = packs.id)"
-        tx.run(f"DELETE FROM packs WHERE file IS NULL AND {unheld}", *some)
-        tx.run(f"UPDATE packs SET released_at = ? WHERE {unheld}", now, *some)
+        unreferenced = (
+            f"id IN ({marks(some)}) AND NOT EXISTS (SELECT 1 FROM repo_packs WHERE pack_id = packs.id)"
+        )
+        tx.run(f"DELETE FROM packs WHERE file IS NULL AND {unreferenced}", *some)
+        tx.run(f"UPDATE packs SET released_at = ? WHERE {unreferenced}", now, *some)
     return removed
 
 

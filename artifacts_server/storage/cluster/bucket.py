@@ -105,7 +105,7 @@ class BucketStore(PackStore):
                 ]:
                     yield old
 
-    def unheld(self) -> AbstractContextManager[bool]:
+    def try_lock_for_deletion(self) -> AbstractContextManager[bool]:
         return nullcontext(True)
 
 

@@ -47,7 +47,7 @@ class CachedRepos(BareRepos):
 
     async def keep_within_bounds(self) -> None:
         await in_thread(self._node.mend)
-        copies, folders = await in_thread(self._cache.listed), dict(self._folders)
+        copies, folders = await in_thread(self._cache.entries), dict(self._folders)
         outdated: set[str] = set()
         if time.monotonic() > self._checked_at + OUTDATED_SECONDS:
             self._checked_at, names = time.monotonic(), [name for _, _, name in copies]

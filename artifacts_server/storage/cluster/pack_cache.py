@@ -65,7 +65,7 @@ class PackCache:
             file.unlink(missing_ok=True)
             file.hardlink_to(unfinished.name)
 
-    def listed(self) -> list[tuple[float, int, str]]:
+    def entries(self) -> list[tuple[float, int, str]]:
         """When each copy was last wanted, its size and its name. The longest unused comes first."""
         found = []
         for pack in self._folder.glob("*.pack"):

@@ -108,7 +108,7 @@ class PostgresCatalog(Catalog):
         if any(write.succeeded and RIGHTS in write.succeeded.topics for write in batch):
             session.unsent.append(("UPDATE instance SET rights_version = rights_version + 1", ()))
 
-    async def hear_of_rights(self) -> None:
+    async def refresh_rights(self) -> None:
         def read() -> Any:
             session = self._idle_readers.get()
             try:
@@ -121,7 +121,7 @@ class PostgresCatalog(Catalog):
             self._rights_version = version
             self.wake_listeners([RIGHTS])
 
-    def alone(self, job: str) -> AbstractAsyncContextManager[bool]:
+    def try_lock(self, job: str) -> AbstractAsyncContextManager[bool]:
         return self.locks.if_free(job)
 
     async def probe(self) -> float:

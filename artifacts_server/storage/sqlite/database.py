@@ -143,10 +143,10 @@ class SqliteCatalog(Catalog):
             self._writing.execute("RELEASE write")
         return True
 
-    async def hear_of_rights(self) -> None:
+    async def refresh_rights(self) -> None:
         """Every write is this process's own, and tells them itself."""
 
-    def alone(self, job: str) -> AbstractAsyncContextManager[bool]:
+    def try_lock(self, job: str) -> AbstractAsyncContextManager[bool]:
         return nullcontext(True)
 
     async def empty_log(self) -> bool:

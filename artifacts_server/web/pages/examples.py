@@ -24,7 +24,10 @@ async def examples_page(visit: Visit) -> web.Response:
     question, task = (asked.get(name, "").strip() for name in ("question", "exclude_task"))
 
     def read(tx: Transaction) -> dict[str, Any]:
-        found, own = records.listed(tx, visit.grant, visit.namespace, query), visit.grant.example_scopes
+        found, own = (
+            records.list_examples(tx, visit.grant, visit.namespace, query),
+            visit.grant.example_scopes,
+        )
         return {
             "found": found,
             "scopes": examples.scopes(tx, visit.namespace, MAX_SCOPES) if own is None else own,

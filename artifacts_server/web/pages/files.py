@@ -33,7 +33,9 @@ async def files_page(visit: Visit) -> web.Response:
         if not (entry.is_folder or entry.is_blob):
             raise NotFound("That is a submodule: its files are in another repo")
         return found | (
-            {"tree": trees.listed(contents, query)} if entry.is_folder else {"blob": contents.blob(entry.id)}
+            {"tree": trees.list_entries(contents, query)}
+            if entry.is_folder
+            else {"blob": contents.blob(entry.id)}
         )
 
     values = await content.read(visit.backend, visit.address.get, read)

@@ -25,7 +25,7 @@ async def branches_page(visit: Visit) -> web.Response:
     query = visit.query(ListRefs, limit=100)
 
     def read(contents: Contents) -> dict[str, Any]:
-        found = named_refs.listed(contents.tx, contents.repo, query)
+        found = named_refs.list_refs(contents.tx, contents.repo, query)
         tips = {ref.name: ref.peeled_hash or ref.hash for ref in found.items}
         commits = {
             name: contents.commit(oid) for name, oid in tips.items() if contents.kind(oid) == Kind.COMMIT

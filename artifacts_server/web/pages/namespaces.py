@@ -30,7 +30,8 @@ async def namespaces_page(visit: Visit) -> web.Response:
         return visit.redirect(visit.grant.namespace)
     query = visit.query(ListNamespaces)
     return await visit.show(
-        "namespaces", found=await visit.catalog.read(lambda tx: namespaces.listed(tx, visit.grant, query))
+        "namespaces",
+        found=await visit.catalog.read(lambda tx: namespaces.list_namespaces(tx, visit.grant, query)),
     )
 
 
@@ -42,7 +43,7 @@ async def namespace_page(visit: Visit) -> web.Response:
     query.page, query.search = query.page or 1, query.search.strip()
 
     def read(tx: Transaction) -> dict[str, Any]:
-        found = lifecycle.listed(tx, visit.grant, visit.namespace, query)
+        found = lifecycle.list_repos(tx, visit.grant, visit.namespace, query)
         if not visit.grant.namespace:  # A token's own may be waiting for its first write.
             namespaces.get(tx, visit.grant, visit.namespace)
         period = span and (now_ms() - plot.SPANS[span], now_ms())
@@ -59,5 +60,5 @@ async def namespace_page(visit: Visit) -> web.Response:
 @page
 async def namespace_runs_page(visit: Visit) -> web.Response:
     query = visit.query(ListRuns)
-    found = await run_routes.listed(visit, visit.grant.selection(visit.namespace), query)
+    found = await run_routes.search_runs(visit, visit.grant.selection(visit.namespace), query)
     return await visit.show("runs", query=query, found=found, repo=None)

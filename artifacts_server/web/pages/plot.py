@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
 from artifacts_server.common.clock import DAY_MS
-from artifacts_server.wire.base import moment
+from artifacts_server.wire.base import from_epoch_ms
 from artifacts_server.wire.runs import Status
 
 MAX_RUNS = 20_000
@@ -59,7 +59,7 @@ def plot(runs: Sequence[tuple[int, str]], span: tuple[int, int] | None) -> Plot 
     bars = last // step - start + 1
     counts = Counter((at // step - start, status) for at, status in runs)
     form = "%d %b %Y" if step >= DAY_MS else "%d %b %H:%M" if step >= _MINUTE else "%d %b %H:%M:%S"
-    labels = [f"{moment((start + bar) * step):{form}}".lstrip("0") for bar in range(bars)]
+    labels = [f"{from_epoch_ms((start + bar) * step):{form}}".lstrip("0") for bar in range(bars)]
     pieces, heights, totals = [], Counter[int](), dict.fromkeys(get_args(Status), 0)
     for (bar, status), count in sorted(counts.items()):
         pieces.append(Piece(bar, status, heights[bar], count, labels[bar]))

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.web.pages import listings, styles
-from artifacts_server.wire.base import commit_moment, iso, moment
+from artifacts_server.wire.base import commit_datetime, from_epoch_ms, iso
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -64,8 +64,8 @@ def _templates() -> Environment:
     templates.tests["list"] = lambda value: isinstance(value, list)
     templates.filters |= {
         "iso": iso,
-        "moment": moment,
-        "commit_moment": commit_moment,
+        "from_epoch_ms": from_epoch_ms,
+        "commit_datetime": commit_datetime,
         "age": _age,
         "cut": listings.cut,
         "file_name": lambda name: name.replace("\n", r"\n").replace("\t", r"\t"),

@@ -41,7 +41,7 @@ class _Calls(Query):
 @page
 async def repo_page(visit: Visit) -> web.Response:
     repo, query = await visit.catalog.read(visit.address.get), visit.query(ListRuns)
-    found = await run_routes.listed(visit, Selection(repo.namespace, repo_id=repo.id), query)
+    found = await run_routes.search_runs(visit, Selection(repo.namespace, repo_id=repo.id), query)
     return await visit.show("runs", query=query, found=found, repo=repo)
 
 

@@ -23,7 +23,7 @@ LIFETIMES = {
 async def _show(visit: Visit, status: int = 200, **told: Any) -> web.Response:
     selection, query, found = visit.grant.selection(visit.namespace), visit.query(ListTokens), None
     if visit.grant.has("admin"):
-        found = await visit.catalog.read(lambda tx: tokens.listed(tx, selection, query))
+        found = await visit.catalog.read(lambda tx: tokens.list_tokens(tx, selection, query))
     values = {"minted": None, "problem": "", "lifetimes": LIFETIMES, "now": now_ms(), **told}
     return await visit.show("tokens", status, query=query, found=found, **values)
 

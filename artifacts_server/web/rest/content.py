@@ -58,7 +58,9 @@ async def read_tree(call: Call) -> list[TreeEntry]:
 
 @api.route("GET", R + "/tree", large=True)
 async def list_tree(call: Call, query: ListTree) -> TreeListing:
-    listing = await content.read(call.backend, call.address.get, lambda found: trees.listed(found, query))
+    listing = await content.read(
+        call.backend, call.address.get, lambda found: trees.list_entries(found, query)
+    )
     if query.modified:
         await inspection.date_entries(call.backend, call.address, query.ref, listing)
     return listing

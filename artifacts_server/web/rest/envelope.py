@@ -21,7 +21,7 @@ def success(
         "result": result,
         "success": True,
         "errors": [],
-        "messages": messages.listed(told),
+        "messages": messages.to_wire(told),
     }
     if isinstance(result, Page):
         envelope |= {"result": result.items, "result_info": _result_info(result)}

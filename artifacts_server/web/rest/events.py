@@ -17,7 +17,7 @@ async def list_events(call: Call, query: ListEvents) -> Page[Event]:
     selection = await call.catalog.read(lambda tx: feed.selected(tx, call.grant, call.namespace, query.repo))
 
     async def read() -> Page[Event]:
-        return await call.catalog.read(lambda tx: feed.listed(tx, backend, call.grant, selection, query))
+        return await call.catalog.read(lambda tx: feed.list_events(tx, backend, call.grant, selection, query))
 
     with call.catalog.listening(events.topic(selection)) as news:
         page = await read()

@@ -7,7 +7,7 @@ from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest import hints
 from artifacts_server.web.rest.endpoint import Api, N
-from artifacts_server.wire.base import Deleted, Page, moment
+from artifacts_server.wire.base import Deleted, Page, from_epoch_ms
 from artifacts_server.wire.examples import (
     AddExample,
     Example,
@@ -27,9 +27,11 @@ api = Api()
 
 def _fields(row: ExampleRow) -> dict[str, Any]:
     mark = row.marked_scope and Mark(
-        scope=row.marked_scope, token_id=row.marked_by, at=moment(row.marked_at) if row.marked_at else None
+        scope=row.marked_scope,
+        token_id=row.marked_by,
+        at=from_epoch_ms(row.marked_at) if row.marked_at else None,
     )
-    return {**row._asdict(), "repo": row.repo_name, "created_at": moment(row.created_at), "mark": mark}
+    return {**row._asdict(), "repo": row.repo_name, "created_at": from_epoch_ms(row.created_at), "mark": mark}
 
 
 def _named(tx: Transaction, call: Call, grant: Grant, needs: Scope = "read") -> ExampleRow:
@@ -40,7 +42,7 @@ def _named(tx: Transaction, call: Call, grant: Grant, needs: Scope = "read") -> 
 async def add_example(call: Call, body: AddExample) -> NewExample:
     address = call.address_of(body.repo, "/repo")
     row, redacted = await records.add_commit(call.backend, call.memory.redactor, address, body)
-    await call.memory.vectors.take_in(call.namespace, {body.scope})
+    await call.memory.vectors.embed_new(call.namespace, {body.scope})
     return NewExample(**_fields(row), redacted=redacted)
 
 
@@ -55,7 +57,7 @@ async def search_examples(call: Call, body: SearchExamples) -> list[ScoredExampl
 
 @api.route("GET", N + "/examples")
 async def list_examples(call: Call, query: ListExamples) -> Page[Example]:
-    page = await call.catalog.read(lambda tx: records.listed(tx, call.grant, call.namespace, query))
+    page = await call.catalog.read(lambda tx: records.list_examples(tx, call.grant, call.namespace, query))
     if query.scope and not page.items:
         await hints.explain_empty_scope(call, query.scope)
     return page.map(lambda row: Example(**_fields(row)))

@@ -24,7 +24,7 @@ Model = TypeVar("Model", bound=BaseModel)
 T = TypeVar("T")
 
 # Below this, handing a body to a thread costs more than working on it.
-DIGEST_ON_LOOP_BYTES = 32 << 10
+PARSED_ON_LOOP_BYTES = 32 << 10
 IN_MEMORY_BYTES = 128 << 10
 MAX_BODY_BYTES = 1 << 20
 MAX_BODY_DEPTH = 32
@@ -84,24 +84,24 @@ def _tell_of_unknown(
 
 def is_small_and_here(call: Call) -> bool:
     content = call.request.content
-    return content.is_eof() and content.total_bytes <= DIGEST_ON_LOOP_BYTES
+    return content.is_eof() and content.total_bytes <= PARSED_ON_LOOP_BYTES
 
 
-async def large_body(call: Call, limit: int, what: str, setting: str, digest: Callable[[bytes], T]) -> T:
+async def large_body(call: Call, limit: int, what: str, setting: str, parse: Callable[[bytes], T]) -> T:
     """A large one waits for its turn on disk, so that memory does not grow with the number of callers."""
     body = RequestBody(call.request)
     if (call.request.content_length or 0) > limit:
         raise TooLarge.over(what, limit, setting)
     start = await body.read(min(limit, IN_MEMORY_BYTES) + 1)
-    if len(start) <= min(limit, DIGEST_ON_LOOP_BYTES):
-        return digest(start)
+    if len(start) <= min(limit, PARSED_ON_LOOP_BYTES):
+        return parse(start)
     async with AsyncExitStack() as cleanup:
         file = None
         if len(start) > min(limit, IN_MEMORY_BYTES):
             file = await cleanup.enter_async_context(call.backend.folder.workspace()) / "body"
             await spool(start, body, file, limit, TooLarge.over(what, limit, setting))
         return await asyncio.wrap_future(
-            call.backend.digesting.submit(lambda: digest(file.read_bytes() if file else start))
+            call.backend.parsing.submit(lambda: parse(file.read_bytes() if file else start))
         )
 
 
@@ -135,4 +135,4 @@ def validated(model: type[Model], fields: dict[str, Any]) -> Model:
         problem = Problem.first_of(invalid)
         pointer = "".join(f"/{part}" for part in problem.path)
         refusal = InvalidInput if model is CreateRef else _FIELD_REFUSALS.get(pointer, InvalidInput)
-        raise refusal(f"Invalid {problem.described('request')}", pointer=pointer) from None
+        raise refusal(f"Invalid {problem.describe('request')}", pointer=pointer) from None

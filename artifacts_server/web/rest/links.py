@@ -3,7 +3,7 @@ from urllib.parse import quote
 from artifacts_server.core.auth import links
 from artifacts_server.web.caller import Call, base_url
 from artifacts_server.web.rest.endpoint import Api, R
-from artifacts_server.wire.base import moment
+from artifacts_server.wire.base import from_epoch_ms
 from artifacts_server.wire.links import CreateLink, Link
 
 api = Api()
@@ -16,4 +16,4 @@ async def create_link(call: Call, body: CreateLink) -> Link:
         call.tell("The link expires sooner than was asked: it cannot outlast the token that signed it")
     # In the query, which neither this server nor its example proxies log.
     url = f"{base_url(call.request)}/files/{quote(body.path)}?signature={signature}"
-    return Link(url=url, method=body.method, expires_at=moment(expires_at))
+    return Link(url=url, method=body.method, expires_at=from_epoch_ms(expires_at))

@@ -2,37 +2,37 @@ from artifacts_server.core.repos import namespaces
 from artifacts_server.storage.catalog.namespaces import Namespace as NamespaceRow
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N
-from artifacts_server.wire.base import Page, moment
+from artifacts_server.wire.base import Page, from_epoch_ms
 from artifacts_server.wire.namespaces import CreateNamespace, ListNamespaces, Namespace
 
 api = Api()
 
 
-def _described(row: NamespaceRow) -> Namespace:
+def _to_wire(row: NamespaceRow) -> Namespace:
     return Namespace(
         namespace=row.name,
         jurisdiction=row.jurisdiction,
         repo_count=row.repo_count,
-        created_at=moment(row.created_at),
-        updated_at=moment(row.updated_at),
+        created_at=from_epoch_ms(row.created_at),
+        updated_at=from_epoch_ms(row.updated_at),
     )
 
 
 @api.route("POST", "/namespaces", 201)
 async def create_namespace(call: Call, body: CreateNamespace) -> Namespace:
     row = await call.write(lambda tx, grant: namespaces.create(tx, grant, body.namespace, body.jurisdiction))
-    return _described(row)
+    return _to_wire(row)
 
 
 @api.route("GET", "/namespaces")
 async def list_namespaces(call: Call, query: ListNamespaces) -> Page[Namespace]:
-    page = await call.catalog.read(lambda tx: namespaces.listed(tx, call.grant, query))
-    return page.map(_described)
+    page = await call.catalog.read(lambda tx: namespaces.list_namespaces(tx, call.grant, query))
+    return page.map(_to_wire)
 
 
 @api.route("GET", N)
 async def get_namespace(call: Call) -> Namespace:
-    return _described(await call.catalog.read(lambda tx: namespaces.get(tx, call.grant, call.namespace)))
+    return _to_wire(await call.catalog.read(lambda tx: namespaces.get(tx, call.grant, call.namespace)))
 
 
 @api.route("DELETE", N, 204)

@@ -17,7 +17,7 @@ async def _change(call: Call, name: str, target: str | None, expected: str | Non
 
 @api.route("GET", R + "/refs")
 async def list_refs(call: Call, query: ListRefs) -> Page[Ref]:
-    return await call.catalog.read(lambda tx: named_refs.listed(tx, call.address.get(tx), query))
+    return await call.catalog.read(lambda tx: named_refs.list_refs(tx, call.address.get(tx), query))
 
 
 @api.route("POST", R + "/refs", 201)

@@ -7,7 +7,7 @@ from artifacts_server.storage.catalog.repos import Repo as RepoRow
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N, R
-from artifacts_server.wire.base import Deleted, Page, moment
+from artifacts_server.wire.base import Deleted, Page, from_epoch_ms
 from artifacts_server.wire.repos import (
     CreateRepo,
     ForkRepo,
@@ -23,15 +23,15 @@ from artifacts_server.wire.rewrites import Purge, Rewrite, Trim
 api = Api()
 
 
-def _described(call: Call, row: RepoRow) -> Repo:
+def _to_wire(call: Call, row: RepoRow) -> Repo:
     return Repo(
         id=row.id,
         name=row.name,
         description=row.description,
         default_branch=row.default_branch,
-        created_at=moment(row.created_at),
-        updated_at=moment(row.updated_at),
-        last_push_at=moment(row.last_push_at) if row.last_push_at else None,
+        created_at=from_epoch_ms(row.created_at),
+        updated_at=from_epoch_ms(row.updated_at),
+        last_push_at=from_epoch_ms(row.last_push_at) if row.last_push_at else None,
         source=row.source,
         read_only=bool(row.read_only),
         remote=call.remote(row),
@@ -44,18 +44,18 @@ async def create_repo(call: Call, body: CreateRepo) -> NewRepo:
     row, token = await call.write(
         lambda tx, grant: lifecycle.create(tx, call.backend, grant, call.namespace, body)
     )
-    return NewRepo(**dict(_described(call, row)), token=token)
+    return NewRepo(**dict(_to_wire(call, row)), token=token)
 
 
 @api.route("GET", N + "/repos")
 async def list_repos(call: Call, query: ListRepos) -> Page[Repo]:
-    page = await call.catalog.read(lambda tx: lifecycle.listed(tx, call.grant, call.namespace, query))
-    return page.map(partial(_described, call))
+    page = await call.catalog.read(lambda tx: lifecycle.list_repos(tx, call.grant, call.namespace, query))
+    return page.map(partial(_to_wire, call))
 
 
 @api.route("GET", R)
 async def get_repo(call: Call) -> Repo:
-    return _described(call, await call.catalog.read(call.address.get))
+    return _to_wire(call, await call.catalog.read(call.address.get))
 
 
 @api.route("PATCH", R)
@@ -68,19 +68,19 @@ async def update_repo(call: Call, body: UpdateRepo) -> Repo:
                 tx, call.backend, grant, call.address.confirm(tx, repo, "admin"), body
             )
         )
-    return _described(call, row)
+    return _to_wire(call, row)
 
 
 @api.route("POST", R + "/fork", 201)
 async def fork_repo(call: Call, body: ForkRepo) -> NewFork:
     row, token, objects = await forks.fork(call.backend, call.address, body)
-    return NewFork(**dict(_described(call, row)), token=token, objects=objects)
+    return NewFork(**dict(_to_wire(call, row)), token=token, objects=objects)
 
 
 @api.route("POST", R + "/import", 201)
 async def import_repo(call: Call, body: ImportRepo) -> NewRepo:
     row, token = await imports.import_repo(call.backend, call.address, body, call.memory.tracker)
-    return NewRepo(**dict(_described(call, row)), token=token)
+    return NewRepo(**dict(_to_wire(call, row)), token=token)
 
 
 @api.route("POST", R + "/purge")

@@ -61,7 +61,7 @@ async def _ingest(
     if any(each.is_new and each.run.at > each.run.listed_at + CLOCK_SKEW_MS for each in outcomes):
         call.tell("A run is dated in the future. It keeps that date, but is listed by when it arrived")
     if scopes := {outcome.example.scope for outcome in outcomes if outcome.example}:
-        await call.memory.vectors.take_in(call.namespace, scopes)
+        await call.memory.vectors.embed_new(call.namespace, scopes)
     receipts = [
         RunReceipt(
             sha=run.sha,
@@ -78,19 +78,19 @@ async def _ingest(
 @api.route("GET", R + "/runs")
 async def list_repo_runs(call: Call, query: ListRuns) -> Page[RunSummary]:
     repo = await call.catalog.read(call.address.get)
-    return await listed(call, Selection(repo.namespace, repo_id=repo.id), query)
+    return await search_runs(call, Selection(repo.namespace, repo_id=repo.id), query)
 
 
 @api.route("GET", N + "/runs")
 async def list_runs(call: Call, query: ListRuns) -> Page[RunSummary]:
-    return await listed(call, call.grant.selection(call.namespace), query)
+    return await search_runs(call, call.grant.selection(call.namespace), query)
 
 
-async def listed(call: Call, selection: Selection, query: ListRuns) -> Page[RunSummary]:
+async def search_runs(call: Call, selection: Selection, query: ListRuns) -> Page[RunSummary]:
     def read(tx: Transaction) -> Page[RunSummary]:
         if query.search:  # It may have waited long enough for the namespace to change hands.
             credentials.confirmed(tx, call.grant)
-        return history.listed(tx, selection, query, call.tell)
+        return history.list_runs(tx, selection, query, call.tell)
 
     if query.search:
         await call.memory.texts.catch_up()

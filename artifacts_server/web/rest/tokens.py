@@ -6,7 +6,7 @@ from artifacts_server.storage.catalog.tokens import Token
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N, R
-from artifacts_server.wire.base import Deleted, Page, moment
+from artifacts_server.wire.base import Deleted, Page, from_epoch_ms
 from artifacts_server.wire.tokens import (
     Caller,
     CreateToken,
@@ -21,22 +21,22 @@ from artifacts_server.wire.tokens import (
 api = Api()
 
 
-def _described(token: Token) -> TokenInfo:
+def _to_wire(token: Token) -> TokenInfo:
     return TokenInfo(
         id=token.id,
         scope=token.scope,
         state=token.state(now_ms()),
-        created_at=moment(token.created_at),
-        expires_at=moment(token.expires_at),
+        created_at=from_epoch_ms(token.created_at),
+        expires_at=from_epoch_ms(token.expires_at),
         repo=token.pattern,
         examples=list(token.examples),
         minted_by=token.minted_by,
     )
 
 
-def _described_key(key: keys.SigningKey) -> SigningKey:
-    retired_at = moment(key.retired_at) if key.retired_at else None
-    return SigningKey(id=key.id, created_at=moment(key.created_at), retired_at=retired_at)
+def _to_wire_key(key: keys.SigningKey) -> SigningKey:
+    retired_at = from_epoch_ms(key.retired_at) if key.retired_at else None
+    return SigningKey(id=key.id, created_at=from_epoch_ms(key.created_at), retired_at=retired_at)
 
 
 @api.route("POST", N + "/tokens", 201)
@@ -44,23 +44,25 @@ async def create_token(call: Call, body: CreateToken) -> NewToken:
     token, plaintext = await call.write(lambda tx, grant: tokens.mint(tx, grant, call.namespace, body))
     if token.expires_at < (token.created_at // 1000 + body.ttl) * 1000 and "ttl" in body.model_fields_set:
         call.tell("The token expires sooner than was asked: it cannot outlast the token that minted it")
-    return NewToken(id=token.id, plaintext=plaintext, scope=token.scope, expires_at=moment(token.expires_at))
+    return NewToken(
+        id=token.id, plaintext=plaintext, scope=token.scope, expires_at=from_epoch_ms(token.expires_at)
+    )
 
 
 @api.route("GET", R + "/tokens")
 async def list_repo_tokens(call: Call, query: ListTokens) -> Page[TokenInfo]:
     def listed(tx: Transaction) -> Page[Token]:
         repo = call.address.get(tx, "admin")
-        return tokens.listed(tx, Selection(repo.namespace, repo_id=repo.id), query)
+        return tokens.list_tokens(tx, Selection(repo.namespace, repo_id=repo.id), query)
 
-    return (await call.catalog.read(listed)).map(_described)
+    return (await call.catalog.read(listed)).map(_to_wire)
 
 
 @api.route("GET", N + "/tokens")
 async def list_tokens(call: Call, query: ListTokens) -> Page[TokenInfo]:
     selection = call.grant.selection(call.namespace)
     call.grant.require_scope("admin")
-    return (await call.catalog.read(lambda tx: tokens.listed(tx, selection, query))).map(_described)
+    return (await call.catalog.read(lambda tx: tokens.list_tokens(tx, selection, query))).map(_to_wire)
 
 
 @api.route("DELETE", N + "/tokens/{id}")
@@ -98,17 +100,17 @@ async def get_own_token(call: Call) -> Caller:
         repo=grant.pattern,
         scope=grant.scope,
         examples=list(grant.examples),
-        expires_at=moment(grant.expires_at) if grant.expires_at else None,
+        expires_at=from_epoch_ms(grant.expires_at) if grant.expires_at else None,
     )
 
 
 @api.route("POST", "/keys", 201)
 async def rotate_key(call: Call) -> SigningKey:
     call.grant.require_admin_token()
-    return _described_key(await call.write(lambda tx, _: credentials.rotate_key(tx)))
+    return _to_wire_key(await call.write(lambda tx, _: credentials.rotate_key(tx)))
 
 
 @api.route("GET", "/keys")
 async def list_keys(call: Call) -> list[SigningKey]:
     call.grant.require_admin_token()
-    return [_described_key(key) for key in await call.catalog.read(keys.newest_first)]
+    return [_to_wire_key(key) for key in await call.catalog.read(keys.newest_first)]

@@ -5,21 +5,21 @@ from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.webhooks import Webhook as WebhookRow
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N
-from artifacts_server.wire.base import Deleted, moment
+from artifacts_server.wire.base import Deleted, from_epoch_ms
 from artifacts_server.wire.events import CreateWebhook, NewWebhook, Webhook
 
 api = Api()
 
 
-def _described(row: WebhookRow) -> Webhook:
+def _to_wire(row: WebhookRow) -> Webhook:
     return Webhook(
         id=row.id,
         url=row.url,
         repo=row.pattern,
         types=row.types.split(),
-        created_at=moment(row.created_at),
+        created_at=from_epoch_ms(row.created_at),
         failures=row.failures,
-        retry_at=moment(row.retry_at) if row.failures and row.retry_at else None,
+        retry_at=from_epoch_ms(row.retry_at) if row.failures and row.retry_at else None,
         last_error=row.last_error,
         skipped=row.skipped,
         disabled=bool(row.disabled),
@@ -34,13 +34,13 @@ def _named(tx: Transaction, call: Call, grant: Grant) -> WebhookRow:
 @api.route("POST", N + "/webhooks", 201)
 async def create_webhook(call: Call, body: CreateWebhook) -> NewWebhook:
     row = await webhooks.create(call.backend, call.grant, call.namespace, body)
-    return NewWebhook(**dict(_described(row)), secret=row.secret)
+    return NewWebhook(**dict(_to_wire(row)), secret=row.secret)
 
 
 @api.route("GET", N + "/webhooks")
 async def list_webhooks(call: Call) -> list[Webhook]:
-    rows = await call.catalog.read(lambda tx: webhooks.listed(tx, call.grant, call.namespace))
-    return [_described(row) for row in rows]
+    rows = await call.catalog.read(lambda tx: webhooks.list_webhooks(tx, call.grant, call.namespace))
+    return [_to_wire(row) for row in rows]
 
 
 @api.route("POST", N + "/webhooks/{id}/retry")
@@ -49,7 +49,7 @@ async def retry_webhook(call: Call) -> Webhook:
         webhook_rows.retry_now(tx, _named(tx, call, grant).id)
         return _named(tx, call, grant)
 
-    return _described(await call.write(retry))
+    return _to_wire(await call.write(retry))
 
 
 @api.route("DELETE", N + "/webhooks/{id}")
