@@ -5,18 +5,15 @@ import gc
 import logging
 import socket
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from aiohttp import web
 
 from artifacts_server.common.concurrency import cancelled, logged_failure
 from artifacts_server.common.listening import BACKLOG, listen, stop_signal
 from artifacts_server.common.logs import JsonLog
-from artifacts_server.core.backend import Backend
-from artifacts_server.core.events.delivery import WebhookDelivery
-from artifacts_server.core.upkeep.housekeeping import Housekeeping
 from artifacts_server.errors import CannotStart
-from artifacts_server.memory.service import Memory
+from artifacts_server.services import Services
 from artifacts_server.settings import Settings
 from artifacts_server.web.app import create_app
 from artifacts_server.web.in_flight import InFlight
@@ -32,32 +29,28 @@ def serve(settings: Settings, announce: Callable[[int], None]) -> None:
     """`announce` is given the port once it is open."""
     log = JsonLog()
     logging.basicConfig(handlers=[log])
-    try:
-        backend = Backend(settings)
-    except OSError as problem:
-        raise CannotStart(f"cannot use the data folder {settings.data}: {problem.strerror}") from None
-    with closing(log), closing(backend), listen(settings.host, settings.port) as listener:
-        announce(listener.getsockname()[1])
-        asyncio.run(_serve(backend, listener, log))
+    with closing(log), ExitStack() as opened:
+        try:
+            services = Services(settings, opened)
+        except OSError as problem:
+            raise CannotStart(f"cannot use the data folder {settings.data}: {problem.strerror}") from None
+        with listen(settings.host, settings.port) as listener:
+            announce(listener.getsockname()[1])
+            asyncio.run(_serve(services, listener, log))
 
 
-async def _serve(backend: Backend, listener: socket.socket, log: JsonLog) -> None:
-    stopping = stop_signal()
-    housekeeping = Housekeeping(backend)
+async def _serve(services: Services, listener: socket.socket, log: JsonLog) -> None:
+    stopping, settings, housekeeping = stop_signal(), services.settings, services.housekeeping
     await housekeeping.find_unfinished_work()
-    memory = Memory(backend)
-    chores = [
-        asyncio.create_task(work)
-        for work in (housekeeping.run(), memory.run(), WebhookDelivery(backend).run())
-    ]
-    observer = Observer(backend, log)
-    in_flight = InFlight(backend, observer)
+    chores = asyncio.create_task(services.work_in_background())
+    observer = Observer(services, log)
+    in_flight = InFlight(settings.max_requests, services.storage.health, housekeeping.load, observer)
     runner = web.AppRunner(
-        create_app(backend, memory, in_flight, observer),
+        create_app(services, in_flight, observer),
         access_log=None,
         handler_cancellation=True,
         shutdown_timeout=1,
-        keepalive_timeout=backend.settings.stall_seconds * IDLE_STALLS,
+        keepalive_timeout=settings.stall_seconds * IDLE_STALLS,
     )
     await runner.setup()
     site = web.SockSite(runner, listener, backlog=BACKLOG)
@@ -68,9 +61,9 @@ async def _serve(backend: Backend, listener: socket.socket, log: JsonLog) -> Non
     asyncio.get_running_loop().remove_reader(listener)
     await asyncio.sleep(ACCEPTED_GRACE_SECONDS)
     await site.stop()
-    backend.end_long_polls()
-    await in_flight.finish(backend.settings.shutdown_seconds)
+    services.feed.end_long_polls()
+    await in_flight.finish(settings.shutdown_seconds)
     await runner.cleanup()
-    await cancelled(*chores)
+    await cancelled(chores)
     with logged_failure("updating the bare repos"):
         await housekeeping.finish()

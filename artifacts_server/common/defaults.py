@@ -22,5 +22,13 @@ def catalog_file(state: Path) -> Path:
     return state / "catalog.sqlite"
 
 
+def search_file(state: Path) -> Path:
+    return state / "search.sqlite"
+
+
+def temporary_folder(state: Path) -> Path:
+    return state / "tmp"
+
+
 def pack_folder(state: Path) -> Path:
     return state / "packs"

@@ -17,6 +17,7 @@ from artifacts_server.git.pack_entries import read_entry_header
 HEADER = struct.Struct(">4sII")
 SMALL_PACK_BYTES = 128 << 10
 SMALL_PACK_OBJECTS = 256
+_CHECKSUM_BYTES = 20
 _STORED_BYTES = 400
 _INDEX_ENTRY = struct.Struct(">20sII")
 
@@ -61,6 +62,11 @@ class SmallPack(NamedTuple):
     def objects(self) -> Iterator[PackedObject]:
         for oid, span in read_listing(self.listing):
             yield PackedObject(oid, self.data[span])
+
+
+def fits_small_pack(objects: Iterable[PackedObject]) -> bool:
+    """Whether their pack, with its header and checksum, may go into a row of the catalog."""
+    return HEADER.size + sum(len(each.data) for each in objects) + _CHECKSUM_BYTES <= SMALL_PACK_BYTES
 
 
 def read_listing(listing: bytes) -> Iterator[tuple[str, slice]]:

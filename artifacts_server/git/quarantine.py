@@ -83,7 +83,9 @@ class Quarantine:
         await self._index(received, count)
         inflated = await self._inflated_size()
         if count <= SMALL_PACK_OBJECTS and inflated <= SMALL_PACK_BYTES:
-            return await in_thread(self._as_small_pack)
+            small = await in_thread(self._as_small_pack)
+            if len(small.data) <= SMALL_PACK_BYTES:
+                return small
         return self._files
 
     async def _index(self, received: Path, count: int) -> None:

@@ -10,6 +10,7 @@ from artifacts_server.git.objects import ZERO_ID
 
 BRANCHES = b"refs/heads/"
 TAGS = b"refs/tags/"
+DEFAULT_HEAD = BRANCHES + b"main"
 MAX_NAME_BYTES = 1024
 # Clients keep a ref as a file, and lock it under its name plus ".lock".
 MAX_COMPONENT_BYTES = 250

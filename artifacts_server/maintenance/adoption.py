@@ -1,21 +1,20 @@
 """Filling a data folder from bare repos, for when the catalog is lost and there is no backup."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import closing
+from contextlib import ExitStack
 from pathlib import Path
 
 from artifacts_server.core.auth.access import Address
 from artifacts_server.core.auth.grants import ADMIN
-from artifacts_server.core.backend import Backend
-from artifacts_server.core.repos import copies
-from artifacts_server.core.upkeep.housekeeping import Housekeeping
+from artifacts_server.core.repos.copies import Copies
+from artifacts_server.core.write.change import Creation, new_repo
 from artifacts_server.errors import CannotStart, Refusal
 from artifacts_server.git import repo_copy
 from artifacts_server.git.program import GitFailed
-from artifacts_server.memory.redaction.redactor import Redactor
-from artifacts_server.memory.runs.run_rows import PushedRuns
+from artifacts_server.services import Services
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import repos
+from artifacts_server.storage.opening import Storage
 from artifacts_server.wire import name_rules
 
 
@@ -28,25 +27,23 @@ async def adopt(
         raise CannotStart("adopt into another folder, named with --data: the old one is left as it is")
     if not (found := sorted(source.glob("[!.]*/*.git"))):
         raise CannotStart(f"{source} holds no bare repos at NAMESPACE/REPO.git")
-    with closing(Backend(settings)) as backend:
-        redactor, housekeeping = Redactor(settings, backend.admin_token), Housekeeping(backend)
-        await housekeeping.find_unfinished_work()
+    with ExitStack() as opened:
+        services = Services(settings, opened)
+        await services.housekeeping.find_unfinished_work()
         for folder in track(found):
             try:
-                await _adopt_one(backend, redactor, folder)
+                await _adopt_one(services.storage, services.copies, folder)
             except (Refusal, GitFailed, NotADirectoryError) as failure:
                 yield f"{folder.relative_to(source)}: {failure}"
-        await housekeeping.finish()
+        await services.housekeeping.finish()
 
 
-async def _adopt_one(backend: Backend, redactor: Redactor, folder: Path) -> None:
+async def _adopt_one(storage: Storage, copies: Copies, folder: Path) -> None:
     target = Address(
         ADMIN, name_rules.check_namespace(folder.parent.name), name_rules.check_repo(folder.stem)
     )
-    if await backend.catalog.read(lambda tx: repos.by_name(tx, target.namespace, target.name)):
+    if await storage.catalog.read(lambda tx: repos.by_name(tx, target.namespace, target.name)):
         return
-    async with backend.folder.workspace() as workspace:
-        copy = await repo_copy.of_folder(backend.git, folder, workspace)
-        await copies.add(
-            backend, target, copies.Origin(), copy, workspace, PushedRuns(redactor.text), lambda *_: None
-        )
+    async with storage.folder.workspace() as workspace:
+        copy = await repo_copy.of_folder(storage.git, folder, workspace)
+        await copies.add(target, Creation(new_repo(target), "imported", {"sourceUrl": None}), copy, workspace)

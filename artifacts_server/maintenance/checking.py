@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from pathlib import Path
 
 from artifacts_server.common import defaults
+from artifacts_server.core.write.ref_changes import runs_gained
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.program import Git, GitFailed
-from artifacts_server.memory.runs import run_rows
+from artifacts_server.memory.runs import run_facts
 from artifacts_server.storage.bare.bare_folder import BareFolder
 from artifacts_server.storage.catalog import refs, repos, runs
 from artifacts_server.storage.sqlite.state_copy import State
@@ -44,12 +45,14 @@ async def _fault_of(state: State, git: Git, folder: BareFolder, repo_id: str) ->
             return f"{name}: the listing of one of its small packs is damaged"
     try:
         await git.run(folder.path, "fsck", "--full", "--no-dangling", "--no-progress")
-        in_history = await run_rows.in_history(Graph(git, folder.path), tips)
+        in_history = {
+            run.sha for run in await runs_gained(Graph(git, folder.path), run_facts.find_runs, tips)
+        }
     except GitFailed as failure:
         return f"{name}: git fsck fails: {str(failure)[:500]}"
     mismatches = {
-        "runs in its history are not listed": in_history.keys() - of_runs,
-        "listed runs are not in its history": of_runs - in_history.keys(),
+        "runs in its history are not listed": in_history - of_runs,
+        "listed runs are not in its history": of_runs - in_history,
     }
     told = [
         f"{len(commits):,} {what}, such as {min(commits)}" for what, commits in mismatches.items() if commits

@@ -1,26 +1,29 @@
 """Bringing each repo's list of runs back into line with its history."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 
 from artifacts_server.common import defaults
 from artifacts_server.core import names
 from artifacts_server.core.auth import access
-from artifacts_server.core.backend import Backend
-from artifacts_server.core.upkeep.housekeeping import Housekeeping
+from artifacts_server.core.write import batch
+from artifacts_server.core.write.ref_changes import runs_gained
 from artifacts_server.errors import Refusal
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.program import GitFailed
 from artifacts_server.memory.redaction.redactor import Redactor
-from artifacts_server.memory.runs import run_rows
+from artifacts_server.memory.runs import run_facts
 from artifacts_server.memory.runs.run_files import RunFiles
-from artifacts_server.memory.runs.run_rows import RunFacts
+from artifacts_server.services import Services
 from artifacts_server.settings import Settings
-from artifacts_server.storage.catalog import examples, pending_removals, refs, repos, runs
+from artifacts_server.storage.catalog import pending_removals, refs, repos, runs
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.runs import NewRun
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.storage.opening import Storage
 from artifacts_server.storage.sqlite.state_copy import State
 
 
@@ -36,19 +39,20 @@ async def repair(settings: Settings, track: Callable[[Sequence[str]], Iterable[s
     if not settings.database_url:
         State(defaults.state_folder(settings.data)).instance()
     done = Repairs()
-    with closing(Backend(settings)) as backend:
-        redactor, housekeeping = Redactor(settings, backend.admin_token), Housekeeping(backend)
+    with ExitStack() as opened:
+        services = Services(settings, opened)
+        storage, redactor, housekeeping = services.storage, services.redactor, services.housekeeping
         await housekeeping.find_unfinished_work()
-        for repo_id in track(await backend.catalog.read(repos.ids)):
-            async with backend.catalog.locks.hold(repo_id):
-                await _repair_one(backend, redactor, repo_id, done)
-            await backend.bare.keep_within_bounds()
+        for repo_id in track(await storage.catalog.read(repos.ids)):
+            async with storage.catalog.locks.hold(repo_id):
+                await _repair_one(storage, redactor, repo_id, done)
+            await storage.bare.keep_within_bounds()
         await housekeeping.finish()
     return done
 
 
-async def _repair_one(backend: Backend, redactor: Redactor, repo_id: str, done: Repairs) -> None:
-    repo, listed_refs, listed = await backend.catalog.read(
+async def _repair_one(storage: Storage, redactor: Redactor, repo_id: str, done: Repairs) -> None:
+    repo, listed_refs, listed = await storage.catalog.read(
         lambda tx: (repos.by_id(tx, repo_id), refs.under(tx, repo_id), runs.commits(tx, repo_id))
     )
     if not repo:
@@ -56,41 +60,42 @@ async def _repair_one(backend: Backend, redactor: Redactor, repo_id: str, done: 
     name = f"{repo.namespace}/{repo.name}"
     done.repos += 1
     try:
-        async with backend.bare.open(repo) as folder:
+        async with storage.bare.open(repo) as folder:
             tips = [ref.target for ref in listed_refs]
-            history = await run_rows.in_history(Graph(backend.git, folder.path), tips, redactor.text)
+            find_runs = partial(run_facts.find_runs, redact=redactor.text)
+            history = {
+                run.sha: run for run in await runs_gained(Graph(storage.git, folder.path), find_runs, tips)
+            }
         missing, strays = [sha for sha in history if sha not in listed], list(listed - history.keys())
         if missing or strays:
-            found = await backend.catalog.read(
-                lambda tx: _with_calls(tx, backend, redactor, repo, {sha: history[sha] for sha in missing})
+            found = await storage.catalog.read(
+                lambda tx: _with_calls(tx, storage, redactor, repo, {sha: history[sha] for sha in missing})
             )
-            await backend.catalog.write(lambda tx: _save(tx, repo, list(history), found, strays))
+            await storage.catalog.write(lambda tx: _save(tx, repo, list(history), found, strays))
             done.mended.append({"repo": name, "restored": len(missing), "removed": len(strays)})
     except (Refusal, GitFailed, OSError, LookupError) as failure:
         done.faults.append(f"{name}: {failure}")
 
 
 def _with_calls(
-    tx: Transaction, backend: Backend, redactor: Redactor, repo: Repo, missing: Mapping[str, RunFacts]
-) -> dict[str, RunFacts]:
+    tx: Transaction, storage: Storage, redactor: Redactor, repo: Repo, missing: Mapping[str, NewRun]
+) -> dict[str, NewRun]:
     """The connectors that a run called are in its files, not in its message."""
     found = {}
-    with ObjectReader(tx, backend.packs, repo.id) as reader:
+    with ObjectReader(tx, storage.packs, repo.id) as reader:
         for sha, facts in missing.items():
             files = RunFiles(reader, sha)
             text = redactor.text(files.message.decode("utf-8", "replace"))
-            found[sha] = RunFacts.read(text, facts.at, files.calls()) or facts
+            found[sha] = run_facts.read(sha, text, facts.at, files.calls()) or facts
     return found
 
 
 def _save(
-    tx: Transaction, repo: Repo, order: Sequence[str], found: Mapping[str, RunFacts], strays: Sequence[str]
+    tx: Transaction, repo: Repo, order: Sequence[str], found: Mapping[str, NewRun], strays: Sequence[str]
 ) -> None:
     repo = access.latest(tx, repo)
-    examples.remove_of_commits(tx, repo.id, strays)
-    runs.remove_commits(tx, repo.id, strays)
-    for sha, facts in found.items():
-        run_rows.add(tx, repo, sha, facts)
+    batch.remove_runs(tx, repo.id, strays)
+    batch.add_runs(tx, [(repo, run) for run in found.values()])
     # A repo's runs are listed in the order of their rows, and the restored ones are not its newest.
     position = {sha: number for number, sha in enumerate(order)}
     rows = sorted(runs.to_carry(tx, repo.id), key=lambda row: position.get(row.sha, len(order)))

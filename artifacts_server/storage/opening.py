@@ -1,15 +1,21 @@
 """The parts of a server's storage, opened as its settings say."""
 
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import NamedTuple
 
+from artifacts_server.common import defaults
+from artifacts_server.git.program import Git
 from artifacts_server.settings import Settings
 from artifacts_server.storage.bare.bare_repos import BareRepos
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.health import Health
+from artifacts_server.storage.index_store import IndexStore
 from artifacts_server.storage.pack_store import PackStore
+from artifacts_server.storage.reply_cache import ReplyCache
 from artifacts_server.storage.sqlite.data_folder import DataFolder
 from artifacts_server.storage.sqlite.database import SqliteCatalog
+from artifacts_server.storage.sqlite.search_file import SearchFile
 from artifacts_server.storage.work_folder import WorkFolder
 
 
@@ -19,27 +25,53 @@ class Storage(NamedTuple):
     packs: PackStore
     bare: BareRepos
     health: Health
+    git: Git
+    """For work in a bare repo."""
+    replies: ReplyCache
+
+
+_Parts = tuple[WorkFolder, Catalog, PackStore, BareRepos, Health]
 
 
 def open_storage(settings: Settings, opened: ExitStack) -> Storage:
-    if settings.database_url or settings.bucket_url:
-        return _open_node(settings, opened)
+    git = Git(settings.git_processes)
+    is_node = settings.database_url or settings.bucket_url
+    parts = _open_node(settings, opened) if is_node else _open_machine(settings, opened)
+    replies = opened.enter_context(closing(ReplyCache(parts[0].temporary, settings.clone_cache_bytes)))
+    return Storage(*parts, git, replies)
+
+
+def _open_machine(settings: Settings, opened: ExitStack) -> _Parts:
     folder = opened.enter_context(closing(DataFolder(settings.data)))
-    catalog = opened.enter_context(closing(SqliteCatalog(folder.catalog_file)))
+    catalog = opened.enter_context(closing(SqliteCatalog(folder.state)))
     bare = opened.enter_context(closing(BareRepos(folder.path, folder.temporary, catalog, folder.packs)))
-    return Storage(folder, catalog, folder.packs, bare, Health({}))
+    return folder, catalog, folder.packs, bare, Health({})
 
 
-def _open_node(settings: Settings, opened: ExitStack) -> Storage:
+def _open_node(settings: Settings, opened: ExitStack) -> _Parts:
     from artifacts_server.storage.cluster import joining
     from artifacts_server.storage.cluster.cached_repos import CachedRepos
     from artifacts_server.storage.cluster.node_folder import NodeFolder
     from artifacts_server.storage.cluster.postgres import PostgresCatalog
 
     folder = opened.enter_context(closing(NodeFolder(settings.data)))
-    cluster = joining.join(settings, folder.temporary / "packs")
+    cluster = joining.join(settings, _pack_cache(folder.state))
     folder.enter(cluster)
     catalog = opened.enter_context(closing(PostgresCatalog(cluster.database_url)))
     bare = opened.enter_context(closing(CachedRepos(folder, catalog, cluster.bucket, settings.cache_bytes)))
     health = Health({"database": catalog.probe, "bucket": cluster.bucket.probe})
-    return Storage(folder, catalog, cluster.bucket, bare, health)
+    return folder, catalog, cluster.bucket, bare, health
+
+
+def open_index(settings: Settings) -> IndexStore:
+    """Beside a server that has the storage open."""
+    state = defaults.state_folder(settings.data.resolve())
+    if not (settings.database_url and settings.bucket_url):
+        return SearchFile(state)
+    from artifacts_server.storage.cluster.search_table import SearchTable
+
+    return SearchTable(settings.database_url.get_secret_value(), settings.bucket_url, _pack_cache(state))
+
+
+def _pack_cache(state: Path) -> Path:
+    return defaults.temporary_folder(state) / "packs"

@@ -10,6 +10,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from pydantic import SecretStr
+
 from artifacts_server.common import defaults
 from artifacts_server.common.concurrency import opened_in_thread
 from artifacts_server.errors import CannotStart
@@ -39,7 +41,7 @@ class WorkFolder(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         self.state = defaults.state_folder(self.path)
-        self.temporary = self.state / "tmp"
+        self.temporary = defaults.temporary_folder(self.state)
         self.empty_repo = self.temporary / "empty.git"
         durable.make_folder(self.state, mode=0o700)
         self._lock = take_lock(self.state, f"another server is already using the data folder {self.path}")
@@ -65,6 +67,12 @@ class WorkFolder(ABC):
     @abstractmethod
     def mend(self) -> None:
         """Puts back what somebody may have removed while the server runs."""
+
+    def admin_token(self, configured: SecretStr | None) -> str:
+        if not configured:
+            return self.own_admin_token()
+        self.replace_admin_token(token := configured.get_secret_value())
+        return token
 
     @abstractmethod
     def own_admin_token(self) -> str:

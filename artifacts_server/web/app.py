@@ -1,13 +1,14 @@
 from aiohttp import web
 
 from artifacts_server.common.concurrency import in_thread
-from artifacts_server.core.backend import Backend
-from artifacts_server.memory.service import Memory
+from artifacts_server.services import Services
 from artifacts_server.web import git_routes, link_routes, pages, rest
-from artifacts_server.web.caller import BACKEND, MEMORY
+from artifacts_server.web.caller import SERVICES
 from artifacts_server.web.in_flight import InFlight
 from artifacts_server.web.observing import Observer
 from artifacts_server.web.rest import openapi
+
+_IN_FLIGHT = web.AppKey("in_flight", InFlight)
 
 
 async def health(_: web.Request) -> web.Response:
@@ -16,21 +17,20 @@ async def health(_: web.Request) -> web.Response:
 
 async def readiness(request: web.Request) -> web.Response:
     """For a load balancer. Unlike `health`, it fails when restarting this server would not help."""
-    backend = request.app[BACKEND]
-    if cause := "the server is stopping" if backend.stopping else backend.health.outage:
+    outage = request.app[SERVICES].storage.health.outage
+    if cause := "the server is stopping" if request.app[_IN_FLIGHT].is_stopping else outage:
         return web.json_response({"status": "unavailable", "cause": cause}, status=503)
     return web.json_response({"status": "ok"})
 
 
 async def describe_api(request: web.Request) -> web.Response:
-    body = await in_thread(openapi.document, request.app[BACKEND].settings.public_url)
+    body = await in_thread(openapi.document, request.app[SERVICES].settings.public_url)
     return web.Response(body=body, content_type="application/json")
 
 
-def create_app(backend: Backend, memory: Memory, in_flight: InFlight, observer: Observer) -> web.Application:
+def create_app(services: Services, in_flight: InFlight, observer: Observer) -> web.Application:
     app = web.Application(middlewares=[in_flight.track])
-    app[BACKEND] = backend
-    app[MEMORY] = memory
+    app[SERVICES], app[_IN_FLIGHT] = services, in_flight
     app.router.add_get("/healthz", health)
     app.router.add_get("/readyz", readiness)
     app.router.add_get("/openapi.json", describe_api)

@@ -1,27 +1,19 @@
 """Who is calling, and which repo they mean."""
 
 import base64
-from collections.abc import Callable
-from typing import TypeVar
 
 from aiohttp import hdrs, web
 
-from artifacts_server.core.auth import credentials
 from artifacts_server.core.auth.access import Address
 from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.backend import Backend
 from artifacts_server.errors import CredentialMalformed, CredentialMissing
-from artifacts_server.memory.service import Memory
+from artifacts_server.services import Services
 from artifacts_server.storage.catalog.repos import Repo
-from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire import name_rules
 
-BACKEND = web.AppKey("backend", Backend)
-MEMORY = web.AppKey("memory", Memory)
+SERVICES = web.AppKey("services", Services)
 TOKEN_ID = web.RequestKey("token_id", str)
 MESSAGES = web.RequestKey("messages", list[str])
-
-T = TypeVar("T")
 
 
 class Call:
@@ -30,13 +22,16 @@ class Call:
     def __init__(self, request: web.Request, grant: Grant) -> None:
         self.request = request
         self.grant = grant
-        self.backend = request.app[BACKEND]
-        self.memory = request.app[MEMORY]
-        self.catalog = self.backend.catalog
+        self.services = services = request.app[SERVICES]
+        self.settings, self.storage, self.catalog = (
+            services.settings,
+            services.storage,
+            services.storage.catalog,
+        )
 
     @classmethod
     async def authenticate(cls, request: web.Request) -> "Call":
-        grant = await credentials.authenticate(request.app[BACKEND], presented_token(request))
+        grant = await request.app[SERVICES].authenticator.authenticate(presented_token(request))
         request[TOKEN_ID] = grant.token_id
         return cls(request, grant)
 
@@ -48,10 +43,6 @@ class Call:
         """For what the caller should know, though it is no reason to refuse the request."""
         if message not in self.messages:
             self.request[MESSAGES] = [*self.messages, message]
-
-    async def write(self, work: Callable[[Transaction, Grant], T]) -> T:
-        """`work` is given the grant as it is inside the transaction."""
-        return await self.catalog.write(lambda tx: work(tx, credentials.confirmed(tx, self.grant)))
 
     @property
     def namespace(self) -> str:
@@ -69,7 +60,7 @@ class Call:
 
 
 def base_url(request: web.Request) -> str:
-    return (request.app[BACKEND].settings.public_url or f"{request.scheme}://{request.host}").rstrip("/")
+    return (request.app[SERVICES].settings.public_url or f"{request.scheme}://{request.host}").rstrip("/")
 
 
 def presented_token(request: web.Request) -> str:

@@ -42,7 +42,7 @@ async def _safe_type(call: Call, blob: Blob, name: bytes) -> str:
     """HTML, SVG and scripts are plain text."""
     if known := passive_type(name):
         return known
-    sample = await inspection.blob_start(call.backend, blob, _SAMPLE_BYTES)
+    sample = await inspection.blob_start(call.storage, blob, _SAMPLE_BYTES)
     try:
         codecs.utf_8_decode(sample, "strict", len(sample) == blob.size)
     except UnicodeDecodeError:
@@ -71,7 +71,7 @@ async def send(
         status=206 if part else 200, headers={**headers, hdrs.CONTENT_TYPE: media_type}
     )
     response.content_length = len(sent)
-    return await stream(request, response, inspection.blob_bytes(call.backend, blob, sent.start, sent.stop))
+    return await stream(request, response, inspection.blob_bytes(call.storage, blob, sent.start, sent.stop))
 
 
 def _part(header: str, size: int) -> range | None:

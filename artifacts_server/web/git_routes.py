@@ -8,16 +8,12 @@ from functools import wraps
 from aiohttp import hdrs, web
 
 from artifacts_server.common.concurrency import cancelled
-from artifacts_server.core.auth import access
 from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.read import fetch
-from artifacts_server.core.write import push
 from artifacts_server.errors import InvalidInput, Stalled, TooLarge
 from artifacts_server.git.advertisement import SERVICES, requested_version
 from artifacts_server.git.pktline import FLUSH, packet
 from artifacts_server.git.push_request import PushRequest
-from artifacts_server.storage.catalog.repos import Repo
-from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import Call
 from artifacts_server.web.streams import RequestBody, stream
@@ -72,34 +68,28 @@ async def advertise(call: Call, address: Address) -> web.StreamResponse:
             "only git's smart protocol is served: service must be git-upload-pack or git-receive-pack"
         )
     version = _version(call)
-    body = await call.catalog.read_briefly(lambda tx: fetch.advertise(tx, address, service, version))
+    body = await fetch.advertise(call.catalog, address, service, version)
     return web.Response(body=body, headers=_headers(f"{service}-advertisement"))
 
 
 @routes.post(_REPO + "/git-upload-pack")
 @_git_route
 async def upload_pack(call: Call, address: Address) -> web.StreamResponse:
-    backend, version, body = call.backend, _version(call), RequestBody(call.request)
+    version, body = _version(call), RequestBody(call.request)
     headers = _headers("git-upload-pack-result")
     # Once the whole request is here, authorising and answering it can be one read.
-    known = None if call.request.content.is_eof() else await call.catalog.read_briefly(address.get)
+    known = None if call.request.content.is_eof() else await address.read(call.catalog)
     wants = await body.read(USUAL_FETCH_BYTES)
-
-    def answer(tx: Transaction) -> tuple[Repo, bytes | None]:
-        repo = access.latest(tx, known) if known else address.get(tx)
-        return repo, b"" if wants == FLUSH else fetch.answer_from_catalog(tx, repo, version, wants)
-
     async with AsyncExitStack() as held:
         if len(wants) == USUAL_FETCH_BYTES:
-            await held.enter_async_context(backend.large_fetches.slot())
+            await held.enter_async_context(call.services.large_fetches.slot())
             wants += await body.read(MAX_FETCH_REQUEST_BYTES + 1 - len(wants))
             if len(wants) > MAX_FETCH_REQUEST_BYTES:
                 raise TooLarge.over("the fetch request", MAX_FETCH_REQUEST_BYTES)
-        repo, ready = await call.catalog.read_briefly(answer)
+        repo, ready = await fetch.answer_from_catalog(call.catalog, address, known, version, wants)
         if ready is not None:
-            fetch.note_transfer(backend, call.grant, repo, wants, ready)
             return web.Response(body=ready, headers=headers)
-        reply = fetch.answer_from_git(backend, call.grant, repo, version, wants)
+        reply = fetch.answer_from_git(call.storage, call.grant, repo, version, wants)
         try:
             return await stream(call.request, web.StreamResponse(headers=headers), reply)
         except InvalidInput as refusal:
@@ -112,14 +102,14 @@ async def upload_pack(call: Call, address: Address) -> web.StreamResponse:
 @routes.post(_REPO + "/git-receive-pack")
 @_git_route
 async def receive_pack(call: Call, address: Address) -> web.StreamResponse:
-    destination = await access.authorise_write(call.backend, address)
+    destination = await call.services.destinations.authorise(address)
     body = RequestBody(call.request)
     request = await PushRequest.read(body)
     headers = _headers("git-receive-pack-result")
     if not request.updates:
         return web.Response(headers=headers)
     try:
-        start = await push.try_small(call.backend, destination, request, body, call.memory.tracker)
+        start = await call.services.pushes.try_small(destination, request, body)
     except Exception as failure:
         return web.Response(body=await _refusal(request, body, failure), headers=headers)
     if start is None:
@@ -131,12 +121,11 @@ async def receive_pack(call: Call, address: Address) -> web.StreamResponse:
 async def _push_reply(
     call: Call, destination: Destination, request: PushRequest, start: bytes, body: RequestBody
 ) -> AsyncGenerator[bytes, None]:
+    pushes = call.services.pushes
     async with AsyncExitStack() as cleanup:
         try:
-            received = await cleanup.enter_async_context(push.receive(call.backend, request, start, body))
-            applying = asyncio.create_task(
-                push.apply(call.backend, destination, request, received, call.memory.tracker)
-            )
+            received = await cleanup.enter_async_context(pushes.receive(request, start, body))
+            applying = asyncio.create_task(pushes.apply(destination, request, received))
             cleanup.push_async_callback(cancelled, applying)
             while not (await asyncio.wait([applying], timeout=KEEPALIVE_SECONDS))[0]:
                 yield request.keepalive

@@ -10,8 +10,9 @@ from contextlib import suppress
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from artifacts_server.core.backend import Backend
+from artifacts_server.core.upkeep.load import Load
 from artifacts_server.errors import Unavailable
+from artifacts_server.storage.health import Health
 from artifacts_server.web import refusals
 from artifacts_server.web.observing import Observer
 
@@ -20,11 +21,11 @@ CLIENT_LEFT = 499
 
 
 class InFlight:
-    def __init__(self, backend: Backend, observer: Observer) -> None:
-        self._backend = backend
+    def __init__(self, max_requests: int, health: Health, load: Load, observer: Observer) -> None:
+        self._max_requests, self._health, self._load = max_requests, health, load
         self._observer = observer
         self._count = 0
-        self._stopping = False
+        self.is_stopping = False
         self._idle = asyncio.Event()
         observer.in_flight.set_function(lambda: self._count)
 
@@ -34,11 +35,11 @@ class InFlight:
             return await handler(request)
         started, status = time.perf_counter(), CLIENT_LEFT
         self._count += 1
-        self._backend.requests += 1
+        self._load.requests += 1
         try:
             response = _refused(request, cause) if (cause := self._obstacle()) else await handler(request)
             # aiohttp drops a connection after an unreadable body, and the client should know it.
-            if self._stopping or request.content.exception():
+            if self.is_stopping or request.content.exception():
                 response.force_close()
             status = response.status
             return response
@@ -48,16 +49,16 @@ class InFlight:
         finally:
             self._count -= 1
             self._observer.observe(request, status, time.perf_counter() - started)
-            if self._stopping and not self._count:
+            if self.is_stopping and not self._count:
                 self._idle.set()
 
     def _obstacle(self) -> str | None:
-        if self._count > self._backend.settings.max_requests:
+        if self._count > self._max_requests:
             return "the server is busy: too many requests are under way (ARTIFACTS_MAX_REQUESTS)"
-        return self._backend.health.outage
+        return self._health.outage
 
     async def finish(self, seconds: float) -> None:
-        self._stopping = True
+        self.is_stopping = True
         with suppress(TimeoutError):
             if self._count:
                 await asyncio.wait_for(self._idle.wait(), seconds)

@@ -11,7 +11,7 @@ from artifacts_server.git import paths
 from artifacts_server.git.objects import ZERO_ID, GitObject, Kind
 from artifacts_server.git.packs import PackedObject
 from artifacts_server.web import downloads, refusals
-from artifacts_server.web.caller import BACKEND, TOKEN_ID, Call
+from artifacts_server.web.caller import SERVICES, TOKEN_ID, Call
 from artifacts_server.web.rest import envelope, inputs
 from artifacts_server.wire.commits import Change, CreateCommit
 
@@ -22,15 +22,9 @@ _FILE = "/files/{path:(?s:.+)}"
 @routes.get(_FILE, allow_head=False)
 @routes.put(_FILE)
 async def follow_link(request: web.Request) -> web.StreamResponse:
-    backend, path, signature = (
-        request.app[BACKEND],
-        request.match_info["path"],
-        request.query.get("signature"),
-    )
+    path, signature = request.match_info["path"], request.query.get("signature", "")
     try:
-        opened = await backend.catalog.read(
-            lambda tx: links.verify(tx, backend, signature or "", request.method, path)
-        )
+        opened = await request.app[SERVICES].links.verify(signature, request.method, path)
         request[TOKEN_ID] = opened.address.grant.token_id
         follow = _upload if request.method == hdrs.METH_PUT else _download
         return await follow(Call(request, opened.address.grant), opened, path)
@@ -41,7 +35,7 @@ async def follow_link(request: web.Request) -> web.StreamResponse:
 async def _download(call: Call, opened: links.Opened, text: str) -> web.StreamResponse:
     path = paths.split(text)
     blob = await content.read(
-        call.backend, lambda tx: access.latest(tx, opened.repo), lambda found: found.file("HEAD", path)
+        call.storage, lambda tx: access.latest(tx, opened.repo), lambda found: found.file("HEAD", path)
     )
     return await downloads.send_named(call, blob, path[-1])
 
@@ -51,7 +45,7 @@ async def _upload(call: Call, opened: links.Opened, path: str) -> web.StreamResp
     expected = ZERO_ID if headers.get(hdrs.IF_NONE_MATCH) == "*" else headers.get(hdrs.IF_MATCH)
     change = inputs.validated(Change, {"path": path, "expected": expected and expected.strip('"')})
     blob = await inputs.large_body(
-        *(call, call.backend.settings.max_file_bytes, "the file", "MAX_FILE_BYTES"),
+        *(call, call.settings.max_file_bytes, "the file", "MAX_FILE_BYTES"),
         lambda body: PackedObject.of(GitObject(Kind.BLOB, body)),
     )
     plan = commits.Planned(
@@ -59,5 +53,5 @@ async def _upload(call: Call, opened: links.Opened, path: str) -> web.StreamResp
         CreateCommit(message=f"Upload {path!r}", changes=[change]),
         [Edit(change, paths.split(path), None, blob)],
     )
-    [commit] = await commits.commit_files(call.backend, [plan], call.memory.tracker)
+    [commit] = await call.services.commits.commit_files([plan])
     return envelope.success({"path": path, "etag": blob.id, "commit": commit.hash}, 201, call.messages)

@@ -3,7 +3,7 @@
 import hmac
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 from aiohttp import web
 from prometheus_client import (
@@ -20,11 +20,10 @@ from prometheus_client.registry import Collector
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.common.logs import JsonLog
 from artifacts_server.core.auth import credentials
-from artifacts_server.core.backend import Backend
+from artifacts_server.core.upkeep import measures
 from artifacts_server.errors import Unavailable
-from artifacts_server.memory.redaction.redactor import Redactor
-from artifacts_server.storage.catalog import namespaces, run_texts
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.services import Services
+from artifacts_server.storage.opening import Storage
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import TOKEN_ID, Call, presented_token
 
@@ -32,10 +31,10 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10,
 
 
 class Observer:
-    def __init__(self, backend: Backend, log: JsonLog) -> None:
-        self._backend, self._log = backend, log
-        # A token may be typed in place of a name, also where runs are stored unredacted.
-        self._redactor = Redactor(backend.settings.model_copy(update={"redact": True}), backend.admin_token)
+    def __init__(self, services: Services, log: JsonLog) -> None:
+        self._settings, self._storage, self._log = services.settings, services.storage, log
+        self._compaction = services.housekeeping.compaction
+        self._redacted = lru_cache(4096)(services.log_redactor.text)
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         seconds = Histogram(
@@ -46,19 +45,19 @@ class Observer:
         self._backlog = Gauge("artifacts_backlog", "Deferred work", ["kind"], registry=registry)
         self._repos = Gauge("artifacts_repos", "Repos in all namespaces", registry=registry)
         self._free = Gauge("artifacts_disk_free_bytes", "On the data folder's disk", registry=registry)
-        registry.register(_Counts(backend))
+        registry.register(_Counts(services.storage))
 
     def observe(self, request: web.Request, status: int, seconds: float) -> None:
         match = request.match_info
         route = "unknown" if match.http_exception else match.handler.__name__
         self._seconds(route, status).observe(seconds)
-        if self._backend.settings.request_log:
+        if self._settings.request_log:
             place = "/".join(match[part][:140] for part in ("namespace", "repo") if part in match)
             self._log.add(
                 "info",
                 method=request.method,
                 route=route,
-                repo=self._redactor.text(place),
+                repo=self._redacted(place),
                 status=status,
                 ms=round(seconds * 1000, 1),
                 token_id=request.get(TOKEN_ID),
@@ -70,22 +69,20 @@ class Observer:
             await self._authorise(request)
         except Exception as failure:
             return refusals.as_text(refusals.as_refusal(failure))
-        backend = self._backend
-        self._backlog.labels("bare_repos").set(len(backend.bare.behind))
-        self._backlog.labels("compactions").set(len(backend.fragmented))
+        storage = self._storage
+        self._backlog.labels("bare_repos").set(len(storage.bare.behind))
+        self._backlog.labels("compactions").set(len(self._compaction.due))
         with suppress(Unavailable):  # The rest are most wanted while the database is away.
-            if not backend.health.outage:
-                await backend.catalog.read(self._measure)
-        self._free.set(await in_thread(backend.folder.free_bytes))
+            if not storage.health.outage:
+                repos, unindexed = await measures.in_catalog(storage.catalog)
+                self._repos.set(repos)
+                self._backlog.labels("search_index").set(unindexed)
+        self._free.set(await in_thread(storage.folder.free_bytes))
         body = await in_thread(generate_latest, self._registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    def _measure(self, tx: Transaction) -> None:
-        self._backlog.labels("search_index").set(run_texts.backlog(tx))
-        self._repos.set(namespaces.count_all_repos(tx))
-
     async def _authorise(self, request: web.Request) -> None:
-        own, presented = self._backend.settings.metrics_token, credentials.digest(presented_token(request))
+        own, presented = self._settings.metrics_token, credentials.digest(presented_token(request))
         if not own or not hmac.compare_digest(credentials.digest(own.get_secret_value()), presented):
             (await Call.authenticate(request)).grant.require_admin_token()
 
@@ -93,18 +90,18 @@ class Observer:
 class _Counts(Collector):
     """What the lower layers count for themselves."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
 
     def collect(self) -> Iterator[CounterMetricFamily]:
-        backend = self._backend
+        storage = self._storage
         yield CounterMetricFamily(
-            "artifacts_catalog_writes", "Writes to the catalog", backend.catalog.writer.writes
+            "artifacts_catalog_writes", "Writes to the catalog", storage.catalog.writer.writes
         )
         yield CounterMetricFamily(
-            "artifacts_catalog_commits", "The syncs that they shared", backend.catalog.writer.commits
+            "artifacts_catalog_commits", "The syncs that they shared", storage.catalog.writer.commits
         )
-        yield CounterMetricFamily("artifacts_git_processes", "Git processes started", backend.git.started)
+        yield CounterMetricFamily("artifacts_git_processes", "Git processes started", storage.git.started)
         yield CounterMetricFamily(
-            "artifacts_clone_cache_hits", "Clones sent from the cache", backend.replies.hits
+            "artifacts_clone_cache_hits", "Clones sent from the cache", storage.replies.hits
         )

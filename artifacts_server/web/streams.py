@@ -10,7 +10,7 @@ from aiohttp.http import HttpProcessingError
 
 from artifacts_server.errors import InvalidInput, Refusal, Stalled, TooLarge
 from artifacts_server.web import messages
-from artifacts_server.web.caller import BACKEND, MESSAGES
+from artifacts_server.web.caller import MESSAGES, SERVICES
 from artifacts_server.web.refusals import as_refusal
 
 DISCARD_SECONDS = 60
@@ -26,7 +26,7 @@ class RequestBody:
         self._request = request
         self._content = request.content
         self._reads = 0
-        self._patience = request.app[BACKEND].settings.stall_seconds
+        self._patience = request.app[SERVICES].settings.stall_seconds
         self._waited = 0.0
         self._progress = 0
 
@@ -77,7 +77,7 @@ async def stream(
     request: web.Request, response: web.StreamResponse, blocks: AsyncGenerator[bytes, None]
 ) -> web.StreamResponse:
     """A failure before the first block is raised. After it, only a broken connection can tell of one."""
-    patience = request.app[BACKEND].settings.stall_seconds
+    patience = request.app[SERVICES].settings.stall_seconds
     async with aclosing(blocks):
         block = await anext(blocks, None)
         try:

@@ -87,3 +87,7 @@ class Webhook(Result):
 
 class NewWebhook(Webhook):
     secret: str = Field(repr=False)
+
+
+def event_id(seq: int) -> str:
+    return f"{seq:016d}"

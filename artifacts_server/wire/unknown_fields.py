@@ -42,6 +42,11 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
     return by_spelling[close[0]] if close else None
 
 
+def suggestion(name: str, others: Iterable[str]) -> str:
+    """The end of a sentence about a name that nothing has."""
+    return f": did you mean '{meant}'?" if (meant := nearest(name, others)) else ""
+
+
 def unknown_fields(
     model: type[BaseModel], given: Mapping[str, Any], path: tuple[str, ...] = ()
 ) -> Iterator[UnknownField]:

@@ -312,8 +312,9 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
     assert git.verified_clone(old.repo())("rev-parse", "main") == sha
     with closing(sqlite3.connect(old.server.data / ".state/catalog.sqlite")) as db:
         tables = {name for (name,) in db.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")}
-        assert {name for name in tables if "sqlite_" not in name and "run_texts" not in name} == {
+        assert {name for name in tables if "sqlite_" not in name} == {
             *TABLES,
+            *("dropped_texts", "erasures"),
             "instance",
         }
         for table in TABLES:

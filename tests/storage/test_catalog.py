@@ -10,8 +10,8 @@ from artifacts_server.storage.sqlite.database import SqliteCatalog
 
 @pytest.fixture
 def catalog(tmp_path):
-    versions.migrate(tmp_path / "catalog")
-    opened = SqliteCatalog(tmp_path / "catalog")
+    versions.migrate(tmp_path / "catalog.sqlite")
+    opened = SqliteCatalog(tmp_path)
     yield opened
     opened.close()
 

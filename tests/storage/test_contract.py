@@ -14,10 +14,10 @@ from artifacts_server.git.packs import PackedObject, PackFiles
 from artifacts_server.git.refs import RefUpdate
 from artifacts_server.memory.runs import search_terms
 from artifacts_server.settings import Settings
-from artifacts_server.storage.catalog import events, namespaces, refs, run_texts
+from artifacts_server.storage.catalog import events, namespaces, refs, run_texts, shapes
 from artifacts_server.storage.catalog.repos import Selection
-from artifacts_server.storage.catalog.transaction import NotReady
-from artifacts_server.storage.opening import open_storage
+from artifacts_server.storage.catalog.transaction import ROWS_AT_ONCE, NotReady
+from artifacts_server.storage.opening import open_index, open_storage
 
 ON_SERVICES = [pytest.param(name, marks=pytest.mark.deployment) for name in ("postgres+s3", "postgres+file")]
 
@@ -34,7 +34,7 @@ def storage(request, tmp_path, monkeypatch):
 
 
 def add(name):
-    return lambda tx: namespaces.add(tx, namespaces.Namespace(name, "us", 0, 0, 0))
+    return lambda tx: tx.insert_all("namespaces", [namespaces.Namespace(name, "us", 0, 0, 0)])
 
 
 def names(tx):
@@ -87,22 +87,25 @@ def test_names_ignore_case_and_refs_are_bytes_in_order(storage):
     def write(tx):
         for name in ("b", "Ab", "a_b", "a-b"):
             add(name)(tx)
-        swapped = [
-            refs.swap(tx, "r", RefUpdate(name, ZERO_ID, "1" * 40)) for name in [*ordered[::-1], ordered[0]]
-        ]
-        return names(tx), namespaces.get(tx, "aB").name, swapped, [each.name for each in refs.under(tx, "r")]
+        refs.save(tx, {("r", name): RefUpdate(name, ZERO_ID, "1" * 40) for name in ordered[::-1]})
+        return (
+            names(tx),
+            namespaces.get(tx, "aB").name,
+            namespaces.spellings(tx, ["aB", "c"]),
+            [each.name for each in refs.under(tx, "r")],
+        )
 
     assert asyncio.run(storage.catalog.write(write)) == (
         ["a-b", "a_b", "Ab", "b"],
         "Ab",
-        [True] * 4 + [False],
+        {"ab": "Ab"},
         ordered,
     )
 
 
 def test_the_end_of_the_event_log_never_moves_back(storage):
     def write(tx):
-        events.add(tx, events.Event(0, "demo", None, "a", "created", 0, "admin", {"text": "\0?%"}))
+        events.add(tx, [events.Event(0, "demo", None, "a", "created", 0, "admin", {"text": "\0?%"})])
         [event] = events.page(tx, Selection("DEMO"), ["created"], 0, 10)
         events.remove_of_namespace(tx, "demo")
         return event.details, event.seq == events.newest(tx)
@@ -122,14 +125,24 @@ def test_the_end_of_the_event_log_never_moves_back(storage):
         ("lamp zebra", False),
     ],
 )
-def test_text_search(storage, words, found):
-    def search(tx):
-        tx.run("INSERT INTO runs VALUES (1, 'r', 'n', 's', 'e', 'error', '', 0, '', NULL, NULL, 0)")
-        terms, _ = search_terms.of_texts(["Counting the lamps.get({id: x42}) at /the/Café"])
-        run_texts.add(tx, {1: " ".join(terms)}, 1)
-        return tx.rows(*run_texts.holding(tx, search_terms.of_query(words)))
+def test_text_search(storage, tmp_path, words, found):
+    terms, _ = search_terms.of_texts(["Counting the lamps.get({id: x42}) at /the/Café"])
+    with closing(open_index(Settings(data=tmp_path / "data"))) as index, index.turn() as tx:
+        run_texts.add(tx, {1: " ".join(terms)})
+    asked = search_terms.of_query(words)
+    assert bool(asyncio.run(storage.catalog.read(lambda tx: tx.rows(*run_texts.holding(tx, asked))))) == found
 
-    assert bool(asyncio.run(storage.catalog.write(search))) == found
+
+@pytest.mark.parametrize("count", [0, 1, 3, 64, ROWS_AT_ONCE + 1])
+def test_a_set_of_rows_is_written_and_found_whatever_its_size(storage, count):
+    texts = {f"{number}?%" for number in range(count)}
+
+    def write(tx):
+        first = shapes.ensure(tx, texts)
+        return first, shapes.ensure(tx, texts), dict(tx.rows("SELECT text, id FROM shapes"))
+
+    first, again, stored = asyncio.run(storage.catalog.write(write))
+    assert first == again == stored and stored.keys() == texts
 
 
 def test_work_that_is_not_ready_is_undone_and_run_again(storage):
@@ -157,8 +170,9 @@ def test_a_lock_is_held_by_one_and_freed_by_one_that_is_cancelled(storage):
         second = asyncio.create_task(hold("second", 0))
         while not order:
             await asyncio.sleep(0.01)
-        assert await storage.catalog.write(lambda tx: storage.catalog.is_locked(tx, "key"))
-        assert not await storage.catalog.write(lambda tx: storage.catalog.is_locked(tx, "another"))
+        assert await storage.catalog.write(
+            lambda tx: storage.catalog.locked_among(tx, ["key", "another"])
+        ) == {"key"}
         order.append("cancelled")
         first.cancel()
         await second

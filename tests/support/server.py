@@ -19,7 +19,9 @@ BIN = Path(sys.executable).parent
 
 
 def clean_environment(**extra):
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("ARTIFACTS_", "GIT_"))}
+    """With bytecode kept whatever the machine says, or each new process would compile the project again."""
+    dropped = ("ARTIFACTS_", "GIT_", "PYTHONDONTWRITEBYTECODE")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     return kept | {name: str(value) for name, value in extra.items()}
 
 
@@ -59,6 +61,7 @@ def bearer(token):
 class Server:
     python_arguments = ("-W", "error", "-m", "tests.support.guarded")
     wrapper = ()
+    source = ROOT
 
     def __init__(self, folder, environment=None, **settings):
         self.data = folder / "namespaces"
@@ -77,7 +80,7 @@ class Server:
         with self.log.open("ab") as log:
             return subprocess.Popen(
                 [*command, "--data", self.data, "--port", str(self.port)],
-                cwd=ROOT,
+                cwd=self.source,
                 env=clean_environment(**settings, **self.environment),
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -132,11 +135,11 @@ class Server:
         self.start()
 
     def children(self):
-        """All but the embedding model's, which stays for as long as the server."""
+        """All but the embedding model's and the index's, which stay for as long as the server."""
         found = []
         for child in psutil.Process(self.process.pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                found += [child] if "model_process" not in " ".join(child.cmdline()) else []
+                found += [] if re.search("(model|index)_process", " ".join(child.cmdline())) else [child]
         return found
 
     def finish(self):

@@ -4,12 +4,11 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from artifacts_server.core.auth import credentials
+from artifacts_server.core.auth.cache import AuthCache
 from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.backend import Backend
-from artifacts_server.core.events import recording
-from artifacts_server.core.repos import lifecycle
-from artifacts_server.errors import Forbidden, NotFound
+from artifacts_server.errors import Conflict, Forbidden, NotFound
 from artifacts_server.storage.catalog import repos
+from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.tokens import Scope
@@ -34,16 +33,25 @@ class Address(NamedTuple):
     def get(self, tx: Transaction, scope: Scope = "read") -> Repo:
         return _existing(self.find(tx, scope))
 
-    def confirmed(self, tx: Transaction) -> "Address":
-        return self._replace(grant=credentials.confirmed(tx, self.grant))
+    async def read(self, catalog: Catalog, scope: Scope = "read") -> Repo:
+        return await catalog.read(lambda tx: self.get(tx, scope))
 
     def confirm(self, tx: Transaction, repo: Repo, scope: Scope) -> Repo:
         """The repo that was authorised earlier, if the token still stands and covers its present name."""
-        grant, repo = credentials.confirmed(tx, self.grant), latest(tx, repo)
-        if not grant.covers(repo.namespace, repo.name, repo.id):
+        return self.still_covered(credentials.confirmed(tx, self.grant), repos.by_id(tx, repo.id), scope)
+
+    def still_covered(self, confirmed: Grant, latest: Repo | None, scope: Scope) -> Repo:
+        repo = _existing(latest)
+        if not confirmed.covers(repo.namespace, repo.name, repo.id):
             raise Forbidden(f"Insufficient permissions: the token no longer covers {self.name}")
-        grant.require_scope(scope)
+        confirmed.require_scope(scope)
         return repo
+
+    def require_free(self, confirmed: Grant, holder: Repo | None) -> None:
+        """For a new repo or a new name. `holder` is the repo that has the name now."""
+        confirmed.require("admin", self.namespace, self.name, holder)
+        if holder:
+            raise Conflict(f"repo already exists: {self.name}")
 
     def destination(self, tx: Transaction) -> "Destination":
         return Destination(self, _writable(self.find(tx, "append")))
@@ -54,7 +62,7 @@ class Destination(NamedTuple):
 
     address: Address
     repo: Repo | None
-    """None when it is for the write to create, or to find."""
+    """None when it is for the write to create, or to find. Of its fields, only the id cannot have changed."""
 
     @property
     def key(self) -> Hashable:
@@ -62,31 +70,36 @@ class Destination(NamedTuple):
 
     def current(self, tx: Transaction) -> Repo | None:
         """The repo as it is in this transaction. Another write may have created it meanwhile."""
+        grant, namespace, name = self.address
+        latest = repos.by_id(tx, self.repo.id) if self.repo else repos.by_name(tx, namespace, name)
+        self.require_writable(credentials.confirmed(tx, grant), latest)
+        return latest
+
+    def require_writable(self, confirmed: Grant, latest: Repo | None) -> None:
         if self.repo:
-            return _writable(self.address.confirm(tx, self.repo, "append"))
-        return self.address.confirmed(tx).destination(tx).repo
-
-    def claim(self, tx: Transaction, backend: Backend) -> Repo:
-        if not (repo := self.current(tx)):
-            repo = lifecycle.add(tx, backend, self.address.namespace, self.address.name)
-            recording.record_state(tx, self.address.grant, repo, "created")
-        if not self.repo:
-            backend.destinations.learn(tx, self.address.key, self._replace(repo=repo))
-        return repo
+            self.address.still_covered(confirmed, latest, "append")
+        else:
+            confirmed.require("append", self.address.namespace, self.address.name, latest)
+        _writable(latest)
 
 
-async def authorise_write(backend: Backend, address: Address, *, at_once: bool = False) -> Destination:
-    """Only the id and generation of its repo are sure to be current: `Destination.claim` reads the rest.
+class Destinations:
+    """Authorises writes before their bodies are read. The commit point checks each again."""
 
-    A write that needs nothing of the repo, and will be sent `at_once`, can leave even finding it to that.
-    """
-    await backend.catalog.writer.give_way()
-    if at_once and address.grant.pattern.endswith("*"):
-        address.grant.require("append", address.namespace, address.name, None)
-        return backend.destinations.known(address.key) or Destination(address, None)
-    return await backend.destinations.get(
-        address.key, address.destination, keep=lambda found: bool(found.repo)
-    )
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._found: AuthCache[Destination] = AuthCache(catalog)
+
+    async def authorise(self, address: Address, *, has_body: bool = False) -> Destination:
+        """With `has_body`, the name cannot change hands during an upload, so the repo can be found later."""
+        await self._catalog.writer.give_way()
+        if has_body and address.grant.pattern.endswith("*"):
+            address.grant.require("append", address.namespace, address.name, None)
+            return self._found.known(address.key) or Destination(address, None)
+        return await self._found.get(address.key, address.destination, keep=lambda found: bool(found.repo))
+
+    def learn(self, tx: Transaction, address: Address, repo: Repo) -> None:
+        self._found.learn(tx, address.key, Destination(address, repo))
 
 
 def latest(tx: Transaction, repo: Repo) -> Repo:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from cachetools import LRUCache
+
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction
 
@@ -12,38 +14,35 @@ CAPACITY = 10_000
 
 
 class AuthCache(Generic[T]):
-    """All are forgotten by a write that notifies `RIGHTS`, by the time that `refresh_rights` returns."""
+    """A write that notifies `RIGHTS` empties it, by the time that `Catalog.refresh_rights` returns."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._answers: dict[Hashable, T] = {}
+        self._forget()
         catalog.listen(RIGHTS, self._forget)
 
     def _forget(self) -> None:
-        self._answers = {}
+        self._answers: LRUCache[Hashable, T] = LRUCache(CAPACITY)
 
     async def get(
         self, key: Hashable, work: Callable[[Transaction], T], keep: Callable[[T], bool] = bool
     ) -> T:
-        # If they are forgotten during the read, its answer goes with them.
+        # The answer goes into the cache from before the read. In a newer one, it would outlast a revocation.
         answers = self._answers
-        if key in answers:
-            return answers[key]
-        answer = await self._catalog.read_briefly(work)
-        if keep(answer):
-            _add(answers, key, answer)
+        if (answer := answers.get(key)) is None:
+            answer = await self._catalog.read_briefly(work)
+            if keep(answer):
+                answers[key] = answer
         return answer
 
     def known(self, key: Hashable) -> T | None:
         return self._answers.get(key)
 
     def learn(self, tx: Transaction, key: Hashable, answer: T) -> None:
-        """From a write, which is answered in turn with those that would make it untrue."""
-        if not self._catalog.is_shared:  # Another server's are not.
-            tx.after_commit(lambda: _add(self._answers, key, answer))
+        """Keeps what a write has found out, once it has committed.
 
-
-def _add(answers: dict[Hashable, T], key: Hashable, answer: T) -> None:
-    if len(answers) >= CAPACITY:
-        answers.clear()
-    answers[key] = answer
+        One machine's writes are answered in order, so a later change of rights still empties the cache. A
+        node may have heard of that change already, and would keep a wrong answer, so it keeps none.
+        """
+        if not self._catalog.is_shared:
+            tx.after_commit(lambda: self._answers.__setitem__(key, answer))

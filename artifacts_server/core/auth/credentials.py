@@ -4,18 +4,18 @@ import hashlib
 import hmac
 import re
 import secrets
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jwt
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.core import names
+from artifacts_server.core.auth.cache import AuthCache
 from artifacts_server.core.auth.grants import ADMIN, Grant
-from artifacts_server.core.backend import Backend
 from artifacts_server.errors import CredentialInvalid
 from artifacts_server.storage.catalog import keys, tokens
+from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.keys import SigningKey
 from artifacts_server.storage.catalog.tokens import Token
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -27,14 +27,10 @@ _JWT = re.compile(r"[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
 _REFUSED = "Invalid or expired token"
 
 
-def rotate_key(tx: Transaction) -> SigningKey:
+def _rotate(tx: Transaction) -> SigningKey:
     key = SigningKey(names.new_id(), secrets.token_bytes(32), now_ms())
     keys.make_current(tx, key)
     return key
-
-
-def current_key(tx: Transaction) -> SigningKey:
-    return keys.current(tx) or rotate_key(tx)
 
 
 def sign(token: Token, key: SigningKey) -> str:
@@ -55,21 +51,42 @@ def digest(secret: str) -> bytes:
     return hashlib.sha256(secret.encode("utf-8", "surrogateescape")).digest()
 
 
-async def authenticate(backend: Backend, presented: str) -> Grant:
-    await backend.catalog.refresh_rights()
-    secret = without_expiry(presented)
-    fingerprint = digest(secret)
-    if hmac.compare_digest(fingerprint, _admin_digest(backend.admin_token)):
-        return ADMIN
-    grant = await backend.grants.get(fingerprint, lambda tx: _verify(tx, secret))
-    if now_ms() >= (grant.expires_at or 0):
-        raise CredentialInvalid(_REFUSED)
-    return grant
+class Authenticator:
+    def __init__(self, catalog: Catalog, admin_token: str) -> None:
+        self._catalog = catalog
+        self._admin_digest = digest(without_expiry(admin_token))
+        self._grants: AuthCache[Grant] = AuthCache(catalog)
+
+    async def authenticate(self, presented: str) -> Grant:
+        await self._catalog.refresh_rights()
+        secret = without_expiry(presented)
+        fingerprint = digest(secret)
+        if hmac.compare_digest(fingerprint, self._admin_digest):
+            return ADMIN
+        grant = await self._grants.get(fingerprint, lambda tx: _verify(tx, secret))
+        if now_ms() >= (grant.expires_at or 0):
+            raise CredentialInvalid(_REFUSED)
+        return grant
 
 
-@cache
-def _admin_digest(token: str) -> bytes:
-    return digest(without_expiry(token))
+class SigningKeys:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._current: AuthCache[SigningKey | None] = AuthCache(catalog)
+
+    async def current(self) -> SigningKey:
+        """It may be retired before what it signs is stored. A retired key still verifies."""
+        return await self._current.get(None, keys.current) or await self._catalog.write(
+            lambda tx: keys.current(tx) or _rotate(tx)
+        )
+
+    async def rotate(self, grant: Grant) -> SigningKey:
+        grant.require_admin_token()
+        return await self._catalog.write(_rotate)
+
+    async def newest_first(self, grant: Grant) -> list[SigningKey]:
+        grant.require_admin_token()
+        return await self._catalog.read(keys.newest_first)
 
 
 def claims_of(tx: Transaction, encoded: str, secret: Callable[[SigningKey], bytes]) -> dict[str, Any] | None:
@@ -96,15 +113,26 @@ def _verify(tx: Transaction, secret: str) -> Grant:
     return Grant.of(token)
 
 
-def confirmed(tx: Transaction, grant: Grant) -> Grant:
-    """The grant as it is in this transaction. Every write on a caller's word must ask for it.
+class Confirmation:
+    """Grants as they are in one transaction. Every write on a caller's word must ask for its own.
 
     Since the request began, its token may have been revoked, or have ended with its repo or namespace, whose
     name somebody else now has. Expiry does not count here, so that a long upload can finish.
     """
-    if grant.namespace is None:
-        return grant
-    token = tokens.get(tx, grant.token_id)
-    if not token or token.revoked_at is not None:
-        raise CredentialInvalid(_REFUSED)
-    return Grant.of(token)
+
+    def __init__(self, tx: Transaction, grants: Iterable[Grant]) -> None:
+        found = tokens.unrevoked(tx, {grant.token_id for grant in grants if grant.namespace})
+        self._covered = {token_id: (pattern, repo_id) for token_id, pattern, repo_id in found}
+
+    def of(self, grant: Grant) -> Grant:
+        if grant.namespace is None:
+            return grant
+        if not (covered := self._covered.get(grant.token_id)):
+            raise CredentialInvalid(_REFUSED)
+        if covered == (grant.pattern, grant.repo_id):
+            return grant
+        return grant._replace(pattern=covered[0], repo_id=covered[1])
+
+
+def confirmed(tx: Transaction, grant: Grant) -> Grant:
+    return Confirmation(tx, [grant]).of(grant)

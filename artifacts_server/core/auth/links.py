@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-from artifacts_server.core.auth import passes
 from artifacts_server.core.auth.access import Address
-from artifacts_server.core.backend import Backend
-from artifacts_server.core.write import file_edits
+from artifacts_server.core.auth.passes import Pass, Passes
 from artifacts_server.errors import Forbidden, NotFound
 from artifacts_server.storage.catalog import repos
+from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.links import CreateLink
@@ -18,23 +17,27 @@ class Opened(NamedTuple):
     repo: Repo
 
 
-async def sign(backend: Backend, address: Address, request: CreateLink) -> passes.Pass:
-    file_edits.new_path(request.path)
+class Links:
+    def __init__(self, catalog: Catalog, passes: Passes) -> None:
+        self._catalog, self._passes = catalog, passes
 
-    def authorise(tx: Transaction) -> Repo:
-        if request.method == "PUT":
-            address.destination(tx)
-        return address.get(tx)
+    async def sign(self, address: Address, request: CreateLink) -> Pass:
+        def authorise(tx: Transaction) -> Repo:
+            if request.method == "PUT":
+                address.destination(tx)
+            return address.get(tx)
 
-    repo, purpose = await backend.catalog.read(authorise), f"{request.method} {request.path}"
-    return await passes.issue(backend, address.grant, purpose, request.ttl, repo=repo.id)
+        repo, purpose = await self._catalog.read(authorise), f"{request.method} {request.path}"
+        return await self._passes.issue(address.grant, purpose, request.ttl, repo=repo.id)
 
+    async def verify(self, signature: str, method: str, path: str) -> Opened:
+        def read(tx: Transaction) -> Opened:
+            if not (honoured := self._passes.honour(tx, signature, f"{method} {path}")):
+                raise Forbidden(f"This link has expired, or is not for a {method} of this path")
+            grant, claims = honoured
+            if not (repo := repos.by_id(tx, claims["repo"])):
+                raise NotFound("Repository not found")
+            address = Address(grant, repo.namespace, repo.name)
+            return Opened(address, address.get(tx))
 
-def verify(tx: Transaction, backend: Backend, signature: str, method: str, path: str) -> Opened:
-    if not (honoured := passes.honour(tx, backend, signature, f"{method} {path}")):
-        raise Forbidden(f"This link has expired, or is not for a {method} of this path")
-    grant, claims = honoured
-    if not (repo := repos.by_id(tx, claims["repo"])):
-        raise NotFound("Repository not found")
-    address = Address(grant, repo.namespace, repo.name)
-    return Opened(address, address.get(tx))
+        return await self._catalog.read(read)

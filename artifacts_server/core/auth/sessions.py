@@ -3,28 +3,35 @@
 import secrets
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.core.auth import credentials, passes
+from artifacts_server.core.auth import credentials
 from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.backend import Backend
+from artifacts_server.core.auth.passes import Pass, Passes
 from artifacts_server.storage.catalog import sessions
+from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.links import MAX_TTL
 
 _PURPOSE = "session"
 
 
-async def begin(backend: Backend, grant: Grant) -> passes.Pass:
-    # Without the nonce, signing in again within the second would give the cookie that has just ended.
-    return await passes.issue(backend, grant, _PURPOSE, MAX_TTL, nonce=secrets.token_urlsafe(12))
+class Sessions:
+    def __init__(self, catalog: Catalog, passes: Passes) -> None:
+        self._catalog, self._passes = catalog, passes
 
+    async def begin(self, grant: Grant) -> Pass:
+        # Without the nonce, signing in again within the second would give the cookie that has just ended.
+        return await self._passes.issue(grant, _PURPOSE, MAX_TTL, nonce=secrets.token_urlsafe(12))
 
-def grant_of(tx: Transaction, backend: Backend, cookie: str) -> Grant | None:
-    honoured = passes.honour(tx, backend, cookie, _PURPOSE)
-    return honoured[0] if honoured and not sessions.has_ended(tx, _digest(cookie)) else None
+    async def grant_of(self, cookie: str) -> Grant | None:
+        def read(tx: Transaction) -> Grant | None:
+            honoured = self._passes.honour(tx, cookie, _PURPOSE)
+            return honoured[0] if honoured and not sessions.has_ended(tx, _digest(cookie)) else None
 
+        return await self._catalog.read(read)
 
-def end(tx: Transaction, cookie: str) -> None:
-    sessions.end(tx, _digest(cookie), now_ms() + (MAX_TTL + 1) * 1000)
+    async def end(self, cookie: str) -> None:
+        expiry = now_ms() + (MAX_TTL + 1) * 1000
+        await self._catalog.write(lambda tx: sessions.end(tx, _digest(cookie), expiry))
 
 
 def _digest(cookie: str) -> bytes:

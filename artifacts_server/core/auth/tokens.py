@@ -6,15 +6,17 @@ from artifacts_server.common.clock import now_ms
 from artifacts_server.core import names
 from artifacts_server.core.auth import credentials
 from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.auth.transactions import reading, writing
 from artifacts_server.core.events import recording
 from artifacts_server.errors import Forbidden, NotFound
-from artifacts_server.storage.catalog import namespaces, repos, tokens, webhooks
-from artifacts_server.storage.catalog.repos import Selection
+from artifacts_server.storage.catalog import events, namespaces, repos, tokens, webhooks
+from artifacts_server.storage.catalog.keys import SigningKey
+from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.tokens import Token
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.webhooks import Webhook
 from artifacts_server.wire import name_rules
-from artifacts_server.wire.base import Page, from_epoch_ms, iso
+from artifacts_server.wire.base import Page
 from artifacts_server.wire.tokens import CreateToken, ListTokens
 
 
@@ -23,22 +25,14 @@ class Minted(NamedTuple):
     plaintext: str
 
 
-def mint(tx: Transaction, minter: Grant, namespace: str, request: CreateToken) -> Minted:
-    pattern = name_rules.check_pattern(request.repo)
-    repo = repos.by_name(tx, namespace, pattern)
-    minter.require("admin", namespace, pattern, repo)
-    if not (repo or request.create or pattern.endswith("*")):
-        raise NotFound("Repository not found")
-    for scope in request.examples:
-        minter.require_examples(namespace, scope)
+def signed(minter: Grant, key: SigningKey, namespace: str, repo: Repo | None, request: CreateToken) -> Minted:
+    """It works once its row is stored."""
     now = now_ms()
     wanted_expiry = (now // 1000 + request.ttl) * 1000
-    key = credentials.current_key(tx)
-    known = namespaces.get(tx, namespace)
     token = Token(
         id=names.new_id(),
-        namespace=known.name if known else namespace,
-        pattern=repo.name if repo else pattern,
+        namespace=namespace,
+        pattern=repo.name if repo else request.repo,
         repo_id=repo.id if repo else None,
         scope=request.scope,
         examples=list(dict.fromkeys(request.examples)),
@@ -50,12 +44,28 @@ def mint(tx: Transaction, minter: Grant, namespace: str, request: CreateToken) -
         digest=b"",
     )
     secret = credentials.sign(token, key)
-    tokens.add(tx, token._replace(digest=credentials.digest(secret)))
-    expiry = iso(from_epoch_ms(token.expires_at))
-    recording.record_token(tx, minter, token, "token.created", scope=token.scope, expiresAt=expiry)
-    return Minted(token, f"{secret}?expires={token.expires_at // 1000}")
+    return Minted(
+        token._replace(digest=credentials.digest(secret)), f"{secret}?expires={token.expires_at // 1000}"
+    )
 
 
+@writing
+def mint(tx: Transaction, minter: Grant, key: SigningKey, namespace: str, request: CreateToken) -> Minted:
+    pattern = name_rules.check_pattern(request.repo)
+    repo = repos.by_name(tx, namespace, pattern)
+    minter.require("admin", namespace, pattern, repo)
+    if not (repo or request.create or pattern.endswith("*")):
+        raise NotFound("Repository not found")
+    for scope in request.examples:
+        minter.require_examples(namespace, scope)
+    known = namespaces.get(tx, namespace)
+    minted = signed(minter, key, known.name if known else namespace, repo, request)
+    tokens.add(tx, [minted.token])
+    events.add(tx, [recording.token_created(minter, minted.token)])
+    return minted
+
+
+@reading
 def list_tokens(tx: Transaction, selection: Selection, query: ListTokens) -> Page[Token]:
     offset = (query.page - 1) * query.per_page
     items, total = tokens.page(tx, selection, query.state, now_ms(), offset, query.per_page)
@@ -71,7 +81,7 @@ class Offspring(NamedTuple):
     """How many that the token covers were made before webhooks recorded their maker."""
 
 
-def offspring(tx: Transaction, token: Token) -> Offspring:
+def _offspring(tx: Transaction, token: Token) -> Offspring:
     if token.scope != "admin":  # No other scope can make either.
         return Offspring([], [], 0)
     grant, hooks = Grant.of(token), webhooks.of_namespace(tx, token.namespace)
@@ -82,7 +92,7 @@ def offspring(tx: Transaction, token: Token) -> Offspring:
     )
 
 
-def revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str, descendants: bool = False) -> Token:
+def _revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str, descendants: bool) -> Token:
     """Returns the token as it was. With `descendants`, it may have been revoked before."""
     grant.require_namespace(namespace)
     if token_id != grant.token_id:  # Any token may end itself.
@@ -97,10 +107,21 @@ def revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str, descend
     return token
 
 
+@writing
+def revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> Token:
+    return _revoke(tx, grant, namespace, token_id, descendants=False)
+
+
+@reading
+def offspring(tx: Transaction, token: Token) -> Offspring:
+    return _offspring(tx, token)
+
+
+@writing
 def revoke_with_descendants(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> Offspring:
     """Returns all that ended, the token itself included."""
-    token = revoke(tx, grant, namespace, token_id, descendants=True)
-    made = offspring(tx, token)
+    token = _revoke(tx, grant, namespace, token_id, descendants=True)
+    made = _offspring(tx, token)
     for each in made.tokens:
         _end(tx, grant, each)
     for webhook in made.webhooks:
@@ -110,4 +131,4 @@ def revoke_with_descendants(tx: Transaction, grant: Grant, namespace: str, token
 
 def _end(tx: Transaction, actor: Grant, token: Token) -> None:
     tokens.revoke(tx, token.id, now_ms())
-    recording.record_token(tx, actor, token, "token.revoked")
+    events.add(tx, [recording.about_token(actor, token, "token.revoked")])

@@ -4,21 +4,24 @@ import asyncio
 import logging
 import random
 import ssl
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
+from ipaddress import IPv4Network, IPv6Network
 
 from standardwebhooks import Webhook as Signer
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import cancelled, in_thread, logged_failure
-from artifacts_server.core.backend import Backend
 from artifacts_server.core.events import feed
 from artifacts_server.errors import Refusal
 from artifacts_server.outbound.posting import Gone, Receiver
 from artifacts_server.storage.catalog import events, webhooks
+from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.webhooks import Webhook
+from artifacts_server.storage.pack_store import PackStore
 from artifacts_server.wire.events import Event
 
 log = logging.getLogger(__name__)
@@ -34,13 +37,15 @@ MAX_FAILURES = 36
 
 
 class WebhookDelivery:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(
+        self, catalog: Catalog, packs: PackStore, allowed: Sequence[IPv4Network | IPv6Network]
+    ) -> None:
+        self._catalog, self._packs, self._allowed = catalog, packs, allowed
         self._sending: dict[str, asyncio.Task[None]] = {}
         self._tls: ssl.SSLContext | None = None
 
     async def run(self) -> None:
-        with self._backend.catalog.listening(events.ANY_EVENT) as news:
+        with self._catalog.listening(events.ANY_EVENT) as news:
             try:
                 while True:
                     news.clear()
@@ -58,7 +63,7 @@ class WebhookDelivery:
         """Returns the seconds until the next retry."""
         idle: float = LONGEST_DELAY_SECONDS
         self._sending = {key: task for key, task in self._sending.items() if not task.done()}
-        for webhook_id, retry_at in await self._backend.catalog.read(webhooks.behind):
+        for webhook_id, retry_at in await self._catalog.read(webhooks.behind):
             if retry_at > now_ms():
                 idle = min(idle, (retry_at - now_ms()) / 1000)
             elif webhook_id not in self._sending:
@@ -69,7 +74,7 @@ class WebhookDelivery:
     async def _catch_up(self, webhook_id: str) -> None:
         pause = AFTER_OWN_FAILURE_SECONDS
         with logged_failure("calling a webhook"):
-            async with self._backend.catalog.try_lock(f"webhook {webhook_id}") as is_ours:
+            async with self._catalog.try_lock(f"webhook {webhook_id}") as is_ours:
                 while is_ours and await self._send_some(webhook_id):
                     pass
             pause = 0 if is_ours else WHILE_ANOTHER_SENDS_SECONDS
@@ -77,14 +82,14 @@ class WebhookDelivery:
 
     async def _send_some(self, webhook_id: str) -> bool:
         """True while there is more to send at once."""
-        catalog = self._backend.catalog
+        catalog = self._catalog
         webhook = await catalog.read(partial(webhooks.get, webhook_id=webhook_id))
         if not webhook or webhook.disabled or webhook.retry_at > now_ms():
             return False
         self._tls = self._tls or await in_thread(ssl.create_default_context)
         event = None
         try:
-            async with Receiver(webhook.url, self._backend.settings.allow_networks, self._tls) as receiver:
+            async with Receiver(webhook.url, self._allowed, self._tls) as receiver:
                 for _ in range(BATCH_EVENTS):
                     webhook, event = await catalog.read(partial(self._next_event, webhook=webhook))
                     if not event:
@@ -112,7 +117,7 @@ class WebhookDelivery:
         rows = events.page(tx, webhook.selection, webhook.wanted_types, webhook.position, 1)
         if not rows:
             return webhook._replace(position=events.newest(tx)), None
-        return webhook, feed.to_wire(tx, self._backend, rows)[0]
+        return webhook, feed.to_wire(tx, self._packs, rows)[0]
 
 
 def _signed(webhook: Webhook, event: Event) -> tuple[str, dict[str, str]]:

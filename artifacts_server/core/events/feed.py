@@ -1,23 +1,28 @@
 """Reading events, in the form that Artifacts gives them."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
+from artifacts_server.common.concurrency import Slots
 from artifacts_server.core.auth.access import Address
 from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.backend import Backend
+from artifacts_server.core.auth.transactions import reading
 from artifacts_server.core.read import content
 from artifacts_server.core.read.content import Contents
 from artifacts_server.errors import InvalidInput
 from artifacts_server.git.objects import ZERO_ID, Commit, Kind
 from artifacts_server.storage.catalog import events, repos
+from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.events import Event
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.pack_store import PackStore
 from artifacts_server.wire import events as wire
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page, commit_datetime, from_epoch_ms, iso
+from artifacts_server.wire.events import event_id
 
 MAX_COMMITS = 20
 MAX_MESSAGE_BYTES = 4096
@@ -25,6 +30,44 @@ MAX_MESSAGE_BYTES = 4096
 _ABOUT_THE_NAMESPACE = ("created", "deleted", "updated", "forked", "imported")
 
 
+class Feed:
+    def __init__(self, catalog: Catalog, packs: PackStore) -> None:
+        self._catalog, self._packs = catalog, packs
+        self._long_polls = Slots(running=2000, waiting=0, what="readers of events")
+        self._is_closed = False
+
+    async def read(
+        self,
+        grant: Grant,
+        selection: Selection,
+        query: wire.ListEvents,
+        authenticate: Callable[[], Awaitable[object]],
+    ) -> Page[wire.Event]:
+        """`authenticate` is called after each wait, since the token may have ended meanwhile."""
+
+        def read(tx: Transaction) -> Page[wire.Event]:
+            return _page(tx, self._packs, grant, selection, query)
+
+        with self._catalog.listening(events.topic(selection)) as news:
+            page = await self._catalog.read(read)
+            if page.items or not query.wait or query.direction == "desc":
+                return page
+            with suppress(TimeoutError):
+                async with self._long_polls.slot(), asyncio.timeout(query.wait):
+                    while not page.items and not self._is_closed:
+                        await news.wait()
+                        news.clear()
+                        await authenticate()
+                        query.cursor = page.cursor
+                        page = await self._catalog.read(read)
+        return page
+
+    def end_long_polls(self) -> None:
+        self._is_closed = True
+        self._catalog.wake_listeners()
+
+
+@reading
 def selected(tx: Transaction, grant: Grant, namespace: str, repo: str | None) -> Selection:
     if repo is None:
         return grant.selection(namespace)
@@ -33,8 +76,8 @@ def selected(tx: Transaction, grant: Grant, namespace: str, repo: str | None) ->
     return Selection(namespace, repo, found.id if found else None)
 
 
-def list_events(
-    tx: Transaction, backend: Backend, grant: Grant, selection: Selection, query: wire.ListEvents
+def _page(
+    tx: Transaction, packs: PackStore, grant: Grant, selection: Selection, query: wire.ListEvents
 ) -> Page[wire.Event]:
     """Going forwards there is always a cursor, since more may happen."""
     asked = [query.type] if query.type else wire.EVENT_TYPES
@@ -44,7 +87,7 @@ def list_events(
             tx, selection, types, int(query.cursor or 1 << 62), query.limit + 1, descending=True
         )
         cursor = event_id(rows[query.limit - 1].seq) if len(rows) > query.limit else None
-        return Page(to_wire(tx, backend, rows[: query.limit]), query.limit, cursor)
+        return Page(to_wire(tx, packs, rows[: query.limit]), query.limit, cursor)
     after = int(query.cursor or 0)
     if query.cursor and after < events.expired_up_to(tx):
         raise InvalidInput(
@@ -55,19 +98,15 @@ def list_events(
         raise InvalidInput("Invalid cursor: it is past the end of this server's log", pointer="/cursor")
     rows = events.page(tx, selection, types, after, query.limit)
     reached = rows[-1].seq if len(rows) == query.limit else newest
-    return Page(to_wire(tx, backend, rows), query.limit, event_id(reached))
+    return Page(to_wire(tx, packs, rows), query.limit, event_id(reached))
 
 
-def event_id(seq: int) -> str:
-    return f"{seq:016d}"
-
-
-def to_wire(tx: Transaction, backend: Backend, rows: Sequence[Event]) -> list[wire.Event]:
+def to_wire(tx: Transaction, packs: PackStore, rows: Sequence[Event]) -> list[wire.Event]:
     """A push's commits are read now rather than stored, which keeps them off the write path."""
     pushed: dict[int, dict[str, Any]] = {}
     for repo_id in {row.repo_id for row in rows if row.type == "pushed" and row.repo_id}:
         repo = repos.by_id(tx, repo_id)
-        with Contents(tx, backend, repo) if repo else nullcontext() as contents:
+        with Contents(tx, packs, repo) if repo else nullcontext() as contents:
             for row in rows:
                 if row.type == "pushed" and row.repo_id == repo_id:
                     pushed[row.seq] = _pushed_commits(contents, **row.details)

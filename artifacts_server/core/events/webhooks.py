@@ -7,11 +7,12 @@ from artifacts_server.common.clock import now_ms
 from artifacts_server.core import names
 from artifacts_server.core.auth import credentials
 from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.backend import Backend
-from artifacts_server.core.repos import namespaces
+from artifacts_server.core.auth.transactions import reading, writing
 from artifacts_server.errors import InvalidInput, NotFound, TooLarge, Unavailable
 from artifacts_server.outbound import addresses
-from artifacts_server.storage.catalog import events, repos, tokens, webhooks
+from artifacts_server.settings import Settings
+from artifacts_server.storage.catalog import events, namespaces, repos, tokens, webhooks
+from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.webhooks import Webhook
 from artifacts_server.wire import name_rules
@@ -20,7 +21,9 @@ from artifacts_server.wire.events import CreateWebhook
 MAX_PER_NAMESPACE = 100
 
 
-async def create(backend: Backend, grant: Grant, namespace: str, request: CreateWebhook) -> Webhook:
+async def create(
+    catalog: Catalog, settings: Settings, grant: Grant, namespace: str, request: CreateWebhook
+) -> Webhook:
     grant.require_namespace(namespace)
     grant.require_scope("admin")
     pattern = grant.pattern if request.repo is None else name_rules.check_pattern(request.repo)
@@ -28,7 +31,7 @@ async def create(backend: Backend, grant: Grant, namespace: str, request: Create
     if url.userinfo:
         raise InvalidInput("Invalid url: leave out the credentials, and check the signature", pointer="/url")
     try:
-        await addresses.resolve(url.raw_host.decode(), backend.settings.allow_networks)
+        await addresses.resolve(url.raw_host.decode(), settings.allow_networks)
     except Unavailable as unknown:
         raise InvalidInput(f"Invalid url: {unknown}", pointer="/url") from None
 
@@ -41,7 +44,7 @@ async def create(backend: Backend, grant: Grant, namespace: str, request: Create
             raise TooLarge(f"the namespace has reached the limit of {MAX_PER_NAMESPACE} webhooks")
         webhook = Webhook(
             id=names.new_id(),
-            namespace=namespaces.ensure(tx, namespace).name,
+            namespace=namespaces.ensure(tx, namespace, now_ms()).name,
             pattern=repo.name if repo else pattern,
             repo_id=repo.id if repo else None,
             types=" ".join(dict.fromkeys(request.types)),
@@ -54,18 +57,32 @@ async def create(backend: Backend, grant: Grant, namespace: str, request: Create
         webhooks.add(tx, webhook)
         return webhook
 
-    return await backend.catalog.write(add)
+    return await catalog.write(add)
 
 
-def list_webhooks(tx: Transaction, grant: Grant, namespace: str) -> list[Webhook]:
+def _covered(tx: Transaction, grant: Grant, namespace: str) -> list[Webhook]:
     grant.require_namespace(namespace)
     grant.require_scope("admin")
     found = webhooks.of_namespace(tx, namespace)
     return [each for each in found if grant.covers(namespace, each.pattern, each.repo_id)]
 
 
-def get(tx: Transaction, grant: Grant, namespace: str, webhook_id: str) -> Webhook:
-    for webhook in list_webhooks(tx, grant, namespace):
+def _get(tx: Transaction, grant: Grant, namespace: str, webhook_id: str) -> Webhook:
+    for webhook in _covered(tx, grant, namespace):
         if webhook.id == webhook_id:
             return webhook
     raise NotFound("Webhook not found")
+
+
+list_webhooks = reading(_covered)
+
+
+@writing
+def retry(tx: Transaction, grant: Grant, namespace: str, webhook_id: str) -> Webhook:
+    webhooks.retry_now(tx, _get(tx, grant, namespace, webhook_id).id)
+    return _get(tx, grant, namespace, webhook_id)
+
+
+@writing
+def delete(tx: Transaction, grant: Grant, namespace: str, webhook_id: str) -> None:
+    webhooks.remove(tx, _get(tx, grant, namespace, webhook_id).id)

@@ -8,7 +8,6 @@ from itertools import islice
 from typing import NamedTuple, Self, TypeVar
 
 from artifacts_server.core.auth import access
-from artifacts_server.core.backend import Backend
 from artifacts_server.errors import InvalidInput, NotFound, TooLarge
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import FOLDER_MODE, Commit, Kind, Person, TreeEntry
@@ -18,6 +17,8 @@ from artifacts_server.storage.catalog import refs, shallow
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.storage.opening import Storage
+from artifacts_server.storage.pack_store import PackStore
 from artifacts_server.wire import content as wire
 
 T = TypeVar("T")
@@ -54,10 +55,10 @@ def check_hash(text: str) -> str:
 
 
 class Contents:
-    def __init__(self, tx: Transaction, backend: Backend, repo: Repo) -> None:
+    def __init__(self, tx: Transaction, packs: PackStore, repo: Repo) -> None:
         self.tx = tx
         self.repo = repo
-        self.objects = ObjectReader(tx, backend.packs, repo.id)
+        self.objects = ObjectReader(tx, packs, repo.id)
 
     def __enter__(self) -> Self:
         return self
@@ -167,21 +168,21 @@ class Contents:
         return self.blob(entry.id)
 
 
-async def read(backend: Backend, locate: Callable[[Transaction], Repo], work: Callable[[Contents], T]) -> T:
+async def read(storage: Storage, locate: Callable[[Transaction], Repo], work: Callable[[Contents], T]) -> T:
     def within(tx: Transaction) -> T:
-        with Contents(tx, backend, locate(tx)) as contents:
+        with Contents(tx, storage.packs, locate(tx)) as contents:
             return work(contents)
 
-    return await backend.catalog.read(within)
+    return await storage.catalog.read(within)
 
 
-async def log(backend: Backend, address: access.Address, query: wire.ReadLog) -> list[wire.Commit]:
+async def log(storage: Storage, address: access.Address, query: wire.ReadLog) -> list[wire.Commit]:
     """Follows first parents. An unknown ref has an empty log, as in Artifacts."""
-    repo, start = await read(backend, address.get, lambda found: (found.repo, found.find_commit(query.ref)))
+    repo, start = await read(storage, address.get, lambda found: (found.repo, found.find_commit(query.ref)))
     offset = query.offset
     if start and offset > NEAR_COMMITS:
-        async with backend.bare.open(repo) as folder:
-            start, offset = await Graph(backend.git, folder.path).skip_first_parents(start, offset), 0
+        async with storage.bare.open(repo) as folder:
+            start, offset = await Graph(storage.git, folder.path).skip_first_parents(start, offset), 0
     if not start:
         return []
 
@@ -195,7 +196,7 @@ async def log(backend: Backend, address: access.Address, query: wire.ReadLog) ->
             commits.append(to_wire(oid, commit))
         return commits
 
-    return await read(backend, lambda tx: access.latest(tx, repo), walk)
+    return await read(storage, lambda tx: access.latest(tx, repo), walk)
 
 
 def to_wire(oid: str, commit: Commit) -> wire.Commit:

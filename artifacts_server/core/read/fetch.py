@@ -9,24 +9,30 @@ from artifacts_server.common.concurrency import in_thread
 from artifacts_server.core.auth import access
 from artifacts_server.core.auth.access import Address
 from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.backend import Backend
 from artifacts_server.core.events import recording
 from artifacts_server.core.read import small_clone
-from artifacts_server.core.repos.lifecycle import DEFAULT_HEAD
 from artifacts_server.errors import InvalidInput
 from artifacts_server.git import advertisement
 from artifacts_server.git.advertisement import RefListing, Service
 from artifacts_server.git.clone_request import CloneRequest
+from artifacts_server.git.pktline import FLUSH
 from artifacts_server.git.program import GitFailed
-from artifacts_server.storage.catalog import refs, shallow
+from artifacts_server.git.refs import DEFAULT_HEAD
+from artifacts_server.storage.catalog import events, refs, shallow
+from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.opening import Storage
 from artifacts_server.wire.events import EventType
 
 _PACK_START = b"PACK\0\0\0\2"
 
 
-def advertise(tx: Transaction, address: Address, service: Service, version: int) -> bytes:
+async def advertise(catalog: Catalog, address: Address, service: Service, version: int) -> bytes:
+    return await catalog.read_briefly(lambda tx: _advertisement(tx, address, service, version))
+
+
+def _advertisement(tx: Transaction, address: Address, service: Service, version: int) -> bytes:
     repo = address.get(tx) if service == "git-upload-pack" else address.destination(tx).repo
     if not repo:
         return advertisement.advertise(service, version, DEFAULT_HEAD, [])
@@ -37,7 +43,23 @@ def advertise(tx: Transaction, address: Address, service: Service, version: int)
     )
 
 
-def answer_from_catalog(tx: Transaction, repo: Repo, version: int, request: bytes) -> bytes | None:
+async def answer_from_catalog(
+    catalog: Catalog, address: Address, authorised: Repo | None, version: int, request: bytes
+) -> tuple[Repo, bytes | None]:
+    """The repo, and the answer unless git must give it. With no repo yet, the same read authorises."""
+
+    def read(tx: Transaction) -> tuple[Repo, bytes | None]:
+        repo = access.latest(tx, authorised) if authorised else address.get(tx)
+        return repo, _answer(tx, repo, version, request)
+
+    repo, answer = await catalog.read_briefly(read)
+    _note_transfer(catalog, address.grant, repo, request, answer or b"")
+    return repo, answer
+
+
+def _answer(tx: Transaction, repo: Repo, version: int, request: bytes) -> bytes | None:
+    if request == FLUSH:
+        return b""
     if version == 2 and (listing := RefListing.parse(request)):
         return listing.answer(repo.head, refs.under(tx, repo.id))
     clone = CloneRequest.parse(version, request) if repo.size <= small_clone.MAX_REPO_BYTES else None
@@ -46,39 +68,41 @@ def answer_from_catalog(tx: Transaction, repo: Repo, version: int, request: byte
 
 
 async def answer_from_git(
-    backend: Backend, actor: Grant, repo: Repo, version: int, request: bytes
+    storage: Storage, actor: Grant, repo: Repo, version: int, request: bytes
 ) -> AsyncGenerator[bytes, None]:
-    produce = partial(_upload_pack, backend, repo, version, request)
+    produce = partial(_upload_pack, storage, repo, version, request)
     if b"have " in request:
         reply = produce()
     else:
         key = (repo.version, version, await in_thread(lambda: hashlib.sha256(request).digest()))
-        reply = backend.replies.serve((repo.id, key), produce)
+        reply = storage.replies.serve((repo.id, key), produce)
     unnoted: bytes | None = b""
     async with aclosing(reply):
         async for block in reply:
             if unnoted is not None:
                 unnoted = unnoted[-len(_PACK_START) :] + block
-                unnoted = None if note_transfer(backend, actor, repo, request, unnoted) else unnoted
+                unnoted = None if _note_transfer(storage.catalog, actor, repo, request, unnoted) else unnoted
             yield block
 
 
-def note_transfer(backend: Backend, actor: Grant, repo: Repo, request: bytes, reply: bytes) -> bool:
+def _note_transfer(catalog: Catalog, actor: Grant, repo: Repo, request: bytes, reply: bytes) -> bool:
     """Only the round of negotiation that ends in a pack is an event."""
     if _PACK_START not in reply:
         return False
     kind: EventType = "fetched" if b"have " in request else "cloned"
-    backend.catalog.write_unawaited(lambda tx: recording.record(tx, actor, access.latest(tx, repo), kind))
+    catalog.write_unawaited(
+        lambda tx: events.add(tx, [recording.about(actor, access.latest(tx, repo), kind)])
+    )
     return True
 
 
 async def _upload_pack(
-    backend: Backend, repo: Repo, version: int, request: bytes
+    storage: Storage, repo: Repo, version: int, request: bytes
 ) -> AsyncGenerator[bytes, None]:
     answered = False
-    async with backend.bare.open(repo) as folder:
+    async with storage.bare.open(repo) as folder:
         arguments = ("upload-pack", "--stateless-rpc", ".")
-        output = backend.git.stream(
+        output = storage.git.stream(
             folder.path, *arguments, stdin=request, env={"GIT_PROTOCOL": f"version={version}"}
         )
         try:

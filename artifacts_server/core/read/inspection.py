@@ -7,7 +7,6 @@ from typing import Any
 
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.core.auth.access import Address
-from artifacts_server.core.backend import Backend
 from artifacts_server.core.read import content
 from artifacts_server.core.read.content import Blob, Contents
 from artifacts_server.errors import InvalidInput, NotFound, TooLarge
@@ -17,6 +16,7 @@ from artifacts_server.git.paths import TreePath
 from artifacts_server.git.queries import FileChange, Queries
 from artifacts_server.git.refs import name_from_text, name_to_text
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.opening import Storage
 from artifacts_server.wire import content as wire
 from artifacts_server.wire import path_rules
 from artifacts_server.wire.base import commit_datetime
@@ -25,18 +25,17 @@ _STATUSES: dict[str, Any] = {"A": "added", "D": "deleted", "R": "renamed"}
 
 
 @asynccontextmanager
-async def _queries(backend: Backend, repo: Repo, what: str) -> AsyncIterator[Queries]:
-    seconds = backend.settings.query_seconds
+async def _queries(storage: Storage, repo: Repo, what: str, seconds: float) -> AsyncIterator[Queries]:
     try:
-        async with backend.bare.open(repo) as folder, asyncio.timeout(seconds):
-            yield Queries(backend.git, folder.path)
+        async with storage.bare.open(repo) as folder, asyncio.timeout(seconds):
+            yield Queries(storage.git, folder.path)
     except TimeoutError:
         raise TooLarge(
             f"the {what} took more than the limit of {seconds:g} s (ARTIFACTS_QUERY_SECONDS): give it a path"
         ) from None
 
 
-async def diff(backend: Backend, address: Address, query: wire.ReadDiff) -> wire.Diff:
+async def diff(storage: Storage, address: Address, query: wire.ReadDiff, seconds: float) -> wire.Diff:
     path = paths.split(query.path)
 
     def ends(contents: Contents) -> tuple[Repo, str | None, str]:
@@ -45,9 +44,9 @@ async def diff(backend: Backend, address: Address, query: wire.ReadDiff) -> wire
         _require_path(contents, path, new, *[old] if old else [])
         return contents.repo, old, new
 
-    repo, old, new = await content.read(backend, address.get, ends)
+    repo, old, new = await content.read(storage, address.get, ends)
     compared = (old or EMPTY_TREE.id, new, path)
-    async with _queries(backend, repo, "diff") as git:
+    async with _queries(storage, repo, "diff", seconds) as git:
         changes = await git.changes(*compared)
         patch, truncated = await git.patch(*compared, query.context) if query.patch else (None, False)
     return wire.Diff(
@@ -71,14 +70,14 @@ def _changed_file(change: FileChange) -> wire.ChangedFile:
     )
 
 
-async def grep(backend: Backend, address: Address, query: wire.Grep) -> wire.GrepResult:
+async def grep(storage: Storage, address: Address, query: wire.Grep, seconds: float) -> wire.GrepResult:
     path = paths.split(query.path)
     if ".." in query.include.split("/"):
         raise InvalidInput("Invalid include: it cannot hold '..'", pointer="/include")
-    repo, commit, entry = await locate(backend, address, query.ref, path)
+    repo, commit, entry = await locate(storage, address, query.ref, path)
     query.include = query.include if entry.is_folder else ""
     matches: list[wire.GrepMatch] = []
-    async with _queries(backend, repo, "search") as git:
+    async with _queries(storage, repo, "search", seconds) as git:
         options = query.model_dump(include={"include", "fixed", "ignore_case"})
         async with aclosing(git.grep(commit, query.pattern, path, **options)) as found:
             async for file, line, text in found:
@@ -89,17 +88,19 @@ async def grep(backend: Backend, address: Address, query: wire.Grep) -> wire.Gre
     return wire.GrepResult(hash=commit, matches=matches, truncated=False)
 
 
-async def date_entries(backend: Backend, address: Address, revision: str, listing: wire.TreeListing) -> None:
-    repo, commit, _ = await locate(backend, address, revision, ())
+async def date_entries(
+    storage: Storage, address: Address, revision: str, listing: wire.TreeListing, seconds: float
+) -> None:
+    repo, commit, _ = await locate(storage, address, revision, ())
     entries = {name_from_text(entry.path): entry for entry in listing.entries}
-    async with _queries(backend, repo, "search for dates") as git:
+    async with _queries(storage, repo, "search for dates", seconds) as git:
         found = await git.last_changes(commit, paths.split(listing.path), set(entries))
-    for path, seconds in found.items():
-        entries[path].modified = commit_datetime(seconds)
+    for path, changed_at in found.items():
+        entries[path].modified = commit_datetime(changed_at)
 
 
 async def locate(
-    backend: Backend, address: Address, revision: str, path: TreePath
+    storage: Storage, address: Address, revision: str, path: TreePath
 ) -> tuple[Repo, str, TreeEntry]:
     """The commit that a revision names, and what it has at `path`."""
 
@@ -107,7 +108,7 @@ async def locate(
         commit = contents.commit_id(revision)
         return contents.repo, commit, _require_path(contents, path, commit)
 
-    return await content.read(backend, address.get, find)
+    return await content.read(storage, address.get, find)
 
 
 def _require_path(contents: Contents, path: TreePath, *commits: str) -> TreeEntry:
@@ -118,27 +119,27 @@ def _require_path(contents: Contents, path: TreePath, *commits: str) -> TreeEntr
 
 
 async def archive(
-    backend: Backend, repo: Repo, commit: str, query: wire.ReadArchive
+    storage: Storage, repo: Repo, commit: str, query: wire.ReadArchive
 ) -> AsyncGenerator[bytes, None]:
     prefix = b"/".join(paths.split(query.prefix))
     if prefix and (problem := path_rules.problem(prefix)):
         raise InvalidInput(f"Invalid prefix: {problem}", pointer="/prefix")
-    async with backend.bare.open(repo) as folder:
-        git = Queries(backend.git, folder.path)
+    async with storage.bare.open(repo) as folder:
+        git = Queries(storage.git, folder.path)
         output = git.archive(commit, query.format, paths.split(query.path), prefix and prefix + b"/")
         async with aclosing(output):
             async for block in output:
                 yield block
 
 
-async def blob_bytes(backend: Backend, blob: Blob, start: int, stop: int) -> AsyncGenerator[bytes, None]:
+async def blob_bytes(storage: Storage, blob: Blob, start: int, stop: int) -> AsyncGenerator[bytes, None]:
     if blob.body is not None:
         yield blob.body[start:stop]
         return
     position = 0
     async with (
-        backend.bare.open(blob.repo) as folder,
-        aclosing(Queries(backend.git, folder.path).blob(blob.id)) as output,
+        storage.bare.open(blob.repo) as folder,
+        aclosing(Queries(storage.git, folder.path).blob(blob.id)) as output,
     ):
         async for block in output:
             if wanted := block[max(0, start - position) : stop - position]:
@@ -148,6 +149,6 @@ async def blob_bytes(backend: Backend, blob: Blob, start: int, stop: int) -> Asy
                 return
 
 
-async def blob_start(backend: Backend, blob: Blob, length: int) -> bytes:
-    async with aclosing(blob_bytes(backend, blob, 0, length)) as blocks:
+async def blob_start(storage: Storage, blob: Blob, length: int) -> bytes:
+    async with aclosing(blob_bytes(storage, blob, 0, length)) as blocks:
         return b"".join([block async for block in blocks])

@@ -1,7 +1,6 @@
 """Where a repo's default branch was at one moment, so that a reader of several sees no half of a write."""
 
 from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.events.feed import event_id
 from artifacts_server.core.read.content import Contents
 from artifacts_server.errors import Conflict
 from artifacts_server.git.objects import ZERO_ID
@@ -10,6 +9,7 @@ from artifacts_server.storage.catalog import events, refs
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.wire.base import commit_datetime, from_epoch_ms
 from artifacts_server.wire.content import Snapshot
+from artifacts_server.wire.events import event_id
 
 EVENTS_AT_ONCE = 100
 

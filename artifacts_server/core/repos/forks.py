@@ -1,19 +1,23 @@
 """A fork is a copy of catalog rows. The packs are shared, and last as long as any repo lists them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
-from artifacts_server.core.auth import access
-from artifacts_server.core.auth.access import Address
-from artifacts_server.core.backend import Backend
-from artifacts_server.core.events import recording
+from artifacts_server.core.auth import access, credentials
+from artifacts_server.core.auth.access import Address, Destination
+from artifacts_server.core.auth.credentials import SigningKeys
 from artifacts_server.core.repos import lifecycle
-from artifacts_server.core.write import commit_point
+from artifacts_server.core.write.change import Change, Creation, Outdated, new_repo
+from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import ZERO_ID
+from artifacts_server.git.refs import RefUpdate
 from artifacts_server.storage.catalog import lineage, packs, purges, refs, runs, shallow
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.opening import Storage
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.repos import ForkRepo
 
@@ -24,33 +28,51 @@ class Forked(NamedTuple):
     objects: int
 
 
-async def fork(backend: Backend, address: Address, request: ForkRepo) -> Forked:
-    namespace = (
-        address.namespace if request.namespace is None else name_rules.check_namespace(request.namespace)
-    )
-    target = Address(address.grant, namespace, request.name)
+class Forks:
+    def __init__(self, storage: Storage, commit_point: CommitPoint, keys: SigningKeys) -> None:
+        self._storage, self._commit_point, self._keys = storage, commit_point, keys
 
-    def save(tx: Transaction, parent: Repo, left_out: Sequence[str]) -> Forked:
-        return _copy(
-            tx, backend, address.confirm(tx, parent, "read"), target.confirmed(tx), request, left_out
+    async def fork(self, address: Address, request: ForkRepo) -> Forked:
+        catalog, grant = self._storage.catalog, address.grant
+        namespace = (
+            address.namespace if request.namespace is None else name_rules.check_namespace(request.namespace)
         )
+        target = Address(grant, namespace, name_rules.check_repo(request.name))
+        planned = new_repo(target, description=request.description, read_only=request.read_only)
+        token, plaintext = lifecycle.first_token(grant, await self._keys.current(), planned)
 
-    def at_once(tx: Transaction) -> Forked | Repo:
-        """Or else the parent, when only git can tell which of its runs to leave out."""
-        parent = address.confirmed(tx).get(tx)
-        lifecycle.require_free(tx, *target)
-        return parent if request.default_branch_only and _tips(tx, parent)[1] else save(tx, parent, [])
+        def save(tx: Transaction, parent: Repo, left_out: Sequence[str]) -> Forked:
+            change = _plan(tx, parent, target, Creation(planned, "forked", token=token), request)
+            repo = self._commit_point.land_one(tx, change)
+            _copy_rows(tx, parent, repo, left_out)
+            return Forked(repo, plaintext, packs.object_count(tx, repo.id))
 
-    parent = await backend.catalog.write(at_once)
-    if isinstance(parent, Forked):
-        return parent
-    async with backend.catalog.locks.hold(parent.id):
-        head, others = await backend.catalog.read(lambda tx: _tips(tx, access.latest(tx, parent)))
-        async with backend.bare.open(parent) as folder:
-            left_out = await Graph(backend.git, folder.path).only_reachable_from(
-                list(others), {head} - {ZERO_ID}
-            )
-        return await backend.catalog.write(lambda tx: save(tx, parent, left_out))
+        def at_once(tx: Transaction) -> Forked | Repo:
+            """Or else the parent, when only git can tell which of its runs to leave out."""
+            parent = address._replace(grant=credentials.confirmed(tx, grant)).get(tx)
+            if request.default_branch_only and _tips(tx, parent)[1]:
+                lifecycle.require_free(tx, target)
+                return parent
+            return save(tx, parent, [])
+
+        def as_planned(tx: Transaction, tips: tuple[str, set[str]], left_out: Sequence[str]) -> Forked:
+            latest = address.confirm(tx, parent, "read")
+            if _tips(tx, latest) != tips:
+                raise Outdated("the repo has changed meanwhile")
+            return save(tx, latest, left_out)
+
+        found = await catalog.write(at_once)
+        if isinstance(found, Forked):
+            return found
+        parent = found
+        async with catalog.locks.hold(parent.id):
+            while True:
+                head, others = tips = await catalog.read(lambda tx: _tips(tx, access.latest(tx, parent)))
+                async with self._storage.bare.open(parent) as folder:
+                    graph = Graph(self._storage.git, folder.path)
+                    left_out = await graph.only_reachable_from(list(others), {head} - {ZERO_ID})
+                with suppress(Outdated):
+                    return await catalog.write(partial(as_planned, tips=tips, left_out=left_out))
 
 
 def _tips(tx: Transaction, repo: Repo) -> tuple[str, set[str]]:
@@ -60,37 +82,30 @@ def _tips(tx: Transaction, repo: Repo) -> tuple[str, set[str]]:
     return head, {ref.target for ref in listed} - {head}
 
 
-def _copy(
-    tx: Transaction,
-    backend: Backend,
-    parent: Repo,
-    target: Address,
-    request: ForkRepo,
-    left_out: Sequence[str],
-) -> Forked:
-    lifecycle.require_free(tx, *target)
-    repo = lifecycle.add(
-        *(tx, backend, target.namespace, target.name),
-        description=request.description,
+def _plan(tx: Transaction, parent: Repo, target: Address, creation: Creation, request: ForkRepo) -> Change:
+    repo = creation.repo._replace(
         head=parent.head,
-        read_only=request.read_only,
         source=f"artifacts:{parent.namespace}/{parent.name}",
         family=parent.family or parent.id,
+        size=parent.size,
+        new_packs=parent.new_packs,
+        last_push_at=parent.last_push_at,
     )
-    packs.share(tx, parent.id, repo.id)
-    refs.copy(tx, parent.id, repo.id, only=parent.head if request.default_branch_only else None)
-    shallow.replace(tx, repo.id, shallow.roots(tx, parent.id))
-    runs.copy(tx, parent.id, repo.id, repo.namespace)
-    if repo.namespace == parent.namespace:  # Its links would show one namespace the runs of another.
-        lineage.copy(tx, parent.id, repo.id)
-    runs.remove_commits(tx, repo.id, left_out)
-    purges.copy_runs(tx, parent.id, repo.id)
-    inherited = repo._replace(size=parent.size, new_packs=parent.new_packs, last_push_at=parent.last_push_at)
-    repo = commit_point.publish(tx, backend, inherited)
-    recording.record_state(
-        *(tx, target.grant, repo, "forked"),
-        namespace=repo.namespace,
-        repoName=repo.name,
-        parent=[parent.namespace, parent.name],
+    copied = (
+        [refs.get(tx, parent.id, parent.head)] if request.default_branch_only else refs.under(tx, parent.id)
     )
-    return Forked(repo, lifecycle.first_token(tx, target.grant, repo), packs.object_count(tx, repo.id))
+    return Change(
+        Destination(target, None),
+        [RefUpdate(ref.name, ZERO_ID, ref.target, ref.peeled) for ref in copied if ref],
+        creation=creation._replace(repo=repo, details={"parent": [parent.namespace, parent.name]}),
+    )
+
+
+def _copy_rows(tx: Transaction, parent: Repo, fork: Repo, left_out: Sequence[str]) -> None:
+    packs.share(tx, parent.id, fork.id)
+    shallow.replace(tx, fork.id, shallow.roots(tx, parent.id))
+    runs.copy(tx, parent.id, fork.id, fork.namespace)
+    if fork.namespace == parent.namespace:  # Its links would show one namespace the runs of another.
+        lineage.copy(tx, parent.id, fork.id)
+    runs.remove_commits(tx, fork.id, left_out)
+    purges.copy_runs(tx, parent.id, fork.id)

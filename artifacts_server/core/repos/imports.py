@@ -4,46 +4,56 @@ import asyncio
 import re
 from pathlib import Path
 
+from artifacts_server.common.concurrency import Slots
 from artifacts_server.core.auth.access import Address
-from artifacts_server.core.backend import Backend
-from artifacts_server.core.repos import copies, lifecycle
-from artifacts_server.core.write.ref_changes import Tracker
+from artifacts_server.core.auth.credentials import SigningKeys
+from artifacts_server.core.repos import lifecycle
+from artifacts_server.core.repos.copies import Copies
+from artifacts_server.core.write.change import Creation, new_repo
 from artifacts_server.errors import InvalidInput, NotAGitRemote, NotFound, Refusal, Unavailable
 from artifacts_server.git import remote as remotes
 from artifacts_server.git import repo_copy
-from artifacts_server.git.program import GitFailed
+from artifacts_server.git.program import Git, GitFailed
 from artifacts_server.git.quarantine import explain
 from artifacts_server.git.refs import BRANCHES, name_from_text, name_problem
 from artifacts_server.git.remote import Remote
 from artifacts_server.git.repo_copy import Copy
 from artifacts_server.outbound import addresses
 from artifacts_server.outbound.tunnel import Tunnel
+from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import namespaces
 from artifacts_server.storage.catalog.namespaces import Namespace
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.opening import Storage
 from artifacts_server.wire.repos import ImportRepo
 
 
-async def import_repo(
-    backend: Backend, target: Address, request: ImportRepo, tracker: Tracker
-) -> tuple[Repo, str]:
-    def begin(tx: Transaction) -> Namespace | None:
-        lifecycle.require_free(tx, *target)
-        return namespaces.get(tx, target.namespace)
+class Imports:
+    def __init__(self, storage: Storage, settings: Settings, copies: Copies, keys: SigningKeys) -> None:
+        self._storage, self._settings, self._copies, self._keys = storage, settings, copies, keys
+        self._slots = Slots(running=4, waiting=64, what="imports")
 
-    namespace = await backend.catalog.read(begin)
-    remote = _remote(request)
-    if request.branch is not None and name_problem(BRANCHES + name_from_text(request.branch)):
-        raise InvalidInput("Invalid branch name", pointer="/branch")
+    async def import_repo(self, target: Address, request: ImportRepo) -> tuple[Repo, str]:
+        def begin(tx: Transaction) -> Namespace | None:
+            lifecycle.require_free(tx, target)
+            return namespaces.get(tx, target.namespace)
 
-    def finish(tx: Transaction, repo: Repo) -> tuple[Repo, str]:
-        return repo, lifecycle.first_token(tx, target.grant, repo)
-
-    origin = copies.Origin(remote.url, request.description, request.read_only, namespace)
-    async with backend.imports.slot(), backend.folder.workspace() as workspace:
-        copy = await _download(backend, remote, request, workspace / "clone.git")
-        return await copies.add(backend, target, origin, copy, workspace, tracker(), finish)
+        namespace = await self._storage.catalog.read(begin)
+        remote = _remote(request)
+        if request.branch is not None and name_problem(BRANCHES + name_from_text(request.branch)):
+            raise InvalidInput("Invalid branch name", pointer="/branch")
+        async with self._slots.slot(), self._storage.folder.workspace() as workspace:
+            copy = await _download(
+                self._storage.git, self._settings, remote, request, workspace / "clone.git"
+            )
+            source = f"git:{remote.url.removesuffix('.git')}.git"
+            repo = new_repo(
+                target, description=request.description, read_only=request.read_only, source=source
+            )
+            token, plaintext = lifecycle.first_token(target.grant, await self._keys.current(), repo)
+            creation = Creation(repo, "imported", {"sourceUrl": remote.url}, token)
+            return await self._copies.add(target, creation, copy, workspace, namespace), plaintext
 
 
 def _remote(request: ImportRepo) -> Remote:
@@ -57,14 +67,11 @@ def _remote(request: ImportRepo) -> Remote:
     return Remote(origin + url.raw_path.decode().rstrip("/?"), origin, username, password)
 
 
-async def _download(backend: Backend, remote: Remote, request: ImportRepo, folder: Path) -> Copy:
-    settings = backend.settings
+async def _download(git: Git, settings: Settings, remote: Remote, request: ImportRepo, folder: Path) -> Copy:
     try:
         async with asyncio.timeout(settings.import_seconds), Tunnel(settings) as tunnel:
-            await remotes.clone(
-                backend.git, settings, remote, tunnel.url, folder, request.branch, request.depth
-            )
-            copy = await repo_copy.of_folder(backend.git, folder, folder.parent)
+            await remotes.clone(git, settings, remote, tunnel.url, folder, request.branch, request.depth)
+            copy = await repo_copy.of_folder(git, folder, folder.parent)
     except TimeoutError:
         raise Unavailable(
             f"the import took more than the limit of {settings.import_seconds:g} s (ARTIFACTS_IMPORT_SECONDS)"

@@ -2,16 +2,21 @@
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.core import cursors, names
+from artifacts_server.core.auth import credentials
 from artifacts_server.core.auth import tokens as minting
+from artifacts_server.core.auth.access import Address, Destination
+from artifacts_server.core.auth.credentials import SigningKeys
 from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.backend import Backend
+from artifacts_server.core.auth.transactions import reading, writing
 from artifacts_server.core.events import recording
-from artifacts_server.core.repos import namespaces
-from artifacts_server.core.write import commit_point
-from artifacts_server.errors import Conflict, NotFound
+from artifacts_server.core.write.change import Change, Creation, new_repo
+from artifacts_server.core.write.commit_point import CommitPoint
+from artifacts_server.errors import NotFound
 from artifacts_server.git.refs import BRANCHES, name_from_text
-from artifacts_server.storage.catalog import examples, pending_removals, refs, repos, tokens, webhooks
+from artifacts_server.storage.catalog import events, examples, pending_removals, refs, repos, tokens, webhooks
 from artifacts_server.storage.catalog import namespaces as namespace_rows
+from artifacts_server.storage.catalog.database import Catalog
+from artifacts_server.storage.catalog.keys import SigningKey
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire import name_rules
@@ -19,75 +24,50 @@ from artifacts_server.wire.base import Page
 from artifacts_server.wire.repos import CreateRepo, ListRepos, UpdateRepo
 from artifacts_server.wire.tokens import CreateToken
 
-DEFAULT_HEAD = b"refs/heads/main"
+
+class Lifecycle:
+    def __init__(self, catalog: Catalog, commit_point: CommitPoint, keys: SigningKeys) -> None:
+        self._catalog, self._commit_point, self._keys = catalog, commit_point, keys
+
+    async def create(self, grant: Grant, namespace: str, request: CreateRepo) -> tuple[Repo, str]:
+        head = names.branch_ref(request.default_branch, "/default_branch")
+        address = Address(grant, namespace, name_rules.check_repo(request.name))
+        await self._catalog.writer.give_way()
+        planned = new_repo(address, description=request.description, head=head, read_only=request.read_only)
+        token, plaintext = first_token(grant, await self._keys.current(), planned)
+        change = Change(Destination(address, None), creation=Creation(planned, token=token))
+        [repo] = await self._commit_point.submit(change)
+        return repo, plaintext
+
+    async def update(self, address: Address, request: UpdateRepo) -> Repo:
+        def save(tx: Transaction) -> Repo:
+            grant, repo = credentials.confirmed(tx, address.grant), address.confirm(tx, found, "admin")
+            if (changed := _updated(tx, repo, request)) == repo:
+                return repo
+            if changed.name != repo.name:
+                _rename(tx, grant, repo, changed)
+            repos.save_settings(tx, changed)
+            changed = self._commit_point.publish(tx, changed._replace(updated_at=now_ms()))
+            events.add(tx, [recording.with_state(grant, changed, "updated", previousName=repo.name)])
+            return changed
+
+        found = await address.read(self._catalog, "admin")
+        # The default branch must not change under a plan that holds the lock, such as a fork's.
+        async with self._catalog.locks.hold(found.id):
+            return await self._catalog.write(save)
 
 
-def add(
-    tx: Transaction,
-    backend: Backend,
-    namespace: str,
-    name: str,
-    *,
-    description: str | None = None,
-    head: bytes = DEFAULT_HEAD,
-    read_only: bool = False,
-    source: str | None = None,
-    family: str | None = None,
-) -> Repo:
-    """The caller has checked the name, and that it is free."""
-    now = now_ms()
-    repo = Repo(
-        id=names.new_id(),
-        namespace=namespaces.ensure(tx, namespace).name,
-        name=name,
-        description=description,
-        head=head,
-        read_only=read_only,
-        source=source,
-        created_at=now,
-        updated_at=now,
-        last_push_at=0,
-        version=1,
-        size=0,
-        new_packs=0,
-        family=family,
+def first_token(grant: Grant, key: SigningKey, repo: Repo) -> minting.Minted:
+    return minting.signed(grant, key, repo.namespace, repo, CreateToken(repo=repo.name))
+
+
+def require_free(tx: Transaction, address: Address) -> None:
+    address.require_free(
+        address.grant, repos.by_name(tx, address.namespace, name_rules.check_repo(address.name))
     )
-    repos.add(tx, repo)
-    namespace_rows.count_repos(tx, namespace, +1, now)
-    tokens.bind_waiting(tx, repo)
-    tx.after_commit(lambda: backend.bare.note_change(repo.id))
-    return repo
 
 
-def require_free(tx: Transaction, grant: Grant, namespace: str, name: str) -> None:
-    existing = repos.by_name(tx, namespace, name_rules.check_repo(name))
-    grant.require("admin", namespace, name, existing)
-    if existing:
-        raise Conflict(f"repo already exists: {name}")
-
-
-def first_token(tx: Transaction, grant: Grant, repo: Repo) -> str:
-    return minting.mint(tx, grant, repo.namespace, CreateToken(repo=repo.name)).plaintext
-
-
-def create(
-    tx: Transaction, backend: Backend, grant: Grant, namespace: str, request: CreateRepo
-) -> tuple[Repo, str]:
-    head = names.branch_ref(request.default_branch, "/default_branch")
-    require_free(tx, grant, namespace, request.name)
-    repo = add(
-        tx,
-        backend,
-        namespace,
-        request.name,
-        description=request.description,
-        head=head,
-        read_only=request.read_only,
-    )
-    recording.record_state(tx, grant, repo, "created")
-    return repo, first_token(tx, grant, repo)
-
-
+@reading
 def list_repos(tx: Transaction, grant: Grant, namespace: str, query: ListRepos) -> Page[Repo]:
     selection = grant.selection(namespace)
     ordering = f"{query.sort} {query.direction}"
@@ -110,21 +90,13 @@ def list_repos(tx: Transaction, grant: Grant, namespace: str, query: ListRepos) 
     return Page(items, query.limit, cursor, query.page or 1, repos.count(tx, selection, query.search))
 
 
-def update(tx: Transaction, backend: Backend, grant: Grant, repo: Repo, request: UpdateRepo) -> Repo:
-    changed = repo._replace(
+def _updated(tx: Transaction, repo: Repo, request: UpdateRepo) -> Repo:
+    return repo._replace(
         name=repo.name if request.name is None else request.name,
         description=request.description if "description" in request.model_fields_set else repo.description,
         head=repo.head if request.default_branch is None else _new_head(tx, repo, request.default_branch),
         read_only=repo.read_only if request.read_only is None else request.read_only,
     )
-    if changed == repo:
-        return repo
-    if changed.name != repo.name:
-        _rename(tx, backend, grant, repo, changed)
-    repos.save_settings(tx, changed)
-    changed = commit_point.publish(tx, backend, changed._replace(updated_at=now_ms()))
-    recording.record_state(tx, grant, changed, "updated", previousName=repo.name)
-    return changed
 
 
 def _new_head(tx: Transaction, repo: Repo, branch: str) -> bytes:
@@ -136,23 +108,23 @@ def _new_head(tx: Transaction, repo: Repo, branch: str) -> bytes:
     return head
 
 
-def _rename(tx: Transaction, backend: Backend, grant: Grant, repo: Repo, renamed: Repo) -> None:
+def _rename(tx: Transaction, grant: Grant, repo: Repo, renamed: Repo) -> None:
     name_rules.check_repo(renamed.name)
     if renamed.name.lower() != repo.name.lower():
-        require_free(tx, grant, repo.namespace, renamed.name)
+        require_free(tx, Address(grant, repo.namespace, renamed.name))
     pending_removals.add(tx, repo.id, repo.namespace, repo.name)
     repos.remember_name(tx, repo)
-    tokens.bind_waiting(tx, renamed)
+    tokens.bind_waiting(tx, [renamed])
     tokens.follow_rename(tx, renamed)
     webhooks.follow_rename(tx, renamed)
-    tx.after_commit(backend.note_vacated_name)
 
 
-def delete(tx: Transaction, backend: Backend, grant: Grant, repo: Repo) -> None:
-    now = now_ms()
-    recording.record_state(tx, grant, repo, "deleted")
+@writing
+def delete(tx: Transaction, grant: Grant, namespace: str, name: str) -> Repo:
+    repo, now = Address(grant, namespace, name).get(tx, "admin"), now_ms()
+    events.add(tx, [recording.with_state(grant, repo, "deleted")])
     repos.remove(tx, repo)
-    namespace_rows.count_repos(tx, repo.namespace, -1, now)
+    namespace_rows.count_repos(tx, {repo.namespace: -1}, now)
     tokens.revoke_of_repo(tx, repo, now)
     examples.remove_of_repo(tx, repo.id)
-    tx.after_commit(backend.note_vacated_name)
+    return repo

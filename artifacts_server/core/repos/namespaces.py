@@ -1,6 +1,7 @@
 from artifacts_server.common.clock import now_ms
 from artifacts_server.core import cursors
 from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.auth.transactions import reading, writing
 from artifacts_server.errors import Conflict, NamespaceNotEmpty, NotFound
 from artifacts_server.storage.catalog import events, lineage, namespaces, repos, tokens, webhooks
 from artifacts_server.storage.catalog.namespaces import Namespace
@@ -8,22 +9,17 @@ from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.namespaces import ListNamespaces
+from artifacts_server.wire.unknown_fields import suggestion
+
+NAMES_COMPARED = 1000
 
 
+@writing
 def create(tx: Transaction, grant: Grant, name: str, jurisdiction: str) -> Namespace:
     grant.require_admin_token()
     if namespaces.get(tx, name_rules.check_namespace(name)):
         raise Conflict("Namespace already exists")
-    return ensure(tx, name, jurisdiction)
-
-
-def ensure(tx: Transaction, name: str, jurisdiction: str = "unrestricted") -> Namespace:
-    namespace = namespaces.get(tx, name)
-    if not namespace:
-        now = now_ms()
-        namespace = Namespace(name, jurisdiction, 0, now, now)
-        namespaces.add(tx, namespace)
-    return namespace
+    return namespaces.ensure(tx, name, now_ms(), jurisdiction)
 
 
 def get(tx: Transaction, grant: Grant, name: str) -> Namespace:
@@ -35,6 +31,7 @@ def get(tx: Transaction, grant: Grant, name: str) -> Namespace:
     return namespace._replace(repo_count=repos.count(tx, selection))
 
 
+@reading
 def list_namespaces(tx: Transaction, grant: Grant, query: ListNamespaces) -> Page[Namespace]:
     after = cursors.position(query.cursor, "namespaces")
     offset = 0 if after else ((query.page or 1) - 1) * query.limit
@@ -50,6 +47,18 @@ def list_namespaces(tx: Transaction, grant: Grant, query: ListNamespaces) -> Pag
     return Page(items, query.limit, cursor, query.page or 1, total)
 
 
+read = reading(get)
+
+
+@reading
+def hint_if_missing(tx: Transaction, grant: Grant, name: str) -> str | None:
+    if namespaces.get(tx, name):
+        return None
+    others = [] if grant.namespace else namespaces.page(tx, "", 0, NAMES_COMPARED)
+    return f"The namespace '{name}' does not exist{suggestion(name, (each.name for each in others))}"
+
+
+@writing
 def delete(tx: Transaction, grant: Grant, name: str) -> int:
     """Returns how many events its webhooks had yet to get."""
     grant.require_admin_token()

@@ -1,10 +1,11 @@
 """Removing what no repo holds any more, a little at a time so that other writers are not held up."""
 
+import asyncio
 from functools import partial
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread, opened_in_thread
-from artifacts_server.core.backend import Backend
+from artifacts_server.storage.bare.bare_repos import BareRepos
 from artifacts_server.storage.catalog import (
     lineage,
     packs,
@@ -15,30 +16,62 @@ from artifacts_server.storage.catalog import (
     runs,
     shallow,
 )
+from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.pending_removals import PendingRemoval
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.pack_store import PackStore
 
 ROWS_PER_TRANSACTION = 200
 
 
-async def remove_pending(backend: Backend) -> bool:
-    """False if any has to wait."""
-    backend.names_vacated, unfinished = False, True
-    try:
-        listed = await backend.catalog.read(pending_removals.every)
-        unfinished = not all([await remove_one(backend, pending) for pending in listed])
-    finally:
-        backend.names_vacated |= unfinished
-    return not unfinished
+class Removal:
+    def __init__(self, catalog: Catalog, store: PackStore, bare: BareRepos) -> None:
+        self._catalog, self._store, self._bare = catalog, store, bare
+        self._deleting_packs = asyncio.Lock()
+        self.is_due = True
+        catalog.listen(pending_removals.TOPIC, self.look_again)
 
+    def look_again(self) -> None:
+        self.is_due = True
 
-async def remove_one(backend: Backend, pending: PendingRemoval) -> bool:
-    """False while git is still reading its folder."""
-    if pending.name and not await backend.bare.vacate(pending.namespace, pending.name):
-        return False
-    while await backend.catalog.write(partial(_remove_some_rows, pending=pending)):
-        pass
-    return True
+    async def remove_pending(self) -> bool:
+        """False if any has to wait."""
+        self.is_due, unfinished = False, True
+        try:
+            found = await self._catalog.read(pending_removals.every)
+            unfinished = not all([await self.remove_one(pending) for pending in found])
+        finally:
+            self.is_due |= unfinished
+        return not unfinished
+
+    async def remove_one(self, pending: PendingRemoval) -> bool:
+        """False while git is still reading its folder."""
+        if pending.name and not await self._bare.vacate(pending.namespace, pending.name):
+            return False
+        while await self._catalog.write(partial(_remove_some_rows, pending=pending)):
+            pass
+        return True
+
+    async def may_delete_packs(self) -> bool:
+        """False while a backup or a check holds them."""
+        async with self._deleting_packs, opened_in_thread(self._store.try_lock_for_deletion) as may_delete:
+            return may_delete
+
+    async def remove_released_packs(self, before: int) -> bool:
+        """False if a backup or a check holds the packs, and nothing was removed."""
+        async with self._deleting_packs, opened_in_thread(self._store.try_lock_for_deletion) as may_delete:
+            if may_delete:
+                for file in await self._catalog.write(lambda tx: packs.remove_released(tx, before)):
+                    await in_thread(self._store.discard, file)
+        return may_delete
+
+    async def remove_orphans(self) -> None:
+        """What a crash left between the pack store and the catalog."""
+        pages = self._store.older_than(self._store.orphan_age())
+        async with self._catalog.try_lock("removing orphans") as is_ours:
+            while is_ours and (names := await in_thread(lambda: next(pages, None))):
+                for name in await self._catalog.read(partial(packs.unknown, names=names)):
+                    await in_thread(self._store.discard, name)
 
 
 def _remove_some_rows(tx: Transaction, pending: PendingRemoval) -> bool:
@@ -54,21 +87,3 @@ def _remove_some_rows(tx: Transaction, pending: PendingRemoval) -> bool:
         lineage.forget_unless_linked(tx, pending.repo_id)
     pending_removals.remove(tx, pending)
     return False
-
-
-async def remove_released_packs(backend: Backend, before: int) -> bool:
-    """False if a backup or a check holds the packs, and nothing was removed."""
-    async with backend.deleting_packs, opened_in_thread(backend.packs.try_lock_for_deletion) as may_delete:
-        if may_delete:
-            for file in await backend.catalog.write(lambda tx: packs.remove_released(tx, before)):
-                await in_thread(backend.packs.discard, file)
-    return may_delete
-
-
-async def remove_orphans(backend: Backend) -> None:
-    """What a crash left between the pack store and the catalog."""
-    pages = backend.packs.older_than(backend.packs.orphan_age())
-    async with backend.catalog.try_lock("removing orphans") as is_ours:
-        while is_ours and (names := await in_thread(lambda: next(pages, None))):
-            for name in await backend.catalog.read(partial(packs.unknown, names=names)):
-                await in_thread(backend.packs.discard, name)

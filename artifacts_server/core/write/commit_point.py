@@ -1,136 +1,128 @@
-"""The steps of a change to a repo's refs or packs. Every such change ends in `publish`."""
+"""The one place where refs are swapped. A change's refs, packs, runs and events commit together."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
+from artifacts_server.common.batcher import Batcher
 from artifacts_server.common.clock import now_ms
-from artifacts_server.common.concurrency import in_thread
-from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.backend import Backend
-from artifacts_server.core.events import recording
-from artifacts_server.errors import UNTIL_MENDED_SECONDS, Conflict, Refusal, TooLarge, Unavailable
-from artifacts_server.git.objects import ZERO_ID
-from artifacts_server.git.packs import SMALL_PACK_BYTES, PackedObject, PackFiles, SmallPack
-from artifacts_server.git.refs import BRANCHES, RefUpdate, name_to_text
-from artifacts_server.storage.catalog import packs, refs, repos
+from artifacts_server.common.concurrency import in_thread, uninterrupted
+from artifacts_server.core.auth.access import Destinations
+from artifacts_server.core.write.batch import Batch
+from artifacts_server.core.write.change import Change, Write
+from artifacts_server.errors import Conflict, Outage, Refusal, Unavailable
+from artifacts_server.git.packs import PackedObject, PackFiles, SmallPack, fits_small_pack
+from artifacts_server.storage.catalog import packs, repos
 from artifacts_server.storage.catalog.packs import NewPack, StoredPack
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.opening import Storage
 
-# Git opens every pack file, while small packs share a few, so a file brings compaction nearer.
-FILE_PACK_WEIGHT = 10
-STALE = "stale ref: it has changed, fetch first"
-
-
-@asynccontextmanager
-async def pack_if_large(backend: Backend, objects: Sequence[PackedObject]) -> AsyncIterator[PackFiles | None]:
-    """Files for objects that are too big to go into the transaction itself."""
-    if sum(len(each.data) for each in objects) <= SMALL_PACK_BYTES:
-        yield None
-        return
-    async with backend.folder.workspace() as workspace:
-        files = PackFiles(workspace / "large.pack")
-        await in_thread(files.write, objects)
-        yield files
+# A batch has room for this many ordinary writes. A large one counts for more, so that no batch takes long.
+BATCH_WRITES = 256
+BYTES_PER_WRITE = 16 << 10
 
 
-@asynccontextmanager
-async def durable(backend: Backend, pack: SmallPack | PackFiles | None) -> AsyncIterator[list[NewPack]]:
-    """What a transaction inside this block may list. A large pack reaches the disk first."""
-    if not isinstance(pack, PackFiles):
-        yield [pack] if pack else []
-        return
-    stored = await in_thread(backend.packs.put, pack)
-    try:
-        yield [stored]
-    except Refusal as refusal:
-        # After a failed COMMIT the outcome is unknown, so that pack is left to the orphan sweep.
-        if not isinstance(refusal, Unavailable):
-            await discard(backend, [stored])
-        raise
+class CommitPoint:
+    def __init__(self, storage: Storage, destinations: Destinations, max_repo_bytes: int) -> None:
+        self._storage, self._destinations, self._max_repo_bytes = storage, destinations, max_repo_bytes
+        self._waiting = Batcher(self._commit, BATCH_WRITES, _size_of)
+        self.listeners: list[Callable[[Repo], None]] = []
+        """Each is told of a repo whose version has risen, once that is durable."""
 
+    async def submit(self, *write: Change) -> list[Repo]:
+        """Returns the changed repos once they are durable. The caller's locks and packs last until then."""
+        return await uninterrupted(self._waiting.submit(write))
 
-async def discard(backend: Backend, unlisted: Sequence[NewPack]) -> None:
-    for pack in unlisted:
-        if isinstance(pack, StoredPack):
-            await in_thread(backend.packs.discard, pack.file)
+    async def _commit(self, writes: list[Write]) -> Sequence[list[Repo] | Exception]:
+        try:
+            return await self._storage.catalog.write(lambda tx: self.land(tx, writes), count=len(writes))
+        except Exception as failure:
+            if len(writes) == 1 or isinstance(failure, Outage):
+                return [failure] * len(writes)
+        # The database refused the batch. Alone, only the write at fault fails.
+        return [outcome for write in writes for outcome in await self._commit([write])]
 
+    def land(self, tx: Transaction, writes: Sequence[Write]) -> list[list[Repo] | Refusal]:
+        """Gives each write its repos or its refusal. However many there are, the statements are as many."""
+        changes = [change for write in writes for change in write]
+        batch = Batch(tx, self._storage.catalog, changes, self._max_repo_bytes)
+        outcomes: list[list[Repo] | Refusal] = []
+        for write in writes:
+            try:
+                outcomes.append(landed := batch.add(write))
+            except Refusal as refusal:
+                outcomes.append(refusal)
+                continue
+            for change, repo in zip(write, landed, strict=True):
+                if not change.destination.repo and not repo.read_only:
+                    self._destinations.learn(tx, change.destination.address, repo)
+        batch.save()
+        tx.after_commit(lambda: self._tell(*batch.changed.values()))
+        return outcomes
 
-def swap_refs(tx: Transaction, repo: Repo, updates: Sequence[RefUpdate]) -> dict[bytes, str]:
-    """Apply each update whose ref is where the writer saw it. Returns why the others were not."""
-    rejected = {}
-    for update in sorted(updates, key=lambda update: not update.deletes):
-        if update.creates and not update.deletes and (other := refs.clashing(tx, repo.id, update.name)):
-            rejected[update.name] = f"cannot exist beside {name_to_text(other)}"
-        elif not refs.swap(tx, repo.id, update):
-            rejected[update.name] = STALE
-    return rejected
+    def land_one(self, tx: Transaction, change: Change) -> Repo:
+        """For a rare write that has more to do in the same transaction."""
+        [outcome] = self.land(tx, [[change]])
+        if isinstance(outcome, Refusal):
+            raise outcome
+        return outcome[0]
 
+    def publish(self, tx: Transaction, changed: Repo) -> Repo:
+        """For a change that git can see, though it moves no ref."""
+        repo = changed._replace(version=changed.version + 1)
+        repos.save_contents(tx, [repo])
+        tx.after_commit(lambda: self._tell(repo))
+        return repo
 
-def record(
-    tx: Transaction,
-    backend: Backend,
-    actor: Grant,
-    repo: Repo,
-    swapped: Sequence[RefUpdate],
-    new_packs: Sequence[NewPack],
-) -> Repo:
-    """Finish the change that `swap_refs` began: tell of it, list its packs and raise the repo's version."""
-    for update in swapped:
-        if update.old != update.new:
-            recording.record(
-                tx, actor, repo, "pushed", ref=name_to_text(update.name), before=update.old, after=update.new
-            )
-    return take_in(tx, backend, repo._replace(head=head_after(tx, repo, swapped)), new_packs)
+    def _tell(self, *changed: Repo) -> None:
+        for listener in self.listeners:
+            for repo in changed:
+                listener(repo)
 
+    async def store(self, objects: Sequence[PackedObject]) -> NewPack:
+        """A pack that a change may list. If none does, it is to be discarded."""
+        if fits_small_pack(objects):
+            return SmallPack.of(objects)
+        async with self._storage.folder.workspace() as workspace:
+            files = PackFiles(workspace / "large.pack")
+            await in_thread(files.write, objects)
+            return await in_thread(self._storage.packs.put, files)
 
-def take_in(tx: Transaction, backend: Backend, repo: Repo, new_packs: Sequence[NewPack]) -> Repo:
-    size = repo.size + sum(map(packs.size_of, new_packs))
-    if new_packs and size > backend.settings.max_repo_bytes:
-        full = TooLarge.over("with this write, the repo", backend.settings.max_repo_bytes, "MAX_REPO_BYTES")
-        full.retry_after = UNTIL_MENDED_SECONDS
-        raise full
-    for pack in new_packs:
-        packs.add(tx, repo.id, pack)
-    now = now_ms()
-    weight = sum(FILE_PACK_WEIGHT if isinstance(pack, StoredPack) else 1 for pack in new_packs)
-    changed = repo._replace(
-        updated_at=now,
-        last_push_at=now,
-        size=size,
-        new_packs=repo.new_packs + weight,
-    )
-    return publish(tx, backend, changed)
+    @asynccontextmanager
+    async def stored(
+        self, pack: Sequence[PackedObject] | SmallPack | PackFiles | None
+    ) -> AsyncIterator[list[NewPack]]:
+        """What a change inside this block may list. A large pack reaches the disk first."""
+        if pack is None or isinstance(pack, SmallPack):
+            yield [pack] if pack else []
+            return
+        new = await (
+            in_thread(self._storage.packs.put, pack) if isinstance(pack, PackFiles) else self.store(pack)
+        )
+        try:
+            yield [new]
+        except Exception as failure:
+            await self.discard(new, failure)
+            raise
+
+    async def discard(self, pack: NewPack, failure: Exception) -> None:
+        """After a failed COMMIT the outcome is unknown, so that pack is left to the orphan sweep."""
+        if (
+            isinstance(pack, StoredPack)
+            and isinstance(failure, Refusal)
+            and not isinstance(failure, Unavailable)
+        ):
+            await in_thread(self._storage.packs.discard, pack.file)
 
 
 def replace_packs(tx: Transaction, repo: Repo, old_ids: Sequence[int], new_packs: Sequence[NewPack]) -> Repo:
     """The repo with its new size, still to be published."""
     if packs.unlink(tx, repo.id, old_ids, now_ms()) != len(old_ids):
         raise Conflict("the repo's packs have changed meanwhile")
-    for pack in new_packs:
-        packs.add(tx, repo.id, pack)
+    packs.add(tx, [(repo.id, pack) for pack in new_packs])
     return repo._replace(size=sum(pack.size for pack in packs.of_repo(tx, repo.id)))
 
 
-def publish(tx: Transaction, backend: Backend, changed: Repo) -> Repo:
-    repo = changed._replace(version=changed.version + 1)
-    repos.save_contents(tx, repo)
-
-    def schedule_upkeep() -> None:
-        backend.bare.note_change(repo.id)
-        if repo.new_packs >= backend.settings.compact_after_packs:
-            backend.fragmented[repo.id] = repo.new_packs
-
-    tx.after_commit(schedule_upkeep)
-    return repo
-
-
-def head_after(tx: Transaction, repo: Repo, swapped: Sequence[RefUpdate]) -> bytes:
-    """When a repo's first branches do not include its default, a clone would check nothing out."""
-    created = [u.name for u in swapped if u.creates and not u.deletes and u.name.startswith(BRANCHES)]
-    created = [name for name in created if name != BRANCHES + b"HEAD"]
-    if not created or repo.head in created or refs.target(tx, repo.id, repo.head) != ZERO_ID:
-        return repo.head
-    if len(refs.under(tx, repo.id, BRANCHES, limit=len(created) + 1)) > len(created):
-        return repo.head
-    return next((name for name in (BRANCHES + b"main", BRANCHES + b"master") if name in created), created[0])
+def _size_of(write: Write) -> int:
+    in_rows = sum(len(pack.data) for change in write for pack in change.packs if isinstance(pack, SmallPack))
+    return sum(max(1, len(change.updates), len(change.runs)) for change in write) + in_rows // BYTES_PER_WRITE

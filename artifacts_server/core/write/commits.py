@@ -1,30 +1,32 @@
 """Committing files with no git client."""
 
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.core.auth.access import Destination
-from artifacts_server.core.backend import Backend
 from artifacts_server.core.read import content
 from artifacts_server.core.read.content import Contents
-from artifacts_server.core.repos.lifecycle import DEFAULT_HEAD
-from artifacts_server.core.write import commit_point, file_edits, named_refs, ref_changes
+from artifacts_server.core.write import file_edits, named_refs
+from artifacts_server.core.write.change import Change, RefsRefused
+from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.core.write.file_edits import Edit
-from artifacts_server.core.write.ref_changes import HistoryChange, Tracker
+from artifacts_server.core.write.ref_changes import RunFinder, bare_repo
 from artifacts_server.errors import Conflict, InvalidInput, NotFound, at_fault
 from artifacts_server.git.graph import LoggedCommit
 from artifacts_server.git.objects import EMPTY_TREE, ZERO_ID, Commit, Person, build_commit
-from artifacts_server.git.packs import PackedObject, PackFiles, SmallPack
+from artifacts_server.git.packs import PackedObject, PackFiles
 from artifacts_server.git.quarantine import Quarantine
-from artifacts_server.git.refs import BRANCHES, RefUpdate, name_to_text
+from artifacts_server.git.refs import BRANCHES, DEFAULT_HEAD, RefUpdate, name_to_text
+from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import refs
-from artifacts_server.storage.catalog.packs import NewPack
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.storage.opening import Storage
+from artifacts_server.storage.pack_store import PackStore
 from artifacts_server.wire import content as wire
 from artifacts_server.wire import path_rules
 from artifacts_server.wire.commits import CreateCommit
@@ -45,40 +47,70 @@ class _Draft(NamedTuple):
     objects: list[PackedObject]
 
 
-class _HeadMoved(Conflict):
-    pass
+class Commits:
+    def __init__(
+        self, storage: Storage, settings: Settings, commit_point: CommitPoint, find_runs: RunFinder
+    ) -> None:
+        self._storage, self._settings = storage, settings
+        self._commit_point, self._find_runs = commit_point, find_runs
 
+    async def commit_files(self, plans: Sequence[Planned]) -> list[wire.Commit]:
+        """All or none. They are built again if another writer got in first."""
+        keys = {plan.destination.key for plan in plans}
+        if len(keys) < len(plans):
+            raise InvalidInput("Invalid commits: a repo may be named only once", pointer="/commits")
 
-async def commit_files(backend: Backend, plans: Sequence[Planned], tracker: Tracker) -> list[wire.Commit]:
-    """All or none. They are built outside the transaction, and again if another writer got in first."""
-    keys = {plan.destination.key for plan in plans}
-    if len(keys) < len(plans):
-        raise InvalidInput("Invalid commits: a repo may be named only once", pointer="/commits")
+        def draft_all(tx: Transaction) -> list[_Draft]:
+            drafts = []
+            for plan in plans:
+                with at_fault(plan.pointer, plan.destination.address.name):
+                    drafts.append(_draft(tx, self._storage.packs, plan.destination, plan.request, plan.edits))
+            return drafts
 
-    def draft_all(tx: Transaction) -> list[_Draft]:
-        drafts = []
-        for plan in plans:
-            with at_fault(plan.pointer, plan.destination.address.name):
-                drafts.append(_draft(tx, backend, plan.destination, plan.request, plan.edits))
-        return drafts
+        async with AsyncExitStack() as held:
+            for key in sorted(keys, key=str):  # In one order, or two requests could wait for each other.
+                await held.enter_async_context(self._storage.catalog.locks.hold(key))
+            while True:
+                drafts = await self._storage.catalog.read(draft_all)
+                for plan, draft in zip(plans, drafts, strict=True):
+                    names = (name for edit in plan.edits if not edit.change.delete for name in edit.path)
+                    if any(map(path_rules.may_be_special, names)):
+                        with at_fault(plan.pointer, plan.destination.address.name):
+                            await self._ask_git(draft)
+                try:
+                    await self._submit(plans, drafts)
+                    return [content.to_wire(draft.update.new, draft.commit) for draft in drafts]
+                except RefsRefused as refused:
+                    if not refused.is_stale:
+                        raise
 
-    async with AsyncExitStack() as held:
-        for key in sorted(keys, key=str):  # In one order, so that two requests cannot wait for each other.
-            await held.enter_async_context(backend.catalog.locks.hold(key))
-        while True:
-            drafts = await backend.catalog.read(draft_all)
-            for plan, draft in zip(plans, drafts, strict=True):
-                names = (name for edit in plan.edits if not edit.change.delete for name in edit.path)
-                if any(map(path_rules.may_be_special, names)):
-                    with at_fault(plan.pointer, plan.destination.address.name):
-                        await _ask_git(backend, draft)
-            with suppress(_HeadMoved):
-                await _save(backend, plans, drafts, tracker)
-                return [content.to_wire(draft.update.new, draft.commit) for draft in drafts]
+    async def _ask_git(self, draft: _Draft) -> None:
+        """Git has rules for what `.gitmodules` and its like may be and hold, and a push meets them too."""
+        storage = self._storage
+        async with storage.folder.workspace() as workspace, bare_repo(storage, draft.repo) as path:
+            files = PackFiles(workspace / "draft.pack")
+            await in_thread(files.write, draft.objects)
+            try:
+                await Quarantine(storage.git, path, workspace, self._settings).admit(
+                    files.pack, len(draft.objects)
+                )
+            except InvalidInput as refusal:
+                raise InvalidInput(f"git would refuse this commit: {refusal}", pointer="/changes") from None
+
+    async def _submit(self, plans: Sequence[Planned], drafts: Sequence[_Draft]) -> None:
+        async with AsyncExitStack() as stored:
+            changes = []
+            for plan, (repo, update, commit, objects) in zip(plans, drafts, strict=True):
+                logged = LoggedCommit(update.new, commit.committer.seconds, commit.message)
+                runs = await in_thread(self._find_runs, [logged])
+                new_packs = await stored.enter_async_context(self._commit_point.stored(objects))
+                change = Change(plan.destination, [update], [update.name], new_packs, runs)
+                changes.append(change._replace(generation=repo.generation if repo else None))
+            await self._commit_point.submit(*changes)
 
 
 def _draft(
-    tx: Transaction, backend: Backend, destination: Destination, request: CreateCommit, edits: Sequence[Edit]
+    tx: Transaction, packs: PackStore, destination: Destination, request: CreateCommit, edits: Sequence[Edit]
 ) -> _Draft:
     repo = destination.current(tx)
     branch = named_refs.full_name(request.branch, "/branch") if request.branch else None
@@ -89,8 +121,8 @@ def _draft(
     if request.expected_head not in (None, head):
         state = "does not exist" if head == ZERO_ID else f"is at {head}"
         raise Conflict(f"the head has moved: {name_to_text(branch)} {state}", pointer="/expected_head")
-    parent = head if head != ZERO_ID else _start_of_branch(tx, backend, repo, request.base)
-    with ObjectReader(tx, backend.packs, repo.id if repo else "") as reader:
+    parent = head if head != ZERO_ID else _start_of_branch(tx, packs, repo, request.base)
+    with ObjectReader(tx, packs, repo.id if repo else "") as reader:
         tree, objects = file_edits.apply(
             reader, reader.commit(parent).tree if parent else EMPTY_TREE.id, edits
         )
@@ -105,52 +137,10 @@ def _draft(
     return _Draft(repo, RefUpdate(branch, head, packed.id), commit, [packed, *objects])
 
 
-def _start_of_branch(tx: Transaction, backend: Backend, repo: Repo | None, base: str | None) -> str | None:
+def _start_of_branch(tx: Transaction, packs: PackStore, repo: Repo | None, base: str | None) -> str | None:
     if repo:
-        with Contents(tx, backend, repo) as contents:
+        with Contents(tx, packs, repo) as contents:
             return contents.commit_id(base, "/base") if base else contents.find_commit("HEAD")
     if base:
         raise NotFound(f"Ref not found: {base}", pointer="/base")
     return None
-
-
-async def _ask_git(backend: Backend, draft: _Draft) -> None:
-    """Git has rules for what `.gitmodules` and its like may be and hold, and a push would meet them too."""
-    async with backend.folder.workspace() as workspace, ref_changes.bare_repo(backend, draft.repo) as path:
-        files = PackFiles(workspace / "draft.pack")
-        await in_thread(files.write, draft.objects)
-        try:
-            await Quarantine(backend.git, path, workspace, backend.settings).admit(
-                files.pack, len(draft.objects)
-            )
-        except InvalidInput as refusal:
-            raise InvalidInput(f"git would refuse this commit: {refusal}", pointer="/changes") from None
-
-
-async def _save(
-    backend: Backend, plans: Sequence[Planned], drafts: Sequence[_Draft], tracker: Tracker
-) -> None:
-    prepared: list[tuple[Destination, RefUpdate, list[NewPack], HistoryChange]] = []
-
-    def save(tx: Transaction) -> None:
-        for destination, update, new_packs, history in prepared:
-            repo, actor = destination.claim(tx, backend), destination.address.grant
-            if reason := commit_point.swap_refs(tx, repo, [update]).get(update.name):
-                raise (_HeadMoved if reason == commit_point.STALE else Conflict)(
-                    f"{name_to_text(update.name)} {reason}"
-                )
-            commit_point.record(tx, backend, actor, repo, [update], new_packs)
-            history.save(tx, actor, repo, [])
-
-    async with AsyncExitStack() as stored:
-        for plan, (_, update, commit, objects) in zip(plans, drafts, strict=True):
-            history = tracker()
-            await in_thread(
-                history.gain, [LoggedCommit(update.new, commit.committer.seconds, commit.message)]
-            )
-            large = await stored.enter_async_context(commit_point.pack_if_large(backend, objects))
-            listed = await stored.enter_async_context(
-                commit_point.durable(backend, large or SmallPack.of(objects))
-            )
-            prepared.append((plan.destination, update, listed, history))
-        await backend.catalog.write(save)

@@ -2,11 +2,9 @@
 
 from artifacts_server.core import cursors
 from artifacts_server.core.auth.access import Address, Destination
-from artifacts_server.core.backend import Backend
 from artifacts_server.core.read import content
 from artifacts_server.core.read.content import Contents
-from artifacts_server.core.write import ref_changes
-from artifacts_server.core.write.ref_changes import RefChange, Tracker
+from artifacts_server.core.write.ref_changes import RefChanges, RefRequest
 from artifacts_server.errors import Conflict, Forbidden, InvalidInput, NotFound
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import (
@@ -19,8 +17,7 @@ from artifacts_server.git.refs import (
     name_to_text,
 )
 from artifacts_server.storage.catalog import refs
-from artifacts_server.storage.catalog.repos import Repo
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.opening import Storage
 from artifacts_server.wire import content as wire
 from artifacts_server.wire.base import Page
 
@@ -34,10 +31,10 @@ def full_name(text: str, pointer: str) -> bytes:
     return full
 
 
-def list_refs(tx: Transaction, repo: Repo, query: wire.ListRefs) -> Page[wire.Ref]:
+def list_refs(contents: Contents, query: wire.ListRefs) -> Page[wire.Ref]:
     position = cursors.position(query.cursor, "refs")
     after = name_from_text(position[1]) if position else b""
-    rows = refs.page(tx, repo.id, name_from_text(query.prefix), after, query.limit + 1)
+    rows = refs.page(contents.tx, contents.repo.id, name_from_text(query.prefix), after, query.limit + 1)
     items, cursor = cursors.cut(rows, query.limit, "refs", lambda ref: (0, name_to_text(ref.name)))
     return Page(items, query.limit, cursor).map(to_wire)
 
@@ -54,9 +51,9 @@ def to_wire(ref: Ref) -> wire.Ref:
 
 
 async def change(
-    backend: Backend,
+    storage: Storage,
+    ref_changes: RefChanges,
     address: Address,
-    tracker: Tracker,
     name: bytes,
     target: str | None,
     expected: str | None,
@@ -85,10 +82,9 @@ async def change(
         peeled = contents.peeled(new)
         return destination, RefUpdate(name, old, new), Ref(name, new, None if peeled == new else peeled)
 
-    destination, update, result = await content.read(backend, address.get, plan)
-    rejected = await ref_changes.apply(backend, RefChange(destination, [update], atomic=True), tracker)
-    if reason := rejected.get(name):
-        if reason.endswith(ref_changes.NEEDS_WRITE):
-            raise Forbidden(f"Insufficient permissions: {reason}")
-        raise Conflict(f"{name_to_text(name)}: {reason}")
+    destination, update, result = await content.read(storage, address.get, plan)
+    if refusal := (await ref_changes.apply(RefRequest(destination, [update], atomic=True))).get(name):
+        if isinstance(refusal, Forbidden):
+            raise Forbidden(f"Insufficient permissions: {refusal}")
+        raise Conflict(f"{name_to_text(name)}: {refusal}")
     return to_wire(result)

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from artifacts_server.core.auth.access import Destination
-from artifacts_server.core.backend import Backend
-from artifacts_server.core.write import ref_changes, small_push
-from artifacts_server.core.write.ref_changes import RefChange, Rejections, Tracker
+from artifacts_server.core.write.ref_changes import RefChanges, RefRequest, bare_repo
+from artifacts_server.core.write.small_push import SmallPushes
 from artifacts_server.core.write.spooling import spool
 from artifacts_server.errors import InvalidInput, TooLarge
 from artifacts_server.git.packs import HEADER, SMALL_PACK_BYTES, PackFiles, SmallPack
 from artifacts_server.git.push_request import ByteStream, PushRequest
 from artifacts_server.git.quarantine import MissingObjects, Quarantine, object_count
+from artifacts_server.settings import Settings
+from artifacts_server.storage.opening import Storage
 
 
 class Received(NamedTuple):
@@ -25,41 +26,45 @@ class Received(NamedTuple):
         return self.workspace / "received"
 
 
-async def try_small(
-    backend: Backend, destination: Destination, request: PushRequest, body: ByteStream, tracker: Tracker
-) -> bytes | None:
-    """None when that has done it. Otherwise the start of the pack, for `receive`."""
-    limit = min(SMALL_PACK_BYTES, backend.settings.max_push_bytes)
-    start = await body.read(max(limit + 1, HEADER.size))
-    done = len(start) <= limit and await small_push.attempt(backend, destination, request, start, tracker)
-    return None if done else start
+class Pushes:
+    def __init__(
+        self, storage: Storage, settings: Settings, small: SmallPushes, ref_changes: RefChanges
+    ) -> None:
+        self._storage, self._settings, self._small, self._ref_changes = storage, settings, small, ref_changes
 
-
-@asynccontextmanager
-async def receive(
-    backend: Backend, request: PushRequest, start: bytes, rest: ByteStream
-) -> AsyncIterator[Received]:
-    """Take the whole pack to disk first, so that a slow client holds no git process."""
-    async with backend.folder.workspace() as workspace:
-        if all(update.deletes for update in request.updates):
-            yield Received(workspace, 0)
-            return
-        received = Received(workspace, object_count(start, backend.settings))
-        limit = backend.settings.max_push_bytes
-        await spool(start, rest, received.file, limit, TooLarge.over("the push", limit, "MAX_PUSH_BYTES"))
-        yield received
-
-
-async def apply(
-    backend: Backend, destination: Destination, request: PushRequest, received: Received, tracker: Tracker
-) -> Rejections:
-    """Returns the refs that were refused. The others are durable."""
-    async with ref_changes.bare_repo(backend, destination.repo) as path:
-        pack = await _admit(
-            Quarantine(backend.git, path, received.workspace, backend.settings), request, received
+    async def try_small(
+        self, destination: Destination, request: PushRequest, body: ByteStream
+    ) -> bytes | None:
+        """None when that has done it. Otherwise the start of the pack, for `receive`."""
+        limit = min(SMALL_PACK_BYTES, self._settings.max_push_bytes)
+        start = await body.read(max(limit + 1, HEADER.size))
+        return (
+            None if len(start) <= limit and await self._small.attempt(destination, request, start) else start
         )
-    change = RefChange(destination, request.updates, request.atomic, pack, received.workspace)
-    return await ref_changes.apply(backend, change, tracker)
+
+    @asynccontextmanager
+    async def receive(self, request: PushRequest, start: bytes, rest: ByteStream) -> AsyncIterator[Received]:
+        """Take the whole pack to disk first, so that a slow client holds no git process."""
+        async with self._storage.folder.workspace() as workspace:
+            if all(update.deletes for update in request.updates):
+                yield Received(workspace, 0)
+                return
+            received = Received(workspace, object_count(start, self._settings))
+            limit = self._settings.max_push_bytes
+            await spool(start, rest, received.file, limit, TooLarge.over("the push", limit, "MAX_PUSH_BYTES"))
+            yield received
+
+    async def apply(
+        self, destination: Destination, request: PushRequest, received: Received
+    ) -> dict[bytes, str]:
+        """Returns why refs were refused. The others are durable."""
+        async with bare_repo(self._storage, destination.repo) as path:
+            quarantine = Quarantine(self._storage.git, path, received.workspace, self._settings)
+            pack = await _admit(quarantine, request, received)
+        refused = await self._ref_changes.apply(
+            RefRequest(destination, request.updates, request.atomic, pack, received.workspace)
+        )
+        return {name: str(refusal) for name, refusal in refused.items()}
 
 
 async def _admit(

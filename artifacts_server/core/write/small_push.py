@@ -1,65 +1,85 @@
-"""The usual push, a few commits on top of one branch, in one transaction and with no git process."""
+"""The usual push, a few commits on top of one branch, checked with no git process."""
 
 from collections.abc import Mapping
 from graphlib import TopologicalSorter
 
+from artifacts_server.core.auth import access
 from artifacts_server.core.auth.access import Destination
-from artifacts_server.core.backend import Backend
-from artifacts_server.core.write import commit_point
-from artifacts_server.core.write.ref_changes import Tracker
+from artifacts_server.core.write.change import Change, RefsRefused
+from artifacts_server.core.write.commit_point import CommitPoint
+from artifacts_server.core.write.ref_changes import RunFinder
 from artifacts_server.git import plain_packs, refs
 from artifacts_server.git.graph import LoggedCommit
 from artifacts_server.git.objects import GitObject, Kind, read_commit
-from artifacts_server.git.packs import SMALL_PACK_BYTES, SmallPack
+from artifacts_server.git.packs import SMALL_PACK_BYTES, SmallPack, fits_small_pack
 from artifacts_server.git.plain_packs import NotPlain, PlainObject
 from artifacts_server.git.push_request import PushRequest
 from artifacts_server.git.refs import RefUpdate
+from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.storage.opening import Storage
+
+# Below this many inflated bytes, handing a pack to a thread costs more than checking it.
+CHECKED_ON_LOOP_BYTES = 16 << 10
 
 
-async def attempt(
-    backend: Backend, destination: Destination, request: PushRequest, pack: bytes, tracker: Tracker
-) -> bool:
-    """True once it is durable. Otherwise nothing has changed, and git is to judge the push."""
-    [update, *others], settings = request.updates, backend.settings
-    if others or not update.name.startswith(refs.BRANCHES) or refs.name_problem(update.name):
-        return False
-    actor, room = destination.address.grant, min(SMALL_PACK_BYTES, settings.max_file_bytes)
+class SmallPushes:
+    def __init__(
+        self, storage: Storage, settings: Settings, commit_point: CommitPoint, find_runs: RunFinder
+    ) -> None:
+        self._catalog, self._packs, self._settings = storage.catalog, storage.packs, settings
+        self._commit_point, self._find_runs = commit_point, find_runs
 
-    def commit(tx: Transaction) -> None:
-        repo = destination.claim(tx, backend)
-        with ObjectReader(tx, backend.packs, repo.id) as stored:
-            objects = _checked(pack, room, stored)
-        if len(objects) > settings.max_push_objects:
+    async def attempt(self, destination: Destination, request: PushRequest, pack: bytes) -> bool:
+        """True once it is durable. Otherwise nothing has changed, and git is to judge the push."""
+        [update, *others] = request.updates
+        if others or not update.name.startswith(refs.BRANCHES) or refs.name_problem(update.name):
+            return False
+
+        def with_stored_objects(tx: Transaction) -> Change:
+            repo = destination.repo and access.latest(tx, destination.repo)
+            with ObjectReader(tx, self._packs, repo.id if repo else "") as stored:
+                change = self._plan(destination, update, pack, SMALL_PACK_BYTES, stored)
+            return change._replace(generation=repo.generation if repo else None)
+
+        try:
+            try:
+                change = self._plan(destination, update, pack, CHECKED_ON_LOOP_BYTES, None)
+            except NotPlain:
+                change = await self._catalog.read(with_stored_objects)
+            async with self._catalog.locks.hold(destination.key):
+                await self._commit_point.submit(change)
+        except (NotPlain, RefsRefused):
+            return False
+        return True
+
+    def _plan(
+        self, destination: Destination, update: RefUpdate, pack: bytes, room: int, stored: ObjectReader | None
+    ) -> Change:
+        objects = _checked(pack, min(room, self._settings.max_file_bytes), update, stored)
+        packed = [each.packed for each in objects.values()]
+        if len(objects) > self._settings.max_push_objects or not fits_small_pack(packed):
             raise NotPlain
-        history = tracker()
-        history.gain(_commits_on_top(objects, update))
-        if commit_point.swap_refs(tx, repo, [update]):
-            raise NotPlain
-        commit_point.record(
-            tx, backend, actor, repo, [update], [SmallPack.of(each.packed for each in objects.values())]
-        )
-        history.save(tx, actor, repo, [])
-
-    try:
-        async with backend.catalog.locks.hold(destination.key):
-            await backend.catalog.write(commit)
-    except NotPlain:
-        return False
-    return True
+        runs = self._find_runs(_commits_on_top(objects, update))
+        return Change(destination, [update], [update.name], [SmallPack.of(packed)], runs)
 
 
-def _checked(pack: bytes, room: int, stored: ObjectReader) -> dict[str, PlainObject]:
+def _checked(
+    pack: bytes, room: int, update: RefUpdate, stored: ObjectReader | None
+) -> dict[str, PlainObject]:
     """The pack's objects, once everything that they name is known to exist and to be of its kind."""
 
     def find_base(oid: str, most: int) -> GitObject | None:
-        info = stored.describe(oid)
-        return stored.find(oid) if info and info.size <= most else None
+        info = stored and stored.describe(oid)
+        return stored.find(oid) if stored and info and info.size <= most else None
 
     objects = plain_packs.read(pack, room, find_base)
-    for oid, kind in {need for each in objects.values() for need in each.needs}:
-        found = objects[oid].source if oid in objects else stored.describe(oid)
+    needs = {need for each in objects.values() for need in each.needs}
+    if not update.creates:  # It exists if the swap finds the branch there.
+        needs.discard((update.old, Kind.COMMIT))
+    for oid, kind in needs:
+        found = objects[oid].source if oid in objects else stored and stored.describe(oid)
         if not found or found.kind != kind:
             raise NotPlain
     return objects

@@ -1,7 +1,6 @@
-"""Adding, listing, marking and deleting examples, and tracing what came of them."""
+"""Adding, listing, marking and deleting examples."""
 
-from collections import deque
-from collections.abc import Hashable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from artifacts_server.common.clock import now_ms
@@ -9,29 +8,31 @@ from artifacts_server.core import cursors, names
 from artifacts_server.core.auth import access
 from artifacts_server.core.auth.access import Address
 from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.backend import Backend
+from artifacts_server.core.auth.transactions import reading, writing
 from artifacts_server.core.events import recording
 from artifacts_server.errors import Forbidden, InvalidInput, NotFound
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import Kind
 from artifacts_server.memory.examples import masking
 from artifacts_server.memory.redaction.redactor import Redaction, Redactor
-from artifacts_server.memory.runs import history
 from artifacts_server.memory.runs.run_files import RunFiles
-from artifacts_server.storage.catalog import examples, lineage, refs, repos, runs, shapes
-from artifacts_server.storage.catalog.examples import Example
+from artifacts_server.storage.catalog import events, examples, refs, repos, runs
+from artifacts_server.storage.catalog.examples import Example, NewExample
 from artifacts_server.storage.catalog.repos import Repo
-from artifacts_server.storage.catalog.runs import Run
+from artifacts_server.storage.catalog.runs import NewRun, Run
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.storage.opening import Storage
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.events import EventType
 from artifacts_server.wire.examples import AddExample, ListExamples
-from artifacts_server.wire.runs import Descendant, Language, RunExample
+from artifacts_server.wire.runs import Language, RunExample
 from artifacts_server.wire.tokens import Scope
+from artifacts_server.wire.unknown_fields import suggestion
 
 # Far more than a prompt has room for. The commit has the rest.
 KEPT_CODE_CHARACTERS = 100_000
+SCOPES_COMPARED = 1000
 
 
 class ExampleDraft(NamedTuple):
@@ -51,50 +52,60 @@ class ExampleDraft(NamedTuple):
         return cls(given.scope, task, question, shape, given.ok, language, code[:KEPT_CODE_CHARACTERS])
 
 
-def find(tx: Transaction, repo: Repo, sha: str, draft: ExampleDraft) -> Example | None:
-    return examples.find(tx, repo.id, sha, draft.scope, draft.task, draft.question)
+def find(tx: Transaction, repo_id: str, sha: str, draft: ExampleDraft) -> Example | None:
+    return examples.find(tx, repo_id, sha, draft.scope, draft.task, draft.question)
+
+
+def new(actor: Grant, sha: str, run: Run | NewRun | None, draft: ExampleDraft) -> NewExample:
+    """With no repo yet. An `ok` that differs from the default is a mark."""
+    is_ok, now = run is None or run.status not in ("error", "rejected"), now_ms()
+    example = Example(
+        id=names.new_id(),
+        namespace="",
+        scope=draft.scope,
+        task=draft.task,
+        question=draft.question,
+        shape_id=0,
+        repo_id="",
+        sha=sha,
+        execution_id=run.execution_id if run else None,
+        ok=is_ok,
+        created_at=now,
+        language=draft.language,
+        code=draft.code,
+    )
+    return NewExample(
+        example if draft.ok in (None, is_ok) else _marked(example, actor, not is_ok), draft.shape
+    )
 
 
 def add(tx: Transaction, actor: Grant, repo: Repo, sha: str, run: Run | None, draft: ExampleDraft) -> Example:
-    """Adding the same example again changes nothing, unless it states `ok`."""
+    """To a stored commit. Adding the same example again changes nothing, unless it states `ok`."""
     siblings = [each for each in examples.of_commit(tx, repo.id, sha) if each.scope == draft.scope]
     if known := next(
         (each for each in siblings if (each.task, each.question) == (draft.task, draft.question)), None
     ):
-        return known if draft.ok is None else mark(tx, actor, known, draft.ok)
+        return known if draft.ok is None else _mark(tx, actor, known, draft.ok)
     for sibling in siblings:  # Or a new question would put what was marked wrong on offer again.
         if not sibling.ok:
             _require_say_over(actor, sibling)
-    is_ok = run is None or run.status not in ("error", "rejected")
-    example = Example(
-        id=names.new_id(),
-        namespace=repo.namespace,
-        scope=draft.scope,
-        task=draft.task,
-        question=draft.question,
-        shape_id=shapes.ensure(tx, draft.shape),
-        repo_id=repo.id,
-        sha=sha,
-        execution_id=run.execution_id if run else None,
-        ok=is_ok,
-        created_at=now_ms(),
-        language=draft.language,
-        code=draft.code,
-    )
-    examples.add(tx, example)
-    example = examples.get(tx, example.id) or example
-    return example if draft.ok in (None, is_ok) else mark(tx, actor, example, not is_ok)
+    planned, shape = new(actor, sha, run, draft)
+    example = planned._replace(namespace=repo.namespace, repo_id=repo.id)
+    examples.add(tx, [NewExample(example, shape)])
+    if example.marked_scope:
+        _announce(tx, actor, example, "example.marked")
+    return examples.get(tx, example.id) or example
 
 
 async def add_commit(
-    backend: Backend, redactor: Redactor, address: Address, request: AddExample
+    storage: Storage, redactor: Redactor, address: Address, request: AddExample
 ) -> tuple[Example, int]:
     """Returns it with the number of secrets hidden."""
     address.grant.require_examples(address.namespace, request.scope)
 
-    def read(tx: Transaction) -> tuple[Run | None, ExampleDraft, int]:
+    def draft_of_commit(tx: Transaction) -> tuple[Run | None, ExampleDraft, int]:
         run = runs.by_commit(tx, repo.id, request.sha)
-        with ObjectReader(tx, backend.packs, repo.id) as reader:
+        with ObjectReader(tx, storage.packs, repo.id) as reader:
             found = reader.find(run.sha if run else request.sha) if run or len(request.sha) == 40 else None
             if not found or found.kind != Kind.COMMIT:
                 raise NotFound("Commit not found", pointer="/sha")
@@ -106,22 +117,22 @@ async def add_commit(
         draft = ExampleDraft.of(request, files.language, redaction.text(code), redaction)
         return run, draft, redaction.count
 
-    repo = await backend.catalog.read(lambda tx: address.get(tx, "append"))
+    repo = await storage.catalog.read(lambda tx: address.get(tx, "append"))
     # With the refs' lock, no force-push can take the commit away between the check and the write.
-    async with backend.catalog.locks.hold(repo.id):
-        run, draft, redacted = await backend.catalog.read(read)
-        if not run and not await _is_reachable(backend, repo, request.sha):
+    async with storage.catalog.locks.hold(repo.id):
+        run, draft, redacted = await storage.catalog.read(draft_of_commit)
+        if not run and not await _is_reachable(storage, repo, request.sha):
             raise NotFound("Commit not found: no ref reaches it", pointer="/sha")
         sha = run.sha if run else request.sha
-        return await backend.catalog.write(
+        return await storage.catalog.write(
             lambda tx: add(tx, address.grant, address.confirm(tx, repo, "append"), sha, run, draft)
         ), redacted
 
 
-async def _is_reachable(backend: Backend, repo: Repo, sha: str) -> bool:
-    latest, listed = await backend.catalog.read(lambda tx: (access.latest(tx, repo), refs.under(tx, repo.id)))
-    async with backend.bare.open(latest) as folder:
-        return not await Graph(backend.git, folder.path).only_reachable_from(
+async def _is_reachable(storage: Storage, repo: Repo, sha: str) -> bool:
+    latest, listed = await storage.catalog.read(lambda tx: (access.latest(tx, repo), refs.under(tx, repo.id)))
+    async with storage.bare.open(latest) as folder:
+        return not await Graph(storage.git, folder.path).only_reachable_from(
             [sha], [ref.target for ref in listed]
         )
 
@@ -138,6 +149,10 @@ def get(tx: Transaction, grant: Grant, namespace: str, example_id: str, needs: S
     return example
 
 
+read = reading(get)
+
+
+@reading
 def list_examples(tx: Transaction, grant: Grant, namespace: str, query: ListExamples) -> Page[Example]:
     grant.require_namespace(namespace)
     if query.scope:
@@ -149,18 +164,36 @@ def list_examples(tx: Transaction, grant: Grant, namespace: str, query: ListExam
     return Page(items, query.limit, cursor)
 
 
-def mark(tx: Transaction, actor: Grant, example: Example, ok: bool) -> Example:
+@reading
+def hint_if_empty(tx: Transaction, grant: Grant, namespace: str, scope: str) -> str | None:
+    if examples.any_in(tx, namespace, scope):
+        return None
+    others = filter(grant.covers_examples, examples.scopes(tx, namespace, SCOPES_COMPARED))
+    return f"The example scope '{scope}' has no examples{suggestion(scope, others)}"
+
+
+@writing
+def mark(tx: Transaction, actor: Grant, namespace: str, example_id: str, ok: bool) -> Example:
+    return _mark(tx, actor, get(tx, actor, namespace, example_id, "append"), ok)
+
+
+def _mark(tx: Transaction, actor: Grant, example: Example, ok: bool) -> Example:
     """Agreeing with a higher scope's mark leaves it as it is."""
     if bool(example.ok) == ok and example.marked_scope and not actor.has(example.marked_scope):
         return example
     _require_say_over(actor, example)
-    marked = example._replace(ok=ok, marked_by=actor.token_id, marked_scope=actor.scope, marked_at=now_ms())
-    examples.save_mark(tx, marked)
+    examples.save_mark(tx, marked := _marked(example, actor, ok))
     _announce(tx, actor, marked, "example.marked")
     return marked
 
 
-def delete(tx: Transaction, actor: Grant, example: Example) -> None:
+def _marked(example: Example, actor: Grant, ok: bool) -> Example:
+    return example._replace(ok=ok, marked_by=actor.token_id, marked_scope=actor.scope, marked_at=now_ms())
+
+
+@writing
+def delete(tx: Transaction, actor: Grant, namespace: str, example_id: str) -> None:
+    example = get(tx, actor, namespace, example_id, "append")
     _require_say_over(actor, example)
     examples.remove(tx, example.id)
     _announce(tx, actor, example, "example.deleted")
@@ -175,32 +208,12 @@ def _require_say_over(actor: Grant, example: Example) -> None:
 
 
 def _announce(tx: Transaction, actor: Grant, example: Example, kind: EventType) -> None:
-    """Without the task and the question, since a repo's readers may lack the example's scope."""
     repo = repos.by_id(tx, example.repo_id)
     assert repo, "a repo's examples are deleted with it"
-    details = {"exampleId": example.id, "scope": example.scope, "sha": example.sha, "ok": bool(example.ok)}
-    recording.record(tx, actor, repo, kind, **details)
+    events.add(tx, [recording.about_example(actor, repo, example, kind)])
 
 
-def descendants(tx: Transaction, grant: Grant, example: Example) -> list[Descendant]:
-    """Nearest first. The walk passes through runs that are gone or not covered, but does not show them."""
-    found = []
-    walked = {(example.repo_id, example.sha)}
-    counted: set[Hashable] = {example.sha}
-    frontier = deque([(example.repo_id, example.sha, 1)])
-    while frontier:
-        repo_id, sha, depth = frontier.popleft()
-        if not (commits := [each for each in lineage.child_commits(tx, repo_id, sha) if each not in walked]):
-            continue
-        walked.update(commits)
-        frontier += [(*commit, depth + 1) for commit in commits]
-        # One run may be there several times: in forks and mirrors, or pushed twice. Its oldest row counts.
-        for run in sorted(
-            lineage.children(tx, repo_id, sha), key=lambda run: (run.origin or run.seq, run.repo_id)
-        ):
-            identities = {run.sha, run.origin or run.seq, (run.repo_id, run.execution_id, run.status)}
-            if grant.covers(example.namespace, run.repo_name, run.repo_id):
-                if counted.isdisjoint(identities):
-                    found.append(Descendant(**dict(history.summary(run)), depth=depth, parent_sha=sha))
-                counted |= identities
-    return found
+@reading
+def scopes(tx: Transaction, grant: Grant, namespace: str, limit: int) -> Sequence[str]:
+    grant.require_namespace(namespace)
+    return examples.scopes(tx, namespace, limit) if grant.example_scopes is None else grant.example_scopes

@@ -14,7 +14,6 @@ from artifacts_server.common.concurrency import (
 )
 from artifacts_server.core.auth import credentials
 from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.backend import Backend
 from artifacts_server.errors import Unavailable
 from artifacts_server.memory.examples import masking
 from artifacts_server.memory.examples.neighbours import GRAPH_STEP, Neighbours, Vector
@@ -22,6 +21,7 @@ from artifacts_server.memory.examples.scope_index import ScopeIndex
 from artifacts_server.memory.examples.vectors import STORED_AS, Vectors
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.storage.catalog import examples, shapes
+from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.examples import Candidate, Example
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.examples import SearchExamples
@@ -38,8 +38,10 @@ class _NotEmbedded(Exception):
 
 
 class ExampleSearch:
-    def __init__(self, backend: Backend, vectors: Vectors, redactor: Redactor) -> None:
-        self._backend = backend
+    def __init__(
+        self, catalog: Catalog, vectors: Vectors, redactor: Redactor, graph_after_shapes: int
+    ) -> None:
+        self._catalog, self._graph_after_shapes = catalog, graph_after_shapes
         self._vectors = vectors
         self._redactor = redactor
         self._indexes: OrderedDict[Key, ScopeIndex] = OrderedDict()
@@ -83,7 +85,7 @@ class ExampleSearch:
         async with self._locks.hold(key):
             index = self._indexes.setdefault(key, ScopeIndex())
             self._indexes.move_to_end(key)
-            found = await uninterrupted(self._backend.catalog.read(search))
+            found = await uninterrupted(self._catalog.read(search))
         self._grow_graph(index.vectors)
         while len(self._indexes) > CACHED_SCOPES or sum(
             map(len, self._indexes.values())
@@ -120,7 +122,7 @@ class ExampleSearch:
             )
 
     def _grow_graph(self, vectors: Neighbours) -> None:
-        is_large = vectors.count >= self._backend.settings.graph_after_shapes
+        is_large = vectors.count >= self._graph_after_shapes
         if is_large and vectors.count - vectors.in_graph >= GRAPH_STEP and vectors not in self._graph_builds:
             self._graph_builds[vectors] = asyncio.create_task(self._build_graph(vectors))
 

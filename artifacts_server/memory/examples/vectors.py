@@ -10,12 +10,13 @@ from contextlib import suppress
 import numpy as np
 
 from artifacts_server.common.concurrency import cancelled, logged_failure
-from artifacts_server.core.backend import Backend
 from artifacts_server.errors import Unavailable
 from artifacts_server.memory.examples import embedders
 from artifacts_server.memory.examples.embedders import EmbeddingFailed, TextRefused
 from artifacts_server.memory.examples.neighbours import Vector
+from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import shapes
+from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.transaction import Transaction
 
 log = logging.getLogger(__name__)
@@ -33,9 +34,8 @@ _QWEN_INSTRUCTION = "Instruct: Find earlier questions that the same program woul
 
 
 class Vectors:
-    def __init__(self, backend: Backend) -> None:
-        settings = backend.settings
-        self._catalog = backend.catalog
+    def __init__(self, catalog: Catalog, settings: Settings) -> None:
+        self._catalog = catalog
         self._embedder = embedders.choose(settings)
         self.model = self._embedder.identity
         is_qwen = "qwen3-embedding" in settings.embedding_model.lower()

@@ -9,19 +9,21 @@ from collections.abc import Sequence
 from functools import partial
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.common.concurrency import logged_failure, opened_in_thread
-from artifacts_server.core.backend import Backend
-from artifacts_server.core.upkeep import removal
-from artifacts_server.storage.catalog import purges, run_texts
+from artifacts_server.common.concurrency import logged_failure
+from artifacts_server.core.upkeep.removal import Removal
+from artifacts_server.memory.runs.text_index import TextIndex
+from artifacts_server.storage.catalog import purges
+from artifacts_server.storage.catalog.pending_removals import PendingRemoval
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.opening import Storage
 
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 60
 
 
 class Erasure:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, storage: Storage, removal: Removal, texts: TextIndex) -> None:
+        self._storage, self._removal, self._texts = storage, removal, texts
         self._turn = asyncio.Lock()
         self._unfinished = asyncio.Event()
         self._out_of_the_index: set[tuple[str, int]] = set()
@@ -48,7 +50,7 @@ class Erasure:
         is_done = False
         try:
             async with self._turn:
-                await self._backend.catalog.write(lambda tx: purges.add_erasure(tx, repo.id, repo.generation))
+                await self._storage.catalog.write(lambda tx: purges.add_erasure(tx, repo.id, repo.generation))
                 self._out_of_the_index = set()
                 is_done = await self._erase_due()
         finally:
@@ -57,36 +59,34 @@ class Erasure:
         return is_done
 
     async def _erase_due(self) -> bool:
-        catalog = self._backend.catalog
+        catalog = self._storage.catalog
         if not (due := await catalog.read(purges.erasures)):
             return True
-        is_done = await removal.remove_pending(self._backend)
+        is_done = await self._removal.remove_pending()
         if not self._out_of_the_index.issuperset(due):
-            await self._merge_index()
+            is_done &= await self._texts.erase_dropped()
             self._out_of_the_index = set(due) if is_done else set()
-        is_done &= await wipe_old_copies(self._backend, [repo_id for repo_id, _ in due])
+        is_done &= await self._wipe_old_copies([repo_id for repo_id, _ in due])
         # A cluster's database wipes its log in its own time, so there is nothing to wait for.
         if is_done or catalog.is_shared:
             await catalog.write(partial(purges.remove_erasures, done=due))
         return is_done
 
-    async def _merge_index(self) -> None:
-        """The index keeps a deleted run's terms until the segments that hold them are merged."""
-        first = True
-        while await self._backend.catalog.write(partial(run_texts.merge_some, first=first)):
-            first = False
+    async def after_trim(self, repo: Repo, discarded: PendingRemoval) -> bool:
+        """Gives back the space. Unlike after a purge, what has to wait is left to housekeeping."""
+        await self._removal.remove_one(discarded)
+        return await self._wipe_old_copies([repo.id])
 
-
-async def wipe_old_copies(backend: Backend, repo_ids: Sequence[str]) -> bool:
-    """False while a backup or a clone still reads any."""
-    for repo_id in repo_ids:
-        await backend.replies.forget(repo_id)
-    rebuilt, released = await backend.bare.catch_up(repo_ids), now_ms()
-    async with backend.deleting_packs, opened_in_thread(backend.packs.try_lock_for_deletion) as may_delete:
-        if not may_delete:  # Writers would wait in vain for the log to be emptied.
+    async def _wipe_old_copies(self, repo_ids: Sequence[str]) -> bool:
+        """False while a backup or a clone still reads any."""
+        storage, removal = self._storage, self._removal
+        for repo_id in repo_ids:
+            await storage.replies.forget(repo_id)
+        rebuilt, released = await storage.bare.catch_up(repo_ids), now_ms()
+        if not await removal.may_delete_packs():  # Writers would wait in vain for the log to be emptied.
             return False
-    # With the log empty there is no older reader, so no pack needs its grace period.
-    if not (await backend.catalog.empty_log() and await removal.remove_released_packs(backend, released)):
-        return False
-    await removal.remove_orphans(backend)
-    return rebuilt
+        # With the log empty there is no older reader, so no pack needs its grace period.
+        if not (await storage.catalog.empty_log() and await removal.remove_released_packs(released)):
+            return False
+        await removal.remove_orphans()
+        return rebuilt

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.backend import Backend
 from artifacts_server.core.read import content
 from artifacts_server.core.read.content import Contents
 from artifacts_server.errors import Conflict, InvalidInput, NotFound
@@ -21,6 +20,7 @@ from artifacts_server.storage.catalog.events import Event
 from artifacts_server.storage.catalog.examples import Example
 from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.opening import Storage
 from artifacts_server.wire.events import EVENT_TYPES
 from artifacts_server.wire.rewrites import Purge, Trim
 from artifacts_server.wire.runs import HIDDEN
@@ -55,18 +55,18 @@ class NothingToPurge(NotFound):
     pass
 
 
-async def make(backend: Backend, grant: Grant, repo: Repo, folder: BareFolder, request: Purge | Trim) -> Plan:
+async def make(
+    storage: Storage, grant: Grant, repo: Repo, folder: BareFolder, request: Purge | Trim, secret: bytes
+) -> Plan:
     if isinstance(request, Trim):
-        plan = await _trim(backend, repo, Graph(backend.git, folder.path), request.keep)
+        plan = await _trim(storage, repo, Graph(storage.git, folder.path), request.keep)
     elif request.text and not request.run:
-        return await _purge_text(
-            backend, grant, repo, folder, Scrubber(request.text, backend.admin_token.encode())
-        )
+        return await _purge_text(storage, grant, repo, folder, Scrubber(request.text, secret))
     elif request.run and not request.text:
-        plan = await content.read(backend, lambda _: repo, partial(_purge_run, name=request.run))
+        plan = await content.read(storage, lambda _: repo, partial(_purge_run, name=request.run))
     else:
         raise InvalidInput("give exactly one of text and run")
-    offered = await backend.catalog.read(lambda tx: examples.of_repo(tx, repo.id))
+    offered = await storage.catalog.read(lambda tx: examples.of_repo(tx, repo.id))
     return plan._replace(lost_examples=[each for each in offered if plan.loses(each)])
 
 
@@ -81,9 +81,9 @@ def _purge_run(contents: Contents, name: str) -> Plan:
     return Plan(True, runs.commits_of_execution(tx, repo.id, execution_id), events=told)
 
 
-async def _trim(backend: Backend, repo: Repo, graph: Graph, keep: int) -> Plan:
+async def _trim(storage: Storage, repo: Repo, graph: Graph, keep: int) -> Plan:
     """The oldest run that is kept becomes the first commit."""
-    head, of_runs = await backend.catalog.read(
+    head, of_runs = await storage.catalog.read(
         lambda tx: (refs.target(tx, repo.id, repo.head), runs.commits(tx, repo.id))
     )
     line = [oid for oid in await graph.first_parents(head) if oid in of_runs] if head != ZERO_ID else []
@@ -93,7 +93,7 @@ async def _trim(backend: Backend, repo: Repo, graph: Graph, keep: int) -> Plan:
 
 
 async def _purge_text(
-    backend: Backend, grant: Grant, repo: Repo, folder: BareFolder, scrubber: Scrubber
+    storage: Storage, grant: Grant, repo: Repo, folder: BareFolder, scrubber: Scrubber
 ) -> Plan:
     def in_catalog(tx: Transaction) -> tuple[Plan, bool]:
         if any(
@@ -116,11 +116,11 @@ async def _purge_text(
         in_fields = scrubber.finds(repo.description, repo.source, *repos.former_names(tx, repo.id))
         return plan._replace(lost_examples=asking), bool(told or asking or in_fields)
 
-    plan, is_in_catalog = await backend.catalog.read(in_catalog)
-    tainted = await text_search.objects_holding(backend.git, folder.path, scrubber.spellings)
+    plan, is_in_catalog = await storage.catalog.read(in_catalog)
+    tainted = await text_search.objects_holding(storage.git, folder.path, scrubber.spellings)
     if not tainted and not is_in_catalog:
         raise NothingToPurge("The repo does not hold that text", pointer="/text")
-    former = await content.read(backend, lambda _: repo, partial(_former_runs, plan=plan, tainted=tainted))
+    former = await content.read(storage, lambda _: repo, partial(_former_runs, plan=plan, tainted=tainted))
     return plan._replace(tainted=tainted, former_runs=former)
 
 

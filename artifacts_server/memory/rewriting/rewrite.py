@@ -7,32 +7,36 @@ from pathlib import Path
 from typing import NamedTuple
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.common.concurrency import in_thread, uninterrupted
-from artifacts_server.core.auth.access import Address
-from artifacts_server.core.backend import Backend
+from artifacts_server.common.concurrency import Slots, in_thread, uninterrupted
+from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.events import recording
 from artifacts_server.core.repos import copies
-from artifacts_server.core.upkeep import removal
-from artifacts_server.core.write import commit_point
+from artifacts_server.core.write.change import Change
+from artifacts_server.core.write.commit_point import CommitPoint, replace_packs
+from artifacts_server.core.write.ref_changes import runs_gained
 from artifacts_server.errors import Conflict, InvalidInput
 from artifacts_server.git import repo_copy, text_search
 from artifacts_server.git.graph import Graph, with_objects_of
-from artifacts_server.git.objects import EMPTY_TREE, GitObject
+from artifacts_server.git.objects import EMPTY_TREE, ZERO_ID, GitObject
 from artifacts_server.git.pack_reader import PackReader
 from artifacts_server.git.packs import PackFiles
-from artifacts_server.git.refs import Ref, name_to_text
+from artifacts_server.git.program import Git
+from artifacts_server.git.refs import Ref, RefUpdate, name_to_text
 from artifacts_server.git.rewriter import Rewriter
 from artifacts_server.memory.rewriting import plans, rows
-from artifacts_server.memory.rewriting.erasure import Erasure, wipe_old_copies
+from artifacts_server.memory.rewriting.erasure import Erasure
 from artifacts_server.memory.rewriting.plans import NothingToPurge, Plan
-from artifacts_server.memory.runs import run_rows
+from artifacts_server.memory.runs import run_facts
 from artifacts_server.memory.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
+from artifacts_server.settings import Settings
 from artifacts_server.storage.bare.bare_folder import BareFolder
-from artifacts_server.storage.catalog import packs, purges, refs, repos, runs, shallow
+from artifacts_server.storage.catalog import events, packs, purges, refs, repos, runs, shallow
+from artifacts_server.storage.catalog.packs import NewPack
 from artifacts_server.storage.catalog.pending_removals import PendingRemoval
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.storage.opening import Storage
 from artifacts_server.wire.rewrites import MovedRef, Purge, Rewrite, Trim
 
 WARNING = (
@@ -48,49 +52,74 @@ class _Before(NamedTuple):
     runs: set[str]
 
 
-async def rewrite(backend: Backend, erasure: Erasure, address: Address, request: Purge | Trim) -> Rewrite:
-    repo = await backend.catalog.read(lambda tx: address.get(tx, "admin"))
-    async with backend.rewrites.slot():
-        try:
-            return await _rewrite(backend, erasure, address, repo, request)
-        except NothingToPurge as refusal:
-            # What a trim or a deletion removed earlier may still be on the disk.
-            if not await erasure.erase_now(repo) and not backend.catalog.is_shared:
-                refusal.args = (
-                    f"{refusal}, but a backup or a clone is keeping deleted data on the disk for now",
-                )
-            raise
+class _After(NamedTuple):
+    refs: list[RefUpdate]
+    shallow: list[str]
+    packs: list[NewPack]
 
 
-async def _rewrite(
-    backend: Backend, erasure: Erasure, address: Address, repo: Repo, request: Purge | Trim
+class Rewrites:
+    def __init__(
+        self, storage: Storage, settings: Settings, commit_point: CommitPoint, erasure: Erasure, secret: bytes
+    ) -> None:
+        """`secret` is for the new ids of runs."""
+        self._storage, self._settings, self._secret = storage, settings, secret
+        self._commit_point, self._erasure = commit_point, erasure
+        self._slots = Slots(running=1, waiting=16, what="purges and trims")
+
+    async def rewrite(self, address: Address, request: Purge | Trim) -> Rewrite:
+        repo = await address.read(self._storage.catalog, "admin")
+        async with self._slots.slot():
+            try:
+                return await self._rewrite(address, repo, request)
+            except NothingToPurge as refusal:
+                # What a trim or a deletion removed earlier may still be on the disk.
+                if not await self._erasure.erase_now(repo) and not self._storage.catalog.is_shared:
+                    refusal.args = (
+                        f"{refusal}, but a backup or a clone is keeping deleted data on the disk for now",
+                    )
+                raise
+
+    async def _rewrite(self, address: Address, repo: Repo, request: Purge | Trim) -> Rewrite:
+        storage = self._storage
+        async with AsyncExitStack() as writers_held:
+            await writers_held.enter_async_context(storage.catalog.locks.hold(repo.id))
+            workspace = await writers_held.enter_async_context(storage.folder.workspace())
+            # As a write, so that it comes after any run that was judged before the lock was taken.
+            before = await storage.catalog.write(lambda tx: _snapshot(tx, address.confirm(tx, repo, "admin")))
+            async with storage.bare.open(before.repo) as folder:
+                plan = await plans.make(storage, address.grant, before.repo, folder, request, self._secret)
+                rewriter = await _rewritten(storage.git, folder, before, plan, workspace)
+                if request.confirm:
+                    checked, roots = await _repacked(
+                        storage.git, self._settings, folder, before, plan, rewriter, workspace
+                    )
+
+            async def carry_out() -> tuple[Repo, bool]:
+                async with self._commit_point.stored(checked.pack) as new_packs:
+                    after = _After(checked.creations, roots, new_packs)
+                    rewritten, discarded = await storage.catalog.write(
+                        lambda tx: _replace(tx, self._commit_point, address, before, after, plan, rewriter)
+                    )
+                await writers_held.aclose()
+                if plan.is_purge:
+                    return rewritten, await self._erasure.erase_now(rewritten)
+                return rewritten, await self._erasure.after_trim(rewritten, discarded)
+
+            # A caller that leaves must not leave a purged text on the disk.
+            repo, erased = await uninterrupted(carry_out()) if request.confirm else (before.repo, False)
+        report = await _report(storage, address, repo, before, plan, rewriter)
+        return report.model_copy(update={"applied": request.confirm, "erased": erased})
+
+
+async def _report(
+    storage: Storage, address: Address, repo: Repo, before: _Before, plan: Plan, rewriter: Rewriter
 ) -> Rewrite:
-    async with AsyncExitStack() as writers_held:
-        await writers_held.enter_async_context(backend.catalog.locks.hold(repo.id))
-        workspace = await writers_held.enter_async_context(backend.folder.workspace())
-        # As a write, so that it comes after the runs that are already on their way.
-        before = await backend.catalog.write(lambda tx: _snapshot(tx, address.confirm(tx, repo, "admin")))
-        async with backend.bare.open(before.repo) as folder:
-            plan = await plans.make(backend, address.grant, before.repo, folder, request)
-            rewriter = await _rewritten(backend, folder, before, plan, workspace)
-            if request.confirm:
-                checked, roots = await _repacked(backend, folder, before, plan, rewriter, workspace)
-
-        async def carry_out() -> tuple[Repo, bool]:
-            rewritten, discarded = await _replace(backend, address, before, plan, rewriter, checked, roots)
-            await writers_held.aclose()
-            if plan.is_purge:
-                return rewritten, await erasure.erase_now(rewritten)
-            await removal.remove_one(backend, discarded)
-            return rewritten, await wipe_old_copies(backend, [rewritten.id])
-
-        # A caller that leaves must not leave a purged text on the disk.
-        repo, erased = await uninterrupted(carry_out()) if request.confirm else (before.repo, False)
-    holders = await _holders(backend, repo, {*plan.tainted, *plan.dropped} if plan.is_purge else set())
+    holders = await _holders(storage, repo, {*plan.tainted, *plan.dropped} if plan.is_purge else set())
     covered = [each for each in holders if address.grant.covers(each.namespace, each.name, each.id)]
     after = {ref.name: ref.target for ref in rewriter.refs}
     return Rewrite(
-        applied=request.confirm,
+        applied=False,
         warning=_warning(plan, before),
         commits_changed=len(rewriter.renamed),
         commits_removed=len(plan.dropped),
@@ -105,7 +134,7 @@ async def _rewrite(
         forks=[f"{each.namespace}/{each.name}" for each in covered],
         hidden_forks=len(holders) - len(covered),
         size=repo.size,
-        erased=erased,
+        erased=False,
     )
 
 
@@ -128,11 +157,9 @@ def _snapshot(tx: Transaction, repo: Repo) -> _Before:
     )
 
 
-async def _rewritten(
-    backend: Backend, folder: BareFolder, before: _Before, plan: Plan, workspace: Path
-) -> Rewriter:
+async def _rewritten(git: Git, folder: BareFolder, before: _Before, plan: Plan, workspace: Path) -> Rewriter:
     """Its new objects are left in `workspace`, as in a quarantine."""
-    commits = await Graph(backend.git, folder.path).parents_first([ref.target for ref in before.refs])
+    commits = await Graph(git, folder.path).parents_first([ref.target for ref in before.refs])
     sources = [folder.pack_files(name) for name in (*folder.stored, *folder.derived.names)]
     readers: list[PackReader] = []
 
@@ -167,68 +194,71 @@ async def _rewritten(
 
 
 async def _repacked(
-    backend: Backend, folder: BareFolder, before: _Before, plan: Plan, rewriter: Rewriter, workspace: Path
+    git: Git,
+    settings: Settings,
+    folder: BareFolder,
+    before: _Before,
+    plan: Plan,
+    rewriter: Rewriter,
+    workspace: Path,
 ) -> tuple[copies.Checked, list[str]]:
     tips = [ref.target for ref in rewriter.refs]
-    pack = await repo_copy.pack_of(backend.git, folder.path, tips, workspace, with_objects_of(workspace))
+    pack = await repo_copy.pack_of(git, folder.path, tips, workspace, with_objects_of(workspace))
     roots = [root for root in before.shallow if root not in rewriter.renamed and root not in plan.dropped]
-    checked = await copies.check(backend, repo_copy.Copy(pack, rewriter.refs, None, roots), workspace)
-    if plan.scrubber and await text_search.objects_holding(
-        backend.git, checked.graph.repo, plan.scrubber.spellings
-    ):
+    checked = await copies.check(git, settings, repo_copy.Copy(pack, rewriter.refs, None, roots), workspace)
+    if plan.scrubber and await text_search.objects_holding(git, checked.graph.repo, plan.scrubber.spellings):
         raise Conflict(
             "nothing was changed: that text is also part of git's own format, or of its replacement"
         )
     kept_runs = {rewriter.renamed.get(sha, sha) for sha in before.runs}
-    if plan.scrubber and not kept_runs <= (await run_rows.in_history(checked.graph, tips)).keys():
+    if plan.scrubber and not kept_runs <= {
+        run.sha for run in await runs_gained(checked.graph, run_facts.find_runs, tips)
+    }:
         raise Conflict("nothing was changed: that text is also part of the trailers that make a commit a run")
     return checked, roots
 
 
-async def _replace(
-    backend: Backend,
+def _replace(
+    tx: Transaction,
+    commit_point: CommitPoint,
     address: Address,
     before: _Before,
+    after: _After,
     plan: Plan,
     rewriter: Rewriter,
-    checked: copies.Checked,
-    roots: list[str],
 ) -> tuple[Repo, PendingRemoval]:
-    def save(tx: Transaction) -> tuple[Repo, PendingRemoval]:
-        repo = address.confirm(tx, before.repo, "admin")
-        if refs.under(tx, repo.id) != before.refs:
-            raise Conflict("nothing was changed: the repo was written to meanwhile, so try again")
-        refs.remove_all(tx, repo.id)
-        copies.create_refs(tx, repo, checked.creations)
-        shallow.replace(tx, repo.id, roots)
-        repo = commit_point.replace_packs(
-            tx, repo, [pack.id for pack in packs.of_repo(tx, repo.id)], new_packs
-        )
-        scrub = plan.scrubber.text if plan.scrubber else str
-        repo = repo._replace(
-            description=repo.description and scrub(repo.description),
-            source=repo.source and scrub(repo.source),
-            generation=repo.generation + 1,
-            new_packs=0,
-            updated_at=now_ms(),
-        )
-        repos.save_settings(tx, repo)
-        discarded = rows.follow(tx, repo, plan, rewriter)
-        tx.after_commit(backend.note_vacated_name)
-        if plan.is_purge:
-            purges.add_erasure(tx, repo.id, repo.generation)
-        reason, removed = "purge" if plan.is_purge else "trim", rows.follow_events(tx, repo, plan)
-        recording.record(tx, address.grant, repo, "rewritten", reason=reason, eventsRemoved=removed)
-        return commit_point.publish(tx, backend, repo), discarded
-
-    async with commit_point.durable(backend, checked.pack) as new_packs:
-        return await backend.catalog.write(save)
+    address.confirm(tx, before.repo, "admin")
+    if refs.under(tx, before.repo.id) != before.refs:
+        raise Conflict("nothing was changed: the repo was written to meanwhile, so try again")
+    kept = {update.name: update for update in after.refs}
+    updates = [
+        kept.get(ref.name, RefUpdate(ref.name, ZERO_ID, ZERO_ID))._replace(old=ref.target)
+        for ref in before.refs
+    ]
+    repo = commit_point.land_one(tx, Change(Destination(address, before.repo), updates, rewrites=True))
+    shallow.replace(tx, repo.id, after.shallow)
+    repo = replace_packs(tx, repo, [pack.id for pack in packs.of_repo(tx, repo.id)], after.packs)
+    scrub = plan.scrubber.text if plan.scrubber else str
+    repo = repo._replace(
+        description=repo.description and scrub(repo.description),
+        source=repo.source and scrub(repo.source),
+        generation=repo.generation + 1,
+        new_packs=0,
+        updated_at=now_ms(),
+    )
+    repos.save_settings(tx, repo)
+    discarded = rows.follow(tx, repo, plan, rewriter)
+    if plan.is_purge:
+        purges.add_erasure(tx, repo.id, repo.generation)
+    reason, removed = "purge" if plan.is_purge else "trim", rows.follow_events(tx, repo, plan)
+    events.add(tx, [recording.about(address.grant, repo, "rewritten", reason=reason, eventsRemoved=removed)])
+    return commit_point.publish(tx, repo), discarded
 
 
-async def _holders(backend: Backend, repo: Repo, objects: Set[str]) -> list[Repo]:
+async def _holders(storage: Storage, repo: Repo, objects: Set[str]) -> list[Repo]:
     def holds(tx: Transaction, relative: Repo) -> bool:
-        with ObjectReader(tx, backend.packs, relative.id) as reader:
+        with ObjectReader(tx, storage.packs, relative.id) as reader:
             return any(map(reader.describe, objects))
 
-    relatives = await backend.catalog.read(lambda tx: repos.relatives(tx, repo)) if objects else []
-    return [each for each in relatives if await backend.catalog.read(partial(holds, relative=each))]
+    relatives = await storage.catalog.read(lambda tx: repos.relatives(tx, repo)) if objects else []
+    return [each for each in relatives if await storage.catalog.read(partial(holds, relative=each))]

@@ -1,15 +1,20 @@
 """Listing and reading runs."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from artifacts_server.core import cursors
+from artifacts_server.core.auth import credentials
+from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.auth.transactions import reading
 from artifacts_server.core.read.content import Contents
 from artifacts_server.errors import NotFound
 from artifacts_server.memory.runs import search_terms
 from artifacts_server.memory.runs.run_files import RunFiles
-from artifacts_server.memory.runs.text_index import INDEXED_BYTES_PER_FILE
+from artifacts_server.memory.runs.text_index import TextIndex
 from artifacts_server.storage.catalog import runs
+from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.runs import Run, RunFilter
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -18,6 +23,13 @@ from artifacts_server.wire import runs as wire
 from artifacts_server.wire.base import Page, from_epoch_ms
 
 COMMIT_PREFIX = re.compile(rf"[0-9a-f]{{{runs.SHORTEST_PREFIX},40}}")
+
+
+class Overview(NamedTuple):
+    times: list[tuple[int, str]]
+    """Of the newest runs, each with its status."""
+    latest: dict[str, list[Run]]
+    """By repo id: its last run, if it has one."""
 
 
 def summary(run: Run) -> wire.RunSummary:
@@ -31,10 +43,37 @@ def summary(run: Run) -> wire.RunSummary:
     )
 
 
-def list_runs(
-    tx: Transaction, selection: Selection, query: wire.ListRuns, tell: Callable[[str], None]
+async def list_runs(
+    catalog: Catalog,
+    texts: TextIndex,
+    grant: Grant,
+    selection: Selection,
+    query: wire.ListRuns,
+    tell: Callable[[str], None],
 ) -> Page[wire.RunSummary]:
     """`tell` hears of a limit that applied to the search."""
+
+    def read(tx: Transaction) -> Page[wire.RunSummary]:
+        if query.search:  # It may have waited long enough for the namespace to change hands.
+            credentials.confirmed(tx, grant)
+        return _page(tx, selection, query, tell)
+
+    if query.search:
+        await texts.catch_up(selection)
+    return await catalog.read(read)
+
+
+@reading
+def overview(
+    tx: Transaction, selection: Selection, repo_ids: Sequence[str], since: int, limit: int
+) -> Overview:
+    latest = {repo_id: runs.of_repo(tx, repo_id, RunFilter(), None, 1) for repo_id in repo_ids}
+    return Overview(runs.newest_times(tx, selection, since, limit), latest)
+
+
+def _page(
+    tx: Transaction, selection: Selection, query: wire.ListRuns, tell: Callable[[str], None]
+) -> Page[wire.RunSummary]:
     only = RunFilter(query.status, query.connector, search_terms.of_query(query.search or ""))
     if (query.search or "").strip() and not only.terms:
         tell("The search has no letter or digit, and so finds nothing")
@@ -48,7 +87,7 @@ def list_runs(
         tell(
             f"Some runs are too large to be searched whole, such as {cut[0].repo_name}@{cut[0].sha[:12]}: "
             f"the limit is {search_terms.MAX_TERMS:,} different words a run, "
-            f"and {INDEXED_BYTES_PER_FILE >> 20} MiB a file"
+            f"and {search_terms.INDEXED_BYTES_PER_FILE >> 20} MiB a file"
         )
     rows = _rows(tx, selection, only, before, query.limit + 1)
     items, cursor = cursors.cut(rows, query.limit, "runs", lambda run: (run.listed_at, str(run.seq)))

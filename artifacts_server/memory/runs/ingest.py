@@ -1,181 +1,178 @@
-"""Committing runs: exactly once each, in the order in which they reach the catalog."""
+"""Recording runs, exactly once each: queue by repo, load, plan outside any lock, and land."""
 
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import asyncio
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from functools import partial
 
+from cachetools import LRUCache
+
+from artifacts_server.common.batcher import Batcher
+from artifacts_server.common.concurrency import in_thread
 from artifacts_server.core.auth.access import Destination
-from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.backend import Backend
-from artifacts_server.core.write import commit_point
-from artifacts_server.errors import UNTIL_MENDED_SECONDS, Conflict, TooLarge, pointing_at
-from artifacts_server.git.objects import (
-    FILE_MODE,
-    ZERO_ID,
-    Commit,
-    Person,
-    TreeEntry,
-    build_commit,
-    build_tree,
-)
-from artifacts_server.git.packs import PackedObject, SmallPack
-from artifacts_server.git.refs import RefUpdate, name_to_text
+from artifacts_server.core.write.change import Change, Outdated, RefsRefused
+from artifacts_server.core.write.commit_point import CommitPoint
+from artifacts_server.errors import UNTIL_MENDED_SECONDS, Conflict, Refusal, pointing_at
+from artifacts_server.git.objects import ZERO_ID
+from artifacts_server.git.refs import RefUpdate
 from artifacts_server.memory.examples import records
-from artifacts_server.memory.runs import run_rows
+from artifacts_server.memory.runs import planning
+from artifacts_server.memory.runs.planning import History, Plan, Recorded, Request, Tip
 from artifacts_server.memory.runs.rendering import RenderedRun
-from artifacts_server.memory.runs.run_files import CODE_FILES, RunFiles
-from artifacts_server.storage.catalog import refs, runs
-from artifacts_server.storage.catalog.examples import Example
+from artifacts_server.storage.catalog import refs
+from artifacts_server.storage.catalog.packs import NewPack
 from artifacts_server.storage.catalog.repos import Repo
-from artifacts_server.storage.catalog.runs import Run
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.storage.opening import Storage
 
-# Each run rewrites the repo's root folder, which may be huge, and the catalog waits meanwhile.
-MAX_TREE_BYTES_PER_BATCH = 32 << 20
-REMEMBERED_ROOTS = 5000
-REMEMBERED_ENTRIES = 16
-
-_recent_roots: OrderedDict[str, dict[bytes, TreeEntry]] = OrderedDict()
-"""The root folders of recent runs by commit id, which fixes them. Only the catalog's writer comes here."""
-
-
-class Ingested(NamedTuple):
-    run: Run
-    is_new: bool
-    example: Example | None
+CHAINED_RUNS = 128
+CHAINED_TREE_BYTES = 8 << 20
+# Building more than this would keep the event loop too long.
+TREE_BYTES_ON_LOOP = 32 << 10
+# About what one run costs to plan, and one tip to keep, apart from the root folder.
+RUN_BYTES = 1 << 10
+CACHE_BYTES = 16 << 20
+LOSSES_BEFORE_LOCKING = 2
 
 
-async def ingest(
-    backend: Backend, destination: Destination, rendered: Sequence[RenderedRun], is_batch: bool
-) -> list[Ingested]:
-    """All or none. Commits are built inside the transaction, where the head cannot move."""
+class Ingest:
+    def __init__(self, storage: Storage, commit_point: CommitPoint) -> None:
+        self._catalog, self._packs, self._commit_point = storage.catalog, storage.packs, commit_point
+        self._queues = Batcher(self._record_all, CHAINED_RUNS, lambda request: len(request.runs))
+        self._tips: LRUCache[str, Tip] = LRUCache(CACHE_BYTES, lambda tip: RUN_BYTES + tip.size)
+        """By repo id. An outdated one only costs a plan, since the commit point compares its commit."""
 
-    def pointer(position: int) -> str:
-        return f"/runs/{position}" if is_batch else ""
+    async def record(
+        self, destination: Destination, runs: Sequence[RenderedRun], is_batch: bool
+    ) -> list[Recorded]:
+        request, address = Request(destination, runs, is_batch), destination.address
+        for position, run in enumerate(runs):
+            if run.example:
+                with pointing_at(f"{request.pointer(position)}/example/scope"):
+                    address.grant.require_examples(address.namespace, run.example.scope)
+        return await self._queues.submit(request, destination.key)
 
-    address = destination.address
-    for position, run in enumerate(rendered):
-        if run.example:
-            with pointing_at(f"{pointer(position)}/example/scope"):
-                address.grant.require_examples(address.namespace, run.example.scope)
-    blobs = [blob for run in rendered for blob in run.files.values()]
+    async def _record_all(self, requests: list[Request]) -> list[list[Recorded] | Exception]:
+        """They are for one repo, and each is planned on top of the one before."""
+        try:
+            await self._record_waiting(requests)
+        except Exception as failure:
+            return [request.outcome or failure for request in requests]
+        return [request.outcome or [] for request in requests]
 
-    def commit(tx: Transaction, repo: Repo) -> list[Ingested]:
-        branch, outcomes = _Branch(tx, backend, address.grant, repo), []
-        for position, run in enumerate(rendered):
-            with pointing_at(pointer(position)):
-                outcomes.append(branch.add(run))
-        if branch.tip != branch.start:
-            update = RefUpdate(repo.head, branch.start, branch.tip)
-            if refused := commit_point.swap_refs(tx, repo, [update]):
-                cause = f"the default branch {name_to_text(repo.head)} {refused[repo.head]}"
-                raise Conflict(cause, retry_after=UNTIL_MENDED_SECONDS)
-            pack = SmallPack.of(branch.objects if stored else [*branch.objects, *branch.blobs])
-            commit_point.record(tx, backend, address.grant, repo, [update], [*stored, pack])
-            branch.remember_root()
-        for outcome in outcomes:
-            if outcome.is_new:
-                run_rows.announce(tx, address.grant, repo, outcome.run)
-        return outcomes
+    async def _record_waiting(self, requests: list[Request]) -> None:
+        destination, losses = requests[0].destination, 0
+        key: Hashable = destination.key
+        if tip := self._likely_tip(destination):
+            is_small = sum(len(each.runs) for each in requests) * (RUN_BYTES + tip.size) <= TREE_BYTES_ON_LOOP
+            plans = _chain(requests, tip) if is_small else await in_thread(_chain, requests, tip)
+            losses += await self._land(plans, yields=True, is_guess=True)
+        while losses < LOSSES_BEFORE_LOCKING and (waiting := _waiting(requests)):
+            key, plans = await self._load_and_plan(waiting)
+            losses += await self._land(plans, yields=True)
+        if _waiting(requests):
+            async with self._catalog.locks.hold(key):
+                while waiting := _waiting(requests):
+                    await self._land((await self._load_and_plan(waiting))[1], yields=False)
 
-    async with (
-        commit_point.pack_if_large(backend, blobs) as large,
-        commit_point.durable(backend, large) as stored,
-    ):
-        outcomes = await _write_giving_way(backend, destination, commit)
-        if not any(outcome.is_new for outcome in outcomes):
-            await commit_point.discard(backend, stored)
-    return outcomes
+    def _likely_tip(self, destination: Destination) -> Tip | None:
+        if self._catalog.is_shared:  # The last run has as likely gone to another node.
+            return None
+        return self._tips.get(destination.repo.id) if destination.repo else Tip()
 
+    async def _load_and_plan(self, requests: list[Request]) -> tuple[Hashable, list[Plan]]:
+        """With the key of the repo's lock."""
+        destination = requests[0].destination
+        cached = self._tips.get(destination.repo.id) if destination.repo else None
 
-async def _write_giving_way(
-    backend: Backend, destination: Destination, work: Callable[[Transaction, Repo], list[Ingested]]
-) -> list[Ingested]:
-    """Lets whoever holds the repo's lock finish first, but keeps no turn, so that runs can share a sync.
+        def read(tx: Transaction) -> tuple[Hashable, list[Plan]]:
+            repo = None
+            for request in _waiting(requests):
+                try:
+                    repo = request.destination.current(tx)
+                except Refusal as refusal:
+                    request.outcome = refusal
+            if not repo:
+                return destination.key, _chain(_waiting(requests), Tip())
+            with ObjectReader(tx, self._packs, repo.id) as reader:
+                tip = _read_tip(tx, reader, repo, cached)
+                return repo.id, _chain(_waiting(requests), tip, History(tx, reader, repo.id, requests))
 
-    Otherwise a stream of runs could keep a slower change from ever finding the head where it left it.
-    """
+        return await self._catalog.read(read)
 
-    def unless_locked(tx: Transaction) -> list[Ingested] | Repo:
-        repo = destination.claim(tx, backend)
-        return repo if backend.catalog.is_locked(tx, repo.id) else work(tx, repo)
+    async def _land(self, plans: list[Plan], *, yields: bool, is_guess: bool = False) -> bool:
+        """Gives each request its outcome. True if any has lost a race, and is to be planned again."""
+        stored: list[tuple[Plan, list[NewPack]]] = []
+        for plan in plans:
+            try:
+                stored.append((plan, [await self._commit_point.store(plan.objects)] if plan.runs else []))
+            except (Refusal, OSError) as failure:
+                plan.request.outcome = failure
+                break
+        landings = [self._land_one(plan, packs, yields, is_guess) for plan, packs in stored]
+        return await landings[0] if len(landings) == 1 else any(await asyncio.gather(*landings))
 
-    outcome = await backend.catalog.write(unless_locked)
-    if not isinstance(outcome, Repo):
-        return outcome
-    async with backend.catalog.locks.hold(outcome.id):
-        pass
-    return await backend.catalog.write(lambda tx: work(tx, destination.claim(tx, backend)))
-
-
-class _Branch:
-    """The default branch, and the runs added to it so far in this transaction."""
-
-    def __init__(self, tx: Transaction, backend: Backend, actor: Grant, repo: Repo) -> None:
-        self._tx, self._backend, self._actor, self._repo = tx, backend, actor, repo
-        self.start = self.tip = refs.target(tx, repo.id, repo.head)
-        self.objects: list[PackedObject] = []
-        self.blobs: list[PackedObject] = []
-        self._entries: dict[bytes, TreeEntry] = {}
-        self._tree_bytes = 0
-        if self.start in _recent_roots:
-            self._entries = _recent_roots.pop(self.start)
-        elif self.start != ZERO_ID:
-            with ObjectReader(tx, backend.packs, repo.id) as reader:
-                self._entries = reader.tree(reader.commit(self.start).tree)
-
-    def add(self, run: RenderedRun) -> Ingested:
-        tx, repo, facts = self._tx, self._repo, run.facts
-        run_rows.require_not_purged(tx, repo, facts.execution_id)
-        earlier = runs.find(tx, repo.id, facts.execution_id, facts.status)
-        if earlier and not self._is_retry(run, earlier):
-            raise Conflict(
-                f"execution {facts.execution_id} is already recorded as {facts.status} with other content, "
-                f"in commit {earlier.sha}"
-            )
-        row = earlier or run_rows.add(tx, repo, self._commit(run), facts, run.digest)
-        example = None
-        if run.example:
-            # A retry must neither mark its example again nor revive a deleted one.
-            example = records.find(tx, repo, row.sha, run.example) if earlier else None
-            if not example and not (earlier and earlier.digest):
-                example = records.add(tx, self._actor, repo, row.sha, row, run.example)
-        return Ingested(row, not earlier, example)
-
-    def remember_root(self) -> None:
-        if len(self._entries) <= REMEMBERED_ENTRIES:
-            _recent_roots[self.tip] = self._entries
-            if len(_recent_roots) > REMEMBERED_ROOTS:
-                _recent_roots.popitem(last=False)
-
-    def _is_retry(self, run: RenderedRun, earlier: Run) -> bool:
-        if earlier.digest:
-            return earlier.digest == run.digest
-        # It was pushed, so only the commit is there to compare.
-        with ObjectReader(self._tx, self._backend.packs, self._repo.id) as reader:
-            files = RunFiles(reader, earlier.sha)
-        return files.message == run.message and all(
-            files.ids.get(name) == blob.id for name, blob in run.files.items()
+    async def _land_one(self, plan: Plan, packs: list[NewPack], yields: bool, is_guess: bool) -> bool:
+        request, head = plan.request, plan.before.head
+        updates = [RefUpdate(head, plan.before.commit, plan.after.commit)] if plan.runs else []
+        change = Change(
+            request.destination, updates, [head], packs, plan.runs, plan.examples, head=head, yields=yields
         )
+        try:
+            if plan.offers:
+                await self._catalog.write(partial(self._land_with_offers, plan=plan, change=change))
+            elif plan.runs:
+                [repo] = await self._commit_point.submit(change)
+                with suppress(ValueError):  # It is larger than the whole cache.
+                    self._tips[repo.id] = plan.after
+        except Exception as failure:
+            for pack in packs:
+                await self._commit_point.discard(pack, failure)
+            if isinstance(failure, Outdated) or (
+                isinstance(failure, RefsRefused) and (failure.is_stale or is_guess)
+            ):
+                return True
+            if isinstance(failure, RefsRefused):
+                failure = Conflict(f"the default branch {failure}", retry_after=UNTIL_MENDED_SECONDS)
+            request.outcome = failure
+        else:
+            request.outcome = plan.recorded
+        return False
 
-    def _commit(self, run: RenderedRun) -> str:
-        self.blobs += [
-            blob for name, blob in run.files.items() if self._entries.get(name) != (FILE_MODE, blob.id)
-        ]
-        for name in CODE_FILES.values():
-            self._entries.pop(name, None)
-        self._entries |= {name: TreeEntry(FILE_MODE, blob.id) for name, blob in run.files.items()}
-        root = build_tree(self._entries)
-        self._tree_bytes += len(root.body)
-        if self.objects and self._tree_bytes > MAX_TREE_BYTES_PER_BATCH:
-            raise TooLarge(
-                "the repo's root folder has too many entries for so large a batch: send fewer runs at once"
-            )
-        tree = PackedObject.of(root)
-        author = Person(b"codemode", b"codemode@codemode-git.local", run.facts.at // 1000)
-        parents = [] if self.tip == ZERO_ID else [self.tip]
-        commit = PackedObject.of(build_commit(Commit(tree.id, parents, author, author, run.message)))
-        self.objects += [commit, tree]
-        self.tip = commit.id
-        return commit.id
+    def _land_with_offers(self, tx: Transaction, plan: Plan, change: Change) -> None:
+        repo, grant = self._commit_point.land_one(tx, change), change.destination.address.grant
+        for position, row in plan.offers.items():
+            if draft := plan.request.runs[position].example:
+                with pointing_at(plan.request.pointer(position)):
+                    example = records.add(tx, grant, repo, row.sha, row, draft)
+                plan.recorded[position] = Recorded(row.sha, False, example.id)
+
+
+def _waiting(requests: Sequence[Request]) -> list[Request]:
+    return [request for request in requests if request.outcome is None]
+
+
+def _read_tip(tx: Transaction, reader: ObjectReader, repo: Repo, cached: Tip | None) -> Tip:
+    commit = refs.target(tx, repo.id, repo.head)
+    if cached and cached.commit == commit:
+        return cached._replace(head=repo.head)
+    return Tip.of(repo.head, commit, {} if commit == ZERO_ID else reader.tree(reader.commit(commit).tree))
+
+
+def _chain(requests: Sequence[Request], tip: Tip, history: History | None = None) -> list[Plan]:
+    """Plans as many as can land together. The others are left for the next round."""
+    plans: list[Plan] = []
+    planned: set[tuple[str, str]] = set()
+    for request in requests:
+        sent = {(run.facts.execution_id, run.facts.status) for run in request.runs}
+        # Whether a repeat is a retry is known only once the first has landed.
+        if not planned.isdisjoint(sent) or len(planned) * tip.size > CHAINED_TREE_BYTES:
+            break
+        try:
+            plans.append(planning.plan(request, tip, history))
+        except Refusal as refusal:
+            request.outcome = refusal
+        else:
+            tip, planned = plans[-1].after, planned | sent
+    return plans

@@ -10,9 +10,10 @@ from artifacts_server.git.objects import GitObject, Kind
 from artifacts_server.git.packs import PackedObject
 from artifacts_server.memory.examples.records import ExampleDraft
 from artifacts_server.memory.redaction.redactor import Redactor
+from artifacts_server.memory.runs import run_facts
 from artifacts_server.memory.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
-from artifacts_server.memory.runs.run_rows import RunFacts
 from artifacts_server.settings import Settings
+from artifacts_server.storage.catalog.runs import NewRun
 from artifacts_server.wire import js_json, run_message
 from artifacts_server.wire.runs import RunRecord, epoch_ms, new_execution_id
 
@@ -23,10 +24,10 @@ _CALL_KEYS = ("seq", "connector", "method", "args", "result", "requiresApproval"
 
 
 class RenderedRun(NamedTuple):
-    facts: RunFacts
+    facts: NewRun
+    """With no commit id yet."""
     message: bytes
     files: dict[bytes, PackedObject]
-    digest: bytes
     redacted: int
     example: ExampleDraft | None
 
@@ -43,7 +44,8 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
     execution_id = redaction.identifier(record.id) if record.id else new_execution_id(now)
     text = run_message.of_record(record, execution_id)
     at = next(epoch_ms(time) for time in (record.updated_at, record.created_at, now) if time is not None)
-    facts = RunFacts.read(text, at, record.log or [])
+    digest = hashlib.sha256(canonical.encode()).digest()[:16]
+    facts = run_facts.read("", text, at, record.log or [], digest)
     assert facts, "the message has just been given its trailers"
     contents = _files(record, settings)
     example = None
@@ -51,8 +53,7 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
         code = contents[CODE_FILES[record.language]].decode()
         example = ExampleDraft.of(record.example, record.language, code, redaction)
     files = {name: _blob(name, body, settings) for name, body in contents.items()}
-    digest = hashlib.sha256(canonical.encode()).digest()[:16]
-    return RenderedRun(facts, text.encode(), files, digest, redaction.count, example)
+    return RenderedRun(facts, text.encode(), files, redaction.count, example)
 
 
 def _files(record: RunRecord, settings: Settings) -> dict[bytes, bytes]:

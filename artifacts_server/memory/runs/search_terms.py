@@ -16,6 +16,7 @@ from artifacts_server.memory.redaction.readings import readings
 from artifacts_server.wire.runs import BINARY_TAG
 
 MAX_TERMS = 100_000
+INDEXED_BYTES_PER_FILE = 16 << 20
 LONGEST_TERM = 100
 INCOMPLETE = ".incomplete"
 """A term of each run that is not indexed whole. No search can ask for it."""

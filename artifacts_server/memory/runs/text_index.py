@@ -1,106 +1,162 @@
-"""Full-text indexing. It follows the write, so ingest does not pay for it; a search waits for it."""
+"""The server's side of full-text indexing, which follows the write. A search waits for its own runs."""
 
 import asyncio
+import json
 import logging
-import zlib
-from contextlib import ExitStack
-from functools import cache
+import pickle
+import sys
+import time
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import Any
 
-from artifacts_server.common.concurrency import logged_failure, uninterrupted
-from artifacts_server.core.backend import Backend
-from artifacts_server.errors import Unavailable
-from artifacts_server.memory.redaction.redactor import Redactor
-from artifacts_server.memory.runs import search_terms
-from artifacts_server.memory.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE, RunFiles
+from artifacts_server.common.concurrency import cancelled, logged_failure, uninterrupted
+from artifacts_server.errors import Outage, Unavailable
+from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import run_texts
-from artifacts_server.storage.catalog.run_texts import Unindexed
-from artifacts_server.storage.catalog.transaction import Transaction
-from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.storage.catalog.database import Catalog
+from artifacts_server.storage.catalog.repos import Selection
+from artifacts_server.storage.catalog.transaction import VALUES_AT_ONCE, Transaction
 
 log = logging.getLogger(__name__)
 
-INDEXED_BYTES_PER_FILE = 16 << 20
-BATCH_RUNS = 500
-BATCH_BYTES = 1 << 20
 SEARCH_WAIT_SECONDS = 30
 IDLE_SECONDS = 0.25
-# Past this even a busy server indexes, so that a search can always catch up within its wait.
-BACKLOG_WHEN_BUSY = 30_000
+AFTER_FAILURE_SECONDS = 5
+# Starting the process costs more than a few runs do, so those wait a little for others, or for a search.
+FEW_RUNS = 100
+FEW_RUNS_WAIT_SECONDS = 5
 
 
 class TextIndex:
-    def __init__(self, backend: Backend, redactor: Redactor) -> None:
-        self._backend = backend
-        self._redactor = redactor
-        self._turn = asyncio.Lock()
+    def __init__(self, catalog: Catalog, settings: Settings, admin_token: str) -> None:
+        self._catalog = catalog
+        self._process = _IndexProcess(settings, admin_token)
 
     async def run(self) -> None:
-        while True:
-            await asyncio.sleep(IDLE_SECONDS)
-            with logged_failure("indexing runs"):
-                while await self._backend.catalog.read(run_texts.backlog) > self._tolerated_backlog():
-                    async with self._backend.catalog.try_lock("indexing runs") as is_ours:
-                        if not is_ours:
-                            break
-                        await self._index_some()
+        idle_at = time.monotonic()
+        try:
+            while True:
+                pause: float = AFTER_FAILURE_SECONDS
+                with logged_failure("indexing runs"):
+                    due = await self._catalog.read(_work_due)
+                    idle_at = idle_at if due else time.monotonic()
+                    is_worth_it = due > FEW_RUNS or time.monotonic() > idle_at + FEW_RUNS_WAIT_SECONDS
+                    if due and (self._process.is_running or is_worth_it):
+                        await self._do_work_due()
+                    pause = IDLE_SECONDS
+                await asyncio.sleep(pause)
+        finally:
+            await self._process.close()
 
-    def _tolerated_backlog(self) -> int:
-        return BACKLOG_WHEN_BUSY if self._backend.busy else 0
+    async def _do_work_due(self) -> None:
+        async with self._catalog.try_lock("indexing runs") as is_ours:
+            if is_ours:
+                await self._remove_dropped()
+                await self._add_up_to(await self._catalog.read(run_texts.newest_run), None)
 
-    async def catch_up(self) -> None:
-        """Return when every run recorded so far can be found."""
-        catalog = self._backend.catalog
-        goal = await catalog.read(run_texts.newest_run)
+    async def catch_up(self, selection: Selection) -> None:
+        """Returns when every run that the selection has by now can be found."""
+
+        def goal_of(tx: Transaction) -> int:
+            return run_texts.newest_run(tx) if run_texts.unindexed(tx, selection, 0, 1) else 0
+
         try:
             async with asyncio.timeout(SEARCH_WAIT_SECONDS):
-                while await catalog.read(run_texts.progress) < goal and await self._index_some():
-                    pass
+                await self._add_up_to(await self._catalog.read(goal_of), selection)
         except TimeoutError:
             raise Unavailable("the search index is still taking in recent runs") from None
 
-    async def _index_some(self) -> bool:
-        async with self._turn:
-            texts, up_to = await self._backend.catalog.read(self._read_batch)
-            if up_to:
-                await uninterrupted(self._backend.catalog.write(lambda tx: run_texts.add(tx, texts, up_to)))
-            return bool(up_to)
+    async def _add_up_to(self, goal: int, selection: Selection | None) -> None:
+        reached, is_done = 0, False
+        while reached < goal and not is_done:
+            reached, is_done, warnings = await self._process.ask("add_some", selection, reached)
+            for warning in warnings:
+                log.warning("%s", warning)
 
-    def _read_batch(self, tx: Transaction) -> tuple[dict[int, str], int]:
-        texts: dict[int, str] = {}
-        up_to = size = 0
-        batch = run_texts.unindexed(tx, BATCH_RUNS)
-        with ExitStack() as opened:
+    async def _remove_dropped(self) -> None:
+        while text_ids := await self._catalog.read(partial(run_texts.dropped, limit=VALUES_AT_ONCE)):
+            await self._process.ask("remove", text_ids)
+            await self._catalog.write(partial(run_texts.forget_dropped, text_ids=text_ids))
 
-            @cache
-            def reader(repo_id: str) -> ObjectReader:
-                return opened.enter_context(ObjectReader(tx, self._backend.packs, repo_id))
+    async def erase_dropped(self) -> bool:
+        """Takes the texts of all removed runs off the disk. False if some has to wait."""
+        await self._remove_dropped()
+        return bool(await self._process.ask("wipe"))
 
-            for row in batch:
-                if size > BATCH_BYTES:
-                    break
-                if row.wanted:
-                    texts[row.seq], read = self._terms(reader(row.repo_id), row)
-                    size += max(read, len(texts[row.seq]))
-                up_to = row.seq
-        return texts, up_to
 
-    def _terms(self, reader: ObjectReader, row: Unindexed) -> tuple[str, int]:
-        """With the number of bytes that were read."""
+def _work_due(tx: Transaction) -> int:
+    return run_texts.backlog(tx) + len(run_texts.dropped(tx, 1))
+
+
+class _IndexProcess:
+    """It is started when first needed, and again after it has ended."""
+
+    def __init__(self, settings: Settings, admin_token: str) -> None:
+        self._greeting = pickle.dumps((settings, admin_token))
+        self._numbers = count()
+        self._unsent: asyncio.Queue[bytes] = asyncio.Queue()
+        self._asked: dict[int, asyncio.Future[dict[str, Any]]] = {}
+        self._running: asyncio.Task[None] | None = None
+        self._is_closed = False
+
+    @property
+    def is_running(self) -> bool:
+        return self._running is not None
+
+    async def ask(self, step: str, *arguments: object) -> Any:
+        """`step` is a method of `index_process.Indexer`."""
+        if self._is_closed:
+            raise Unavailable("the server is stopping")
+        self._running = self._running or asyncio.create_task(self._run())
+        answered = self._asked[number := next(self._numbers)] = asyncio.get_running_loop().create_future()
+        self._unsent.put_nowait(pickle.dumps((number, step, arguments)))
+        reply = await asyncio.shield(answered)
+        if "fault" in reply:
+            raise RuntimeError(f"the index process failed: {reply['fault']}")
+        if "result" not in reply:
+            raise Outage(reply["outage"]) if "outage" in reply else Unavailable(reply["refusal"])
+        return reply["result"]
+
+    async def _run(self) -> None:
         try:
-            files = RunFiles(reader, row.sha)
-            names = (*CODE_FILES.values(), RESULT_FILE, CALLS_FILE)
-            sources = {b"": files.message} | {name: files.contents(name) for name in names}
-        except (LookupError, ValueError, zlib.error) as damage:  # It must not hold up every later run.
-            log.warning("the run %s cannot be indexed: %s", row.sha, damage)
-            return search_terms.INCOMPLETE, 0
-        texts = []
-        for name in sorted(
-            sources, key=lambda name: len(sources[name])
-        ):  # A huge file must not crowd out the rest.
-            text = sources[name][:INDEXED_BYTES_PER_FILE].decode("utf-8", "replace")
-            text = search_terms.json_as_text(text) if name in (CALLS_FILE, RESULT_FILE) else text
-            texts.append(self._redactor.text(text) if row.pushed else text)
-        terms, is_whole = search_terms.of_texts(texts)
-        if not is_whole or max(map(len, sources.values())) > INDEXED_BYTES_PER_FILE:
-            terms.append(search_terms.INCOMPLETE)
-        return " ".join(terms), sum(map(len, texts))
+            with logged_failure("running the index process"):
+                process = await asyncio.create_subprocess_exec(
+                    *(sys.executable, "-P", "-m", f"{__package__}.index_process"),
+                    stdin=PIPE,
+                    stdout=PIPE,
+                    stderr=DEVNULL,
+                    start_new_session=True,
+                    limit=1 << 20,
+                )
+                await self._converse(process)
+        finally:
+            for answered in self._asked.values():
+                answered.set_result({"refusal": "the search index's process has ended"})
+            self._asked, self._unsent, self._running = {}, asyncio.Queue(), None
+
+    async def _converse(self, process: Process) -> None:
+        assert process.stdout
+        sending = asyncio.create_task(self._send(process))
+        try:
+            async for line in process.stdout:
+                number, reply = json.loads(line)
+                self._asked.pop(number).set_result(reply)
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await cancelled(sending)
+            await uninterrupted(process.communicate(b""))
+
+    async def _send(self, process: Process) -> None:
+        assert process.stdin
+        process.stdin.write(self._greeting)
+        while True:
+            process.stdin.write(await self._unsent.get())
+
+    async def close(self) -> None:
+        self._is_closed = True
+        if self._running:
+            await cancelled(self._running)

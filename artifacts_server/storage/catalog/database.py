@@ -4,6 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from functools import partial
 from typing import TypeVar
 
 from artifacts_server.common.concurrency import KeyedLocks, logged_failure
@@ -33,13 +34,13 @@ class Catalog(ABC):
         """For the many small reads of git's protocol."""
         return await _when_ready(self._read_briefly, work)
 
-    async def write(self, work: Work[T]) -> T:
-        """Returns once `work` is durable. Writes take effect one after another."""
-        return await _when_ready(self.writer.submit, work)
+    async def write(self, work: Work[T], *, count: int = 1) -> T:
+        """Returns once `work` is durable. Writes take effect one after another. Metrics use `count`."""
+        return await _when_ready(partial(self.writer.submit, count=count), work)
 
-    def is_locked(self, tx: Transaction, key: Hashable) -> bool:
+    def locked_among(self, tx: Transaction, keys: Iterable[Hashable]) -> set[Hashable]:
         """Asked inside a write, so that whoever takes the lock later also writes later."""
-        return key in self.locks
+        return {key for key in keys if key in self.locks}
 
     def write_unawaited(self, work: Work[None]) -> None:
         """For a note about a read, which must go on even when nothing can be written."""

@@ -24,6 +24,7 @@ class Event(NamedTuple):
 
 
 _SELECT = f"SELECT {', '.join(Event._fields)} FROM events"
+_INTO = f"events ({', '.join(Event._fields[1:])})"
 
 
 def topic(selection: Selection) -> str:
@@ -31,10 +32,10 @@ def topic(selection: Selection) -> str:
     return selection.repo_id or f"{selection.namespace.lower()}/"
 
 
-def add(tx: Transaction, event: Event) -> None:
-    sql = f"INSERT INTO events ({', '.join(Event._fields[1:])}) VALUES (?, ?, ?, ?, ?, ?, ?)"
-    tx.run(sql, *event[1:-1], json.dumps(event.details))
-    tx.notify(*_topics(event.namespace, event.repo_id))
+def add(tx: Transaction, new: Sequence[Event]) -> None:
+    tx.insert_all(_INTO, [(*event[1:-1], json.dumps(event.details)) for event in new])
+    for place in {(event.namespace, event.repo_id) for event in new}:
+        tx.notify(*_topics(*place))
 
 
 def _topics(namespace: str, repo_id: str | None) -> tuple[str, ...]:

@@ -33,6 +33,11 @@ class Example(NamedTuple):
     rolled_back: bool = False
 
 
+class NewExample(NamedTuple):
+    row: Example
+    shape: str
+
+
 class Candidate(NamedTuple):
     """What a search needs of an example that it may return."""
 
@@ -43,6 +48,7 @@ class Candidate(NamedTuple):
 
 
 _STORED = Example._fields[:-2]
+_CHANGES = "example_changes (namespace, scope, example_id)"
 _ROLLED_BACK = (
     "EXISTS (SELECT 1 FROM runs WHERE runs.repo_id = examples.repo_id "
     "AND runs.execution_id = examples.execution_id AND runs.status = 'rolled_back')"
@@ -102,9 +108,11 @@ def repoint(tx: Transaction, example_id: str, sha: str, execution_id: str | None
     )
 
 
-def add(tx: Transaction, example: Example) -> None:
-    tx.run(f"INSERT INTO examples VALUES ({marks(_STORED)})", *example[: len(_STORED)])
-    _log(tx, "id = ?", example.id)
+def add(tx: Transaction, new: Sequence[NewExample]) -> None:
+    shape_ids = shapes.ensure(tx, {each.shape for each in new})
+    rows = [example._replace(shape_id=shape_ids[shape]) for example, shape in new]
+    tx.insert_all("examples", [row[: len(_STORED)] for row in rows])
+    tx.insert_all(_CHANGES, [(row.namespace, row.scope, row.id) for row in rows])
 
 
 def save_mark(tx: Transaction, example: Example) -> None:
@@ -115,9 +123,14 @@ def save_mark(tx: Transaction, example: Example) -> None:
     _log(tx, "id = ?", example.id)
 
 
-def note_rollback_change(tx: Transaction, repo_id: str, execution_id: str) -> None:
-    commits = "SELECT sha FROM runs WHERE repo_id = ? AND execution_id = ?"
-    _log(tx, f"repo_id = ? AND sha {tx.among(commits)}", repo_id, repo_id, execution_id)
+def note_rollbacks(tx: Transaction, executions: Sequence[tuple[str, str]]) -> None:
+    """Each is a repo's id and an execution id."""
+    tx.run_given(
+        executions,
+        f"INSERT INTO {_CHANGES} SELECT examples.namespace, scope, id FROM given "
+        "CROSS JOIN runs ON runs.repo_id = column1 AND runs.execution_id = column2 "
+        "CROSS JOIN examples ON examples.repo_id = runs.repo_id AND examples.sha = runs.sha WHERE TRUE",
+    )
 
 
 def remove(tx: Transaction, example_id: str) -> None:
@@ -146,7 +159,7 @@ def _remove(tx: Transaction, where: str, *values: object) -> None:
 
 def _log(tx: Transaction, where: str, *values: object) -> None:
     changed = f"SELECT namespace, scope, id FROM examples WHERE {where}"
-    tx.run(f"INSERT INTO example_changes (namespace, scope, example_id) {changed}", *values)
+    tx.run(f"INSERT INTO {_CHANGES} {changed}", *values)
 
 
 def logged_span(tx: Transaction) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction
 
 
 class SigningKey(NamedTuple):
@@ -32,6 +32,7 @@ def newest_first(tx: Transaction) -> list[SigningKey]:
 def make_current(tx: Transaction, key: SigningKey) -> None:
     tx.run("UPDATE signing_keys SET retired_at = ? WHERE retired_at IS NULL", key.created_at)
     tx.run("INSERT INTO signing_keys VALUES (?, ?, ?, ?)", *key)
+    tx.notify(RIGHTS)
 
 
 def remove_unused(tx: Transaction, retired_before: int) -> None:

@@ -3,11 +3,11 @@
 A link outlasts its run, or losing one run would hide all that descend from it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from artifacts_server.storage.catalog import runs
 from artifacts_server.storage.catalog.repos import Repo
-from artifacts_server.storage.catalog.runs import SHORTEST_PREFIX, Run
+from artifacts_server.storage.catalog.runs import SHORTEST_PREFIX, NewRun, Run
 from artifacts_server.storage.catalog.transaction import Transaction
 
 _CITING = (
@@ -16,18 +16,23 @@ _CITING = (
 )
 
 
-def add(tx: Transaction, repo: Repo, sha: str, parent_name: str, parent_prefix: str) -> None:
-    """The run may have been shown its example before that one's repo was renamed, rewritten or deleted."""
-    name, commit = (repo.namespace, parent_name), (parent_prefix, parent_prefix + "g")
-    tx.run(
-        "INSERT INTO lineage SELECT named.id, coalesce("
-        "(SELECT successor FROM former_commits WHERE repo_id = named.id AND sha >= ? AND sha < ? LIMIT 1), ?"
-        "), ?, ? FROM (SELECT id FROM repos WHERE namespace = ? AND name = ? "
-        "UNION SELECT repo_id FROM former_names WHERE namespace = ? AND name = ? AND ("
+def add(tx: Transaction, new: Sequence[tuple[Repo, NewRun]]) -> None:
+    """Names are resolved now, so that a later reuse of one changes nothing.
+
+    A run may have been shown its example before that one's repo was renamed, rewritten or deleted.
+    """
+    named = "namespace = CAST(column1 AS CITEXT) AND name = CAST(column2 AS CITEXT)"
+    cited = "sha >= column3 AND sha < column3 || 'g'"
+    tx.run_given(
+        [(repo.namespace, *example, repo.id, run.sha) for repo, run in new for example in run.shown],
+        "INSERT INTO lineage SELECT parent_id, coalesce("
+        f"(SELECT successor FROM former_commits WHERE repo_id = parent_id AND {cited} LIMIT 1), column3"
+        "), column4, column5 FROM ("
+        f"SELECT id AS parent_id, given.* FROM given CROSS JOIN repos ON {named} WHERE TRUE "
+        f"UNION SELECT repo_id, given.* FROM given CROSS JOIN former_names ON {named} WHERE "
         "EXISTS (SELECT 1 FROM repos WHERE id = former_names.repo_id) OR "
-        "EXISTS (SELECT 1 FROM lineage WHERE repo_id = former_names.repo_id AND sha >= ? AND sha < ?)"
-        ")) AS named WHERE TRUE ON CONFLICT DO NOTHING",
-        *(*commit, parent_prefix, repo.id, sha, *name, *name, *commit),
+        f"EXISTS (SELECT 1 FROM lineage WHERE repo_id = former_names.repo_id AND {cited})"
+        ") AS named WHERE TRUE ON CONFLICT DO NOTHING",
     )
 
 

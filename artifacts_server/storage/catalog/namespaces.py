@@ -1,6 +1,9 @@
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from artifacts_server.storage.catalog.transaction import Transaction
+
+DEFAULT_JURISDICTION = "unrestricted"
 
 
 class Namespace(NamedTuple):
@@ -38,13 +41,25 @@ def count_all_repos(tx: Transaction) -> int:
     return int(tx.value("SELECT sum(repo_count) FROM namespaces") or 0)
 
 
-def add(tx: Transaction, namespace: Namespace) -> None:
-    tx.run("INSERT INTO namespaces VALUES (?, ?, ?, ?, ?)", *namespace)
+def ensure(tx: Transaction, name: str, now: int, jurisdiction: str = DEFAULT_JURISDICTION) -> Namespace:
+    if not (namespace := get(tx, name)):
+        tx.insert_all("namespaces", [namespace := Namespace(name, jurisdiction, 0, now, now)])
+    return namespace
 
 
-def count_repos(tx: Transaction, name: str, change: int, now: int) -> None:
-    tx.run(
-        "UPDATE namespaces SET repo_count = repo_count + ?, updated_at = ? WHERE name = ?", change, now, name
+def spellings(tx: Transaction, names: Iterable[str]) -> dict[str, str]:
+    """Of those that exist, by their names in lower case."""
+    sql = "SELECT name FROM given CROSS JOIN namespaces ON name = CAST(column1 AS CITEXT) WHERE TRUE"
+    return {name.lower(): name for (name,) in tx.rows_given([*zip(names)], sql)}
+
+
+def count_repos(tx: Transaction, changes: Mapping[str, int], now: int) -> None:
+    """A namespace's first repo creates it."""
+    tx.insert_all(
+        "namespaces",
+        [Namespace(name, DEFAULT_JURISDICTION, change, now, now) for name, change in changes.items()],
+        "ON CONFLICT (name) DO UPDATE "
+        "SET repo_count = namespaces.repo_count + excluded.repo_count, updated_at = excluded.updated_at",
     )
 
 

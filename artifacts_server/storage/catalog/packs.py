@@ -30,13 +30,16 @@ def size_of(pack: NewPack) -> int:
     return pack.size if isinstance(pack, StoredPack) else len(pack.data)
 
 
-def add(tx: Transaction, repo_id: str, pack: NewPack) -> None:
-    if isinstance(pack, StoredPack):
-        tx.run("INSERT INTO packs (file, size, objects) VALUES (?, ?, ?)", *pack)
-    else:
-        sql = "INSERT INTO packs (data, listing, size, objects) VALUES (?, ?, ?, ?)"
-        tx.run(sql, *pack, len(pack.data), count_objects(pack.data))
-    tx.run("INSERT INTO repo_packs VALUES (?, last_insert_rowid())", repo_id)
+def add(tx: Transaction, new: Sequence[tuple[str, NewPack]]) -> None:
+    """Each with the id of its repo."""
+    rows = [
+        (*pack, None, None)
+        if isinstance(pack, StoredPack)
+        else (None, len(pack.data), count_objects(pack.data), *pack)
+        for _, pack in new
+    ]
+    ids = tx.insert_numbered("id", "packs (file, size, objects, data, listing)", rows)
+    tx.insert_all("repo_packs", [(repo_id, pack_id) for (repo_id, _), pack_id in zip(new, ids, strict=True)])
 
 
 def share(tx: Transaction, source_id: str, fork_id: str) -> None:

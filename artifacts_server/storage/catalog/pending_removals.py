@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from artifacts_server.storage.catalog.transaction import Transaction
 
+TOPIC = "pending removals"
+
 
 class PendingRemoval(NamedTuple):
     id: int
@@ -14,8 +16,11 @@ class PendingRemoval(NamedTuple):
 
 def add(tx: Transaction, repo_id: str, namespace: str = "", name: str = "") -> PendingRemoval:
     """With no name, it stands for rows that no repo has, to be removed as a deleted repo's are."""
-    sql = "INSERT INTO vacated_names (repo_id, namespace, name) VALUES (?, ?, ?)"
-    return PendingRemoval(tx.insert("id", sql, repo_id, namespace, name), repo_id, namespace, name)
+    [number] = tx.insert_numbered(
+        "id", "vacated_names (repo_id, namespace, name)", [(repo_id, namespace, name)]
+    )
+    tx.notify(TOPIC)
+    return PendingRemoval(number, repo_id, namespace, name)
 
 
 def every(tx: Transaction) -> list[PendingRemoval]:

@@ -21,11 +21,17 @@ def add_runs(tx: Transaction, repo_id: str, purged: Iterable[tuple[str, str]]) -
     )
 
 
-def bars(tx: Transaction, repo_id: str, execution_id: str, sha: str | None = None) -> bool:
-    """Whether that execution was purged, unless `sha` is a commit that the purge left of it."""
-    sql = "SELECT kept_sha FROM purged_runs WHERE repo_id = ? AND execution_digest = ?"
-    kept = tx.rows(sql, repo_id, _digest(execution_id))
-    return bool(kept) and (sha,) not in kept
+def kept_commits(tx: Transaction, executions: Iterable[tuple[str, str]]) -> dict[tuple[str, str], set[str]]:
+    """By repo id and execution id, for those that were purged: the commits that the purge left of each."""
+    by_digest = {(repo_id, _digest(execution_id)): execution_id for repo_id, execution_id in executions}
+    kept: dict[tuple[str, str], set[str]] = {}
+    for repo_id, digest, sha in tx.rows_given(
+        [*by_digest],
+        "SELECT repo_id, execution_digest, kept_sha FROM given "
+        "CROSS JOIN purged_runs ON repo_id = column1 AND execution_digest = column2 WHERE TRUE",
+    ):
+        kept.setdefault((repo_id, by_digest[repo_id, digest]), set()).add(sha)
+    return kept
 
 
 def follow_rewrite(tx: Transaction, repo_id: str, renamed: Mapping[str, str]) -> None:

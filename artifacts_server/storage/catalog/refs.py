@@ -1,3 +1,5 @@
+from collections.abc import Iterable, Mapping
+
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import MAX_NAME_BYTES, Ref, RefUpdate
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -30,39 +32,25 @@ def page(tx: Transaction, repo_id: str, prefix: bytes, after: bytes, limit: int)
     ]
 
 
-def copy(tx: Transaction, source_id: str, fork_id: str, only: bytes | None) -> None:
-    sql = "INSERT INTO refs SELECT ?, name, target, peeled FROM refs WHERE repo_id = ?"
-    if only:
-        tx.run(f"{sql} AND name = ?", fork_id, source_id, only)
-    else:
-        tx.run(sql, fork_id, source_id)
+def in_ranges(tx: Transaction, ranges: Iterable[tuple[str, bytes, bytes]]) -> list[tuple[str, bytes, str]]:
+    """Each range is a repo's id, the first name and the name after the last. Gives ids, names and targets."""
+    return tx.rows_given(
+        [*ranges],
+        "SELECT repo_id, name, target FROM given "
+        "CROSS JOIN refs ON repo_id = column1 AND name >= column2 AND name < column3 WHERE TRUE",
+    )
 
 
-def clashing(tx: Transaction, repo_id: str, name: bytes) -> bytes | None:
-    """Git cannot hold both `a/b` and `a/b/c`, because clients keep refs as files."""
-    parts = name.split(b"/")
-    for length in range(3, len(parts)):
-        if target(tx, repo_id, folder := b"/".join(parts[:length])) != ZERO_ID:
-            return folder
-    return next((ref.name for ref in under(tx, repo_id, name + b"/", limit=1)), None)
-
-
-def swap(tx: Transaction, repo_id: str, update: RefUpdate) -> bool:
-    """False, with nothing changed, unless the ref is where `update` expects it."""
-    name, old, new, peeled = update
-    if update.creates and update.deletes:
-        return target(tx, repo_id, name) == ZERO_ID
-    if update.creates:
-        return bool(
-            tx.change(
-                "INSERT INTO refs VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", repo_id, name, new, peeled
-            )
-        )
-    where = "repo_id = ? AND name = ? AND target = ?"
-    if update.deletes:
-        return bool(tx.change(f"DELETE FROM refs WHERE {where}", repo_id, name, old))
-    return bool(
-        tx.change(f"UPDATE refs SET target = ?, peeled = ? WHERE {where}", new, peeled, repo_id, name, old)
+def save(tx: Transaction, moved: Mapping[tuple[str, bytes], RefUpdate]) -> None:
+    """By repo id and name. Only the commit point calls this, once it has compared them."""
+    tx.run_given(
+        [key for key, update in moved.items() if update.deletes],
+        "DELETE FROM refs WHERE (repo_id, name) IN (SELECT column1, column2 FROM given)",
+    )
+    tx.insert_all(
+        "refs",
+        [(*key, update.new, update.peeled) for key, update in moved.items() if not update.deletes],
+        "ON CONFLICT (repo_id, name) DO UPDATE SET target = excluded.target, peeled = excluded.peeled",
     )
 
 

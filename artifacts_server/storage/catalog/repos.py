@@ -1,5 +1,5 @@
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from artifacts_server.git.refs import BRANCHES, name_to_text
@@ -52,6 +52,11 @@ class Selection(NamedTuple):
 
 
 _SELECT = f"SELECT {', '.join(Repo._fields)} FROM repos"
+_GIVEN = f"SELECT {', '.join(Repo._fields)} FROM given CROSS JOIN repos"
+_CONTENTS = ("head", "updated_at", "last_push_at", "version", "size", "new_packs")
+_SAVE_CONTENTS = (
+    f"ON CONFLICT (id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _CONTENTS)}"
+)
 
 
 def _literal(text: str) -> str:
@@ -70,6 +75,16 @@ def by_id(tx: Transaction, repo_id: str) -> Repo | None:
 def by_name(tx: Transaction, namespace: str, name: str) -> Repo | None:
     row = tx.row(f"{_SELECT} WHERE namespace = ? AND name = ?", namespace, name)
     return Repo(*row) if row else None
+
+
+def by_ids(tx: Transaction, repo_ids: Iterable[str]) -> list[Repo]:
+    return [Repo(*row) for row in tx.rows_given([*zip(repo_ids)], f"{_GIVEN} ON id = column1 WHERE TRUE")]
+
+
+def by_names(tx: Transaction, names: Iterable[tuple[str, str]]) -> list[Repo]:
+    """Each is a namespace and a name."""
+    on = "namespace = CAST(column1 AS CITEXT) AND name = CAST(column2 AS CITEXT)"
+    return [Repo(*row) for row in tx.rows_given([*names], f"{_GIVEN} ON {on} WHERE TRUE")]
 
 
 def remember_name(tx: Transaction, repo: Repo) -> None:
@@ -142,16 +157,9 @@ def with_new_packs(tx: Transaction, at_least: int) -> dict[str, int]:
     return dict(tx.rows("SELECT id, new_packs FROM repos WHERE new_packs >= ?", at_least))
 
 
-def add(tx: Transaction, repo: Repo) -> None:
-    tx.run(f"INSERT INTO repos VALUES ({marks(repo)})", *repo)
-
-
-def save_contents(tx: Transaction, repo: Repo) -> None:
-    tx.run(
-        "UPDATE repos SET head = ?, updated_at = ?, last_push_at = ?, version = ?, size = ?, new_packs = ? "
-        "WHERE id = ?",
-        *(repo.head, repo.updated_at, repo.last_push_at, repo.version, repo.size, repo.new_packs, repo.id),
-    )
+def save_contents(tx: Transaction, changed: Iterable[Repo]) -> None:
+    """Those that are new are added."""
+    tx.insert_all("repos", [*changed], _SAVE_CONTENTS)
 
 
 def save_settings(tx: Transaction, repo: Repo) -> None:
@@ -161,7 +169,7 @@ def save_settings(tx: Transaction, repo: Repo) -> None:
 
 
 def remove(tx: Transaction, repo: Repo) -> None:
-    """Housekeeping finds the repo's other rows, and its folder, through the vacated name."""
+    """Housekeeping finds the repo's other rows, and its folder, through the pending removal."""
     tx.run("DELETE FROM repos WHERE id = ?", repo.id)
     remember_name(tx, repo)
     pending_removals.add(tx, repo.id, repo.namespace, repo.name)

@@ -1,23 +1,29 @@
-"""The full-text index of runs. It trails the `runs` table, and a fork's rows share their origin's text."""
+"""The full-text index of runs. It trails the `runs` table, and a fork's rows share their origin's text.
 
-from collections.abc import Mapping, Sequence
+`run_texts` and `run_texts_progress` are derived, and written through an `IndexStore`. On one machine they
+are in a file of their own. `dropped_texts` is the catalog's: the texts that no run has any more.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.repos import Selection
+from artifacts_server.storage.catalog.transaction import Transaction, marks
 
-MERGED_PAGES = 500
-_SQLITE_ADD = "INSERT OR REPLACE INTO run_texts (rowid, terms) VALUES (?, ?)"
-_POSTGRES_ADD = "INSERT INTO run_texts VALUES (?, string_to_array(?, ' ')) ON CONFLICT DO NOTHING"
+_SQLITE_ADD = "INSERT INTO run_texts (rowid, terms) VALUES (?, ?)"
+_POSTGRES_ADD = "INSERT INTO run_texts VALUES (?, string_to_array(?, ' '))"
+_IS_USED = (
+    "(EXISTS (SELECT 1 FROM runs WHERE seq = column1) OR EXISTS (SELECT 1 FROM runs WHERE origin = column1))"
+)
 
 
 class Unindexed(NamedTuple):
     seq: int
+    text_id: int
     repo_id: str
     sha: str
     pushed: bool
     """And so not redacted."""
-    wanted: bool
-    """False when the text is there already, or the repo is gone."""
 
 
 def newest_run(tx: Transaction) -> int:
@@ -25,6 +31,7 @@ def newest_run(tx: Transaction) -> int:
 
 
 def progress(tx: Transaction) -> int:
+    """Every run up to this `seq` is indexed. So are those after it that a search has asked for."""
     return int(tx.value("SELECT seq FROM run_texts_progress"))
 
 
@@ -32,24 +39,32 @@ def backlog(tx: Transaction) -> int:
     return max(0, newest_run(tx) - progress(tx))
 
 
-def unindexed(tx: Transaction, limit: int) -> list[Unindexed]:
+def unindexed(tx: Transaction, selection: Selection | None, after: int, limit: int) -> list[Unindexed]:
+    covered, values = selection.condition("runs.repo_id") if selection else ("TRUE", [])
     rows = tx.rows(
-        "SELECT seq, repo_id, sha, digest IS NULL, EXISTS (SELECT 1 FROM repos WHERE id = repo_id) "
-        "AND (origin IS NULL OR NOT EXISTS (SELECT 1 FROM run_texts WHERE rowid = origin)) "
-        "FROM runs WHERE seq > ? ORDER BY seq LIMIT ?",
-        *(progress(tx), limit),
+        "SELECT seq, coalesce(origin, seq), repo_id, sha, digest IS NULL "
+        f"FROM runs CROSS JOIN repos ON repos.id = runs.repo_id WHERE seq > ? AND {covered} "
+        "AND NOT EXISTS (SELECT 1 FROM run_texts WHERE rowid = coalesce(runs.origin, runs.seq)) "
+        "ORDER BY seq LIMIT ?",
+        *(max(after, progress(tx)), *values, limit),
     )
     return [Unindexed(*row) for row in rows]
 
 
-def add(tx: Transaction, texts: Mapping[int, str], up_to: int) -> None:
-    """Each text is a run's terms, with spaces between. A run that was removed meanwhile gets none."""
-    live = tx.rows(
-        "SELECT seq, coalesce(origin, seq) FROM runs WHERE seq > ? AND seq <= ?", progress(tx), up_to
-    )
-    rows = [(text_id, texts[seq]) for seq, text_id in live if seq in texts]
-    tx.run_many(_SQLITE_ADD if tx.is_sqlite else _POSTGRES_ADD, rows)
-    tx.run("UPDATE run_texts_progress SET seq = ? WHERE seq < ?", up_to, up_to)
+def still_wanted(tx: Transaction, text_ids: Iterable[int]) -> list[int]:
+    """Those that a run still has, and that are not indexed yet."""
+    is_indexed = "EXISTS (SELECT 1 FROM run_texts WHERE rowid = column1)"
+    rows = tx.rows_given([*zip(text_ids)], f"SELECT column1 FROM given WHERE {_IS_USED} AND NOT {is_indexed}")
+    return [text_id for (text_id,) in rows]
+
+
+def add(tx: Transaction, texts: Mapping[int, str]) -> None:
+    """Each text is a run's terms, with spaces between."""
+    tx.run_many(_SQLITE_ADD if tx.is_sqlite else _POSTGRES_ADD, sorted(texts.items()))
+
+
+def advance(tx: Transaction, seq: int) -> None:
+    tx.run("UPDATE run_texts_progress SET seq = ? WHERE seq < ?", seq, seq)
 
 
 def holding(tx: Transaction, terms: Sequence[str]) -> tuple[str, str]:
@@ -59,13 +74,19 @@ def holding(tx: Transaction, terms: Sequence[str]) -> tuple[str, str]:
     return "SELECT rowid FROM run_texts WHERE terms @> string_to_array(?, ' ')", " ".join(terms)
 
 
-def merge_some(tx: Transaction, first: bool) -> bool:
-    """A step of merging the whole index into one segment. True while there is more to do."""
-    if not tx.is_sqlite:
-        return False
-    before = tx.value("SELECT total_changes()")
-    tx.run(
-        "INSERT INTO run_texts (run_texts, rank) VALUES ('merge', ?)",
-        -MERGED_PAGES if first else MERGED_PAGES,
-    )
-    return bool(tx.value("SELECT total_changes()") - before > 1)
+def drop_unused(tx: Transaction, text_ids: Iterable[int]) -> None:
+    """A text that no run has stays so, since only a run's row can hand one on."""
+    sql = f"INSERT INTO dropped_texts SELECT column1 FROM given WHERE NOT {_IS_USED} ON CONFLICT DO NOTHING"
+    tx.run_given([*zip(text_ids)], sql)
+
+
+def dropped(tx: Transaction, limit: int) -> list[int]:
+    return [text_id for (text_id,) in tx.rows("SELECT id FROM dropped_texts ORDER BY id LIMIT ?", limit)]
+
+
+def remove(tx: Transaction, text_ids: Sequence[int]) -> None:
+    tx.run_many("DELETE FROM run_texts WHERE rowid = ?", zip(text_ids))
+
+
+def forget_dropped(tx: Transaction, text_ids: Sequence[int]) -> None:
+    tx.run(f"DELETE FROM dropped_texts WHERE id IN ({marks(text_ids)})", *text_ids)

@@ -1,10 +1,10 @@
 """One row per run commit that a repo's refs reach."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from artifacts_server.storage.catalog import run_texts
-from artifacts_server.storage.catalog.repos import Selection
+from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.transaction import Transaction, batches, marks
 
 SHORTEST_PREFIX = 7
@@ -26,6 +26,20 @@ class Run(NamedTuple):
     repo_name: str
     origin: int | None = None
     """The `seq` of the row that a fork or a rewrite copied it from."""
+
+
+class NewRun(NamedTuple):
+    """What a commit's message says of its run."""
+
+    sha: str
+    execution_id: str
+    status: str
+    intent: str
+    at: int
+    connectors: Sequence[str]
+    shown: Sequence[tuple[str, str]]
+    """The examples that it was shown, each a repo's name and the start of a commit id."""
+    digest: bytes | None = None
 
 
 class Carried(NamedTuple):
@@ -60,10 +74,6 @@ _NOT_A_REPEAT = (
 def _one(tx: Transaction, condition: str, *values: object) -> Run | None:
     row = tx.row(f"{SELECT} WHERE runs.repo_id = ? AND {condition} LIMIT 1", *values)
     return Run(*row) if row else None
-
-
-def find(tx: Transaction, repo_id: str, execution_id: str, status: str) -> Run | None:
-    return _one(tx, "execution_id = ? AND status = ? ORDER BY seq", repo_id, execution_id, status)
 
 
 def latest_of_execution(tx: Transaction, repo_id: str, execution_id: str) -> Run | None:
@@ -134,10 +144,31 @@ def _joined(connectors: Sequence[str]) -> str:
     return "\n" + "".join(f"{name}\n" for name in connectors)
 
 
-def add(tx: Transaction, run: Run, namespace: str, connectors: Sequence[str]) -> Run:
-    columns = (*Run._fields[1:-2], "namespace", "connectors")
-    sql = f"INSERT INTO runs ({', '.join(columns)}) VALUES ({marks(columns)})"
-    return run._replace(seq=tx.insert("seq", sql, *run[1:-2], namespace, _joined(connectors)))
+def add(tx: Transaction, new: Sequence[tuple[Repo, NewRun]], now: int) -> None:
+    tx.insert_all(
+        "runs (repo_id, namespace, sha, execution_id, status, intent, at, listed_at, connectors, digest)",
+        [
+            (repo.id, repo.namespace, *run[:5], min(run.at, now), _joined(run.connectors), run.digest)
+            for repo, run in new
+        ],
+    )
+
+
+def first_of_each(tx: Transaction, wanted: Iterable[tuple[str, str, str]]) -> dict[tuple[str, str, str], Run]:
+    """Those that exist, by repo id, execution id and status."""
+    rows = tx.rows_given(
+        [*wanted],
+        f"SELECT {COLUMNS} FROM given "
+        "CROSS JOIN runs ON repo_id = column1 AND execution_id = column2 AND status = column3 "
+        "CROSS JOIN repos ON repos.id = runs.repo_id WHERE TRUE",
+    )
+    return {(run.repo_id, run.execution_id, run.status): run for run in sorted(map(Run._make, rows))[::-1]}
+
+
+def commits_among(tx: Transaction, wanted: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Each is a repo's id and a commit id."""
+    sql = "SELECT repo_id, sha FROM given CROSS JOIN runs ON repo_id = column1 AND sha = column2 WHERE TRUE"
+    return set(tx.rows_given([*wanted], sql))
 
 
 def any_in(tx: Transaction, repo_id: str) -> bool:
@@ -194,11 +225,7 @@ def _remove(tx: Transaction, repo_id: str, which: str, *values: object) -> int:
     rows = tx.rows(f"SELECT seq, origin, sha FROM runs WHERE repo_id = ? {which}", repo_id, *values)
     if rows:
         tx.run(f"DELETE FROM runs WHERE seq IN ({marks(rows)})", *(seq for seq, _, _ in rows))
-        unused = "NOT EXISTS (SELECT 1 FROM runs WHERE seq = ? OR origin = ?)"
-        tx.run_many(
-            f"DELETE FROM run_texts WHERE rowid = ? AND {unused}",
-            [(origin or seq,) * 3 for seq, origin, _ in rows],
-        )
+        run_texts.drop_unused(tx, {origin or seq for seq, origin, _ in rows})
         # Lineage outlasts a run, but each deleted fork would leave a copy of it all.
         uncited = (
             "NOT EXISTS (SELECT 1 FROM lineage WHERE parent_repo_id = ? AND parent_prefix BETWEEN ? AND ?)"

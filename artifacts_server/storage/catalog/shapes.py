@@ -1,6 +1,6 @@
 """A shape is a question with its literals masked. Examples of the same shape share its one vector."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 from artifacts_server.storage.catalog.transaction import Transaction, batches, marks
 
@@ -8,9 +8,14 @@ from artifacts_server.storage.catalog.transaction import Transaction, batches, m
 _OTHER_MODEL = "(model < ? OR model > ?)"
 
 
-def ensure(tx: Transaction, text: str) -> int:
-    known = tx.value("SELECT id FROM shapes WHERE text = ?", text)
-    return known or tx.insert("id", "INSERT INTO shapes (text, model) VALUES (?, '')", text)
+def ensure(tx: Transaction, texts: Set[str]) -> dict[str, int]:
+    """The id of each."""
+    wanted = [*texts]
+    sql = "SELECT column1, id FROM given CROSS JOIN shapes ON text = column2 WHERE TRUE"
+    ids = {wanted[position]: shape_id for position, shape_id in tx.rows_given([*enumerate(wanted)], sql)}
+    new = [text for text in wanted if text not in ids]
+    new_ids = tx.insert_numbered("id", "shapes (text, model)", [(text, "") for text in new])
+    return ids | dict(zip(new, new_ids, strict=True))
 
 
 def each(tx: Transaction, ids: Sequence[int]) -> Iterator[tuple[int, str, str, bytes | None]]:

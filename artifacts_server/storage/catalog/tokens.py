@@ -1,9 +1,9 @@
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from artifacts_server.storage.catalog.repos import Repo, Selection, like
-from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction, marks
+from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction
 from artifacts_server.wire.tokens import Scope, TokenState
 
 
@@ -80,15 +80,30 @@ def ancestry(tx: Transaction, token_id: str) -> list[str]:
     return ids
 
 
-def add(tx: Transaction, token: Token) -> None:
-    row = token._replace(examples=json.dumps(token.examples))
-    tx.run(f"INSERT INTO tokens VALUES ({marks(row)})", *row)
+def unrevoked(tx: Transaction, token_ids: Iterable[str]) -> list[tuple[str, str, str | None]]:
+    """Each one's id, and the pattern and the repo id that it has now."""
+    sql = "SELECT id, pattern, repo_id FROM given CROSS JOIN tokens ON id = column1 WHERE revoked_at IS NULL"
+    return tx.rows_given([*zip(token_ids)], sql)
 
 
-def bind_waiting(tx: Transaction, repo: Repo) -> None:
-    """Tokens minted for this name before it existed now belong to this repo alone."""
-    sql = "UPDATE tokens SET repo_id = ? WHERE namespace = ? AND repo_id IS NULL AND pattern = ?"
-    _change(tx, sql, repo.id, repo.namespace, repo.name)
+def add(tx: Transaction, new: Sequence[Token]) -> None:
+    tx.insert_all("tokens", [token._replace(examples=json.dumps(token.examples)) for token in new])
+
+
+def bind_waiting(tx: Transaction, named: Sequence[Repo]) -> None:
+    """Tokens minted for these names before they existed now belong to these repos alone."""
+    waiting = tx.rows_given(
+        [(repo.id, repo.namespace, repo.name) for repo in named],
+        "SELECT id, column1 FROM given CROSS JOIN tokens ON namespace = CAST(column2 AS CITEXT) "
+        "AND repo_id IS NULL AND pattern = CAST(column3 AS CITEXT) WHERE TRUE",
+    )
+    if waiting:
+        tx.run_given(
+            waiting,
+            "UPDATE tokens SET repo_id = (SELECT column2 FROM given WHERE column1 = tokens.id) "
+            f"WHERE id {tx.among('SELECT column1 FROM given')}",
+        )
+        tx.notify(RIGHTS)
 
 
 def follow_rename(tx: Transaction, repo: Repo) -> None:

@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Rows = Sequence[Sequence[object]]
 VALUES_AT_ONCE = 500
+# With at most 15 columns, that is within the values that a statement may have in either database.
+ROWS_AT_ONCE = 2048
 
 RIGHTS = "rights"
 """The topic of any change to what a token covers, or to the repo that a name means."""
@@ -23,15 +26,16 @@ def marks(values: Sized) -> str:
     return ", ".join("?" * len(values)) or "NULL"
 
 
-def batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
+def batches(values: Sequence[T], size: int = VALUES_AT_ONCE) -> Iterator[Sequence[T]]:
     """Each is short enough for one statement."""
-    return (values[start : start + VALUES_AT_ONCE] for start in range(0, len(values), VALUES_AT_ONCE))
+    return (values[start : start + size] for start in range(0, len(values), size))
 
 
 class Transaction(ABC):
     """One consistent view of the catalog."""
 
     is_sqlite: bool
+    _INSERT = "INSERT"
 
     def __init__(self) -> None:
         self.callbacks: list[Callable[[], None]] = []
@@ -49,14 +53,42 @@ class Transaction(ABC):
         """Returns the number of rows changed."""
 
     @abstractmethod
-    def insert(self, key: str, sql: str, *values: object) -> int:
-        """Returns what the new row was given for its column `key`."""
-
-    @abstractmethod
     def row(self, sql: str, *values: object) -> Any: ...
 
     @abstractmethod
     def rows(self, sql: str, *values: object) -> list[Any]: ...
+
+    @abstractmethod
+    def _as_query(self, rows: Rows) -> tuple[str, list[object]]:
+        """A query that gives these rows, and its values."""
+
+    @abstractmethod
+    def _insert_numbered(self, key: str, sql: str, values: list[object], count: int) -> Iterable[int]: ...
+
+    # Each of the next four is one statement for up to ROWS_AT_ONCE rows, and none for none.
+
+    def rows_given(self, given: Rows, sql: str) -> list[Any]:
+        """`sql` reads the table `given`, whose columns are `column1`, `column2` and so on."""
+        found = []
+        for query, values in map(self._as_query, batches(given, ROWS_AT_ONCE)):
+            found += self.rows(f"WITH given AS ({query}) {sql}", *values)
+        return found
+
+    def run_given(self, given: Rows, sql: str) -> None:
+        for query, values in map(self._as_query, batches(given, ROWS_AT_ONCE)):
+            self.run(f"WITH given AS ({query}) {sql}", *values)
+
+    def insert_all(self, into: str, rows: Rows, on_conflict: str = "") -> None:
+        for query, values in map(self._as_query, batches(rows, ROWS_AT_ONCE)):
+            self.run(f"{self._INSERT} INTO {into} {query} {on_conflict}", *values)
+
+    def insert_numbered(self, key: str, into: str, rows: Rows) -> list[int]:
+        """Returns what each new row was given for its column `key`."""
+        numbers: list[int] = []
+        for some in batches(rows, ROWS_AT_ONCE):
+            query, values = self._as_query(some)
+            numbers += self._insert_numbered(key, f"{self._INSERT} INTO {into} {query}", values, len(some))
+        return numbers
 
     def value(self, sql: str, *values: object) -> Any:
         row = self.row(sql, *values)

@@ -26,6 +26,8 @@ PATIENCE_SECONDS = 0.02
 class Write:
     work: Callable[[Transaction], Any]
     done: "asyncio.Future[Any]"
+    count: int
+    """How many callers' writes it makes."""
     result: Any = None
     error: Exception | None = None
     succeeded: Transaction | None = None
@@ -56,13 +58,15 @@ class Writer:
         self._thread = threading.Thread(target=self._write_until_closed, name="catalog-write", daemon=True)
         self._thread.start()
 
-    def submit(self, work: Callable[[Transaction], T], *, urgent: bool = True) -> "asyncio.Future[T]":
+    def submit(
+        self, work: Callable[[Transaction], T], *, urgent: bool = True, count: int = 1
+    ) -> "asyncio.Future[T]":
         """One that is not urgent waits a moment, for others to share its sync."""
         if len(self._waiting) >= MAX_WAITING_WRITES:
             raise Unavailable("the server is busy: too many writes are waiting")
         loop = asyncio.get_running_loop()
         done: asyncio.Future[T] = loop.create_future()
-        self._waiting.append(Write(work, done))
+        self._waiting.append(Write(work, done, count))
         if urgent:
             self._activate()
         elif len(self._waiting) == 1:
@@ -113,7 +117,7 @@ class Writer:
         _on_loop(batch, self._turn_over.set)
 
     def _answer(self, batch: list[Write]) -> None:
-        self.writes += len(batch)
+        self.writes += sum(write.count for write in batch)
         self.commits += 1
         self._turn_limit.cancel()
         self._turn_over.set()

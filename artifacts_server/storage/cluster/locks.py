@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import random
-from collections.abc import AsyncIterator, Hashable, Iterator
+from collections.abc import AsyncIterator, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
@@ -55,8 +55,10 @@ class SharedLocks(KeyedLocks):
             yield await turn.advance()
 
     @staticmethod
-    def is_free(tx: Transaction, key: Hashable) -> bool:
-        return bool(tx.value("SELECT is_free(?)", _number(key)))
+    def held_among(tx: Transaction, keys: Iterable[Hashable]) -> set[Hashable]:
+        by_number = {_number(key): key for key in keys}
+        held = tx.rows_given([*zip(by_number)], "SELECT column1 FROM given WHERE NOT is_free(column1)")
+        return {by_number[number] for (number,) in held}
 
     @asynccontextmanager
     async def _turn(self, key: Hashable) -> AsyncIterator["_Turn"]:

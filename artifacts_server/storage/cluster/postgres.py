@@ -6,7 +6,7 @@ SQLite. That is what lets both share every query, and gives events numbers in th
 
 import asyncio
 import queue
-from collections.abc import Awaitable, Hashable
+from collections.abc import Awaitable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, TypeVar
@@ -20,7 +20,13 @@ from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction
 from artifacts_server.storage.catalog.writer import Write, Writer
 from artifacts_server.storage.cluster.locks import SharedLocks
 from artifacts_server.storage.cluster.schema import TAKE_WRITE_LOCK
-from artifacts_server.storage.cluster.sessions import ABANDONED_SECONDS, AWAY, PostgresTransaction, Session
+from artifacts_server.storage.cluster.sessions import (
+    AWAY,
+    BEGIN_READING,
+    END_ABANDONED_WRITES,
+    PostgresTransaction,
+    Session,
+)
 
 T = TypeVar("T")
 READERS = 8
@@ -36,7 +42,7 @@ class PostgresCatalog(Catalog):
 
     def __init__(self, url: str) -> None:
         super().__init__()
-        self._writing = Session(url, f"SET idle_in_transaction_session_timeout = '{ABANDONED_SECONDS}s'")
+        self._writing = Session(url, END_ABANDONED_WRITES)
         self.writer = Writer(self._commit, self.wake_listeners, MAX_BATCH)
         self.locks = SharedLocks(url)
         self._readers = [Session(url) for _ in range(READERS)]
@@ -54,7 +60,7 @@ class PostgresCatalog(Catalog):
         session = self._idle_readers.get()
 
         def read() -> T:
-            session.unsent = [("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ())]
+            session.unsent = [BEGIN_READING]
             return work(PostgresTransaction(session))
 
         try:
@@ -71,8 +77,8 @@ class PostgresCatalog(Catalog):
             session.unsent = []
             self._idle_readers.put(session)
 
-    def is_locked(self, tx: Transaction, key: Hashable) -> bool:
-        return not self.locks.is_free(tx, key)
+    def locked_among(self, tx: Transaction, keys: Iterable[Hashable]) -> set[Hashable]:
+        return self.locks.held_among(tx, keys)
 
     def _commit(self, batch: list[Write]) -> None:
         self.writer.end_turn(batch)  # This thread mostly waits for the network.

@@ -11,6 +11,7 @@ from artifacts_server.errors import CannotStart
 OLDEST_SERVER = 14
 # In the space of two numbers, apart from the locks on repos.
 TAKE_WRITE_LOCK = "SELECT pg_advisory_xact_lock(8418, 0)"
+TAKE_INDEX_LOCK = "SELECT pg_advisory_xact_lock(8418, 1)"
 
 
 def migrate(connection: psycopg.Connection[Any]) -> None:

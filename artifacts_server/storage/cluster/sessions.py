@@ -5,20 +5,24 @@ import re
 import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from itertools import chain
+from threading import Lock
 from typing import Any, TypeVar
 
 import psycopg
+from cachetools import LRUCache, cached
 from psycopg.adapt import Buffer
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import StrDumperUnknown
 
 from artifacts_server.errors import InvalidInput, Outage, Unavailable
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import Rows, Transaction, marks
 
 AWAY = "the database is not available"
 # A server that is frozen or cut off loses its locks after this.
 ABANDONED_SECONDS = 30
+END_ABANDONED_WRITES = f"SET idle_in_transaction_session_timeout = '{ABANDONED_SECONDS}s'"
+BEGIN_READING = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ())
 _DEFAULTS = {
     "application_name": "artifacts-server",
     "connect_timeout": 3,
@@ -38,6 +42,7 @@ _SETUP = """
 _ORDERED_JOIN = re.compile(
     r"CROSS JOIN (?P<table>\w+)(?: AS (?P<alias>\w+))? ON (?P<on>.*?)(?= WHERE | CROSS JOIN )"
 )
+_TRANSLATED_BYTES = 2 << 20
 _STATEMENTS_AT_ONCE = 1000
 # A plan that was made while a table was tiny may use any of its indexes.
 _REPLAN_AFTER_STATEMENTS = 2000
@@ -71,13 +76,13 @@ def _looked_up_for_each_row(join: re.Match[str]) -> str:
     return f"CROSS JOIN LATERAL (SELECT * FROM {table} AS {name} WHERE {join['on']} OFFSET 0) AS {name}"
 
 
-@lru_cache(1024)
+@cached(LRUCache(_TRANSLATED_BYTES, getsizeof=len), lock=Lock())
 def _translated(sql: str) -> bytes:
     """From SQLite's placeholders, names of functions and hints for its planner."""
     sql = re.sub(r"INDEXED BY \w+ ", "", _ORDERED_JOIN.sub(_looked_up_for_each_row, sql))
     # Also asked for each row: the planner would read the whole inner table once, if it could simplify this.
     sql = sql.replace("EXISTS (SELECT 1 ", "EXISTS (SELECT generate_series(1, 1) ")
-    sql = sql.replace("instr(", "strpos(").replace("last_insert_rowid(", "lastval(")
+    sql = sql.replace("instr(", "strpos(")
     return sql.replace("%", "%%").replace("?", "%s").encode()
 
 
@@ -175,9 +180,12 @@ class PostgresTransaction(Transaction):
         self.has_written |= bool(count)
         return count
 
-    def insert(self, key: str, sql: str, *values: object) -> int:
+    def _as_query(self, rows: Rows) -> tuple[str, list[object]]:
+        return f"VALUES {', '.join([f'({marks(rows[0])})'] * len(rows))}", [*chain.from_iterable(rows)]
+
+    def _insert_numbered(self, key: str, sql: str, values: list[object], count: int) -> Iterable[int]:
         self.has_written = True
-        return int(self.value(f"{sql} RETURNING {key}", *values))
+        return sorted(number for (number,) in self.rows(f"{sql} RETURNING {key}", *values))
 
     def among(self, query: str) -> str:
         return f"= ANY (ARRAY({query}))"

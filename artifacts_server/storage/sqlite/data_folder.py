@@ -6,7 +6,7 @@ from artifacts_server.common import defaults
 from artifacts_server.errors import CannotStart
 from artifacts_server.storage import cluster_mark, durable
 from artifacts_server.storage.pack_store import FolderStore
-from artifacts_server.storage.sqlite import versions
+from artifacts_server.storage.sqlite import search_file, versions
 from artifacts_server.storage.work_folder import WorkFolder, new_admin_token
 
 _RECOVERY = (
@@ -46,6 +46,7 @@ class DataFolder(WorkFolder):
         instance = versions.migrate(self.catalog_file)
         if not in_store:
             self.packs.claim(instance)
+        search_file.prepare(self.state, instance)
 
     def mend(self) -> None:
         """This folder is the data itself, so nobody empties it."""

@@ -4,16 +4,19 @@ import asyncio
 import queue
 import sqlite3
 import threading
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
+from artifacts_server.common import defaults
 from artifacts_server.common.concurrency import KeyedLocks
 from artifacts_server.errors import Unavailable
 from artifacts_server.storage.catalog.database import Catalog, Work
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import Rows, Transaction, marks
 from artifacts_server.storage.catalog.writer import Write, Writer
 
 T = TypeVar("T")
@@ -24,7 +27,7 @@ BUSY_SECONDS = 30
 
 def connect(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(
-        path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=256
+        path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=512
     )
     # Below FULL, WAL mode can lose a committed transaction to a power cut. macOS needs fullfsync too.
     connection.execute("PRAGMA synchronous = FULL")
@@ -36,8 +39,23 @@ def connect(path: Path) -> sqlite3.Connection:
     return connection
 
 
+def connect_reader(state: Path) -> sqlite3.Connection:
+    """It sees the text index's tables too."""
+    reader = connect(defaults.catalog_file(state))
+    reader.execute("ATTACH ? AS search", [str(defaults.search_file(state))])
+    reader.execute("PRAGMA query_only = ON")
+    return reader
+
+
+@cache
+def _first_rows(width: int, count: int) -> str:
+    return f"SELECT * FROM (VALUES {', '.join([f'({marks(range(width))})'] * count)}) LIMIT ?"
+
+
 class SqliteTransaction(Transaction):
     is_sqlite = True
+    # A failure undoes the whole write anyway, and this spares SQLite a copy of each page that it changes.
+    _INSERT = "INSERT OR FAIL"
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__()
@@ -52,8 +70,15 @@ class SqliteTransaction(Transaction):
     def change(self, sql: str, *values: object) -> int:
         return self._connection.execute(sql, values).rowcount
 
-    def insert(self, key: str, sql: str, *values: object) -> int:
-        return self._connection.execute(sql, values).lastrowid or 0
+    def _as_query(self, rows: Rows) -> tuple[str, list[object]]:
+        """Padded to a power of two, so that the connection has few statements to keep prepared."""
+        width, padded = len(rows[0]), 1 << (len(rows) - 1).bit_length()
+        values = [*chain.from_iterable(rows), *[0] * (width * (padded - len(rows))), len(rows)]
+        return _first_rows(width, padded), values
+
+    def _insert_numbered(self, key: str, sql: str, values: list[object], count: int) -> Iterable[int]:
+        last = self._connection.execute(sql, values).lastrowid or 0
+        return range(last - count + 1, last + 1)
 
     def row(self, sql: str, *values: object) -> Any:
         return self._connection.execute(sql, values).fetchone()
@@ -65,9 +90,9 @@ class SqliteTransaction(Transaction):
 class SqliteCatalog(Catalog):
     is_shared = False
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, state: Path) -> None:
         super().__init__()
-        self._writing = connect(path)
+        self._writing = connect(defaults.catalog_file(state))
         # Writers wait for each checkpoint, and a rarer one copies the busiest pages only once.
         self._writing.execute("PRAGMA wal_autocheckpoint = 10000")
         self._writing.execute("PRAGMA cache_size = -24000")
@@ -76,9 +101,7 @@ class SqliteCatalog(Catalog):
         self.locks = KeyedLocks()
         self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
         for _ in range(READERS + 1):
-            reader = connect(path)
-            reader.execute("PRAGMA query_only = ON")
-            self._idle_readers.put(reader)
+            self._idle_readers.put(connect_reader(state))
         self._reading = ThreadPoolExecutor(READERS, "catalog-read")
         self._reading_briefly = ThreadPoolExecutor(1, "catalog-brief")
 
@@ -174,9 +197,17 @@ class SqliteCatalog(Catalog):
             self._writing.close()
 
 
-def _explain(failure: Exception) -> Exception:
+@contextmanager
+def explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as failure:
+        raise _explain(failure, what) from None
+
+
+def _explain(failure: Exception, what: str = "the catalog") -> Exception:
     if "disk is full" in str(failure) and isinstance(failure, sqlite3.Error):
         return Unavailable("the server's disk is full")
     if isinstance(failure, sqlite3.OperationalError):
-        return Unavailable(f"the catalog could not be written: {failure}")
+        return Unavailable(f"{what} could not be written: {failure}")
     return failure

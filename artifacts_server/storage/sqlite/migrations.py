@@ -241,7 +241,10 @@ def _events(db: Database) -> None:
 
 @migrations(name="0004_trust")
 def _trust(db: Database) -> None:
-    """PostgreSQL's 0002_trust.sql does the same, and gives the reason for each step."""
+    """PostgreSQL's 0002_trust.sql does the same, and gives the reason for each step.
+
+    Here the text index also leaves the catalog, for a file of its own.
+    """
     _execute(
         db,
         """
@@ -265,10 +268,8 @@ def _trust(db: Database) -> None:
         INSERT INTO erasures SELECT id, generation FROM repos WHERE generation > 0;
 
         DROP TABLE run_texts;
-        CREATE VIRTUAL TABLE run_texts USING fts5 (
-            terms, tokenize = "ascii tokenchars '.'", detail = none, columnsize = 0
-        );
-        UPDATE run_texts_progress SET seq = 0;
+        DROP TABLE run_texts_progress;
+        CREATE TABLE dropped_texts (id INTEGER PRIMARY KEY);
 
         ALTER TABLE lineage RENAME TO old_lineage;
         CREATE TABLE lineage (

@@ -11,7 +11,7 @@ from artifacts_server.errors import CannotStart
 from artifacts_server.storage.sqlite.database import connect
 from artifacts_server.storage.sqlite.migrations import migrations
 
-OLDEST_SQLITE = (3, 31)
+OLDEST_SQLITE = (3, 32)
 
 
 class Found(NamedTuple):

@@ -38,9 +38,9 @@ async def files_page(visit: Visit) -> web.Response:
             else {"blob": contents.blob(entry.id)}
         )
 
-    values = await content.read(visit.backend, visit.address.get, read)
+    values = await content.read(visit.storage, visit.address.get, read)
     if blob := values["blob"]:
-        values["start"] = await inspection.blob_start(visit.backend, blob, listings.MAX_BYTES)
+        values["start"] = await inspection.blob_start(visit.storage, blob, listings.MAX_BYTES)
         is_image = (downloads.passive_type(path[-1]) or "").startswith("image/")
         values["is_image"] = is_image and blob.size <= MAX_IMAGE_BYTES
     return await visit.show("files", ref=query.ref, names=[*map(name_to_text, path)], **values)
@@ -51,5 +51,5 @@ async def files_page(visit: Visit) -> web.Response:
 async def raw_page(visit: Visit) -> web.StreamResponse:
     query = visit.query(ReadFile)
     path = paths.split(query.path)
-    blob = await content.read(visit.backend, visit.address.get, lambda found: found.file(query.ref, path))
+    blob = await content.read(visit.storage, visit.address.get, lambda found: found.file(query.ref, path))
     return await downloads.send_named(visit, blob, path[-1])

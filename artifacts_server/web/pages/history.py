@@ -25,21 +25,21 @@ async def branches_page(visit: Visit) -> web.Response:
     query = visit.query(ListRefs, limit=100)
 
     def read(contents: Contents) -> dict[str, Any]:
-        found = named_refs.list_refs(contents.tx, contents.repo, query)
+        found = named_refs.list_refs(contents, query)
         tips = {ref.name: ref.peeled_hash or ref.hash for ref in found.items}
         commits = {
             name: contents.commit(oid) for name, oid in tips.items() if contents.kind(oid) == Kind.COMMIT
         }
         return {"repo": contents.repo, "found": found, "commits": commits}
 
-    return await visit.show("branches", **await content.read(visit.backend, visit.address.get, read))
+    return await visit.show("branches", **await content.read(visit.storage, visit.address.get, read))
 
 
 @routes.get(R + "/commits")
 @page
 async def commits_page(visit: Visit) -> web.Response:
     query = visit.query(ReadLog, limit=COMMITS_PER_PAGE + 1)
-    found = await content.log(visit.backend, visit.address, query)
+    found = await content.log(visit.storage, visit.address, query)
     return await visit.show("commits", query=query, found=found, per_page=COMMITS_PER_PAGE)
 
 
@@ -53,10 +53,13 @@ async def commit_page(visit: Visit) -> web.Response:
         run = runs.by_commit(contents.tx, contents.repo.id, commit.hash)
         return {"commit": commit, "run": run, "cause": cause.partition("@")[::2]}
 
-    values = await content.read(visit.backend, visit.address.get, read)
+    values = await content.read(visit.storage, visit.address.get, read)
     try:
         values["diff"] = await inspection.diff(
-            visit.backend, visit.address, ReadDiff.model_validate({"to": values["commit"].hash})
+            visit.storage,
+            visit.address,
+            ReadDiff.model_validate({"to": values["commit"].hash}),
+            visit.settings.query_seconds,
         )
     except TooLarge:
         values["diff"] = None

@@ -7,6 +7,7 @@ from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.read import content, inspection
 from artifacts_server.core.read.content import Contents
 from artifacts_server.memory.runs import history
+from artifacts_server.memory.runs.run_facts import CITED_COMMIT
 from artifacts_server.memory.runs.run_files import (
     CALLS_FILE,
     CODE_FILES,
@@ -15,7 +16,6 @@ from artifacts_server.memory.runs.run_files import (
     call_lines,
     json_or_text,
 )
-from artifacts_server.memory.runs.run_rows import CITED_COMMIT
 from artifacts_server.storage.catalog import examples, lineage, runs
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.runs import Run, RunFilter
@@ -40,7 +40,7 @@ class _Calls(Query):
 @routes.get(R)
 @page
 async def repo_page(visit: Visit) -> web.Response:
-    repo, query = await visit.catalog.read(visit.address.get), visit.query(ListRuns)
+    repo, query = await visit.address.read(visit.catalog), visit.query(ListRuns)
     found = await run_routes.search_runs(visit, Selection(repo.namespace, repo_id=repo.id), query)
     return await visit.show("runs", query=query, found=found, repo=repo)
 
@@ -64,11 +64,13 @@ async def run_page(visit: Visit) -> web.Response:
             **_relatives(contents, visit.grant, run, _cited(trailers, EXAMPLES_TRAILER)),
         }
 
-    values = await content.read(visit.backend, visit.address.get, read)
+    values = await content.read(visit.storage, visit.address.get, read)
     diff = None
     if values["before"] and values["code"] and len(values["code"]) <= MAX_DIFFED_BYTES:
         compared = {"from": values["before"].sha, "to": values["run"].sha, "path": values["code_file"]}
-        diff = await inspection.diff(visit.backend, visit.address, ReadDiff.model_validate(compared))
+        diff = await inspection.diff(
+            visit.storage, visit.address, ReadDiff.model_validate(compared), visit.settings.query_seconds
+        )
     return await visit.show("run", diff=diff, first_call=first_call, per_page=CALLS_PER_PAGE, **values)
 
 

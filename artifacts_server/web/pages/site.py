@@ -6,10 +6,9 @@ from aiohttp import hdrs, web
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread
-from artifacts_server.core.auth import credentials, sessions
 from artifacts_server.errors import NotFound
 from artifacts_server.web import refusals
-from artifacts_server.web.caller import BACKEND, TOKEN_ID, base_url
+from artifacts_server.web.caller import SERVICES, TOKEN_ID, base_url
 from artifacts_server.web.pages import rendering, styles
 from artifacts_server.web.pages.visit import COOKIE, Visit, page, read_form
 
@@ -52,10 +51,10 @@ async def _sign_in_form(request: web.Request, problem: str = "", status: int = 2
 
 @routes.post("/ui/_sign-in")
 async def sign_in(request: web.Request) -> web.Response:
-    backend = request.app[BACKEND]
+    services = request.app[SERVICES]
     try:
-        grant = await credentials.authenticate(backend, (await read_form(request)).get("token", "").strip())
-        session = await sessions.begin(backend, grant)
+        grant = await services.authenticator.authenticate((await read_form(request)).get("token", "").strip())
+        session = await services.sessions.begin(grant)
     except Exception as failure:
         refusal = refusals.as_refusal(failure)
         return await _sign_in_form(request, str(refusal), refusals.status_of(refusal))
@@ -68,7 +67,7 @@ async def sign_in(request: web.Request) -> web.Response:
 @routes.post("/ui/_sign-out")
 @page
 async def sign_out(visit: Visit) -> web.Response:
-    await visit.write(lambda tx, _: sessions.end(tx, visit.request.cookies[COOKIE]))
+    await visit.services.sessions.end(visit.request.cookies[COOKIE])
     _set_cookie(visit.request, response := visit.redirect("_sign-in"), "", 0)
     return response
 

@@ -23,7 +23,7 @@ LIFETIMES = {
 async def _show(visit: Visit, status: int = 200, **told: Any) -> web.Response:
     selection, query, found = visit.grant.selection(visit.namespace), visit.query(ListTokens), None
     if visit.grant.has("admin"):
-        found = await visit.catalog.read(lambda tx: tokens.list_tokens(tx, selection, query))
+        found = await tokens.list_tokens(visit.catalog, selection, query)
     values = {"minted": None, "problem": "", "lifetimes": LIFETIMES, "now": now_ms(), **told}
     return await visit.show("tokens", status, query=query, found=found, **values)
 
@@ -47,7 +47,9 @@ async def mint_token_page(visit: Visit) -> web.Response:
     }
     try:
         request = inputs.validated(CreateToken, fields)
-        minted = await visit.write(lambda tx, grant: tokens.mint(tx, grant, visit.namespace, request))
+        minted = await tokens.mint(
+            visit.catalog, visit.grant, await visit.services.keys.current(), visit.namespace, request
+        )
     except (InvalidInput, NotFound, Forbidden) as refusal:
         return await _show(visit, refusals.status_of(refusal), problem=str(refusal))
     return await _show(visit, 201, minted=minted)
@@ -56,7 +58,5 @@ async def mint_token_page(visit: Visit) -> web.Response:
 @routes.post(N + "/_tokens/{id}/revoke")
 @page
 async def revoke_token_page(visit: Visit) -> web.Response:
-    await visit.write(
-        lambda tx, grant: tokens.revoke(tx, grant, visit.namespace, visit.request.match_info["id"])
-    )
+    await tokens.revoke(visit.catalog, visit.grant, visit.namespace, visit.request.match_info["id"])
     return visit.redirect(visit.namespace, "_tokens")

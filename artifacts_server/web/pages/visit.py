@@ -9,11 +9,10 @@ from urllib.parse import parse_qsl, urlsplit
 from aiohttp import hdrs, web
 from pydantic import BaseModel
 
-from artifacts_server.core.auth import sessions
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.errors import Forbidden, InvalidInput
 from artifacts_server.web import refusals
-from artifacts_server.web.caller import BACKEND, TOKEN_ID, Call, base_url
+from artifacts_server.web.caller import SERVICES, TOKEN_ID, Call, base_url
 from artifacts_server.web.pages import rendering
 from artifacts_server.web.rest import inputs
 from artifacts_server.web.streams import RequestBody
@@ -64,11 +63,11 @@ async def read_form(request: web.Request) -> dict[str, str]:
 def page(handler: Callable[[Visit], Awaitable[web.StreamResponse]]) -> Handler:
     @wraps(handler)
     async def handle(request: web.Request) -> web.StreamResponse:
-        backend, cookie, visit = request.app[BACKEND], request.cookies.get(COOKIE, ""), None
+        cookie, visit = request.cookies.get(COOKIE, ""), None
         try:
             # The form comes first, or one that is held back would outlast its session.
             form = await read_form(request) if request.method == hdrs.METH_POST else None
-            if not (grant := await backend.catalog.read(lambda tx: sessions.grant_of(tx, backend, cookie))):
+            if not (grant := await request.app[SERVICES].sessions.grant_of(cookie)):
                 wanted = request.raw_path.removeprefix("/ui/") if request.method == hdrs.METH_GET else None
                 return rendering.redirect(rendering.link(request, "_sign-in", next=wanted))
             visit = Visit(request, grant)

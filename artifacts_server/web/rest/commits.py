@@ -1,5 +1,4 @@
-from artifacts_server.core.auth import access
-from artifacts_server.core.write import commits, file_edits
+from artifacts_server.core.write import file_edits
 from artifacts_server.core.write.commits import Planned
 from artifacts_server.core.write.file_edits import Edit
 from artifacts_server.errors import at_fault
@@ -14,21 +13,21 @@ api = Api()
 
 @api.route("POST", R + "/commits", 201, takes=CreateCommit)
 async def create_commit(call: Call) -> Commit:
-    settings = call.backend.settings
+    settings = call.settings
 
     def check(body: bytes) -> Planned:
         request = inputs.body_of(call, CreateCommit, inputs.parsed(body, inputs.MAX_BODY_DEPTH))
         return Planned(destination, request, file_edits.checked(request.changes, settings))
 
-    destination = await access.authorise_write(call.backend, call.address)
+    destination = await call.services.destinations.authorise(call.address)
     plan = await inputs.large_body(call, settings.max_commit_bytes, "the commit", "MAX_COMMIT_BYTES", check)
-    [commit] = await commits.commit_files(call.backend, [plan], call.memory.tracker)
+    [commit] = await call.services.commits.commit_files([plan])
     return commit
 
 
 @api.route("POST", N + "/commits", 201, takes=CreateCommits)
 async def create_commits(call: Call) -> list[Commit]:
-    settings = call.backend.settings
+    settings = call.settings
 
     def check(body: bytes) -> list[tuple[str, RepoCommit, list[Edit]]]:
         checked = []
@@ -45,6 +44,6 @@ async def create_commits(call: Call) -> list[Commit]:
         call, settings.max_commit_bytes, "the commit", "MAX_COMMIT_BYTES", check
     ):
         with at_fault(pointer, each.repo):
-            destination = await access.authorise_write(call.backend, call.address_of(each.repo, "/repo"))
+            destination = await call.services.destinations.authorise(call.address_of(each.repo, "/repo"))
         plans.append(Planned(destination, each, edits, pointer))
-    return await commits.commit_files(call.backend, plans, call.memory.tracker)
+    return await call.services.commits.commit_files(plans)

@@ -8,9 +8,10 @@ from typing import Any, TypeVar, get_type_hints
 from aiohttp import web
 
 from artifacts_server.common.concurrency import in_thread
+from artifacts_server.core.repos import namespaces
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import MESSAGES, Call
-from artifacts_server.web.rest import envelope, hints, inputs
+from artifacts_server.web.rest import envelope, inputs
 from artifacts_server.wire.base import Page, Query, RightsBody
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
@@ -44,7 +45,7 @@ class Endpoint:
             if isinstance(result, web.StreamResponse):
                 return result
             if not (result.items if isinstance(result, Page) else result != []):
-                await hints.explain_empty_list(call)
+                await _explain_empty_list(call)
             if self.is_large:
                 return await in_thread(envelope.success, result, self.status, call.messages)
             return envelope.success(result, self.status, call.messages)
@@ -67,6 +68,14 @@ class Endpoint:
             return call, arguments
         # A caller can hold its body back for as long as it likes, and its token may have ended meanwhile.
         return call if had_arrived else await Call.authenticate(request), arguments
+
+
+async def _explain_empty_list(call: Call) -> None:
+    place = call.request.match_info
+    if "namespace" in place and "repo" not in place:
+        hint = await namespaces.hint_if_missing(call.catalog, call.grant, call.namespace)
+        if hint:
+            call.tell(hint)
 
 
 @dataclass

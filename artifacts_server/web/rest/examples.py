@@ -1,11 +1,9 @@
 from typing import Any
 
-from artifacts_server.core.auth.grants import Grant
 from artifacts_server.memory.examples import records
+from artifacts_server.memory.examples.descendants import descendants
 from artifacts_server.storage.catalog.examples import Example as ExampleRow
-from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call
-from artifacts_server.web.rest import hints
 from artifacts_server.web.rest.endpoint import Api, N
 from artifacts_server.wire.base import Deleted, Page, from_epoch_ms
 from artifacts_server.wire.examples import (
@@ -20,7 +18,6 @@ from artifacts_server.wire.examples import (
     SearchExamples,
 )
 from artifacts_server.wire.runs import Descendant
-from artifacts_server.wire.tokens import Scope
 
 api = Api()
 
@@ -34,57 +31,59 @@ def _fields(row: ExampleRow) -> dict[str, Any]:
     return {**row._asdict(), "repo": row.repo_name, "created_at": from_epoch_ms(row.created_at), "mark": mark}
 
 
-def _named(tx: Transaction, call: Call, grant: Grant, needs: Scope = "read") -> ExampleRow:
-    return records.get(tx, grant, call.namespace, call.request.match_info["id"], needs)
+def _place(call: Call) -> tuple[str, str]:
+    return call.namespace, call.request.match_info["id"]
+
+
+async def _explain_empty_scope(call: Call, scope: str) -> None:
+    if hint := await records.hint_if_empty(call.catalog, call.grant, call.namespace, scope):
+        call.tell(hint)
 
 
 @api.route("POST", N + "/examples", 201)
 async def add_example(call: Call, body: AddExample) -> NewExample:
     address = call.address_of(body.repo, "/repo")
-    row, redacted = await records.add_commit(call.backend, call.memory.redactor, address, body)
-    await call.memory.vectors.embed_new(call.namespace, {body.scope})
+    row, redacted = await records.add_commit(call.storage, call.services.redactor, address, body)
+    await call.services.vectors.embed_new(call.namespace, {body.scope})
     return NewExample(**_fields(row), redacted=redacted)
 
 
 @api.route("POST", N + "/examples/search")
 async def search_examples(call: Call, body: SearchExamples) -> list[ScoredExample]:
     call.grant.require_examples(call.namespace, body.scope)
-    found = await call.memory.examples.search(call.grant, call.namespace, body)
+    found = await call.services.examples.search(call.grant, call.namespace, body)
     if not found:
-        await hints.explain_empty_scope(call, body.scope)
+        await _explain_empty_scope(call, body.scope)
     return [ScoredExample(**_fields(row), score=score) for row, score in found]
 
 
 @api.route("GET", N + "/examples")
 async def list_examples(call: Call, query: ListExamples) -> Page[Example]:
-    page = await call.catalog.read(lambda tx: records.list_examples(tx, call.grant, call.namespace, query))
+    page = await records.list_examples(call.catalog, call.grant, call.namespace, query)
     if query.scope and not page.items:
-        await hints.explain_empty_scope(call, query.scope)
+        await _explain_empty_scope(call, query.scope)
     return page.map(lambda row: Example(**_fields(row)))
 
 
 @api.route("GET", N + "/examples/{id}")
 async def get_example(call: Call) -> Example:
-    return Example(**_fields(await call.catalog.read(lambda tx: _named(tx, call, call.grant))))
+    return Example(**_fields(await records.read(call.catalog, call.grant, *_place(call))))
 
 
 @api.route("PATCH", N + "/examples/{id}")
 async def mark_example(call: Call, body: MarkExample) -> MarkedExample:
-    row = await call.write(
-        lambda tx, grant: records.mark(tx, grant, _named(tx, call, grant, "append"), body.ok)
-    )
-    descendants = await call.catalog.read(lambda tx: records.descendants(tx, call.grant, row))
-    return MarkedExample(**_fields(row), descendants=descendants)
+    row = await records.mark(call.catalog, call.grant, *_place(call), body.ok)
+    return MarkedExample(**_fields(row), descendants=await descendants(call.catalog, call.grant, row))
 
 
 @api.route("DELETE", N + "/examples/{id}")
 async def delete_example(call: Call) -> Deleted:
-    await call.write(lambda tx, grant: records.delete(tx, grant, _named(tx, call, grant, "append")))
+    await records.delete(call.catalog, call.grant, *_place(call))
     return Deleted(id=call.request.match_info["id"])
 
 
 @api.route("GET", N + "/examples/{id}/descendants")
 async def list_descendants(call: Call) -> list[Descendant]:
-    return await call.catalog.read(
-        lambda tx: records.descendants(tx, call.grant, _named(tx, call, call.grant))
+    return await descendants(
+        call.catalog, call.grant, await records.read(call.catalog, call.grant, *_place(call))
     )

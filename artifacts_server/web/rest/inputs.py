@@ -98,10 +98,10 @@ async def large_body(call: Call, limit: int, what: str, setting: str, parse: Cal
     async with AsyncExitStack() as cleanup:
         file = None
         if len(start) > min(limit, IN_MEMORY_BYTES):
-            file = await cleanup.enter_async_context(call.backend.folder.workspace()) / "body"
+            file = await cleanup.enter_async_context(call.storage.folder.workspace()) / "body"
             await spool(start, body, file, limit, TooLarge.over(what, limit, setting))
         return await asyncio.wrap_future(
-            call.backend.parsing.submit(lambda: parse(file.read_bytes() if file else start))
+            call.services.parsing.submit(lambda: parse(file.read_bytes() if file else start))
         )
 
 

@@ -1,6 +1,6 @@
 from urllib.parse import quote
 
-from artifacts_server.core.auth import links
+from artifacts_server.core.write import file_edits
 from artifacts_server.web.caller import Call, base_url
 from artifacts_server.web.rest.endpoint import Api, R
 from artifacts_server.wire.base import from_epoch_ms
@@ -11,7 +11,8 @@ api = Api()
 
 @api.route("POST", R + "/links", 201)
 async def create_link(call: Call, body: CreateLink) -> Link:
-    signature, expires_at = await links.sign(call.backend, call.address, body)
+    file_edits.new_path(body.path)
+    signature, expires_at = await call.services.links.sign(call.address, body)
     if expires_at == call.grant.expires_at and "ttl" in body.model_fields_set:
         call.tell("The link expires sooner than was asked: it cannot outlast the token that signed it")
     # In the query, which neither this server nor its example proxies log.

@@ -20,24 +20,24 @@ def _to_wire(row: NamespaceRow) -> Namespace:
 
 @api.route("POST", "/namespaces", 201)
 async def create_namespace(call: Call, body: CreateNamespace) -> Namespace:
-    row = await call.write(lambda tx, grant: namespaces.create(tx, grant, body.namespace, body.jurisdiction))
+    row = await namespaces.create(call.catalog, call.grant, body.namespace, body.jurisdiction)
     return _to_wire(row)
 
 
 @api.route("GET", "/namespaces")
 async def list_namespaces(call: Call, query: ListNamespaces) -> Page[Namespace]:
-    page = await call.catalog.read(lambda tx: namespaces.list_namespaces(tx, call.grant, query))
+    page = await namespaces.list_namespaces(call.catalog, call.grant, query)
     return page.map(_to_wire)
 
 
 @api.route("GET", N)
 async def get_namespace(call: Call) -> Namespace:
-    return _to_wire(await call.catalog.read(lambda tx: namespaces.get(tx, call.grant, call.namespace)))
+    return _to_wire(await namespaces.read(call.catalog, call.grant, call.namespace))
 
 
 @api.route("DELETE", N, 204)
 async def delete_namespace(call: Call) -> None:
-    if unsent := await call.write(lambda tx, grant: namespaces.delete(tx, grant, call.namespace)):
+    if unsent := await namespaces.delete(call.catalog, call.grant, call.namespace):
         call.tell(
             f"The namespace's webhooks are deleted with it. Events that they had yet to get: {unsent:,}"
         )

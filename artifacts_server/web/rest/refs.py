@@ -1,3 +1,4 @@
+from artifacts_server.core.read import content
 from artifacts_server.core.write import named_refs
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.web.caller import Call
@@ -11,13 +12,15 @@ api = Api()
 async def _change(call: Call, name: str, target: str | None, expected: str | None) -> Ref:
     full_name = named_refs.full_name(name, "/name")
     return await named_refs.change(
-        call.backend, call.address, call.memory.tracker, full_name, target, expected
+        call.storage, call.services.ref_changes, call.address, full_name, target, expected
     )
 
 
 @api.route("GET", R + "/refs")
 async def list_refs(call: Call, query: ListRefs) -> Page[Ref]:
-    return await call.catalog.read(lambda tx: named_refs.list_refs(tx, call.address.get(tx), query))
+    return await content.read(
+        call.storage, call.address.get, lambda found: named_refs.list_refs(found, query)
+    )
 
 
 @api.route("POST", R + "/refs", 201)

@@ -1,10 +1,7 @@
 from functools import partial
 
-from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.repos import forks, imports, lifecycle
-from artifacts_server.memory.rewriting.rewrite import rewrite
+from artifacts_server.core.repos import lifecycle
 from artifacts_server.storage.catalog.repos import Repo as RepoRow
-from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N, R
 from artifacts_server.wire.base import Deleted, Page, from_epoch_ms
@@ -41,63 +38,49 @@ def _to_wire(call: Call, row: RepoRow) -> Repo:
 
 @api.route("POST", N + "/repos", 201)
 async def create_repo(call: Call, body: CreateRepo) -> NewRepo:
-    row, token = await call.write(
-        lambda tx, grant: lifecycle.create(tx, call.backend, grant, call.namespace, body)
-    )
+    row, token = await call.services.lifecycle.create(call.grant, call.namespace, body)
     return NewRepo(**dict(_to_wire(call, row)), token=token)
 
 
 @api.route("GET", N + "/repos")
 async def list_repos(call: Call, query: ListRepos) -> Page[Repo]:
-    page = await call.catalog.read(lambda tx: lifecycle.list_repos(tx, call.grant, call.namespace, query))
+    page = await lifecycle.list_repos(call.catalog, call.grant, call.namespace, query)
     return page.map(partial(_to_wire, call))
 
 
 @api.route("GET", R)
 async def get_repo(call: Call) -> Repo:
-    return _to_wire(call, await call.catalog.read(call.address.get))
+    return _to_wire(call, await call.address.read(call.catalog))
 
 
 @api.route("PATCH", R)
 async def update_repo(call: Call, body: UpdateRepo) -> Repo:
-    repo = await call.catalog.read(lambda tx: call.address.get(tx, "admin"))
-    # A fork works out what the default branch reaches before its transaction.
-    async with call.catalog.locks.hold(repo.id):
-        row = await call.write(
-            lambda tx, grant: lifecycle.update(
-                tx, call.backend, grant, call.address.confirm(tx, repo, "admin"), body
-            )
-        )
+    row = await call.services.lifecycle.update(call.address, body)
     return _to_wire(call, row)
 
 
 @api.route("POST", R + "/fork", 201)
 async def fork_repo(call: Call, body: ForkRepo) -> NewFork:
-    row, token, objects = await forks.fork(call.backend, call.address, body)
+    row, token, objects = await call.services.forks.fork(call.address, body)
     return NewFork(**dict(_to_wire(call, row)), token=token, objects=objects)
 
 
 @api.route("POST", R + "/import", 201)
 async def import_repo(call: Call, body: ImportRepo) -> NewRepo:
-    row, token = await imports.import_repo(call.backend, call.address, body, call.memory.tracker)
+    row, token = await call.services.imports.import_repo(call.address, body)
     return NewRepo(**dict(_to_wire(call, row)), token=token)
 
 
 @api.route("POST", R + "/purge")
 async def purge_repo(call: Call, body: Purge) -> Rewrite:
-    return await rewrite(call.backend, call.memory.erasure, call.address, body)
+    return await call.services.rewrites.rewrite(call.address, body)
 
 
 @api.route("POST", R + "/trim")
 async def trim_repo(call: Call, body: Trim) -> Rewrite:
-    return await rewrite(call.backend, call.memory.erasure, call.address, body)
+    return await call.services.rewrites.rewrite(call.address, body)
 
 
 @api.route("DELETE", R, 202)
 async def delete_repo(call: Call) -> Deleted:
-    def delete(tx: Transaction, grant: Grant) -> Deleted:
-        repo = call.address._replace(grant=grant).get(tx, "admin")
-        lifecycle.delete(tx, call.backend, grant, repo)
-        return Deleted(id=repo.id)
-
-    return await call.write(delete)
+    return Deleted(id=(await lifecycle.delete(call.catalog, *call.address)).id)

@@ -1,9 +1,8 @@
 from artifacts_server.common.clock import now_ms
-from artifacts_server.core.auth import credentials, tokens
+from artifacts_server.core.auth import tokens
 from artifacts_server.storage.catalog import keys
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.tokens import Token
-from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N, R
 from artifacts_server.wire.base import Deleted, Page, from_epoch_ms
@@ -34,14 +33,16 @@ def _to_wire(token: Token) -> TokenInfo:
     )
 
 
-def _to_wire_key(key: keys.SigningKey) -> SigningKey:
+def _key_to_wire(key: keys.SigningKey) -> SigningKey:
     retired_at = from_epoch_ms(key.retired_at) if key.retired_at else None
     return SigningKey(id=key.id, created_at=from_epoch_ms(key.created_at), retired_at=retired_at)
 
 
 @api.route("POST", N + "/tokens", 201)
 async def create_token(call: Call, body: CreateToken) -> NewToken:
-    token, plaintext = await call.write(lambda tx, grant: tokens.mint(tx, grant, call.namespace, body))
+    token, plaintext = await tokens.mint(
+        call.catalog, call.grant, await call.services.keys.current(), call.namespace, body
+    )
     if token.expires_at < (token.created_at // 1000 + body.ttl) * 1000 and "ttl" in body.model_fields_set:
         call.tell("The token expires sooner than was asked: it cannot outlast the token that minted it")
     return NewToken(
@@ -51,25 +52,24 @@ async def create_token(call: Call, body: CreateToken) -> NewToken:
 
 @api.route("GET", R + "/tokens")
 async def list_repo_tokens(call: Call, query: ListTokens) -> Page[TokenInfo]:
-    def listed(tx: Transaction) -> Page[Token]:
-        repo = call.address.get(tx, "admin")
-        return tokens.list_tokens(tx, Selection(repo.namespace, repo_id=repo.id), query)
-
-    return (await call.catalog.read(listed)).map(_to_wire)
+    repo = await call.address.read(call.catalog, "admin")
+    return (await tokens.list_tokens(call.catalog, Selection(repo.namespace, repo_id=repo.id), query)).map(
+        _to_wire
+    )
 
 
 @api.route("GET", N + "/tokens")
 async def list_tokens(call: Call, query: ListTokens) -> Page[TokenInfo]:
     selection = call.grant.selection(call.namespace)
     call.grant.require_scope("admin")
-    return (await call.catalog.read(lambda tx: tokens.list_tokens(tx, selection, query))).map(_to_wire)
+    return (await tokens.list_tokens(call.catalog, selection, query)).map(_to_wire)
 
 
 @api.route("DELETE", N + "/tokens/{id}")
 async def revoke_token(call: Call, query: RevokeToken) -> Revoked | Deleted:
     where = (call.namespace, token_id := call.request.match_info["id"])
     if query.descendants:
-        ended = await call.write(lambda tx, grant: tokens.revoke_with_descendants(tx, grant, *where))
+        ended = await tokens.revoke_with_descendants(call.catalog, call.grant, *where)
         if ended.doubtful_webhooks:
             call.tell(
                 "Some webhooks are kept, since an earlier release did not record who made them: "
@@ -80,9 +80,9 @@ async def revoke_token(call: Call, query: RevokeToken) -> Revoked | Deleted:
             tokens=[each.id for each in ended.tokens],
             webhooks=[each.id for each in ended.webhooks],
         )
-    token = await call.write(lambda tx, grant: tokens.revoke(tx, grant, *where))
+    token = await tokens.revoke(call.catalog, call.grant, *where)
     if token.scope == "admin":
-        made = await call.catalog.read(lambda tx: tokens.offspring(tx, token))
+        made = await tokens.offspring(call.catalog, token)
         if (alive := sum(each.state(now_ms()) == "active" for each in made.tokens)) or made.webhooks:
             call.tell(
                 f"What that token made still works (tokens: {alive:,}, webhooks: {len(made.webhooks)}). "
@@ -106,11 +106,9 @@ async def get_own_token(call: Call) -> Caller:
 
 @api.route("POST", "/keys", 201)
 async def rotate_key(call: Call) -> SigningKey:
-    call.grant.require_admin_token()
-    return _to_wire_key(await call.write(lambda tx, _: credentials.rotate_key(tx)))
+    return _key_to_wire(await call.services.keys.rotate(call.grant))
 
 
 @api.route("GET", "/keys")
 async def list_keys(call: Call) -> list[SigningKey]:
-    call.grant.require_admin_token()
-    return [_to_wire_key(key) for key in await call.catalog.read(keys.newest_first)]
+    return [_key_to_wire(key) for key in await call.services.keys.newest_first(call.grant)]

@@ -1,7 +1,4 @@
-from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.events import webhooks
-from artifacts_server.storage.catalog import webhooks as webhook_rows
-from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.webhooks import Webhook as WebhookRow
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N
@@ -27,32 +24,26 @@ def _to_wire(row: WebhookRow) -> Webhook:
     )
 
 
-def _named(tx: Transaction, call: Call, grant: Grant) -> WebhookRow:
-    return webhooks.get(tx, grant, call.namespace, call.request.match_info["id"])
-
-
 @api.route("POST", N + "/webhooks", 201)
 async def create_webhook(call: Call, body: CreateWebhook) -> NewWebhook:
-    row = await webhooks.create(call.backend, call.grant, call.namespace, body)
+    row = await webhooks.create(call.catalog, call.settings, call.grant, call.namespace, body)
     return NewWebhook(**dict(_to_wire(row)), secret=row.secret)
 
 
 @api.route("GET", N + "/webhooks")
 async def list_webhooks(call: Call) -> list[Webhook]:
-    rows = await call.catalog.read(lambda tx: webhooks.list_webhooks(tx, call.grant, call.namespace))
+    rows = await webhooks.list_webhooks(call.catalog, call.grant, call.namespace)
     return [_to_wire(row) for row in rows]
 
 
 @api.route("POST", N + "/webhooks/{id}/retry")
 async def retry_webhook(call: Call) -> Webhook:
-    def retry(tx: Transaction, grant: Grant) -> WebhookRow:
-        webhook_rows.retry_now(tx, _named(tx, call, grant).id)
-        return _named(tx, call, grant)
-
-    return _to_wire(await call.write(retry))
+    return _to_wire(
+        await webhooks.retry(call.catalog, call.grant, call.namespace, call.request.match_info["id"])
+    )
 
 
 @api.route("DELETE", N + "/webhooks/{id}")
 async def delete_webhook(call: Call) -> Deleted:
-    await call.write(lambda tx, grant: webhook_rows.remove(tx, _named(tx, call, grant).id))
+    await webhooks.delete(call.catalog, call.grant, call.namespace, call.request.match_info["id"])
     return Deleted(id=call.request.match_info["id"])

@@ -27,6 +27,8 @@ DROP TEXT SEARCH DICTIONARY run_stems;
 CREATE TABLE run_texts (rowid BIGINT PRIMARY KEY, terms TEXT[] COLLATE "C" NOT NULL);
 CREATE INDEX run_texts_by_term ON run_texts USING gin (terms);
 UPDATE run_texts_progress SET seq = 0;
+-- The index is written apart from the catalog, which only says which texts are to go.
+CREATE TABLE dropped_texts (id BIGINT PRIMARY KEY);
 
 -- A link names its run by commit, so that it can outlast the run's row. None leads into another namespace.
 CREATE TEMPORARY TABLE old_lineage ON COMMIT DROP AS

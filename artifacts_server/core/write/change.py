@@ -1,0 +1,83 @@
+"""A write as plain data. It is planned outside any transaction, and says what its plan relies on."""
+
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from artifacts_server.common.clock import now_ms
+from artifacts_server.core import names
+from artifacts_server.core.auth.access import Address, Destination
+from artifacts_server.errors import Conflict, Refusal
+from artifacts_server.git.refs import DEFAULT_HEAD, RefUpdate, name_to_text
+from artifacts_server.storage.catalog.examples import NewExample
+from artifacts_server.storage.catalog.packs import NewPack
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.runs import NewRun
+from artifacts_server.storage.catalog.tokens import Token
+from artifacts_server.wire.events import EventType
+
+
+class Creation(NamedTuple):
+    """A repo whose name must be free. One event tells of it, and none of its first refs."""
+
+    repo: Repo
+    event: EventType = "created"
+    details: Mapping[str, Any] = {}
+    token: Token | None = None
+
+
+class Change(NamedTuple):
+    """All that one write does to one repo. A repo that does not exist is created."""
+
+    destination: Destination
+    updates: Sequence[RefUpdate] = ()
+    """Each ref must still be at its `old`."""
+    fast_forwards: Container[bytes] = ()
+    """The names of the updates that are known to lose no commit."""
+    packs: Sequence[NewPack] = ()
+    runs: Sequence[NewRun] = ()
+    """Those that the repo gains. One with a digest must be new, while a pushed one may be there already."""
+    examples: Sequence[NewExample] = ()
+    """Of those runs. The commit point fills in their repo."""
+    lost: Sequence[str] = ()
+    """The commits that no ref reaches afterwards."""
+    creation: Creation | None = None
+
+    head: bytes | None = None
+    """The default branch, if the plan relies on it."""
+    generation: int | None = None
+    """The repo's, if the packs rely on objects that the updated refs do not reach."""
+    version: int | None = None
+    """The repo's, if the plan relies on all of its refs."""
+    yields: bool = False
+    """Whether its writer lacks the repo's lock, and so must let whoever has it go first."""
+    rewrites: bool = False
+    """For a purge or a trim, which is no push: it needs `admin`, works on a read-only repo and is silent."""
+
+
+Write = Sequence[Change]
+"""Changes to different repos that land together, or not at all."""
+
+
+def new_repo(address: Address, **fields: Any) -> Repo:
+    now = now_ms()
+    repo = Repo(
+        names.new_id(), address.namespace, address.name, None, DEFAULT_HEAD, False, None, now, now, 0, 0, 0, 0
+    )
+    return repo._replace(**fields) if fields else repo
+
+
+class Outdated(Conflict):
+    """Something that the plan relies on has changed, so it is to be made again."""
+
+
+class StaleRef(Conflict):
+    def __init__(self) -> None:
+        super().__init__("stale ref: it has changed, fetch first")
+
+
+class RefsRefused(Conflict):
+    def __init__(self, refusals: Mapping[bytes, Refusal]) -> None:
+        name, first = next(iter(refusals.items()))
+        super().__init__(f"{name_to_text(name)} {first}")
+        self.refusals = refusals
+        self.is_stale = isinstance(first, StaleRef)

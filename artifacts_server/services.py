@@ -1,0 +1,92 @@
+"""Builds the server's parts, each with the few others that it needs. Routes find them here."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+
+from artifacts_server.common.concurrency import Slots
+from artifacts_server.core.auth.access import Destinations
+from artifacts_server.core.auth.credentials import Authenticator, SigningKeys
+from artifacts_server.core.auth.links import Links
+from artifacts_server.core.auth.passes import Passes
+from artifacts_server.core.auth.sessions import Sessions
+from artifacts_server.core.events.delivery import WebhookDelivery
+from artifacts_server.core.events.feed import Feed
+from artifacts_server.core.repos.copies import Copies
+from artifacts_server.core.repos.forks import Forks
+from artifacts_server.core.repos.imports import Imports
+from artifacts_server.core.repos.lifecycle import Lifecycle
+from artifacts_server.core.upkeep.housekeeping import Housekeeping
+from artifacts_server.core.write.commit_point import CommitPoint
+from artifacts_server.core.write.commits import Commits
+from artifacts_server.core.write.push import Pushes
+from artifacts_server.core.write.ref_changes import RefChanges
+from artifacts_server.core.write.small_push import SmallPushes
+from artifacts_server.memory.examples.search import ExampleSearch
+from artifacts_server.memory.examples.vectors import Vectors
+from artifacts_server.memory.redaction.redactor import Redactor
+from artifacts_server.memory.rewriting.erasure import Erasure
+from artifacts_server.memory.rewriting.rewrite import Rewrites
+from artifacts_server.memory.runs import run_facts
+from artifacts_server.memory.runs.ingest import Ingest
+from artifacts_server.memory.runs.text_index import TextIndex
+from artifacts_server.settings import Settings
+from artifacts_server.storage.opening import open_storage
+
+
+class Services:
+    def __init__(self, settings: Settings, opened: ExitStack) -> None:
+        """What it opens is closed with `opened`."""
+        self.settings = settings
+        self.storage = storage = open_storage(settings, opened)
+        catalog, admin_token = storage.catalog, storage.folder.admin_token(settings.admin_token)
+
+        self.authenticator = Authenticator(catalog, admin_token)
+        self.keys = SigningKeys(catalog)
+        self.destinations = Destinations(catalog)
+        passes = Passes(self.keys, admin_token)
+        self.links = Links(catalog, passes)
+        self.sessions = Sessions(catalog, passes)
+
+        self.redactor = Redactor(settings, admin_token)
+        # A token may be typed in place of a name, also where runs are stored unredacted.
+        self.log_redactor = (
+            self.redactor
+            if settings.redact
+            else Redactor(settings.model_copy(update={"redact": True}), admin_token)
+        )
+        find_runs = partial(run_facts.find_runs, redact=self.redactor.text)
+
+        self.commit_point = commit_point = CommitPoint(storage, self.destinations, settings.max_repo_bytes)
+        self.ingest = Ingest(storage, commit_point)
+        self.ref_changes = RefChanges(storage, commit_point, find_runs)
+        self.pushes = Pushes(
+            storage, settings, SmallPushes(storage, settings, commit_point, find_runs), self.ref_changes
+        )
+        self.commits = Commits(storage, settings, commit_point, find_runs)
+        self.lifecycle = Lifecycle(catalog, commit_point, self.keys)
+        self.forks = Forks(storage, commit_point, self.keys)
+        self.copies = Copies(storage, settings, commit_point, find_runs)
+        self.imports = Imports(storage, settings, self.copies, self.keys)
+
+        self.housekeeping = Housekeeping(storage, settings, commit_point)
+        self.feed = Feed(catalog, storage.packs)
+        self.texts = TextIndex(catalog, settings, admin_token)
+        self.vectors = Vectors(catalog, settings)
+        self.examples = ExampleSearch(catalog, self.vectors, self.redactor, settings.graph_after_shapes)
+        self._erasure = Erasure(storage, self.housekeeping.removal, self.texts)
+        self.rewrites = Rewrites(storage, settings, commit_point, self._erasure, admin_token.encode())
+        self._delivery = WebhookDelivery(catalog, storage.packs, settings.allow_networks)
+
+        self.parsing = opened.enter_context(ThreadPoolExecutor(1, "parse"))
+        """Large bodies take turns on one thread: more are no faster, and each keeps its own memory."""
+        self.large_fetches = Slots(running=4, waiting=0, what="very long fetch requests")
+
+    async def work_in_background(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as jobs:
+                for part in (self.housekeeping, self.texts, self.vectors, self._erasure, self._delivery):
+                    jobs.create_task(part.run())
+        finally:
+            await self.examples.close()
