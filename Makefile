@@ -25,9 +25,12 @@ test-browser: $(VENV)/.installed-dev
 	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || $(call FROM_DEBIAN,chromium)
 	$(BIN)/pytest -m browser -n 2
 
-# With --cluster, these run as they do on one machine, but on PostgreSQL and a bucket.
-ON_BOTH := core memory/runs memory/rewriting memory/examples/test_examples.py memory/examples/test_lineage.py git \
-	web/test_messages.py web/test_openapi.py web/test_pages.py web/test_rest.py
+# What touches storage. With --cluster, it runs as on one machine, but on PostgreSQL and a bucket.
+ON_BOTH := core/auth core/events core/repos core/read/test_content.py core/read/test_git_fetch.py \
+	$(addprefix core/write/test_,commit_point.py commits.py dates.py git_push.py) \
+	$(addprefix memory/runs/test_,history.py ingest.py search.py text_index.py) memory/rewriting \
+	$(addprefix memory/examples/test_,examples.py lineage.py) $(addprefix web/test_,openapi.py pages.py rest.py) \
+	git/test_properties.py::test_random_writes_leave_exactly_what_was_acknowledged
 
 test-cluster: cluster-services
 	$(BIN)/pytest -m deployment -n 2 tests/storage/test_contract.py tests/deployment/test_cluster.py \
@@ -52,10 +55,11 @@ test-newest-git: $(VENV)/.installed-dev
 	PATH="$(TOOLS)/git/bin:$$PATH" $(BIN)/pytest -n 2 $(WITH_GIT:%=tests/%)
 
 test-install: $(VENV)/.installed-dev
-	$(BIN)/pytest -m install
+	$(BIN)/pytest -m install -n 2
 
 soak: $(VENV)/.installed-dev
-	KILLS=200 FUZZ_EXAMPLES=300 $(BIN)/pytest -n 2 -rP --timeout 3600 tests/test_survival.py tests/core/write/test_fast_paths.py tests/web/test_openapi.py
+	KILLS=200 FUZZ_EXAMPLES=300 $(BIN)/pytest -n 2 -rP --timeout 3600 tests/test_survival.py tests/core/write/test_fast_paths.py tests/web/test_openapi.py \
+		tests/memory/runs/test_rendering.py
 
 bench: $(VENV)/.installed-dev
 	@test -x /usr/sbin/nginx -a -x /usr/sbin/fcgiwrap || $(call FROM_DEBIAN,nginx-light fcgiwrap)
@@ -83,7 +87,13 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[agents]'
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+# It ships no wheel. Built once, it serves every environment that the tests make.
+$(TOOLS)/wheels: | $(BIN)/python
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir "$@.unfinished" hnswlib && mv "$@.unfinished" "$@"
+
+$(VENV)/.installed-dev test-install: export PIP_FIND_LINKS += $(TOOLS)/wheels
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python $(TOOLS)/wheels
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
 

@@ -23,6 +23,8 @@ from artifacts_server.web.observing import Observer
 IDLE_STALLS = 2
 # Lets a connection that was accepted just before a stop signal begin its request.
 ACCEPTED_GRACE_SECONDS = 0.05
+# Most of a request's objects are gone before a collection that waits for this many.
+YOUNG_OBJECTS = 20_000
 
 
 def serve(settings: Settings, announce: Callable[[int], None]) -> None:
@@ -44,7 +46,7 @@ async def _serve(services: Services, listener: socket.socket, log: JsonLog) -> N
     await housekeeping.find_unfinished_work()
     chores = asyncio.create_task(services.work_in_background())
     observer = Observer(services, log)
-    in_flight = InFlight(settings.max_requests, services.storage.health, housekeeping.load, observer)
+    in_flight = InFlight(settings.max_requests, services.storage, housekeeping.load, observer)
     runner = web.AppRunner(
         create_app(services, in_flight, observer),
         access_log=None,
@@ -56,6 +58,7 @@ async def _serve(services: Services, listener: socket.socket, log: JsonLog) -> N
     site = web.SockSite(runner, listener, backlog=BACKLOG)
     await site.start()
     gc.freeze()  # What was imported never becomes garbage, so collections need not look at it.
+    gc.set_threshold(YOUNG_OBJECTS)
 
     await stopping.wait()
     asyncio.get_running_loop().remove_reader(listener)

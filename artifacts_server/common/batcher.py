@@ -24,13 +24,29 @@ class Batcher(Generic[T, R]):
         self._tasks: dict[Hashable, asyncio.Task[None]] = {}
 
     def submit(self, item: T, key: Hashable = None) -> "asyncio.Future[R]":
-        loop = asyncio.get_running_loop()
+        """The first batch begins on the loop's next turn, so that what arrives together shares it."""
         if key not in self._queues:
             self._queues[key] = deque()
-            self._tasks[key] = loop.create_task(self._work_through(key))
-        done: asyncio.Future[R] = loop.create_future()
+            self._tasks[key] = asyncio.create_task(self._work_through(key))
+        done: asyncio.Future[R] = asyncio.get_running_loop().create_future()
         self._queues[key].append((item, done))
         return done
+
+    async def run(self, item: T, key: Hashable) -> R:
+        """For keys that are seldom busy. An item whose key is free is worked on at once, by its caller."""
+        if key in self._queues:
+            return await self.submit(item, key)
+        self._queues[key] = deque()
+        try:
+            [outcome] = await self._work([item])
+        finally:
+            if self._queues[key]:
+                self._tasks[key] = asyncio.create_task(self._work_through(key))
+            else:
+                del self._queues[key]
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     async def _work_through(self, key: Hashable) -> None:
         queue, batch = self._queues[key], []

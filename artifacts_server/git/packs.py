@@ -3,12 +3,14 @@
 import hashlib
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
 from dulwich.object_format import SHA1
-from dulwich.pack import pack_object_header, write_pack_index_v2
+from dulwich.pack import pack_object_header
 from isal import isal_zlib
 
 from artifacts_server.git.objects import GitObject, Kind, ObjectInfo
@@ -18,6 +20,8 @@ HEADER = struct.Struct(">4sII")
 SMALL_PACK_BYTES = 128 << 10
 SMALL_PACK_OBJECTS = 256
 _CHECKSUM_BYTES = 20
+_BLOCK_BYTES = 64 << 10
+_FAR = 1 << 31
 _STORED_BYTES = 400
 _INDEX_ENTRY = struct.Struct(">20sII")
 
@@ -30,8 +34,7 @@ class PackedObject(NamedTuple):
 
     @classmethod
     def of(cls, source: GitObject) -> "PackedObject":
-        header = pack_object_header(source.kind, None, len(source.body), SHA1)
-        return cls(source.id, bytes(header) + _deflated(source.body))
+        return cls(source.id, _entry_header(source.kind, len(source.body)) + _deflated(source.body))
 
     def unpack(self) -> GitObject:
         header = read_entry_header(self.data)
@@ -66,7 +69,7 @@ class SmallPack(NamedTuple):
 
 def fits_small_pack(objects: Iterable[PackedObject]) -> bool:
     """Whether their pack, with its header and checksum, may go into a row of the catalog."""
-    return HEADER.size + sum(len(each.data) for each in objects) + _CHECKSUM_BYTES <= SMALL_PACK_BYTES
+    return HEADER.size + sum([len(each.data) for each in objects]) + _CHECKSUM_BYTES <= SMALL_PACK_BYTES
 
 
 def read_listing(listing: bytes) -> Iterator[tuple[str, slice]]:
@@ -89,27 +92,54 @@ class PackFiles(NamedTuple):
 
     def write(self, objects: Iterable[PackedObject]) -> None:
         """Write each object once. Git ignores a pack until its index appears, so that comes last."""
-        entries: dict[bytes, tuple[bytes, int, int]] = {}
+        entries: dict[bytes, tuple[int, int]] = {}
         with self.pack.open("w+b") as file:
             offset = file.write(bytes(HEADER.size))
             for packed in objects:
                 oid = bytes.fromhex(packed.id)
                 if oid not in entries:
-                    entries[oid] = (oid, offset, zlib.crc32(packed.data))
+                    entries[oid] = (offset, zlib.crc32(packed.data))
                     offset += file.write(packed.data)
             file.seek(0)
             file.write(HEADER.pack(b"PACK", 2, len(entries)))
             file.seek(0)
-            checksum = hashlib.file_digest(file, "sha1").digest()
-            file.write(checksum)
+            digest = hashlib.sha1()
+            while block := file.read(_BLOCK_BYTES):
+                digest.update(block)
+            file.write(digest.digest())
         unfinished = self.pack.with_suffix(".tmp")
-        with unfinished.open("wb") as index:
-            write_pack_index_v2(index, sorted(entries.values()), checksum)
+        unfinished.write_bytes(_index(entries, digest.digest()))
         unfinished.replace(self.idx)
+
+
+def _index(entries: Mapping[bytes, tuple[int, int]], pack_checksum: bytes) -> bytes:
+    """Version 2, from each id's offset and CRC. dulwich's writer is slow on small packs."""
+    ids, counts = sorted(entries), [0] * 256
+    offsets: list[int] = []
+    far: list[int] = []
+    for oid in ids:
+        counts[oid[0]] += 1
+        offset = entries[oid][0]
+        offsets.append(offset if offset < _FAR else _FAR + len(far))
+        far += [offset] if offset >= _FAR else []
+    body = b"".join(
+        [
+            struct.pack(">4sI256I", b"\xfftOc", 2, *accumulate(counts)),
+            *ids,
+            struct.pack(f">{2 * len(ids)}I{len(far)}Q", *[entries[oid][1] for oid in ids], *offsets, *far),
+            pack_checksum,
+        ]
+    )
+    return body + hashlib.sha1(body).digest()
 
 
 def count_objects(pack_start: bytes) -> int:
     return int(HEADER.unpack_from(pack_start)[2])
+
+
+@lru_cache(16_384)
+def _entry_header(kind: Kind, size: int) -> bytes:
+    return bytes(pack_object_header(kind, None, size, SHA1))
 
 
 def _deflated(body: bytes) -> bytes:

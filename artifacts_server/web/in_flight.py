@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 
 from artifacts_server.core.upkeep.load import Load
 from artifacts_server.errors import Unavailable
-from artifacts_server.storage.health import Health
+from artifacts_server.storage.opening import Storage
 from artifacts_server.web import refusals
 from artifacts_server.web.observing import Observer
 
@@ -21,8 +21,9 @@ CLIENT_LEFT = 499
 
 
 class InFlight:
-    def __init__(self, max_requests: int, health: Health, load: Load, observer: Observer) -> None:
-        self._max_requests, self._health, self._load = max_requests, health, load
+    def __init__(self, max_requests: int, storage: Storage, load: Load, observer: Observer) -> None:
+        self._max_requests, self._load = max_requests, load
+        self._health, self._turns = storage.health, storage.catalog.turns
         self._observer = observer
         self._count = 0
         self.is_stopping = False
@@ -37,6 +38,7 @@ class InFlight:
         self._count += 1
         self._load.requests += 1
         try:
+            await self._turns.give_way()
             response = _refused(request, cause) if (cause := self._obstacle()) else await handler(request)
             # aiohttp drops a connection after an unreadable body, and the client should know it.
             if self.is_stopping or request.content.exception():

@@ -49,15 +49,15 @@ def subject(record: RunRecord) -> str:
 
 
 def trailers(record: RunRecord, execution_id: str) -> str:
-    lines = ((key, _one_line(value)) for key, value in _trailers(record, execution_id))
-    return "".join(f"{key}: {value}\n" for key, value in lines if value)
+    given = _trailers(record, execution_id)
+    return "".join([f"{key}: {line}\n" for key, value in given if (line := _one_line(value))])
 
 
 def _trailers(record: RunRecord, execution_id: str) -> Iterator[tuple[str, str]]:
     yield EXECUTION_TRAILER, execution_id
     yield STATUS_TRAILER, record.status
     yield CONNECTORS_TRAILER, ", ".join(record.connectors or [])
-    yield SNIPPETS_TRAILER, ", ".join(dict.fromkeys(match[2] for match in _SNIPPET.finditer(record.code)))
+    yield SNIPPETS_TRAILER, ", ".join(dict.fromkeys([name for _, name in _SNIPPET.findall(record.code)]))
     for key, value in (record.trailers or {}).items():
         if not _KEY.fullmatch(key):
             problem = (
@@ -70,6 +70,8 @@ def _trailers(record: RunRecord, execution_id: str) -> Iterator[tuple[str, str]]
 
 
 def _one_line(value: str) -> str:
+    if value.isascii() and value.isprintable():
+        return value.strip()
     return _BREAKS.sub(" ", well_formed(value)).strip(SPACE)
 
 
@@ -78,14 +80,14 @@ def read_trailers(text: str) -> dict[str, str]:
     later value add lines of its own."""
     found: dict[str, str] = {}
     for key, value in _TRAILER.findall(_paragraphs(text)[-1]):
-        found.setdefault(key.lower(), _one_line(" ".join(line.strip() for line in value.split("\n"))))
+        found.setdefault(key.lower(), _one_line(" ".join(map(str.strip, value.split("\n")))))
     return found
 
 
 def read_subject(text: str) -> str:
     """The first paragraph on one line, as in git. codemode-git writes none for code that starts with `//`."""
     first, *others = _paragraphs(text)
-    return " ".join(line.rstrip(" \t\r") for line in first.split("\n")) if others else FALLBACK_SUBJECT
+    return " ".join([line.rstrip(" \t\r") for line in first.split("\n")]) if others else FALLBACK_SUBJECT
 
 
 def _paragraphs(text: str) -> list[str]:

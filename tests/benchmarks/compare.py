@@ -1,4 +1,4 @@
-"""This server, git http-backend and Gitea, given the same work.
+"""This server, its first release, the floor, git http-backend and Gitea, given the same work.
 
 python -m tests.benchmarks.compare [SECONDS [SERVERS [WORK]]], where the last two are regular expressions.
 """
@@ -13,8 +13,8 @@ from itertools import count, product
 
 from tests.benchmarks import content
 from tests.benchmarks.connection import Connection
-from tests.benchmarks.contenders import Gitea, HttpBackend, Ours
-from tests.benchmarks.support import scratch_folder
+from tests.benchmarks.contenders import Floor, Gitea, HttpBackend, Ours, Release
+from tests.benchmarks.support import processor, scratch_folder
 from tests.support import protocol
 from tests.support.git import Git
 from tests.support.protocol import ZERO, packet
@@ -110,7 +110,9 @@ class Work:
         agents = []
 
         async def prepare(connection, _):
-            agents.append(await self._new_repo(connection))
+            agents.append(
+                next(self.names) if isinstance(self.server, Floor) else await self._new_repo(connection)
+            )
 
         seconds, self.seconds = self.seconds, 600
         await self._repeat(prepare, most=CLIENTS * AGENTS_PER_CLIENT)
@@ -184,16 +186,16 @@ class Work:
         )
 
 
-# The title, our work, the peers' work, and the target as a multiple of http-backend.
+# The title, our work, and that of the servers that have no ingest.
 ROWS = [
-    ("New agent's first run, by ingest", "first_run", "create_and_push", 10),
-    ("Further run, by ingest", "further_run", "push", 15),
-    ("Create a repo and push a run", "create_and_push", "create_and_push", 4),
-    ("Push a run", "push", "push", 5),
-    ("Clone a small repo, for the first time", "clone_small", "clone_small", 3),
-    ("Clone the large repo again and again", "clone_large", "clone_large", 5),
-    ("Push the large repo with real git", "push_large", "push_large", 0.8),
-    ("Fork the large repo", "fork_large", "fork_large", 2),
+    ("New agent's first run, by ingest", "first_run", "create_and_push"),
+    ("Further run, by ingest", "further_run", "push"),
+    ("Create a repo and push a run", "create_and_push", "create_and_push"),
+    ("Push a run", "push", "push"),
+    ("Clone a small repo, for the first time", "clone_small", "clone_small"),
+    ("Clone the large repo again and again", "clone_large", "clone_large"),
+    ("Push the large repo with real git", "push_large", "push_large"),
+    ("Fork the large repo", "fork_large", "fork_large"),
 ]
 
 
@@ -208,6 +210,8 @@ def measure(contenders, rows, git, large, seconds, rounds):
         for row, _, work in product(rows, range(rounds), works):
             server = work.server
             kind = row[1 if isinstance(server, Ours) else 2]
+            if isinstance(server, Floor) and not kind.endswith("_run"):
+                continue
             rate = asyncio.run(getattr(work, kind)())
             drained = server.drain() or 0
             work.verify_samples()
@@ -226,36 +230,28 @@ def main(seconds="5", servers="", only=""):
         git = Git(folder, folder)
         large = content.large_repo(git)
         size = sum(pack.stat().st_size for pack in large.path.glob("objects/pack/*.pack"))
+        print(f"On {processor()}.")
         print(f"The large repo has {large('rev-list', '--count', 'main')} commits in {size / 1e6:.1f} MB.")
         results = {}
         # Gitea goes alone, since its queues keep working long after a request.
-        for group, rounds in (([Gitea], 1), ([HttpBackend, Ours], ROUNDS)):
+        for group, rounds in (([Gitea], 1), ([HttpBackend, Floor, Release, Ours], ROUNDS)):
             chosen = [each for each in group if re.search(servers, each.name)]
             results |= measure(chosen, rows, git, large, float(seconds), rounds)
-    print("\n| Per second | Gitea | http-backend | Ours | Multiple | Target | Drain, s | With drain |")
-    print("|---" * 8 + "|")
-    unmeasured = (float("nan"),) * 3
+    print_table(rows, results, [Gitea, HttpBackend])
+    print_table(rows, results, [Floor, Release])
+
+
+def print_table(rows, results, peers):
+    """The multiples are of the last peer."""
+    names = [each.name for each in (*peers, Ours)]
+    print("\n| Per second |", " | ".join(names), "| Multiple | Drain, s | With drain |")
+    print("|---" * (len(names) + 4) + "|")
     for row in rows:
-        title, _, _, target = row
-        (gitea, *_), (base, *_), (rate, drained, sustained) = (
-            results.get((each, row), unmeasured) for each in (Gitea, HttpBackend, Ours)
-        )
-        rates = (gitea, base, rate)
-        cells = [f"{value:,.{0 if value >= 20 else 1 if value >= 2 else 2}f}" for value in rates]
-        print(
-            "|",
-            " | ".join(
-                [
-                    title,
-                    *cells,
-                    f"{rate / base:.1f}",
-                    f"{target:g}",
-                    f"{drained:.1f}",
-                    f"{sustained / base:.1f}",
-                ]
-            ),
-            "|",
-        )
+        measured = [results.get((each, row), (float("nan"),) * 3) for each in (*peers, Ours)]
+        (base, _, base_sustained), (rate, drained, sustained) = measured[-2:]
+        cells = [f"{value:,.{0 if value >= 20 else 1 if value >= 2 else 2}f}" for value, _, _ in measured]
+        cells += [f"{rate / base:.1f}", f"{drained:.1f}", f"{sustained / base_sustained:.1f}"]
+        print("|", " | ".join([row[0], *cells]).replace("nan", ""), "|")
 
 
 if __name__ == "__main__":

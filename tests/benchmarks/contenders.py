@@ -1,4 +1,4 @@
-"""The three servers of the comparison, each started on loopback and driven in the same terms."""
+"""The servers of the comparison, each started on loopback and driven in the same terms."""
 
 import asyncio
 import json
@@ -7,16 +7,18 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import ExitStack, contextmanager
 
 import httpx
 
 from tests.benchmarks.support import drain, running_server, scratch_folder
 from tests.support.readme import free_port
-from tests.support.server import Namespace, wait_until
+from tests.support.server import ROOT, Namespace, wait_until
 
 JSON = "Content-Type: application/json\r\n"
 NOBODY = 65534
+FIRST_RELEASE = "90b28f9"
 
 
 def _is_open(port):
@@ -51,10 +53,13 @@ class Contender(ExitStack):
 
 
 class Ours(Contender):
-    name = "artifacts-server"
+    name = "ours"
+
+    def source(self):
+        return ROOT
 
     def __enter__(self):
-        self.server = self.enter_context(running_server())
+        self.server = self.enter_context(running_server(self.source()))
         self.port = self.server.port
         self.authorization = f"Bearer {Namespace(self.server, 'bench').mint('*', 'admin')}"
         return self
@@ -77,6 +82,34 @@ class Ours(Contender):
 
     def drain(self):
         return drain(self.server)
+
+
+class Release(Ours):
+    """The first release, taken from this repo's history."""
+
+    name = "release"
+
+    def source(self):
+        folder = self.enter_context(scratch_folder())
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "artifacts_server"], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        return folder
+
+
+class Floor(Ours):
+    """It can only ingest."""
+
+    name = "floor"
+
+    def __enter__(self):
+        self.port, file = free_port(), self.enter_context(scratch_folder()) / "floor.sqlite"
+        command = [sys.executable, "-m", "tests.benchmarks.floor", file, str(self.port)]
+        self.enter_context(_daemon(command, cwd=ROOT))
+        wait_until(lambda: _is_open(self.port))
+        return self
+
+    def drain(self):
+        return 0
 
 
 class HttpBackend(Contender):

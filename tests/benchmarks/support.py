@@ -1,11 +1,14 @@
 """What the benchmarks share."""
 
+import os
+import platform
+import re
 import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.server import Server
+from tests.support.server import ROOT, Server
 
 
 class PlainServer(Server):
@@ -21,13 +24,20 @@ def scratch_folder():
 
 
 @contextmanager
-def running_server(**settings):
+def running_server(source=ROOT, **settings):
     with scratch_folder() as folder:
-        server = PlainServer(folder, **settings).start()
+        server = PlainServer(folder, **settings)
+        server.source = source
+        server.start()
         try:
             yield server
         finally:
             server.kill()
+
+
+def processor():
+    described = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{os.cpu_count()} cores of {described[1] if described else platform.machine()}"
 
 
 def percentile(values, share):
@@ -38,5 +48,5 @@ def drain(server):
     """Wait until no deferred work is left, and return how many seconds that took."""
     started = time.perf_counter()
     while any(value for name, value in server.metrics().items() if name.startswith("artifacts_backlog")):
-        time.sleep(0.25)
+        time.sleep(0.1)
     return time.perf_counter() - started

@@ -3,13 +3,13 @@
 import json
 import re
 import signal
-import subprocess
-import sys
+from contextlib import suppress
 
 import httpx
 import psutil
 
-from tests.support.server import ROOT, Namespace, bearer, clean_environment, wait_until
+from tests.support.forking import Forked
+from tests.support.server import NO_TLS, ROOT, Namespace, bearer, clean_environment, wait_until
 
 
 class Host:
@@ -22,24 +22,35 @@ class Host:
 
     def start(self):
         settings = {f"ARTIFACTS_{name.upper()}": value for name, value in self.settings.items()}
-        command = [sys.executable, *self.namespace.server.python_arguments, "agents", "serve", "--port=0"]
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(
-                [*command, "--namespace", self.namespace.name, "--data", self.folder, *self.options],
+            self.process = Forked(
+                [
+                    "agents",
+                    "serve",
+                    "--port=0",
+                    "--namespace",
+                    self.namespace.name,
+                    "--data",
+                    self.folder,
+                    *self.options,
+                ],
                 cwd=ROOT,
                 env=clean_environment(LEDGER=self.folder, **settings),
-                stdout=subprocess.PIPE,
                 stderr=log,
-                text=True,
+                preloaded=("artifacts_server.codemode.host",),
             )
         greeting = self.process.stdout.readline()
         assert greeting.startswith("Serving"), self.log.read_text()
         self.url = greeting.split()[-1]
-        self.api = httpx.Client(base_url=f"{self.url}/agents", headers=bearer(self.token), timeout=60)
+        self.api = httpx.Client(
+            base_url=f"{self.url}/agents", headers=bearer(self.token), timeout=60, verify=NO_TLS
+        )
         return self
 
     def children(self):
-        return psutil.Process(self.process.pid).children(recursive=True)
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(self.process.pid).children(recursive=True)
+        return []
 
     def stop(self, how=signal.SIGTERM):
         self.api.close()

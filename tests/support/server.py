@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import ssl
 import subprocess
 import sys
 import tarfile
@@ -14,7 +15,12 @@ from pathlib import Path
 import httpx
 import psutil
 
-ROOT = Path(__file__).parents[2]
+from tests.support import forking
+
+ROOT = forking.ROOT
+CLUSTER = ("artifacts_server.storage.cluster.joining", "artifacts_server.storage.cluster.postgres")
+# Loading the authorities for each client of plain HTTP would take a tenth of a second.
+NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 BIN = Path(sys.executable).parent
 
 
@@ -76,16 +82,15 @@ class Server:
 
     def launch(self):
         settings = {f"ARTIFACTS_{name.upper()}": value for name, value in self.settings.items()}
-        command = [*self.wrapper, sys.executable, *self.python_arguments, "serve"]
+        arguments = ["serve", "--data", self.data, "--port", str(self.port)]
+        environment = clean_environment(**settings, **self.environment)
+        is_usual = not self.wrapper and self.python_arguments == Server.python_arguments
         with self.log.open("ab") as log:
-            return subprocess.Popen(
-                [*command, "--data", self.data, "--port", str(self.port)],
-                cwd=self.source,
-                env=clean_environment(**settings, **self.environment),
-                stdout=subprocess.PIPE,
-                stderr=log,
-                text=True,
-            )
+            options = {"cwd": self.source, "env": environment, "stderr": log}
+            if is_usual and forking.can_fork(environment):
+                return forking.Forked(arguments, preloaded=CLUSTER if self.is_node else (), **options)
+            command = [*self.wrapper, sys.executable, *self.python_arguments, *arguments]
+            return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
 
     def start(self):
         self.process = self.launch()
@@ -96,7 +101,9 @@ class Server:
         self.admin = (
             self.settings.get("admin_token") or (self.data / ".state/admin-token").read_text().strip()
         )
-        self.api = httpx.Client(base_url=f"{self.url}/v1", headers=bearer(self.admin), timeout=60)
+        self.api = httpx.Client(
+            base_url=f"{self.url}/v1", headers=bearer(self.admin), timeout=60, verify=NO_TLS
+        )
         assert self.api.get(f"{self.url}/healthz").status_code == 200
         return self
 
@@ -113,9 +120,9 @@ class Server:
 
     def stop(self, how=signal.SIGTERM):
         self.api.close()
-        offspring = (
-            psutil.Process(self.process.pid).children(recursive=True) if self.process.poll() is None else []
-        )
+        offspring = []
+        with suppress(psutil.NoSuchProcess):
+            offspring = psutil.Process(self.process.pid).children(recursive=True)
         self.process.send_signal(how)
         try:
             status = self.process.wait(30)
@@ -150,7 +157,9 @@ class Server:
             finally:
                 self.stop()
         log = self.log.read_text()
-        assert not re.search(r"Traceback|Warning|art_(v1|admin)_", log), log
+        assert not re.search(r"Traceback|Warning|art_(v1|admin)_", log), (
+            re.sub(r'.*"info".*\n', "", log) or log
+        )
 
     @contextmanager
     def peak_memory(self):
@@ -184,14 +193,15 @@ class Server:
         }
 
     def cli(self, *arguments, input=None, check=True, cwd=None, **environment):
-        done = subprocess.run(
-            [BIN / "artifacts", *map(str, arguments)],
-            env=clean_environment(**{"ARTIFACTS_URL": self.url, "ARTIFACTS_DATA": self.data, **environment}),
-            input=input or "",
-            capture_output=True,
-            text=True,
-            cwd=cwd,
+        environment = clean_environment(
+            **{"ARTIFACTS_URL": self.url, "ARTIFACTS_DATA": self.data, **environment}
         )
+        options = {"env": environment, "input": input or "", "cwd": cwd}
+        if forking.can_fork(environment):
+            done = forking.run(arguments, **options)
+        else:
+            command = [BIN / "artifacts", *map(str, arguments)]
+            done = subprocess.run(command, capture_output=True, text=True, **options)
         assert "Traceback" not in done.stderr, done.stderr
         assert (done.returncode == 0) == check, done.stderr + done.stdout
         return done

@@ -16,12 +16,20 @@ from tests.support.server import Namespace, bearer, result
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 12))
 
 
+def without_far_bounds(part):
+    """No generated text gets near them, and crossing each with its pattern would take most of the time."""
+    is_far = "pattern" in part and isinstance(part.get("maxLength"), int) and part["maxLength"] > 1000
+    return {key: value for key, value in part.items() if not (is_far and key == "maxLength")}
+
+
 @pytest.fixture(scope="module")
 def schema(server):
-    return schemathesis.openapi.from_dict(server.api.get(f"{server.url}/openapi.json").json())
+    described = server.api.get(f"{server.url}/openapi.json").json(object_hook=without_far_bounds)
+    return schemathesis.openapi.from_dict(described)
 
 
-def test_the_description_is_valid_and_complete(schema):
+def test_the_description_is_valid_and_complete(server):
+    schema = schemathesis.openapi.from_dict(server.api.get(f"{server.url}/openapi.json").json())
     schema.validate()
     assert sorted(each.ok().definition.raw["operationId"] for each in schema.get_all_operations()) == sorted(
         each.handler.__name__ for each in ENDPOINTS

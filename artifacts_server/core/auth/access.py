@@ -92,7 +92,6 @@ class Destinations:
 
     async def authorise(self, address: Address, *, has_body: bool = False) -> Destination:
         """With `has_body`, the name cannot change hands during an upload, so the repo can be found later."""
-        await self._catalog.writer.give_way()
         if has_body and address.grant.pattern.endswith("*"):
             address.grant.require("append", address.namespace, address.name, None)
             return self._found.known(address.key) or Destination(address, None)

@@ -32,7 +32,6 @@ class Lifecycle:
     async def create(self, grant: Grant, namespace: str, request: CreateRepo) -> tuple[Repo, str]:
         head = names.branch_ref(request.default_branch, "/default_branch")
         address = Address(grant, namespace, name_rules.check_repo(request.name))
-        await self._catalog.writer.give_way()
         planned = new_repo(address, description=request.description, head=head, read_only=request.read_only)
         token, plaintext = first_token(grant, await self._keys.current(), planned)
         change = Change(Destination(address, None), creation=Creation(planned, token=token))

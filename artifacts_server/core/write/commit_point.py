@@ -30,8 +30,12 @@ class CommitPoint:
         """Each is told of a repo whose version has risen, once that is durable."""
 
     async def submit(self, *write: Change) -> list[Repo]:
-        """Returns the changed repos once they are durable. The caller's locks and packs last until then."""
-        return await uninterrupted(self._waiting.submit(write))
+        """Returns the changed repos once they are durable.
+
+        A caller with the repo's lock cannot leave before then, or its write might land under the next holder.
+        """
+        landing = self._waiting.submit(write)
+        return await (landing if write[0].yields else uninterrupted(landing))
 
     async def _commit(self, writes: list[Write]) -> Sequence[list[Repo] | Exception]:
         try:

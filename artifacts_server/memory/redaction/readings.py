@@ -13,7 +13,7 @@ from functools import cached_property, lru_cache
 _ESC = r"(?:\x1b|\\{1,16}+(?:u001[bB]|x1[bB]|0?33|e)|%1[bB]|\^\[|#033)"
 _CSI = rf"(?:{_ESC}(?:\[|%5[bB])|\x9b|\\{{1,16}}+u009[bB])"
 # Colours and other cursor codes; the choice of a character set, which ends `tput sgr0`; saving the cursor.
-COLOUR_CODE = re.compile(rf"{_CSI}(?:[0-9;:?]|%3[bB]){{0,64}}+[A-Za-z]|{_ESC}\(B|\x1b[78]")
+_COLOUR_CODE = rf"{_CSI}(?:[0-9;:?]|%3[bB]){{0,64}}+[A-Za-z]|{_ESC}\(B|\x1b[78]"
 # Several backslashes are an escape inside another, as in JSON inside JSON.
 _ESCAPE = (
     r"\\{1,16}+(?:u[dD][89abAB][0-9a-fA-F]{2}\\{1,16}+u[dD][c-fC-F][0-9a-fA-F]{2}"
@@ -22,7 +22,9 @@ _ESCAPE = (
     r"|(?:\\{1,16}+[23][0-7]{2}){2,64}+"
     r"|%(?:25)?[0-7][0-9a-fA-F]|&(?:amp;)?(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z]{2,10});"
 )
-_WRAPPING = re.compile(rf"(?=[\x1b\x9b\\%^&#])(?:(?P<colour>{COLOUR_CODE.pattern})|{_ESCAPE})")
+_WRAPPING = re.compile(rf"(?=[\x1b\x9b\\%^&#])(?:(?P<colour>{_COLOUR_CODE})|{_ESCAPE})")
+# Every colour code has one of these.
+COLOUR_SIGNS = ("\x1b", "\x9b", "u009b", "1b[", "1B[", "33[", "\\e[", "^[", "%1b", "%1B", "1b(")
 _SIGNS = (*"\\%&\x1b\x9b^", "#033")
 _LETTERS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "v": "\v", "0": "\0"}
 _HEX_BYTE = re.compile(r"(?:x|%(?:25)?)([0-9a-fA-F]{2})")
@@ -70,15 +72,8 @@ def readings(text: str) -> Iterator[Reading]:
     yield Reading(text)
     if any(sign in text for sign in _SIGNS) and (spaced := Reading(text, " ")).text != text:
         yield spaced
-        if has_colour(text):
+        if any(sign in text for sign in COLOUR_SIGNS):
             yield Reading(text, "")
-
-
-def has_colour(text: str) -> bool:
-    """Cheap, and at times true in vain."""
-    return any(
-        sign in text for sign in ("\x1b", "\x9b", "u009b", "1b[", "1B[", "33[", "\\e[", "^[", "%1b", "%1B")
-    )
 
 
 @lru_cache(4096)

@@ -12,7 +12,7 @@ from typing import Any
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from artifacts_server.memory.redaction import secret_rules
-from artifacts_server.memory.redaction.readings import COLOUR_CODE, Reading, has_colour, readings
+from artifacts_server.memory.redaction.readings import COLOUR_SIGNS, Reading, readings
 from artifacts_server.memory.redaction.secret_rules import HEADER_NAME, Rule, Span
 from artifacts_server.settings import Settings
 from artifacts_server.wire.runs import BINARY_TAG, HIDDEN
@@ -21,9 +21,10 @@ from artifacts_server.wire.runs import BINARY_TAG, HIDDEN
 SHORTEST_LITERAL = 8
 LONGEST_HINT = 64
 
-# The "_" or "-" of a key's prefix may itself be escaped.
-_ESCAPED_HINT = Rule(
-    ["%5f", "%2d", "&#95;", "&#x5f;", "&#45;", "&#x2d;", "u005f", "u002d"], lambda _: iter(())
+# A colour code may stand inside a hint, and the "_" or "-" of a key's prefix may itself be escaped.
+_WRAPPED_HINT = Rule(
+    [*map(str.lower, COLOUR_SIGNS), "%5f", "%2d", "&#95;", "&#x5f;", "&#45;", "&#x2d;", "u005f", "u002d"],
+    lambda _: iter(()),
 )
 _PIECE_BYTES = 64 << 10
 _NAME_KEYS = ("name", "key", "header", "Name", "Key")
@@ -139,7 +140,7 @@ class Redactor:
             if len(key) >= SHORTEST_LITERAL
         ]
         operators = [Rule((), partial(secret_rules.matching, each)) for each in settings.redact_patterns]
-        self._rules = [_ESCAPED_HINT, *secret_rules.BUILT_IN, *own, *operators] if settings.redact else []
+        self._rules = [_WRAPPED_HINT, *secret_rules.BUILT_IN, *own, *operators] if settings.redact else []
         hinted = [(hint, number) for number, rule in enumerate(self._rules) for hint in rule.hints if hint]
         self._hints = BytesAhoCorasick(
             [hint.lower().encode() for hint, _ in hinted], implementation=Implementation.DFA
@@ -150,9 +151,7 @@ class Redactor:
     def begin(self, everything: str) -> Redaction:
         """Most text has no hint of most secrets, so only the rules that `everything` calls for are run."""
         needed = self._always | self._hinted_in(everything)
-        if has_colour(everything):  # A code may stand inside a hint.
-            needed |= self._hinted_in(COLOUR_CODE.sub("", everything))
-        if 0 in needed:
+        if 0 in needed or "\x9b" in everything:  # Hints are looked for in ASCII alone.
             needed |= self._hinted_in(Reading(everything, "").text)
         has_bytes = bool(self._rules) and BINARY_TAG in everything
         return Redaction(self, [self._rules[number] for number in sorted(needed)], has_bytes)
@@ -163,8 +162,10 @@ class Redactor:
         # In overlapping pieces, since a text of nothing but hints would make a list many times its size.
         for start in range(0, len(lowered), _PIECE_BYTES):
             piece = lowered[start : start + _PIECE_BYTES + LONGEST_HINT]
-            found.update(hint for hint, _, _ in self._hints.find_matches_as_indexes(piece, overlapping=True))
-        seen = (self._hinted[position] for position in found)
+            found.update(
+                [hint for hint, _, _ in self._hints.find_matches_as_indexes(piece, overlapping=True)]
+            )
+        seen = [self._hinted[position] for position in found]
         return {number for hint, number in seen if hint == hint.lower() or hint in text}
 
     def text(self, text: str) -> str:

@@ -32,7 +32,7 @@ BATCH_RUNS = 500
 BATCH_BYTES = 2 << 20
 # So that a search need not wait for a step that another namespace's huge run makes long.
 STEPS_AT_ONCE = 4
-NICENESS = 5
+NICENESS = 10
 
 Sources = dict[bytes, bytes]
 """A run's files by name, and its message under none. A damaged run has nothing."""

@@ -51,7 +51,7 @@ class Ingest:
             if run.example:
                 with pointing_at(f"{request.pointer(position)}/example/scope"):
                     address.grant.require_examples(address.namespace, run.example.scope)
-        return await self._queues.submit(request, destination.key)
+        return await self._queues.run(request, destination.key)
 
     async def _record_all(self, requests: list[Request]) -> list[list[Recorded] | Exception]:
         """They are for one repo, and each is planned on top of the one before."""

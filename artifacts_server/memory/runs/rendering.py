@@ -1,7 +1,6 @@
 """From an execution record to the files and message of its commit."""
 
 import hashlib
-import json
 from typing import Any, NamedTuple
 
 from artifacts_server.common.clock import now_ms
@@ -12,14 +11,13 @@ from artifacts_server.memory.examples.records import ExampleDraft
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.runs import run_facts
 from artifacts_server.memory.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
+from artifacts_server.memory.runs.run_json import RunJson
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog.runs import NewRun
 from artifacts_server.wire import js_json, run_message
 from artifacts_server.wire.runs import RunRecord, epoch_ms, new_execution_id
 
 _FREE_TEXT = {"code", "intent", "log", "result", "error", "logs", "connectors", "trailers"}
-# The same for the same fields, whatever their order and spacing.
-_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=dict, check_circular=False)
 _CALL_KEYS = ("seq", "connector", "method", "args", "result", "requiresApproval", "ephemeral", "state")
 
 
@@ -35,19 +33,20 @@ class RenderedRun(NamedTuple):
 def render(record: RunRecord, settings: Settings, redactor: Redactor) -> RenderedRun:
     now = now_ms()
     sent = {name: getattr(record, name) for name in record.model_fields_set}
-    canonical = _CANONICAL.encode(sent)
-    redaction = redactor.begin(canonical)
+    writer = RunJson(sent)
+    redaction = redactor.begin(writer.canonical.decode())
     if redaction.needed:
         record = record.model_copy(
             update={name: redaction.value(sent[name]) for name in _FREE_TEXT & sent.keys()}
         )
     execution_id = redaction.identifier(record.id) if record.id else new_execution_id(now)
     text = run_message.of_record(record, execution_id)
-    at = next(epoch_ms(time) for time in (record.updated_at, record.created_at, now) if time is not None)
-    digest = hashlib.sha256(canonical.encode()).digest()[:16]
+    stated = record.created_at if record.updated_at is None else record.updated_at
+    at = now if stated is None else epoch_ms(stated)
+    digest = hashlib.sha256(writer.canonical).digest()[:16]
     facts = run_facts.read("", text, at, record.log or [], digest)
     assert facts, "the message has just been given its trailers"
-    contents = _files(record, settings)
+    contents = _files(record, writer, settings)
     example = None
     if record.example:
         code = contents[CODE_FILES[record.language]].decode()
@@ -56,17 +55,16 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
     return RenderedRun(facts, text.encode(), files, redaction.count, example)
 
 
-def _files(record: RunRecord, settings: Settings) -> dict[bytes, bytes]:
+def _files(record: RunRecord, writer: RunJson, settings: Settings) -> dict[bytes, bytes]:
     code = record.code if record.code.endswith("\n") else record.code + "\n"
-    calls = "".join([js_json.compact(_in_call_order(call)) + "\n" for call in record.log or []])
     try:
-        outcome = js_json.indented(_outcome(record), settings.max_file_bytes) + "\n"
+        outcome = writer.indented(_outcome(record), settings.max_file_bytes)
     except js_json.OutputTooLarge:
         raise _too_large(RESULT_FILE, settings) from None
     return {
         CODE_FILES[record.language]: run_message.well_formed(code).encode(),
-        CALLS_FILE: js_json.to_bytes(calls),
-        RESULT_FILE: js_json.to_bytes(outcome),
+        CALLS_FILE: writer.lines([*map(_in_call_order, record.log or ())]),
+        RESULT_FILE: outcome,
     }
 
 

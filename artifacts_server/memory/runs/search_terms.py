@@ -4,9 +4,10 @@ import base64
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
-from itertools import pairwise
+from functools import lru_cache
+from itertools import chain, filterfalse, pairwise
 from typing import NamedTuple
 
 import regex
@@ -40,6 +41,7 @@ _IGNORED = regex.compile(
 _BARE_LETTERS = str.maketrans({"\u0131": "i", "\xf8": "o", "\u0142": "l", "\u0111": "d"})
 # A word, or several with one sign between each, such as lamps.get or 2026-01-31.
 _JOINT = r"[-._/:@]"
+_ASCII_GAPS = {code: " " for code in range(128) if not re.match(rf"[A-Za-z0-9]|{_JOINT}", chr(code))}
 _ASCII_COMPOUND = re.compile(rf"[A-Za-z0-9]++(?:{_JOINT}[A-Za-z0-9]++)*+")
 _COMPOUND = regex.compile(rf"{_LETTER}++(?:{_JOINT}{_LETTER}++)*+")
 _JOINTS = re.compile(_JOINT)
@@ -84,15 +86,14 @@ def of_texts(texts: Iterable[str]) -> Terms:
     found: dict[str, None] = {}
     for piece in _pieces("\n".join(texts)):
         for reading in readings(piece):
-            humps = [hump for word in set(_CAMEL_CASE.findall(reading.text)) for hump in _HUMP.findall(word)]
-            found |= dict.fromkeys(_terms(" ".join([reading.text, *humps]), every_gram=True))
+            found |= dict.fromkeys(_terms(reading.text, for_index=True))
         if len(found) > MAX_TERMS:
             return Terms(list(found)[:MAX_TERMS], False)
     return Terms(list(found), True)
 
 
 def of_query(query: str) -> list[str]:
-    return sorted(set(_terms(query, every_gram=False)))
+    return sorted(set(_terms(query, for_index=False)))
 
 
 def _pieces(text: str) -> Iterator[str]:
@@ -108,25 +109,55 @@ def _pieces(text: str) -> Iterator[str]:
     yield text[start:]
 
 
-def _terms(text: str, *, every_gram: bool) -> Iterator[str]:
-    """Words by their English stems, each pair of joined words, and short runs of unspaced letters."""
+def _terms(text: str, *, for_index: bool) -> Iterable[str]:
+    """Words by their English stems, each pair of joined words, and short runs of unspaced letters.
+
+    The index also gets the parts of a name in camel case, and the shorter runs.
+    """
     if text.isascii():
-        compounds = set(_ASCII_COMPOUND.findall(text.lower()))
-    else:
-        yield from _SYMBOL.findall(text)
-        text = _folded(_SYMBOL.sub(" ", text))
-        for run in set(_UNSPACED_RUN.findall(text)):
-            longest = min(len(run), _LONGEST_GRAM)
-            for size in range(1, longest + 1) if every_gram else [longest]:
-                yield from (run[start : start + size] for start in range(len(run) - size + 1))
-        compounds = set(_COMPOUND.findall(_UNSPACED_RUN.sub(" ", text)))
+        return _of_ascii(text, with_humps=for_index)
+    return _of_any_script(f"{text} {_humps(text)}" if for_index else text, every_gram=for_index)
+
+
+def _of_ascii(text: str, *, with_humps: bool) -> Iterable[str]:
+    if not with_humps:
+        return _stems(set(_ASCII_COMPOUND.findall(text.lower())))
+    chunks = set(text.translate(_ASCII_GAPS).split())
+    is_long = max(map(len, chunks), default=0) > LONGEST_TERM
+    long = {chunk for chunk in chunks if len(chunk) > LONGEST_TERM} if is_long else set()
+    return chain(*map(_of_short_chunk, chunks - long if long else chunks), *map(_of_chunk, long))
+
+
+def _of_chunk(chunk: str) -> list[str]:
+    text = chunk if chunk.islower() else f"{chunk} {_humps(chunk)}"
+    return _stems(set(_ASCII_COMPOUND.findall(text.lower())))
+
+
+# Most words come again and again.
+_of_short_chunk = lru_cache(30_000)(_of_chunk)
+
+
+def _humps(text: str) -> str:
+    return " ".join(hump for word in set(_CAMEL_CASE.findall(text)) for hump in _HUMP.findall(word))
+
+
+def _of_any_script(text: str, *, every_gram: bool) -> Iterator[str]:
+    yield from _SYMBOL.findall(text)
+    text = _folded(_SYMBOL.sub(" ", text))
+    for run in set(_UNSPACED_RUN.findall(text)):
+        longest = min(len(run), _LONGEST_GRAM)
+        for size in range(1, longest + 1) if every_gram else [longest]:
+            yield from (run[start : start + size] for start in range(len(run) - size + 1))
+    yield from _stems(set(_COMPOUND.findall(_UNSPACED_RUN.sub(" ", text))))
+
+
+def _stems(compounds: Set[str]) -> list[str]:
     stemmer = Stemmer("english", 0)  # One cannot be shared between threads.
-    yield from stemmer.stemWords([each[:LONGEST_TERM] for each in compounds if each.isalnum()])
-    for compound in compounds:
-        if not compound.isalnum():
-            stems = stemmer.stemWords([word[:LONGEST_TERM] for word in _JOINTS.split(compound)])
-            yield from stems
-            yield from map(".".join, pairwise(stems))
+    terms: list[str] = stemmer.stemWords([each[:LONGEST_TERM] for each in compounds if each.isalnum()])
+    for compound in filterfalse(str.isalnum, compounds):
+        stems = stemmer.stemWords([word[:LONGEST_TERM] for word in _JOINTS.split(compound)])
+        terms += [*stems, *map(".".join, pairwise(stems))]
+    return terms
 
 
 def _folded(text: str) -> str:

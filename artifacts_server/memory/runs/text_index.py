@@ -27,7 +27,7 @@ IDLE_SECONDS = 0.25
 AFTER_FAILURE_SECONDS = 5
 # Starting the process costs more than a few runs do, so those wait a little for others, or for a search.
 FEW_RUNS = 100
-FEW_RUNS_WAIT_SECONDS = 5
+FEW_RUNS_WAIT_SECONDS = 3
 
 
 class TextIndex:

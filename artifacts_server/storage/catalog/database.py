@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from artifacts_server.common.concurrency import KeyedLocks, logged_failure
+from artifacts_server.common.turns import Turns
 from artifacts_server.errors import Unavailable
 from artifacts_server.storage.catalog.transaction import NotReady, Transaction
 from artifacts_server.storage.catalog.writer import Writer
@@ -25,6 +26,7 @@ class Catalog(ABC):
     """Each is held by one task of one server."""
 
     def __init__(self) -> None:
+        self.turns = Turns()
         self._listeners: dict[str, set[Callable[[], None]]] = {}
 
     async def read(self, work: Work[T]) -> T:

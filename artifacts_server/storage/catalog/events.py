@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+import msgspec
+
 from artifacts_server.storage.catalog.repos import Selection, like
 from artifacts_server.storage.catalog.transaction import Transaction, marks
 
@@ -33,9 +35,16 @@ def topic(selection: Selection) -> str:
 
 
 def add(tx: Transaction, new: Sequence[Event]) -> None:
-    tx.insert_all(_INTO, [(*event[1:-1], json.dumps(event.details)) for event in new])
+    tx.insert_all(_INTO, [(*event[1:-1], _encoded(event.details)) for event in new])
     for place in {(event.namespace, event.repo_id) for event in new}:
         tx.notify(*_topics(*place))
+
+
+def _encoded(details: dict[str, Any]) -> str:
+    try:
+        return msgspec.json.encode(details).decode()
+    except UnicodeEncodeError:  # A lone surrogate, which only Python's writer escapes.
+        return json.dumps(details)
 
 
 def _topics(namespace: str, repo_id: str | None) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from artifacts_server.common.concurrency import logged_failure
+from artifacts_server.common.turns import Turns
 from artifacts_server.errors import Unavailable
 from artifacts_server.storage.catalog.transaction import Transaction
 
@@ -18,7 +19,6 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 MAX_WAITING_WRITES = 4096
-LONGEST_TURN_SECONDS = 0.01
 PATIENCE_SECONDS = 0.02
 
 
@@ -44,15 +44,18 @@ class Write:
 
 class Writer:
     def __init__(
-        self, commit: Callable[[list[Write]], None], notify: Callable[[Iterable[str]], None], max_batch: int
+        self,
+        commit: Callable[[list[Write]], None],
+        notify: Callable[[Iterable[str]], None],
+        max_batch: int,
+        turns: Turns,
     ) -> None:
         """`commit` gives each write of a batch its result or its error."""
         self._commit, self._max_batch = commit, max_batch
         self._notify = notify
         self._waiting: list[Write] = []
         self._active = False
-        self._turn_over = asyncio.Event()
-        self._turn_over.set()
+        self._turns = turns
         self._batches: queue.SimpleQueue[list[Write]] = queue.SimpleQueue()
         self.writes = self.commits = 0
         self._thread = threading.Thread(target=self._write_until_closed, name="catalog-write", daemon=True)
@@ -78,14 +81,6 @@ class Writer:
             self._active = True
             asyncio.get_running_loop().call_soon(self._hand_over)
 
-    async def give_way(self) -> None:
-        """Wait while the writer runs its statements, though not for its sync.
-
-        Each statement lets go of Python's lock. With the event loop hard at work too, the two threads pass
-        it from core to core so often that they get a fifth less done than by taking turns.
-        """
-        await self._turn_over.wait()
-
     def close(self) -> None:
         if self._waiting:
             self._batches.put(self._waiting)
@@ -96,10 +91,7 @@ class Writer:
         batch, self._waiting = self._waiting[: self._max_batch], self._waiting[self._max_batch :]
         self._active = bool(batch)
         if batch:
-            self._turn_over.clear()
-            self._turn_limit = asyncio.get_running_loop().call_later(
-                LONGEST_TURN_SECONDS, self._turn_over.set
-            )
+            self._end_turn = self._turns.begin()
             self._batches.put(batch)
 
     def _write_until_closed(self) -> None:
@@ -114,13 +106,12 @@ class Writer:
 
     def end_turn(self, batch: list[Write]) -> None:
         """Called by the catalog when what is left of a batch is only waiting."""
-        _on_loop(batch, self._turn_over.set)
+        _on_loop(batch, lambda: self._end_turn())
 
     def _answer(self, batch: list[Write]) -> None:
         self.writes += sum(write.count for write in batch)
         self.commits += 1
-        self._turn_limit.cancel()
-        self._turn_over.set()
+        self._end_turn()
         for write in batch:
             if write.succeeded:
                 # The write is durable, so its caller and all later writes go on whatever these do.

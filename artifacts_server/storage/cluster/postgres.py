@@ -43,7 +43,7 @@ class PostgresCatalog(Catalog):
     def __init__(self, url: str) -> None:
         super().__init__()
         self._writing = Session(url, END_ABANDONED_WRITES)
-        self.writer = Writer(self._commit, self.wake_listeners, MAX_BATCH)
+        self.writer = Writer(self._commit, self.wake_listeners, MAX_BATCH, self.turns)
         self.locks = SharedLocks(url)
         self._readers = [Session(url) for _ in range(READERS)]
         self._idle_readers: queue.LifoQueue[Session] = queue.LifoQueue()

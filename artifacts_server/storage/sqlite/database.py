@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from artifacts_server.common import defaults
+from artifacts_server.common.batcher import Batcher
 from artifacts_server.common.concurrency import KeyedLocks
 from artifacts_server.errors import Unavailable
 from artifacts_server.storage.catalog.database import Catalog, Work
@@ -22,6 +23,7 @@ from artifacts_server.storage.catalog.writer import Write, Writer
 T = TypeVar("T")
 READERS = 4
 MAX_BATCH = 256
+BRIEF_READS_AT_ONCE = 32
 BUSY_SECONDS = 30
 
 
@@ -97,20 +99,40 @@ class SqliteCatalog(Catalog):
         self._writing.execute("PRAGMA wal_autocheckpoint = 10000")
         self._writing.execute("PRAGMA cache_size = -24000")
         self._writing_lock = threading.Lock()
-        self.writer = Writer(self._commit_in_turn, self.wake_listeners, MAX_BATCH)
+        self.writer = Writer(self._commit_in_turn, self.wake_listeners, MAX_BATCH, self.turns)
         self.locks = KeyedLocks()
         self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
         for _ in range(READERS + 1):
             self._idle_readers.put(connect_reader(state))
         self._reading = ThreadPoolExecutor(READERS, "catalog-read")
         self._reading_briefly = ThreadPoolExecutor(1, "catalog-brief")
+        self._brief_reads = Batcher(self._read_together, BRIEF_READS_AT_ONCE)
 
     def _read(self, work: Work[T]) -> Awaitable[T]:
         return asyncio.get_running_loop().run_in_executor(self._reading, self._read_now, work)
 
     def _read_briefly(self, work: Work[T]) -> Awaitable[T]:
-        """On one thread they do not fight over Python's lock."""
-        return asyncio.get_running_loop().run_in_executor(self._reading_briefly, self._read_now, work)
+        return self._brief_reads.submit(work)
+
+    async def _read_together(self, works: list[Work[Any]]) -> list[Any]:
+        """On one thread and in one turn, so that they do not fight over Python's lock."""
+
+        def read_all(tx: Transaction) -> list[Any]:
+            outcomes = []
+            for work in works:
+                try:
+                    outcomes.append(work(tx))
+                except Exception as failure:
+                    outcomes.append(failure)
+            return outcomes
+
+        end_turn = self.turns.begin()
+        try:
+            return await asyncio.get_running_loop().run_in_executor(
+                self._reading_briefly, self._read_now, read_all
+            )
+        finally:
+            end_turn()
 
     def _read_now(self, work: Work[T]) -> T:
         connection = self._idle_readers.get()

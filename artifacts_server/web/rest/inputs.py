@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from itertools import islice
 from typing import Any, TypeVar
 
+import msgspec
 from pydantic import BaseModel, ValidationError
 
 from artifacts_server.common.validation import Problem
@@ -84,11 +85,13 @@ def _tell_of_unknown(
 
 def is_small_and_here(call: Call) -> bool:
     content = call.request.content
-    return content.is_eof() and content.total_bytes <= PARSED_ON_LOOP_BYTES
+    return content.is_eof() and content.total_bytes <= PARSED_ON_LOOP_BYTES and not content.exception()
 
 
 async def large_body(call: Call, limit: int, what: str, setting: str, parse: Callable[[bytes], T]) -> T:
     """A large one waits for its turn on disk, so that memory does not grow with the number of callers."""
+    if is_small_and_here(call) and call.request.content.total_bytes <= limit:
+        return parse(call.request.content.read_nowait())
     body = RequestBody(call.request)
     if (call.request.content_length or 0) > limit:
         raise TooLarge.over(what, limit, setting)
@@ -109,10 +112,11 @@ def parsed(body: bytes, max_depth: int, setting: str | None = None, wrapping: in
     """Whatever the Content-Type, so that plain `curl -d` works. The outer `wrapping` levels are free."""
     too_deep = f"the JSON nests deeper than the limit of {max_depth} levels"
     too_deep += f" (ARTIFACTS_{setting})" if setting else ""
-    if _containers(body) > MAX_CONTAINERS and _containers(_STRING.sub(b"", body)) > MAX_CONTAINERS:
+    may_have_too_many = len(body) > MAX_CONTAINERS and _containers(body) > MAX_CONTAINERS
+    if may_have_too_many and _containers(_STRING.sub(b"", body)) > MAX_CONTAINERS:
         raise TooLarge(f"the JSON has more than the limit of {MAX_CONTAINERS:,} arrays and objects")
     try:
-        value = json.loads(body)
+        value = _decoded(body)
     except RecursionError:
         raise InvalidInput(too_deep) from None
     except ValueError as problem:
@@ -122,6 +126,14 @@ def parsed(body: bytes, max_depth: int, setting: str | None = None, wrapping: in
     if js_json.deeper_than(value, body, max_depth + wrapping):
         raise InvalidInput(too_deep)
     return value
+
+
+def _decoded(body: bytes) -> Any:
+    """Records also hold what strict JSON does not, such as NaN and lone surrogates. Python takes those."""
+    try:
+        return msgspec.json.decode(body)
+    except ValueError:
+        return json.loads(body)
 
 
 def _containers(source: bytes) -> int:

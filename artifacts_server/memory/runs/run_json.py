@@ -1,0 +1,67 @@
+"""A record's JSON, written natively wherever that gives the bytes that `js_json` and Python's own would.
+
+Those bytes fix a run's commit id and its digest, so neither may ever depend on which writer was used.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from artifacts_server.wire import js_json
+
+# Indenting multiplies the size by up to the depth, and only `js_json` can stop halfway.
+_INDENTED_NATIVELY_BYTES = 64 << 10
+
+_NATIVE = msgspec.json.Encoder()
+_NATIVE_SORTED = msgspec.json.Encoder(enc_hook=dict, order="sorted")
+_SORTED = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=dict, check_circular=False)
+
+
+class RunJson:
+    def __init__(self, sent: Mapping[str, Any]) -> None:
+        """`sent` has the fields of one record."""
+        times = [sent.get("created_at"), sent.get("updated_at")]
+        native = b""
+        if _is_spelled_alike([sent.get("log"), sent.get("result")]) and not any(map(_is_tiny, times)):
+            with suppress(UnicodeEncodeError):  # A lone surrogate.
+                native = _NATIVE_SORTED.encode(sent)
+        self._is_native = bool(native)
+        is_unescaped = native and native.isascii() and b"\x7f" not in native
+        self.canonical = native if is_unescaped else _SORTED.encode(sent).encode()
+        """The same for the same fields, whatever their order and spacing."""
+
+    def lines(self, values: Sequence[Any]) -> bytes:
+        if self._is_native:
+            return _NATIVE.encode_lines(values)
+        return js_json.to_bytes("".join([js_json.compact(value) + "\n" for value in values]))
+
+    def indented(self, value: Any, limit: int) -> bytes:
+        if self._is_native and len(self.canonical) <= _INDENTED_NATIVELY_BYTES:
+            return msgspec.json.format(_NATIVE.encode(value), indent=2) + b"\n"
+        return js_json.to_bytes(js_json.indented(value, limit) + "\n")
+
+
+def _is_spelled_alike(values: Iterable[Any]) -> bool:
+    """Writers differ on whole and extreme floats, on huge integers, and on the place of numbers as keys."""
+    for value in values:
+        kind = type(value)
+        if kind is str:
+            continue
+        if kind is dict:
+            is_alike = not any(map(str.isdigit, value)) and _is_spelled_alike(value.values())
+        elif kind is list:
+            is_alike = _is_spelled_alike(value)
+        elif kind is float:
+            is_alike = 1e-4 <= abs(value) < 1e15 and not value.is_integer()
+        else:
+            is_alike = kind is not int or abs(value) < 1 << 63
+        if not is_alike:
+            return False
+    return True
+
+
+def _is_tiny(time: object) -> bool:
+    return isinstance(time, float) and time < 1

@@ -1,0 +1,215 @@
+"""Writes that land together: each as if alone, and in as many statements as one."""
+
+import asyncio
+import random
+import sqlite3
+from contextlib import ExitStack, closing
+
+import pytest
+
+from artifacts_server.core.auth.access import Address, Destination
+from artifacts_server.core.auth.grants import ADMIN
+from artifacts_server.core.write.change import Change, Outdated, RefsRefused
+from artifacts_server.errors import Conflict, CredentialInvalid
+from artifacts_server.git.objects import ZERO_ID
+from artifacts_server.git.packs import SMALL_PACK_BYTES, SmallPack
+from artifacts_server.git.refs import RefUpdate
+from artifacts_server.memory.runs import planning, rendering
+from artifacts_server.memory.runs.planning import Request, Tip
+from artifacts_server.services import Services
+from artifacts_server.settings import Settings
+from artifacts_server.storage.catalog import refs, repos, runs
+from artifacts_server.storage.cluster.sessions import Session
+from artifacts_server.wire.runs import RunRecord
+from tests.support import protocol
+from tests.support.server import Namespace, result
+
+MAIN = b"refs/heads/main"
+
+
+@pytest.fixture
+def parts(tmp_path, monkeypatch, new_storage):
+    for name, value in new_storage().items():
+        monkeypatch.setenv(name, value)
+    with ExitStack() as opened:
+        yield Services(Settings(data=tmp_path / "data"), opened)
+
+
+def rendered(parts, **fields):
+    record = RunRecord.model_validate({"code": "1", "status": "completed", "updatedAt": 5e12, **fields})
+    return rendering.render(record, parts.settings, parts.redactor)
+
+
+def to(name, repo=None, grant=ADMIN):
+    return Destination(Address(grant, "demo", name), repo)
+
+
+def planned(parts, destination, tip, **fields):
+    """The change that records a run, and the tip after it."""
+    plan = planning.plan(Request(destination, [rendered(parts, **fields)], False), tip, None)
+    update = RefUpdate(MAIN, tip.commit, plan.after.commit)
+    change = Change(destination, [update], [MAIN], [SmallPack.of(plan.objects)], plan.runs, plan.examples)
+    return change._replace(yields=True), plan.after
+
+
+def land(parts, *writes):
+    return parts.storage.catalog.write(lambda tx: parts.commit_point.land(tx, writes))
+
+
+def count_statements(catalog, monkeypatch):
+    """As the database is sent them."""
+    statements = []
+    if not catalog.is_shared:
+        catalog._writing.set_trace_callback(statements.append)
+        return statements
+    send = Session.send
+
+    def counted(session, sql, *values):
+        statements.extend([*session.unsent, sql])
+        return send(session, sql, *values)
+
+    monkeypatch.setattr(Session, "send", counted)
+    return statements
+
+
+def test_a_batch_has_as_many_statements_whatever_its_size(parts, monkeypatch):
+    statements = count_statements(parts.storage.catalog, monkeypatch)
+
+    async def counted(changes):
+        statements.clear()
+        outcomes = await land(parts, *[[change] for change in changes])
+        return [repo for [repo] in outcomes], len(statements)
+
+    async def counts(size):
+        names = [f"agent-{size}-{number}" for number in range(size)]
+        firsts = [planned(parts, to(name), Tip()) for name in names]
+        made, for_first_runs = await counted([change for change, _ in firsts])
+        seconds = [
+            planned(parts, to(repo.name, repo), tip) for repo, (_, tip) in zip(made, firsts, strict=True)
+        ]
+        _, for_further_runs = await counted([change for change, _ in seconds])
+        with_everything = [
+            planned(
+                *(parts, to(repo.name, repo), tip),
+                status="rolled_back",
+                example={
+                    "scope": "s",
+                    "task": "t",
+                    "question": "Why " + "x" * size + "y" * number,
+                    "ok": False,
+                },
+                trailers={"Codemode-Examples": f"{repo.name}@{tip.commit}"},
+            )[0]
+            for number, (repo, (_, tip)) in enumerate(zip(made, seconds, strict=True))
+        ]
+        return for_first_runs, for_further_runs, (await counted(with_everything))[1]
+
+    async def run():
+        return {await counts(size) for size in (1, 7, 200)}
+
+    # A cluster also takes its lock, sets a savepoint, and asks for the repos' locks.
+    assert asyncio.run(run()) == {(14, 14, 20) if parts.storage.catalog.is_shared else (12, 11, 17)}
+
+
+def test_each_write_of_a_batch_is_judged_after_the_ones_before_it(parts):
+    revoked = ADMIN._replace(token_id="gone", namespace="demo")
+    first, tip = planned(parts, to("a"), Tip(), id="one")
+    chained, later = planned(parts, to("A"), tip, id="two")
+    nested = Change(to("a"), [RefUpdate(MAIN + b"/x", ZERO_ID, tip.commit)])
+    writes = {
+        "first": [first],
+        "raced": [planned(parts, to("a"), Tip(), id="other")[0]],
+        "chained": [chained],
+        "repeated": [planned(parts, to("a"), later, id="one")[0]],
+        "revoked": [planned(parts, to("b", grant=revoked), Tip())[0]],
+        "half good": [planned(parts, to("c"), Tip())[0], nested],
+        "last": [planned(parts, to("d"), Tip())[0]],
+    }
+
+    def stored(tx):
+        found = [repos.by_id(tx, each) for each in repos.ids(tx)]
+        return {repo.name: (len(runs.commits(tx, repo.id)), len(refs.under(tx, repo.id))) for repo in found}
+
+    async def run():
+        return await land(parts, *writes.values()), await parts.storage.catalog.read(stored)
+
+    outcomes, state = asyncio.run(run())
+    assert [*map(type, outcomes)] == [list, RefsRefused, list, Outdated, CredentialInvalid, RefsRefused, list]
+    assert state == {"a": (2, 1), "d": (1, 1)}
+
+
+def test_a_write_that_the_database_refuses_fails_no_other(parts):
+    good, bad = (planned(parts, to(name), Tip())[0] for name in "ab")
+    bad = bad._replace(runs=[bad.runs[0]._replace(intent=None)])
+
+    async def run():
+        return await asyncio.gather(*map(parts.commit_point.submit, (bad, good)), return_exceptions=True)
+
+    failure, [repo] = asyncio.run(run())
+    assert "null" in str(failure).lower() and repo.name == "a"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_requests_that_arrive_together_end_as_if_they_had_come_in_some_order(parts, seed):
+    """Few ids and few repos, so that most requests are retries, clashes or partly both."""
+    chance = random.Random(seed)
+
+    def request():
+        ids = [chance.randrange(12) for _ in range(chance.choice([1, 1, 1, 3]))]
+        sent = [rendered(parts, id=str(each), code=str(chance.random() < 0.9)) for each in ids]
+        return chance.choice("ab"), sent
+
+    async def send(name, sent):
+        await asyncio.sleep(chance.choice([0, 0, 0.002, 0.01]))
+        destination = await parts.destinations.authorise(to(name).address, has_body=chance.random() < 0.5)
+        return await parts.ingest.record(destination, sent, True)
+
+    def stored(tx):
+        found = [repos.by_id(tx, each) for each in repos.ids(tx)]
+        return {(repo.name, row.execution_id): row for repo in found for row in runs.to_carry(tx, repo.id)}
+
+    async def run():
+        outcomes = await asyncio.gather(*(send(*each) for each in requests), return_exceptions=True)
+        return outcomes, await parts.storage.catalog.read(stored)
+
+    requests = [request() for _ in range(80)]
+    outcomes, rows = asyncio.run(run())
+    new = []
+    for (name, sent), outcome in zip(requests, outcomes, strict=True):
+        kept = [rows.get((name, run.facts.execution_id)) for run in sent]
+        if all(row and row.digest == run.facts.digest for row, run in zip(kept, sent, strict=True)):
+            assert [each.sha for each in outcome] == [row.sha for row in kept]
+            new += [(name, each.sha) for each in outcome if each.is_new]
+        else:
+            assert type(outcome) is Conflict and "other content" in str(outcome)
+    assert sorted(new) == sorted((name, row.sha) for (name, _), row in rows.items())
+
+
+@pytest.mark.one_machine
+def test_no_pack_over_the_small_limit_goes_into_the_catalog(new_server, git):
+    repo = Namespace(new_server()).create()
+    blob, chance = protocol.blob(b"x"), random.Random(0)
+    names = sorted(chance.randbytes(20).hex().encode() for _ in range(10_000))
+    root = protocol.tree(*((b"100644", name, blob) for name in names))
+    objects = [protocol.commit(root), root, blob]
+    body = protocol.push_body(
+        [(protocol.ZERO, protocol.oid(objects[0]), "refs/heads/main")], protocol.pack(objects)
+    )
+    assert b"ok refs/heads/main" in repo.server.api.post(f"{repo.url}/git-receive-pack", content=body).content
+    repo.record()
+    batch = [{"code": str(number), "status": "completed"} for number in range(20)]
+    result(repo.request("POST", "/runs/batch", json={"runs": batch}), 201)
+    # Each part of these is small. Only the whole is not.
+    other = repo.namespace.repo("narrow")
+    batch = [{"code": "1", "status": "completed", "intent": chance.randbytes(400).hex()} for _ in range(400)]
+    result(other.request("POST", "/runs/batch", json={"runs": batch}), 201)
+    work = git.clone(other)
+    for margin in range(360, 560, 40):
+        work.commit({"noise": chance.randbytes(SMALL_PACK_BYTES - margin)})
+        work("push")
+    with closing(sqlite3.connect(repo.server.data / ".state/catalog.sqlite")) as catalog:
+        assert (
+            catalog.execute("SELECT size FROM packs WHERE length(data) > ?", [SMALL_PACK_BYTES]).fetchall()
+            == []
+        )
+    assert len(git.verified_clone(repo)("ls-tree", "--name-only", "main").split()) == 10_003
