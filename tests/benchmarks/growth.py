@@ -10,6 +10,7 @@ import re
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import count
 from statistics import median
@@ -116,7 +117,7 @@ class Peak:
     alone = together = 0
 
     def __str__(self):
-        return f"peak memory {self.alone / 1e6:.0f} MB, {self.together / 1e6:.0f} MB with its git processes"
+        return f"peak memory {self.alone / 1e6:.0f} MB with its index process, {self.together / 1e6:.0f} MB with git's too"
 
 
 @contextmanager
@@ -126,9 +127,11 @@ def watching_memory(server):
     def watch():
         while not done.wait(0.05):
             with suppress(psutil.NoSuchProcess):
-                own, *others = (
-                    each.memory_info().rss for each in (process, *process.children(recursive=True))
-                )
+                sizes = {
+                    each: each.memory_info().rss for each in (process, *process.children(recursive=True))
+                }
+                others = [size for each, size in sizes.items() if each.name().startswith("git")]
+                own = sum(sizes.values()) - sum(others)
                 peak.alone, peak.together = max(peak.alone, own), max(peak.together, own + sum(others))
 
     watcher = threading.Thread(target=watch)
@@ -156,12 +159,30 @@ def gibibyte(git):
             print(f"{title} of 1 GiB: {seconds:.0f} s; {peak}", flush=True)
 
 
+def beside_a_wide_repo(git):
+    """How long one agent's runs take while another's go, one after another, into a huge root folder."""
+    copy = git.init()
+    copy.commit({f"file-{number}.txt": str(number) for number in range(10_000)})
+    with running_server() as server, ThreadPoolExecutor(1) as other_tenant:
+        wide, narrow = Namespace(server, "wide").create(), Namespace(server).repo()
+        copy("push", wide.remote(), "main")
+        wide.record(), narrow.record(), drain(server)
+        alone = median(milliseconds(narrow.record, 1) for _ in range(200))
+        of_wide = other_tenant.submit(lambda: median(milliseconds(wide.record, 1) for _ in range(100)))
+        beside = median(milliseconds(narrow.record, 1) for _ in iter(of_wide.done, True))
+    print(
+        f"A run: {alone:.1f} ms alone, {beside:.1f} ms beside a wide repo's, which take {of_wide.result():.1f} ms"
+    )
+
+
 def main(smaller="10000", parts=""):
     with scratch_folder() as folder:
         git = Git(folder, folder)
         for what, fill in (("repos", fill_repos), ("runs", fill_runs)):
             if re.search(parts, what):
                 compare(what, fill, int(smaller), git)
+        if re.search(parts, "wide"):
+            beside_a_wide_repo(git)
         if re.search(parts, "gibibyte"):
             gibibyte(git)
 

@@ -6,7 +6,7 @@ import logging
 import pickle
 import sys
 import time
-from asyncio.subprocess import DEVNULL, PIPE, Process
+from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -127,7 +127,7 @@ class _IndexProcess:
                     *(sys.executable, "-P", "-m", f"{__package__}.index_process"),
                     stdin=PIPE,
                     stdout=PIPE,
-                    stderr=DEVNULL,
+                    stderr=PIPE,
                     start_new_session=True,
                     limit=1 << 20,
                 )
@@ -138,12 +138,14 @@ class _IndexProcess:
             self._asked, self._unsent, self._running = {}, asyncio.Queue(), None
 
     async def _converse(self, process: Process) -> None:
-        assert process.stdout
+        assert process.stdout and process.stderr
         sending = asyncio.create_task(self._send(process))
         try:
             async for line in process.stdout:
                 number, reply = json.loads(line)
                 self._asked.pop(number).set_result(reply)
+            complaint = (await process.stderr.read()).decode("utf-8", "replace").strip().rpartition("\n")[2]
+            log.warning("the index process ended with status %d. %s", await process.wait(), complaint)
         finally:
             with suppress(ProcessLookupError):
                 process.kill()

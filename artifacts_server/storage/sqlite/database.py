@@ -179,6 +179,8 @@ class SqliteCatalog(Catalog):
             write.run(tx)
         except Exception as failure:
             if not self._writing.in_transaction:
+                if isinstance(failure, sqlite3.Error):
+                    raise
                 raise sqlite3.OperationalError(str(failure)) from failure
             write.error, write.succeeded = _explain(failure), None
             if not guarded:
@@ -228,7 +230,7 @@ def explained(what: str) -> Iterator[None]:
 
 
 def _explain(failure: Exception, what: str = "the catalog") -> Exception:
-    if "disk is full" in str(failure) and isinstance(failure, sqlite3.Error):
+    if getattr(failure, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
         return Unavailable("the server's disk is full")
     if isinstance(failure, sqlite3.OperationalError):
         return Unavailable(f"{what} could not be written: {failure}")

@@ -1,8 +1,10 @@
 """After a purge the text is in no file and no reply, and what was purged cannot come back."""
 
 import json
+import os
 import sqlite3
 import threading
+import time
 from contextlib import closing
 
 import pytest
@@ -113,7 +115,8 @@ def test_erasing_resumes(new_server, is_killed):
         assert "a backup or a clone is keeping" in message(rewrite(repo, "purge", text=SECRET))
         if is_killed:
             server.kill()
-            (server.data / ".state/packs/unlisted.pack").write_text(SECRET)
+            (unlisted := server.data / ".state/packs/unlisted.pack").write_text(SECRET)
+            os.utime(unlisted, (time.time() - 5,) * 2)  # A forked server is back sooner than a real one.
         assert server.files_holding(SECRET)
     if is_killed:
         server.start()

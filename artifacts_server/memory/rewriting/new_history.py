@@ -1,0 +1,103 @@
+"""Making the history that a plan asks for, and one checked pack of it."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import NamedTuple
+
+from artifacts_server.common.concurrency import in_thread
+from artifacts_server.core.repos import copies
+from artifacts_server.core.write.ref_changes import runs_gained
+from artifacts_server.errors import Conflict, InvalidInput
+from artifacts_server.git import repo_copy, text_search
+from artifacts_server.git.graph import Graph, with_objects_of
+from artifacts_server.git.objects import EMPTY_TREE, GitObject
+from artifacts_server.git.pack_reader import PackReader
+from artifacts_server.git.packs import PackFiles
+from artifacts_server.git.program import Git
+from artifacts_server.git.refs import Ref
+from artifacts_server.git.rewriter import Rewriter
+from artifacts_server.memory.rewriting.plans import Plan
+from artifacts_server.memory.runs import run_facts
+from artifacts_server.memory.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
+from artifacts_server.settings import Settings
+from artifacts_server.storage.bare.bare_folder import BareFolder
+from artifacts_server.storage.catalog import refs, runs, shallow
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
+
+
+class Before(NamedTuple):
+    repo: Repo
+    refs: list[Ref]
+    shallow: list[str]
+    runs: set[str]
+
+
+def snapshot(tx: Transaction, repo: Repo) -> Before:
+    return Before(
+        repo,
+        refs.under(tx, repo.id),
+        shallow.roots(tx, repo.id),
+        runs.commits(tx, repo.id),
+    )
+
+
+async def rewritten(git: Git, folder: BareFolder, before: Before, plan: Plan, workspace: Path) -> Rewriter:
+    """Its new objects are left in `workspace`, as in a quarantine."""
+    commits = await Graph(git, folder.path).parents_first([ref.target for ref in before.refs])
+    sources = [folder.pack_files(name) for name in (*folder.stored, *folder.derived.names)]
+    readers: list[PackReader] = []
+
+    def read(oid: str) -> GitObject:
+        return (
+            EMPTY_TREE
+            if oid == EMPTY_TREE.id
+            else next(found for each in readers if (found := each.read(oid)))
+        )
+
+    rewriter = Rewriter(
+        read,
+        set(before.shallow),
+        dropped=plan.dropped,
+        scrub=plan.scrubber,
+        tainted=plan.tainted,
+        own_files=[*CODE_FILES.values(), CALLS_FILE, RESULT_FILE] if plan.is_purge else [],
+        owners=before.runs,
+    )
+
+    def run() -> None:
+        (workspace / "pack").mkdir()
+        with ExitStack() as opened:
+            readers.extend(opened.enter_context(closing(PackReader(files))) for files in sources)
+            PackFiles(workspace / "pack" / "pack-new.pack").write(rewriter.run(commits, before.refs))
+
+    try:
+        await in_thread(run)
+    except RecursionError:
+        raise InvalidInput("the repo's folders or tags nest too deeply to be rewritten") from None
+    return rewriter
+
+
+async def repacked(
+    git: Git,
+    settings: Settings,
+    folder: BareFolder,
+    before: Before,
+    plan: Plan,
+    rewriter: Rewriter,
+    workspace: Path,
+) -> tuple[copies.Checked, list[str]]:
+    tips = [ref.target for ref in rewriter.refs]
+    pack = await repo_copy.pack_of(git, folder.path, tips, workspace, with_objects_of(workspace))
+    roots = [root for root in before.shallow if root not in rewriter.renamed and root not in plan.dropped]
+    checked = await copies.check(git, settings, repo_copy.Copy(pack, rewriter.refs, None, roots), workspace)
+    if plan.scrubber and await text_search.objects_holding(git, checked.graph.repo, plan.scrubber.spellings):
+        raise Conflict(
+            "nothing was changed: that text is also part of git's own format, or of its replacement"
+        )
+    kept_runs = {rewriter.renamed.get(sha, sha) for sha in before.runs}
+    if plan.scrubber and not kept_runs <= {
+        run.sha for run in await runs_gained(checked.graph, run_facts.find_runs, tips)
+    }:
+        raise Conflict("nothing was changed: that text is also part of the trailers that make a commit a run")
+    return checked, roots
