@@ -117,7 +117,7 @@ class Peak:
     alone = together = 0
 
     def __str__(self):
-        return f"peak memory {self.alone / 1e6:.0f} MB with its index process, {self.together / 1e6:.0f} MB with git's too"
+        return f"peak memory {self.alone / 1e6:.0f} MB, or {self.together / 1e6:.0f} MB with git's"
 
 
 @contextmanager
@@ -170,9 +170,7 @@ def beside_a_wide_repo(git):
         alone = median(milliseconds(narrow.record, 1) for _ in range(200))
         of_wide = other_tenant.submit(lambda: median(milliseconds(wide.record, 1) for _ in range(100)))
         beside = median(milliseconds(narrow.record, 1) for _ in iter(of_wide.done, True))
-    print(
-        f"A run: {alone:.1f} ms alone, {beside:.1f} ms beside a wide repo's, which take {of_wide.result():.1f} ms"
-    )
+    print(f"A run: {alone:.1f} ms alone, {beside:.1f} ms beside a wide repo's of {of_wide.result():.1f} ms")
 
 
 def main(smaller="10000", parts=""):
