@@ -5,8 +5,13 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Generic, TypeVar
 
+from artifacts_server.errors import Unavailable
+
 T = TypeVar("T")
 R = TypeVar("R")
+
+# Callers that leave and try again must not fill the memory while a batch is stuck.
+MAX_WAITING = 4096
 
 
 class Batcher(Generic[T, R]):
@@ -28,6 +33,8 @@ class Batcher(Generic[T, R]):
         if key not in self._queues:
             self._queues[key] = deque()
             self._tasks[key] = asyncio.create_task(self._work_through(key))
+        elif len(self._queues[key]) >= MAX_WAITING:
+            raise Unavailable("the server is busy: too many requests are waiting for the catalog")
         done: asyncio.Future[R] = asyncio.get_running_loop().create_future()
         self._queues[key].append((item, done))
         return done

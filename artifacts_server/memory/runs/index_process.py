@@ -99,7 +99,8 @@ class Indexer:
 
 
 def _sources(reader: ObjectReader, sha: str) -> Sources:
-    with suppress(LookupError, ValueError, zlib.error):  # One damaged run must not hold up every later one.
+    """A damaged run must not hold up every later one. A missing pack file may come back, so that fails."""
+    with suppress(LookupError, ValueError, zlib.error):
         files = RunFiles(reader, sha)
         names = (*CODE_FILES.values(), RESULT_FILE, CALLS_FILE)
         return {b"": files.message} | {

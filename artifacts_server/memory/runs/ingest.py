@@ -19,7 +19,7 @@ from artifacts_server.memory.examples import records
 from artifacts_server.memory.runs import planning
 from artifacts_server.memory.runs.planning import History, Plan, Recorded, Request, Tip
 from artifacts_server.memory.runs.rendering import RenderedRun
-from artifacts_server.storage.catalog import refs
+from artifacts_server.storage.catalog import purges, refs, runs
 from artifacts_server.storage.catalog.packs import NewPack
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -44,10 +44,10 @@ class Ingest:
         """By repo id. An outdated one only costs a plan, since the commit point compares its commit."""
 
     async def record(
-        self, destination: Destination, runs: Sequence[RenderedRun], is_batch: bool
+        self, destination: Destination, rendered: Sequence[RenderedRun], is_batch: bool
     ) -> list[Recorded]:
-        request, address = Request(destination, runs, is_batch), destination.address
-        for position, run in enumerate(runs):
+        request, address = Request(destination, rendered, is_batch), destination.address
+        for position, run in enumerate(rendered):
             if run.example:
                 with pointing_at(f"{request.pointer(position)}/example/scope"):
                     address.grant.require_examples(address.namespace, run.example.scope)
@@ -66,7 +66,8 @@ class Ingest:
         key: Hashable = destination.key
         if tip := self._likely_tip(destination):
             is_small = sum(len(each.runs) for each in requests) * (RUN_BYTES + tip.size) <= TREE_BYTES_ON_LOOP
-            plans = _chain(requests, tip) if is_small else await in_thread(_chain, requests, tip)
+            guess = partial(_chain, requests, tip, is_guess=True)
+            plans = guess() if is_small else await in_thread(guess)
             losses += await self._land(plans, yields=True, is_guess=True)
         while losses < LOSSES_BEFORE_LOCKING and (waiting := _waiting(requests)):
             key, plans = await self._load_and_plan(waiting)
@@ -143,6 +144,9 @@ class Ingest:
     def _land_with_offers(self, tx: Transaction, plan: Plan, change: Change) -> None:
         repo, grant = self._commit_point.land_one(tx, change), change.destination.address.grant
         for position, row in plan.offers.items():
+            is_purged = purges.kept_commits(tx, [(repo.id, row.execution_id)])
+            if is_purged or not runs.by_commit(tx, repo.id, row.sha):
+                raise Outdated(f"execution {row.execution_id} has been removed meanwhile")
             if draft := plan.request.runs[position].example:
                 with pointing_at(plan.request.pointer(position)):
                     example = records.add(tx, grant, repo, row.sha, row, draft)
@@ -160,7 +164,9 @@ def _read_tip(tx: Transaction, reader: ObjectReader, repo: Repo, cached: Tip | N
     return Tip.of(repo.head, commit, {} if commit == ZERO_ID else reader.tree(reader.commit(commit).tree))
 
 
-def _chain(requests: Sequence[Request], tip: Tip, history: History | None = None) -> list[Plan]:
+def _chain(
+    requests: Sequence[Request], tip: Tip, history: History | None = None, is_guess: bool = False
+) -> list[Plan]:
     """Plans as many as can land together. The others are left for the next round."""
     plans: list[Plan] = []
     planned: set[tuple[str, str]] = set()
@@ -171,8 +177,9 @@ def _chain(requests: Sequence[Request], tip: Tip, history: History | None = None
             break
         try:
             plans.append(planning.plan(request, tip, history))
-        except Refusal as refusal:
-            request.outcome = refusal
+        except (Refusal, LookupError) as failure:  # The second is a damaged run, which fails only its retry.
+            if not is_guess:  # What a guess refuses may yet be a retry.
+                request.outcome = failure
         else:
             tip, planned = plans[-1].after, planned | sent
     return plans

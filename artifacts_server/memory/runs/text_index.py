@@ -12,7 +12,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from artifacts_server.common.concurrency import cancelled, logged_failure, uninterrupted
+from artifacts_server.common.concurrency import KeyedLocks, cancelled, logged_failure, uninterrupted
 from artifacts_server.errors import Outage, Unavailable
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import run_texts
@@ -34,6 +34,7 @@ class TextIndex:
     def __init__(self, catalog: Catalog, settings: Settings, admin_token: str) -> None:
         self._catalog = catalog
         self._process = _IndexProcess(settings, admin_token)
+        self._steps = KeyedLocks()
 
     async def run(self) -> None:
         idle_at = time.monotonic()
@@ -72,7 +73,9 @@ class TextIndex:
     async def _add_up_to(self, goal: int, selection: Selection | None) -> None:
         reached, is_done = 0, False
         while reached < goal and not is_done:
-            reached, is_done, warnings = await self._process.ask("add_some", selection, reached)
+            # One step at a time for each namespace, or its searches would do the same work on every thread.
+            async with self._steps.hold(selection and selection.namespace.lower()):
+                reached, is_done, warnings = await self._process.ask("add_some", selection, reached)
             for warning in warnings:
                 log.warning("%s", warning)
 

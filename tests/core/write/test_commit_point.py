@@ -213,3 +213,38 @@ def test_no_pack_over_the_small_limit_goes_into_the_catalog(new_server, git):
             == []
         )
     assert len(git.verified_clone(repo)("ls-tree", "--name-only", "main").split()) == 10_003
+
+
+def test_a_batch_of_retries_is_not_refused_for_the_room_that_new_runs_would_take(parts, monkeypatch):
+    monkeypatch.setattr(planning, "MAX_TREE_BYTES_PER_REQUEST", -1)
+    sent = [rendered(parts, id=name) for name in "ab"]
+
+    async def run():
+        firsts = [each for run in sent for each in await parts.ingest.record(to("a"), [run], False)]
+        return firsts, await parts.ingest.record(to("a"), sent, True)
+
+    firsts, again = asyncio.run(run())
+    assert again == [each._replace(is_new=False) for each in firsts]
+
+
+def test_a_late_example_is_not_given_to_a_run_that_has_gone_since_its_plan(parts, monkeypatch):
+    fields = {"id": "pushed", "example": {"scope": "s", "task": "t", "question": "q"}}
+    first, tip = planned(parts, to("a"), Tip(), id="pushed")
+    pushed = first._replace(runs=[first.runs[0]._replace(digest=None)])
+    land_planned = parts.ingest._land
+
+    async def run():
+        [[repo]] = await land(parts, [pushed])
+
+        async def after_a_force_push(plans, **options):
+            if plans and plans[0].offers:
+                await land(
+                    parts, [Change(to("a", repo), [RefUpdate(MAIN, tip.commit, ZERO_ID)], lost=[tip.commit])]
+                )
+            return await land_planned(plans, **options)
+
+        monkeypatch.setattr(parts.ingest, "_land", after_a_force_push)
+        return await parts.ingest.record(to("a", repo), [rendered(parts, **fields)], False)
+
+    [recorded] = asyncio.run(run())
+    assert recorded.is_new and recorded.example_id
