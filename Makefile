@@ -92,6 +92,8 @@ $(TOOLS)/wheels: | $(BIN)/python
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir "$@.unfinished" hnswlib && mv "$@.unfinished" "$@"
 
 $(VENV)/.installed-dev test-install: export PIP_FIND_LINKS += $(TOOLS)/wheels
+# Most of what those environments get is never imported, and compiling it is most of an installation's time.
+test-install: export PIP_COMPILE = false
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python $(TOOLS)/wheels
 	$(BIN)/pip install --quiet --editable '.[dev]'

@@ -224,7 +224,7 @@ def measure(contenders, rows, git, large, seconds, rounds):
     return {key: sorted(each)[len(each) // 2] for key, each in results.items()}
 
 
-def main(seconds="5", servers="", only=""):
+def main(seconds="4", servers="", only=""):
     rows = [row for row in ROWS if re.search(only, row[1])]
     with scratch_folder() as folder:
         git = Git(folder, folder)
