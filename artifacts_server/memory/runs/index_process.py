@@ -28,7 +28,7 @@ from artifacts_server.storage.index_store import IndexStore
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.storage.opening import open_index
 
-BATCH_RUNS = 500
+BATCH_RUNS = 200
 BATCH_BYTES = 2 << 20
 # So that a search need not wait for a step that another namespace's huge run makes long.
 STEPS_AT_ONCE = 4

@@ -32,7 +32,7 @@ CHAINED_TREE_BYTES = 8 << 20
 TREE_BYTES_ON_LOOP = 32 << 10
 # About what one run costs to plan, and one tip to keep, apart from the root folder.
 RUN_BYTES = 1 << 10
-CACHE_BYTES = 16 << 20
+CACHE_BYTES = 8 << 20
 LOSSES_BEFORE_LOCKING = 2
 
 

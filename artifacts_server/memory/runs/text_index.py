@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import os
 import pickle
 import sys
 import time
@@ -128,6 +129,8 @@ class _IndexProcess:
             with logged_failure("running the index process"):
                 process = await asyncio.create_subprocess_exec(
                     *(sys.executable, "-P", "-m", f"{__package__}.index_process"),
+                    # Otherwise each of its threads keeps the memory of its largest step.
+                    env={**os.environ, "MALLOC_ARENA_MAX": "1"},
                     stdin=PIPE,
                     stdout=PIPE,
                     stderr=PIPE,
