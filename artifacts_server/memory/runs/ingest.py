@@ -40,8 +40,8 @@ class Ingest:
     def __init__(self, storage: Storage, commit_point: CommitPoint) -> None:
         self._catalog, self._packs, self._commit_point = storage.catalog, storage.packs, commit_point
         self._queues = Batcher(self._record_all, CHAINED_RUNS, lambda request: len(request.runs))
-        self._tips: LRUCache[str, Tip] = LRUCache(CACHE_BYTES, lambda tip: RUN_BYTES + tip.size)
-        """By repo id. An outdated one only costs a plan, since the commit point compares its commit."""
+        self._tips: LRUCache[Hashable, Tip] = LRUCache(CACHE_BYTES, lambda tip: RUN_BYTES + tip.size)
+        """By destination. An outdated one only costs a plan, since the commit point compares its commit."""
 
     async def record(
         self, destination: Destination, rendered: Sequence[RenderedRun], is_batch: bool
@@ -78,14 +78,14 @@ class Ingest:
                     await self._land((await self._load_and_plan(waiting))[1], yields=False)
 
     def _likely_tip(self, destination: Destination) -> Tip | None:
-        if self._catalog.is_shared:  # The last run has as likely gone to another node.
-            return None
-        return self._tips.get(destination.repo.id) if destination.repo else Tip()
+        # One machine remembers the repos that names mean, so an unknown name is likely a new repo.
+        is_likely_new = not destination.repo and not self._catalog.is_shared
+        return Tip() if is_likely_new else self._tips.get(destination.key)
 
     async def _load_and_plan(self, requests: list[Request]) -> tuple[Hashable, list[Plan]]:
         """With the key of the repo's lock."""
         destination = requests[0].destination
-        cached = self._tips.get(destination.repo.id) if destination.repo else None
+        cached = self._tips.get(destination.key)
 
         def read(tx: Transaction) -> tuple[Hashable, list[Plan]]:
             repo = None
@@ -126,7 +126,7 @@ class Ingest:
             elif plan.runs:
                 [repo] = await self._commit_point.submit(change)
                 with suppress(ValueError):  # It is larger than the whole cache.
-                    self._tips[repo.id] = plan.after
+                    self._tips[request.destination.key if self._catalog.is_shared else repo.id] = plan.after
         except Exception as failure:
             for pack in packs:
                 await self._commit_point.discard(pack, failure)
