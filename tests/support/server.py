@@ -181,8 +181,9 @@ class Server:
 
     def files_holding(self, text):
         found = []
-        for path in self.data.rglob("*"):
-            with suppress(FileNotFoundError, IsADirectoryError):
+        # Unlike rglob, os.walk passes over a folder that the server removes meanwhile.
+        for path in (Path(folder, name) for folder, _, names in os.walk(self.data) for name in names):
+            with suppress(FileNotFoundError):
                 found += [path] if text.encode() in path.read_bytes() else []
         return found
 
