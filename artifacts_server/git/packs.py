@@ -19,7 +19,7 @@ from artifacts_server.git.pack_entries import read_entry_header
 HEADER = struct.Struct(">4sII")
 SMALL_PACK_BYTES = 128 << 10
 SMALL_PACK_OBJECTS = 256
-_CHECKSUM_BYTES = 20
+CHECKSUM_BYTES = 20
 _BLOCK_BYTES = 64 << 10
 _FAR = 1 << 31
 _STORED_BYTES = 400
@@ -69,7 +69,7 @@ class SmallPack(NamedTuple):
 
 def fits_small_pack(objects: Iterable[PackedObject]) -> bool:
     """Whether their pack, with its header and checksum, may go into a row of the catalog."""
-    return HEADER.size + sum([len(each.data) for each in objects]) + _CHECKSUM_BYTES <= SMALL_PACK_BYTES
+    return HEADER.size + sum([len(each.data) for each in objects]) + CHECKSUM_BYTES <= SMALL_PACK_BYTES
 
 
 def read_listing(listing: bytes) -> Iterator[tuple[str, slice]]:

@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 from artifacts_server.git.objects import GitObject, Kind
 from artifacts_server.git.pack_entries import read_entry_header, read_size
-from artifacts_server.git.packs import HEADER, SMALL_PACK_OBJECTS, PackedObject
+from artifacts_server.git.packs import CHECKSUM_BYTES, HEADER, SMALL_PACK_OBJECTS, PackedObject
 from artifacts_server.wire import path_rules
 
-_CHECKSUM_BYTES = 20
 _LONGEST_HEADER = 24
 _PERSON = rb"[^<>\n]+ <[^<>\n]*> (?:0|[1-9][0-9]{0,11}) [+-][0-9]{4}\n"
 _COMMIT = re.compile(
@@ -46,7 +45,7 @@ def read(pack: bytes, room: int, find_base: Callable[[str, int], GitObject | Non
 def _read(
     pack: bytes, room: int, find_base: Callable[[str, int], GitObject | None]
 ) -> dict[str, PlainObject]:
-    body, checksum = pack[:-_CHECKSUM_BYTES], pack[-_CHECKSUM_BYTES:]
+    body, checksum = pack[:-CHECKSUM_BYTES], pack[-CHECKSUM_BYTES:]
     _require(len(body) >= HEADER.size and hashlib.sha1(body).digest() == checksum)
     signature, version, count = HEADER.unpack_from(body)
     _require((signature, version) == (b"PACK", 2) and count <= SMALL_PACK_OBJECTS)

@@ -114,23 +114,20 @@ def _terms(text: str, *, for_index: bool) -> Iterable[str]:
 
     The index also gets the parts of a name in camel case, and the shorter runs.
     """
-    if text.isascii():
-        return _of_ascii(text, with_humps=for_index)
-    return _of_any_script(f"{text} {_humps(text)}" if for_index else text, every_gram=for_index)
-
-
-def _of_ascii(text: str, *, with_humps: bool) -> Iterable[str]:
-    if not with_humps:
-        return _stems(set(_ASCII_COMPOUND.findall(text.lower())))
+    if not text.isascii():
+        return _of_any_script(f"{text} {_humps(text)}" if for_index else text, every_gram=for_index)
+    if not for_index:
+        return _of_ascii(text)
     chunks = set(text.translate(_ASCII_GAPS).split())
-    is_long = max(map(len, chunks), default=0) > LONGEST_TERM
-    long = {chunk for chunk in chunks if len(chunk) > LONGEST_TERM} if is_long else set()
-    return chain(*map(_of_short_chunk, chunks - long if long else chunks), *map(_of_chunk, long))
+    return chain(*[(_of_chunk if len(each) > LONGEST_TERM else _of_short_chunk)(each) for each in chunks])
+
+
+def _of_ascii(text: str) -> list[str]:
+    return _stems(set(_ASCII_COMPOUND.findall(text.lower())))
 
 
 def _of_chunk(chunk: str) -> list[str]:
-    text = chunk if chunk.islower() else f"{chunk} {_humps(chunk)}"
-    return _stems(set(_ASCII_COMPOUND.findall(text.lower())))
+    return _of_ascii(chunk if chunk.islower() else f"{chunk} {_humps(chunk)}")
 
 
 # Most words come again and again.

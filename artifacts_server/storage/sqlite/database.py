@@ -205,9 +205,8 @@ class SqliteCatalog(Catalog):
         with self._writing_lock:
             self._writing.execute("PRAGMA busy_timeout = 500")  # Writers wait meanwhile.
             try:
-                return not self._writing.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-            except sqlite3.Error as failure:
-                raise _explain(failure) from None
+                with explained("the catalog"):
+                    return not self._writing.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
             finally:
                 self._writing.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 

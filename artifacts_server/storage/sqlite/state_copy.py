@@ -10,6 +10,7 @@ from typing import Any
 
 from artifacts_server.common import defaults
 from artifacts_server.errors import CannotStart
+from artifacts_server.git.packs import CHECKSUM_BYTES
 from artifacts_server.storage import cluster_mark, durable
 from artifacts_server.storage.catalog import packs
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -17,7 +18,6 @@ from artifacts_server.storage.pack_store import FolderStore
 from artifacts_server.storage.sqlite import versions
 from artifacts_server.storage.sqlite.database import SqliteTransaction, connect
 
-_CHECKSUM_BYTES = 20
 _BLOCK_BYTES = 1 << 20
 
 
@@ -92,7 +92,7 @@ def _copy_checked(source: Path, destination: Path) -> None:
     """A pack and its index each end in the checksum of the rest."""
     unfinished = destination.with_suffix(".unfinished")
     shutil.copyfile(source, unfinished)
-    digest, left = hashlib.sha1(), unfinished.stat().st_size - _CHECKSUM_BYTES
+    digest, left = hashlib.sha1(), unfinished.stat().st_size - CHECKSUM_BYTES
     with unfinished.open("rb") as file:
         while left > 0 and (block := file.read(min(left, _BLOCK_BYTES))):
             digest.update(block)
