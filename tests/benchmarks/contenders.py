@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 import httpx
 
 from tests.benchmarks.support import drain, running_server, scratch_folder
-from tests.support.readme import free_port
+from tests.support.ports import free_port
 from tests.support.server import ROOT, Namespace, wait_until
 
 JSON = "Content-Type: application/json\r\n"

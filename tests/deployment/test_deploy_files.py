@@ -14,7 +14,7 @@ import httpx
 import pytest
 
 from artifacts_server.settings import Settings
-from tests.support.readme import free_port
+from tests.support.ports import free_port
 from tests.support.server import BIN, ROOT, Namespace, bearer, clean_environment, result, wait_until
 
 pytestmark = pytest.mark.deployment

@@ -2,20 +2,15 @@
 
 import re
 import signal
-import socket
 import subprocess
 from contextlib import contextmanager
 
+from tests.support.ports import free_port
 from tests.support.server import ROOT, clean_environment
 
 
 def shell_blocks():
     return re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import httpx
 import psutil
 import psycopg
 
-from tests.support.readme import free_port
+from tests.support.ports import free_port
 from tests.support.server import ROOT, wait_until
 
 _numbers = count()

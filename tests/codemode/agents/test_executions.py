@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from tests.support.agent_host import Agent
-from tests.support.readme import free_port
+from tests.support.ports import free_port
 from tests.support.server import ROOT, bearer, result, wait_until
 
 PAYING = {
