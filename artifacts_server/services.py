@@ -29,7 +29,11 @@ from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.rewriting.erasure import Erasure
 from artifacts_server.memory.rewriting.rewrite import Rewrites
 from artifacts_server.memory.runs import run_facts
+from artifacts_server.memory.runs.export import Exports
 from artifacts_server.memory.runs.ingest import Ingest
+from artifacts_server.memory.runs.judging import Judging
+from artifacts_server.memory.runs.queries import RunQueries
+from artifacts_server.memory.runs.tagging import Tagging
 from artifacts_server.memory.runs.text_index import TextIndex
 from artifacts_server.settings import Settings
 from artifacts_server.storage.opening import open_storage
@@ -73,6 +77,10 @@ class Services:
         self.housekeeping = Housekeeping(storage, settings, commit_point)
         self.feed = Feed(catalog, storage.packs)
         self.texts = TextIndex(catalog, settings, admin_token)
+        self.tagging = Tagging(storage, self.redactor, self.housekeeping.load)
+        self.run_queries = RunQueries(catalog, self.texts, self.tagging)
+        self.exports = Exports(storage, self.tagging)
+        self.judging = Judging(storage, self.redactor, self.tagging)
         self.vectors = Vectors(catalog, settings)
         self.examples = ExampleSearch(catalog, self.vectors, self.redactor, settings.graph_after_shapes)
         self._erasure = Erasure(storage, self.housekeeping.removal, self.texts)
@@ -86,7 +94,14 @@ class Services:
     async def work_in_background(self) -> None:
         try:
             async with asyncio.TaskGroup() as jobs:
-                for part in (self.housekeeping, self.texts, self.vectors, self._erasure, self._delivery):
+                for part in (
+                    self.housekeeping,
+                    self.texts,
+                    self.tagging,
+                    self.vectors,
+                    self._erasure,
+                    self._delivery,
+                ):
                     jobs.create_task(part.run())
         finally:
             await self.examples.close()

@@ -39,7 +39,8 @@ export function connect({ url, token, namespace, fetch = globalThis.fetch }) {
   const base = `${String(url).replace(/\/+$/, "")}/v1/namespaces/${segment(namespace)}`;
 
   async function send(method, path, { query = {}, body } = {}) {
-    const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
+    const pairs = Object.entries(query).flatMap(([name, value]) => [value ?? []].flat().map((each) => [name, each]));
+    const search = new URLSearchParams(pairs);
     const secret = typeof token === "function" ? await token() : token;
     const headers = { Authorization: `Bearer ${secret.trim()}`, "Content-Type": "application/json" };
     const request = { method, headers, body: body && JSON.stringify(body, tagged) };
@@ -52,13 +53,17 @@ export function connect({ url, token, namespace, fetch = globalThis.fetch }) {
   }
 
   const logged = new Set();
-  async function envelope(...request) {
-    const reply = await (await send(...request)).json();
-    for (const { message } of reply.messages ?? []) {
+  function tell(messages) {
+    for (const { message } of messages) {
       if (logged.size >= 1000) logged.clear();
       if (!logged.has(message)) console.warn(`artifacts: ${message}`);
       logged.add(message);
     }
+  }
+
+  async function envelope(...request) {
+    const reply = await (await send(...request)).json();
+    tell(reply.messages ?? []);
     return reply;
   }
   const result = async (...request) => (await envelope(...request)).result;
@@ -96,9 +101,40 @@ export function connect({ url, token, namespace, fetch = globalThis.fetch }) {
       return camel(await result("POST", `${repoPath(repo)}/runs`, { body: record }));
     },
 
-    async listRuns({ repo, ...query } = {}) {
-      const page = await envelope("GET", `${repo ? repoPath(repo) : ""}/runs`, { query });
+    async listRuns({ repo, ...filters } = {}) {
+      const page = await envelope("GET", `${repo ? repoPath(repo) : ""}/runs`, { query: runQuery(filters) });
       return { runs: page.result.map(camel), cursor: page.result_info.cursor };
+    },
+
+    async runStats({ by, ...filters } = {}) {
+      const query = { ...runQuery(filters), by: [by ?? []].flat().join(",") || null };
+      return (await result("GET", "/stats", { query })).map(camel);
+    },
+
+    /** Yields records that `recordRun` takes, oldest first, as they arrive. */
+    async *exportRuns(filters = {}) {
+      const response = await send("GET", "/export", { query: runQuery(filters) });
+      tell(JSON.parse(response.headers.get("Artifacts-Messages") ?? "[]"));
+      let unfinished = "";
+      try {
+        for await (const text of response.body.pipeThrough(new TextDecoderStream())) {
+          const lines = text.split("\n");
+          lines[0] = unfinished + lines[0];
+          unfinished = lines.pop();
+          for (const line of lines) yield JSON.parse(line);
+        }
+      } catch (cause) {
+        throw new ArtifactsError("the export was cut short", 10401, { cause });
+      }
+    },
+
+    /** `verdict` is "right", "wrong", or null to take it back. */
+    async judgeRun(repo, run, verdict, { note } = {}) {
+      return camel(await result("PUT", `${repoPath(repo)}/runs/${segment(run)}/verdict`, { body: { verdict, note } }));
+    },
+
+    async judgeSession(session, verdict, { repo, note } = {}) {
+      return result("PUT", `/sessions/${segment(session)}/verdict`, { query: { repo }, body: { verdict, note } });
     },
 
     async getRun(repo, run = "HEAD") {
@@ -178,6 +214,13 @@ function repoHandle({ send, envelope, result }, repo) {
       return { head, refs: page.result, cursor: page.result_info.cursor };
     },
   };
+}
+
+function runQuery({ failedIn, label, since, until, ...rest }) {
+  const time = (value) => (value instanceof Date ? value.toISOString() : value);
+  const isByKey = label && typeof label === "object" && !Array.isArray(label);
+  const labels = isByKey ? Object.entries(label).map(([key, value]) => `${key}=${value}`) : label;
+  return { failed_in: failedIn, ...rest, label: labels, since: time(since), until: time(until) };
 }
 
 function segment(text) {

@@ -20,8 +20,10 @@ from artifacts_server.cli import (
     refs,
     repos,
     rewrites,
+    run_queries,
     runs,
     serve,
+    sessions,
     swarm,
     tokens,
     webhooks,
@@ -64,6 +66,11 @@ for _command in (
     artifacts.add_command(_command)
 repos.repo.add_command(rewrites.purge_repo)
 repos.repo.add_command(rewrites.trim_repo)
+runs.run.add_command(run_queries.log_runs)
+runs.run.add_command(run_queries.run_stats)
+runs.run.add_command(run_queries.export_runs)
+runs.run.add_command(sessions.show_run)
+runs.run.add_command(sessions.judge_run)
 runs.run.add_command(audits.audit_runs)
 runs.run.add_command(audits.replay_run)
 

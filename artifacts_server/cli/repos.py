@@ -23,6 +23,7 @@ def repo() -> None:
 @repo_argument
 @click.option("--description")
 @click.option("--default-branch", help="[default: main]")
+@click.option("--runs-branch", help="Where runs are committed. [default: the default branch]")
 @click.option("--read-only", is_flag=True, help="Refuse every write.")
 @json_option
 @with_client
@@ -58,11 +59,12 @@ def get_repo(client: "Client", repo: str, as_json: bool) -> None:
 @repo_argument
 @click.option("--description", help="'' removes it.")
 @click.option("--default-branch")
+@click.option("--runs-branch", help="Where runs are committed. '' means the default branch again.")
 @click.option("--read-only/--writable", default=None)
 @json_option
 @with_client
 def update_repo(client: "Client", as_json: bool, **fields: Any) -> None:
-    """Change a repo's description, default branch or read-only flag."""
+    """Change a repo's description, default branch, branch for runs or read-only flag."""
     show_one(client.update_repo(**fields), as_json)
 
 

@@ -1,14 +1,12 @@
-import json
 import re
 import sys
 from collections.abc import Iterator
-from functools import partial
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
-from artifacts_server.cli.connection import collect, place_argument, with_client
-from artifacts_server.cli.output import json_option, printable, show_json, show_many, show_one
+from artifacts_server.cli.connection import with_client
+from artifacts_server.cli.output import json_option, show_json, show_one
 from artifacts_server.cli.repos import repo_argument
 
 if TYPE_CHECKING:
@@ -88,40 +86,3 @@ def _send(client: "Client", repo: str, batch: "list[Located]", done: int) -> "li
         cause = re.sub(r"^Invalid runs\.\d+\.", "Invalid ", str(failure))
         recorded = f"the first {done} runs were recorded" if done else "nothing was recorded"
         raise click.ClickException(f"{where}{cause} ({recorded})") from None
-
-
-@run.command("log")
-@place_argument
-@click.option("--status", type=click.Choice(["completed", "error", "rejected", "rolled_back"]))
-@click.option("--connector", help="Only runs that had or called this connector.")
-@click.option("--search", help="Words that the intent, code, calls or result must all hold.")
-@click.option("--limit", "-n", type=click.IntRange(min=1), default=50, show_default=True)
-@json_option
-@with_client
-def log_runs(client: "Client", limit: int, as_json: bool, **filters: Any) -> None:
-    """List runs, newest first."""
-    columns = (
-        ["sha", "at", "status", "intent"]
-        if "/" in filters["place"]
-        else ["sha", "repo", "at", "status", "intent"]
-    )
-    show_many(collect(partial(client.list_runs, **filters), limit), columns, as_json)
-
-
-@run.command("show")
-@repo_argument
-@click.argument("run", default="HEAD")
-@json_option
-@with_client
-def show_run(client: "Client", repo: str, run: str, as_json: bool) -> None:
-    """Show a run, named by execution id, ref or commit id. The default is the newest."""
-    found = client.get_run(repo, run)
-    if as_json:
-        show_one(found, as_json)
-        return
-    show_one(found.model_dump(include={"sha", "execution_id", "status", "intent", "at"}), as_json)
-    calls = "\n".join(json.dumps(call, ensure_ascii=False) for call in found.calls)
-    result = json.dumps(found.result, indent=2, ensure_ascii=False)
-    for title, text in (("Code", found.code), ("Calls", calls), ("Result", result)):
-        click.secho(f"\n{title}", bold=True)
-        click.echo(printable((text or "(none)").replace("\r\n", "\n").rstrip()))

@@ -15,7 +15,7 @@ from artifacts_server.client.outbox_file import OutboxEntry, OutboxFile, State
 from artifacts_server.client.requests import repo_path
 from artifacts_server.client.transport import TokenSource
 from artifacts_server.common.clock import now_ms
-from artifacts_server.wire import run_message
+from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.runs import new_execution_id
 from artifacts_server.wire.subjects import subject_of
 
@@ -50,7 +50,7 @@ class Outbox:
             content = run_json.encode({**fields, "updatedAt": now})
         intent = subject_of(*(str(fields.get(name) or "") for name in ("code", "language", "intent")))
         intent = intent.encode("utf-8", "replace").decode()
-        execution_id = run_message.well_formed(str(fields["id"]))
+        execution_id = well_formed(str(fields["id"]))
         self._file.add(repo, execution_id, str(fields.get("status")), intent, now, digest, content)
         self._delivery.wake()
         return str(fields["id"])

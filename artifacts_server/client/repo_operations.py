@@ -50,11 +50,16 @@ class RepoOperations:
         *,
         description: str | None = None,
         default_branch: str | None = None,
+        runs_branch: str | None = None,
         read_only: bool = False,
     ) -> Request[NewRepo]:
         namespace, name = split_repo(repo)
         body = json_body(
-            name=name, description=description, default_branch=default_branch, read_only=read_only
+            name=name,
+            description=description,
+            default_branch=default_branch,
+            runs_branch=runs_branch,
+            read_only=read_only,
         )
         return Request("POST", f"{namespace_path(namespace)}/repos", one(NewRepo), body=body)
 
@@ -85,10 +90,12 @@ class RepoOperations:
         description: str | None = None,
         default_branch: str | None = None,
         read_only: bool | None = None,
+        runs_branch: str | None = None,
     ) -> Request[Repo]:
-        """`name` renames it within its namespace. An empty `description` removes it."""
-        fields = given(name=name, description=description, default_branch=default_branch, read_only=read_only)
-        body = json.dumps(fields | ({"description": None} if description == "" else {})).encode()
+        """`name` renames it within its namespace. An empty `description` or `runs_branch` removes that."""
+        fields = given(name=name, default_branch=default_branch, read_only=read_only)
+        removable = given(description=description, runs_branch=runs_branch)
+        body = json.dumps(fields | {name: value or None for name, value in removable.items()}).encode()
         return Request("PATCH", repo_path(repo), one(Repo), body=body)
 
     @operation

@@ -1,20 +1,45 @@
-from collections.abc import Iterable, Mapping
-from typing import Any
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, BinaryIO, TypedDict, Unpack
 
 from artifacts_server.client import run_json
 from artifacts_server.client.requests import (
     Request,
     given,
     many,
+    namespace_path,
+    nothing,
     one,
     page_of,
     place_path,
     repo_path,
     segment,
+    split_repo,
 )
 from artifacts_server.client.transport import operation
 from artifacts_server.wire.base import Page
-from artifacts_server.wire.runs import Run, RunReceipt, RunSummary, Status
+from artifacts_server.wire.run_context import Label, label_text
+from artifacts_server.wire.run_queries import StatsRow, VerdictFilter
+from artifacts_server.wire.runs import JudgedSession, Run, RunReceipt, RunSummary, Status, Verdict
+
+
+class RunFilters(TypedDict, total=False):
+    since: str | datetime | None
+    until: str | datetime | None
+    session: str | None
+    model: str | None
+    label: Mapping[str, Label] | Sequence[str] | None
+    """Each key with its value, or texts of the form KEY=VALUE."""
+    called: str | None
+    failed_in: str | None
+    verdict: VerdictFilter | None
+
+
+class AllRunFilters(RunFilters, total=False):
+    status: Status | None
+    connector: str | None
+    search: str | None
 
 
 class RunOperations:
@@ -39,12 +64,66 @@ class RunOperations:
         search: str | None = None,
         limit: int | None = None,
         cursor: str | None = None,
+        **filters: Unpack[RunFilters],
     ) -> Request[Page[RunSummary]]:
         """Newest first, in a namespace or in one `NAMESPACE/REPO`."""
-        query = given(status=status, connector=connector, search=search, limit=limit, cursor=cursor)
+        query = _query(filters, status=status, connector=connector, search=search, limit=limit, cursor=cursor)
         return Request("GET", f"{place_path(place)}/runs", page_of(RunSummary), query)
+
+    @operation
+    def run_stats(
+        self, place: str, *, by: str | Sequence[str] = (), **filters: Unpack[AllRunFilters]
+    ) -> Request[list[StatsRow]]:
+        """A row for each group. `by` is one or two groupings, such as "day" and "label:version"."""
+        path, repo = _in_namespace(place)
+        query = _query(filters, repo=repo, by=(by if isinstance(by, str) else ",".join(by)) or None)
+        return Request("GET", f"{path}/stats", many(StatsRow), query)
+
+    @operation
+    def export_runs(self, place: str, file: BinaryIO, **filters: Unpack[AllRunFilters]) -> Request[None]:
+        """Writes JSON Lines, oldest first, as they arrive. Each is a record that `record_run` takes."""
+        path, repo = _in_namespace(place)
+        return Request("GET", f"{path}/export", nothing, _query(filters, repo=repo), sink=file)
+
+    @operation
+    def judge_run(
+        self, repo: str, run: str, verdict: Verdict | None, *, note: str | None = None
+    ) -> Request[RunSummary]:
+        """A `verdict` of None takes back the present one."""
+        path = f"{repo_path(repo)}/runs/{segment(run)}/verdict"
+        return Request("PUT", path, one(RunSummary), body=_judgement(verdict, note))
+
+    @operation
+    def judge_session(
+        self, place: str, session: str, verdict: Verdict | None, *, note: str | None = None
+    ) -> Request[JudgedSession]:
+        """Judges each run that the session has by now."""
+        path, repo = _in_namespace(place)
+        path += f"/sessions/{segment(session)}/verdict"
+        return Request("PUT", path, one(JudgedSession), given(repo=repo), _judgement(verdict, note))
 
     @operation
     def get_run(self, repo: str, run: str = "HEAD") -> Request[Run]:
         """`run` is an execution id, a ref or a commit id."""
         return Request("GET", f"{repo_path(repo)}/runs/{segment(run)}", one(Run))
+
+
+def _in_namespace(place: str) -> tuple[str, str | None]:
+    namespace, repo = split_repo(place) if "/" in place else (place, None)
+    return namespace_path(namespace), repo
+
+
+def _query(filters: Mapping[str, Any], **more: Any) -> dict[str, Any]:
+    if unknown := filters.keys() - AllRunFilters.__annotations__.keys():
+        raise TypeError(f"there is no filter named '{min(unknown)}'")
+    query = given(**filters, **more)
+    for name in ("since", "until"):
+        if isinstance(time := query.get(name), datetime):
+            query[name] = time.astimezone(UTC).isoformat()
+    if isinstance(labels := query.get("label"), Mapping):
+        query["label"] = [f"{key}={label_text(value)}" for key, value in labels.items()]
+    return query
+
+
+def _judgement(verdict: Verdict | None, note: str | None) -> bytes:
+    return json.dumps({"verdict": verdict, **given(note=note)}).encode()

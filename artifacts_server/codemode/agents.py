@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict
@@ -14,11 +15,12 @@ from artifacts_server.client.transport import TokenSource
 from artifacts_server.codemode import asking, declarations, engine
 from artifacts_server.codemode.chat import Chat
 from artifacts_server.codemode.connectors import Connector
-from artifacts_server.codemode.executions import Outcome, agent_repo
+from artifacts_server.codemode.executions import Outcome, agent_repo, checked_context
 from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.history import FLUSH_SECONDS
 from artifacts_server.codemode.settings import AgentSettings, Limits, Model
 from artifacts_server.common.clock import now_ms
+from artifacts_server.wire.run_context import Label
 from artifacts_server.wire.runs import Language
 
 LISTED_COMMITS = 20
@@ -75,9 +77,14 @@ class Agents:
         language: Language = "js",
         intent: str | None = None,
         trailers: Mapping[str, str] | None = None,
+        session: str | None = None,
+        labels: Mapping[str, Label] | None = None,
     ) -> Outcome:
         """Returns once the run is in the outbox, or is paused. Code that fails is an outcome too."""
-        return await self._executions.execute(self.repo(agent), code, language, intent, trailers)
+        context = checked_context(session, labels)
+        return await self._executions.execute(
+            self.repo(agent), code, language, intent, trailers, None, context
+        )
 
     async def approve(self, agent: str, execution_id: str, seq: int | None = None) -> Outcome:
         """Makes the pending call, which must be number `seq` if that is given, and goes on."""
@@ -135,14 +142,22 @@ class Agents:
         guidelines: str = "",
         language: Language = "js",
         steps: int = asking.STEPS,
+        session: str | None = None,
+        labels: Mapping[str, Label] | None = None,
     ) -> dict[str, Any]:
-        """Has the model answer in code. No example of the same `task` is shown: by default, its own."""
+        """Has the model answer in code. No example of the same `task` is shown: by default, its own.
+
+        Its runs form a new session, unless one is named.
+        """
         repo = self.repo(agent)
+        context = {"session": f"ask_{uuid.uuid4()}", **checked_context(session, labels)}
         if not self._chat:
             chat = await asyncio.to_thread(Chat, self._model or self._settings.chosen_model())
             self._open.push_async_callback(chat.close)
             self._chat = chat
-        request = asking.Question(repo, question, scope, task or repo.partition("/")[2], guidelines, language)
+        request = asking.Question(
+            repo, question, scope, task or repo.partition("/")[2], guidelines, language, context
+        )
         parts = asking.Parts(self._chat, self._executions, self._client, self._outbox)
         api = self.declarations(language)
         inquiry = asking.Inquiry(parts, request, api, await self.snippets(agent))

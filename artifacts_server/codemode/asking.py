@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
 from typing import Any, NamedTuple
 
 from artifacts_server.client import (
@@ -12,11 +14,13 @@ from artifacts_server.client import (
     examples_trailer,
     render_examples,
 )
+from artifacts_server.client.requests import given
 from artifacts_server.codemode import prompts, values
 from artifacts_server.codemode.chat import Chat, Function, ModelFailed
 from artifacts_server.codemode.executions import Executions, Outcome
 from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.history import FLUSH_SECONDS
+from artifacts_server.codemode.store import Record
 from artifacts_server.wire.examples import ScoredExample
 from artifacts_server.wire.runs import Language
 from artifacts_server.wire.tokens import EXAMPLE_SCOPE
@@ -34,6 +38,8 @@ class Question(NamedTuple):
     task: str
     guidelines: str
     language: Language
+    context: dict[str, Any]
+    """The session and labels of its runs."""
 
 
 class Parts(NamedTuple):
@@ -58,6 +64,10 @@ class Inquiry:
         self._answer: str | None = None
         self._source: str | None = None
         """The execution that the answer came from."""
+        self._unrecorded: Counter[str] = Counter()
+        """The usage that no run has yet."""
+        self._last: Record | None = None
+        self._holding_last = AsyncExitStack()
 
     async def run(self, most_steps: int, *, use_examples: bool, index: bool) -> dict[str, Any]:
         question, steps, error = self._question, 0, None
@@ -66,16 +76,19 @@ class Inquiry:
         system = prompts.system(question.language, self._api, self._snippets, render_examples(self._shown))
         asked = "\n\n".join(filter(None, [question.text, question.guidelines]))
         self._messages = [{"role": "system", "content": system}, {"role": "user", "content": asked}]
-        try:
-            while steps < most_steps and self._answer is None and not self._pending():
-                await self._step(steps)
-                steps += 1
-        except ModelFailed as failure:
-            error = failure
+        async with self._holding_last:
+            try:
+                while steps < most_steps and self._answer is None and not self._pending():
+                    await self._step(steps)
+                    steps += 1
+            except ModelFailed as failure:
+                error = failure
+            self._complete_last()
         commits = await self._commits()
         sha = next((each["sha"] for each in commits if each["executionId"] == self._source), None)
         return {
             "question": question.text,
+            "session": question.context["session"],
             "answer": self._answer and _well_formed(self._answer),
             "steps": steps,
             "executions": len(self._outcomes),
@@ -89,6 +102,12 @@ class Inquiry:
             "error": error and str(error),
             "modelStatus": error and error.status,
         }
+
+    def _complete_last(self) -> None:
+        """The answer, and the tokens that it took, are known only after the last run has ended."""
+        if self._last is not None:
+            self._unrecorded.update(self._last.get("usage", {}))
+            self._last |= given(answer=self._answer, usage=dict(self._unrecorded) or None)
 
     async def _find_examples(self) -> None:
         question = self._question
@@ -106,6 +125,7 @@ class Inquiry:
         message, usage = await self._parts.chat.next(self._messages, prompts.TOOLS)
         self._tokens["input"] += usage.prompt_tokens or 0
         self._tokens["output"] += usage.completion_tokens or 0
+        self._unrecorded.update(usage.recorded())
         calls = (message.tool_calls or [])[:MAX_CALLS_PER_STEP]
         text = message.text
         if not calls:
@@ -150,12 +170,21 @@ class Inquiry:
         question = self._question
         intent = " ".join(question.text.split())[:INTENT_CHARACTERS]
         trailers = examples_trailer(self._shown) if self._shown else None
+        executions, model = self._parts.executions, self._parts.chat.model_name
+        context = {
+            **question.context,
+            "question": question.text,
+            "model": model,
+            "usage": dict(self._unrecorded) or None,
+        }
         try:
-            outcome = await self._parts.executions.execute(
-                question.repo, code, question.language, intent, trailers
-            )
+            record = await executions.new(question.repo, code, question.language, intent, trailers, context)
+            await self._holding_last.aclose()
+            self._last = None
+            outcome = await self._holding_last.enter_async_context(executions.holding(question.repo, record))
         except AgentError as refusal:
             return f"Error: {refusal}"
+        self._last, self._unrecorded = record, Counter()
         self._outcomes.append(outcome)
         shown = _well_formed(values.to_json({key: value for key, value in outcome.items() if key != "calls"}))
         if len(shown) > SHOWN_CHARACTERS:

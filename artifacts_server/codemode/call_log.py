@@ -1,7 +1,9 @@
 """The calls of one execution: making and recording each, or answering it from the record on a resume."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from artifacts_server.codemode import values
@@ -17,7 +19,18 @@ MAX_LOG_BYTES = 8 << 20
 MAX_LOG_CONTAINERS = 600_000
 MAX_ERROR_CHARACTERS = 4000
 
-_KEYS = ("seq", "connector", "method", "args", "result", "requiresApproval", "ephemeral", "state", "error")
+_KEYS = (
+    "seq",
+    "connector",
+    "method",
+    "args",
+    "result",
+    "requiresApproval",
+    "ephemeral",
+    "state",
+    "error",
+    "duration_ms",
+)
 
 
 class Halt(Exception):
@@ -105,7 +118,8 @@ class CallLog:
     async def _make(self, entry: Entry, tool: Tool | None) -> Reply:
         name = f"{entry['connector']}.{entry['method']}"
         try:
-            result = await self._result(name, tool, entry.get("args"))
+            with _timed(entry):
+                result = await self._result(name, tool, entry.get("args"))
         except ToolError as failure:
             await self._save(entry, error=str(failure)[:MAX_ERROR_CHARACTERS])
             self._count(entry["error"])
@@ -164,6 +178,15 @@ class CallLog:
         """Only a call that is known to change something waits to be written down before it is made."""
         entry |= changes
         await self._store.save_call(self._context.execution_id, entry, wait=wait)
+
+
+@contextmanager
+def _timed(entry: Entry) -> Iterator[None]:
+    started = time.perf_counter()
+    try:
+        yield
+    finally:
+        entry["duration_ms"] = round((time.perf_counter() - started) * 1000)
 
 
 def _giving(reply: Reply) -> Callable[[], Awaitable[Reply]]:

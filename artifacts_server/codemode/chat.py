@@ -41,6 +41,20 @@ class Message(BaseModel):
 class Usage(BaseModel):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    prompt_tokens_details: Any = None
+    cost: Any = None
+    """In US dollars, from the gateways that state it, such as OpenRouter."""
+
+    def recorded(self) -> dict[str, float]:
+        """What the endpoint stated, under the names of a run's `usage`."""
+        details = self.prompt_tokens_details
+        stated = {
+            "input_tokens": self.prompt_tokens,
+            "output_tokens": self.completion_tokens,
+            "cached_tokens": details.get("cached_tokens") if isinstance(details, dict) else None,
+            "cost_usd": self.cost,
+        }
+        return {name: value for name, value in stated.items() if isinstance(value, int | float)}
 
 
 class _Choice(BaseModel):
@@ -57,6 +71,7 @@ class Chat:
         import openai
 
         self._model = model
+        self.model_name = model.name
         # Always given a key, or the library would send this endpoint the user's OPENAI_API_KEY.
         self._client = openai.AsyncOpenAI(
             base_url=model.url, api_key=model.key or "none", timeout=model.seconds

@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, get_args
 
@@ -27,7 +27,8 @@ from artifacts_server.codemode.store import Record
 from artifacts_server.common.clock import DAY_MS, now_ms
 from artifacts_server.common.concurrency import Slots, uninterrupted
 from artifacts_server.errors import Unavailable
-from artifacts_server.wire.runs import Language, new_execution_id
+from artifacts_server.wire.run_context import Context, Label
+from artifacts_server.wire.runs import Language, Status, new_execution_id
 
 Outcome = dict[str, Any]
 
@@ -43,6 +44,16 @@ def agent_repo(namespace: str, agent: str) -> str:
     if not _AGENT.fullmatch(agent):
         raise AgentError("an agent's name is 1 to 48 lower-case letters, digits and '-'")
     return f"{namespace}/{REPO_PREFIX}{agent}"
+
+
+def checked_context(session: str | None, labels: Mapping[str, Label] | None) -> dict[str, Any]:
+    """Refused here, while the caller can hear of it. The server would only ignore what does not fit."""
+
+    def refuse(problem: str) -> None:
+        raise AgentError(problem.replace("Ignored the field", "Invalid", 1))
+
+    given = {"session": session, "labels": dict(labels) if isinstance(labels, Mapping) else labels}
+    return Context.model_validate(given, context=refuse).given_context()
 
 
 def outcome(record: Record) -> Outcome:
@@ -69,6 +80,7 @@ class Executions:
         self._runtime, self._store = runtime, runtime.store
         self._client, self._outbox = client, outbox
         self._running = Slots(runtime.limits.concurrent_runs, WAITING_RUNS, "runs")
+        self._held: set[str] = set()
         self._drive = next((each for each in runtime.connectors.values() if isinstance(each, Drive)), None)
 
     async def execute(
@@ -79,8 +91,37 @@ class Executions:
         intent: str | None,
         trailers: Mapping[str, str] | None,
         caller: AsyncClient | None = None,
+        context: Mapping[str, Any] | None = None,
     ) -> Outcome:
-        """The drive has the access of `caller`, or else the host's."""
+        """The drive has the access of `caller`, or else the host's. `context` goes into its record."""
+        record = await self.new(repo, code, language, intent, trailers, context or {})
+        with self._turn(record["id"]):
+            return await self._attempt(repo, record, caller or self._client)
+
+    @asynccontextmanager
+    async def holding(self, repo: str, record: Record) -> AsyncIterator[Outcome]:
+        """Executes it, and lets the block add to `record` before that goes to the outbox.
+
+        After a crash, `settle` finds the ended run in the store and hands it over as it was.
+        """
+        with self._turn(record["id"]):
+            self._held.add(record["id"])
+            try:
+                yield await self._attempt(repo, record, self._client)
+            finally:
+                self._held.remove(record["id"])
+                if record.get("status") in get_args(Status):
+                    await uninterrupted(self._save(repo, record))
+
+    async def new(
+        self,
+        repo: str,
+        code: str,
+        language: Language,
+        intent: str | None,
+        trailers: Mapping[str, str] | None,
+        context: Mapping[str, Any],
+    ) -> Record:
         if language not in get_args(Language):
             raise AgentError("the language must be js or python")
         if not code.strip():
@@ -99,13 +140,13 @@ class Executions:
             "createdAt": now,
             **({"intent": intent} if intent else {}),
             **({"trailers": dict(trailers)} if trailers else {}),
+            **{name: value for name, value in context.items() if value is not None},
         }
         try:
             run_checks.check(repo, record | {"status": "completed"})
         except ArtifactsError as invalid:
             raise AgentError(str(invalid)) from None
-        with self._turn(record["id"]):
-            return await self._attempt(repo, record, caller or self._client)
+        return record
 
     async def _attempt(self, repo: str, record: Record, caller: AsyncClient) -> Outcome:
         agent = repo.partition(f"/{REPO_PREFIX}")[2]
@@ -142,12 +183,15 @@ class Executions:
 
     async def _change(self, repo: str, record: Record, **fields: Any) -> Outcome:
         record |= {**fields, "updatedAt": now_ms()}
+        await self._save(repo, record)
+        return outcome(record)
+
+    async def _save(self, repo: str, record: Record) -> None:
         await self._store.save(repo, record)
         if record["status"] == "paused":
             await self._store.sync()
-        elif record["status"] != "running":
+        elif record["status"] != "running" and record["id"] not in self._held:
             await self._hand_to_outbox(repo, record)
-        return outcome(record)
 
     async def _hand_to_outbox(self, repo: str, record: Record) -> None:
         # The same bytes whether it comes from memory or from the store, so that the outbox knows a repeat.

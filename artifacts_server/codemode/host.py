@@ -26,7 +26,7 @@ Route = Callable[[Agents, str, web.Request], Awaitable[Any]]
 SHUTDOWN_SECONDS = 60
 USAGE = """Routes, under /agents/{name}:
   POST /execute[?language=python]   the code, as the body
-  POST /ask                         {"question", "useExamples", "scope", "language"}
+  POST /ask                         {"question", "useExamples", "scope", "language", "session", "labels"}
   POST /approve, /reject, /rollback {"executionId"}
   POST /snippets                    {"executionId", "name", "description"}
   POST /flush
@@ -39,6 +39,11 @@ class _Question(BaseModel, validate_by_name=True):
     scope: ExampleScope = "lamps"
     use_examples: bool = Field(True, alias="useExamples", strict=True)
     language: Language = "js"
+
+
+class _Ask(_Question):
+    session: str | None = None
+    labels: dict[str, Any] | None = None
 
 
 class _Decision(BaseModel, validate_by_name=True):
@@ -54,6 +59,7 @@ class _Snippet(_Decision):
 class _Execute(BaseModel):
     language: Language = "js"
     intent: str | None = Field(None, max_length=1000)
+    session: str | None = None
 
 
 def _checked(model: type[Model], given: Any) -> Model:
@@ -73,11 +79,17 @@ async def _text(request: web.Request) -> str:
 
 
 async def _execute(agents: Agents, name: str, request: web.Request) -> Any:
-    return await agents.execute(name, await _text(request), **dict(_checked(_Execute, request.query)))
+    labels = [each.partition("=") for each in request.query.getall("label", [])]
+    if not all(sign for _, sign, _ in labels):
+        raise AgentError("Invalid label: it must be KEY=VALUE")
+    options: dict[str, Any] = dict(
+        _checked(_Execute, request.query), labels={key: value for key, _, value in labels}
+    )
+    return await agents.execute(name, await _text(request), **options)
 
 
 async def _ask(agents: Agents, name: str, request: web.Request) -> Any:
-    answered = await agents.ask(name, **dict(_checked(_Question, await _text(request))))
+    answered = await agents.ask(name, **dict(_checked(_Ask, await _text(request))))
     return _json(answered, 502 if answered["error"] else 200)
 
 

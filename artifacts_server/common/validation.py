@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 _PATTERN_MEANINGS: dict[str, str] = {}
 
@@ -19,11 +20,19 @@ class Problem(NamedTuple):
 
     @classmethod
     def first_of(cls, invalid: ValidationError) -> "Problem":
-        found = invalid.errors(include_input=False)[0]
+        return cls._of(invalid.errors(include_input=False)[0])
+
+    @classmethod
+    def all_of(cls, invalid: ValidationError) -> list["Problem"]:
+        return [*map(cls._of, invalid.errors(include_input=False))]
+
+    @classmethod
+    def _of(cls, found: ErrorDetails) -> "Problem":
         meaning = _PATTERN_MEANINGS.get(found.get("ctx", {}).get("pattern", ""))
         if found["type"] == "model_type":
             meaning = "a JSON object"
-        return cls([str(part) for part in found["loc"]], f"it must be {meaning}" if meaning else found["msg"])
+        cause = f"it must be {meaning}" if meaning else found["msg"].removeprefix("Value error, ")
+        return cls([str(part) for part in found["loc"]], cause)
 
     def describe(self, whole: str = "") -> str:
         """`whole` names the value, for a problem that is not in one field."""

@@ -18,7 +18,7 @@ from artifacts_server.memory.runs import run_facts
 from artifacts_server.memory.runs.run_files import RunFiles
 from artifacts_server.services import Services
 from artifacts_server.settings import Settings
-from artifacts_server.storage.catalog import pending_removals, refs, repos, runs
+from artifacts_server.storage.catalog import pending_removals, refs, repos, run_tags, runs
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import NewRun
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -67,7 +67,8 @@ async def _repair_one(storage: Storage, redactor: Redactor, repo_id: str, done: 
                 run.sha: run for run in await runs_gained(Graph(storage.git, folder.path), find_runs, tips)
             }
         missing, strays = [sha for sha in history if sha not in listed], list(listed - history.keys())
-        if missing or strays:
+        unfiltered = await storage.catalog.read(lambda tx: run_tags.commits_lacking(tx, repo_id))
+        if missing or strays or unfiltered:
             found = await storage.catalog.read(
                 lambda tx: _with_calls(tx, storage, redactor, repo, {sha: history[sha] for sha in missing})
             )

@@ -11,6 +11,8 @@ from artifacts_server.services import Services
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.wire import name_rules
 
+MAX_MESSAGES = 100
+
 SERVICES = web.AppKey("services", Services)
 TOKEN_ID = web.RequestKey("token_id", str)
 MESSAGES = web.RequestKey("messages", list[str])
@@ -41,8 +43,12 @@ class Call:
 
     def tell(self, message: str) -> None:
         """For what the caller should know, though it is no reason to refuse the request."""
-        if message not in self.messages:
-            self.request[MESSAGES] = [*self.messages, message]
+        told = self.messages
+        if message not in told and len(told) <= MAX_MESSAGES:
+            self.request[MESSAGES] = [
+                *told,
+                message if len(told) < MAX_MESSAGES else "There are more messages than these",
+            ]
 
     @property
     def namespace(self) -> str:

@@ -74,9 +74,10 @@ class Observer:
         self._backlog.labels("compactions").set(len(self._compaction.due))
         with suppress(Unavailable):  # The rest are most wanted while the database is away.
             if not storage.health.outage:
-                repos, unindexed = await measures.in_catalog(storage.catalog)
+                repos, unindexed, untagged = await measures.in_catalog(storage.catalog)
                 self._repos.set(repos)
                 self._backlog.labels("search_index").set(unindexed)
+                self._backlog.labels("run_details").set(untagged)
         self._free.set(await in_thread(storage.folder.free_bytes))
         body = await in_thread(generate_latest, self._registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

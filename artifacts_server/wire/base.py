@@ -28,6 +28,13 @@ def commit_datetime(seconds: int) -> datetime:
     return from_epoch_ms(min(seconds * 1000, LAST_MILLISECOND))
 
 
+def well_formed(text: str) -> str:
+    """A lone surrogate becomes U+FFFD, as when JavaScript encodes text."""
+    return (
+        text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    )
+
+
 def iso(time: datetime) -> str:
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 

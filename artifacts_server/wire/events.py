@@ -19,6 +19,7 @@ EventType = Literal[
     "cloned",
     "fetched",
     "run.recorded",
+    "run.judged",
     "example.marked",
     "example.deleted",
     "token.created",

@@ -15,6 +15,7 @@ class CreateRepo(Body):
     name: str
     description: Description | None = None
     default_branch: str = "main"
+    runs_branch: str | None = None
     read_only: bool = False
 
 
@@ -38,11 +39,12 @@ class ImportRepo(Body):
 
 
 class UpdateRepo(Body):
-    """What is left out stays as it is. A `description` of null removes it."""
+    """What is left out stays as it is. A `description` or `runs_branch` of null removes it."""
 
     name: str | None = None
     description: Description | None = None
     default_branch: str | None = Field(None, max_length=4096)
+    runs_branch: str | None = None
     read_only: bool | None = None
 
 
@@ -68,6 +70,8 @@ class Repo(Result):
     remote: str
     size: int
     """Bytes in its packs, which it may share with forks."""
+    runs_branch: str | None = None
+    """Where runs are committed, if not on the default branch."""
     status: str = "ready"
     """Always: a fork or import appears only when it is complete."""
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 
 from artifacts_server.errors import InvalidInput, TooLarge
+from artifacts_server.wire.base import well_formed
+from artifacts_server.wire.run_context import CONTEXT_TRAILER
 from artifacts_server.wire.runs import (
     CONNECTORS_TRAILER,
     EXECUTION_TRAILER,
@@ -15,7 +17,7 @@ from artifacts_server.wire.subjects import FALLBACK_SUBJECT, SPACE, subject_of
 
 MAX_CHARACTERS = 256 << 10
 
-_RESERVED = {key.lower() for key in (EXECUTION_TRAILER, STATUS_TRAILER, CONNECTORS_TRAILER, SNIPPETS_TRAILER)}
+RESERVED = {key.lower() for key in (EXECUTION_TRAILER, STATUS_TRAILER, CONNECTORS_TRAILER, SNIPPETS_TRAILER)}
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,127}")
 _BREAKS = re.compile(r"[\x00-\x08\n-\x1f\x85\u2028\u2029]+")
 _BLANK_LINES = re.compile(r"\n(?:[ \t\r]*+\n)++")
@@ -25,46 +27,57 @@ _SNIPPET = re.compile(r"""codemode\.run\(\s*(["'`])([^"'`\n]{1,256})\1""")
 _MISLEADING = re.compile(r"codemode-[a-z-]*\s*:|# -+ >8 -+$", re.IGNORECASE)
 
 
-def well_formed(text: str) -> str:
-    """A lone surrogate becomes U+FFFD, as when JavaScript encodes text."""
-    return (
-        text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-    )
-
-
-def of_record(record: RunRecord, execution_id: str) -> str:
+def of_record(record: RunRecord, execution_id: str, context: str = "") -> str:
+    """`context` is encoded, and has limits of its own."""
+    if record.code is None and not record.log and record.answer is None:
+        raise InvalidInput("Invalid code: a run with no calls and no answer must have it", pointer="/code")
     if _one_line(execution_id) != execution_id:
         problem = "an execution id cannot hold control characters, or start or end with a space"
         raise InvalidInput(problem, pointer="/id")
-    text = f"{subject(record)}\n\n{trailers(record, execution_id)}"
-    if len(text) > MAX_CHARACTERS:
+    text = f"{subject(record)}\n\n{trailers(record, execution_id, context)}"
+    if len(text) - len(context) > MAX_CHARACTERS:
         raise TooLarge.over("the run's subject with its trailers", MAX_CHARACTERS)
     return text
 
 
 def subject(record: RunRecord) -> str:
-    text = subject_of(record.code, record.language, record.intent)
+    text = subject_of(_described(record), record.language, record.intent)
     text = well_formed(text).replace("\r", "").replace("\0", "\ufffd")
     return f'"{text}"' if _MISLEADING.match(text.lstrip()) else text
 
 
-def trailers(record: RunRecord, execution_id: str) -> str:
-    given = _trailers(record, execution_id)
+def _described(record: RunRecord) -> str:
+    """Its code, or else the text that best says what it was for."""
+    if record.code is not None:
+        return record.code
+    names = (
+        ".".join(str(call[key]) for key in ("connector", "method") if key in call)
+        for call in record.log or ()
+    )
+    return (record.question or next(names, "") or record.answer or "").strip().partition("\n")[0]
+
+
+def trailers(record: RunRecord, execution_id: str, context: str = "") -> str:
+    given = _trailers(record, execution_id, context)
     return "".join([f"{key}: {line}\n" for key, value in given if (line := _one_line(value))])
 
 
-def _trailers(record: RunRecord, execution_id: str) -> Iterator[tuple[str, str]]:
+def _trailers(record: RunRecord, execution_id: str, context: str) -> Iterator[tuple[str, str]]:
     yield EXECUTION_TRAILER, execution_id
     yield STATUS_TRAILER, record.status
     yield CONNECTORS_TRAILER, ", ".join(record.connectors or [])
-    yield SNIPPETS_TRAILER, ", ".join(dict.fromkeys([name for _, name in _SNIPPET.findall(record.code)]))
+    yield (
+        SNIPPETS_TRAILER,
+        ", ".join(dict.fromkeys([name for _, name in _SNIPPET.findall(record.code or "")])),
+    )
+    yield CONTEXT_TRAILER, context
     for key, value in (record.trailers or {}).items():
         if not _KEY.fullmatch(key):
             problem = (
                 "a trailer's key is at most 128 letters, digits and '-', starting with a letter or digit"
             )
             raise InvalidInput(problem, pointer="/trailers")
-        if key.lower() in _RESERVED:
+        if key.lower() in RESERVED:
             raise InvalidInput(f"the trailer {key} is written by the server", pointer="/trailers")
         yield key, value if isinstance(value, str) else ", ".join(value)
 
@@ -79,9 +92,14 @@ def read_trailers(text: str) -> dict[str, str]:
     """Those of the last paragraph, by lower-case key. The first of a key counts: codemode-git lets a
     later value add lines of its own."""
     found: dict[str, str] = {}
-    for key, value in _TRAILER.findall(_paragraphs(text)[-1]):
-        found.setdefault(key.lower(), _one_line(" ".join(map(str.strip, value.split("\n")))))
+    for key, value in each_trailer(text):
+        found.setdefault(key.lower(), value)
     return found
+
+
+def each_trailer(text: str) -> Iterator[tuple[str, str]]:
+    for key, value in _TRAILER.findall(_paragraphs(text)[-1]):
+        yield key, _one_line(" ".join(map(str.strip, value.split("\n"))))
 
 
 def read_subject(text: str) -> str:

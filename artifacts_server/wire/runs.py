@@ -6,21 +6,22 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainValidator
 from pydantic_core import PydanticCustomError
 
+from artifacts_server.wire import run_context
 from artifacts_server.wire.base import (
     LAST_MILLISECOND,
     NO_NUL,
     NOT_BLANK,
     Body,
-    Cursor,
-    Query,
     Result,
     Time,
     from_epoch_ms,
 )
-from artifacts_server.wire.tokens import ExampleScope
+from artifacts_server.wire.run_context import Context, Label
+from artifacts_server.wire.tokens import ExampleScope, Scope
 
 MAX_BATCH_RUNS = 1000
 MAX_ID_CHARACTERS = 256
+MAX_NOTE_CHARACTERS = 4000
 
 STEP = "__step"
 """The connector under which `codemode.step` is logged."""
@@ -37,6 +38,7 @@ COMMITS_TRAILER, RUN_TRAILER = "Codemode-Commits", "Codemode-Run"
 REVERTS_TRAILER, ROLLBACK_TRAILER = "Codemode-Reverts", "Codemode-Rollback"
 
 Status = Literal["completed", "error", "rejected", "rolled_back"]
+Verdict = Literal["right", "wrong"]
 Language = Literal["js", "python"]
 Task = Annotated[str, Field(min_length=1, max_length=256, pattern=NO_NUL)]
 Question = Annotated[str, Field(max_length=16_000, pattern=NOT_BLANK)]
@@ -81,10 +83,10 @@ class RunExample(Body):
     ok: bool | None = None
 
 
-class RunRecord(Body):
+class RunRecord(Context):
     """A Code Mode execution record. A `result` of null is not the same as none."""
 
-    code: str
+    code: str | None = Field(None, description="Required, unless there are calls or an answer.")
     status: Status
     id: str | None = Field(None, min_length=1, max_length=MAX_ID_CHARACTERS)
     log: list[dict[str, Any]] | None = None
@@ -98,18 +100,17 @@ class RunRecord(Body):
     intent: str | None = None
     trailers: dict[str, str | list[str]] | None = None
     example: RunExample | None = None
+    branch: str | None = None
+    # A line of an export has these three. They are not stored.
+    repo: Any = None
+    sha: Any = None
+    verdict: Any = None
+
+    _IGNORABLE = (*run_context.FIELDS, "branch")
 
 
 class RunBatch(Body):
     runs: list[RunRecord] = Field(max_length=MAX_BATCH_RUNS)
-
-
-class ListRuns(Query):
-    status: Status | None = None
-    connector: str | None = Field(None, max_length=256, pattern=NO_NUL)
-    search: str | None = Field(None, max_length=1024, pattern=NO_NUL)
-    limit: int = Field(50, ge=1, le=200)
-    cursor: Cursor | None = None
 
 
 class RunReceipt(Result):
@@ -121,6 +122,27 @@ class RunReceipt(Result):
     example_id: str | None
 
 
+class Judge(Body):
+    """A `verdict` of null takes back the present one."""
+
+    verdict: Verdict | None
+    note: str | None = Field(None, max_length=MAX_NOTE_CHARACTERS, pattern=NO_NUL)
+
+
+class JudgedSession(Result):
+    session: str
+    verdict: Verdict | None
+    runs: int
+
+
+class CallFailure(Result):
+    """The first failed call of one method."""
+
+    connector: str
+    method: str
+    error: str | None
+
+
 class RunSummary(Result):
     repo: str
     sha: str
@@ -128,6 +150,23 @@ class RunSummary(Result):
     status: str
     intent: str
     at: Time
+    branch: str | None = None
+    """The one that it named, or the repo's `runs_branch`."""
+    session: str | None = None
+    question: str | None = None
+    answer: str | None = None
+    model: str | None = None
+    usage: dict[str, int | float] | None = None
+    duration_ms: int | float | None = None
+    labels: dict[str, Label] | None = None
+    error: str | None = None
+    failures: list[CallFailure] = Field(default_factory=list)
+    verdict: Verdict | None = None
+    verdict_note: str | None = None
+    judged_by: str | None = None
+    """A token's id, or "admin"."""
+    judged_scope: Scope | None = None
+    judged_at: Time | None = None
 
 
 class Run(RunSummary):
@@ -138,6 +177,8 @@ class Run(RunSummary):
     """All of result.json: `status`, and `result`, `error` and `logs` where there are any."""
     trailers: dict[str, str]
     """By lower-case key."""
+    message: str | None = None
+    """The commit's."""
 
 
 class Descendant(RunSummary):

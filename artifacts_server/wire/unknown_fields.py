@@ -15,6 +15,9 @@ _SYNONYMS = {
     **dict.fromkeys(["expires", "expires_in", "expires_at", "expiry", "lifetime", "duration"], "ttl"),
     **dict.fromkeys(["permission", "permissions", "access", "role"], "scope"),
     **dict.fromkeys(["cascade", "recursive"], "descendants"),
+    **dict.fromkeys(["metadata", "tags"], "labels"),
+    "prompt_tokens": "input_tokens",
+    "completion_tokens": "output_tokens",
 }
 
 

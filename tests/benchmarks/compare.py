@@ -134,6 +134,11 @@ class Work:
             lambda connection, name: self.server.ingest(connection, name, content.run())
         )
 
+    async def context_run(self):
+        return await self._to_agents(
+            lambda connection, name: self.server.ingest(connection, name, content.run() | content.context())
+        )
+
     async def create_and_push(self):
         return await self._repeat(self._new_repo)
 
@@ -190,6 +195,7 @@ class Work:
 ROWS = [
     ("New agent's first run, by ingest", "first_run", "create_and_push"),
     ("Further run, by ingest", "further_run", "push"),
+    ("Further run with its context, by ingest", "context_run", "push"),
     ("Create a repo and push a run", "create_and_push", "create_and_push"),
     ("Push a run", "push", "push"),
     ("Clone a small repo, for the first time", "clone_small", "clone_small"),

@@ -34,6 +34,23 @@ def run():
     }
 
 
+def context():
+    number = next(_numbers)
+    return {
+        "session": f"session-{number // 10}",
+        "question": text(120),
+        "answer": text(200),
+        "model": _chance.choice(["small", "medium", "large"]),
+        "usage": {
+            "input_tokens": _chance.randrange(9000),
+            "output_tokens": 300,
+            "cost_usd": _chance.randrange(1, 999) / 1e4,
+        },
+        "duration_ms": _chance.randrange(20_000),
+        "labels": {"version": _chance.choice("AB"), "customer": f"c{_chance.randrange(5000)}"},
+    }
+
+
 def pushed_run(parent):
     """The five objects that codemode-git pushes for a run, its commit first."""
     record = run()

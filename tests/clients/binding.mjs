@@ -31,6 +31,19 @@ const question = { scope: "lamps", question: "How many are blue?" };
 assert.equal((await ARTIFACTS.searchExamples(question))[0].code, "async () => 1\n");
 assert.deepEqual(await ARTIFACTS.searchExamples({ ...question, excludeTask: "red" }), []);
 
+const step = { session: "a/b", model: "m", labels: { version: 2, beta: true }, usage: { input_tokens: 7 }, branch: "runs" };
+const log = [{ connector: "stripe", method: "charge", state: "error", error: "declined" }];
+const failed = await agent.recordRun("agent", { ...step, id: "e2", status: "error", log, answer: "é".repeat(90_000) });
+const filters = { since: new Date(0), failedIn: "stripe", label: { version: 2, beta: true } };
+assert.deepEqual((await agent.listRuns(filters)).runs.map((each) => each.failures[0].error), ["declined"]);
+assert.equal((await agent.judgeSession("a/b", "right")).runs, 1);
+assert.equal((await agent.judgeRun("agent", "e2", "wrong", { note: "no" })).verdictNote, "no");
+const stats = await agent.runStats({ by: ["model"], repo: "agent" });
+assert.deepEqual(stats.map((row) => [row.key, row.wrong, row.inputTokens]), [[["m"], 1, 7], [[null], 0, 0]]);
+const exported = [];
+for await (const record of agent.exportRuns(filters)) exported.push(record);
+assert.deepEqual(exported.map((each) => [each.sha, each.answer.length, each.verdict]), [[failed.sha, 90_000, "wrong"]]);
+
 const [commit] = await repo.log({ ref: "trunk", limit: 1 });
 assert.deepEqual(await repo.readCommit(run.sha), commit);
 const entries = await repo.readTree(commit.treeHash);

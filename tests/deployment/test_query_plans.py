@@ -17,7 +17,7 @@ BALLAST = """
         UNION ALL SELECT -n, id, 'demo' FROM generate_series(60001, 90000) n, repos WHERE name = 'long'
         ORDER BY id;
     INSERT INTO runs SELECT n, id, namespace, md5(n::text), 'e' || n, 'completed', repeat('x', 200), -n, '',
-        NULL, NULL, -n FROM owned;
+        NULL, NULL, -n, TRUE FROM owned;
     INSERT INTO run_texts SELECT n, '{ballast}' FROM owned;
     INSERT INTO lineage SELECT id, md5(n::text), id, md5(n::text) FROM owned;
     INSERT INTO packs SELECT n, 1, 1, NULL, NULL, '', repeat('x', 200)::bytea FROM owned;

@@ -18,6 +18,7 @@ from artifacts_server.git.objects import (
     build_tree,
 )
 from artifacts_server.wire import js_json, run_message
+from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.subjects import SPACE
 
 _BREAKS = re.compile(r"[\x00-\x08\n-\x1f\x85\u2028\u2029]+")
@@ -38,7 +39,7 @@ def files(record):
     outcome |= {name: value for name in ("error", "logs") if (value := getattr(record, name)) is not None}
     code = record.code if record.code.endswith("\n") else record.code + "\n"
     return {
-        b"run.py" if record.language == "python" else b"run.js": run_message.well_formed(code).encode(),
+        b"run.py" if record.language == "python" else b"run.js": well_formed(code).encode(),
         b"calls.jsonl": js_json.to_bytes("".join(js_json.compact(call) + "\n" for call in calls)),
         b"result.json": js_json.to_bytes(js_json.indented(outcome, 1 << 30) + "\n"),
     }
@@ -54,7 +55,7 @@ def message(record):
     }
     lines = ""
     for key, value in trailers.items():
-        text = run_message.well_formed(value if isinstance(value, str) else ", ".join(value))
+        text = well_formed(value if isinstance(value, str) else ", ".join(value))
         lines += f"{key}: {line}\n" if (line := _BREAKS.sub(" ", text).strip(SPACE)) else ""
     return f"{run_message.subject(record)}\n\n{lines}".encode()
 

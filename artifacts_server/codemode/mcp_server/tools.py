@@ -174,14 +174,16 @@ async def run_history(
             "UNAVAILABLE", f"runs are waiting to be recorded in {caller.repo}: {waiting[0].error}"
         )
     if run:
-        return (await engine.client.get_run(caller.repo, run)).model_dump(mode="json")
+        return (await engine.client.get_run(caller.repo, run)).model_dump(
+            mode="json", exclude={"message"}, exclude_defaults=True
+        )
     try:
         found = (await engine.client.list_runs(caller.repo, status=status, search=search, limit=limit)).items
     except ApiError as refusal:
         if refusal.status != 404:
             raise
         found = []
-    return {"runs": [each.model_dump(mode="json") for each in found]}
+    return {"runs": [each.model_dump(mode="json", exclude_defaults=True) for each in found]}
 
 
 async def example_search(

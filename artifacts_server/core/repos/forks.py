@@ -85,6 +85,7 @@ def _tips(tx: Transaction, repo: Repo) -> tuple[str, set[str]]:
 def _plan(tx: Transaction, parent: Repo, target: Address, creation: Creation, request: ForkRepo) -> Change:
     repo = creation.repo._replace(
         head=parent.head,
+        runs_branch=parent.runs_branch,
         source=f"artifacts:{parent.namespace}/{parent.name}",
         family=parent.family or parent.id,
         size=parent.size,

@@ -33,6 +33,7 @@ class Lifecycle:
         head = names.branch_ref(request.default_branch, "/default_branch")
         address = Address(grant, namespace, name_rules.check_repo(request.name))
         planned = new_repo(address, description=request.description, head=head, read_only=request.read_only)
+        planned = planned._replace(runs_branch=_checked_runs_branch(request.runs_branch))
         token, plaintext = first_token(grant, await self._keys.current(), planned)
         change = Change(Destination(address, None), creation=Creation(planned, token=token))
         [repo] = await self._commit_point.submit(change)
@@ -90,12 +91,20 @@ def list_repos(tx: Transaction, grant: Grant, namespace: str, query: ListRepos) 
 
 
 def _updated(tx: Transaction, repo: Repo, request: UpdateRepo) -> Repo:
+    sent = request.model_fields_set
     return repo._replace(
+        runs_branch=_checked_runs_branch(request.runs_branch) if "runs_branch" in sent else repo.runs_branch,
         name=repo.name if request.name is None else request.name,
-        description=request.description if "description" in request.model_fields_set else repo.description,
+        description=request.description if "description" in sent else repo.description,
         head=repo.head if request.default_branch is None else _new_head(tx, repo, request.default_branch),
         read_only=repo.read_only if request.read_only is None else request.read_only,
     )
+
+
+def _checked_runs_branch(branch: str | None) -> str | None:
+    if branch is not None:
+        names.branch_ref(branch, "/runs_branch")
+    return branch
 
 
 def _new_head(tx: Transaction, repo: Repo, branch: str) -> bytes:

@@ -22,6 +22,7 @@ from artifacts_server.storage.catalog import (
     repos,
     runs,
     tokens,
+    verdicts,
 )
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.events import Event
@@ -135,7 +136,7 @@ class Batch:
             raise Outdated("another change to the repo is under way")
         if change.generation not in (None, repo.generation):
             raise Conflict("the repo's history has just been rewritten: fetch, and try again")
-        if change.head not in (None, repo.head) or change.version not in (None, repo.version):
+        if change.runs_ref not in (None, repo.runs_ref) or change.version not in (None, repo.version):
             raise Outdated("the repo has changed meanwhile")
 
     def _require_new_runs(self, change: Change, repo: Repo) -> None:
@@ -191,7 +192,13 @@ class Batch:
         branches = [each for each in change.updates if each.name.startswith(BRANCHES)]
         created = [each.name for each in branches if each.creates and not each.deletes]
         created = [name for name in created if name != BRANCHES + b"HEAD"]
-        if not created or repo.head in created or self._keeps_a_branch(branches, repo, is_new):
+        # A run's branch is chosen so that the default branch stays free for other work.
+        if (
+            change.runs_ref
+            or not created
+            or repo.head in created
+            or self._keeps_a_branch(branches, repo, is_new)
+        ):
             return repo.head
         return next(
             (name for name in (BRANCHES + b"main", BRANCHES + b"master") if name in created), created[0]
@@ -255,9 +262,9 @@ class Batch:
 def add_runs(tx: Transaction, new: Sequence[tuple[Repo, NewRun]]) -> None:
     runs.add(tx, new, now_ms())
     lineage.add(tx, new)
-    examples.note_rollbacks(
-        tx, [(repo.id, run.execution_id) for repo, run in new if run.status == "rolled_back"]
-    )
+    rolled_back = [(repo.id, run.execution_id) for repo, run in new if run.status == "rolled_back"]
+    examples.note_rollbacks(tx, rolled_back)
+    verdicts.spread(tx, rolled_back)
 
 
 def remove_runs(tx: Transaction, repo_id: str, commits: Sequence[str]) -> None:

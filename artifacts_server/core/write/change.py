@@ -42,8 +42,8 @@ class Change(NamedTuple):
     """The commits that no ref reaches afterwards."""
     creation: Creation | None = None
 
-    head: bytes | None = None
-    """The default branch, if the plan relies on it."""
+    runs_ref: bytes | None = None
+    """Where the repo takes runs that name no branch, for a plan of runs."""
     generation: int | None = None
     """The repo's, if the packs rely on objects that the updated refs do not reach."""
     version: int | None = None

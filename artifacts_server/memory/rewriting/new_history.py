@@ -18,7 +18,7 @@ from artifacts_server.git.refs import Ref
 from artifacts_server.git.rewriter import Rewriter
 from artifacts_server.memory.rewriting.plans import Plan
 from artifacts_server.memory.runs import run_facts
-from artifacts_server.memory.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
+from artifacts_server.memory.runs.run_files import OWN_FILES
 from artifacts_server.settings import Settings
 from artifacts_server.storage.bare.bare_folder import BareFolder
 from artifacts_server.storage.catalog import refs, runs, shallow
@@ -61,7 +61,7 @@ async def rewritten(git: Git, folder: BareFolder, before: Before, plan: Plan, wo
         dropped=plan.dropped,
         scrub=plan.scrubber,
         tainted=plan.tainted,
-        own_files=[*CODE_FILES.values(), CALLS_FILE, RESULT_FILE] if plan.is_purge else [],
+        own_files=OWN_FILES if plan.is_purge else [],
         owners=before.runs,
     )
 

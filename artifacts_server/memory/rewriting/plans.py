@@ -27,7 +27,7 @@ from artifacts_server.wire.runs import HIDDEN
 
 EVENTS_AT_ONCE = 1000
 # What the server wrote into an event, and where a purged number could stand only by chance.
-_NOT_USERS_TEXT = {"before", "after", "sha", "status", "reason", "repoId", "tokenId", "exampleId"}
+_NOT_USERS_TEXT = {"before", "after", "sha", "status", "verdict", "reason", "repoId", "tokenId", "exampleId"}
 
 
 class Plan(NamedTuple):
@@ -76,7 +76,7 @@ def _purge_run(contents: Contents, name: str) -> Plan:
     told = [
         event._replace(details=event.details | {"intent": HIDDEN})
         for event in _events_of(tx, repo)
-        if event.details.get("executionId") == execution_id
+        if event.type == "run.recorded" and event.details["executionId"] == execution_id
     ]
     return Plan(True, runs.commits_of_execution(tx, repo.id, execution_id), events=told)
 
@@ -84,7 +84,7 @@ def _purge_run(contents: Contents, name: str) -> Plan:
 async def _trim(storage: Storage, repo: Repo, graph: Graph, keep: int) -> Plan:
     """The oldest run that is kept becomes the first commit."""
     head, of_runs = await storage.catalog.read(
-        lambda tx: (refs.target(tx, repo.id, repo.head), runs.commits(tx, repo.id))
+        lambda tx: (refs.target(tx, repo.id, repo.runs_ref), runs.commits(tx, repo.id))
     )
     line = [oid for oid in await graph.first_parents(head) if oid in of_runs] if head != ZERO_ID else []
     if len(line) <= keep:
@@ -98,9 +98,12 @@ async def _purge_text(
     def in_catalog(tx: Transaction) -> tuple[Plan, bool]:
         if any(
             scrubber.data(name) != name
-            for name in (repo.head, *(ref.name for ref in refs.under(tx, repo.id)))
+            for name in (repo.head, repo.runs_ref, *(ref.name for ref in refs.under(tx, repo.id)))
         ):
-            raise Conflict("a ref's name holds that text: delete the ref first, or change the default branch")
+            raise Conflict(
+                "a ref's name holds that text: delete the ref first, "
+                "or change the default branch or `runs_branch`"
+            )
         if scrubber.finds(repo.name):
             raise Conflict("the repo's name holds that text: rename it first")
         # A deleted repo can no longer be purged itself, and its events can still be read.
@@ -113,7 +116,8 @@ async def _purge_text(
         ]
         plan = Plan(True, scrubber=scrubber, events=told)
         asking = [each for each in examples.of_repo(tx, repo.id) if plan.loses(each)]
-        in_fields = scrubber.finds(repo.description, repo.source, *repos.former_names(tx, repo.id))
+        of_runs = {text for run in runs.to_carry(tx, repo.id) for text in (run.note, run.branch)}
+        in_fields = scrubber.finds(repo.description, repo.source, *repos.former_names(tx, repo.id), *of_runs)
         return plan._replace(lost_examples=asking), bool(told or asking or in_fields)
 
     plan, is_in_catalog = await storage.catalog.read(in_catalog)

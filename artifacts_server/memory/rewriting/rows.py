@@ -58,7 +58,11 @@ def _follow_runs(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) ->
                 connectors=scrub(row.connectors),
             )
         if row.sha not in plan.dropped:
-            kept.append(row._replace(sha=sha))
+            kept.append(
+                row._replace(
+                    sha=sha, branch=row.branch and scrub(row.branch), note=row.note and scrub(row.note)
+                )
+            )
     purges.follow_rewrite(tx, repo.id, successors)
     # An execution's other commit, its rollback, may come back as it is.
     barred = {execution_id for execution_id, _ in purged}

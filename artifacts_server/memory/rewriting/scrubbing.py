@@ -9,12 +9,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from urllib.parse import quote, quote_plus
 
+from artifacts_server.wire.run_context import CONTEXT_TRAILER
 from artifacts_server.wire.runs import EXECUTION_TRAILER, HIDDEN, MAX_ID_CHARACTERS
 
 SHORTEST_REMNANT = 6
 
 _HIDDEN = HIDDEN.encode()
 _EXECUTION_ID = re.compile(rb"(?im)^(%s[ \t]*:[ \t]*)(.*?)(?=[ \t\r]*$)" % EXECUTION_TRAILER.encode())
+_CONTEXT = re.compile(rb"(?im)^(%s: )(.*)" % CONTEXT_TRAILER.encode())
 _JSON_SCALAR = re.compile(rb'"(?P<string>(?:[^"\\]++|\\.)*+)"|[^\s"\[\]{},:]++')
 _JSON_ESCAPE = re.compile(rb"\\u[0-9a-fA-F]{4}|\\.")
 
@@ -84,6 +86,7 @@ class Scrubber:
     def message(self, message: bytes) -> bytes:
         """A run's subject may have been cut short in the middle of the text, or at its first line break."""
         message = _EXECUTION_ID.sub(lambda line: line[1] + self._execution_id(line[2]), message)
+        message = _CONTEXT.sub(lambda line: line[1] + self.file(line[2]), message)
         subject, newline, rest = self.data(message).partition(b"\n")
         if len(line := self._text.partition(b"\n")[0].strip()) >= SHORTEST_REMNANT and subject.endswith(line):
             subject = subject.removesuffix(line) + _HIDDEN

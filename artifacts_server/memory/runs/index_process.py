@@ -6,6 +6,7 @@ It reads its settings and then its steps from standard input, pickled. It answer
 import json
 import os
 import pickle
+import re
 import sys
 import threading
 import traceback
@@ -27,12 +28,15 @@ from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.index_store import IndexStore
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.storage.opening import open_index
+from artifacts_server.wire.run_context import CONTEXT_TRAILER
 
 BATCH_RUNS = 200
 BATCH_BYTES = 2 << 20
 # So that a search need not wait for a step that another namespace's huge run makes long.
 STEPS_AT_ONCE = 4
 NICENESS = 10
+
+_CONTEXT = re.compile(rf"(?m)^{CONTEXT_TRAILER}: (.*)")
 
 Sources = dict[bytes, bytes]
 """A run's files by name, and its message under none. A damaged run has nothing."""
@@ -90,7 +94,10 @@ class Indexer:
         # The shortest first, so that a huge file cannot crowd out the rest.
         for name, source in sorted(sources.items(), key=lambda item: len(item[1])):
             text = source[:INDEXED_BYTES_PER_FILE].decode("utf-8", "replace")
-            text = search_terms.json_as_text(text) if name in (CALLS_FILE, RESULT_FILE) else text
+            if name in (CALLS_FILE, RESULT_FILE):
+                text = search_terms.json_as_text(text)
+            elif not name:
+                text = _CONTEXT.sub(lambda line: search_terms.json_as_text(line[1]), text)
             texts.append(self._redactor.text(text) if row.pushed else text)
         terms, is_whole = search_terms.of_texts(texts)
         if not sources or not is_whole or max(map(len, sources.values())) > INDEXED_BYTES_PER_FILE:

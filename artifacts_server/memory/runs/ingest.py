@@ -13,15 +13,14 @@ from artifacts_server.core.auth.access import Destination
 from artifacts_server.core.write.change import Change, Outdated, RefsRefused
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.errors import UNTIL_MENDED_SECONDS, Conflict, Refusal, pointing_at
-from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import RefUpdate
 from artifacts_server.memory.examples import records
-from artifacts_server.memory.runs import planning
-from artifacts_server.memory.runs.planning import History, Plan, Recorded, Request, Tip
+from artifacts_server.memory.runs import planning, tips
+from artifacts_server.memory.runs.planning import History, Plan, Recorded, Request
 from artifacts_server.memory.runs.rendering import RenderedRun
-from artifacts_server.storage.catalog import purges, refs, runs
+from artifacts_server.memory.runs.tips import Tips
+from artifacts_server.storage.catalog import purges, runs
 from artifacts_server.storage.catalog.packs import NewPack
-from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.storage.opening import Storage
@@ -40,7 +39,9 @@ class Ingest:
     def __init__(self, storage: Storage, commit_point: CommitPoint) -> None:
         self._catalog, self._packs, self._commit_point = storage.catalog, storage.packs, commit_point
         self._queues = Batcher(self._record_all, CHAINED_RUNS, lambda request: len(request.runs))
-        self._tips: LRUCache[Hashable, Tip] = LRUCache(CACHE_BYTES, lambda tip: RUN_BYTES + tip.size)
+        self._tips: LRUCache[Hashable, Tips] = LRUCache(
+            CACHE_BYTES, lambda each: RUN_BYTES * len(each.by_ref) + each.size
+        )
         """By destination. An outdated one only costs a plan, since the commit point compares its commit."""
 
     async def record(
@@ -64,9 +65,11 @@ class Ingest:
     async def _record_waiting(self, requests: list[Request]) -> None:
         destination, losses = requests[0].destination, 0
         key: Hashable = destination.key
-        if tip := self._likely_tip(destination):
-            is_small = sum(len(each.runs) for each in requests) * (RUN_BYTES + tip.size) <= TREE_BYTES_ON_LOOP
-            guess = partial(_chain, requests, tip, is_guess=True)
+        if likely := self._likely_tips(destination):
+            is_small = (
+                sum(len(each.runs) for each in requests) * (RUN_BYTES + likely.size) <= TREE_BYTES_ON_LOOP
+            )
+            guess = partial(_chain, requests, likely, is_guess=True)
             plans = guess() if is_small else await in_thread(guess)
             losses += await self._land(plans, yields=True, is_guess=True)
         while losses < LOSSES_BEFORE_LOCKING and (waiting := _waiting(requests)):
@@ -77,10 +80,10 @@ class Ingest:
                 while waiting := _waiting(requests):
                     await self._land((await self._load_and_plan(waiting))[1], yields=False)
 
-    def _likely_tip(self, destination: Destination) -> Tip | None:
+    def _likely_tips(self, destination: Destination) -> Tips | None:
         # One machine remembers the repos that names mean, so an unknown name is likely a new repo.
         is_likely_new = not destination.repo and not self._catalog.is_shared
-        return Tip() if is_likely_new else self._tips.get(destination.key)
+        return Tips() if is_likely_new else self._tips.get(destination.key)
 
     async def _load_and_plan(self, requests: list[Request]) -> tuple[Hashable, list[Plan]]:
         """With the key of the repo's lock."""
@@ -95,10 +98,11 @@ class Ingest:
                 except Refusal as refusal:
                     request.outcome = refusal
             if not repo:
-                return destination.key, _chain(_waiting(requests), Tip())
+                return destination.key, _chain(_waiting(requests), Tips())
             with ObjectReader(tx, self._packs, repo.id) as reader:
-                tip = _read_tip(tx, reader, repo, cached)
-                return repo.id, _chain(_waiting(requests), tip, History(tx, reader, repo.id, requests))
+                wanted = {run.ref or repo.runs_ref for request in _waiting(requests) for run in request.runs}
+                loaded = tips.load(tx, reader, repo, wanted, cached)
+                return repo.id, _chain(_waiting(requests), loaded, History(tx, reader, repo.id, requests))
 
         return await self._catalog.read(read)
 
@@ -115,10 +119,17 @@ class Ingest:
         return await landings[0] if len(landings) == 1 else any(await asyncio.gather(*landings))
 
     async def _land_one(self, plan: Plan, packs: list[NewPack], yields: bool, is_guess: bool) -> bool:
-        request, head = plan.request, plan.before.head
-        updates = [RefUpdate(head, plan.before.commit, plan.after.commit)] if plan.runs else []
+        request, before = plan.request, plan.before
+        updates = [RefUpdate(ref, before.of(ref).commit, commit) for ref, commit in plan.moved.items()]
         change = Change(
-            request.destination, updates, [head], packs, plan.runs, plan.examples, head=head, yields=yields
+            request.destination,
+            updates,
+            plan.moved,
+            packs,
+            plan.runs,
+            plan.examples,
+            runs_ref=before.runs_ref,
+            yields=yields,
         )
         try:
             if plan.offers:
@@ -126,7 +137,8 @@ class Ingest:
             elif plan.runs:
                 [repo] = await self._commit_point.submit(change)
                 with suppress(ValueError):  # It is larger than the whole cache.
-                    self._tips[request.destination.key if self._catalog.is_shared else repo.id] = plan.after
+                    key = request.destination.key if self._catalog.is_shared else repo.id
+                    self._tips[key] = plan.after.only(plan.moved)
         except Exception as failure:
             for pack in packs:
                 await self._commit_point.discard(pack, failure)
@@ -135,7 +147,7 @@ class Ingest:
             ):
                 return True
             if isinstance(failure, RefsRefused):
-                failure = Conflict(f"the default branch {failure}", retry_after=UNTIL_MENDED_SECONDS)
+                failure = Conflict(f"the run's branch {failure}", retry_after=UNTIL_MENDED_SECONDS)
             request.outcome = failure
         else:
             request.outcome = plan.recorded
@@ -157,15 +169,8 @@ def _waiting(requests: Sequence[Request]) -> list[Request]:
     return [request for request in requests if request.outcome is None]
 
 
-def _read_tip(tx: Transaction, reader: ObjectReader, repo: Repo, cached: Tip | None) -> Tip:
-    commit = refs.target(tx, repo.id, repo.head)
-    if cached and cached.commit == commit:
-        return cached._replace(head=repo.head)
-    return Tip.of(repo.head, commit, {} if commit == ZERO_ID else reader.tree(reader.commit(commit).tree))
-
-
 def _chain(
-    requests: Sequence[Request], tip: Tip, history: History | None = None, is_guess: bool = False
+    requests: Sequence[Request], known: Tips, history: History | None = None, is_guess: bool = False
 ) -> list[Plan]:
     """Plans as many as can land together. The others are left for the next round."""
     plans: list[Plan] = []
@@ -173,13 +178,13 @@ def _chain(
     for request in requests:
         sent = {(run.facts.execution_id, run.facts.status) for run in request.runs}
         # Whether a repeat is a retry is known only once the first has landed.
-        if not planned.isdisjoint(sent) or len(planned) * tip.size > CHAINED_TREE_BYTES:
+        if not planned.isdisjoint(sent) or len(planned) * known.size > CHAINED_TREE_BYTES:
             break
         try:
-            plans.append(planning.plan(request, tip, history))
+            plans.append(planning.plan(request, known, history))
         except (Refusal, LookupError) as failure:  # The second is a damaged run, which fails only its retry.
             if not is_guess:  # What a guess refuses may yet be a retry.
                 request.outcome = failure
         else:
-            tip, planned = plans[-1].after, planned | sent
+            known, planned = plans[-1].after, planned | sent
     return plans

@@ -1,7 +1,7 @@
-"""Planning runs onto the tip of a default branch: their commits, their rows, and which are retries."""
+"""Planning runs onto the tips of their branches: their commits, their rows, and which are retries."""
 
-from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,66 +11,34 @@ from artifacts_server.errors import Conflict, TooLarge, pointing_at
 from artifacts_server.git.objects import (
     ZERO_ID,
     Commit,
-    GitObject,
-    Kind,
     Person,
-    TreeEntry,
     build_commit,
-    build_tree,
 )
 from artifacts_server.git.packs import PackedObject
-from artifacts_server.git.refs import DEFAULT_HEAD
+from artifacts_server.git.refs import BRANCHES, name_to_text
 from artifacts_server.memory.examples import records
 from artifacts_server.memory.runs.rendering import RenderedRun
-from artifacts_server.memory.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE, RunFiles
+from artifacts_server.memory.runs.run_files import RunFiles
+from artifacts_server.memory.runs.tips import Tip, Tips
 from artifacts_server.storage.catalog import purges, runs
 from artifacts_server.storage.catalog.examples import NewExample
 from artifacts_server.storage.catalog.runs import NewRun, Run
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.wire.run_context import CONTEXT_TRAILER
 
 # Each run has its own copy of the repo's root folder, which may be huge.
 MAX_TREE_BYTES_PER_REQUEST = 32 << 20
 
-_OWN_FILES = sorted([CALLS_FILE, RESULT_FILE, *CODE_FILES.values()])
-
-
-class Tip(NamedTuple):
-    """All that a run needs to know of its repo."""
-
-    head: bytes = DEFAULT_HEAD
-    commit: str = ZERO_ID
-    others: tuple[bytes, ...] = (b"",) * (len(_OWN_FILES) + 1)
-    """The root's other entries as git stores them: those before each of a run's files, and the rest."""
-    blobs: tuple[str, ...] = ()
-    """The ids of its run files, which need not be stored again."""
-
-    @classmethod
-    def of(cls, head: bytes, commit: str, root: Mapping[bytes, TreeEntry]) -> "Tip":
-        parts: list[dict[bytes, TreeEntry]] = [{} for _ in range(len(_OWN_FILES) + 1)]
-        for name, entry in root.items():
-            if name not in _OWN_FILES:
-                parts[bisect_left(_OWN_FILES, name + b"/" if entry.is_folder else name)][name] = entry
-        blobs = tuple(root[name].id for name in _OWN_FILES if name in root and root[name].is_blob)
-        return cls(head, commit, tuple(build_tree(part).body for part in parts), blobs)
-
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.others))
-
-    def root_with(self, files: Mapping[bytes, PackedObject]) -> GitObject:
-        pieces = [self.others[0]]
-        for position, name in enumerate(_OWN_FILES, 1):
-            if blob := files.get(name):
-                pieces.append(b"100644 %s\0%s" % (name, bytes.fromhex(blob.id)))
-            pieces.append(self.others[position])
-        return GitObject(Kind.TREE, b"".join(pieces))
+_CONTEXT_LINE = re.compile(rb"(?m)^%s: .*\n" % CONTEXT_TRAILER.encode())
+_NO_CONTEXT = "A run was recorded earlier without its context, and stays as it was"
 
 
 class Recorded(NamedTuple):
     sha: str
     is_new: bool
     example_id: str | None
+    messages: Sequence[str] = ()
 
 
 @dataclass
@@ -103,13 +71,19 @@ class History:
         if (self._repo_id, facts.execution_id) in self._purged:
             raise rules.purged(facts.execution_id)
         row = self._rows.get((self._repo_id, facts.execution_id, facts.status))
-        if row and not (row.digest == facts.digest if row.digest else self._has_same_commit(run, row)):
+        if row and not self._is_retry(run, row):
             raise _clash(facts, row.sha)
         return row
 
+    def _is_retry(self, run: RenderedRun, row: Run) -> bool:
+        if row.digest in (run.facts.digest, run.first_digest):
+            return True
+        return (not row.digest or run.exported_sha == row.sha) and self._has_same_commit(run, row)
+
     def _has_same_commit(self, run: RenderedRun, pushed: Run) -> bool:
         files = RunFiles(self._reader, pushed.sha)
-        return files.message == run.message and all(
+        messages = (run.message, _CONTEXT_LINE.sub(b"", run.message, count=1))
+        return files.message in messages and all(
             files.ids.get(name) == blob.id for name, blob in run.files.items()
         )
 
@@ -123,8 +97,10 @@ class Plan:
     """One request on top of `before`."""
 
     request: Request
-    before: Tip
-    after: Tip
+    before: Tips
+    after: Tips
+    moved: dict[bytes, str] = field(default_factory=dict)
+    """The commit that each of its branches ends at."""
     recorded: list[Recorded] = field(default_factory=list)
     objects: list[PackedObject] = field(default_factory=list)
     runs: list[NewRun] = field(default_factory=list)
@@ -133,15 +109,21 @@ class Plan:
     """By position, the runs that were pushed earlier, and whose examples only now arrive."""
 
 
-def plan(request: Request, tip: Tip, history: History | None) -> Plan:
+def plan(request: Request, tips: Tips, history: History | None) -> Plan:
     """With no `history`, every run is taken to be new. The commit point checks that."""
-    planned = Plan(request, tip, tip)
+    planned = Plan(request, tips, tips)
     firsts: dict[tuple[str, str], int] = {}
     for position, run in enumerate(request.runs):
         with pointing_at(request.pointer(position)):
             first = firsts.setdefault((run.facts.execution_id, run.facts.status), position)
             if history and (row := history.earlier(run)):
-                planned.recorded.append(Recorded(row.sha, False, example_id := history.example_id(run, row)))
+                example_id, lacks_context = (
+                    history.example_id(run, row),
+                    run.facts.digest != row.digest == run.first_digest,
+                )
+                planned.recorded.append(
+                    Recorded(row.sha, False, example_id, [_NO_CONTEXT] if lacks_context else ())
+                )
                 # A retry must neither mark its example again nor revive a deleted one.
                 if run.example and not example_id and not row.digest:
                     planned.offers[position] = row
@@ -155,7 +137,8 @@ def plan(request: Request, tip: Tip, history: History | None) -> Plan:
 
 
 def _add_commit(planned: Plan, run: RenderedRun) -> None:
-    tip = planned.after
+    ref = run.ref or planned.after.runs_ref
+    tip = planned.after.of(ref)
     if planned.runs and (len(planned.runs) + 1) * tip.size > MAX_TREE_BYTES_PER_REQUEST:
         raise TooLarge(
             "the repo's root folder has too many entries for so large a batch: send fewer runs at once"
@@ -165,15 +148,29 @@ def _add_commit(planned: Plan, run: RenderedRun) -> None:
     parents = [] if tip.commit == ZERO_ID else [tip.commit]
     commit = PackedObject.of(build_commit(Commit(tree.id, parents, author, author, run.message)))
     planned.objects += [commit, tree, *[blob for blob in run.files.values() if blob.id not in tip.blobs]]
-    planned.after = Tip(tip.head, commit.id, tip.others, tuple([blob.id for blob in run.files.values()]))
-    planned.runs.append(row := NewRun(commit.id, *run.facts[1:]))
+    blobs = tuple([blob.id for blob in run.files.values()])
+    planned.after, planned.moved[ref] = planned.after.moved(ref, Tip(commit.id, tip.others, blobs)), commit.id
+    branch = None if not run.ref and ref == planned.after.head else name_to_text(ref.removeprefix(BRANCHES))
+    planned.runs.append(row := NewRun._make([commit.id, *run.facts[1:-1], branch]))
     example_id = None
     if run.example:
         planned.examples.append(
             records.new(planned.request.destination.address.grant, row.sha, row, run.example)
         )
         example_id = planned.examples[-1].row.id
-    planned.recorded.append(Recorded(commit.id, True, example_id))
+    planned.recorded.append(
+        Recorded(commit.id, True, example_id, [*_overwritten(run, tip)] if tip.foreign else ())
+    )
+
+
+def _overwritten(run: RenderedRun, tip: Tip) -> Iterator[str]:
+    for name, oid in tip.foreign.items():
+        if (blob := run.files.get(name)) is None or blob.id != oid:
+            yield (
+                f"A run {'replaced' if blob else 'deleted'} {name.decode()}, which no run wrote. Commit "
+                f"{tip.commit[:12]} still has it. To keep runs apart from a project's files, give each a "
+                "`branch`, or set the repo's `runs_branch`"
+            )
 
 
 def _clash(run: NewRun, sha: str) -> Conflict:

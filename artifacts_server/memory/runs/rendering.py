@@ -1,22 +1,29 @@
 """From an execution record to the files and message of its commit."""
 
 import hashlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from artifacts_server.common.clock import now_ms
+from artifacts_server.core import names
 from artifacts_server.errors import TooLarge
 from artifacts_server.git.objects import GitObject, Kind
 from artifacts_server.git.packs import PackedObject
 from artifacts_server.memory.examples.records import ExampleDraft
 from artifacts_server.memory.redaction.redactor import Redactor
-from artifacts_server.memory.runs import run_facts
+from artifacts_server.memory.runs import details, run_facts
 from artifacts_server.memory.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
 from artifacts_server.memory.runs.run_json import RunJson
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog.runs import NewRun
-from artifacts_server.wire import js_json, run_message
+from artifacts_server.wire import js_json, run_context, run_message
+from artifacts_server.wire.base import well_formed
+from artifacts_server.wire.run_context import MAX_DURATION_MS
 from artifacts_server.wire.runs import RunRecord, epoch_ms, new_execution_id
 
+CLOCK_SKEW_MS = 300_000
+
+_LATER_FIELDS = {*run_context.FIELDS, "branch", "repo", "sha", "verdict"}
 _FREE_TEXT = {"code", "intent", "log", "result", "error", "logs", "connectors", "trailers"}
 _CALL_KEYS = ("seq", "connector", "method", "args", "result", "requiresApproval", "ephemeral", "state")
 
@@ -28,44 +35,84 @@ class RenderedRun(NamedTuple):
     files: dict[bytes, PackedObject]
     redacted: int
     example: ExampleDraft | None
+    ref: bytes | None
+    """The branch that it names."""
+    first_digest: bytes
+    """Of the fields that the first release knew. A run that was stored without its context has this one."""
+    exported_sha: object
+    messages: list[str]
 
 
 def render(record: RunRecord, settings: Settings, redactor: Redactor) -> RenderedRun:
     now = now_ms()
-    sent = {name: getattr(record, name) for name in record.model_fields_set}
-    writer = RunJson(sent)
-    redaction = redactor.begin(writer.canonical.decode())
+    sent = {name: getattr(record, name) for name in record.model_fields_set - _LATER_FIELDS}
+    writer, duration = RunJson(sent), _duration(record)
+    # Alone, the duration is not written: a record with no context keeps the commit id that it always had.
+    if (context := record.given_context()) and duration is not None and record.duration_ms is None:
+        context = record.model_copy(update={"duration_ms": duration}).given_context()
+    encoded = run_context.encode(context) if context else ""
+    first_digest = hashlib.sha256(writer.canonical).digest()[:16]
+    digest = hashlib.sha256(first_digest + encoded.encode()).digest()[:16] if context else first_digest
+    redaction = redactor.begin(writer.canonical.decode() + encoded)
     if redaction.needed:
+        context = details.redacted(context, redaction)
+        encoded = run_context.encode(context) if context else ""
+        hidden = {name: redaction.value(sent[name]) for name in _FREE_TEXT & sent.keys()}
         record = record.model_copy(
-            update={name: redaction.value(sent[name]) for name in _FREE_TEXT & sent.keys()}
+            update=hidden | {name: context.get(name) for name in ("question", "answer")}
         )
     execution_id = redaction.identifier(record.id) if record.id else new_execution_id(now)
-    text = run_message.of_record(record, execution_id)
+    text = run_message.of_record(record, execution_id, encoded)
     stated = record.created_at if record.updated_at is None else record.updated_at
     at = now if stated is None else epoch_ms(stated)
-    digest = hashlib.sha256(writer.canonical).digest()[:16]
-    facts = run_facts.read("", text, at, record.log or [], digest)
+    known, has_too_many = details.of(context, encoded, record.log or (), record.error)
+    facts = run_facts.read("", text, at, record.log or [], (digest, details.microseconds(duration), known))
     assert facts, "the message has just been given its trailers"
     contents = _files(record, writer, settings)
     example = None
-    if record.example:
+    if record.example and record.code is not None:
         code = contents[CODE_FILES[record.language]].decode()
         example = ExampleDraft.of(record.example, record.language, code, redaction)
     files = {name: _blob(name, body, settings) for name, body in contents.items()}
-    return RenderedRun(facts, text.encode(), files, redaction.count, example)
+    ref = None if record.branch is None else names.branch_ref(record.branch, "/branch")
+    messages = [*_messages(record, at > now + CLOCK_SKEW_MS, has_too_many)]
+    return RenderedRun(
+        facts, text.encode(), files, redaction.count, example, ref, first_digest, record.sha, messages
+    )
+
+
+def _duration(record: RunRecord) -> float | None:
+    if record.duration_ms is not None or record.created_at is None or record.updated_at is None:
+        return record.duration_ms
+    elapsed = epoch_ms(record.updated_at) - epoch_ms(record.created_at)
+    return elapsed if 0 <= elapsed <= MAX_DURATION_MS else None
+
+
+def _messages(record: RunRecord, is_in_future: bool, has_too_many_methods: bool) -> Iterator[str]:
+    if is_in_future:
+        yield "A run is dated in the future. It keeps that date, but is listed by when it arrived"
+    if has_too_many_methods:
+        yield (
+            f"A run calls more than {details.MAX_METHODS} different methods. "
+            "Filters and stats know only so many, the failed ones first"
+        )
+    if record.verdict is not None:
+        yield "Ignored the field 'verdict': a run is judged after it is recorded, by `artifacts run judge`"
+    if record.example and record.code is None:
+        yield "Ignored the field 'example': a run with no code cannot be one"
 
 
 def _files(record: RunRecord, writer: RunJson, settings: Settings) -> dict[bytes, bytes]:
-    code = record.code if record.code.endswith("\n") else record.code + "\n"
     try:
         outcome = writer.indented(_outcome(record), settings.max_file_bytes)
     except js_json.OutputTooLarge:
         raise _too_large(RESULT_FILE, settings) from None
-    return {
-        CODE_FILES[record.language]: run_message.well_formed(code).encode(),
-        CALLS_FILE: writer.lines([*map(_in_call_order, record.log or ())]),
-        RESULT_FILE: outcome,
-    }
+    files = {}
+    if (code := record.code) is not None:
+        files[CODE_FILES[record.language]] = well_formed(
+            code if code.endswith("\n") else code + "\n"
+        ).encode()
+    return files | {CALLS_FILE: writer.lines([*map(_in_call_order, record.log or ())]), RESULT_FILE: outcome}
 
 
 def _in_call_order(call: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from artifacts_server.git.graph import LoggedCommit
 from artifacts_server.storage.catalog import runs
-from artifacts_server.storage.catalog.runs import NewRun
+from artifacts_server.storage.catalog.runs import Details, NewRun
 from artifacts_server.wire import run_message
 from artifacts_server.wire.base import LAST_MILLISECOND
 from artifacts_server.wire.runs import (
@@ -30,9 +30,13 @@ _CONNECTOR = re.compile(r"[^\x00-\x1f\ud800-\udfff]{1,256}")
 
 
 def read(
-    sha: str, text: str, at: int, calls: Sequence[Any] = (), digest: bytes | None = None
+    sha: str,
+    text: str,
+    at: int,
+    calls: Sequence[Any] = (),
+    of_record: tuple[bytes | None, int | None, Details | None] = (None, None, None),
 ) -> NewRun | None:
-    """None for the message of a commit that is not a run."""
+    """None for the message of a commit that is not a run. `of_record` is its digest, duration and details."""
     trailers = run_message.read_trailers(text)
     execution_id, status, configured, shown = [trailers.get(key, "") for key in _KEYS]
     if not 0 < len(execution_id) <= MAX_ID_CHARACTERS or status not in _STATUSES:
@@ -49,7 +53,7 @@ def read(
         min(at, LAST_MILLISECOND),
         [*filter(_CONNECTOR.fullmatch, names)][:MAX_NAMES],
         CITED_COMMIT.findall(shown)[:MAX_NAMES],
-        digest,
+        *of_record,
     )
 
 

@@ -11,6 +11,7 @@ from artifacts_server.wire.runs import Language
 CODE_FILES: dict[Language, bytes] = {"js": b"run.js", "python": b"run.py"}
 CALLS_FILE = b"calls.jsonl"
 RESULT_FILE = b"result.json"
+OWN_FILES = sorted([CALLS_FILE, RESULT_FILE, *CODE_FILES.values()])
 
 # Above any depth that ingest can be set to take, and far below Python's own limit.
 _MAX_DEPTH = 250
@@ -28,6 +29,10 @@ class RunFiles:
 
     def contents(self, name: bytes) -> bytes:
         return self._reader.read(self.ids[name]).body if name in self.ids else b""
+
+    def size(self, name: bytes) -> int:
+        info = self._reader.describe(self.ids[name]) if name in self.ids else None
+        return info.size if info else 0
 
     def code(self) -> str | None:
         return self.contents(CODE_FILES[self.language]).decode("utf-8", "replace") if self.language else None

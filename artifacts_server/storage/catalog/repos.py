@@ -30,6 +30,12 @@ class Repo(NamedTuple):
     """For a fork, the id of the first repo in its line."""
     generation: int = 0
     """Rises when objects are taken away, which only a purge or a trim does."""
+    runs_branch: str | None = None
+
+    @property
+    def runs_ref(self) -> bytes:
+        """Where a run that names no branch is committed."""
+        return BRANCHES + self.runs_branch.encode() if self.runs_branch else self.head
 
     @property
     def default_branch(self) -> str:
@@ -43,16 +49,18 @@ class Selection(NamedTuple):
     pattern: str = "*"
     repo_id: str | None = None
 
-    def condition(self, id_column: str = "repos.id") -> tuple[str, list[object]]:
+    def condition(self, id_column: str = "repos.id", table: str = "repos") -> tuple[str, list[object]]:
         if self.repo_id:
             return f"{id_column} = ?", [self.repo_id]
         if self.pattern == "*":
-            return "repos.namespace = ?", [self.namespace]
-        return r"repos.namespace = ? AND repos.name LIKE ? ESCAPE '\'", [self.namespace, like(self.pattern)]
+            return f"{table}.namespace = ?", [self.namespace]
+        sql = rf"{table}.namespace = ? AND {table}.name LIKE ? ESCAPE '\'"
+        return sql, [self.namespace, like(self.pattern)]
 
 
 _SELECT = f"SELECT {', '.join(Repo._fields)} FROM repos"
 _GIVEN = f"SELECT {', '.join(Repo._fields)} FROM given CROSS JOIN repos"
+_SETTINGS = ("name", "description", "source", "read_only", "generation", "runs_branch")
 _CONTENTS = ("head", "updated_at", "last_push_at", "version", "size", "new_packs")
 _SAVE_CONTENTS = (
     f"ON CONFLICT (id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _CONTENTS)}"
@@ -163,8 +171,8 @@ def save_contents(tx: Transaction, changed: Iterable[Repo]) -> None:
 
 
 def save_settings(tx: Transaction, repo: Repo) -> None:
-    sql = "UPDATE repos SET name = ?, description = ?, source = ?, read_only = ?, generation = ? WHERE id = ?"
-    tx.run(sql, repo.name, repo.description, repo.source, repo.read_only, repo.generation, repo.id)
+    sql = f"UPDATE repos SET {', '.join(f'{name} = ?' for name in _SETTINGS)} WHERE id = ?"
+    tx.run(sql, *(getattr(repo, name) for name in _SETTINGS), repo.id)
     tx.notify(RIGHTS)
 
 

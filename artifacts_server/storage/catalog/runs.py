@@ -1,14 +1,48 @@
 """One row per run commit that a repo's refs reach."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from artifacts_server.storage.catalog import run_texts
+from artifacts_server.storage.catalog import run_tags, run_texts
 from artifacts_server.storage.catalog.repos import Repo, Selection
+from artifacts_server.storage.catalog.run_tags import Tagged
 from artifacts_server.storage.catalog.transaction import Transaction, batches, marks
+from artifacts_server.wire.runs import Verdict
+from artifacts_server.wire.tokens import Scope
 
 SHORTEST_PREFIX = 7
 """Of a commit id that names a run."""
+
+
+class Details(NamedTuple):
+    """What a run's context and files say, in the form that lists, filters and stats need."""
+
+    calls: int = 0
+    failed_calls: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    session: str | None = None
+    model: str | None = None
+    labels: str | None = None
+    """JSON, with each value as text."""
+    by_connector: str | None = None
+    """JSON: for each name, its calls and its failed calls."""
+    by_method: str | None = None
+    """The same for each `connector.method`, with its connector third."""
+    failures: str | None = None
+    """JSON: a list of `CallFailure`."""
+    error: str | None = None
+    context: str | None = None
+    """JSON: all of its fields."""
+
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    judged_by: str
+    judged_scope: Scope
+    judged_at: int
+    note: str | None
 
 
 class Run(NamedTuple):
@@ -24,12 +58,29 @@ class Run(NamedTuple):
     listed_at: int
     """`at`, or when it arrived if that was earlier: a client's date must not keep a run on top."""
     repo_name: str
-    origin: int | None = None
+    origin: int | None
     """The `seq` of the row that a fork or a rewrite copied it from."""
+    branch: str | None
+    duration_us: int | None
+    judgement: Judgement | None
+    details: Details | None
+    """None until they have been read from its commit."""
+
+    @classmethod
+    def of(cls, row: Sequence[Any]) -> "Run":
+        """From `COLUMNS`."""
+        judgement, details = row[_OWN:_JUDGED], row[_JUDGED:]
+        return cls._make(
+            [
+                *row[:_OWN],
+                Judgement(*judgement) if judgement[0] else None,
+                None if details[0] is None else Details(*details),
+            ]
+        )
 
 
 class NewRun(NamedTuple):
-    """What a commit's message says of its run."""
+    """What a commit's message says of its run. One that came as a record has the rest too."""
 
     sha: str
     execution_id: str
@@ -40,6 +91,9 @@ class NewRun(NamedTuple):
     shown: Sequence[tuple[str, str]]
     """The examples that it was shown, each a repo's name and the start of a commit id."""
     digest: bytes | None = None
+    duration_us: int | None = None
+    details: Details | None = None
+    branch: str | None = None
 
 
 class Carried(NamedTuple):
@@ -48,37 +102,42 @@ class Carried(NamedTuple):
     seq: int
     sha: str
     origin: int | None
-    """Whose indexed text it shares. None has it indexed anew."""
+    """Whose indexed text it shares. None has it indexed, and its details read, anew."""
     execution_id: str
     intent: str
     connectors: str
     digest: bytes | None
+    branch: str | None
+    note: str | None
 
 
-class RunFilter(NamedTuple):
-    status: str | None = None
-    connector: str | None = None
-    terms: Sequence[str] = ()
-
-
-_WITH_REPOS = "FROM runs CROSS JOIN repos ON repos.id = runs.repo_id"
-COLUMNS = ", ".join("repos.name" if name == "repo_name" else f"runs.{name}" for name in Run._fields)
-SELECT = f"SELECT {COLUMNS} {_WITH_REPOS}"
+WITH_REPOS = "FROM runs CROSS JOIN repos ON repos.id = runs.repo_id"
+_OWN = Run._fields.index("judgement")
+_JUDGED = _OWN + len(Judgement._fields)
+COLUMNS = ", ".join(
+    "repos.name" if name == "repo_name" else f"runs.{name}"
+    for name in (*Run._fields[:_OWN], *Judgement._fields, *Details._fields)
+)
+SELECT = f"SELECT {COLUMNS} {WITH_REPOS}"
 # codemode-git commits a run again when it misses a reply. Only the first is listed.
-_NOT_A_REPEAT = (
+NOT_A_REPEAT = (
     "NOT EXISTS (SELECT 1 FROM runs AS first WHERE first.repo_id = runs.repo_id "
     "AND first.execution_id = runs.execution_id AND first.status = runs.status AND first.seq < runs.seq)"
 )
+_DETAILS = ", ".join(Details._fields)
+_UNREAD = (None,) * len(Details._fields)
+# What every copy of a row keeps.
+_SAME = f"status, at, listed_at, duration_us, verdict, judged_by, judged_scope, judged_at, {_DETAILS}"
 
 
 def _one(tx: Transaction, condition: str, *values: object) -> Run | None:
     row = tx.row(f"{SELECT} WHERE runs.repo_id = ? AND {condition} LIMIT 1", *values)
-    return Run(*row) if row else None
+    return Run.of(row) if row else None
 
 
 def latest_of_execution(tx: Transaction, repo_id: str, execution_id: str) -> Run | None:
     # The "+" keeps SQLite from walking the whole repo in order to save a sort.
-    return _one(tx, f"execution_id = ? AND {_NOT_A_REPEAT} ORDER BY +seq DESC", repo_id, execution_id)
+    return _one(tx, f"execution_id = ? AND {NOT_A_REPEAT} ORDER BY +seq DESC", repo_id, execution_id)
 
 
 def by_commit(tx: Transaction, repo_id: str, prefix: str) -> Run | None:
@@ -86,72 +145,100 @@ def by_commit(tx: Transaction, repo_id: str, prefix: str) -> Run | None:
     rows = tx.rows(
         f"{SELECT} WHERE runs.repo_id = ? AND sha >= ? AND sha < ? LIMIT 2", repo_id, prefix, prefix + "g"
     )
-    return Run(*rows[0]) if len(rows) == 1 else None
+    return Run.of(rows[0]) if len(rows) == 1 else None
 
 
-def of_repo(tx: Transaction, repo_id: str, only: RunFilter, before: int | None, limit: int) -> list[Run]:
-    """In the order of history, newest first."""
-    where, values = _filtered(tx, only)
-    sql = f"{SELECT} WHERE runs.repo_id = ? AND seq < ? AND {where} ORDER BY seq DESC LIMIT ?"
-    return [Run(*row) for row in tx.rows(sql, repo_id, before or 1 << 62, *values, limit)]
-
-
-def of_namespace(
-    tx: Transaction, selection: Selection, only: RunFilter, before: tuple[int, int] | None, limit: int
-) -> list[Run]:
-    """By `listed_at`, newest first."""
-    covered, covered_values = selection.condition("runs.repo_id")
-    where, values = _filtered(tx, only)
-    # PostgreSQL can go from the terms to their runs, and should not read the namespace's index as well.
-    table = "repos" if only.terms and not tx.is_sqlite else "runs"
-    sql = (
-        f"{SELECT} WHERE {table}.namespace = ? AND (listed_at, seq) < (?, ?) AND {covered} AND {where} "
-        "ORDER BY listed_at DESC, seq DESC LIMIT ?"
-    )
-    rows = tx.rows(sql, selection.namespace, *before or (1 << 62, 0), *covered_values, *values, limit)
-    return [Run(*row) for row in rows]
-
-
-def newest_times(tx: Transaction, selection: Selection, since: int, limit: int) -> list[tuple[int, str]]:
-    """Each run's time and status."""
-    covered, values = selection.condition("runs.repo_id")
-    where = f"runs.namespace = ? AND listed_at >= ? AND {covered} AND {_NOT_A_REPEAT}"
-    sql = f"SELECT listed_at, status {_WITH_REPOS} WHERE {where} ORDER BY listed_at DESC LIMIT ?"
-    return tx.rows(sql, selection.namespace, since, *values, limit)
+def last_before(tx: Transaction, repo_id: str, seq: int = 1 << 62) -> Run | None:
+    return _one(tx, f"seq < ? AND {NOT_A_REPEAT} ORDER BY seq DESC", repo_id, seq)
 
 
 def next_in_repo(tx: Transaction, run: Run) -> Run | None:
-    return _one(tx, f"seq > ? AND {_NOT_A_REPEAT} ORDER BY seq", run.repo_id, run.seq)
+    return _one(tx, f"seq > ? AND {NOT_A_REPEAT} ORDER BY seq", run.repo_id, run.seq)
 
 
-def _filtered(tx: Transaction, only: RunFilter) -> tuple[str, list[object]]:
-    conditions: list[str] = [_NOT_A_REPEAT]
-    values: list[object] = []
-    if only.status:
-        conditions.append("status = ?")
-        values.append(only.status)
-    if only.connector:
-        conditions.append("instr(connectors, ?) > 0")
-        values.append(_joined([only.connector]))
-    if only.terms:
-        matching, query = run_texts.holding(tx, only.terms)
-        conditions.append(f"coalesce(origin, seq) {tx.among(matching)}")
-        values.append(query)
-    return " AND ".join(conditions), values
-
-
-def _joined(connectors: Sequence[str]) -> str:
-    return "\n" + "".join(f"{name}\n" for name in connectors)
+def joined(connectors: Sequence[str]) -> str:
+    return "\n" + "".join([f"{name}\n" for name in connectors])
 
 
 def add(tx: Transaction, new: Sequence[tuple[Repo, NewRun]], now: int) -> None:
-    tx.insert_all(
-        "runs (repo_id, namespace, sha, execution_id, status, intent, at, listed_at, connectors, digest)",
+    rows = [
+        (
+            *(repo.id, repo.namespace, *run[:5], min(run.at, now), joined(run.connectors), run.digest),
+            *(run.duration_us, run.branch, bool(run.details), *(run.details or _UNREAD)),
+        )
+        for repo, run in new
+    ]
+    own = "repo_id, namespace, sha, execution_id, status, intent, at, listed_at, connectors, digest"
+    into = f"runs ({own}, duration_us, branch, is_tagged, {_DETAILS})"
+    if not any(run.details for _, run in new):
+        tx.insert_all(into, rows)
+        return
+    run_tags.add(
+        tx,
         [
-            (repo.id, repo.namespace, *run[:5], min(run.at, now), _joined(run.connectors), run.digest)
-            for repo, run in new
+            Tagged(
+                seq,
+                repo.namespace,
+                min(run.at, now),
+                run.status,
+                None,
+                joined(run.connectors),
+                *_tagged(run.details),
+            )
+            for seq, (repo, run) in zip(tx.insert_numbered("seq", into, rows), new, strict=True)
+            if run.details
         ],
     )
+
+
+def _tagged(details: Details) -> tuple[str | None, str | None, str | None, str | None, str | None]:
+    return details.session, details.model, details.labels, details.by_connector, details.by_method
+
+
+def has_untagged(tx: Transaction, namespace: str) -> bool:
+    return bool(
+        tx.row(
+            "SELECT 1 FROM runs INDEXED BY runs_untagged WHERE namespace = ? AND NOT is_tagged LIMIT 1",
+            namespace,
+        )
+    )
+
+
+def count_untagged(tx: Transaction) -> int:
+    return int(tx.value("SELECT count(*) FROM runs INDEXED BY runs_untagged WHERE NOT is_tagged"))
+
+
+def next_namespace_untagged(tx: Transaction, after: str) -> str | None:
+    where = "NOT is_tagged AND namespace > ? ORDER BY namespace"
+    found: str | None = tx.value(
+        f"SELECT namespace FROM runs INDEXED BY runs_untagged WHERE {where} LIMIT 1", after
+    )
+    return found
+
+
+def untagged(tx: Transaction, selection: Selection, before: int, limit: int) -> list[Run]:
+    """The newest first, since those are asked about most."""
+    covered, values = selection.condition("repos.id")
+    tables = WITH_REPOS.replace("runs", "runs INDEXED BY runs_untagged", 1)
+    where = f"runs.namespace = ? AND NOT is_tagged AND seq < ? AND {covered}"
+    sql = f"SELECT {COLUMNS} {tables} WHERE {where} ORDER BY seq DESC LIMIT ?"
+    return [*map(Run.of, tx.rows(sql, selection.namespace, before, *values, limit))]
+
+
+def tag(tx: Transaction, completed: Sequence[Run]) -> None:
+    """Saves their details too. A row that has been tagged, rewritten or removed meanwhile is passed over."""
+    by_seq = {run.seq: run for run in completed}
+    rows = tx.rows_given(
+        [*zip(by_seq)],
+        f"SELECT repo_id, {run_tags.COLUMNS} FROM given CROSS JOIN runs ON seq = column1 WHERE NOT is_tagged",
+    )
+    waiting = [(Tagged(*row), run) for repo_id, *row in rows if (run := by_seq[row[0]]).repo_id == repo_id]
+    assignments = ", ".join(f"{name} = ?" for name in ("duration_us", *Details._fields))
+    tx.run_many(
+        f"UPDATE runs SET is_tagged = TRUE, {assignments} WHERE seq = ?",
+        [(run.duration_us, *(run.details or Details()), run.seq) for _, run in waiting],
+    )
+    run_tags.add(tx, [Tagged(*row[:6], *_tagged(run.details or Details())) for row, run in waiting])
 
 
 def first_of_each(tx: Transaction, wanted: Iterable[tuple[str, str, str]]) -> dict[tuple[str, str, str], Run]:
@@ -162,7 +249,10 @@ def first_of_each(tx: Transaction, wanted: Iterable[tuple[str, str, str]]) -> di
         "CROSS JOIN runs ON repo_id = column1 AND execution_id = column2 AND status = column3 "
         "CROSS JOIN repos ON repos.id = runs.repo_id WHERE TRUE",
     )
-    return {(run.repo_id, run.execution_id, run.status): run for run in sorted(map(Run._make, rows))[::-1]}
+    return {
+        (run.repo_id, run.execution_id, run.status): run
+        for run in sorted(map(Run.of, rows), key=lambda run: -run.seq)
+    }
 
 
 def commits_among(tx: Transaction, wanted: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
@@ -176,7 +266,7 @@ def any_in(tx: Transaction, repo_id: str) -> bool:
 
 
 def copy(tx: Transaction, source_id: str, fork_id: str, namespace: str) -> None:
-    kept = "sha, execution_id, status, intent, at, listed_at, connectors, digest"
+    kept = f"sha, execution_id, intent, connectors, digest, branch, note, {_SAME}"
     tx.run(
         f"INSERT INTO runs (repo_id, namespace, origin, {kept}) "
         f"SELECT ?, ?, coalesce(origin, seq), {kept} FROM runs WHERE repo_id = ? ORDER BY seq",
@@ -194,7 +284,7 @@ def commits_of_execution(tx: Transaction, repo_id: str, execution_id: str) -> se
 
 
 def to_carry(tx: Transaction, repo_id: str) -> list[Carried]:
-    columns = "seq, sha, coalesce(origin, seq), execution_id, intent, connectors, digest"
+    columns = "seq, sha, coalesce(origin, seq), execution_id, intent, connectors, digest, branch, note"
     return [
         Carried(*row)
         for row in tx.rows(f"SELECT {columns} FROM runs WHERE repo_id = ? ORDER BY seq", repo_id)
@@ -204,12 +294,14 @@ def to_carry(tx: Transaction, repo_id: str) -> list[Carried]:
 def replace_all(tx: Transaction, repo_id: str, discard_id: str, kept: Sequence[Carried]) -> None:
     """The new rows are in the order of `kept`. The old ones go to `discard_id`, to be removed later."""
     tx.run("UPDATE runs SET repo_id = ? WHERE repo_id = ?", discard_id, repo_id)
-    same = "namespace, status, at, listed_at"
+    same = f"namespace, {_SAME}"
     tx.run_many(
         f"INSERT INTO runs (repo_id, {', '.join(Carried._fields[1:])}, {same}) "
-        f"SELECT ?, ?, ?, ?, ?, ?, ?, {same} FROM runs WHERE seq = ? ON CONFLICT DO NOTHING",
+        f"SELECT {marks(Carried._fields)}, {same} FROM runs WHERE seq = ? ON CONFLICT DO NOTHING",
         [(repo_id, *row[1:], row.seq) for row in kept],
     )
+    unread = ", ".join(f"{name} = NULL" for name in Details._fields)
+    tx.run(f"UPDATE runs SET {unread} WHERE repo_id = ? AND origin IS NULL", repo_id)
 
 
 def remove_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
@@ -222,8 +314,10 @@ def remove_some(tx: Transaction, repo_id: str, limit: int) -> int:
 
 
 def _remove(tx: Transaction, repo_id: str, which: str, *values: object) -> int:
-    rows = tx.rows(f"SELECT seq, origin, sha FROM runs WHERE repo_id = ? {which}", repo_id, *values)
-    if rows:
+    sql = f"SELECT origin, sha, is_tagged, {run_tags.COLUMNS} FROM runs WHERE repo_id = ? {which}"
+    found = tx.rows(sql, repo_id, *values)
+    if rows := [(seq, origin, sha) for origin, sha, _, seq, *_ in found]:
+        run_tags.remove(tx, [Tagged(*row[3:]) for row in found if row[2]])
         tx.run(f"DELETE FROM runs WHERE seq IN ({marks(rows)})", *(seq for seq, _, _ in rows))
         run_texts.drop_unused(tx, {origin or seq for seq, origin, _ in rows})
         # Lineage outlasts a run, but each deleted fork would leave a copy of it all.

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 Rows = Sequence[Sequence[object]]
 VALUES_AT_ONCE = 500
-# With at most 15 columns, that is within the values that a statement may have in either database.
-ROWS_AT_ONCE = 2048
+# With at most 30 columns, that is within the values that a statement may have in either database.
+ROWS_AT_ONCE = 1024
 
 RIGHTS = "rights"
 """The topic of any change to what a token covers, or to the repo that a name means."""

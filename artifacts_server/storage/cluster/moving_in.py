@@ -15,7 +15,7 @@ from artifacts_server.storage.sqlite.state_copy import State
 # The text index is made again from the runs.
 TABLES = (
     *("namespaces", "repos", "former_names", "vacated_names", "refs", "shallow_roots", "packs", "repo_packs"),
-    *("signing_keys", "tokens", "runs", "lineage", "shapes", "examples", "example_changes"),
+    *("signing_keys", "tokens", "runs", "run_tags", "lineage", "shapes", "examples", "example_changes"),
     *("events", "events_expired", "webhooks", "former_commits", "purged_runs", "ended_sessions"),
 )
 _NUMBERED = {

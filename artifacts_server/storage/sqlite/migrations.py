@@ -306,3 +306,44 @@ def _trust(db: Database) -> None:
         CREATE TABLE ended_sessions (digest BLOB PRIMARY KEY, expires_at INTEGER NOT NULL) WITHOUT ROWID
         """,
     )
+
+
+@migrations(name="0005_context")
+def _context(db: Database) -> None:
+    """PostgreSQL's 0003_context.sql does the same, and gives the reasons."""
+    _execute(
+        db,
+        """
+        ALTER TABLE repos ADD runs_branch TEXT;
+
+        ALTER TABLE runs ADD is_tagged INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE runs ADD duration_us INTEGER;
+        ALTER TABLE runs ADD verdict TEXT;
+        ALTER TABLE runs ADD judged_by TEXT;
+        ALTER TABLE runs ADD judged_scope TEXT;
+        ALTER TABLE runs ADD judged_at INTEGER;
+        ALTER TABLE runs ADD calls INTEGER;
+        ALTER TABLE runs ADD failed_calls INTEGER;
+        ALTER TABLE runs ADD input_tokens INTEGER;
+        ALTER TABLE runs ADD output_tokens INTEGER;
+        ALTER TABLE runs ADD cost_usd REAL;
+        ALTER TABLE runs ADD session TEXT;
+        ALTER TABLE runs ADD model TEXT;
+        ALTER TABLE runs ADD labels TEXT;
+        ALTER TABLE runs ADD by_connector TEXT;
+        ALTER TABLE runs ADD by_method TEXT;
+        ALTER TABLE runs ADD branch TEXT;
+        ALTER TABLE runs ADD failures TEXT;
+        ALTER TABLE runs ADD error TEXT;
+        ALTER TABLE runs ADD note TEXT;
+        ALTER TABLE runs ADD context TEXT;
+        CREATE INDEX runs_untagged ON runs (namespace) WHERE NOT is_tagged;
+
+        CREATE TABLE run_tags (
+            tag INTEGER NOT NULL,
+            run_listed_at INTEGER NOT NULL,
+            run_seq INTEGER NOT NULL,
+            PRIMARY KEY (tag, run_listed_at, run_seq)
+        ) WITHOUT ROWID
+        """,
+    )

@@ -13,6 +13,7 @@ from artifacts_server.errors import CannotStart
 from artifacts_server.git.packs import CHECKSUM_BYTES
 from artifacts_server.storage import cluster_mark, durable
 from artifacts_server.storage.catalog import packs
+from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.pack_store import FolderStore
 from artifacts_server.storage.sqlite import versions
@@ -40,6 +41,7 @@ class State:
     def reading(self) -> Iterator[Transaction]:
         try:
             with closing(connect(self.catalog_file)) as connection:
+                _show_later_columns(connection)
                 connection.execute("BEGIN")
                 yield SqliteTransaction(connection)
         except sqlite3.Error as failure:
@@ -48,6 +50,10 @@ class State:
     def every_row(self, table: str) -> Iterator[Any]:
         with closing(connect(self.catalog_file)) as connection:
             yield from connection.execute(f'SELECT * FROM "{table}"')
+
+    def has_table(self, name: str) -> bool:
+        with self.reading() as tx:
+            return bool(tx.row("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
     def catalog_faults(self) -> list[str]:
         with self.reading() as tx:
@@ -86,6 +92,13 @@ class State:
                 return packs.files(SqliteTransaction(copy))
         except sqlite3.Error as failure:
             raise CannotStart(f"cannot copy the catalog {self.catalog_file}: {failure}") from None
+
+
+def _show_later_columns(connection: sqlite3.Connection) -> None:
+    """A catalog that no server has migrated yet is read as it is. Its repos have NULL in the newer fields."""
+    present = {name for (name,) in connection.execute("SELECT name FROM pragma_table_info('repos')")}
+    if missing := [f"NULL AS {name}" for name in Repo._fields if name not in present]:
+        connection.execute(f"CREATE TEMP VIEW repos AS SELECT *, {', '.join(missing)} FROM main.repos")
 
 
 def _copy_checked(source: Path, destination: Path) -> None:

@@ -12,7 +12,7 @@ from artifacts_server.web.rest import runs as run_routes
 from artifacts_server.wire.base import Query
 from artifacts_server.wire.namespaces import ListNamespaces
 from artifacts_server.wire.repos import ListRepos
-from artifacts_server.wire.runs import ListRuns
+from artifacts_server.wire.run_queries import ListRuns
 
 routes = web.RouteTableDef()
 REPOS_PER_PAGE = 25

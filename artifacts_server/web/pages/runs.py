@@ -18,13 +18,14 @@ from artifacts_server.memory.runs.run_files import (
 )
 from artifacts_server.storage.catalog import examples, lineage, runs
 from artifacts_server.storage.catalog.repos import Selection
-from artifacts_server.storage.catalog.runs import Run, RunFilter
+from artifacts_server.storage.catalog.runs import Run
 from artifacts_server.web.pages.visit import R, Visit, page
 from artifacts_server.web.rest import runs as run_routes
-from artifacts_server.wire import run_message
+from artifacts_server.wire import run_context, run_message
 from artifacts_server.wire.base import Query
 from artifacts_server.wire.content import ReadDiff
-from artifacts_server.wire.runs import COMMITS_TRAILER, EXAMPLES_TRAILER, REVERTS_TRAILER, ListRuns
+from artifacts_server.wire.run_queries import ListRuns
+from artifacts_server.wire.runs import COMMITS_TRAILER, EXAMPLES_TRAILER, REVERTS_TRAILER
 
 routes = web.RouteTableDef()
 CALLS_PER_PAGE = 50
@@ -57,7 +58,8 @@ async def run_page(visit: Visit) -> web.Response:
         return {
             "run": run,
             "trailers": trailers,
-            "before": next(iter(runs.of_repo(contents.tx, run.repo_id, RunFilter(), run.seq, 1)), None),
+            "run_context": run_context.decode(trailers.get(run_context.CONTEXT_TRAILER.lower(), "")),
+            "before": runs.last_before(contents.tx, run.repo_id, run.seq),
             "after": runs.next_in_repo(contents.tx, run),
             "changes": _cited(trailers, COMMITS_TRAILER) + _cited(trailers, REVERTS_TRAILER),
             **_files(contents, files, first_call),

@@ -35,8 +35,8 @@ class Visit(Call):
 
     def query(self, model: type[Model], **fixed: Any) -> Model:
         """A field that was left blank is not given."""
-        given = {name: value for name, value in self.request.query.items() if value.strip()}
-        return inputs.validated(model, given | fixed)
+        given = [(name, value) for name, value in self.request.query.items() if value.strip()]
+        return inputs.validated(model, inputs.query_fields(model, given) | fixed)
 
     def redirect(self, *parts: str) -> web.Response:
         return rendering.redirect(rendering.link(self.request, *parts))

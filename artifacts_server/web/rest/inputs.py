@@ -3,10 +3,10 @@
 import asyncio
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_origin
 
 import msgspec
 from pydantic import BaseModel, ValidationError
@@ -39,15 +39,32 @@ _FIELD_REFUSALS = {"/name": InvalidRepoName, "/repo": InvalidRepoName, "/ttl": I
 
 def query(call: Call, model: type[Model], *, grants_rights: bool) -> Model:
     given = call.request.query
-    for name in islice((name for name in dict(given) if len(set(given.getall(name))) > 1), MAX_MESSAGES):
+    repeated = (
+        name for name in dict(given) if len(set(given.getall(name))) > 1 and not _is_list(model, name)
+    )
+    for name in islice(repeated, MAX_MESSAGES):
         call.tell(f"Ignored all values of the query parameter '{name[:SHOWN_CHARACTERS]}' but the first")
-    fields = dict(given)
+    fields = query_fields(model, given.items())
     if grants_rights and (stray := next(unknown_fields(model, fields), None)):
         raise InvalidInput(
             f"Unknown query parameter '{stray.name}': send it in the body", pointer=f"/{stray.name}"
         )
     _tell_of_unknown(model, fields, call.tell, "query parameter")
     return validated(model, fields)
+
+
+def query_fields(model: type[BaseModel], pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if _is_list(model, name):
+            fields.setdefault(name, []).append(value)
+        else:
+            fields.setdefault(name, value)
+    return fields
+
+
+def _is_list(model: type[BaseModel], name: str) -> bool:
+    return name in model.model_fields and get_origin(model.model_fields[name].annotation) is list
 
 
 async def small_body(call: Call, model: type[Model]) -> Model:
@@ -67,7 +84,7 @@ def body_of(call: Call, model: type[Model], fields: dict[str, Any]) -> Model:
     if issubclass(model, RightsBody) and (stray := next(unknown_fields(model, fields), None)):
         raise InvalidInput(f"Unknown field '{stray.name}': {stray.advice}", pointer=f"/{stray.name}")
     _tell_of_unknown(model, fields, call.tell, "field")
-    return validated(model, fields)
+    return validated(model, fields, call.tell)
 
 
 def _tell_of_unknown(
@@ -140,9 +157,9 @@ def _containers(source: bytes) -> int:
     return source.count(b"[") + source.count(b"{")
 
 
-def validated(model: type[Model], fields: dict[str, Any]) -> Model:
+def validated(model: type[Model], fields: dict[str, Any], tell: Callable[[str], None] | None = None) -> Model:
     try:
-        return model.model_validate(fields)
+        return model.model_validate(fields, context=tell)
     except ValidationError as invalid:
         problem = Problem.first_of(invalid)
         pointer = "".join(f"/{part}" for part in problem.path)

@@ -33,6 +33,7 @@ def _to_wire(call: Call, row: RepoRow) -> Repo:
         read_only=bool(row.read_only),
         remote=call.remote(row),
         size=row.size,
+        runs_branch=row.runs_branch,
     )
 
 

@@ -1,20 +1,34 @@
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
-from aiohttp import web
+from aiohttp import hdrs, web
 
-from artifacts_server.common.clock import now_ms
 from artifacts_server.core.read import content
+from artifacts_server.core.read.content import Contents
+from artifacts_server.core.repos import namespaces
 from artifacts_server.errors import pointing_at
 from artifacts_server.memory.runs import history, rendering
 from artifacts_server.memory.runs.rendering import RenderedRun
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.web.caller import Call
+from artifacts_server.web.downloads import INERT
 from artifacts_server.web.rest import envelope, inputs
 from artifacts_server.web.rest.endpoint import Api, N, R
-from artifacts_server.wire.base import Page
-from artifacts_server.wire.runs import ListRuns, Run, RunBatch, RunReceipt, RunRecord, RunSummary
-
-CLOCK_SKEW_MS = 300_000
+from artifacts_server.web.streams import stream
+from artifacts_server.wire.base import Page, well_formed
+from artifacts_server.wire.run_queries import ExportRuns, InRepo, ListRuns, ReadStats, StatsRow
+from artifacts_server.wire.run_records import record_of
+from artifacts_server.wire.runs import (
+    MAX_BATCH_RUNS,
+    Judge,
+    JudgedSession,
+    Run,
+    RunBatch,
+    RunReceipt,
+    RunRecord,
+    RunSummary,
+)
 
 api = Api()
 
@@ -24,7 +38,8 @@ async def record_run(call: Call) -> web.Response:
     settings = call.settings
 
     def render(body: bytes) -> list[RenderedRun]:
-        record = inputs.body_of(call, RunRecord, inputs.parsed(body, settings.max_run_depth, "MAX_RUN_DEPTH"))
+        fields = inputs.parsed(body, settings.max_run_depth, "MAX_RUN_DEPTH")
+        record = inputs.body_of(call, RunRecord, _as_record(fields))
         return [rendering.render(record, settings, call.services.redactor)]
 
     [receipt], status = await _ingest(call, render, is_batch=False)
@@ -36,9 +51,10 @@ async def record_runs(call: Call) -> web.Response:
     settings = call.settings
 
     def render(body: bytes) -> list[RenderedRun]:
-        batch = inputs.body_of(
-            call, RunBatch, inputs.parsed(body, settings.max_run_depth, "MAX_RUN_DEPTH", wrapping=3)
-        )
+        fields = inputs.parsed(body, settings.max_run_depth, "MAX_RUN_DEPTH", wrapping=3)
+        if isinstance(listed := fields.get("runs"), list) and len(listed) <= MAX_BATCH_RUNS:
+            fields["runs"] = [*map(_as_record, listed)]
+        batch = inputs.body_of(call, RunBatch, fields)
         rendered = []
         for position, record in enumerate(batch.runs):
             with pointing_at(f"/runs/{position}"):
@@ -46,6 +62,14 @@ async def record_runs(call: Call) -> web.Response:
         return rendered
 
     return envelope.success(*await _ingest(call, render, is_batch=True), call.messages)
+
+
+def _as_record(fields: Any) -> Any:
+    """A run as `GET R/runs/{run}` gives it can be sent again too."""
+    if isinstance(fields, dict) and "execution_id" in fields and "sha" in fields and "calls" in fields:
+        with suppress(ValueError, OverflowError):
+            return record_of(Run.model_validate(fields))
+    return fields
 
 
 async def _ingest(
@@ -57,10 +81,10 @@ async def _ingest(
     rendered = await inputs.large_body(call, limit, what, "MAX_RUN_BYTES", render)
     recorded = await services.ingest.record(destination, rendered, is_batch) if rendered else []
     receipts, scopes, status = [], set(), 200
-    for run, (sha, is_new, example_id) in zip(rendered, recorded, strict=True):
+    for run, (sha, is_new, example_id, messages) in zip(rendered, recorded, strict=True):
         facts, status = run.facts, 201 if is_new else status
-        if is_new and facts.at > now_ms() + CLOCK_SKEW_MS:
-            call.tell("A run is dated in the future. It keeps that date, but is listed by when it arrived")
+        for message in (*run.messages, *messages):
+            call.tell(message)
         if run.example and example_id:
             scopes.add(run.example.scope)
         receipts.append(
@@ -77,22 +101,61 @@ async def _ingest(
     return receipts, status
 
 
-@api.route("GET", R + "/runs")
+@api.route("GET", R + "/runs", large=True)
 async def list_repo_runs(call: Call, query: ListRuns) -> Page[RunSummary]:
-    repo = await call.address.read(call.catalog)
-    return await search_runs(call, Selection(repo.namespace, repo_id=repo.id), query)
+    return await search_runs(call, await _selected(call, call.address.name), query)
 
 
-@api.route("GET", N + "/runs")
+@api.route("GET", N + "/runs", large=True)
 async def list_runs(call: Call, query: ListRuns) -> Page[RunSummary]:
     return await search_runs(call, call.grant.selection(call.namespace), query)
 
 
 async def search_runs(call: Call, selection: Selection, query: ListRuns) -> Page[RunSummary]:
-    return await history.list_runs(call.catalog, call.services.texts, call.grant, selection, query, call.tell)
+    return await call.services.run_queries.page(call.grant, selection, query, call.tell)
+
+
+async def _selected(call: Call, repo: str | None) -> Selection:
+    return await call.services.run_queries.selected(call.grant, call.namespace, repo)
+
+
+@api.route("GET", N + "/stats", large=True)
+async def run_stats(call: Call, query: ReadStats) -> list[StatsRow]:
+    return await call.services.run_queries.stats(call.grant, call.namespace, query, call.tell)
+
+
+@api.route("GET", N + "/export", gives=bytes)
+async def export_runs(call: Call, query: ExportRuns) -> web.StreamResponse:
+    selection = await _selected(call, query.repo)
+    only = await call.services.run_queries.prepared(call.grant, selection, query, call.tell)
+    if hint := await namespaces.hint_if_missing(call.catalog, call.grant, call.namespace):
+        call.tell(hint)
+    response = web.StreamResponse(headers={**INERT, hdrs.CONTENT_TYPE: "application/x-ndjson"})
+    return await stream(call.request, response, call.services.exports.lines(call.grant, selection, only))
+
+
+@api.route("PUT", R + "/runs/{run:.+}/verdict")
+async def judge_run(call: Call, body: Judge) -> RunSummary:
+    return await call.services.judging.of_run(call.address, call.request.match_info["run"], _told(call, body))
+
+
+@api.route("PUT", N + "/sessions/{session:.+}/verdict")
+async def judge_session(call: Call, query: InRepo, body: Judge) -> JudgedSession:
+    selection, session = await _selected(call, query.repo), well_formed(call.request.match_info["session"])
+    return await call.services.judging.of_session(call.grant, selection, session, _told(call, body))
+
+
+def _told(call: Call, body: Judge) -> Judge:
+    if body.note and not body.verdict:
+        call.tell("Ignored the field 'note': only a verdict can have one")
+        return Judge(verdict=None)
+    return body
 
 
 @api.route("GET", R + "/runs/{run:.+}", large=True)
 async def get_run(call: Call) -> Run:
-    name = call.request.match_info["run"]
-    return await content.read(call.storage, call.address.get, lambda found: history.read(found, name))
+    def read(contents: Contents) -> Run:
+        run = history.find(contents, call.request.match_info["run"])
+        return history.whole(contents.objects, *call.services.tagging.completed(contents.tx, [run]))
+
+    return await content.read(call.storage, call.address.get, read)

@@ -280,3 +280,36 @@ def test_files_are_read_only_tables_and_documents(tmp_path):
     (tmp_path / "bad.csv").write_text("a\n1,2\n")
     with pytest.raises(AgentError, match=r"bad\.csv: line 2"), files_connector(tmp_path):
         pass
+
+
+def test_an_ask_is_a_session_with_its_question_answer_model_and_usage(asking, server):
+    def costly(reply):
+        reply[1]["usage"] |= {"cost": 0.25, "prompt_tokens_details": {"cached_tokens": 5}}
+        return reply
+
+    scripted(
+        asking,
+        costly(completion(("codemode", {"code": "async () => { throw new Error('no') }"}))),
+        costly(completion(content="Let me think")),
+        costly(completion(("codemode", {"code": CANNED["ada"]}))),
+        costly(completion(("final_answer", {"answer": "67"}))),
+    )
+    agent = Agent(asking.host, "costly")
+    answered = agent.post("ask", question="How many?", labels={"version": "B"}).json()
+    listed = result(server.api.get("/namespaces/asking/runs", params={"session": answered["session"]}))[::-1]
+    assert [(run["status"], run["answer"], run["usage"]["input_tokens"]) for run in listed] == [
+        ("error", None, 100),
+        ("completed", "67", 300),
+    ]
+    for run in listed:
+        assert (run["question"], run["model"], run["labels"]) == ("How many?", "scripted", {"version": "B"})
+        assert run["duration_ms"] >= 0
+    assert listed[1]["usage"] == {
+        "input_tokens": 300,
+        "output_tokens": 30,
+        "cached_tokens": 15,
+        "cost_usd": 0.75,
+    }
+    assert answered["tokens"] == {"input": 400, "output": 40}
+    refused = agent.post("ask", question="How many?", labels={"version": ["B"]})
+    assert refused.status_code == 400 and "labels.version" in refused.text

@@ -35,6 +35,7 @@ def test_a_run_becomes_a_commit(agent, git, language, code, file):
         "result",
         "requiresApproval",
         "state",
+        "duration_ms",
     ]
     [row] = agent.post("flush").json()
     copy = git.clone(agent.repo)

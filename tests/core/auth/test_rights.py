@@ -61,6 +61,8 @@ def every_request(repo):
     bodies = {
         "record_run": RUN,
         "record_runs": {"runs": [RUN]},
+        "judge_run": {"verdict": "right"},
+        "judge_session": {"verdict": "right"},
         "create_repo": {"name": "new"},
         "update_repo": {"description": "new"},
         "fork_repo": {"name": "new"},
@@ -82,8 +84,13 @@ def every_request(repo):
     for each in ENDPOINTS:
         if each.method != "GET" and each.path.count("/") > 2:
             kind = each.path.split("/")[3]
-            path = each.path.replace("{name:.+}", "side").format(
-                namespace=repo.namespace.name, repo=repo.name, id=ids.get(kind)
+            path = each.path.replace(":.+}", "}").format(
+                namespace=repo.namespace.name,
+                repo=repo.name,
+                id=ids.get(kind),
+                name="side",
+                run="HEAD",
+                session="s",
             )
             yield (
                 each.method,

@@ -15,7 +15,8 @@ from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.packs import SMALL_PACK_BYTES, SmallPack
 from artifacts_server.git.refs import RefUpdate
 from artifacts_server.memory.runs import planning, rendering
-from artifacts_server.memory.runs.planning import Request, Tip
+from artifacts_server.memory.runs.planning import Request
+from artifacts_server.memory.runs.tips import Tips
 from artifacts_server.services import Services
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import refs, repos, runs
@@ -47,7 +48,7 @@ def to(name, repo=None, grant=ADMIN):
 def planned(parts, destination, tip, **fields):
     """The change that records a run, and the tip after it."""
     plan = planning.plan(Request(destination, [rendered(parts, **fields)], False), tip, None)
-    update = RefUpdate(MAIN, tip.commit, plan.after.commit)
+    update = RefUpdate(MAIN, tip.of(MAIN).commit, plan.moved[MAIN])
     change = Change(destination, [update], [MAIN], [SmallPack.of(plan.objects)], plan.runs, plan.examples)
     return change._replace(yields=True), plan.after
 
@@ -82,7 +83,7 @@ def test_a_batch_has_as_many_statements_whatever_its_size(parts, monkeypatch):
 
     async def counts(size):
         names = [f"agent-{size}-{number}" for number in range(size)]
-        firsts = [planned(parts, to(name), Tip()) for name in names]
+        firsts = [planned(parts, to(name), Tips()) for name in names]
         made, for_first_runs = await counted([change for change, _ in firsts])
         seconds = [
             planned(parts, to(repo.name, repo), tip) for repo, (_, tip) in zip(made, firsts, strict=True)
@@ -92,13 +93,15 @@ def test_a_batch_has_as_many_statements_whatever_its_size(parts, monkeypatch):
             planned(
                 *(parts, to(repo.name, repo), tip),
                 status="rolled_back",
+                session="s",
+                labels={"number": number},
                 example={
                     "scope": "s",
                     "task": "t",
                     "question": "Why " + "x" * size + "y" * number,
                     "ok": False,
                 },
-                trailers={"Codemode-Examples": f"{repo.name}@{tip.commit}"},
+                trailers={"Codemode-Examples": f"{repo.name}@{tip.of(MAIN).commit}"},
             )[0]
             for number, (repo, (_, tip)) in enumerate(zip(made, seconds, strict=True))
         ]
@@ -108,22 +111,22 @@ def test_a_batch_has_as_many_statements_whatever_its_size(parts, monkeypatch):
         return {await counts(size) for size in (1, 7, 200)}
 
     # A cluster also takes its lock, sets a savepoint, and asks for the repos' locks.
-    assert asyncio.run(run()) == {(14, 14, 20) if parts.storage.catalog.is_shared else (12, 11, 17)}
+    assert asyncio.run(run()) == {(14, 14, 22) if parts.storage.catalog.is_shared else (12, 11, 19)}
 
 
 def test_each_write_of_a_batch_is_judged_after_the_ones_before_it(parts):
     revoked = ADMIN._replace(token_id="gone", namespace="demo")
-    first, tip = planned(parts, to("a"), Tip(), id="one")
+    first, tip = planned(parts, to("a"), Tips(), id="one")
     chained, later = planned(parts, to("A"), tip, id="two")
-    nested = Change(to("a"), [RefUpdate(MAIN + b"/x", ZERO_ID, tip.commit)])
+    nested = Change(to("a"), [RefUpdate(MAIN + b"/x", ZERO_ID, tip.of(MAIN).commit)])
     writes = {
         "first": [first],
-        "raced": [planned(parts, to("a"), Tip(), id="other")[0]],
+        "raced": [planned(parts, to("a"), Tips(), id="other")[0]],
         "chained": [chained],
         "repeated": [planned(parts, to("a"), later, id="one")[0]],
-        "revoked": [planned(parts, to("b", grant=revoked), Tip())[0]],
-        "half good": [planned(parts, to("c"), Tip())[0], nested],
-        "last": [planned(parts, to("d"), Tip())[0]],
+        "revoked": [planned(parts, to("b", grant=revoked), Tips())[0]],
+        "half good": [planned(parts, to("c"), Tips())[0], nested],
+        "last": [planned(parts, to("d"), Tips())[0]],
     }
 
     def stored(tx):
@@ -139,7 +142,7 @@ def test_each_write_of_a_batch_is_judged_after_the_ones_before_it(parts):
 
 
 def test_a_write_that_the_database_refuses_fails_no_other(parts):
-    good, bad = (planned(parts, to(name), Tip())[0] for name in "ab")
+    good, bad = (planned(parts, to(name), Tips())[0] for name in "ab")
     bad = bad._replace(runs=[bad.runs[0]._replace(intent=None)])
 
     async def run():
@@ -229,7 +232,7 @@ def test_a_batch_of_retries_is_not_refused_for_the_room_that_new_runs_would_take
 
 def test_a_late_example_is_not_given_to_a_run_that_has_gone_since_its_plan(parts, monkeypatch):
     fields = {"id": "pushed", "example": {"scope": "s", "task": "t", "question": "q"}}
-    first, tip = planned(parts, to("a"), Tip(), id="pushed")
+    first, tip = planned(parts, to("a"), Tips(), id="pushed")
     pushed = first._replace(runs=[first.runs[0]._replace(digest=None)])
     land_planned = parts.ingest._land
 
@@ -239,7 +242,14 @@ def test_a_late_example_is_not_given_to_a_run_that_has_gone_since_its_plan(parts
         async def after_a_force_push(plans, **options):
             if plans and plans[0].offers:
                 await land(
-                    parts, [Change(to("a", repo), [RefUpdate(MAIN, tip.commit, ZERO_ID)], lost=[tip.commit])]
+                    parts,
+                    [
+                        Change(
+                            to("a", repo),
+                            [RefUpdate(MAIN, tip.of(MAIN).commit, ZERO_ID)],
+                            lost=[tip.of(MAIN).commit],
+                        )
+                    ],
                 )
             return await land_planned(plans, **options)
 

@@ -23,7 +23,7 @@ def test_a_run_reads_back_by_id_ref_or_commit(repo):
     fields = {"id": "a/b c", "log": [call], "result": 2**70, "logs": ["hi"], "updatedAt": 1791800060123}
     sha = repo.record(intent="Count", trailers={"Note": "x"}, **fields)
     for name in ("a%2Fb%20c", sha, sha[:7], "main", "HEAD", "refs/heads/main"):
-        assert result(repo.get(f"/runs/{name}")) == {
+        assert {key: value for key, value in result(repo.get(f"/runs/{name}")).items() if value} == {
             "repo": repo.name,
             "sha": sha,
             "execution_id": "a/b c",
@@ -35,6 +35,7 @@ def test_a_run_reads_back_by_id_ref_or_commit(repo):
             "calls": [call],
             "result": {"status": "completed", "result": 2**70, "logs": ["hi"]},
             "trailers": {"codemode-execution": "a/b c", "codemode-status": "completed", "note": "x"},
+            "message": "Count\n\nCodemode-Execution: a/b c\nCodemode-Status: completed\nNote: x\n",
         }
     undone = repo.record(**fields, status="rolled_back")
     assert result(repo.get("/runs/a%2Fb%20c"))["sha"] == undone

@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.auth.grants import ADMIN
 from artifacts_server.git.objects import EXECUTABLE_MODE, FILE_MODE, FOLDER_MODE, TreeEntry
+from artifacts_server.git.refs import DEFAULT_HEAD
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.runs import planning, rendering
+from artifacts_server.memory.runs.tips import Tip, Tips
 from artifacts_server.settings import Settings
 from artifacts_server.web.rest import inputs
 from artifacts_server.wire.runs import RunRecord
@@ -72,5 +74,5 @@ def test_commit_ids_and_digests_never_change(fields, root, escapes):
     assert {name: blob.unpack().body for name, blob in run.files.items()} == plain_renderer.files(as_before)
     assert run.facts.digest == plain_renderer.digest(as_before)
     request = planning.Request(Destination(Address(ADMIN, "n", "r"), None), [run], False)
-    plan = planning.plan(request, planning.Tip.of(b"refs/heads/main", PARENT, root), None)
-    assert plan.after.commit == plain_renderer.commit_id(as_before, PARENT, root)
+    plan = planning.plan(request, Tips().moved(DEFAULT_HEAD, Tip.of(PARENT, root)), None)
+    assert plan.moved[DEFAULT_HEAD] == plain_renderer.commit_id(as_before, PARENT, root)

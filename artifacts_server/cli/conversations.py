@@ -1,0 +1,106 @@
+"""An export's sessions as chat messages, in the form that OpenAI's fine-tuning and most trainers read."""
+
+import hashlib
+import json
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from itertools import groupby
+from typing import Any, BinaryIO, Self
+
+from artifacts_server.wire.js_json import to_bytes
+
+Record = dict[str, Any]
+Message = dict[str, Any]
+
+CODE_TOOL = "codemode"
+
+
+class Conversations:
+    """Sessions overlap in time, so the export waits in `file`, and is sorted on disk."""
+
+    def __enter__(self) -> Self:
+        self._opened = ExitStack()
+        self.file: BinaryIO = self._opened.enter_context(tempfile.TemporaryFile())
+        self._index = self._opened.enter_context(closing(sqlite3.connect("")))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._opened.close()
+
+    def lines(self, verdict: str | None) -> Iterator[bytes]:
+        """With a `verdict`, only the sessions that have it. One wrong step makes a session wrong."""
+        for steps in self._sessions():
+            given = {step["verdict"] for step in steps}
+            if verdict in (None, next((each for each in ("wrong", "right") if each in given), "none")):
+                yield to_bytes(json.dumps({"messages": [*_messages(steps)]}, ensure_ascii=False) + "\n")
+
+    def _sessions(self) -> Iterator[list[Record]]:
+        self._index.executescript(
+            "CREATE TABLE steps (session TEXT, start INTEGER); CREATE TABLE seen (digest BLOB PRIMARY KEY)"
+        )
+        self._index.executemany("INSERT INTO steps VALUES (?, ?)", self._starts())
+        ordered = "SELECT session, start FROM steps ORDER BY min(start) OVER (PARTITION BY session), start"
+        for _, rows in groupby(self._index.execute(ordered), lambda row: row[0]):
+            steps = [self._record_at(start) for _, start in rows]
+            digest = hashlib.sha256(" ".join(step["sha"] for step in steps).encode()).digest()
+            # A fork has its parent's sessions too.
+            if self._index.execute("INSERT OR IGNORE INTO seen VALUES (?)", [digest]).rowcount:
+                yield steps
+
+    def _starts(self) -> Iterator[tuple[str, int]]:
+        start = self.file.seek(0)
+        for line in self.file:
+            record = json.loads(line)
+            if record["status"] != "rolled_back":
+                alone = None if "session" in record else record["id"]
+                yield json.dumps([record["repo"], record.get("session"), alone]), start
+            start += len(line)
+
+    def _record_at(self, start: int) -> Record:
+        self.file.seek(start)
+        return dict(json.loads(self.file.readline()))
+
+
+def _messages(steps: list[Record]) -> Iterator[Message]:
+    """Steps may each repeat their question and answer, which are then said once."""
+    question, answer = None, None
+    for number, step in enumerate(steps):
+        asked = step.get("question", question)
+        if not number or asked != question:
+            yield from _answer(answer)
+            yield {"role": "user", "content": step["intent"] if asked is None else asked}
+            question, answer = asked, None
+        for position, (tool, arguments, outcome) in enumerate(_uses(step)):
+            call_id, function = f"call_{number}_{position}", {"name": tool, "arguments": _text(arguments)}
+            yield {
+                "role": "assistant",
+                "tool_calls": [{"id": call_id, "type": "function", "function": function}],
+            }
+            yield {"role": "tool", "tool_call_id": call_id, "content": _text(outcome)}
+        answer = step.get("answer", answer)
+    yield from _answer(answer)
+
+
+def _answer(answer: str | None) -> list[Message]:
+    return [] if answer is None else [{"role": "assistant", "content": answer}]
+
+
+def _uses(step: Record) -> Iterator[tuple[str, Any, Any]]:
+    """The tools that the model itself used: its program, or else each call."""
+    if "code" in step:
+        outcome = {key: step[key] for key in ("status", "result", "error", "logs") if key in step}
+        yield CODE_TOOL, {"code": step["code"]}, outcome
+        return
+    for call in step["log"]:
+        name = "__".join(str(call[key]) for key in ("connector", "method") if call.get(key))
+        yield (
+            name,
+            call.get("args", {}),
+            {"error": call["error"]} if call.get("error") else call.get("result"),
+        )
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

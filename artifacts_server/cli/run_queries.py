@@ -1,0 +1,195 @@
+"""The commands that ask about many runs: log, stats and export."""
+
+import csv
+import io
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
+
+import click
+
+from artifacts_server.cli.connection import collect, place_argument, with_client
+from artifacts_server.cli.output import json_option, printable, show_many, whole_or_nothing
+
+if TYPE_CHECKING:
+    from artifacts_server.client import Client
+    from artifacts_server.wire.run_queries import StatsRow
+    from artifacts_server.wire.runs import RunSummary
+
+_FILTERS = (
+    click.option("--since", help="A time in ISO 8601, or an age such as 30m, 24h or 7d."),
+    click.option("--until", help="The same. A run at exactly that time is left out."),
+    click.option("--status", type=click.Choice(["completed", "error", "rejected", "rolled_back"])),
+    click.option("--session"),
+    click.option("--model"),
+    click.option("--label", multiple=True, metavar="KEY=VALUE", help="Give it again for each label."),
+    click.option("--called", metavar="CONNECTOR[.METHOD]", help="Only runs that called this."),
+    click.option("--failed-in", metavar="CONNECTOR[.METHOD]", help="Only runs in which such a call failed."),
+    click.option("--connector", help="Only runs that had or called this connector."),
+    click.option("--verdict", type=click.Choice(["right", "wrong", "none"])),
+    click.option("--search", help="Words that the intent, context, code, calls or result must all hold."),
+)
+# A spreadsheet takes a cell that starts with one of these for a formula.
+_FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+
+
+def _with_filters(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_FILTERS):
+        command = option(command)
+    return command
+
+
+@click.command("log")
+@place_argument
+@_with_filters
+@click.option("--limit", "-n", type=click.IntRange(min=1), default=50, show_default=True)
+@json_option
+@with_client
+def log_runs(client: "Client", place: str, limit: int, as_json: bool, **filters: Any) -> None:
+    """List runs, newest first."""
+    found = collect(partial(client.list_runs, place, **filters), limit)
+    if as_json:
+        show_many(found, [], as_json)
+        return
+    rows = [run.model_dump() | {"failure": _failure(run, filters["failed_in"])} for run in found]
+    optional = [name for name in ("session", "verdict", "failure") if any(row[name] for row in rows)]
+    show_many(
+        rows, ["sha", *([] if "/" in place else ["repo"]), "at", "status", "intent", *optional], as_json
+    )
+
+
+def _failure(run: "RunSummary", asked_about: str | None) -> str | None:
+    """The failed call that was asked about, else the last, else the run's own error."""
+    named = {".".join(filter(None, [each.connector, each.method])): each for each in run.failures}
+    asked = [name for name, each in named.items() if asked_about in (name, each.connector)]
+    if not (names := asked or [*named]):
+        return run.error
+    error = named[names[-1]].error or run.error
+    return f"{names[-1]}: {error}" if error else names[-1]
+
+
+@click.command("stats")
+@place_argument
+@click.option(
+    "--by",
+    multiple=True,
+    help="One or two of hour, day, repo, model, status, session, connector, method and label:KEY, "
+    "with a comma between.",
+)
+@_with_filters
+@json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@with_client
+def run_stats(
+    client: "Client", place: str, by: tuple[str, ...], as_json: bool, as_csv: bool, **filters: Any
+) -> None:
+    """Count runs, failures, verdicts, tokens, cost and duration."""
+    if as_json and as_csv:
+        raise click.UsageError("give --json or --csv, not both")
+    rows = client.run_stats(place, by=by, **filters)
+    keys = [name.strip() for name in ",".join(by).split(",") if by]
+    if as_json:
+        show_many(rows, [], as_json)
+    elif as_csv:
+        _show_csv(keys, rows)
+    elif rows:
+        shown = [dict(zip(keys, row.key, strict=True)) | _readable(row) for row in rows]
+        show_many(shown, [*shown[0]], as_json)
+    else:
+        click.echo("No runs match.", err=True)
+
+
+def _readable(row: "StatsRow") -> dict[str, str | None]:
+    def share(part: int, whole: int) -> str | None:
+        return f"{part / whole:.1%} ({part:,}/{whole:,})" if whole else None
+
+    def milliseconds(value: float | None) -> str | None:
+        return None if value is None else f"{value:,.0f}"
+
+    return {
+        "runs": f"{row.runs:,}",
+        "failed": share(row.failed, row.runs),
+        "failed calls": share(row.failed_calls, row.calls),
+        "right": share(row.right, row.right + row.wrong),
+        "tokens in": f"{row.input_tokens:,}",
+        "tokens out": f"{row.output_tokens:,}",
+        "cost usd": f"{row.cost_usd:,.4f}",
+        "p50 ms": milliseconds(row.p50_ms),
+        "p95 ms": milliseconds(row.p95_ms),
+    }
+
+
+def _show_csv(keys: list[str], rows: "list[StatsRow]") -> None:
+    from artifacts_server.wire.run_queries import StatsRow
+
+    figures = [name for name in StatsRow.model_fields if name != "key"]
+    text = io.StringIO()
+    # Quoted, a text stays one cell also where the spreadsheet splits at semicolons or tabs.
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    csv.writer(text, lineterminator="\n").writerow([*map(_inert, keys), *figures])
+    writer.writerows([*map(_inert, row.key), *(getattr(row, name) for name in figures)] for row in rows)
+    click.echo(text.getvalue(), nl=False)
+
+
+def _inert(cell: str | None) -> str:
+    text = printable(cell or "")
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) or text.startswith(("\t", "\n")) else text
+
+
+@click.command("export")
+@place_argument
+@_with_filters
+@click.option(
+    "--format",
+    "layout",
+    type=click.Choice(["runs", "chat"]),
+    default="runs",
+    help="A line for each run, which can be pushed again; or for each session, as messages for fine-tuning.",
+)
+@click.option("--output", "-o", default="-", help="A file. [default: standard output]")
+@with_client
+def export_runs(client: "Client", place: str, layout: str, output: str, **filters: Any) -> None:
+    """Write runs as JSON Lines, oldest first."""
+    from artifacts_server.cli.conversations import Conversations
+
+    with whole_or_nothing(output) as file:
+        if layout == "runs":
+            with _with_progress(
+                client, place, filters, file, is_shown=not (output == "-" and sys.stdout.isatty())
+            ) as counted:
+                client.export_runs(place, counted, **filters)
+            return
+        verdict = filters.pop("verdict")  # It is asked of whole sessions.
+        with Conversations() as conversations:
+            with _with_progress(client, place, filters, conversations.file, is_shown=True) as counted:
+                client.export_runs(place, counted, **filters)
+            file.writelines(conversations.lines(verdict))
+
+
+@contextmanager
+def _with_progress(
+    client: "Client", place: str, filters: dict[str, Any], file: BinaryIO, *, is_shown: bool
+) -> Iterator[BinaryIO]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    if not (is_shown and sys.stderr.isatty()):
+        yield file
+        return
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:
+        bar = progress.add_task("Exporting", total=None)
+        expected = client.run_stats(place, **filters)[0].runs
+
+        class Counted(io.RawIOBase):
+            lines = 0
+
+            def write(self, block: Any) -> int:
+                # Stats count an execution once, while an export also has its rollback and its copies.
+                self.lines += block.count(b"\n")
+                progress.update(bar, completed=self.lines, total=max(expected, self.lines))
+                return file.write(block)
+
+        yield cast(BinaryIO, Counted())

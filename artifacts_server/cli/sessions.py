@@ -1,0 +1,151 @@
+"""The commands about one run or one session: show and judge."""
+
+import json
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from artifacts_server.cli.connection import collect, with_client
+from artifacts_server.cli.output import json_option, printable, show_many, show_one
+
+if TYPE_CHECKING:
+    from artifacts_server.client import Client
+    from artifacts_server.wire.runs import Run, Verdict
+
+_FACTS = (
+    "sha",
+    "execution_id",
+    "status",
+    "intent",
+    "at",
+    "branch",
+    "session",
+    "model",
+    "duration_ms",
+    "verdict",
+)
+
+
+# A session may span a namespace.
+_repo_argument = click.argument("repo", metavar="NAMESPACE[/REPO]")
+
+
+def _check_choice(repo: str, run: str | None, session: str | None) -> None:
+    if run and session:
+        raise click.UsageError("give a run or --session, not both")
+    if not session and "/" not in repo:
+        raise click.UsageError(f"name the repo as NAMESPACE/REPO, not '{repo}', or give --session")
+
+
+def _found(client: "Client", repo: str, run: str | None) -> "Run":
+    """With no `run`, the newest, which may be on any branch."""
+    newest = [] if run else client.list_runs(repo, limit=1).items
+    return client.get_run(repo, run or (newest[0].sha if newest else "HEAD"))
+
+
+@click.command("show")
+@_repo_argument
+@click.argument("run", required=False)
+@click.option("--session", help="Show this session, which may span a namespace's repos.")
+@click.option("--alone", is_flag=True, help="Show the run without the rest of its session.")
+@json_option
+@with_client
+def show_run(
+    client: "Client", repo: str, run: str | None, session: str | None, alone: bool, as_json: bool
+) -> None:
+    """Show a run with its whole session, in order.
+
+    RUN is an execution id, a ref or a commit id. The default is the newest. --json gives that run alone, or
+    with --session a list. Either can be pushed again.
+    """
+    _check_choice(repo, run, session)
+    if not session:
+        found = _found(client, repo, run)
+        if as_json:
+            show_one(found, as_json)
+            return
+        if alone or not (session := found.session):
+            _show_steps([found])
+            return
+    listed, namespace = collect(partial(client.list_runs, repo, session=session)), repo.partition("/")[0]
+    if not listed:
+        raise click.ClickException("Session not found")
+    # A fork has its parent's runs too.
+    firsts = {each.sha: each.repo for each in listed}
+    steps = [client.get_run(f"{namespace}/{name}", sha) for sha, name in reversed(firsts.items())]
+    if as_json:
+        show_many(steps, [], as_json)
+    else:
+        _show_steps(steps)
+
+
+def _show_steps(steps: "list[Run]") -> None:
+    question = answer = None
+    for number, step in enumerate(steps, 1):
+        if step.question not in (None, question):
+            _section("Answer", answer)
+            _section("Question", question := step.question)
+            answer = None
+        if len(steps) > 1:
+            click.secho(f"Step {number} of {len(steps)}, in {step.repo}", bold=True)
+        show_one(_facts(step), False)
+        click.echo()
+        _section("Code", step.code or "(none)")
+        _section("Calls", "\n".join(json.dumps(call, ensure_ascii=False) for call in step.calls) or "(none)")
+        _section("Result", json.dumps(step.result, indent=2, ensure_ascii=False))
+        answer = answer if step.answer is None else step.answer
+    _section("Answer", answer)
+
+
+def _facts(step: "Run") -> dict[str, Any]:
+    dumped = step.model_dump(include=set(_FACTS))
+    labels = [f"{key}={value}" for key, value in (step.labels or {}).items()]
+    facts = {
+        **{name: dumped[name] for name in _FACTS},
+        "note": step.verdict_note,
+        **(step.usage or {}),
+        "labels": labels,
+    }
+    return {name: value for name, value in facts.items() if value not in (None, [])}
+
+
+def _section(title: str, text: str | None) -> None:
+    if text is not None:
+        click.secho(title, bold=True)
+        click.echo(printable(text.replace("\r\n", "\n").rstrip()) + "\n")
+
+
+@click.command("judge")
+@_repo_argument
+@click.argument("run", required=False)
+@click.option("--session", help="Judge each run of this session.")
+@click.option("--right", is_flag=True)
+@click.option("--wrong", is_flag=True)
+@click.option("--clear", is_flag=True, help="Take back the verdict.")
+@click.option("--note", help="Why.")
+@json_option
+@with_client
+def judge_run(
+    client: "Client",
+    repo: str,
+    run: str | None,
+    session: str | None,
+    note: str | None,
+    as_json: bool,
+    **said: bool,
+) -> None:
+    """Say that a run, or a whole session, was right or wrong.
+
+    RUN is an execution id, a ref or a commit id. The default is the newest.
+    """
+    _check_choice(repo, run, session)
+    if sum(said.values()) != 1:
+        raise click.UsageError("say one of --right, --wrong and --clear")
+    verdict: Verdict | None = "right" if said["right"] else "wrong" if said["wrong"] else None
+    if session:
+        show_one(client.judge_session(repo, session, verdict, note=note), as_json)
+        return
+    judged = client.judge_run(repo, run or _found(client, repo, None).sha, verdict, note=note)
+    shown = {"sha", "execution_id", "intent", "verdict", "verdict_note", "judged_by", "judged_at"}
+    show_one(judged.model_dump(include=None if as_json else shown), as_json)

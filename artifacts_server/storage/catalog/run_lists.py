@@ -1,0 +1,148 @@
+"""Choosing runs by a filter, from the index that leads to the fewest."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from artifacts_server.storage.catalog import run_tags, run_texts, runs
+from artifacts_server.storage.catalog.repos import Selection
+from artifacts_server.storage.catalog.run_tags import Tag
+from artifacts_server.storage.catalog.runs import NOT_A_REPEAT, WITH_REPOS, Run
+from artifacts_server.storage.catalog.transaction import Transaction
+
+END = 1 << 62
+# So many runs can be fetched and sorted for one page.
+FEW = 2000
+# Tags are compared by their runs up to this many.
+MANY = 20_000
+
+Position = tuple[int, int]
+"""A run's `listed_at` and `seq`."""
+
+
+class RunFilter(NamedTuple):
+    status: str | None = None
+    connector: str | None = None
+    verdict: str | None = None
+    """It may be "none", for the runs that nobody has judged."""
+    terms: Sequence[str] = ()
+    tags: Sequence[Tag] = ()
+    """Only a tagged run can match these."""
+    since: int = 0
+    until: int = END
+
+
+class Source(NamedTuple):
+    """The FROM and WHERE of a query. It reaches both `runs` and `repos`."""
+
+    sql: str
+    values: list[object]
+    order: tuple[str, ...]
+    """The columns by which its index is sorted. A repo's runs are in the order of its history."""
+
+
+def source(tx: Transaction, selection: Selection, only: RunFilter) -> Source:
+    covered, values = selection.condition("runs.repo_id")
+    conditions = {covered: values} | _on_the_row(tx, only)
+    required = [run_tags.number(selection.namespace, tag) for tag in only.tags]
+    leading = None if only.terms else _leading_tag(tx, selection, only, required)
+    tables, time, seq = WITH_REPOS, "listed_at", "seq"
+    if leading is not None:
+        tables = WITH_REPOS.replace("runs", "run_tags AS lead CROSS JOIN runs ON seq = lead.run_seq", 1)
+        time, seq = "lead.run_listed_at", "lead.run_seq"
+        conditions["lead.tag = ?"] = [leading]
+    elif not selection.repo_id:
+        # PostgreSQL can go from the terms to their runs, and should not read the namespace's index as well.
+        conditions[f"{'repos' if only.terms and not tx.is_sqlite else 'runs'}.namespace = ?"] = [
+            selection.namespace
+        ]
+    elif not only.terms and _has_few_in_time(tx, selection.namespace, only):
+        tables = WITH_REPOS.replace("runs", "runs INDEXED BY runs_by_time", 1)
+        conditions["runs.namespace = ?"] = [selection.namespace]
+    parts = [*conditions.items()]
+    parts += [(f"{time} >= ?", [only.since])] if only.since else []
+    parts += [(f"{time} < ?", [only.until])] if only.until != END else []
+    has_tag = f"EXISTS (SELECT 1 FROM run_tags WHERE tag = ? AND run_listed_at = {time} AND run_seq = {seq})"
+    parts += [(has_tag, [tag]) for tag in required if tag != leading]
+    return Source(
+        f"{tables} WHERE {' AND '.join(sql for sql, _ in parts)}",
+        [value for _, given in parts for value in given],
+        (seq,) if selection.repo_id else (time, seq),
+    )
+
+
+def _on_the_row(tx: Transaction, only: RunFilter) -> dict[str, list[object]]:
+    conditions: dict[str, list[object]] = {}
+    if only.status:
+        conditions["status = ?"] = [only.status]
+    if only.verdict:
+        conditions["coalesce(verdict, 'none') = ?"] = [only.verdict]
+    if only.connector:
+        conditions["instr(connectors, ?) > 0"] = [runs.joined([only.connector])]
+    if only.terms:
+        matching, query = run_texts.holding(tx, only.terms)
+        conditions[f"coalesce(origin, seq) {tx.among(matching)}"] = [query]
+    return conditions
+
+
+def _leading_tag(tx: Transaction, selection: Selection, only: RunFilter, required: list[int]) -> int | None:
+    """The tag with the fewest runs, if it is the best way in."""
+    on_rows: dict[run_tags.Kind, str | None] = {
+        "status": None if only.status == "completed" else only.status,
+        "verdict": None if only.verdict == "none" else only.verdict,
+        "connector": None if "\n" in (only.connector or "") else only.connector,
+    }
+    helpful = [
+        run_tags.number(selection.namespace, (kind, value)) for kind, value in on_rows.items() if value
+    ]
+    # These filters also hold for untagged runs, which their tags would miss.
+    is_sure = helpful and (required or not runs.has_untagged(tx, selection.namespace))
+    tags = required + helpful if is_sure else required
+    if not tags or (len(tags) == 1 and not selection.repo_id):
+        return next(iter(tags), None)
+    most = FEW if selection.repo_id else MANY
+    count, tag = min((run_tags.count(tx, each, only.since, only.until, most), each) for each in tags)
+    return None if selection.repo_id and count == FEW else tag
+
+
+def _has_few_in_time(tx: Transaction, namespace: str, only: RunFilter) -> bool:
+    if (only.since, only.until) == (0, END):
+        return False
+    rows = "SELECT 1 FROM runs WHERE namespace = ? AND listed_at >= ? AND listed_at < ? LIMIT ?"
+    return bool(
+        tx.value(f"SELECT count(*) FROM ({rows}) AS few", namespace, only.since, only.until, FEW) < FEW
+    )
+
+
+def page(
+    tx: Transaction,
+    selection: Selection,
+    only: RunFilter,
+    beyond: Position | None,
+    limit: int,
+    *,
+    oldest_first: bool = False,
+) -> list[Run]:
+    """A repo's runs are in the order of its history, and a namespace's by `listed_at`."""
+    if beyond and not selection.repo_id:  # Or the index might be entered at the filter's bound instead.
+        narrower = (
+            {"since": max(only.since, beyond[0])}
+            if oldest_first
+            else {"until": min(only.until, beyond[0] + 1)}
+        )
+        only = only._replace(**narrower)  # type: ignore[arg-type]
+    sql, values, order = source(tx, selection, only)
+    comparison, direction = (">", "ASC") if oldest_first else ("<", "DESC")
+    if beyond:
+        sql += f" AND ({', '.join(order)}) {comparison} ({', '.join('?' * len(order))})"
+        values += beyond[-len(order) :]
+    by = ", ".join(f"{column} {direction}" for column in order)
+    rows = tx.rows(f"SELECT {runs.COLUMNS} {sql} AND {NOT_A_REPEAT} ORDER BY {by} LIMIT ?", *values, limit)
+    return [*map(Run.of, rows)]
+
+
+def newest_times(tx: Transaction, selection: Selection, since: int, limit: int) -> list[tuple[int, str]]:
+    """Each run's time and status."""
+    covered, values = selection.condition("runs.repo_id")
+    where = f"runs.namespace = ? AND listed_at >= ? AND {covered} AND {NOT_A_REPEAT}"
+    sql = f"SELECT listed_at, status {WITH_REPOS} WHERE {where} ORDER BY listed_at DESC LIMIT ?"
+    return tx.rows(sql, selection.namespace, since, *values, limit)

@@ -1,0 +1,135 @@
+"""What a run was part of and what it cost, and the one line of its commit's message that holds this."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from artifacts_server.common.validation import Problem
+from artifacts_server.wire import js_json
+from artifacts_server.wire.base import NO_NUL, Body, well_formed
+from artifacts_server.wire.unknown_fields import SHOWN_CHARACTERS
+
+CONTEXT_TRAILER = "Codemode-Context"
+MAX_NAME_CHARACTERS = 256
+MAX_TEXT_CHARACTERS = 100_000
+MAX_LABELS = 64
+MAX_LABEL_CHARACTERS = 1024
+MAX_DURATION_MS = 10**12
+
+# JSON leaves these as they are, but readers of trailers take them for line breaks.
+_BREAKS = re.compile("[\x85\u2028\u2029]")
+
+
+def _mended(value: Any) -> Any:
+    return well_formed(value) if isinstance(value, str) else value
+
+
+def _few(labels: Any) -> Any:
+    """Counted first, since each wrong label would otherwise make an error of its own."""
+    if isinstance(labels, dict) and len(labels) > MAX_LABELS:
+        raise ValueError(f"a run has at most {MAX_LABELS} labels")
+    return labels
+
+
+def _label(value: Any) -> Any:
+    if not isinstance(value, str | int | float) or not (isinstance(value, str) or abs(value) < 1e21):
+        raise ValueError("it must be text, a boolean, or a number below 1e21")
+    if isinstance(value, str) and (len(value) > MAX_LABEL_CHARACTERS or "\0" in value):
+        raise ValueError(f"it must be at most {MAX_LABEL_CHARACTERS:,} characters, without NUL")
+    return _mended(value)
+
+
+Name = Annotated[
+    str, Field(min_length=1, max_length=MAX_NAME_CHARACTERS, pattern=NO_NUL), BeforeValidator(_mended)
+]
+_Text = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS), BeforeValidator(_mended)]
+_Count = Annotated[int, Field(ge=0, le=10**10)]
+Label = str | bool | int | float
+
+
+class Usage(Body):
+    input_tokens: _Count | None = None
+    output_tokens: _Count | None = None
+    cached_tokens: _Count | None = None
+    cost_usd: float | None = Field(None, ge=0, le=1e9)
+
+
+class Context(Body):
+    """A field or member that does not fit is ignored, since the first release took any value for it."""
+
+    session: Name | None = None
+    question: _Text | None = None
+    answer: _Text | None = None
+    model: Name | None = None
+    usage: Usage | None = None
+    duration_ms: float | None = Field(None, ge=0, le=MAX_DURATION_MS)
+    labels: Annotated[dict[Name, Annotated[Label, BeforeValidator(_label)]], BeforeValidator(_few)] | None = (
+        None
+    )
+
+    _IGNORABLE: ClassVar[tuple[str, ...]]
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _without_misfits(
+        cls, given: Any, validate: ModelWrapValidatorHandler[Self], info: ValidationInfo
+    ) -> Self:
+        """The validation's context, if it has one, is a function that is told of each."""
+        try:
+            return validate(given)
+        except ValidationError as invalid:
+            misfits = [
+                each for each in Problem.all_of(invalid) if each.path and each.path[0] in cls._IGNORABLE
+            ]
+            if not misfits:
+                raise
+        tell: Callable[[str], None] = info.context or (lambda _: None)
+        kept = dict(given)
+        for problem in misfits:
+            name, *inner = problem.path
+            if inner and any(str(key) == inner[0] for key in given[name]):
+                kept[name] = {key: value for key, value in kept.get(name, {}).items() if str(key) != inner[0]}
+            else:
+                kept.pop(name, None)
+            tell(f"Ignored the field '{'.'.join(problem.path[:2])[:SHOWN_CHARACTERS]}': {problem.cause}")
+        return validate(kept)
+
+    def given_context(self) -> dict[str, Any]:
+        """As plain JSON values, in a fixed order, and without what is empty."""
+        fields = {name: value for name in FIELDS if (value := getattr(self, name)) is not None}
+        if self.usage:
+            fields["usage"] = {name: count for name, count in vars(self.usage).items() if count is not None}
+        if self.labels:
+            fields["labels"] = dict(sorted(self.labels.items()))
+        return {name: value for name, value in fields.items() if value != {}}
+
+
+FIELDS = Context._IGNORABLE = tuple(Context.model_fields)
+
+
+def encode(fields: Mapping[str, Any]) -> str:
+    line = js_json.compact(fields)
+    return line if line.isascii() else _BREAKS.sub(lambda found: f"\\u{ord(found[0]):04x}", line)
+
+
+def decode(line: str) -> dict[str, Any]:
+    """What is usable of a trailer's value. A pushed commit may hold anything there."""
+    with suppress(ValueError, RecursionError):
+        return Context.model_validate(json.loads(line)).given_context()
+    return {}
+
+
+def label_text(value: Label) -> str:
+    """As filters and stats spell it."""
+    return value if isinstance(value, str) else js_json.compact(value)

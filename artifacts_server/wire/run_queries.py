@@ -1,0 +1,98 @@
+"""Questions about many runs: lists, stats and exports share their filters."""
+
+import re
+from contextlib import suppress
+from typing import Annotated, Literal
+
+from pydantic import Field, PlainValidator
+
+from artifacts_server.common.clock import DAY_MS, now_ms
+from artifacts_server.common.validation import shaped
+from artifacts_server.wire.base import NO_NUL, Cursor, Query, Result
+from artifacts_server.wire.run_context import MAX_LABEL_CHARACTERS, MAX_NAME_CHARACTERS, Name
+from artifacts_server.wire.runs import Status, epoch_ms
+
+MAX_LABEL_FILTERS = 16
+GROUPINGS = ("hour", "day", "repo", "model", "status", "session", "connector", "method")
+LABEL = "label:"
+
+VerdictFilter = Literal["right", "wrong", "none"]
+
+_AGE = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?)([smhdw])")
+_UNIT_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": DAY_MS, "w": 7 * DAY_MS}
+
+
+def _time(given: str) -> int:
+    if age := _AGE.fullmatch(given):
+        return now_ms() - round(float(age[1]) * _UNIT_MS[age[2]])
+    with suppress(ValueError, OverflowError):
+        return epoch_ms(given)
+    raise ValueError("it must be ISO 8601, such as 2026-01-31T09:00Z, or an age such as 30m, 24h or 7d")
+
+
+def _groupings(given: str) -> list[str]:
+    names = [name.strip() for name in given.split(",")]
+    if len(names) > 2 or len(set(names)) < len(names):
+        raise ValueError("it must be one or two different names, with a comma between")
+    for name in names:
+        key = name.removeprefix(LABEL) if name.startswith(LABEL) else ""
+        if name not in GROUPINGS and not (0 < len(key) <= MAX_NAME_CHARACTERS and key.isprintable()):
+            raise ValueError(f"each name must be {', '.join(GROUPINGS)} or {LABEL}KEY")
+    return names
+
+
+_Time = Annotated[int, PlainValidator(_time, json_schema_input_type=str)]
+_Call = Annotated[str, Field(min_length=1, max_length=2 * MAX_NAME_CHARACTERS + 1, pattern=NO_NUL)]
+_Label = Annotated[
+    str,
+    Field(
+        max_length=MAX_NAME_CHARACTERS + 1 + MAX_LABEL_CHARACTERS,
+        pattern=shaped(r"^[^\x00]+=[^\x00]*$", "KEY=VALUE"),
+    ),
+]
+
+
+class RunFilters(Query):
+    status: Status | None = None
+    connector: str | None = Field(None, max_length=256, pattern=NO_NUL)
+    search: str | None = Field(None, max_length=1024, pattern=NO_NUL)
+    since: _Time | None = None
+    until: _Time | None = None
+    session: Name | None = None
+    model: Name | None = None
+    label: list[_Label] = Field([], max_length=MAX_LABEL_FILTERS)
+    called: _Call | None = None
+    failed_in: _Call | None = None
+    verdict: VerdictFilter | None = None
+
+
+class ListRuns(RunFilters):
+    limit: int = Field(50, ge=1, le=200)
+    cursor: Cursor | None = None
+
+
+class InRepo(Query):
+    repo: str | None = None
+
+
+class ExportRuns(RunFilters, InRepo):
+    pass
+
+
+class ReadStats(RunFilters, InRepo):
+    by: Annotated[list[str], PlainValidator(_groupings, json_schema_input_type=str)] | None = None
+
+
+class StatsRow(Result):
+    key: list[str | None]
+    runs: int
+    failed: int
+    calls: int
+    failed_calls: int
+    right: int
+    wrong: int
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float
+    p50_ms: float | None
+    p95_ms: float | None
