@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
@@ -25,6 +26,8 @@ IDLE_STALLS = 2
 ACCEPTED_GRACE_SECONDS = 0.05
 # Most of a request's objects are gone before a collection that waits for this many.
 YOUNG_OBJECTS = 20_000
+# A request takes Python's lock dozens of times, and waits this long each time that a busy thread has it.
+SWITCH_SECONDS = 0.0005
 
 
 def serve(settings: Settings, announce: Callable[[int], None]) -> None:
@@ -59,6 +62,7 @@ async def _serve(services: Services, listener: socket.socket, log: JsonLog) -> N
     await site.start()
     gc.freeze()  # What was imported never becomes garbage, so collections need not look at it.
     gc.set_threshold(YOUNG_OBJECTS)
+    sys.setswitchinterval(SWITCH_SECONDS)
 
     await stopping.wait()
     asyncio.get_running_loop().remove_reader(listener)
