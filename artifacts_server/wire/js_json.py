@@ -21,21 +21,20 @@ class OutputTooLarge(Exception):
 
 def compact(value: Any) -> str:
     text = _PYTHONS.encode(value)
-    return _respelled(value) if _MAY_DIFFER.search(f"[{text}") else text
+    return itemwise(value) if _MAY_DIFFER.search(f"[{text}") else text
 
 
-def _respelled(value: Any) -> str:
+def itemwise(value: Any) -> str:
+    """The same text as `compact`, and sooner for a few items of which some are floats."""
     kind = type(value)
     if kind is str:
         return encode_basestring(value)
     if kind is dict:
         return (
-            "{"
-            + ",".join([f"{encode_basestring(key)}:{_respelled(value[key])}" for key in _keys(value)])
-            + "}"
+            "{" + ",".join([f"{encode_basestring(key)}:{itemwise(value[key])}" for key in _keys(value)]) + "}"
         )
     if kind is list:
-        return "[" + ",".join(map(_respelled, value)) + "]"
+        return "[" + ",".join(map(itemwise, value)) + "]"
     if kind is int:
         return _integer(value)
     if kind is float:
@@ -51,7 +50,7 @@ def indented(value: Any, limit: int) -> str:
     def write(item: Any, indent: str, before: str) -> None:
         nonlocal room
         if not item or type(item) not in (dict, list):
-            room -= out.write(before + _respelled(item))
+            room -= out.write(before + itemwise(item))
         elif type(item) is dict:
             inner, opening = indent + "  ", before + "{"
             for key in _keys(item):

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from types import NoneType
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
@@ -105,21 +106,31 @@ class Context(Body):
             tell(f"Ignored the field '{'.'.join(problem.path[:2])[:SHOWN_CHARACTERS]}': {problem.cause}")
         return validate(kept)
 
-    def given_context(self) -> dict[str, Any]:
-        """As plain JSON values, in a fixed order, and without what is empty."""
-        fields = {name: value for name in FIELDS if (value := getattr(self, name)) is not None}
-        if self.usage:
-            fields["usage"] = {name: count for name, count in vars(self.usage).items() if count is not None}
-        if self.labels:
-            fields["labels"] = dict(sorted(self.labels.items()))
-        return {name: value for name, value in fields.items() if value != {}}
+    def given_context(self, default_duration_ms: float | None = None) -> dict[str, Any]:
+        """As plain JSON values, in a fixed order, and without what is empty.
+
+        The default alone makes no context, so a record that has none keeps the commit id that it always had.
+        """
+        usage = self.usage and {name: count for name, count in vars(self.usage).items() if count is not None}
+        fields = {
+            "session": self.session,
+            "question": self.question,
+            "answer": self.answer,
+            "model": self.model,
+            "usage": usage or None,
+            "duration_ms": self.duration_ms,
+            "labels": dict(sorted(self.labels.items())) if self.labels else None,
+        }
+        if self.duration_ms is None and set(map(type, fields.values())) != {NoneType}:
+            fields["duration_ms"] = default_duration_ms
+        return {name: value for name, value in fields.items() if value is not None}
 
 
 FIELDS = Context._IGNORABLE = tuple(Context.model_fields)
 
 
 def encode(fields: Mapping[str, Any]) -> str:
-    line = js_json.compact(fields)
+    line = js_json.itemwise(fields)
     return line if line.isascii() else _BREAKS.sub(lambda found: f"\\u{ord(found[0]):04x}", line)
 
 
@@ -132,4 +143,4 @@ def decode(line: str) -> dict[str, Any]:
 
 def label_text(value: Label) -> str:
     """As filters and stats spell it."""
-    return value if isinstance(value, str) else js_json.compact(value)
+    return value if isinstance(value, str) else js_json.itemwise(value)

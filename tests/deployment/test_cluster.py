@@ -273,11 +273,12 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
     taught = repo.record(
         code="// zebra\0", example={"scope": "s", "task": "t", "question": "How many zebras?"}
     )
-    repo.record(trailers={"Codemode-Examples": f"agent@{taught}"})
+    shown = repo.record(trailers={"Codemode-Examples": f"agent@{taught}"}, session="s", labels={"v": 2})
+    result(repo.request("PUT", f"/runs/{shown}/verdict", json={"verdict": "right", "note": "Checked"}))
     result(put(repo, "large", noise(1 << 20)))
     repo.fork("fork", read_only=True)
     token, cursor = repo.mint("append", examples=["s"]), old.get("/events").json()["result_info"]["cursor"]
-    paths = ("/repos/agent/runs", "/repos/fork/log", "/examples", "/tokens", "/events")
+    paths = ("/repos/agent/runs", "/repos/fork/log", "/examples", "/tokens", "/events", "/stats")
     before = [result(old.get(path)) for path in paths]
     assert "already using" in old.server.cli("migrate", check=False, **cluster).stderr
     old.server.stop()
@@ -299,6 +300,7 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
     assert json.dumps([result(new.get(path)) for path in paths]) == json.dumps(before).replace(
         r"\u0000", r"\ufffd"
     )
+    assert [run["sha"] for run in result(new.repo().get("/runs", label="v=2", verdict="right"))] == [shown]
     sha = result(new.repo().post_run(token), 201)["sha"]
     assert result(new.get("/events", cursor=cursor, type="run.recorded"))[0]["payload"]["sha"] == sha
     assert (

@@ -126,7 +126,7 @@ def test_check_finds_damage(used, damage, named):
 
 def test_with_the_catalog_lost_the_bare_repos_are_adopted(used, new_server, git):
     server, refs = used.server, git.refs(used)
-    used.fork("fork").record(id="own")
+    used.fork("fork").record(id="own", session="kept")
     used.namespace.create("empty", default_branch="next")
     server.stop()
     shutil.rmtree(server.data / ".state")
@@ -151,6 +151,7 @@ def test_with_the_catalog_lost_the_bare_repos_are_adopted(used, new_server, git)
         "first",
     ]
     assert result(copy.get("/runs", search="zebra"))[0]["sha"] == used.first
+    assert [each["execution_id"] for each in result(copy.namespace.get("/runs", session="kept"))] == ["own"]
 
 
 def test_a_repo_that_keeps_its_refs_in_a_reftable_is_adopted(new_server, git, tmp_path):

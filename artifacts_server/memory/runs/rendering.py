@@ -18,7 +18,7 @@ from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog.runs import NewRun
 from artifacts_server.wire import js_json, run_context, run_message
 from artifacts_server.wire.base import well_formed
-from artifacts_server.wire.run_context import MAX_DURATION_MS
+from artifacts_server.wire.run_context import CONTEXT_TRAILER, MAX_DURATION_MS
 from artifacts_server.wire.runs import RunRecord, epoch_ms, new_execution_id
 
 CLOCK_SKEW_MS = 300_000
@@ -47,9 +47,7 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
     now = now_ms()
     sent = {name: getattr(record, name) for name in record.model_fields_set - _LATER_FIELDS}
     writer, duration = RunJson(sent), _duration(record)
-    # Alone, the duration is not written: a record with no context keeps the commit id that it always had.
-    if (context := record.given_context()) and duration is not None and record.duration_ms is None:
-        context = record.model_copy(update={"duration_ms": duration}).given_context()
+    context = record.given_context(duration)
     encoded = run_context.encode(context) if context else ""
     first_digest = hashlib.sha256(writer.canonical).digest()[:16]
     digest = hashlib.sha256(first_digest + encoded.encode()).digest()[:16] if context else first_digest
@@ -66,7 +64,8 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
     stated = record.created_at if record.updated_at is None else record.updated_at
     at = now if stated is None else epoch_ms(stated)
     known, has_too_many = details.of(context, encoded, record.log or (), record.error)
-    facts = run_facts.read("", text, at, record.log or [], (digest, details.microseconds(duration), known))
+    brief = text.replace(f"\n{CONTEXT_TRAILER}: {encoded}\n", "\n")  # That line is long, and is read already.
+    facts = run_facts.read("", brief, at, record.log or [], (digest, details.microseconds(duration), known))
     assert facts, "the message has just been given its trailers"
     contents = _files(record, writer, settings)
     example = None

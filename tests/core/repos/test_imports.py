@@ -10,6 +10,7 @@ from tests.support.remote import GitRemote
 from tests.support.server import Namespace, error, message, result, wait_until
 
 RUN = "Third\n\nCodemode-Execution: third\nCodemode-Status: completed"
+RUN += '\nCodemode-Context: {"model":"small"}'
 
 
 @pytest.fixture
@@ -44,6 +45,7 @@ def test_a_whole_import(namespace, source, remote, git):
     described = result(repo.get())
     assert (described["source"], described["read_only"]) == (f"git:{remote.address(source)}.git", True)
     assert result(repo.get("/runs/third"))["sha"] == git.verified_clone(repo)("rev-parse", "master")
+    assert [each["execution_id"] for each in result(repo.get("/runs", model="small"))] == ["third"]
     assert result(repo.get("/refs", prefix="refs/tags"))[0]["peeledHash"] == source.shas[1]
     assert error(do_import(repo, remote.address(source))) == (409, 10201)
     result(do_import(namespace.repo("empty"), remote.address(git.init())), 201)
