@@ -9,7 +9,9 @@ from contextlib import ExitStack, closing
 from itertools import groupby
 from typing import Any, BinaryIO, Self
 
+from artifacts_server.wire import run_message
 from artifacts_server.wire.js_json import to_bytes
+from artifacts_server.wire.runs import RunRecord
 
 Record = dict[str, Any]
 Message = dict[str, Any]
@@ -19,6 +21,8 @@ CODE_TOOL = "codemode"
 
 class Conversations:
     """Sessions overlap in time, so the export waits in `file`, and is sorted on disk."""
+
+    without_question = 0
 
     def __enter__(self) -> Self:
         self._opened = ExitStack()
@@ -34,7 +38,9 @@ class Conversations:
         for steps in self._sessions():
             given = {step["verdict"] for step in steps}
             if verdict in (None, next((each for each in ("wrong", "right") if each in given), "none")):
-                yield to_bytes(json.dumps({"messages": [*_messages(steps)]}, ensure_ascii=False) + "\n")
+                messages = [*_messages(steps)]
+                self.without_question += not messages or messages[0]["role"] != "user"
+                yield to_bytes(json.dumps({"messages": messages}, ensure_ascii=False) + "\n")
 
     def _sessions(self) -> Iterator[list[Record]]:
         self._index.executescript(
@@ -70,7 +76,8 @@ def _messages(steps: list[Record]) -> Iterator[Message]:
         asked = step.get("question", question)
         if not number or asked != question:
             yield from _answer(answer)
-            yield {"role": "user", "content": step["intent"] if asked is None else asked}
+            if (said := _stated_intent(step) if asked is None else asked) is not None:
+                yield {"role": "user", "content": said}
             question, answer = asked, None
         for position, (tool, arguments, outcome) in enumerate(_uses(step)):
             call_id, function = f"call_{number}_{position}", {"name": tool, "arguments": _text(arguments)}
@@ -81,6 +88,13 @@ def _messages(steps: list[Record]) -> Iterator[Message]:
             yield {"role": "tool", "tool_call_id": call_id, "content": _text(outcome)}
         answer = step.get("answer", answer)
     yield from _answer(answer)
+
+
+def _stated_intent(step: Record) -> str | None:
+    """A subject that was made from the code or the answer is not what anybody asked."""
+    fields = {name: step[name] for name in ("code", "language", "log", "answer") if name in step}
+    made = run_message.subject(RunRecord.model_construct(**fields))
+    return None if step["intent"] == made else step["intent"]
 
 
 def _answer(answer: str | None) -> list[Message]:

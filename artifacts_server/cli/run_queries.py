@@ -166,6 +166,10 @@ def export_runs(client: "Client", place: str, layout: str, output: str, **filter
             with _with_progress(client, place, filters, conversations.file, is_shown=True) as counted:
                 client.export_runs(place, counted, **filters)
             file.writelines(conversations.lines(verdict))
+    if any(value for name, value in filters.items() if name != "session"):
+        click.echo("The filters choose runs, so a session lacks its steps that do not pass them.", err=True)
+    if count := conversations.without_question:
+        click.echo(f"Sessions that have no question, and so no message from the user: {count:,}", err=True)
 
 
 @contextmanager

@@ -92,6 +92,18 @@ class _Transport:
             raise ArtifactsError(f"cannot make a request to {self.url}: {failure}") from None
 
 
+@contextmanager
+def _downloading() -> Iterator[None]:
+    """Once a reply has begun, the server can refuse only by ending the connection."""
+    try:
+        yield
+    except (httpx.RemoteProtocolError, httpx.ReadError) as failure:
+        raise Unreachable(
+            "the download was cut short: the connection broke, the token ended, "
+            "or a repo was purged, trimmed or deleted meanwhile"
+        ) from failure
+
+
 class SyncTransport(_Transport):
     def __init__(
         self, url: str | None = None, token: TokenSource | None = None, *, timeout: float = 60
@@ -110,7 +122,8 @@ class SyncTransport(_Transport):
     def _exchange(self, request: Request[Any]) -> httpx.Response:
         with self._http.stream(**self._arguments(request)) as response:
             if request.sink and response.is_success:
-                request.sink.writelines(response.iter_bytes())
+                with _downloading():
+                    request.sink.writelines(response.iter_bytes())
             else:
                 response.read()
         return response
@@ -143,8 +156,9 @@ class AsyncTransport(_Transport):
     async def _exchange(self, request: Request[Any]) -> httpx.Response:
         async with self._http.stream(**self._arguments(request)) as response:
             if request.sink and response.is_success:
-                async for block in response.aiter_bytes():
-                    await asyncio.to_thread(request.sink.write, block)
+                with _downloading():
+                    async for block in response.aiter_bytes():
+                        await asyncio.to_thread(request.sink.write, block)
             else:
                 await response.aread()
         return response

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,7 +16,7 @@ from artifacts_server.errors import InvalidInput
 from artifacts_server.memory.runs import history, search_terms
 from artifacts_server.memory.runs.tagging import Tagging
 from artifacts_server.memory.runs.text_index import TextIndex
-from artifacts_server.storage.catalog import run_lists, run_stats
+from artifacts_server.storage.catalog import repos, run_lists, run_stats
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.run_lists import END, RunFilter
@@ -97,8 +98,16 @@ class RunQueries:
             rows = [_row(group, by) for group in groups]
             return sorted(rows, key=lambda row: [(part is None, part or "") for part in row.key])
 
+        if await self._catalog.read(partial(_is_one_fork, selection=selection)):
+            tell(
+                "The repo is a fork. A run that it inherited counts for the oldest repo that the token covers"
+            )
         async with self._summing.slot():
             return await self._catalog.read(read)
+
+
+def _is_one_fork(tx: Transaction, selection: Selection) -> bool:
+    return bool(selection.repo_id and (repo := repos.by_id(tx, selection.repo_id)) and repo.family)
 
 
 def _filter_of(query: RunFilters, tell: Tell) -> RunFilter:

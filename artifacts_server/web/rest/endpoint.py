@@ -45,7 +45,7 @@ class Endpoint:
             if isinstance(result, web.StreamResponse):
                 return result
             if not (result.items if isinstance(result, Page) else result != []):
-                await _explain_empty_list(call)
+                await explain_missing_namespace(call)
             if self.is_large:
                 return await in_thread(envelope.success, result, self.status, call.messages)
             return envelope.success(result, self.status, call.messages)
@@ -70,7 +70,7 @@ class Endpoint:
         return call if had_arrived else await Call.authenticate(request), arguments
 
 
-async def _explain_empty_list(call: Call) -> None:
+async def explain_missing_namespace(call: Call) -> None:
     place = call.request.match_info
     if "namespace" in place and "repo" not in place:
         hint = await namespaces.hint_if_missing(call.catalog, call.grant, call.namespace)

@@ -63,6 +63,8 @@ async def update_repo(call: Call, body: UpdateRepo) -> Repo:
 @api.route("POST", R + "/fork", 201)
 async def fork_repo(call: Call, body: ForkRepo) -> NewFork:
     row, token, objects = await call.services.forks.fork(call.address, body)
+    if body.default_branch_only and row.runs_ref != row.head:
+        call.tell("The fork has only the default branch, and so not the runs on the parent's `runs_branch`")
     return NewFork(**dict(_to_wire(call, row)), token=token, objects=objects)
 
 

@@ -6,7 +6,6 @@ from aiohttp import hdrs, web
 
 from artifacts_server.core.read import content
 from artifacts_server.core.read.content import Contents
-from artifacts_server.core.repos import namespaces
 from artifacts_server.errors import pointing_at
 from artifacts_server.memory.runs import history, rendering
 from artifacts_server.memory.runs.rendering import RenderedRun
@@ -14,7 +13,7 @@ from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.web.caller import Call
 from artifacts_server.web.downloads import INERT
 from artifacts_server.web.rest import envelope, inputs
-from artifacts_server.web.rest.endpoint import Api, N, R
+from artifacts_server.web.rest.endpoint import Api, N, R, explain_missing_namespace
 from artifacts_server.web.streams import stream
 from artifacts_server.wire.base import Page, well_formed
 from artifacts_server.wire.run_queries import ExportRuns, InRepo, ListRuns, ReadStats, StatsRow
@@ -121,15 +120,17 @@ async def _selected(call: Call, repo: str | None) -> Selection:
 
 @api.route("GET", N + "/stats", large=True)
 async def run_stats(call: Call, query: ReadStats) -> list[StatsRow]:
-    return await call.services.run_queries.stats(call.grant, call.namespace, query, call.tell)
+    rows = await call.services.run_queries.stats(call.grant, call.namespace, query, call.tell)
+    if not any(row.runs for row in rows):
+        await explain_missing_namespace(call)
+    return rows
 
 
 @api.route("GET", N + "/export", gives=bytes)
 async def export_runs(call: Call, query: ExportRuns) -> web.StreamResponse:
     selection = await _selected(call, query.repo)
     only = await call.services.run_queries.prepared(call.grant, selection, query, call.tell)
-    if hint := await namespaces.hint_if_missing(call.catalog, call.grant, call.namespace):
-        call.tell(hint)
+    await explain_missing_namespace(call)
     response = web.StreamResponse(headers={**INERT, hdrs.CONTENT_TYPE: "application/x-ndjson"})
     return await stream(call.request, response, call.services.exports.lines(call.grant, selection, only))
 
@@ -139,7 +140,7 @@ async def judge_run(call: Call, body: Judge) -> RunSummary:
     return await call.services.judging.of_run(call.address, call.request.match_info["run"], _told(call, body))
 
 
-@api.route("PUT", N + "/sessions/{session:.+}/verdict")
+@api.route("PUT", N + "/sessions/{session:(?s:.+)}/verdict")
 async def judge_session(call: Call, query: InRepo, body: Judge) -> JudgedSession:
     selection, session = await _selected(call, query.repo), well_formed(call.request.match_info["session"])
     return await call.services.judging.of_session(call.grant, selection, session, _told(call, body))

@@ -1,6 +1,7 @@
 """No write outlasts its token, and no request is granted more than it asked for."""
 
 import json
+import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -84,7 +85,7 @@ def every_request(repo):
     for each in ENDPOINTS:
         if each.method != "GET" and each.path.count("/") > 2:
             kind = each.path.split("/")[3]
-            path = each.path.replace(":.+}", "}").format(
+            path = re.sub(r":[^}]+}", "}", each.path).format(
                 namespace=repo.namespace.name,
                 repo=repo.name,
                 id=ids.get(kind),

@@ -123,7 +123,8 @@ def test_runs_go_to_their_branch_and_leave_the_project_alone(namespace, repo, gi
     assert "README" not in mirror("ls-tree", "runs")
     assert [run["branch"] for run in result(repo.get("/runs"))] == ["log/ada", "runs", "log/ada"]
     assert result(repo.get("/runs/HEAD"))["execution_id"] == "b"
-    assert notes(repo.fork("fork").post_run()) == []
+    assert "runs_branch" in notes(repo.request("POST", "/fork", json={"name": "fork"}))[0]
+    assert notes(namespace.repo("fork").post_run()) == []
     repo.record(id="c")
     assert result(repo.request("POST", "/trim", json={"keep": 1, "confirm": True}))["runs_removed"] == 1
     assert git.refs(repo)["refs/heads/main"] == project

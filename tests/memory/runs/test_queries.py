@@ -14,9 +14,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from artifacts_server.client import Client
+from artifacts_server.client import Client, Unreachable
 from tests.memory.runs.test_rendering import records, text
-from tests.support.server import Namespace, bearer, error, message, notes, result
+from tests.support.server import Namespace, error, message, notes, result
 
 START, HOUR = 1_790_000_000_000, 3_600_000
 METHODS = [("stripe", "charge"), ("stripe", "refund"), ("mail", "send"), ("__step", "now")]
@@ -239,6 +239,7 @@ def test_an_execution_counts_once(namespace, repo, git):
     fork.record(id="c", **cost)
     fork.fork("grandchild")
     assert counts() == {"agent": (2, 20), "fork": (1, 10)}
+    assert "is a fork" in notes(namespace.get("/stats", repo="fork"))[0]
     assert counts(status="rolled_back") == {"agent": (1, 10)}
     assert counts(fork.mint("read")) == {"fork": (3, 30)}
     result(repo.request("POST", "/trim", json={"keep": 2, "confirm": True}))
@@ -294,13 +295,16 @@ def test_an_export_gives_the_same_commits_again(namespace):
 def test_an_export_is_cut_off_rather_than_left_incomplete(repo):
     for number in range(30):
         repo.record(result=os.urandom(400_000).hex(), id=f"e{number}")
-    path, api = f"{repo.namespace.path}/export", repo.server.api
-    with api.stream("GET", path, headers=bearer(repo.mint("read"))) as reply:
-        lines = reply.iter_lines()
-        assert json.loads(next(lines))["id"] == "e0"
-        result(repo.request("POST", "/trim", json={"keep": 29, "confirm": True}))
-        with pytest.raises(Exception, match=r"incomplete|reset"):
-            list(lines)
+
+    class Trimming(io.BytesIO):
+        def writelines(self, blocks):
+            self.write(next(blocks))
+            result(repo.request("POST", "/trim", json={"keep": 29, "confirm": True}))
+            super().writelines(blocks)
+
+    with Client(repo.server.url, repo.mint("read")) as client, pytest.raises(Unreachable, match="cut short"):
+        client.export_runs(repo.full_name, file := Trimming())
+    assert b'"id":"e0"' in file.getvalue()
 
 
 def test_an_operators_questions_are_each_one_command(server, namespace, tmp_path):
@@ -353,4 +357,23 @@ def test_an_operators_questions_are_each_one_command(server, namespace, tmp_path
     assert (said[0]["content"], said[-1]["content"]) == ("Refund order 7", "Refunded")
     assert json.loads(said[3]["tool_calls"][0]["function"]["arguments"]) == {"code": "second()\n"}
     assert said[4]["tool_call_id"] == said[3]["tool_calls"][0]["id"]
-    assert "namespace" in notes(Namespace(server, "mistyped").get("/stats", by="day"))[0].lower()
+    for by in ({"by": "day"}, {}):
+        assert "namespace" in notes(Namespace(server, "mistyped").get("/stats", **by))[0].lower()
+
+
+def test_a_chat_invents_no_question_and_says_when_steps_may_be_missing(server, repo):
+    repo.record(code=None, answer="It is 42")
+    repo.record(code="// Add\n1 + 1", answer="Two")
+    repo.record(code="2 + 2", intent="What is two and two?")
+    done = server.cli("run", "export", repo.full_name, "--format", "chat", "--status", "completed")
+    chats = [json.loads(line)["messages"] for line in done.stdout.splitlines()]
+    asked = [each["content"] for chat in chats for each in chat if each["role"] == "user"]
+    assert len(chats) == 3 and asked == ["What is two and two?"]
+    assert "no message from the user: 2" in done.stderr and "lacks its steps" in done.stderr
+
+
+@pytest.mark.parametrize("session", ["two\nlines", "a/{b}?c#%2F"])
+def test_any_session_can_be_judged(server, repo, session):
+    repo.record(session=session)
+    server.cli("run", "judge", repo.full_name, "--session", session, "--right")
+    assert result(repo.get("/runs"))[0]["verdict"] == "right"
