@@ -7,7 +7,7 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 FROM_DEBIAN = $(AS_ROOT) sh -c 'apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(1)'
 FROM_CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: serve demo bench bench-cluster bench-fleet bench-growth cluster-services soak test test-browser test-clients test-cluster test-deploy test-install test-newest-git lint
+.PHONY: serve demo bench bench-cluster bench-examples bench-fleet bench-growth cluster-services soak test test-browser test-clients test-cluster test-deploy test-install test-newest-git lint
 
 serve: $(VENV)/.installed
 	@exec $(BIN)/artifacts serve
@@ -29,7 +29,7 @@ test-browser: $(VENV)/.installed-dev
 ON_BOTH := core/auth core/events core/repos core/read/test_content.py core/read/test_git_fetch.py \
 	$(addprefix core/write/test_,commit_point.py commits.py dates.py git_push.py) \
 	$(addprefix memory/runs/test_,context.py history.py ingest.py queries.py search.py text_index.py verdicts.py) memory/rewriting \
-	$(addprefix memory/examples/test_,examples.py lineage.py) $(addprefix web/test_,openapi.py pages.py rest.py) \
+	$(addprefix memory/examples/test_,examples.py lineage.py solutions.py verdicts.py) $(addprefix web/test_,openapi.py pages.py rest.py) \
 	git/test_properties.py::test_random_writes_leave_exactly_what_was_acknowledged
 
 test-cluster: cluster-services
@@ -68,6 +68,12 @@ bench: $(VENV)/.installed-dev
 
 bench-cluster: cluster-services
 	$(BIN)/python -m tests.benchmarks.cluster_cost
+
+# QUESTIONS may name files of labelled questions.
+bench-examples: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.benchmarks.example_quality $(QUESTIONS)
+	$(BIN)/python -m tests.benchmarks.example_learning docs/learning.svg
+	$(BIN)/python -m tests.benchmarks.example_speed
 
 bench-fleet: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks.fleet

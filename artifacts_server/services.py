@@ -23,7 +23,9 @@ from artifacts_server.core.write.commits import Commits
 from artifacts_server.core.write.push import Pushes
 from artifacts_server.core.write.ref_changes import RefChanges
 from artifacts_server.core.write.small_push import SmallPushes
+from artifacts_server.memory.examples.features import FeatureBackfill
 from artifacts_server.memory.examples.search import ExampleSearch
+from artifacts_server.memory.examples.solutions import Solutions
 from artifacts_server.memory.examples.vectors import Vectors
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.rewriting.erasure import Erasure
@@ -82,7 +84,9 @@ class Services:
         self.exports = Exports(storage, self.tagging)
         self.judging = Judging(storage, self.redactor, self.tagging)
         self.vectors = Vectors(catalog, settings)
-        self.examples = ExampleSearch(catalog, self.vectors, self.redactor, settings.graph_after_shapes)
+        self.solutions = Solutions(storage, self.redactor)
+        self.examples = ExampleSearch(catalog, self.vectors, self.solutions, self.redactor, settings)
+        self._features = FeatureBackfill(catalog, self.housekeeping.load)
         self._erasure = Erasure(storage, self.housekeeping.removal, self.texts)
         self.rewrites = Rewrites(storage, settings, commit_point, self._erasure, admin_token.encode())
         self._delivery = WebhookDelivery(catalog, storage.packs, settings.allow_networks)
@@ -99,6 +103,7 @@ class Services:
                     self.texts,
                     self.tagging,
                     self.vectors,
+                    self._features,
                     self._erasure,
                     self._delivery,
                 ):

@@ -60,6 +60,7 @@ class Settings(BaseSettings):
     embedding_url: Url | None = None
     embedding_key: SecretStr | None = None
     embedding_instruction: str | None = None
+    embedding_unrelated_cosine: float = Field(0, ge=0, le=0.95)
     model_cache: Path = Path("~/.cache/artifacts-server/models")
     graph_after_shapes: int = Field(20_000, gt=0)
 

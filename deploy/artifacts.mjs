@@ -146,8 +146,8 @@ export function connect({ url, token, namespace, fetch = globalThis.fetch }) {
       return camel(await result("POST", "/examples", { body: example }));
     },
 
-    async searchExamples({ scope, question, k, excludeTask, minScore }) {
-      const body = { scope, question, k, exclude_task: excludeTask, min_score: minScore };
+    async searchExamples({ scope, question, k, excludeTask, minScore, verified }) {
+      const body = { scope, question, k, exclude_task: excludeTask, min_score: minScore, verified };
       return (await result("POST", "/examples/search", { body })).map(camel);
     },
   };

@@ -32,7 +32,7 @@ def add_example(
     """Offer a run, named by execution id, ref or commit id. The default is the newest."""
     found = client.get_run(repo, run)
     added = client.add_example(repo, found.sha, question=question or found.intent, **fields)
-    show_one(added.model_dump(exclude=None if as_json else {"code", "mark"}), as_json)
+    show_one(added.model_dump(exclude=None if as_json else {"code", "mark", "record", "steps"}), as_json)
 
 
 @example.command("search")
@@ -42,18 +42,24 @@ def add_example(
 @click.option("-k", type=int, help="How many. [default: 3]")
 @click.option("--exclude-task")
 @click.option("--min-score", type=float, help="From 0 to 1.")
-@click.option("--prompt", is_flag=True, help="Print them as a model would be shown them.")
+@click.option("--verified", is_flag=True, help="Only those whose run was judged right.")
+@click.option("--prompt", is_flag=True, help="Print the related ones as a model would be shown them.")
 @json_option
 @with_client
 def search_examples(client: "Client", prompt: bool, as_json: bool, **fields: Any) -> None:
     """Find the examples closest to a question."""
     from artifacts_server.client import render_examples
+    from artifacts_server.wire.examples import RELATED_SCORE
 
     found = client.search_examples(**fields)
     if prompt:
-        click.echo(printable(render_examples(found).replace("\r\n", "\n")), nl=False)
+        least = RELATED_SCORE if fields["min_score"] is None else fields["min_score"]
+        text = render_examples(found, min_score=least)
+        click.echo(printable(text.replace("\r\n", "\n")), nl=False)
+        if unrelated := sum(each.score < least for each in found):
+            click.echo(f"Left out {unrelated} with a score below {least}, as unrelated.", err=True)
     else:
-        show_many(found, ["score", "id", "repo", "sha", "task", "question"], as_json)
+        show_many(found, ["score", "id", "repo", "sha", "task", "verdict", "question"], as_json)
 
 
 @example.command("list")
@@ -63,9 +69,10 @@ def search_examples(client: "Client", prompt: bool, as_json: bool, **fields: Any
 @json_option
 @with_client
 def list_examples(client: "Client", limit: int, as_json: bool, **filters: Any) -> None:
-    """List examples, newest first."""
+    """List examples, newest first. RIGHT and WRONG count the judged runs that were shown each."""
     found = collect(partial(client.list_examples, **filters), limit)
-    show_many(found, ["id", "scope", "task", "ok", "rolled_back", "repo", "question"], as_json)
+    columns = ["id", "scope", "task", "ok", "rolled_back", "verdict", "right", "wrong", "repo", "question"]
+    show_many(found if as_json else [dict(each) | dict(each.record) for each in found], columns, as_json)
 
 
 @example.command("mark")

@@ -39,8 +39,16 @@ class ExampleOperations:
         k: int | None = None,
         exclude_task: str | None = None,
         min_score: float | None = None,
+        verified: bool = False,
     ) -> Request[list[ScoredExample]]:
-        body = json_body(scope=scope, question=question, k=k, exclude_task=exclude_task, min_score=min_score)
+        body = json_body(
+            scope=scope,
+            question=question,
+            k=k,
+            exclude_task=exclude_task,
+            min_score=min_score,
+            verified=verified or None,
+        )
         return Request("POST", f"{namespace_path(namespace)}/examples/search", many(ScoredExample), body=body)
 
     @operation

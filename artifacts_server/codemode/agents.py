@@ -20,6 +20,7 @@ from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.history import FLUSH_SECONDS
 from artifacts_server.codemode.settings import AgentSettings, Limits, Model
 from artifacts_server.common.clock import now_ms
+from artifacts_server.wire.examples import RELATED_SCORE
 from artifacts_server.wire.run_context import Label
 from artifacts_server.wire.runs import Language
 
@@ -127,7 +128,9 @@ class Agents:
     async def examples(self, agent: str, question: str, scope: str) -> list[dict[str, Any]]:
         """What `ask` would be shown."""
         task = self.repo(agent).partition("/")[2]
-        found = await self._client.search_examples(self._namespace, question, scope=scope, exclude_task=task)
+        found = await self._client.search_examples(
+            self._namespace, question, scope=scope, exclude_task=task, min_score=RELATED_SCORE
+        )
         return [{"ref": each.ref, "question": each.question, "score": each.score} for each in found]
 
     async def ask(

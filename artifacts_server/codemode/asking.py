@@ -21,7 +21,7 @@ from artifacts_server.codemode.executions import Executions, Outcome
 from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.history import FLUSH_SECONDS
 from artifacts_server.codemode.store import Record
-from artifacts_server.wire.examples import ScoredExample
+from artifacts_server.wire.examples import RELATED_SCORE, ScoredExample
 from artifacts_server.wire.runs import Language
 from artifacts_server.wire.tokens import EXAMPLE_SCOPE
 
@@ -117,6 +117,7 @@ class Inquiry:
                 question.text,
                 scope=question.scope,
                 exclude_task=question.task,
+                min_score=RELATED_SCORE,
             )
         except ArtifactsError as failure:
             self._warnings.append(f"no examples were shown: {failure}")

@@ -10,6 +10,7 @@ from artifacts_server.codemode.agents import Agents
 from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.samples.lamps import lamps
 from artifacts_server.codemode.settings import Model
+from artifacts_server.wire.examples import RELATED_SCORE
 
 NAMESPACE, SCOPE = "demo", "lamps"
 QUESTIONS = {"ada": "How many lamps are flowing?", "bob": "How many red lamps are flowing?"}
@@ -45,7 +46,9 @@ async def play(folder: Path, url: str, token: str, model: Model | None, say: Say
 async def _run_canned(agents: Agents, client: AsyncClient, name: str, say: Say) -> None:
     question = QUESTIONS[name]
     say(f"\n== {name} is asked: {question}")
-    shown = await client.search_examples(NAMESPACE, question, scope=SCOPE, exclude_task=name)
+    shown = await client.search_examples(
+        NAMESPACE, question, scope=SCOPE, exclude_task=name, min_score=RELATED_SCORE
+    )
     say(f"{name} is shown this:\n\n{render_examples(shown)}" if shown else "There are no examples yet.")
     outcome = await agents.execute(name, CANNED[name], intent=question, trailers=examples_trailer(shown))
     [commit, *_] = await agents.flush(name)

@@ -11,7 +11,7 @@ from artifacts_server.git.graph import Graph
 from artifacts_server.git.program import Git, GitFailed
 from artifacts_server.memory.runs import run_facts
 from artifacts_server.storage.bare.bare_folder import BareFolder
-from artifacts_server.storage.catalog import refs, repos, run_tags, runs
+from artifacts_server.storage.catalog import outcomes, refs, repos, run_tags, runs
 from artifacts_server.storage.sqlite.state_copy import State
 
 
@@ -23,22 +23,23 @@ async def faults(data: Path, track: Callable[[Sequence[str]], Iterable[str]]) ->
         yield f"the catalog: {damage}"
     with state.reading() as tx:
         ids = repos.ids(tx)
-    has_tags = state.has_table("run_tags")
+    is_current = state.has_table("example_records")  # A backup of the first release has less to check.
     with state.packs.held(), tempfile.TemporaryDirectory(prefix="check-", dir=state.folder) as scratch:
         for repo_id in track(ids):
             folder = BareFolder(Path(scratch, "repo.git"))
-            if fault := await _fault_of(state, git, folder, repo_id, has_tags):
+            if fault := await _fault_of(state, git, folder, repo_id, is_current):
                 yield fault
             folder.erase()
 
 
-async def _fault_of(state: State, git: Git, folder: BareFolder, repo_id: str, has_tags: bool) -> str | None:
+async def _fault_of(state: State, git: Git, folder: BareFolder, repo_id: str, is_current: bool) -> str | None:
     with state.reading() as tx:
         if not (repo := repos.by_id(tx, repo_id)):
             return None
         name = f"{repo.namespace}/{repo.name}"
         tips, of_runs = [ref.target for ref in refs.under(tx, repo_id)], runs.commits(tx, repo_id)
-        unfiltered = run_tags.commits_lacking(tx, repo_id) if has_tags else set()
+        unfiltered = run_tags.commits_lacking(tx, repo_id) if is_current else set()
+        miscounted = set(outcomes.miscounted(tx, repo_id)) if is_current else set()
         try:
             folder.update(tx, state.packs, repo)
         except FileNotFoundError as missing:
@@ -56,8 +57,7 @@ async def _fault_of(state: State, git: Git, folder: BareFolder, repo_id: str, ha
         "runs in its history are not listed": in_history - of_runs,
         "listed runs are not in its history": of_runs - in_history,
         "runs are missing from the index of filters": unfiltered,
+        "examples have a record that is not the sum of its verdicts": miscounted,
     }
-    told = [
-        f"{len(commits):,} {what}, such as {min(commits)}" for what, commits in mismatches.items() if commits
-    ]
+    told = [f"{len(ids):,} {what}, such as {min(ids)}" for what, ids in mismatches.items() if ids]
     return f"{name}: {'; '.join(told)}. `artifacts repair` mends that" if told else None

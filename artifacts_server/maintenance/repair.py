@@ -1,4 +1,4 @@
-"""Bringing each repo's list of runs back into line with its history."""
+"""Bringing each repo's list of runs back into line with its history, and recounting its examples' records."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -18,7 +18,7 @@ from artifacts_server.memory.runs import run_facts
 from artifacts_server.memory.runs.run_files import RunFiles
 from artifacts_server.services import Services
 from artifacts_server.settings import Settings
-from artifacts_server.storage.catalog import pending_removals, refs, repos, run_tags, runs
+from artifacts_server.storage.catalog import examples, outcomes, pending_removals, refs, repos, run_tags, runs
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import NewRun
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -68,7 +68,8 @@ async def _repair_one(storage: Storage, redactor: Redactor, repo_id: str, done: 
             }
         missing, strays = [sha for sha in history if sha not in listed], list(listed - history.keys())
         unfiltered = await storage.catalog.read(lambda tx: run_tags.commits_lacking(tx, repo_id))
-        if missing or strays or unfiltered:
+        miscounted = await storage.catalog.read(lambda tx: outcomes.miscounted(tx, repo_id))
+        if missing or strays or unfiltered or miscounted:
             found = await storage.catalog.read(
                 lambda tx: _with_calls(tx, storage, redactor, repo, {sha: history[sha] for sha in missing})
             )
@@ -95,6 +96,7 @@ def _save(
     tx: Transaction, repo: Repo, order: Sequence[str], found: Mapping[str, NewRun], strays: Sequence[str]
 ) -> None:
     repo = access.latest(tx, repo)
+    examples.note_changes(tx, outcomes.recount(tx, repo.id))
     batch.remove_runs(tx, repo.id, strays)
     batch.add_runs(tx, [(repo, run) for run in found.values()])
     # A repo's runs are listed in the order of their rows, and the restored ones are not its newest.

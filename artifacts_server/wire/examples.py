@@ -2,8 +2,12 @@ from pydantic import Field
 
 from artifacts_server.common.validation import shaped
 from artifacts_server.wire.base import Body, Cursor, Query, Result, Time
-from artifacts_server.wire.runs import Descendant, Language, Question, RunExample, Task
+from artifacts_server.wire.runs import Descendant, Language, Question, RunExample, Task, Verdict
 from artifacts_server.wire.tokens import ExampleScope, Scope
+
+SOLUTION_CHARACTERS = 6000
+RELATED_SCORE = 0.35
+"""An example that scores less is about something else, and is left out of prompts."""
 
 
 class AddExample(RunExample):
@@ -17,6 +21,7 @@ class SearchExamples(Body):
     k: int = Field(3, ge=1, le=100)
     exclude_task: Task | None = None
     min_score: float | None = Field(None, allow_inf_nan=False)
+    verified: bool = Field(False, description="Only examples whose run was judged right.")
 
 
 class ListExamples(Query):
@@ -37,6 +42,13 @@ class Mark(Result):
     at: Time | None
 
 
+class Record(Result):
+    """How the runs that were shown an example were judged. A session counts once."""
+
+    right: int = 0
+    wrong: int = 0
+
+
 class Example(Result):
     id: str
     scope: str
@@ -49,7 +61,17 @@ class Example(Result):
     created_at: Time
     language: Language
     code: str
+    """The solution: its run's code or calls, with those of the session's other steps that worked."""
     mark: Mark | None = None
+    verdict: Verdict | None = None
+    """Of its own run."""
+    record: Record = Record()
+    steps: list[str] = Field(default_factory=list)
+    """The commits that `code` is made of, in order."""
+
+    @property
+    def verified(self) -> bool:
+        return self.verdict == "right"
 
     @property
     def ref(self) -> str:

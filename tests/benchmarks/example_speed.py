@@ -24,9 +24,10 @@ def distinct_questions(count):
     chance, templates = random.Random(0), [t for domain in questions.DOMAINS.values() for t in domain]
     found = {}
     while len(found) < count:
-        question = " Then: ".join(questions.fill(each, chance) for each in chance.sample(templates, 2))
-        found.setdefault(mask(question).shape, question)
-    return [{"task": str(number), "question": text} for number, text in enumerate(found.values())]
+        kinds = chance.sample(range(len(templates)), 2)
+        question = " Then: ".join(questions.fill(templates[kind], chance) for kind in kinds)
+        found.setdefault(mask(question).shape, {"question": question, "code": "a{}(); b{}()".format(*kinds)})
+    return [{"task": str(number), **row} for number, row in enumerate(found.values())]
 
 
 def wait_for_quiet(server):

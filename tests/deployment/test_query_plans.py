@@ -28,16 +28,20 @@ BALLAST = """
     INSERT INTO tokens SELECT 't' || n, namespace, id, id, 'read', '[]', 1, 1e14, NULL,
         repeat('x', 200), 'k', '' FROM owned WHERE id LIKE 'r%';
     INSERT INTO examples SELECT '0' || n, namespace, 'ballast', 't', 'q', 0, id, md5(n::text), 'e' || n,
-        TRUE, 1, 'js', repeat('x', 200) FROM owned
+        TRUE, 1, 'js', repeat('x', 200) FROM owned;
+    INSERT INTO example_features SELECT '0' || n, 'ab', 'ab', 'ab' FROM owned;
+    INSERT INTO example_outcomes SELECT '0' || n, n, n, n, 1, 'right' FROM owned;
+    INSERT INTO example_records SELECT '0' || n, 1, 0, 1000, 0 FROM owned
 """
 
 
 def tour(namespace, turn):
     for repo in (namespace.repo("long"), namespace.repo(f"new{turn}")):
         taught = repo.record(
-            code=f"// zebra{turn}", example={"scope": "s", "task": "t", "question": "Zebras?"}
+            code=f"// zebra{turn}", session="s", example={"scope": "s", "task": "t", "question": "Zebras?"}
         )
         repo.record(id=f"run{turn}", trailers={"Codemode-Examples": f"{repo.name}@{taught}"})
+        result(repo.request("PUT", f"/runs/run{turn}/verdict", json={"verdict": "right"}))
         result(repo.commit({"file": str(turn)}, repo.mint()))
         for route in ("", "/runs", f"/runs/{taught}", f"/runs/run{turn}", "/refs", "/tokens"):
             result(repo.get(route, limit=5))

@@ -236,9 +236,9 @@ class Batch:
                 self._new_runs.append((repo, run))
                 told = {"sha": run.sha, "executionId": run.execution_id, "status": run.status}
                 self._events.append(recording.about(grant, repo, "run.recorded", **told, intent=run.intent))
-        for planned, shape in change.examples:
-            example = planned._replace(namespace=repo.namespace, repo_id=repo.id)
-            self._new_examples.append(NewExample(example, shape))
+        for planned in change.examples:
+            example = planned.row._replace(namespace=repo.namespace, repo_id=repo.id)
+            self._new_examples.append(planned._replace(row=example))
             if example.marked_scope:
                 self._events.append(recording.about_example(grant, repo, example, "example.marked"))
 
@@ -263,7 +263,7 @@ def add_runs(tx: Transaction, new: Sequence[tuple[Repo, NewRun]]) -> None:
     runs.add(tx, new, now_ms())
     lineage.add(tx, new)
     rolled_back = [(repo.id, run.execution_id) for repo, run in new if run.status == "rolled_back"]
-    examples.note_rollbacks(tx, rolled_back)
+    examples.note_changed_runs(tx, rolled_back)
     verdicts.spread(tx, rolled_back)
 
 

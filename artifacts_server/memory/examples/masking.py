@@ -8,6 +8,8 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
+import Stemmer
+
 # These scripts do not put spaces between words, so each character counts as one.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"[^\W{_UNSPACED}]"
@@ -29,9 +31,9 @@ class Masked(NamedTuple):
 def mask(question: str) -> Masked:
     question = question.strip()
     tokens = list(_TOKEN.finditer(question))
-    words = [token[0] for token in tokens if token["word"] and token[0].isalpha()]
+    plain = [token[0] for token in tokens if token["word"] and token[0].isalpha()]
     # In Title Case or ALL CAPS, a capital letter marks nothing.
-    capitals_count = len(words) < 3 or sum(word.islower() for word in words) * 5 >= len(words)
+    capitals_count = len(plain) < 3 or sum(word.islower() for word in plain) * 5 >= len(plain)
     pieces: list[str] = []
     literals: set[str] = set()
     position, opens_sentence, previous = 0, True, None
@@ -40,7 +42,7 @@ def mask(question: str) -> Masked:
         mark = None
         if token["quoted"] or (token["word"] and _is_literal(text, opens_sentence, capitals_count)):
             mark = NUMBER if text[0].isdigit() else NAME
-            literals.update(_WORD.findall(text.lower()))
+            literals.update(words(text))
         if not (mark and mark == previous and gap.strip() in ("", ",")):  # A run of one kind is one literal.
             pieces += [gap, mark or text]
         position, opens_sentence, previous = token.end(), bool(token["stop"]), mark
@@ -55,6 +57,10 @@ def _is_literal(word: str, opens_sentence: bool, capitals_count: bool) -> bool:
 
 
 def terms(shape: str) -> frozenset[str]:
-    """Its words, and each pair of neighbours so that their order counts."""
-    words = _WORD.findall(shape.lower())
-    return frozenset([*words, *map(" ".join, pairwise(["^", *words, "$"]))])
+    """The stems of its words, and each pair of neighbours so that their order counts."""
+    stems = Stemmer.Stemmer("english", 0).stemWords(words(shape))  # A stemmer cannot be shared by threads.
+    return frozenset([*stems, *map(" ".join, pairwise(["^", *stems, "$"]))])
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(text.lower())

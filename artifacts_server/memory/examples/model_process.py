@@ -10,7 +10,7 @@ from loguru import logger
 from artifacts_server.settings import DEFAULT_EMBEDDING_MODEL
 
 
-def _load(name: str, cache: str) -> Any:
+def load(name: str, cache: str) -> Any:
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
 
@@ -34,7 +34,7 @@ def main(name: str, cache: str) -> None:
     causes: list[str] = []
     logger.add(lambda line: causes.append(line.record["message"]), level="ERROR")
     try:
-        model = _load(name, cache)
+        model = load(name, cache)
         for line in sys.stdin:
             # One at a time: a quantised model's output depends on what else is in the batch.
             vectors = [vector.tolist() for vector in model.embed(json.loads(line), batch_size=1)]

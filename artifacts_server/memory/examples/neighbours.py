@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from artifacts_server.memory.examples.columns import Column, Rows
+
 Vector = NDArray[np.float32]
-Rows = NDArray[np.intp]
 
 GRAPH_STEP = 128
 
@@ -16,31 +17,35 @@ class Neighbours:
     """Rows are only ever appended. The graph may lag behind them, and is filled by another thread."""
 
     def __init__(self) -> None:
-        self.count = 0
         self.in_graph = 0
-        self._matrix: Vector = np.empty((0, 0), np.float32)
+        self._matrix = Column(np.float32)
+        self._sum = np.zeros(1)
         self._graph: Any = None
         # hnswlib cannot be queried while it is being added to.
         self._graph_lock = threading.Lock()
 
-    def append(self, vector: Vector) -> None:
-        if self.count == len(self._matrix):
-            grown = np.empty((max(64, self.count * 3 // 2), len(vector)), np.float32)
-            if self.count:
-                grown[: self.count] = self._matrix
-            self._matrix = grown
-        self._matrix[self.count] = vector
-        self.count += 1
+    def extend(self, vectors: Vector) -> None:
+        self._matrix.extend(vectors)
+        self._sum = self._sum + vectors.sum(axis=0)
+
+    @property
+    def count(self) -> int:
+        return len(self._matrix)
 
     @property
     def dimensions(self) -> int:
-        return int(self._matrix.shape[1])
+        return int(self._matrix.rows.shape[1]) if self.count else 0
 
-    def cosines(self, query: Vector, rows: Rows | None = None) -> Vector:
-        chosen = self._matrix[: self.count] if rows is None else self._matrix[rows]
-        # Not BLAS: its threads would fight the server for the cores.
-        products: Vector = np.einsum("ij,j->i", chosen, query)
-        return products
+    @property
+    def mean(self) -> Vector:
+        return (self._sum / self.count).astype(np.float32)
+
+    def of(self, rows: Rows) -> Vector:
+        return self._matrix.rows[rows]
+
+    def cosines(self, query: Vector, rows: Rows) -> Vector:
+        # Copying a row takes several times as long as comparing it.
+        return (self._matrix.rows @ query)[rows] if len(rows) * 5 > self.count else self.of(rows) @ query
 
     def likely_nearest(self, query: Vector, count: int) -> Rows | None:
         """With every row that the graph lacks. None when an exact search is the better way."""
@@ -64,5 +69,5 @@ class Neighbours:
                 self._graph.init_index(self.count, M=16, ef_construction=100)
             if end > self._graph.get_max_elements():
                 self._graph.resize_index(end * 5 // 4)
-            self._graph.add_items(self._matrix[start:end], np.arange(start, end), num_threads=1)
+            self._graph.add_items(self._matrix.rows[start:end], np.arange(start, end), num_threads=1)
             self.in_graph = end

@@ -1,29 +1,71 @@
-"""How much one set of terms shares with each of many."""
+"""How much sets of terms share, as the cosine of two sets: from 0 to 1. A term is a hash of 32 bits."""
 
-from array import array
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from artifacts_server.memory.examples.columns import Column, Numbers, Rows
+
+TERM = np.dtype("<u4")
+
 
 class Overlaps:
     def __init__(self) -> None:
-        self._rows_of_term: defaultdict[str, array[int]] = defaultdict(lambda: array("i"))
-        self._sizes = array("f")
+        self._sets: list[bytes] = []
+        self._sizes = Column(np.float32)
+        self._rows_of_term: defaultdict[int, bytearray] = defaultdict(bytearray)
 
-    def append(self, terms: Set[str]) -> None:
-        for term in terms:
-            self._rows_of_term[term].append(len(self._sizes))
-        self._sizes.append(len(terms))
+    def extend(self, sets: Sequence[bytes]) -> None:
+        terms, owners = _flattened(sets)
+        # Sorting the pairs as one number is several times quicker than an argsort.
+        pairs = np.sort(
+            terms.astype(np.uint64) << np.uint64(32) | (owners + len(self._sets)).astype(np.uint64)
+        )
+        terms, rows = (pairs >> np.uint64(32)).astype(TERM), pairs.astype(np.uint32).data
+        starts = np.flatnonzero(np.diff(terms, prepend=-1))
+        bounds = [*starts.tolist(), len(terms)]
+        for term, start, end in zip(terms[starts].tolist(), bounds, bounds[1:], strict=False):
+            self._rows_of_term[term] += rows[start:end]
+        self._sets += sets
+        self._sizes.extend([len(each) // TERM.itemsize for each in sets])
 
-    def with_each(self, terms: Set[str]) -> NDArray[np.float32]:
-        """The cosine of the two sets, from 0 to 1. Two empty sets are alike."""
-        sizes = np.array(self._sizes, np.float32)
-        if not terms:
+    def with_each(self, terms: bytes) -> Numbers:
+        """Two empty sets are alike."""
+        sizes, asked = self._sizes.rows, np.frombuffer(terms, TERM).tolist()
+        if not asked:
             return np.array(sizes == 0, np.float32)
-        rows = b"".join(self._rows_of_term[term] for term in terms if term in self._rows_of_term)
-        shared = np.bincount(np.frombuffer(rows, np.intc), minlength=len(sizes)).astype(np.float32)
-        cosines: NDArray[np.float32] = shared / np.sqrt(np.maximum(sizes, 1) * len(terms))
+        rows = b"".join([self._rows_of_term.get(term, b"") for term in asked])
+        shared = np.bincount(np.frombuffer(rows, np.uint32), minlength=len(sizes)).astype(np.float32)
+        cosines: Numbers = shared / np.sqrt(np.maximum(sizes, 1) * len(asked))
         return cosines
+
+    def with_all(self, terms: bytes, rows: Rows) -> float:
+        """Of the terms that every one of the rows has."""
+        sets = [
+            set(np.frombuffer(each, TERM).tolist()) for each in (terms, *(self._sets[row] for row in rows))
+        ]
+        return len(set.intersection(*sets)) / max(
+            float(np.sqrt(len(sets[0]) * self._sizes.rows[rows].mean())), 1
+        )
+
+    def among(self, rows: Rows) -> Numbers:
+        """Of each with each."""
+        terms, owners = _flattened([self._sets[row] for row in rows])
+        _, columns, counts = np.unique(terms, return_inverse=True, return_counts=True)
+        # A term that only one set has adds nothing, and most terms are such.
+        is_shared, shared_column = (counts > 1)[columns], np.cumsum(counts > 1) - 1
+        has = np.zeros((len(rows), np.count_nonzero(counts > 1)), np.float32)
+        has[owners[is_shared], shared_column[columns[is_shared]]] = 1
+        sizes = self._sizes.rows[rows]
+        lengths = np.sqrt(np.maximum(sizes, 1))
+        cosines: Numbers = has @ has.T / np.outer(lengths, lengths) + np.outer(sizes == 0, sizes == 0)
+        np.fill_diagonal(cosines, 1)
+        return cosines
+
+
+def _flattened(sets: Sequence[bytes]) -> tuple[NDArray[np.uint32], Rows]:
+    """Every term, and the position of its set."""
+    sizes = np.array([len(each) // TERM.itemsize for each in sets], np.intp)
+    return np.frombuffer(b"".join(sets), TERM), np.repeat(np.arange(len(sets)), sizes)

@@ -13,10 +13,13 @@ from artifacts_server.core.events import recording
 from artifacts_server.errors import Forbidden, InvalidInput, NotFound
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import Kind
-from artifacts_server.memory.examples import masking
+from artifacts_server.memory.examples import features, masking
+from artifacts_server.memory.examples.solutions import calls_as_code
 from artifacts_server.memory.redaction.redactor import Redaction, Redactor
+from artifacts_server.memory.runs import details
 from artifacts_server.memory.runs.run_files import RunFiles
 from artifacts_server.storage.catalog import events, examples, refs, repos, runs
+from artifacts_server.storage.catalog.example_features import Features
 from artifacts_server.storage.catalog.examples import Example, NewExample
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import NewRun, Run
@@ -33,6 +36,7 @@ from artifacts_server.wire.unknown_fields import suggestion
 # Far more than a prompt has room for. The commit has the rest.
 KEPT_CODE_CHARACTERS = 100_000
 SCOPES_COMPARED = 1000
+NOTHING_TO_SHOW = "has nothing to show: no code, no call that worked and no session"
 
 
 class ExampleDraft(NamedTuple):
@@ -43,13 +47,16 @@ class ExampleDraft(NamedTuple):
     ok: bool | None
     language: Language
     code: str
+    """Or its calls."""
+    features: Features
 
     @classmethod
     def of(cls, given: RunExample, language: Language, code: str, redaction: Redaction) -> "ExampleDraft":
         """`code` is redacted already."""
         task, question = redaction.identifier(given.task), redaction.text(given.question)
-        shape = masking.mask(question).shape
-        return cls(given.scope, task, question, shape, given.ok, language, code[:KEPT_CODE_CHARACTERS])
+        masked, code = masking.mask(question), code[:KEPT_CODE_CHARACTERS]
+        made = features.of_example(question, masked, code, language)
+        return cls(given.scope, task, question, masked.shape, given.ok, language, code, made)
 
 
 def find(tx: Transaction, repo_id: str, sha: str, draft: ExampleDraft) -> Example | None:
@@ -75,7 +82,9 @@ def new(actor: Grant, sha: str, run: Run | NewRun | None, draft: ExampleDraft) -
         code=draft.code,
     )
     return NewExample(
-        example if draft.ok in (None, is_ok) else _marked(example, actor, not is_ok), draft.shape
+        example if draft.ok in (None, is_ok) else _marked(example, actor, not is_ok),
+        draft.shape,
+        draft.features,
     )
 
 
@@ -89,9 +98,9 @@ def add(tx: Transaction, actor: Grant, repo: Repo, sha: str, run: Run | None, dr
     for sibling in siblings:  # Or a new question would put what was marked wrong on offer again.
         if not sibling.ok:
             _require_say_over(actor, sibling)
-    planned, shape = new(actor, sha, run, draft)
-    example = planned._replace(namespace=repo.namespace, repo_id=repo.id)
-    examples.add(tx, [NewExample(example, shape)])
+    planned = new(actor, sha, run, draft)
+    example = planned.row._replace(namespace=repo.namespace, repo_id=repo.id)
+    examples.add(tx, [planned._replace(row=example)])
     if example.marked_scope:
         _announce(tx, actor, example, "example.marked")
     return examples.get(tx, example.id) or example
@@ -110,11 +119,13 @@ async def add_commit(
             if not found or found.kind != Kind.COMMIT:
                 raise NotFound("Commit not found", pointer="/sha")
             files = RunFiles(reader, found.id)
-            if not files.language:
-                raise InvalidInput("that commit has no run.js or run.py", pointer="/sha")
-            code = files.code() or ""
+            if not files.language and not run:
+                raise InvalidInput("that commit is not a run, and has no run.js or run.py", pointer="/sha")
+            code = (files.code() or "") if files.language else calls_as_code(files.calls())
+        if run and not files.language and not code and not _is_of_a_session(tx, storage, redactor, run):
+            raise InvalidInput(f"that run {NOTHING_TO_SHOW}", pointer="/sha")
         redaction = redactor.begin(f"{request.task} {request.question} {code}")
-        draft = ExampleDraft.of(request, files.language, redaction.text(code), redaction)
+        draft = ExampleDraft.of(request, files.language or "js", redaction.text(code), redaction)
         return run, draft, redaction.count
 
     repo = await storage.catalog.read(lambda tx: address.get(tx, "append"))
@@ -127,6 +138,11 @@ async def add_commit(
         return await storage.catalog.write(
             lambda tx: add(tx, address.grant, address.confirm(tx, repo, "append"), sha, run, draft)
         ), redacted
+
+
+def _is_of_a_session(tx: Transaction, storage: Storage, redactor: Redactor, run: Run) -> bool:
+    known = details.completed(tx, storage.packs, redactor, [run])[0].details
+    return bool(known and known.session)
 
 
 async def _is_reachable(storage: Storage, repo: Repo, sha: str) -> bool:

@@ -9,6 +9,7 @@ from artifacts_server.storage.catalog import (
     events,
     examples,
     lineage,
+    outcomes,
     pending_removals,
     purges,
     repos,
@@ -44,12 +45,15 @@ def _follow_runs(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) ->
     successors = rewriter.renamed | dict.fromkeys(plan.dropped, purges.NONE_KEPT)
     # A record's digest covers its example too.
     of_purged = {*plan.dropped, *rewriter.scrubbed_owners, *(each.sha for each in plan.lost_examples)}
+    unjudged: dict[tuple[str, str], None] = {}
     kept, purged = [], [(execution_id, purges.NONE_KEPT) for execution_id in plan.former_runs]
     for row in runs.to_carry(tx, repo.id):
         sha = successors.get(row.sha, row.sha)
         if plan.is_purge and row.sha in of_purged:
             purged.append((row.execution_id, sha))
             row = row._replace(digest=None)
+            if row.sha in plan.dropped:
+                unjudged[repo.id, row.execution_id] = None
         if row.sha in rewriter.edited:
             row = row._replace(
                 origin=None,
@@ -63,6 +67,7 @@ def _follow_runs(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) ->
                     sha=sha, branch=row.branch and scrub(row.branch), note=row.note and scrub(row.note)
                 )
             )
+    examples.note_changes(tx, outcomes.follow(tx, unjudged))
     purges.follow_rewrite(tx, repo.id, successors)
     # An execution's other commit, its rollback, may come back as it is.
     barred = {execution_id for execution_id, _ in purged}
@@ -82,7 +87,7 @@ def _follow_examples(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter
         elif new_sha := rewriter.renamed.get(each.sha):
             examples.repoint(
                 tx,
-                each.id,
+                each,
                 new_sha,
                 each.execution_id and plan.execution_id(each.execution_id),
                 scrub(each.code),

@@ -12,7 +12,7 @@ from artifacts_server.errors import Forbidden, NotFound, TooLarge, Unavailable
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.runs import history
 from artifacts_server.memory.runs.tagging import Tagging
-from artifacts_server.storage.catalog import events, repos, runs, verdicts
+from artifacts_server.storage.catalog import events, examples, outcomes, repos, runs, verdicts
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.runs import Judgement, Run
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -39,6 +39,8 @@ class Judging:
             address.confirm(tx, repo, "append")
             if not (latest := runs.by_commit(tx, repo.id, run.sha)):
                 raise NotFound("Run not found: it was removed or rewritten meanwhile")
+            if run.details and not latest.details:  # An example's record goes by the run's session.
+                runs.tag(tx, [run])
             execution = (repo.id, run.execution_id)
             changed = _judge(tx, credentials.confirmed(tx, address.grant), {execution: run.sha}, request)
             return run._replace(judgement=changed.get(execution, latest.judgement))
@@ -102,6 +104,8 @@ def _judge(
         elif old != (new._replace(judged_at=old.judged_at) if new and old else new):
             changed[execution] = new
     verdicts.save(tx, changed)
+    examples.note_changed_runs(tx, [*changed])
+    examples.note_changes(tx, outcomes.follow(tx, dict.fromkeys(changed, request.verdict)))
     told = [
         recording.about(
             *(actor, by_id[repo_id], "run.judged"),

@@ -9,7 +9,8 @@ from artifacts_server.core import names
 from artifacts_server.errors import TooLarge
 from artifacts_server.git.objects import GitObject, Kind
 from artifacts_server.git.packs import PackedObject
-from artifacts_server.memory.examples.records import ExampleDraft
+from artifacts_server.memory.examples.records import NOTHING_TO_SHOW, ExampleDraft
+from artifacts_server.memory.examples.solutions import calls_as_code
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.runs import details, run_facts
 from artifacts_server.memory.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
@@ -69,12 +70,15 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
     assert facts, "the message has just been given its trailers"
     contents = _files(record, writer, settings)
     example = None
-    if record.example and record.code is not None:
-        code = contents[CODE_FILES[record.language]].decode()
-        example = ExampleDraft.of(record.example, record.language, code, redaction)
+    if record.example:
+        code = contents.get(CODE_FILES[record.language], b"").decode() or calls_as_code(record.log or ())
+        if code or known.session:
+            example = ExampleDraft.of(record.example, record.language, code, redaction)
     files = {name: _blob(name, body, settings) for name, body in contents.items()}
     ref = None if record.branch is None else names.branch_ref(record.branch, "/branch")
     messages = [*_messages(record, at > now + CLOCK_SKEW_MS, has_too_many)]
+    if record.example and not example:
+        messages.append(f"Ignored the field 'example': the run {NOTHING_TO_SHOW}")
     return RenderedRun(
         facts, text.encode(), files, redaction.count, example, ref, first_digest, record.sha, messages
     )
@@ -97,8 +101,6 @@ def _messages(record: RunRecord, is_in_future: bool, has_too_many_methods: bool)
         )
     if record.verdict is not None:
         yield "Ignored the field 'verdict': a run is judged after it is recorded, by `artifacts run judge`"
-    if record.example and record.code is None:
-        yield "Ignored the field 'example': a run with no code cannot be one"
 
 
 def _files(record: RunRecord, writer: RunJson, settings: Settings) -> dict[bytes, bytes]:

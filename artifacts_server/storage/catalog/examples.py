@@ -1,11 +1,13 @@
 """Examples, and a log of their changes from which the search index keeps itself current."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-from artifacts_server.storage.catalog import shapes
+from artifacts_server.storage.catalog import example_features, shapes
+from artifacts_server.storage.catalog.example_features import Features
+from artifacts_server.storage.catalog.outcomes import RECORD_COLUMNS, Record
 from artifacts_server.storage.catalog.transaction import Transaction, marks
-from artifacts_server.wire.runs import Language
+from artifacts_server.wire.runs import Language, Verdict
 from artifacts_server.wire.tokens import Scope
 
 CHANGES_KEPT = 100_000
@@ -31,44 +33,73 @@ class Example(NamedTuple):
     marked_at: int | None = None
     repo_name: str = ""
     rolled_back: bool = False
+    verdict: Verdict | None = None
+    """Of its own run."""
+    record: Record = Record()
+    steps: Sequence[str] = ()
+    """The commits whose code it shows. `memory.examples.solutions` fills these in."""
+
+    @classmethod
+    def of(cls, row: Sequence[Any]) -> "Example":
+        own = cls._fields.index("record")
+        return cls._make([*row[:own], Record(*row[own:]), ()])
 
 
 class NewExample(NamedTuple):
     row: Example
     shape: str
+    features: Features
 
 
 class Candidate(NamedTuple):
-    """What a search needs of an example that it may return."""
+    """What a search needs of an example."""
 
     id: str
     task: str
-    question: str
     shape_id: int
+    standing: int
+    credit: int
+    blame: int
+    terms: bytes | None
+    literals: bytes | None
+    program: bytes | None
+    question: str | None
+    """Only in place of features that have not been made yet."""
 
 
-_STORED = Example._fields[:-2]
+UNJUDGED, VERIFIED, WITHDRAWN = range(3)
+
+_STORED = Example._fields[: Example._fields.index("repo_name")]
 _CHANGES = "example_changes (namespace, scope, example_id)"
-_ROLLED_BACK = (
-    "EXISTS (SELECT 1 FROM runs WHERE runs.repo_id = examples.repo_id "
-    "AND runs.execution_id = examples.execution_id AND runs.status = 'rolled_back')"
-)
+_OWN_RUN = "FROM runs WHERE runs.repo_id = examples.repo_id AND runs.execution_id = examples.execution_id"
+_ROLLED_BACK = f"EXISTS (SELECT 1 {_OWN_RUN} AND runs.status = 'rolled_back')"
+_WITH_RECORD = "LEFT JOIN example_records ON example_records.example_id = examples.id"
 _SELECT = (
-    f"SELECT {', '.join(f'examples.{name}' for name in _STORED)}, repos.name, {_ROLLED_BACK} "
-    "FROM examples CROSS JOIN repos ON repos.id = examples.repo_id"
+    f"SELECT {', '.join(f'examples.{name}' for name in _STORED)}, repos.name, {_ROLLED_BACK}, "
+    f"(SELECT max(verdict) {_OWN_RUN}), {RECORD_COLUMNS} "
+    f"FROM examples CROSS JOIN repos ON repos.id = examples.repo_id {_WITH_RECORD}"
 )
-_CANDIDATES = f"SELECT {', '.join(Candidate._fields)} FROM examples WHERE ok AND NOT {_ROLLED_BACK}"
+_STANDING = (
+    f"CASE WHEN NOT ok THEN {WITHDRAWN} ELSE (SELECT coalesce(max(CASE "
+    f"WHEN status = 'rolled_back' OR verdict = 'wrong' THEN {WITHDRAWN} "
+    f"WHEN verdict = 'right' THEN {VERIFIED} END), {UNJUDGED}) {_OWN_RUN}) END"
+)
+_CANDIDATE = (
+    f"id, task, shape_id, {_STANDING}, coalesce(credit, 0), coalesce(blame, 0), terms, literals, program, "
+    "CASE WHEN terms IS NULL THEN question END"
+)
+_WITH_FEATURES = f"LEFT JOIN example_features ON example_features.example_id = examples.id {_WITH_RECORD}"
 
 
 def get(tx: Transaction, example_id: str) -> Example | None:
     row = tx.row(f"{_SELECT} WHERE examples.id = ?", example_id)
-    return Example(*row) if row else None
+    return Example.of(row) if row else None
 
 
 def find(tx: Transaction, repo_id: str, sha: str, scope: str, task: str, question: str) -> Example | None:
     where = "repo_id = ? AND sha = ? AND scope = ? AND task = ? AND question = ?"
     row = tx.row(f"{_SELECT} WHERE {where}", repo_id, sha, scope, task, question)
-    return Example(*row) if row else None
+    return Example.of(row) if row else None
 
 
 def page(
@@ -78,15 +109,15 @@ def page(
     within = "" if scopes is None else f"AND scope IN ({marks(scopes)})"
     ids = f"SELECT id FROM examples WHERE namespace = ? {within} AND id < ? ORDER BY id DESC LIMIT ?"
     sql = f"{_SELECT} WHERE examples.id {tx.among(ids)} ORDER BY examples.id DESC"
-    return [Example(*row) for row in tx.rows(sql, namespace, *scopes or (), before or "~", limit)]
+    return [Example.of(row) for row in tx.rows(sql, namespace, *scopes or (), before or "~", limit)]
 
 
 def of_repo(tx: Transaction, repo_id: str) -> list[Example]:
-    return [Example(*row) for row in tx.rows(f"{_SELECT} WHERE repo_id = ?", repo_id)]
+    return [Example.of(row) for row in tx.rows(f"{_SELECT} WHERE repo_id = ?", repo_id)]
 
 
 def of_commit(tx: Transaction, repo_id: str, sha: str) -> list[Example]:
-    return [Example(*row) for row in tx.rows(f"{_SELECT} WHERE repo_id = ? AND sha = ?", repo_id, sha)]
+    return [Example.of(row) for row in tx.rows(f"{_SELECT} WHERE repo_id = ? AND sha = ?", repo_id, sha)]
 
 
 def scopes(tx: Transaction, namespace: str, limit: int) -> list[str]:
@@ -98,20 +129,29 @@ def any_in(tx: Transaction, namespace: str, scope: str) -> bool:
     return bool(tx.row("SELECT 1 FROM examples WHERE namespace = ? AND scope = ? LIMIT 1", namespace, scope))
 
 
-def repoint(tx: Transaction, example_id: str, sha: str, execution_id: str | None, code: str) -> None:
+def marked_wrong(tx: Transaction, repo_id: str, shas: Sequence[str]) -> set[str]:
+    """Those of the commits that somebody has withdrawn as an example."""
+    where = f"repo_id = ? AND sha IN ({marks(shas)}) AND NOT ok"
+    return {sha for (sha,) in tx.rows(f"SELECT sha FROM examples WHERE {where}", repo_id, *shas)}
+
+
+def repoint(tx: Transaction, old: Example, sha: str, execution_id: str | None, code: str) -> None:
     tx.run(
         "UPDATE examples SET sha = ?, execution_id = ?, code = ? WHERE id = ?",
         sha,
         execution_id,
         code,
-        example_id,
+        old.id,
     )
+    if code != old.code:
+        example_features.forget_program(tx, old.id)
 
 
 def add(tx: Transaction, new: Sequence[NewExample]) -> None:
     shape_ids = shapes.ensure(tx, {each.shape for each in new})
-    rows = [example._replace(shape_id=shape_ids[shape]) for example, shape in new]
+    rows = [each.row._replace(shape_id=shape_ids[each.shape]) for each in new]
     tx.insert_all("examples", [row[: len(_STORED)] for row in rows])
+    example_features.add(tx, [(each.row.id, each.features) for each in new])
     tx.insert_all(_CHANGES, [(row.namespace, row.scope, row.id) for row in rows])
 
 
@@ -123,8 +163,13 @@ def save_mark(tx: Transaction, example: Example) -> None:
     _log(tx, "id = ?", example.id)
 
 
-def note_rollbacks(tx: Transaction, executions: Sequence[tuple[str, str]]) -> None:
-    """Each is a repo's id and an execution id."""
+def note_changes(tx: Transaction, example_ids: Iterable[str]) -> None:
+    changed = "SELECT namespace, scope, id FROM given CROSS JOIN examples ON id = column1 WHERE TRUE"
+    tx.run_given([*zip(example_ids)], f"INSERT INTO {_CHANGES} {changed}")
+
+
+def note_changed_runs(tx: Transaction, executions: Sequence[tuple[str, str]]) -> None:
+    """After their rollbacks or verdicts. Each is a repo's id and an execution id."""
     tx.run_given(
         executions,
         f"INSERT INTO {_CHANGES} SELECT examples.namespace, scope, id FROM given "
@@ -152,6 +197,9 @@ def remove_of_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> Non
 def _remove(tx: Transaction, where: str, *values: object) -> None:
     _log(tx, where, *values)
     used = tx.rows(f"SELECT DISTINCT shape_id FROM examples WHERE {where}", *values)
+    removed = tx.among(f"SELECT id FROM examples WHERE {where}")
+    for table in ("example_features", "example_outcomes", "example_records"):
+        tx.run(f"DELETE FROM {table} WHERE example_id {removed}", *values)
     tx.run(f"DELETE FROM examples WHERE {where}", *values)
     for (shape_id,) in used:
         shapes.remove_if_unused(tx, shape_id)
@@ -177,11 +225,14 @@ def forget_old_changes(tx: Transaction) -> None:
     tx.run("DELETE FROM example_changes WHERE seq <= ?", logged_span(tx)[1] - CHANGES_KEPT)
 
 
-def candidate(tx: Transaction, example_id: str) -> Candidate | None:
-    row = tx.row(f"{_CANDIDATES} AND id = ?", example_id)
-    return Candidate(*row) if row else None
+def candidates_among(tx: Transaction, ids: Sequence[str]) -> list[Candidate]:
+    tables = f"given CROSS JOIN examples ON id = column1 {_WITH_FEATURES}"
+    rows = tx.rows_given([*zip(ids)], f"SELECT {_CANDIDATE} FROM {tables} WHERE TRUE")
+    return sorted(map(Candidate._make, rows))
 
 
-def candidates(tx: Transaction, namespace: str, scope: str) -> list[Candidate]:
-    rows = tx.rows(f"{_CANDIDATES} AND namespace = ? AND scope = ? ORDER BY id", namespace, scope)
-    return [Candidate(*row) for row in rows]
+def candidates(tx: Transaction, namespace: str, scope: str, after: str, limit: int) -> list[Candidate]:
+    """The oldest first."""
+    where = "namespace = ? AND scope = ? AND id > ? ORDER BY id LIMIT ?"
+    sql = f"SELECT {_CANDIDATE} FROM examples {_WITH_FEATURES} WHERE {where}"
+    return [*map(Candidate._make, tx.rows(sql, namespace, scope, after, limit))]

@@ -24,10 +24,14 @@ def add(tx: Transaction, new: Sequence[tuple[Repo, NewRun]]) -> None:
     named = "namespace = CAST(column1 AS CITEXT) AND name = CAST(column2 AS CITEXT)"
     cited = "sha >= column3 AND sha < column3 || 'g'"
     tx.run_given(
-        [(repo.namespace, *example, repo.id, run.sha) for repo, run in new for example in run.shown],
+        [
+            (repo.namespace, *example, repo.id, run.sha, place)
+            for repo, run in new
+            for place, example in enumerate(dict.fromkeys(run.shown), 1)
+        ],
         "INSERT INTO lineage SELECT parent_id, coalesce("
         f"(SELECT successor FROM former_commits WHERE repo_id = parent_id AND {cited} LIMIT 1), column3"
-        "), column4, column5 FROM ("
+        "), column4, column5, column6 FROM ("
         f"SELECT id AS parent_id, given.* FROM given CROSS JOIN repos ON {named} WHERE TRUE "
         f"UNION SELECT repo_id, given.* FROM given CROSS JOIN former_names ON {named} WHERE "
         "EXISTS (SELECT 1 FROM repos WHERE id = former_names.repo_id) OR "
@@ -63,7 +67,8 @@ def parents(tx: Transaction, run: Run) -> list[Run]:
 
 def copy(tx: Transaction, source_id: str, fork_id: str) -> None:
     tx.run(
-        "INSERT INTO lineage SELECT parent_repo_id, parent_prefix, ?, sha FROM lineage WHERE repo_id = ?",
+        "INSERT INTO lineage SELECT parent_repo_id, parent_prefix, ?, sha, place "
+        "FROM lineage WHERE repo_id = ?",
         *(fork_id, source_id),
     )
 
@@ -76,7 +81,7 @@ def cited_prefixes(tx: Transaction, repo_id: str) -> list[str]:
 def repoint(tx: Transaction, repo_id: str, prefix: str, sha: str) -> None:
     cited = "FROM lineage WHERE parent_repo_id = ? AND parent_prefix = ?"
     tx.run(
-        f"INSERT INTO lineage SELECT ?, ?, repo_id, sha {cited} ON CONFLICT DO NOTHING",
+        f"INSERT INTO lineage SELECT ?, ?, repo_id, sha, place {cited} ON CONFLICT DO NOTHING",
         *(repo_id, sha, repo_id, prefix),
     )
     tx.run(f"DELETE {cited}", repo_id, prefix)
@@ -87,7 +92,8 @@ def follow_rewrite(tx: Transaction, repo_id: str, renamed: Mapping[str, str], of
     linked = {sha for (sha,) in tx.rows("SELECT sha FROM lineage WHERE repo_id = ?", repo_id)} & set(renamed)
     own = "FROM lineage WHERE repo_id = ? AND sha = ?"
     tx.run_many(
-        f"INSERT INTO lineage SELECT parent_repo_id, parent_prefix, repo_id, ? {own} ON CONFLICT DO NOTHING",
+        f"INSERT INTO lineage SELECT parent_repo_id, parent_prefix, repo_id, ?, place {own} "
+        "ON CONFLICT DO NOTHING",
         [(renamed[sha], repo_id, sha) for sha in linked],
     )
     tx.run_many(f"DELETE {own}", [(repo_id, sha) for sha in linked])

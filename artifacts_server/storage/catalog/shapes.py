@@ -18,10 +18,10 @@ def ensure(tx: Transaction, texts: Set[str]) -> dict[str, int]:
     return ids | dict(zip(new, new_ids, strict=True))
 
 
-def each(tx: Transaction, ids: Sequence[int]) -> Iterator[tuple[int, str, str, bytes | None]]:
-    """Its id and text, and its vector after the model that made it."""
+def each(tx: Transaction, ids: Sequence[int]) -> Iterator[tuple[int, str, bytes | None]]:
+    """Its id, and its vector after the model that made it."""
     for some in batches(ids):
-        yield from tx.rows(f"SELECT id, text, model, vector FROM shapes WHERE id IN ({marks(some)})", *some)
+        yield from tx.rows(f"SELECT id, model, vector FROM shapes WHERE id IN ({marks(some)})", *some)
 
 
 def waiting(tx: Transaction, model: str, limit: int) -> dict[int, str]:

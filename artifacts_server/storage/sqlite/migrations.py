@@ -347,3 +347,42 @@ def _context(db: Database) -> None:
         ) WITHOUT ROWID
         """,
     )
+
+
+@migrations(name="0006_learning")
+def _learning(db: Database) -> None:
+    """PostgreSQL's 0004_learning.sql does the same, and gives the reasons."""
+    _execute(
+        db,
+        """
+        CREATE TABLE example_features (
+            example_id TEXT PRIMARY KEY,
+            terms BLOB,
+            literals BLOB,
+            program BLOB
+        );
+        INSERT INTO example_features (example_id) SELECT id FROM examples ORDER BY id;
+        CREATE INDEX example_features_waiting ON example_features (example_id) WHERE program IS NULL;
+
+        ALTER TABLE lineage ADD place INTEGER NOT NULL DEFAULT 1;
+
+        CREATE TABLE example_outcomes (
+            example_id TEXT NOT NULL,
+            trial INTEGER NOT NULL,
+            execution INTEGER NOT NULL,
+            step INTEGER NOT NULL,
+            place INTEGER NOT NULL,
+            verdict TEXT NOT NULL,
+            PRIMARY KEY (example_id, trial, execution)
+        ) WITHOUT ROWID;
+        CREATE INDEX example_outcomes_by_execution ON example_outcomes (execution);
+
+        CREATE TABLE example_records (
+            example_id TEXT PRIMARY KEY,
+            times_right INTEGER NOT NULL,
+            times_wrong INTEGER NOT NULL,
+            credit INTEGER NOT NULL,
+            blame INTEGER NOT NULL
+        ) WITHOUT ROWID
+        """,
+    )

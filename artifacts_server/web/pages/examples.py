@@ -8,7 +8,7 @@ from artifacts_server.memory.examples.descendants import descendants
 from artifacts_server.web.pages import graph
 from artifacts_server.web.pages.visit import N, Visit, page
 from artifacts_server.web.rest import inputs
-from artifacts_server.wire.examples import ListExamples, SearchExamples
+from artifacts_server.wire.examples import RELATED_SCORE, ListExamples, SearchExamples
 
 routes = web.RouteTableDef()
 MAX_SCOPES = 200
@@ -27,7 +27,8 @@ async def examples_page(visit: Visit) -> web.Response:
     values |= {"closest": None, "problem": "", "scope": query.scope}
     if question and (scope := query.scope or next(iter(values["scopes"]), None)):
         search = inputs.validated(
-            SearchExamples, {"scope": scope, "question": question, "exclude_task": task or None}
+            SearchExamples,
+            {"scope": scope, "question": question, "exclude_task": task or None, "min_score": RELATED_SCORE},
         )
         try:
             values["closest"] = await visit.services.examples.search(visit.grant, visit.namespace, search)
@@ -42,6 +43,7 @@ async def examples_page(visit: Visit) -> web.Response:
 @page
 async def example_page(visit: Visit) -> web.Response:
     example = await records.read(visit.catalog, visit.grant, visit.namespace, visit.request.match_info["id"])
+    [example] = await visit.services.solutions.read([example])
     found = await descendants(visit.catalog, visit.grant, example)
     return await visit.show(
         "example", example=example, descendant_count=len(found), graph=graph.lay_out(example.sha, found)

@@ -14,6 +14,7 @@ from artifacts_server.wire.examples import (
     MarkedExample,
     MarkExample,
     NewExample,
+    Record,
     ScoredExample,
     SearchExamples,
 )
@@ -28,7 +29,18 @@ def _fields(row: ExampleRow) -> dict[str, Any]:
         token_id=row.marked_by,
         at=from_epoch_ms(row.marked_at) if row.marked_at else None,
     )
-    return {**row._asdict(), "repo": row.repo_name, "created_at": from_epoch_ms(row.created_at), "mark": mark}
+    record = Record(right=row.record.times_right, wrong=row.record.times_wrong)
+    spelled = {
+        "repo": row.repo_name,
+        "created_at": from_epoch_ms(row.created_at),
+        "mark": mark,
+        "record": record,
+    }
+    return row._asdict() | spelled
+
+
+async def _solution(call: Call, row: ExampleRow) -> dict[str, Any]:
+    return _fields((await call.services.solutions.read([row]))[0])
 
 
 def _place(call: Call) -> tuple[str, str]:
@@ -45,7 +57,7 @@ async def add_example(call: Call, body: AddExample) -> NewExample:
     address = call.address_of(body.repo, "/repo")
     row, redacted = await records.add_commit(call.storage, call.services.redactor, address, body)
     await call.services.vectors.embed_new(call.namespace, {body.scope})
-    return NewExample(**_fields(row), redacted=redacted)
+    return NewExample(**await _solution(call, row), redacted=redacted)
 
 
 @api.route("POST", N + "/examples/search")
@@ -62,18 +74,21 @@ async def list_examples(call: Call, query: ListExamples) -> Page[Example]:
     page = await records.list_examples(call.catalog, call.grant, call.namespace, query)
     if query.scope and not page.items:
         await _explain_empty_scope(call, query.scope)
-    return page.map(lambda row: Example(**_fields(row)))
+    whole = {row.id: row for row in await call.services.solutions.read(page.items)}
+    return page.map(lambda row: Example(**_fields(whole[row.id])))
 
 
 @api.route("GET", N + "/examples/{id}")
 async def get_example(call: Call) -> Example:
-    return Example(**_fields(await records.read(call.catalog, call.grant, *_place(call))))
+    return Example(**await _solution(call, await records.read(call.catalog, call.grant, *_place(call))))
 
 
 @api.route("PATCH", N + "/examples/{id}")
 async def mark_example(call: Call, body: MarkExample) -> MarkedExample:
     row = await records.mark(call.catalog, call.grant, *_place(call), body.ok)
-    return MarkedExample(**_fields(row), descendants=await descendants(call.catalog, call.grant, row))
+    return MarkedExample(
+        **await _solution(call, row), descendants=await descendants(call.catalog, call.grant, row)
+    )
 
 
 @api.route("DELETE", N + "/examples/{id}")

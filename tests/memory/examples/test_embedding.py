@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from artifacts_server.memory.examples import masking
+from artifacts_server.memory.examples import features, masking
+from artifacts_server.memory.examples.ranking import Ranking
 from artifacts_server.memory.examples.scope_index import ScopeIndex
-from artifacts_server.storage.catalog.examples import Candidate
+from artifacts_server.storage.catalog.examples import UNJUDGED, Candidate
+from artifacts_server.wire.examples import SearchExamples
 from tests.memory.examples.test_examples import offer, search, tasks
 from tests.support import questions
 from tests.support.endpoint import Endpoint
@@ -127,31 +129,36 @@ def test_a_hung_model_holds_up_neither_git_nor_ingest(repo, service, git):
 def test_the_graph_finds_what_exact_search_finds():
     chance, noise = random.Random(0), np.random.default_rng(0)
     templates = questions.DOMAINS["shop"]
-    index, asked = ScopeIndex(), []
-    for number in range(3020):
-        question = (
-            questions.fill(chance.choice(templates), chance) + " " + "".join(chance.choices("abcdefgh", k=3))
-        )
-        vector = np.float32(bag_of_words(question, 64)) + noise.normal(0, 0.1, 64).astype(np.float32)
-        vector /= np.linalg.norm(vector)
-        if number >= 3000:
-            asked.append((masking.mask(question), vector))
-            continue
-        index.add_shape(number, masking.mask(question).shape, vector)
-        index.offer(
-            Candidate(str(number), "rare" if number == 7 else f"task {number % 500}", question, number)
-        )
-    exact = [index.rank(*query, 10, None) for query in asked]
+    texts = [
+        f"{questions.fill(chance.choice(templates), chance)} {''.join(chance.choices('abcdefgh', k=3))}"
+        for _ in range(3020)
+    ]
+    vectors = np.float32([bag_of_words(text, 64) for text in texts] + noise.normal(0, 0.1, (len(texts), 64)))
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    made = [features.of_question(masking.mask(text)) for text in texts]
+    stored = [Candidate(str(n), f"task {n % 500}", n, UNJUDGED, 0, 0, *made[n], None) for n in range(3000)]
+    index = ScopeIndex()
+    index.update(stored, range(3000), vectors[:3000])
+
+    def found():
+        request = SearchExamples(scope="s", question="q", k=10)
+        rankings = [Ranking(index, made[n], vectors[n], 0).best(request) for n in range(3000, 3020)]
+        return [{each.example_id for each in ranked} for ranked in rankings]
+
+    exact = found()
     while index.vectors.in_graph < 2900:
         index.vectors.extend_graph()
-    assert index.vectors.likely_nearest(asked[0][1], 200) is not None
-    agreed = sum(
-        len(set(index.rank(*query, 10, None)) & set(truth)) for query, truth in zip(asked, exact, strict=True)
-    )
-    assert agreed >= 0.95 * 10 * len(asked)
+    assert index.vectors.likely_nearest(vectors[-1], 200) is not None
+    assert sum(len(ours & truth) for ours, truth in zip(found(), exact, strict=True)) >= 0.95 * 10 * 20
+    # One task crowds the graph's answer, and another must still be found.
+    index = ScopeIndex()
+    index.update([each._replace(task=str(each.id == "7")) for each in stored], range(3000), vectors[:3000])
+    while index.vectors.in_graph < 2900:
+        index.vectors.extend_graph()
+    assert all(len(ids) == 2 and "7" in ids for ids in found())
     index.withdraw_all()
-    index.offer(Candidate("7", "rare", "", 7))
-    assert all([each.example_id for each in index.rank(*query, 3, None)] == ["7"] for query in asked)
+    index.update([stored[7]], [], vectors[:0])
+    assert found() == [{"7"}] * 20
 
 
 def test_a_server_searches_while_its_graph_grows(repo):

@@ -1,0 +1,32 @@
+"""A numpy array that rows can be appended to."""
+
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+T = TypeVar("T", bound=np.generic)
+
+Rows = NDArray[np.intp]
+Numbers = NDArray[np.float32]
+
+
+class Column(Generic[T]):
+    def __init__(self, kind: type[T]) -> None:
+        self._room: NDArray[T] = np.empty(0, kind)
+        self.rows = self._room
+        """Another thread may go on reading an earlier value of this."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def extend(self, new: ArrayLike) -> None:
+        added = np.asarray(new, self._room.dtype)
+        start, end = len(self), len(self) + len(added)
+        if end > len(self._room):  # Room that is never written to takes no memory.
+            self._room = np.empty((end * 3, *added.shape[1:]), added.dtype)
+            if start:
+                self._room[:start] = self.rows
+        if end > start:
+            self._room[start:end] = added
+            self.rows = self._room[:end]
