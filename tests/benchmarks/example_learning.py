@@ -25,9 +25,9 @@ ARMS = {"No verdicts": 0, "A fifth of the runs judged": 0.2, "Every run judged":
 COLOURS = ["#b3261e", "#b26a00", "#1b7f3b"]
 
 
-def errors(server, seed, share_judged, runs=RUNS):
+def errors(server, seed, share_judged):
     """Whether each run was wrong. A seed gives every arm the same examples and questions."""
-    chance, namespace = random.Random(seed), Namespace(server)
+    chance, namespace = random.Random(seed), Namespace(server, f"seed-{seed}-judged-{share_judged:.2f}")
     kinds = [kind for kind in range(len(KINDS)) for _ in range(EXAMPLES_OF_EACH)]
     wrong = set(chance.sample(range(len(kinds)), len(kinds) // 5))
     rows = [
@@ -37,7 +37,7 @@ def errors(server, seed, share_judged, runs=RUNS):
     add_examples(namespace.repo("teacher"), "shop", rows)
     found, agent = [], f"{namespace.name}/agent"
     with Client(server.url, server.admin) as client:
-        for _ in range(runs):
+        for _ in range(RUNS):
             kind = chance.randrange(len(KINDS))
             question = questions.fill(KINDS[kind], chance)
             shown = client.search_examples(namespace.name, question, scope="shop", min_score=RELATED_SCORE)

@@ -151,6 +151,17 @@ def test_runs_and_examples(repo):
         in server.cli("example", "search", namespace, "Café", "--scope", "s", "--prompt").stdout
     )
     child = repo.record(trailers={"Codemode-Examples": f"{repo.name}@{added['sha'][:12]}"})
+    unrelated = server.cli("example", "search", namespace, "Who won the race?", "--scope", "s", "--prompt")
+    assert unrelated.stdout == "" and "Left out 1" in unrelated.stderr
+    only_verified = ("example", "search", namespace, "Café", "--scope", "s", "--verified")
+    assert as_json(server, *only_verified) == []
+    (
+        server.cli("run", "judge", name, added["sha"], "--right"),
+        server.cli("run", "judge", name, child, "--wrong"),
+    )
+    assert "### Verified example 1" in server.cli(*only_verified, "--prompt").stdout
+    heads, row = (line.split()[5:8] for line in server.cli("example", "list", namespace).stdout.splitlines())
+    assert dict(zip(heads, row, strict=True)) == {"VERDICT": "right", "RIGHT": "0", "WRONG": "1"}
     assert child[:12] in server.cli("example", "mark", namespace, added["id"], "--wrong").stdout
     assert [each["ok"] for each in as_json(server, "example", "list", namespace)] == [False]
     server.cli("example", "delete", namespace, added["id"])

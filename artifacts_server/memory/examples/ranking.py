@@ -55,18 +55,23 @@ class Ranking:
         misfit = self._misfit(alike, similarities, slots, shape_of)
         scores = similarities if misfit is None else similarities * (1 - misfit)
 
-        chosen = self._contenders(slots, scores, similarities, request.k)
-        slots = slots[chosen]
-        credit, blame = index.credit_and_blame.rows[slots].T
-        contenders = standings.Contenders(
-            *(scores[chosen], similarities[chosen], self._tasks[slots], self._is_verified(slots)),
-            *(credit, blame, vectors[shape_of[chosen]]),
-            None if misfit is None else index.programs.rows[slots],
-        )
-        return [
-            Ranked(index.ids[slots[position]], round(score, 5))
-            for position, score in standings.best(contenders, request.k)
-        ]
+        if self._is_verified(slots).any() or index.credit_and_blame.rows[slots].any():
+            chosen = self._contenders(slots, scores, similarities, request.k)
+            slots, shape_of = slots[chosen], shape_of[chosen]
+            contenders = standings.Contenders(
+                *(scores[chosen], similarities[chosen], self._tasks[slots], self._is_verified(slots)),
+                index.credit_and_blame.rows[slots, 0],
+                index.credit_and_blame.rows[slots, 1],
+                vectors[shape_of],
+                index.wording.among(rows)[np.ix_(shape_of, shape_of)],
+                None if misfit is None else index.programs.rows[slots],
+            )
+            ranked = standings.best(contenders, request.k)
+        else:
+            ranked = [
+                (each, float(scores[each])) for each in best_of_groups(scores, self._tasks[slots], request.k)
+            ]
+        return [Ranked(index.ids[slots[position]], round(score, 5)) for position, score in ranked]
 
     def _is_verified(self, slots: Rows) -> NDArray[np.bool_]:
         return np.equal(self._index.standings.rows[slots], VERIFIED)

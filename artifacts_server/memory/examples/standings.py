@@ -20,10 +20,14 @@ VERIFIED_LEAD = 0.05
 LEAD_PER_LOG_ODDS = 0.22
 LONGEST_LEAD = 0.4
 
+PRIOR = 0.7
+"""The credit and the blame that an example starts with."""
 NOISE_IN_LOG_ODDS = 0.3
-# Two questions are kin by their meaning.
-KIN_FROM, KIN_AT = 0.55, 0.8
+# Two questions are kin by their meaning or by their wording.
+KIN_MEANING, KIN_WORDING = (0.55, 0.8), (0.3, 0.55)
 SAME_KIND = 0.97
+WITHIN_A_KIND = 0.3
+"""How much a closer question still matters, where the code to copy is the same."""
 
 
 class Contenders(NamedTuple):
@@ -37,6 +41,8 @@ class Contenders(NamedTuple):
     credit: Numbers
     blame: Numbers
     vectors: Vector
+    wording: Numbers
+    """Of each with each."""
     programs: Signatures | None
     """None where they say nothing."""
 
@@ -44,7 +50,7 @@ class Contenders(NamedTuple):
 def best(among: Contenders, k: int) -> list[tuple[int, float]]:
     """The positions of the best examples of `k` tasks. Verdicts change who gets a score, not the scores."""
     firsts = np.sort(np.unique(among.tasks, return_index=True)[1])[:k]
-    odds = np.log((among.credit + 1) / (among.blame + 1))
+    odds = np.log((among.credit + PRIOR) / (among.blame + PRIOR))
     is_left = np.ones(len(among.scores), bool)
     ranked = []
     for score in among.scores[firsts].tolist():
@@ -62,13 +68,16 @@ def _margins(among: Contenders, odds: Numbers, leader: int) -> Numbers:
     is_same_kind = meaning >= SAME_KIND
     if among.programs is not None and among.programs[leader].any():
         is_same_kind |= (among.programs == among.programs[leader]).all(axis=1)
-    kinship = np.maximum(ramp(meaning, KIN_FROM, KIN_AT), is_same_kind)
+    kinship = np.max(
+        [ramp(meaning, *KIN_MEANING), ramp(among.wording[leader], *KIN_WORDING), is_same_kind], axis=0
+    )
     by_record = kinship * _leads_by_record(among, odds, leader, is_same_kind)
     by_verdict = (
         VERIFIED_LEAD * (1 + kinship) * (among.is_verified.astype(np.float32) - among.is_verified[leader])
     )
     behind = among.scores[leader] - among.scores
     less_alike = np.maximum(among.similarities[leader] - among.similarities, 0)
+    less_alike[is_same_kind] *= WITHIN_A_KIND
     margins: Numbers = (
         by_record + by_verdict - np.where(by_record > 0, np.minimum(behind, less_alike), behind)
     )

@@ -101,7 +101,7 @@ def test_the_named_run_is_indexed_whatever_else_the_model_gets_wrong(asking):
     assert [reply[key] for key in ("answer", "steps", "executions", "errors")] == ["42", 7, 3, 1]
     [example] = result(asking.host.namespace.get("/examples", scope="My_scope"))
     assert (example["code"], example["sha"], example["task"]) == (
-        "// The work\n42\n",
+        "// Step 1 of 2\n// The work\n42\n\n// Step 2 of 2\n// A check\n'x'.repeat(9000)\n",
         reply["commits"][1]["sha"],
         "agent-dee",
     )

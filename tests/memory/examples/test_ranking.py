@@ -3,20 +3,25 @@
 import json
 import math
 import random
+import sqlite3
+import zlib
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from artifacts_server.client import examples_trailer, render_examples
-from artifacts_server.memory.examples import programs
+from artifacts_server.memory.examples import features, masking, programs
 from artifacts_server.memory.examples.overlap import TERM, Overlaps
 from artifacts_server.memory.examples.picking import best_of_groups, highest
+from artifacts_server.memory.examples.scope_index import ScopeIndex
+from artifacts_server.storage.catalog.examples import UNJUDGED, Candidate
 from artifacts_server.wire.examples import ScoredExample
 from tests.benchmarks.example_quality import add_examples, precision
 from tests.memory.examples.test_examples import offer, search, tasks
 from tests.memory.examples.test_verdicts import FLOWING, judge
 from tests.support import questions
-from tests.support.server import result
+from tests.support.server import Namespace, result, wait_until
 
 
 def query(sql):
@@ -92,6 +97,13 @@ def test_overlaps_are_the_cosines_of_sets():
     assert np.allclose(overlaps.among(np.arange(40)), expected)
 
 
+def test_a_question_is_compared_before_its_features_are_stored():
+    stored = features.of_question(masking.mask(FLOWING))
+    index = ScopeIndex()
+    index.update([Candidate("old", "t", 1, UNJUDGED, 0, 0, None, None, None, FLOWING)], [1], np.ones((1, 1)))
+    assert index.wording.with_each(stored.terms).tolist() == [1]
+
+
 def test_picking_gives_what_sorting_would():
     chance = np.random.default_rng(4)
     for size, count in chance.integers((0, 1), (30, 12), (200, 2)):
@@ -141,3 +153,28 @@ def test_a_prompt_leaves_out_the_unrelated_and_says_what_is_verified(repo):
     text, _ = prompt("How many blue lamps are flowing?")
     assert f"### Verified example 1 ({repo.name}@{second['sha'][:12]})" in text
     assert f"### Unverified example 2 ({repo.name}@{first['sha'][:12]})" in text
+
+
+@pytest.mark.one_machine
+def test_examples_of_an_earlier_release_get_their_features_after_the_start(new_server):
+    server = new_server()
+    repo, rows = Namespace(server).repo(), questions.generate("operations")
+    add_examples(
+        repo, "lamps", [row | {"code": f"api.m{zlib.crc32(row['template'].encode())}()"} for row in rows]
+    )
+
+    def answers():
+        found = [
+            result(search(repo.namespace, row["question"], exclude_task=row["task"])) for row in rows[::10]
+        ]
+        return [[(each["id"], each["score"]) for each in ranked] for ranked in found]
+
+    before = answers()
+    server.stop()
+    with (
+        closing(sqlite3.connect(server.data / ".state/catalog.sqlite")) as db,
+        db,
+    ):  # As the migration leaves them.
+        db.execute("UPDATE example_features SET terms = NULL, literals = NULL, program = NULL")
+    server.start()
+    wait_until(lambda: answers() == before)

@@ -1,13 +1,15 @@
 """What verdicts do to examples: their own run's, and those of the runs that were shown them."""
 
 import random
+import sqlite3
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
 from tests.memory.examples.test_examples import add, offer, search, tasks
 from tests.memory.rewriting.test_rewrites import rewrite
-from tests.support.server import result
+from tests.support.server import Namespace, result
 
 FLOWING = "How many lamps are flowing?"
 FEES = "What fees did {} pay in March 2023?"
@@ -157,3 +159,19 @@ def test_records_follow_any_order_of_verdicts(repo):
         }
         counts = Counter(last.values())
         assert record(repo.namespace, example) == (counts["right"], counts["wrong"])
+
+
+@pytest.mark.one_machine
+def test_check_finds_a_wrong_record_and_repair_recounts_it(new_server):
+    server = new_server()
+    repo = Namespace(server).repo()
+    example = offer(repo, FLOWING)
+    follow(repo, [example], "wrong", 2)
+    server.cli("check")
+    server.stop()
+    with closing(sqlite3.connect(server.data / ".state/catalog.sqlite")) as db, db:
+        db.execute("UPDATE example_records SET times_wrong = 7")
+    assert example["example_id"] in server.cli("check", check=False).stdout
+    server.cli("repair"), server.cli("check")
+    server.start()
+    assert record(repo.namespace, example) == (0, 2)
