@@ -44,6 +44,10 @@ class InvalidTtl(InvalidInput):
     pass
 
 
+class UnsupportedType(InvalidInput):
+    pass
+
+
 class NotAGitRemote(InvalidInput):
     pass
 

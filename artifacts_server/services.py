@@ -37,6 +37,8 @@ from artifacts_server.memory.runs.judging import Judging
 from artifacts_server.memory.runs.queries import RunQueries
 from artifacts_server.memory.runs.tagging import Tagging
 from artifacts_server.memory.runs.text_index import TextIndex
+from artifacts_server.memory.traces.closing import Closing
+from artifacts_server.memory.traces.staging import Staging
 from artifacts_server.settings import Settings
 from artifacts_server.storage.opening import open_storage
 
@@ -83,10 +85,12 @@ class Services:
         self.run_queries = RunQueries(catalog, self.texts, self.tagging)
         self.exports = Exports(storage, self.tagging)
         self.judging = Judging(storage, self.redactor, self.tagging)
+        self.staging = Staging(catalog, self.destinations, self.redactor, settings)
+        self.closing = Closing(catalog, self.ingest, self.redactor, settings)
         self.vectors = Vectors(catalog, settings)
         self.solutions = Solutions(storage, self.redactor)
         self.examples = ExampleSearch(catalog, self.vectors, self.solutions, self.redactor, settings)
-        self._features = FeatureBackfill(catalog, self.housekeeping.load)
+        self._features = FeatureBackfill(catalog, self.solutions, self.housekeeping.load)
         self._erasure = Erasure(storage, self.housekeeping.removal, self.texts)
         self.rewrites = Rewrites(storage, settings, commit_point, self._erasure, admin_token.encode())
         self._delivery = WebhookDelivery(catalog, storage.packs, settings.allow_networks)
@@ -102,6 +106,7 @@ class Services:
                     self.housekeeping,
                     self.texts,
                     self.tagging,
+                    self.closing,
                     self.vectors,
                     self._features,
                     self._erasure,

@@ -53,6 +53,11 @@ class Settings(BaseSettings):
     max_commit_bytes: Size = ByteSize(32 * MIB)
     max_run_depth: int = Field(200, gt=0, le=defaults.DEEPEST_RUN)
 
+    max_otlp_bytes: Size = ByteSize(64 * MIB)
+    max_staged_bytes: Size = ByteSize(256 * MIB)
+    trace_settle_seconds: float = Field(6, gt=0, le=3600)
+    trace_timeout_seconds: float = Field(600, gt=0, le=30 * 86_400)
+
     redact: bool = True
     redact_patterns: Annotated[list[re.Pattern[str]], NoDecode, BeforeValidator(_nonblank_lines)] = []
 

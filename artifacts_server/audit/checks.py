@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +39,10 @@ def audit_recordings(runs: Sequence[Recording], catalog: Any, assertions: Any) -
         else []
     )
     report, everything = Report(runs=[], findings=[], notes=[]), []
-    # A transcript is judged whole: one of its programs may well call no tool.
-    for _, grouped in groupby(runs, lambda run: run.transcript or id(run)):
-        parts = list(grouped)
-        name = f"the transcript at {parts[0].transcript}" if parts[0].transcript else parts[0].name
+    for whole, parts in _wholes(runs):
         made: list[Made] = []
         for run in parts:
+            name = whole if run.transcript else run.name
             if run.status == "error":
                 cause = (run.error or "it gave no reason")[:SHOWN_CHARACTERS]
                 report.findings.append(Finding(kind="run_failed", run=name, message=cause))
@@ -53,12 +50,26 @@ def audit_recordings(runs: Sequence[Recording], catalog: Any, assertions: Any) -
                 if call.connector != STEP:
                     made.append((name, number if run.transcript or call.seq is None else call.seq, call))
                     report.findings += _faults(run, made[-1], tools)
-        report.runs.append(verdict := _verdict(name, made))
-        report.findings += _impurities(verdict, made)
+        report.runs.append(verdict := _verdict(whole, made))
+        if not made and {run.follows for run in parts} - {"", *(run.id for run in parts)}:
+            report.notes.append(f"{whole} made no call, but follows steps that were not audited")
+        else:
+            report.findings += _impurities(verdict, made)
         everything += made
     report.findings += [finding for each in rules for finding in each.broken_by(everything)]
     report.notes += _notes([call for _, _, call in everything], tools if catalog is not None else None, rules)
     return report
+
+
+def _wholes(runs: Sequence[Recording]) -> Iterator[tuple[str, list[Recording]]]:
+    """A transcript or a session is judged whole: one of its steps may well call no tool."""
+    grouped: dict[str | int, list[Recording]] = {}
+    for run in runs:
+        session = f"the session {run.session}" if isinstance(run.session, str) else None
+        whole = f"the transcript at {run.transcript}" if run.transcript else session
+        grouped.setdefault(whole or id(run), []).append(run)
+    for key, parts in grouped.items():
+        yield str(key) if parts[0].transcript or len(parts) > 1 else parts[0].name, parts
 
 
 def _values(given: Any) -> list[Any]:

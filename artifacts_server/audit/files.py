@@ -1,4 +1,4 @@
-"""Reading runs from a file of JSON or JSON Lines: execution records, or Anthropic Messages transcripts."""
+"""Reading runs from a file of JSON or JSON Lines: execution records, transcripts or traces."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from artifacts_server.audit import transcripts
+from artifacts_server.audit import claude_code, otlp_files, transcripts
 from artifacts_server.client import ArtifactsError
 
 _CONTENT = re.compile(r"[^\s\ufeff]")
@@ -20,9 +20,14 @@ class Located(NamedTuple):
 
 
 def read_records(data: bytes) -> list[Located]:
-    """Any sequence of records, arrays of them, `{"runs": [...]}`, or transcripts."""
+    """Any sequence of records, arrays of them, `{"runs": [...]}`, or transcripts. Or else traces alone, or
+    Claude Code's sessions alone."""
     found: list[Located] = []
     loose = [each for line, value in values(data) for each in _items(line, value)]
+    for source in (otlp_files, claude_code):
+        if any(source.is_item(each.record) for each in loose):
+            read = source.to_records([(each.where, each.record) for each in loose])
+            return [Located(f"the run {record['id']}", record) for record in read]
     for (_, are_messages), items in groupby(
         loose, lambda each: (each.transcript, transcripts.is_message(each.record))
     ):

@@ -57,7 +57,8 @@ class Report(BaseModel):
             calls = f"{each.sandbox_calls} from the sandbox, {each.direct_calls} direct"
             yield f"{each.run}: {verdict}; calls: {calls}"
             yield from (f"  {_line(finding)}" for finding in by_run.pop(each.run, []))
-        yield from (_line(finding) for findings in by_run.values() for finding in findings)
+        for run, findings in by_run.items():  # A session's steps, and assertions that no run meets.
+            yield from (f"{run}: {_line(finding)}" if run else _line(finding) for finding in findings)
         yield from (f"Note: {note}" for note in self.notes)
         yield f"Runs: {len(self.runs):,}. Findings: {len(self.findings):,}."
 

@@ -8,12 +8,20 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, BaseModel, Field
 
-from artifacts_server.audit import files, transcripts
+from artifacts_server.audit import files
 from artifacts_server.audit.models import checked
 from artifacts_server.client import run_json
-from artifacts_server.wire.runs import CONNECTORS_TRAILER, HIDDEN, Language, Run
-
-_CUT = "--- TRUNCATED ---"
+from artifacts_server.wire.runs import (
+    CONNECTORS_TRAILER,
+    CUT,
+    DIRECT,
+    FOLLOWS_TRAILER,
+    HIDDEN,
+    SANDBOX_TRAILER,
+    TOOLS,
+    Language,
+    Run,
+)
 
 Source = str | os.PathLike[str] | Run | Mapping[str, Any] | Iterable[Run | Mapping[str, Any]]
 
@@ -30,14 +38,12 @@ class Call(BaseModel):
     via: Any = None
     text: Any = None
     ephemeral: bool = False
+    python_type: Any = Field(None, alias="pythonType")
+    """Of a result that was more than JSON can hold."""
 
     @property
     def name(self) -> str:
-        return (
-            f"{self.connector}.{self.method}"
-            if self.connector not in ("", transcripts.CONNECTOR)
-            else self.method
-        )
+        return f"{self.connector}.{self.method}" if self.connector not in ("", TOOLS) else self.method
 
     @property
     def has_result(self) -> bool:
@@ -50,7 +56,7 @@ class Call(BaseModel):
 
     @property
     def is_direct(self) -> bool:
-        return transcripts.DIRECT in (self.via, self.caller) or self.caller == {"type": transcripts.DIRECT}
+        return DIRECT in (self.via, self.caller) or self.caller == {"type": DIRECT}
 
     def spellings(self) -> list[str]:
         """The names that a catalog or an assertion may know its tool by, the most exact first."""
@@ -75,8 +81,23 @@ class Recording(BaseModel):
     error: str | None = None
     logs: list[str] | None = None
     connectors: list[str] | None = None
+    session: Any = None
+    trailers: Any = None
     name: str = ""
     transcript: str | None = None
+
+    @property
+    def sandbox(self) -> str:
+        return self._trailer(SANDBOX_TRAILER)
+
+    @property
+    def follows(self) -> str:
+        """The execution whose variables it could see."""
+        return self._trailer(FOLLOWS_TRAILER)
+
+    def _trailer(self, wanted: str) -> str:
+        given = self.trailers if isinstance(self.trailers, dict) else {}
+        return next((str(value) for key, value in given.items() if key.lower() == wanted.lower()), "")
 
     @property
     def calls(self) -> list[Call]:
@@ -85,7 +106,7 @@ class Recording(BaseModel):
 
 def is_altered(value: Any) -> bool:
     """Whether it is text that was hidden or cut on its way into a commit."""
-    return isinstance(value, str) and (HIDDEN in value or _CUT in value)
+    return isinstance(value, str) and (HIDDEN in value or CUT in value)
 
 
 def load(source: Source) -> list[Recording]:
@@ -117,6 +138,8 @@ def _of_stored(run: Run) -> Recording:
         "code": run.code,
         "language": run.language or "js",
         "status": run.status,
+        "session": run.session,
+        "trailers": run.trailers,
     }
     more = {"log": run.calls, "connectors": [*filter(None, connectors)], "name": name, "transcript": None}
     return checked(Recording, {**outcome, **fields, **more}, name)

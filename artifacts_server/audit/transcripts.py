@@ -9,12 +9,10 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from artifacts_server.audit.models import checked
 from artifacts_server.client import ArtifactsError
+from artifacts_server.wire.runs import DIRECT, TOOLS
 
 Record = dict[str, Any]
 
-CONNECTOR = "tools"
-"""Of the tools that a request defines. An MCP server's have its name."""
-DIRECT = "direct"
 NO_CODE = "# The model called its tools directly, and ran no code."
 INTENT_CHARACTERS = 200
 
@@ -30,7 +28,7 @@ class _Block(BaseModel):
     text: str = ""
     id: str = ""
     name: str = ""
-    server_name: str = CONNECTOR
+    server_name: str = TOOLS
     input: Any = None
     caller: _Caller | None = None
     tool_use_id: str = ""

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,18 +15,23 @@ from artifacts_server.cli.output import json_option, printable, show_one
 if TYPE_CHECKING:
     from artifacts_server.audit.recordings import Recording
     from artifacts_server.client import Client
-    from artifacts_server.codemode.replay import Replayed
+    from artifacts_server.codemode.differences import Replayed
 
 SHOWN_CHARACTERS = 2000
+MAX_STEPS = 1000
 file_type = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _is_file(source: str) -> bool:
+    looks_like_one = source == "-" or source.endswith((".json", ".jsonl")) or source.startswith(("/", "."))
+    return looks_like_one or Path(source).is_file()
 
 
 def _recordings(client: "Client", source: str, names: tuple[str, ...], limit: int) -> "list[Recording]":
     """A file's runs in its own order, or the newest stored ones."""
     from artifacts_server.audit import recordings
 
-    is_file = source == "-" or source.endswith((".json", ".jsonl")) or source.startswith(("/", "."))
-    if is_file or Path(source).is_file():
+    if _is_file(source):
         found = recordings.of_file(sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes())
         if missing := set(names) - {each.id for each in found}:
             raise click.ClickException(f"{source} holds no run {min(missing)}")
@@ -80,20 +86,47 @@ def replay_run(client: "Client", source: str, run: str | None, code: Any, as_jso
         from artifacts_server.codemode.replay import replay
         from artifacts_server.codemode.settings import AgentSettings
 
-        found = _recordings(client, source, (run,) if run else (), 1)
-        if not found or (len(found) > 1 and not run):
-            raise click.ClickException(f"{source} holds {len(found)} runs: name one by its execution id")
+        *earlier, last = _steps(client, source, run)
         try:
             edited = code.read().decode("utf-8-sig") if code else None
         except UnicodeDecodeError as problem:
             raise click.ClickException(f"{code.name} is not UTF-8: see byte {problem.start}") from None
-        replayed = asyncio.run(replay(found[-1], edited, AgentSettings.load().limits()))
+        replayed = asyncio.run(replay(last, edited, AgentSettings.load().limits(), earlier))
     if as_json:
         show_one(replayed, as_json)
     else:
         click.echo(printable("\n".join(_lines(replayed))))
     if not replayed.same:
         raise click.exceptions.Exit(1)
+
+
+def _steps(client: "Client", source: str, name: str | None) -> "list[Recording]":
+    """The run, after the steps that it follows."""
+    from artifacts_server.audit import recordings
+    from artifacts_server.client import ApiError
+
+    held = _recordings(client, source, (name,) if name and not _is_file(source) else (), 1)
+    followed = {each.follows for each in held}
+    found = [each for each in held if each.id == name] if name and _is_file(source) else held
+    found = found if name else [each for each in found if each.id not in followed]
+    if name and not found:
+        raise click.ClickException(f"{source} holds no run {name}")
+    if not found or (len(found) > 1 and not name):
+        raise click.ClickException(f"{source} holds {len(held)} runs: name one by its execution id")
+    by_id, steps = {each.id: each for each in held}, [found[-1]]
+    while wanted := steps[0].follows:
+        if len(steps) == MAX_STEPS:
+            raise click.ClickException(f"the run follows more than the limit of {MAX_STEPS} steps")
+        if wanted not in by_id and not _is_file(source):
+            repo = f"{source.partition('/')[0]}/{steps[0].name.partition('@')[0]}"
+            with suppress(ApiError):
+                [by_id[wanted]] = recordings.load(client.get_run(repo, wanted))
+        if wanted not in by_id:
+            raise click.ClickException(
+                f"the run needs the variables of {wanted}, which {source} does not hold"
+            )
+        steps.insert(0, by_id[wanted])
+    return steps
 
 
 def _lines(replayed: "Replayed") -> list[str]:

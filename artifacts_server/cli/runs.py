@@ -29,7 +29,10 @@ def run() -> None:
 @json_option
 @with_client
 def push_runs(client: "Client", repo: str, file: BinaryIO, as_json: bool) -> None:
-    """Record the runs of a JSON or JSON Lines file, or of an Anthropic transcript. '-' is standard input."""
+    """Record the runs of a file: records, OTLP's JSON, a Claude Code session or an Anthropic transcript.
+
+    '-' is standard input.
+    """
     from rich.console import Console
     from rich.progress import Progress
 

@@ -1,18 +1,15 @@
 """Running a program against the recorded results of a run, with no model and no real tool."""
 
 import asyncio
-import glob
 import json
 import re
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from fnmatch import fnmatchcase
-from itertools import zip_longest
-from typing import Any, Literal
-
-from pydantic import BaseModel, computed_field
+from typing import Any
 
 from artifacts_server.audit.recordings import Call, Recording
-from artifacts_server.codemode import values
+from artifacts_server.codemode import framework_replay, values
+from artifacts_server.codemode.differences import Difference, Replayed, first_difference
 from artifacts_server.codemode.drive.connector import METHODS
 from artifacts_server.codemode.failures import AgentError, CodeFailed
 from artifacts_server.codemode.sandboxes.bridge import (
@@ -27,35 +24,23 @@ from artifacts_server.codemode.sandboxes.javascript import JavaScript
 from artifacts_server.codemode.sandboxes.python import Python
 from artifacts_server.codemode.settings import Limits
 from artifacts_server.common.concurrency import cancelled
-from artifacts_server.wire.runs import HIDDEN, STEP
+from artifacts_server.wire.runs import STEP
 
 _THREW = "Code execution failed: "
 _LINE = re.compile(r" \(line \d+\)$")
 
 
-class Difference(BaseModel):
-    kind: Literal["call", "result", "unrecorded"]
-    message: str
-    seq: int | None = None
-    path: str | None = None
-    """Of the first field that differs."""
-    recorded: Any = None
-    replayed: Any = None
-
-
-class Replayed(BaseModel):
-    run: str
-    matched_calls: int
-    recorded_calls: int
-    difference: Difference | None
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def same(self) -> bool:
-        return not self.difference
-
-
-async def replay(run: Recording, code: str | None, limits: Limits) -> Replayed:
+async def replay(
+    run: Recording, code: str | None, limits: Limits, earlier: Sequence[Recording] = ()
+) -> Replayed:
+    """`earlier` are the steps whose variables it could see, in order."""
+    if run.sandbox in framework_replay.SANDBOXES:
+        return await framework_replay.replay([*earlier, run], code, limits)
+    if run.sandbox == "trace":
+        raise AgentError(
+            "a run that came from a trace cannot be replayed: spans keep neither exact values, "
+            "nor how the code reached its tools"
+        )
     if not (code := run.code if code is None else code) or not code.strip():
         raise AgentError("there is no code to run")
     cassette = _Cassette(run)
@@ -137,7 +122,7 @@ class _Cassette:
                 kind="call", seq=self.matched, message="the recording has no further call", replayed=made
             )
         recorded = self.calls[self.matched]
-        if path := _first_difference(was := _shown(recorded), made, "$"):
+        if path := first_difference(was := _shown(recorded), made, "$"):
             message = "another tool is called" if path == "$.tool" else "the arguments differ"
             return Difference(
                 kind="call", seq=self._seq, path=path, message=message, recorded=was, replayed=made
@@ -222,29 +207,8 @@ def _other_ending(run: Recording, ending: dict[str, Any], console: str) -> Diffe
             {"logs": "\n".join(run.logs or []).split("\n")},
             {"logs": console.removesuffix("\n").split("\n")},
         )
-    if path := _first_difference(recorded, ending, "$"):
+    if path := first_difference(recorded, ending, "$"):
         return Difference(
             kind="result", path=path, message="the run ends differently", recorded=recorded, replayed=ending
         )
     return None
-
-
-def _first_difference(recorded: Any, replayed: Any, path: str) -> str | None:
-    """Its path. Text that was hidden in the recording matches any."""
-    if isinstance(recorded, dict) and isinstance(replayed, dict):
-        pairs = [
-            (recorded.get(key, NOTHING), replayed.get(key, NOTHING), f"{path}.{key}")
-            for key in recorded | replayed
-        ]
-    elif isinstance(recorded, list) and isinstance(replayed, list):
-        zipped = zip_longest(recorded, replayed, fillvalue=NOTHING)
-        pairs = [(was, now, f"{path}[{index}]") for index, (was, now) in enumerate(zipped)]
-    elif isinstance(recorded, str) and isinstance(replayed, str) and HIDDEN in recorded:
-        return None if fnmatchcase(replayed, "*".join(map(glob.escape, recorded.split(HIDDEN)))) else path
-    else:
-        return (
-            None
-            if recorded == replayed and isinstance(recorded, bool) == isinstance(replayed, bool)
-            else path
-        )
-    return next(filter(None, (_first_difference(*pair) for pair in pairs)), None)

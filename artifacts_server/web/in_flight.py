@@ -13,7 +13,7 @@ from aiohttp.typedefs import Handler
 from artifacts_server.core.upkeep.load import Load
 from artifacts_server.errors import Unavailable
 from artifacts_server.storage.opening import Storage
-from artifacts_server.web import refusals
+from artifacts_server.web import otlp_routes, refusals
 from artifacts_server.web.observing import Observer
 
 # What nginx logs for a client that left before its reply.
@@ -68,6 +68,8 @@ class InFlight:
 
 def _refused(request: web.Request, cause: str) -> web.Response:
     refusal = Unavailable(cause)
+    if request.match_info.handler is otlp_routes.export_traces:
+        return otlp_routes.as_status(request, refusal)
     return (
         refusals.as_text(refusal)
         if request.path.startswith(("/git/", "/ui"))

@@ -23,7 +23,6 @@ from artifacts_server.core.auth import credentials
 from artifacts_server.core.upkeep import measures
 from artifacts_server.errors import Unavailable
 from artifacts_server.services import Services
-from artifacts_server.storage.opening import Storage
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import TOKEN_ID, Call, presented_token
 
@@ -45,7 +44,7 @@ class Observer:
         self._backlog = Gauge("artifacts_backlog", "Deferred work", ["kind"], registry=registry)
         self._repos = Gauge("artifacts_repos", "Repos in all namespaces", registry=registry)
         self._free = Gauge("artifacts_disk_free_bytes", "On the data folder's disk", registry=registry)
-        registry.register(_Counts(services.storage))
+        registry.register(_Counts(services))
 
     def observe(self, request: web.Request, status: int, seconds: float) -> None:
         match = request.match_info
@@ -74,10 +73,10 @@ class Observer:
         self._backlog.labels("compactions").set(len(self._compaction.due))
         with suppress(Unavailable):  # The rest are most wanted while the database is away.
             if not storage.health.outage:
-                repos, unindexed, untagged = await measures.in_catalog(storage.catalog)
+                repos, waiting = await measures.in_catalog(storage.catalog)
                 self._repos.set(repos)
-                self._backlog.labels("search_index").set(unindexed)
-                self._backlog.labels("run_details").set(untagged)
+                for kind, count in waiting.items():
+                    self._backlog.labels(kind).set(count)
         self._free.set(await in_thread(storage.folder.free_bytes))
         body = await in_thread(generate_latest, self._registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
@@ -91,8 +90,9 @@ class Observer:
 class _Counts(Collector):
     """What the lower layers count for themselves."""
 
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+    def __init__(self, services: Services) -> None:
+        self._storage = services.storage
+        self._spans, self._trace_runs = services.staging.counts, services.closing.counts
 
     def collect(self) -> Iterator[CounterMetricFamily]:
         storage = self._storage
@@ -106,3 +106,11 @@ class _Counts(Collector):
         yield CounterMetricFamily(
             "artifacts_clone_cache_hits", "Clones sent from the cache", storage.replies.hits
         )
+        for name, meaning, counts, outcomes in (
+            ("spans", "Spans sent over OTLP", self._spans, ("staged", "late", "dropped", "rejected")),
+            ("trace_runs", "Runs made of traces", self._trace_runs, ("recorded", "refused")),
+        ):
+            family = CounterMetricFamily(f"artifacts_{name}", meaning, labels=["outcome"])
+            for outcome in outcomes:
+                family.add_metric([outcome], counts[outcome])
+            yield family

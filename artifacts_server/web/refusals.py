@@ -23,6 +23,7 @@ _KINDS: dict[type, tuple[int, int]] = {
     errors.InvalidTtl: (400, 10103),
     errors.NotAGitRemote: (400, 10104),
     errors.RemoteWantsCredentials: (422, 10106),
+    errors.UnsupportedType: (415, 10100),
     errors.BeyondTheEnd: (416, 10100),
     errors.Stalled: (408, 10107),
     errors.NotFound: (404, 10200),
@@ -56,7 +57,7 @@ def status_of(refusal: Refusal) -> int:
     return _status_and_code(refusal)[0]
 
 
-def _headers(refusal: Refusal) -> dict[str, str]:
+def headers_of(refusal: Refusal) -> dict[str, str]:
     own = {"Retry-After": str(refusal.retry_after)} if refusal.retry_after else {}
     return _HEADERS.get(status_of(refusal), {}) | own
 
@@ -65,7 +66,7 @@ def as_text(refusal: Refusal) -> web.Response:
     """Git shows a plain-text body to its user."""
     status = status_of(refusal)
     body = f"{refusal}\n".encode("utf-8", "replace")
-    return web.Response(status=status, body=body, content_type="text/plain", headers=_headers(refusal))
+    return web.Response(status=status, body=body, content_type="text/plain", headers=headers_of(refusal))
 
 
 def as_envelope(refusal: Refusal, told: Sequence[str] = ()) -> web.Response:
@@ -78,4 +79,6 @@ def as_envelope(refusal: Refusal, told: Sequence[str] = ()) -> web.Response:
     }
     envelope = {"result": None, "success": False, "errors": [error], "messages": messages.to_wire(told)}
     body = json.dumps(envelope).encode() + b"\n"
-    return web.Response(status=status, body=body, content_type="application/json", headers=_headers(refusal))
+    return web.Response(
+        status=status, body=body, content_type="application/json", headers=headers_of(refusal)
+    )

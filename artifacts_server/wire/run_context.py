@@ -1,5 +1,6 @@
 """What a run was part of and what it cost, and the one line of its commit's message that holds this."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -139,6 +140,22 @@ def decode(line: str) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
         return Context.model_validate(json.loads(line)).given_context()
     return {}
+
+
+def fitted_text(text: str, limit: int = MAX_TEXT_CHARACTERS) -> str:
+    """For a question or an answer from elsewhere, which would be ignored whole if it were too long."""
+    if len(text) <= limit:
+        return text
+    note = f"\n(Cut from {len(text):,} characters.)"
+    return text[: limit - len(note)] + note
+
+
+def fitted_name(name: str) -> str:
+    """Two names stay different."""
+    if len(name) <= MAX_NAME_CHARACTERS and "\0" not in name:
+        return name
+    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
+    return name.replace("\0", "")[: MAX_NAME_CHARACTERS - len(digest) - 1] + "-" + digest
 
 
 def label_text(value: Label) -> str:

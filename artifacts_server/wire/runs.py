@@ -22,11 +22,18 @@ from artifacts_server.wire.tokens import ExampleScope, Scope
 MAX_BATCH_RUNS = 1000
 MAX_ID_CHARACTERS = 256
 MAX_NOTE_CHARACTERS = 4000
+MAX_QUESTION_CHARACTERS = 16_000
 
 STEP = "__step"
 """The connector under which `codemode.step` is logged."""
+TOOLS = "tools"
+"""The connector of tools that belong to none."""
+DIRECT = "direct"
+"""The `via` of a call that the model made itself, and not from code."""
 HIDDEN = "[REDACTED]"
 """What stands in a stored run where a secret was."""
+CUT = "--- TRUNCATED ---"
+"""What marks a value that a client cut short."""
 
 BINARY_TAG, BIGINT_TAG = "__codemode_binary_v1__", "__codemode_bigint_v1__"
 
@@ -36,12 +43,14 @@ EXAMPLES_TRAILER = "Codemode-Examples"
 # A run names the drive's commits that it made or took back, and each of those names the run.
 COMMITS_TRAILER, RUN_TRAILER = "Codemode-Commits", "Codemode-Run"
 REVERTS_TRAILER, ROLLBACK_TRAILER = "Codemode-Reverts", "Codemode-Rollback"
+# Which framework's interpreter ran the code, and the step whose variables it could see.
+SANDBOX_TRAILER, FOLLOWS_TRAILER = "Codemode-Sandbox", "Codemode-Follows"
 
 Status = Literal["completed", "error", "rejected", "rolled_back"]
 Verdict = Literal["right", "wrong"]
 Language = Literal["js", "python"]
 Task = Annotated[str, Field(min_length=1, max_length=256, pattern=NO_NUL)]
-Question = Annotated[str, Field(max_length=16_000, pattern=NOT_BLANK)]
+Question = Annotated[str, Field(max_length=MAX_QUESTION_CHARACTERS, pattern=NOT_BLANK)]
 # As milliseconds, these would be in the first months of 1970.
 _SECONDS = (1e9, 1e10)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_monty import (
     AsyncMonty,
+    AsyncMontySession,
     ExternalModule,
     MontyError,
     MontyRuntimeError,
@@ -53,6 +54,14 @@ class Python:
         self._pool = None
         await self._open.aclose()
 
+    async def checkout(self, modules: dict[str, ExternalModule]) -> AsyncMontySession:
+        limits: ResourceLimits = {
+            "max_memory": self._limits.memory_bytes,
+            "max_feed_duration_secs": self._limits.seconds + 2,
+            "max_suspensions": 10 * self._limits.calls + 1000,
+        }
+        return (await self._started()).checkout(limits=limits, external_modules=modules)
+
     async def run(self, program: Program, bridge: Bridge) -> Any:
         # Monty runs each call as a task, and abandons those that are unanswered when the program ends.
         calls: list[asyncio.Task[Any]] = []
@@ -66,13 +75,8 @@ class Python:
         imports += [
             f"from {name} import {method}" for name in program.globals for method in program.connectors[name]
         ]
-        limits: ResourceLimits = {
-            "max_memory": self._limits.memory_bytes,
-            "max_feed_duration_secs": self._limits.seconds + 2,
-            "max_suspensions": 10 * self._limits.calls + 1000,
-        }
         try:
-            async with (await self._started()).checkout(limits=limits, external_modules=modules) as session:
+            async with await self.checkout(modules) as session:
                 await session.feed_run("\n".join(imports))
                 value = await session.feed_run(
                     program.code,

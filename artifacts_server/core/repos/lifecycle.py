@@ -13,7 +13,16 @@ from artifacts_server.core.write.change import Change, Creation, new_repo
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.errors import NotFound
 from artifacts_server.git.refs import BRANCHES, name_from_text
-from artifacts_server.storage.catalog import events, examples, pending_removals, refs, repos, tokens, webhooks
+from artifacts_server.storage.catalog import (
+    events,
+    examples,
+    pending_removals,
+    refs,
+    repos,
+    tokens,
+    trace_pieces,
+    webhooks,
+)
 from artifacts_server.storage.catalog import namespaces as namespace_rows
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.keys import SigningKey
@@ -125,6 +134,7 @@ def _rename(tx: Transaction, grant: Grant, repo: Repo, renamed: Repo) -> None:
     tokens.bind_waiting(tx, [renamed])
     tokens.follow_rename(tx, renamed)
     webhooks.follow_rename(tx, renamed)
+    trace_pieces.follow_rename(tx, repo.namespace, repo.name, renamed.name)
 
 
 @writing
@@ -135,4 +145,5 @@ def delete(tx: Transaction, grant: Grant, namespace: str, name: str) -> Repo:
     namespace_rows.count_repos(tx, {repo.namespace: -1}, now)
     tokens.revoke_of_repo(tx, repo, now)
     examples.remove_of_repo(tx, repo.id)
+    trace_pieces.remove_of_repo(tx, repo.namespace, repo.name)
     return repo

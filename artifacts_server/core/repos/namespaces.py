@@ -3,7 +3,15 @@ from artifacts_server.core import cursors
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.auth.transactions import reading, writing
 from artifacts_server.errors import Conflict, NamespaceNotEmpty, NotFound
-from artifacts_server.storage.catalog import events, lineage, namespaces, repos, tokens, webhooks
+from artifacts_server.storage.catalog import (
+    events,
+    lineage,
+    namespaces,
+    repos,
+    tokens,
+    trace_pieces,
+    webhooks,
+)
 from artifacts_server.storage.catalog.namespaces import Namespace
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire import name_rules
@@ -70,4 +78,5 @@ def delete(tx: Transaction, grant: Grant, name: str) -> int:
     webhooks.remove_of_namespace(tx, name)
     events.remove_of_namespace(tx, name)
     lineage.remove_of_namespace(tx, name)
+    trace_pieces.remove_of_namespace(tx, name)
     return unsent

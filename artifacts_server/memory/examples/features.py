@@ -1,4 +1,7 @@
-"""Making what a search compares. A new example comes with its features, and an older one gets them here."""
+"""Making what a search compares.
+
+A new example comes with its features. An older one gets them here, as does one with several steps.
+"""
 
 import asyncio
 import zlib
@@ -12,9 +15,10 @@ from artifacts_server.core.upkeep.load import Load
 from artifacts_server.memory.examples import masking, programs
 from artifacts_server.memory.examples.masking import Masked
 from artifacts_server.memory.examples.overlap import TERM
+from artifacts_server.memory.examples.solutions import Solutions
 from artifacts_server.storage.catalog import example_features, examples
 from artifacts_server.storage.catalog.database import Catalog
-from artifacts_server.storage.catalog.example_features import Features, Waiting
+from artifacts_server.storage.catalog.example_features import Features
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.runs import Language
 
@@ -36,25 +40,29 @@ def _hashed(terms: Set[str]) -> bytes:
 
 
 class FeatureBackfill:
-    def __init__(self, catalog: Catalog, load: Load) -> None:
-        self._catalog, self._load = catalog, load
+    def __init__(self, catalog: Catalog, solutions: Solutions, load: Load) -> None:
+        self._catalog, self._solutions, self._load = catalog, solutions, load
 
     async def run(self) -> None:
         while True:
             with logged_failure("reading the programs of examples"):
-                while made := await self._catalog.read(_make_some):
+                while made := await self._catalog.read(self._make_some):
                     await self._catalog.write(partial(_save, made=made))
                     await asyncio.sleep(BUSY_SECONDS if self._load.is_busy else 0)
             await asyncio.sleep(IDLE_SECONDS)
 
+    def _make_some(self, tx: Transaction) -> list[tuple[str, str, Features]]:
+        waiting = (examples.get(tx, each) for each in example_features.waiting(tx, EXAMPLES_AT_ONCE))
+        return [
+            (
+                each.id,
+                each.sha,
+                of_example(each.question, masking.mask(each.question), each.code, each.language),
+            )
+            for each in self._solutions.of(tx, [*filter(None, waiting)])
+        ]
 
-def _make_some(tx: Transaction) -> list[tuple[Waiting, Features]]:
-    return [
-        (each, of_example(each.question, masking.mask(each.question), each.code, each.language))
-        for each in example_features.waiting(tx, EXAMPLES_AT_ONCE)
-    ]
 
-
-def _save(tx: Transaction, made: list[tuple[Waiting, Features]]) -> None:
+def _save(tx: Transaction, made: list[tuple[str, str, Features]]) -> None:
     example_features.save(tx, made)
-    examples.note_changes(tx, [source.example_id for source, _ in made])
+    examples.note_changes(tx, [example_id for example_id, _, _ in made])

@@ -56,12 +56,19 @@ class NothingToPurge(NotFound):
 
 
 async def make(
-    storage: Storage, grant: Grant, repo: Repo, folder: BareFolder, request: Purge | Trim, secret: bytes
+    storage: Storage,
+    grant: Grant,
+    repo: Repo,
+    folder: BareFolder,
+    request: Purge | Trim,
+    secret: bytes,
+    is_staged: bool,
 ) -> Plan:
+    """`is_staged` says that spans which are not yet runs held the text."""
     if isinstance(request, Trim):
         plan = await _trim(storage, repo, Graph(storage.git, folder.path), request.keep)
     elif request.text and not request.run:
-        return await _purge_text(storage, grant, repo, folder, Scrubber(request.text, secret))
+        return await _purge_text(storage, grant, repo, folder, Scrubber(request.text, secret), is_staged)
     elif request.run and not request.text:
         plan = await content.read(storage, lambda _: repo, partial(_purge_run, name=request.run))
     else:
@@ -93,7 +100,7 @@ async def _trim(storage: Storage, repo: Repo, graph: Graph, keep: int) -> Plan:
 
 
 async def _purge_text(
-    storage: Storage, grant: Grant, repo: Repo, folder: BareFolder, scrubber: Scrubber
+    storage: Storage, grant: Grant, repo: Repo, folder: BareFolder, scrubber: Scrubber, is_staged: bool
 ) -> Plan:
     def in_catalog(tx: Transaction) -> tuple[Plan, bool]:
         if any(
@@ -122,7 +129,7 @@ async def _purge_text(
 
     plan, is_in_catalog = await storage.catalog.read(in_catalog)
     tainted = await text_search.objects_holding(storage.git, folder.path, scrubber.spellings)
-    if not tainted and not is_in_catalog:
+    if not (tainted or is_in_catalog or is_staged):
         raise NothingToPurge("The repo does not hold that text", pointer="/text")
     former = await content.read(storage, lambda _: repo, partial(_former_runs, plan=plan, tainted=tainted))
     return plan._replace(tainted=tainted, former_runs=former)

@@ -13,10 +13,11 @@ from artifacts_server.errors import Conflict
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import RefUpdate
 from artifacts_server.git.rewriter import Rewriter
-from artifacts_server.memory.rewriting import new_history, plans, reports, rows
+from artifacts_server.memory.rewriting import new_history, plans, reports, rows, staged_spans
 from artifacts_server.memory.rewriting.erasure import Erasure
 from artifacts_server.memory.rewriting.new_history import Before
 from artifacts_server.memory.rewriting.plans import NothingToPurge, Plan
+from artifacts_server.memory.rewriting.scrubbing import Scrubber
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import events, packs, purges, refs, repos, shallow
 from artifacts_server.storage.catalog.packs import NewPack
@@ -56,7 +57,11 @@ class Rewrites:
                 raise
 
     async def _rewrite(self, address: Address, repo: Repo, request: Purge | Trim) -> Rewrite:
-        storage = self._storage
+        storage, is_staged = self._storage, False
+        if isinstance(request, Purge) and request.text and not request.run:
+            is_staged = await staged_spans.purge(
+                storage.catalog, address, repo, Scrubber(request.text), confirm=request.confirm
+            )
         async with AsyncExitStack() as writers_held:
             await writers_held.enter_async_context(storage.catalog.locks.hold(repo.id))
             workspace = await writers_held.enter_async_context(storage.folder.workspace())
@@ -65,7 +70,9 @@ class Rewrites:
                 lambda tx: new_history.snapshot(tx, address.confirm(tx, repo, "admin"))
             )
             async with storage.bare.open(before.repo) as folder:
-                plan = await plans.make(storage, address.grant, before.repo, folder, request, self._secret)
+                plan = await plans.make(
+                    storage, address.grant, before.repo, folder, request, self._secret, is_staged
+                )
                 rewriter = await new_history.rewritten(storage.git, folder, before, plan, workspace)
                 if request.confirm:
                     checked, roots = await new_history.repacked(

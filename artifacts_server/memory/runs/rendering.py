@@ -20,7 +20,7 @@ from artifacts_server.storage.catalog.runs import NewRun
 from artifacts_server.wire import js_json, run_context, run_message
 from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.run_context import CONTEXT_TRAILER, MAX_DURATION_MS
-from artifacts_server.wire.runs import RunRecord, epoch_ms, new_execution_id
+from artifacts_server.wire.runs import FOLLOWS_TRAILER, RunRecord, epoch_ms, new_execution_id
 
 CLOCK_SKEW_MS = 300_000
 
@@ -74,6 +74,8 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
         code = contents.get(CODE_FILES[record.language], b"").decode() or calls_as_code(record.log or ())
         if code or known.session:
             example = ExampleDraft.of(record.example, record.language, code, redaction)
+            if not code or FOLLOWS_TRAILER in (record.trailers or ()):  # Its program is in earlier steps too.
+                example = example._replace(features=example.features._replace(program=None))
     files = {name: _blob(name, body, settings) for name, body in contents.items()}
     ref = None if record.branch is None else names.branch_ref(record.branch, "/branch")
     messages = [*_messages(record, at > now + CLOCK_SKEW_MS, has_too_many)]

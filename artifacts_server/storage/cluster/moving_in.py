@@ -16,7 +16,7 @@ from artifacts_server.storage.sqlite.state_copy import State
 TABLES = (
     *("namespaces", "repos", "former_names", "vacated_names", "refs", "shallow_roots", "packs", "repo_packs"),
     *("signing_keys", "tokens", "runs", "run_tags", "lineage", "shapes", "examples", "example_changes"),
-    *("example_features", "example_outcomes", "example_records"),
+    *("example_features", "example_outcomes", "example_records", "trace_pieces"),
     *("events", "events_expired", "webhooks", "former_commits", "purged_runs", "ended_sessions"),
 )
 _NUMBERED = {

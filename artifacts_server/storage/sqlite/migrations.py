@@ -386,3 +386,32 @@ def _learning(db: Database) -> None:
         ) WITHOUT ROWID
         """,
     )
+
+
+@migrations(name="0007_traces")
+def _traces(db: Database) -> None:
+    """PostgreSQL's 0005_traces.sql does the same, and gives the reasons."""
+    _execute(
+        db,
+        """
+        CREATE TABLE trace_pieces (
+            trace TEXT NOT NULL,
+            digest TEXT NOT NULL,
+            namespace TEXT NOT NULL COLLATE NOCASE,
+            repo TEXT NOT NULL COLLATE NOCASE,
+            trace_id TEXT NOT NULL,
+            token_id TEXT NOT NULL,
+            state TEXT NOT NULL,
+            may_end INTEGER NOT NULL,
+            is_of_agent INTEGER NOT NULL,
+            size INTEGER NOT NULL,
+            arrived_at INTEGER NOT NULL,
+            due_at INTEGER NOT NULL,
+            spans BLOB NOT NULL,
+            PRIMARY KEY (trace, digest)
+        );
+        CREATE INDEX trace_pieces_by_due ON trace_pieces (due_at, namespace);
+        CREATE INDEX trace_pieces_by_namespace ON trace_pieces (namespace, due_at, repo);
+        CREATE INDEX trace_pieces_by_token ON trace_pieces (namespace, token_id, size) WHERE size > 0
+        """,
+    )

@@ -1,0 +1,131 @@
+"""What every integration does: recall examples, record a task's steps, and pass on a verdict."""
+
+import asyncio
+import logging
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent import futures
+from concurrent.futures import Future
+from typing import TypedDict, Unpack
+
+from artifacts_server.client import ApiError, ArtifactsError, run_checks
+from artifacts_server.client.requests import split_repo
+from artifacts_server.client.transport import TokenSource
+from artifacts_server.integrations import connections
+from artifacts_server.integrations.task import Task
+from artifacts_server.wire import run_context
+from artifacts_server.wire.base import well_formed
+from artifacts_server.wire.examples import RELATED_SCORE, ScoredExample
+from artifacts_server.wire.run_context import Label
+from artifacts_server.wire.runs import MAX_QUESTION_CHARACTERS, Verdict
+
+log = logging.getLogger("artifacts_server.integrations")
+
+DELIVERY_SECONDS = 10
+
+_Search = Future[list[ScoredExample] | Exception]
+
+
+class Options(TypedDict, total=False):
+    scope: str
+    examples: int
+    verified: bool
+    search_seconds: float
+    labels: Mapping[str, Label]
+    url: str | None
+    token: TokenSource | None
+    outbox: str | os.PathLike[str] | None
+
+
+class Recorder:
+    def __init__(self, repo: str, **options: Unpack[Options]) -> None:
+        """Mistakes in the settings raise here, since nothing raises once the agent runs."""
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"there is no option named '{min(unknown)}'")
+        self._repo, self._options, self._scope = repo, options, options.get("scope", "default")
+        self._seconds = options.get("search_seconds", 2)
+        offer = {"scope": self._scope, "task": "t", "question": "q"}
+        run_checks.check(repo, {"code": "", "status": "completed", "example": offer})
+        self._client, self._outbox = connections.connect(
+            repo, options.get("url"), options.get("token"), options.get("outbox")
+        )
+        self.latest: list[str] = []
+        """The execution ids of the task that began last."""
+
+    def begin(self, question: str, session: str, sandbox: str) -> Task:
+        search = self._search(question)
+        futures.wait([search], self._seconds)
+        return self._task(question, session, sandbox, search)
+
+    async def begin_async(self, question: str, session: str, sandbox: str) -> Task:
+        search = self._search(question)
+        await asyncio.wait([asyncio.wrap_future(search)], timeout=self._seconds)
+        return self._task(question, session, sandbox, search)
+
+    def _search(self, question: str) -> _Search:
+        """In a thread, since a request's own timeout is for each read, and not for looking up a name."""
+        found: _Search = Future()
+        asked, wanted = _as_searched(question), self._options.get("examples", 3)
+
+        def search() -> None:
+            try:
+                found.set_result(
+                    self._client.search_examples(
+                        split_repo(self._repo)[0],
+                        asked,
+                        scope=self._scope,
+                        k=wanted,
+                        min_score=RELATED_SCORE,
+                        verified=self._options.get("verified", False),
+                    )
+                )
+            except Exception as failure:  # The host's token function may raise anything.
+                found.set_result(failure)
+
+        if asked and wanted:
+            threading.Thread(target=search, name="artifacts-search", daemon=True).start()
+        else:
+            found.set_result([])
+        return found
+
+    def _task(self, question: str, session: str, sandbox: str, search: _Search) -> Task:
+        found = (
+            search.result() if search.done() else TimeoutError(f"the search took over {self._seconds:g} s")
+        )
+        if isinstance(found, Exception):
+            log.warning("the agent goes on without examples: %s", found)
+        # A run that offers an example to a scope which its token lacks would be set aside whole.
+        may_offer = _as_searched(question) and not (isinstance(found, ApiError) and found.status == 403)
+        offer = {"scope": self._scope, "question": _as_searched(question)} if may_offer else None
+        context = {
+            "session": run_context.fitted_name(session),
+            "question": run_context.fitted_text(question) or None,
+            "labels": self._options.get("labels"),
+        }
+        shown = [] if isinstance(found, Exception) else found
+        task = Task(self._outbox, self._repo, context, sandbox, shown, offer)
+        self.latest = task.execution_ids
+        return task
+
+    def judge(self, execution_ids: Sequence[str], verdict: Verdict | None, note: str | None) -> bool:
+        if verdict not in ("right", "wrong", None):
+            raise ArtifactsError(f"a verdict is 'right', 'wrong' or None, not {verdict!r}")
+        try:
+            if not execution_ids:
+                raise ArtifactsError("there is no recorded run to judge")
+            if not self.flush(DELIVERY_SECONDS):
+                raise ArtifactsError("its runs have not reached the server yet")
+            for execution_id in execution_ids:
+                self._client.judge_run(self._repo, execution_id, verdict, note=note)
+        except ArtifactsError as failure:
+            log.warning("the verdict was not stored: %s", failure)
+            return False
+        return True
+
+    def flush(self, timeout: float | None) -> bool:
+        return self._outbox.flush(timeout, repo=self._repo)
+
+
+def _as_searched(question: str) -> str:
+    return run_context.fitted_text(well_formed(question).replace("\0", "").strip(), MAX_QUESTION_CHARACTERS)

@@ -1,0 +1,96 @@
+"""One question that an agent works on. Each of its steps becomes a run, and nothing here raises."""
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from artifacts_server.client import Outbox, examples_trailer, render_examples, run_json
+from artifacts_server.common.clock import now_ms
+from artifacts_server.integrations.calls import Record, described, kept
+from artifacts_server.wire import run_context
+from artifacts_server.wire.examples import ScoredExample
+from artifacts_server.wire.runs import FOLLOWS_TRAILER, SANDBOX_TRAILER, TOOLS
+
+log = logging.getLogger("artifacts_server.integrations")
+
+
+@contextmanager
+def harmless(what: str) -> Iterator[None]:
+    """An agent must not fail because of its memory."""
+    try:
+        yield
+    except Exception as failure:
+        log.warning("%s failed, and the agent goes on: %s", what, described(failure))
+
+
+class Task:
+    def __init__(
+        self,
+        outbox: Outbox,
+        repo: str,
+        context: Record,
+        sandbox: str,
+        shown: Sequence[ScoredExample],
+        offer: Record | None,
+    ) -> None:
+        self._outbox, self._repo, self._context, self._offer = outbox, repo, context, offer
+        self._trailers = {SANDBOX_TRAILER: sandbox, **examples_trailer(shown)}
+        self._usage: Counter[str] = Counter()
+        self._has_worked, self._since = False, now_ms()
+        self.prompt = render_examples(shown)
+        self.execution_ids: list[str] = []
+        self.model: str | None = None
+        self.follows = ""
+        """The step whose variables the next one sees."""
+        self.is_finished = False
+
+    def spend(self, usage: Mapping[str, int | float]) -> None:
+        """It goes into the next run that is recorded."""
+        self._usage.update({name: count for name, count in usage.items() if count > 0})
+
+    def step(self, code: str, calls: Sequence[Record], outcome: Record) -> None:
+        """`outcome` has any of `result`, `logs` and `error`. With an `answer`, the step is the last."""
+        self._record({"code": code, **outcome}, calls)
+
+    def finish(self, calls: Sequence[Record], outcome: Record) -> None:
+        """For an `answer` or an `error` that no code gave."""
+        if not self.is_finished:
+            self._record({"answer": "", **outcome}, calls)
+
+    def _record(self, fields: Record, calls: Sequence[Record]) -> None:
+        with harmless("recording a step"):
+            now, has_failed = now_ms(), "error" in fields
+            self._has_worked |= bool(fields.get("code")) and not has_failed
+            self._has_worked |= any(call.get("via") and "error" not in call for call in calls)
+            record = {
+                **self._context,
+                **{name: kept(value)[0] if name == "result" else value for name, value in fields.items()},
+                "status": "error" if has_failed else "completed",
+                "language": "python",
+                "log": [{"seq": seq, **call} for seq, call in enumerate(calls)],
+                "connectors": [TOOLS] if calls else None,
+                "createdAt": self._since,
+                "updatedAt": now,
+                "model": self.model and run_context.fitted_name(self.model),
+                "usage": dict(self._usage) or None,
+                "trailers": self._trailers | ({FOLLOWS_TRAILER: self.follows} if self.follows else {}),
+            }
+            if "answer" in fields:
+                self.is_finished = True
+                record |= self._ending(fields["answer"], has_failed)
+            self.execution_ids.append(self._outbox.record(self._repo, record, check=False))
+            self._usage.clear()
+            self._since = now
+            self.follows = self.execution_ids[-1] if fields.get("code") else self.follows
+
+    def _ending(self, answer: Any, has_failed: bool) -> Record:
+        copy = answer if isinstance(answer, str) else kept(answer)[0]
+        said = copy if isinstance(copy, str) else run_json.encode(copy).decode()
+        ending: Record = {"answer": run_context.fitted_text(said)}
+        if self._offer and self._has_worked and not has_failed:
+            task = hashlib.sha256(self._offer["question"].encode(errors="replace")).hexdigest()[:16]
+            ending["example"] = self._offer | {"task": task}
+        return ending

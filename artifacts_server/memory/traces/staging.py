@@ -1,0 +1,164 @@
+"""Taking in spans: each is reduced, redacted and durable before its request is answered."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from cachetools import TTLCache
+
+from artifacts_server.common.clock import now_ms
+from artifacts_server.common.concurrency import in_thread
+from artifacts_server.core.auth import credentials
+from artifacts_server.core.auth.access import Address, Destination, Destinations
+from artifacts_server.core.auth.grants import Grant
+from artifacts_server.errors import InvalidInput, Refusal, TooLarge, Unavailable
+from artifacts_server.memory.redaction.redactor import Redactor
+from artifacts_server.memory.traces import destinations
+from artifacts_server.settings import Settings
+from artifacts_server.storage.catalog import trace_pieces
+from artifacts_server.storage.catalog.database import Catalog
+from artifacts_server.storage.catalog.trace_pieces import Piece
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.traces import conventions, spans, tree
+from artifacts_server.traces.spans import Exported, Span
+
+MAX_SPANS = 50_000
+MAX_REPOS = 100
+# About what a piece's row and index entries take, apart from its spans.
+ROW_BYTES = 400
+TOKENS_THAT_FILL_A_NAMESPACE = 4
+RECOUNT_SECONDS = 1
+RETRY_SECONDS = 5
+
+
+@dataclass
+class Delivery:
+    """One request's spans, and what its sender is to be told of them."""
+
+    pieces: list[tuple[Piece, bytes]] = field(default_factory=list)
+    agent_spans: dict[str, set[str]] = field(default_factory=dict)
+    """Their ids, by trace."""
+    refusals: Counter[str] = field(default_factory=Counter)
+    first_refusal: Refusal | None = None
+    dropped: int = 0
+    late: int = 0
+    lacks_content: bool = False
+
+    def refuse(self, refusal: Refusal, count: int = 1) -> None:
+        self.first_refusal = self.first_refusal or refusal
+        self.refusals[str(refusal)] += count
+
+
+class Staging:
+    def __init__(self, catalog: Catalog, found: Destinations, redactor: Redactor, settings: Settings) -> None:
+        self._catalog, self._destinations, self._redactor, self._settings = catalog, found, redactor, settings
+        self._used: TTLCache[str, Counter[str]] = TTLCache(10_000, RECOUNT_SECONDS)
+        """Bytes by token, for each namespace. Other nodes' spans are seen at the next count."""
+        self.counts: Counter[str] = Counter()
+
+    def prepare(self, grant: Grant, namespace: str, exported: Iterable[Exported]) -> Delivery:
+        delivery, now = Delivery(), now_ms()
+        traces: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
+        for count, given in enumerate(exported):
+            if count == MAX_SPANS:
+                raise TooLarge(f"the request has more than the limit of {MAX_SPANS:,} spans")
+            try:
+                if not conventions.has_valid_ids(given):
+                    raise InvalidInput(conventions.ID_RULE)
+                repo = destinations.stated(grant, namespace, given)
+            except Refusal as refusal:
+                delivery.refuse(refusal)
+                continue
+            traces[repo, given.trace_id].append(span := conventions.read(given))
+            delivery.dropped += not conventions.is_about_agents(given, span)
+            delivery.lacks_content |= conventions.lacks_content(span)
+        if len({repo for repo, _ in traces}) > MAX_REPOS:
+            raise TooLarge(f"the request names more than the limit of {MAX_REPOS} repos")
+        due = now + round(self._settings.trace_settle_seconds * 1000)
+        for (repo, trace_id), listed in traces.items():
+            trace, data = _digest(f"{namespace}/{repo}/{trace_id}".lower().encode()), self._redacted(listed)
+            delivery.agent_spans[trace] = of_agent = {span.id for span in listed if span.kind != "other"}
+            facts = (any(map(tree.may_end, listed)), bool(of_agent), len(data) + ROW_BYTES, now, due)
+            piece = Piece(trace, _digest(data), namespace, repo, trace_id, grant.token_id, "waiting", *facts)
+            delivery.pieces.append((piece, data))
+        return delivery
+
+    def _redacted(self, listed: list[Span]) -> bytes:
+        redaction = self._redactor.begin((data := spans.encode(listed)).decode())
+        if not redaction.needed:
+            return data
+        for span in listed:
+            span.session = span.session and redaction.identifier(span.session)
+        return spans.encode([span.edited(redaction.value) for span in listed])
+
+    async def stage(self, grant: Grant, namespace: str, delivery: Delivery) -> None:
+        """Raises if none of its spans can be taken. Otherwise the delivery says which were refused."""
+        found = await self._authorised(grant, namespace, delivery)
+        pieces = await self._within_limit(grant, namespace, delivery.pieces)
+        if delivery.first_refusal and not delivery.pieces:
+            self.counts["rejected"] += delivery.refusals.total()
+            raise delivery.first_refusal
+
+        def write(tx: Transaction) -> dict[str, bytes]:
+            credentials.confirmed(tx, grant)
+            for destination in found:
+                destination.current(tx)
+            trace_pieces.add(tx, pieces)
+            return trace_pieces.outlines(tx, [piece.trace for piece, _ in pieces if piece.is_of_agent])
+
+        if pieces and (outlines := await self._catalog.write(write)):
+            delivery.late = await in_thread(_count_late, delivery, outlines)
+        taken = sum(len(delivery.agent_spans[piece.trace]) for piece, _ in pieces)
+        self.counts.update(
+            staged=taken - delivery.late,
+            late=delivery.late,
+            dropped=delivery.dropped,
+            rejected=delivery.refusals.total(),
+        )
+
+    async def _authorised(self, grant: Grant, namespace: str, delivery: Delivery) -> list[Destination]:
+        found = []
+        for repo in {piece.repo for piece, _ in delivery.pieces if not destinations.is_pattern(piece.repo)}:
+            try:
+                found.append(await self._destinations.authorise(Address(grant, namespace, repo)))
+            except Unavailable:
+                raise
+            except Refusal as refusal:
+                lost = [delivery.agent_spans[each.trace] for each, _ in delivery.pieces if each.repo == repo]
+                delivery.refuse(refusal, sum(map(len, lost)))
+                delivery.pieces = [each for each in delivery.pieces if each[0].repo != repo]
+        return found
+
+    async def _within_limit(
+        self, grant: Grant, namespace: str, pieces: Sequence[tuple[Piece, bytes]]
+    ) -> Sequence[tuple[Piece, bytes]]:
+        key, limit = namespace.lower(), self._settings.max_staged_bytes
+        if (used := self._used.get(key)) is None:
+            counted = await self._catalog.read(lambda tx: trace_pieces.bytes_by_token(tx, namespace))
+            used = self._used.setdefault(key, Counter(counted))
+        fullest = max(used[grant.token_id], used.total() // TOKENS_THAT_FILL_A_NAMESPACE)
+        if fullest > limit // 2:  # The ids of other traffic must not crowd out the agents' spans.
+            pieces = [
+                each for each in pieces if each[0].is_of_agent or (each[0].may_end and fullest < limit * 0.75)
+            ]
+        if (size := sum(piece.size for piece, _ in pieces)) > limit:
+            raise TooLarge.over("what is kept of the request's spans", limit, "MAX_STAGED_BYTES")
+        if size and fullest + size > limit:
+            raise Unavailable(
+                "too many spans are waiting for their traces to end (ARTIFACTS_MAX_STAGED_BYTES)",
+                retry_after=RETRY_SECONDS,
+            )
+        used[grant.token_id] += size
+        return pieces
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _count_late(delivery: Delivery, outlines: dict[str, bytes]) -> int:
+    return sum(
+        len(delivery.agent_spans[trace] - {span.id for span in spans.decode(outline)})
+        for trace, outline in outlines.items()
+    )

@@ -1,0 +1,204 @@
+"""A trace's spans as execution records. The same spans give the same records, in whatever order they came."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from artifacts_server.traces import programs, tree
+from artifacts_server.traces.programs import ANSWERING, Record
+from artifacts_server.traces.spans import Span
+from artifacts_server.traces.tree import Placed
+from artifacts_server.traces.values import fields, text
+from artifacts_server.wire import run_context
+from artifacts_server.wire.runs import DIRECT, SANDBOX_TRAILER, TOOLS
+
+LABEL = "trace"
+NO_ROOT = "The trace is incomplete: its root span never came"
+CUT_OFF = "The trace ends before this step does"
+
+
+class Assembled(NamedTuple):
+    agent: str
+    """Its name, else its service's. Empty if the trace has neither."""
+    records: list[Record]
+
+
+def assemble(trace_id: str, spans: Sequence[Span], prefix: str = "otel") -> list[Assembled]:
+    """One for each outermost agent. Spans that are recorded already only show where the others belong."""
+    is_late = any(span.is_recorded and span.kind != "other" for span in spans)
+    mark = "late" if is_late else "" if tree.has_ended(spans) else "incomplete"
+    groups: defaultdict[str, list[Placed]] = defaultdict(list)
+    for each in tree.placed([*spans, *(_unfinished_steps(spans) if mark == "incomplete" else ())]):
+        if each.span.kind != "other":
+            groups[each.outermost_agent.id if each.outermost_agent else ""].append(each)
+    session = next((span.session for span in sorted(spans, key=_start) if span.session), trace_id)
+    works = [_Work(group, f"{prefix}_{trace_id}", session, mark) for group in groups.values()]
+    return [work.assembled() for work in sorted(works, key=lambda work: _end(work.last)) if work.new]
+
+
+def outline(spans: Sequence[Span]) -> list[Span]:
+    """What is kept of a trace once it is recorded."""
+    return [
+        Span(
+            *(span.id, span.parent, span.kind, span.has_remote_parent, span.start, span.end),
+            name=span.name if span.kind == "agent" else "",
+            service=span.service if span.kind == "agent" else "",
+            session=span.session,
+            is_execution=span.is_execution,
+            is_recorded=True,
+        )
+        for span in (each.span for each in tree.placed(spans))
+    ]
+
+
+def _start(span: Span) -> tuple[int, int, str]:
+    return span.start, -span.end, span.id
+
+
+def _end(span: Span) -> tuple[int, int, str]:
+    return span.end, span.start, span.id
+
+
+def _unfinished_steps(spans: Sequence[Span]) -> Iterator[Span]:
+    """A process that died in a step never sent that span, but may have sent the reply with its code."""
+    known = {span.id for span in spans}
+    for span in sorted(spans, key=_start):
+        if span.kind == "model" and span.parent not in known and programs.is_tagged(span):
+            yield Span(span.parent, "", "step", start=span.start, end=span.end, error=CUT_OFF)
+
+
+class _Work:
+    """What one agent did, with the agents that it called."""
+
+    def __init__(self, group: Sequence[Placed], prefix: str, session: str, mark: str) -> None:
+        self._prefix, self._mark, self._agent = prefix, mark, group[0].outermost_agent
+        self._above = {each.span.id: each.above for each in group}
+        self._spans = sorted((each.span for each in group), key=_start)
+        self.new = [span for span in self._spans if not span.is_recorded]
+        self.last = max(self.new or self._spans, key=_end)
+        outermost_first = [self._agent, *self._spans] if self._agent else self._spans
+        self._session = next((span.session for span in outermost_first if span.session), session)
+        self._name = next((span.name for span in outermost_first if span.kind == "agent" and span.name), "")
+        self._service = next((span.service for span in outermost_first if span.service), "")
+        self._models = [span for span in self.new if span.kind == "model"]
+        self._question = next((span.question for span in outermost_first if span.question), "")
+        self._code_of_step = {
+            step.id: code
+            for model in self._models
+            if (step := self._step_of(model)) and (code := programs.in_reply(model))
+        }
+        self._execution_of: dict[str, Span | None] = {}
+        for span, above, _, _ in group:
+            # A sub-agent's work is its own, even where code called that agent.
+            around = self._execution_of[above.id] if above and span.kind != "agent" else None
+            self._execution_of[span.id] = around or (span if self._runs_code(span) else None)
+
+    def _step_of(self, span: Span) -> Span | None:
+        above = self._above[span.id]
+        return above if above and above.kind == "step" else None
+
+    def _runs_code(self, span: Span) -> bool:
+        if span.kind == "step":  # A late one's code has been recorded, if it had any.
+            return span.id in self._code_of_step or self._mark == "late"
+        return span.is_execution
+
+    def assembled(self) -> Assembled:
+        executions = sorted((span for span in self.new if self._execution_of[span.id] is span), key=_end)
+        runs = {span.id: self._run(span) for span in executions}
+        failure = self._agent.error if self._agent else NO_ROOT if self._mark == "incomplete" else ""
+        if not self._agent and not runs and self.last.kind == "model":
+            failure = self.last.error or failure
+        if not runs or (self._agent and failure and runs[executions[-1].id]["status"] != "error"):
+            executions.append(whole := self._whole(after=executions[-1].end if runs else None))
+            ending = {"status": "error", "error": failure} if failure else {"status": "completed"}
+            runs[whole.id] = self._context(whole) | ending | {"answer": ""}
+        self._share_out(executions, runs)
+        if answer := self._answer():
+            runs[executions[-1].id]["answer"] = run_context.fitted_text(answer)
+        return Assembled(self._name or self._service, [*map(_finished, runs.values())])
+
+    def _whole(self, after: int | None) -> Span:
+        """Stands for a run without code."""
+        own = self._agent if self._agent and not self._agent.is_recorded else self.last
+        return Span(own.id, start=self.new[0].start if after is None else after, end=self.last.end)
+
+    def _context(self, span: Span) -> Record:
+        labels = {"agent": self._name and run_context.fitted_name(self._name), LABEL: self._mark}
+        return {
+            "id": f"{self._prefix}_{span.id}{'_late' if self._mark == 'late' else ''}",
+            "createdAt": min(span.start, span.end or span.start) // 1_000_000,
+            "updatedAt": (span.end or span.start) // 1_000_000,
+            "session": run_context.fitted_name(self._session),
+            "question": run_context.fitted_text(self._question) or None,
+            "labels": {key: value for key, value in labels.items() if value},
+            "log": [],
+            "usage": Counter(),
+        }
+
+    def _run(self, span: Span) -> Record:
+        is_step = span.kind == "step"
+        own = (
+            programs.of_step(span, self._code_of_step.get(span.id, "")) if is_step else programs.of_tool(span)
+        )
+        # Calls that come in a result are exact, and so can be replayed. Those of spans are not.
+        return self._context(span) | own | ({} if "log" in own else {"trailers": {SANDBOX_TRAILER: "trace"}})
+
+    def _share_out(self, executions: Sequence[Span], runs: dict[str, Record]) -> None:
+        """What happens outside any execution goes to the next one, or else to the last."""
+        ends = [span.end for span in executions]
+        has_own_calls = {key for key, run in runs.items() if run["log"]}
+        counted = {span.id for span in self._counted()}
+        for span in self.new:
+            around = self._execution_of[span.id]
+            following = executions[min(bisect_right(ends, span.start), len(ends) - 1)]
+            run = runs.get(around.id if around else "") or runs[following.id]
+            if span.id in counted:
+                run["usage"].update(span.usage)
+            if span.kind == "model" and span.model:
+                run["model"] = run.get("model") or run_context.fitted_name(span.model)
+            is_call = span.kind == "tool" and span is not around and span.name != ANSWERING
+            if is_call and not (around and around.id in has_own_calls):
+                run["log"].append(_call(span, is_direct=not around))
+        model = next((span.model for span in [*self._models, *self.new] if span.model), "")
+        for run in runs.values():
+            run["model"] = model = run.get("model") or (model and run_context.fitted_name(model))
+
+    def _counted(self) -> list[Span]:
+        """The innermost of nested model spans. An agent's totals count only where no model has any."""
+        metered = [span for span in self._models if span.usage]
+        outer = {above.id for span in metered if (above := self._above[span.id])}
+        has_recorded_models = any(span.kind == "model" and span.is_recorded for span in self._spans)
+        if not metered and self._agent and not has_recorded_models:
+            return [self._agent]
+        return [span for span in metered if span.id not in outer]
+
+    def _answer(self) -> str:
+        if self._agent and (self._agent.answer or self._agent.error):
+            return self._agent.answer
+        if said := [span for span in self.new if span.kind == "tool" and span.name == ANSWERING]:
+            return text(said[-1].result)
+        last = max(self._models, key=_end, default=None)
+        return last.answer if last and not last.calls_tools and not self._step_of(last) else ""
+
+
+def _call(span: Span, *, is_direct: bool) -> Record:
+    error = span.error or (
+        text(span.result.get("content")) if fields(span.result).get("isError") is True else ""
+    )
+    call: dict[str, Any] = {"connector": span.connector or TOOLS, "method": span.name, "args": span.args}
+    call |= {"state": "executing", "error": error} if error else {"result": span.result, "state": "applied"}
+    kept = {key: value for key, value in call.items() if value is not msgspec.UNSET}
+    return kept | {"requiresApproval": False} | ({"via": DIRECT} if is_direct else {})
+
+
+def _finished(run: Record) -> Record:
+    run["log"] = [call | {"seq": seq} for seq, call in enumerate(run["log"])]
+    run["connectors"] = [*dict.fromkeys(text(call.get("connector")) for call in run["log"])]
+    run["usage"] = dict(run["usage"])
+    if run.get("answer") == "" and run["log"]:  # Only a run with no code and no calls needs an empty one.
+        del run["answer"]
+    optional = ("question", "model", "usage", "labels", "connectors")
+    return {key: value for key, value in run.items() if value or key not in optional}

@@ -1,0 +1,69 @@
+"""An OpenAI-compatible model on loopback that gives scripted replies, one for each request."""
+
+import json
+from itertools import count
+
+from tests.support.endpoint import Endpoint
+
+NAME = "scripted-1"
+
+
+def calling(tool, **arguments):
+    return (tool, json.dumps(arguments))
+
+
+def tokens(requests):
+    """The input and output tokens of so many requests together. No two requests count the same."""
+    return sum(100 * each for each in range(1, requests + 1)), sum(range(1, requests + 1))
+
+
+class Model(Endpoint):
+    """A reply is text, or a list of `calling`."""
+
+    def __init__(self, *replies):
+        super().__init__(self._reply)
+        self.replies, self._ids = list(replies), count(1)
+
+    def prompts(self):
+        return [json.dumps(each.json(), ensure_ascii=False) for each in self.received]
+
+    def _reply(self, request):
+        number = len(self.received)
+        if not self.replies:
+            return 400, {"error": {"message": "the script has ended"}}
+        reply = self.replies.pop(0)
+        calls = [] if isinstance(reply, str) else [(f"call_{next(self._ids)}", *each) for each in reply]
+        spell = _response if request.path.endswith("/responses") else _completion
+        return 200, {"id": f"reply_{number}", "model": NAME, **spell(None if calls else reply, calls, number)}
+
+
+def _completion(text, calls, number):
+    listed = [
+        {"id": each, "type": "function", "function": {"name": name, "arguments": arguments}}
+        for each, name, arguments in calls
+    ]
+    message = {"role": "assistant", "content": text, **({"tool_calls": listed} if calls else {})}
+    return {
+        "object": "chat.completion",
+        "created": 1,
+        "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}],
+        "usage": {"prompt_tokens": 100 * number, "completion_tokens": number, "total_tokens": 101 * number},
+    }
+
+
+def _response(text, calls, number):
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    said = {"type": "message", "id": "said", "role": "assistant", "status": "completed", "content": content}
+    listed = [
+        {"type": "function_call", "id": each, "call_id": each, "name": name, "arguments": arguments}
+        for each, name, arguments in calls
+    ]
+    usage = {
+        "input_tokens": 100 * number,
+        "output_tokens": number,
+        "total_tokens": 101 * number,
+        "input_tokens_details": {"cached_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": 0},
+    }
+    settings = {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+    return {"object": "response", "created_at": 1, "output": listed or [said], "usage": usage, **settings}
