@@ -7,7 +7,7 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 FROM_DEBIAN = $(AS_ROOT) sh -c 'apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(1)'
 FROM_CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: serve demo bench bench-cluster bench-examples bench-fleet bench-growth cluster-services soak test test-browser test-clients test-cluster test-deploy test-install test-newest-git lint
+.PHONY: serve demo bench bench-cluster bench-examples bench-fleet bench-growth bench-recording cluster-services soak test test-browser test-clients test-cluster test-deploy test-frameworks test-install test-newest-git lint
 
 serve: $(VENV)/.installed
 	@exec $(BIN)/artifacts serve
@@ -21,6 +21,9 @@ test: $(VENV)/.installed-dev
 test-clients: $(VENV)/.installed-dev tests/clients/node_modules/.installed
 	$(WITH_NODE) $(BIN)/pytest -m clients -n 2
 
+test-frameworks: $(VENV)/.installed-frameworks tests/frameworks/node_modules/.installed
+	$(WITH_NODE) $(BIN)/pytest -m frameworks -n 2
+
 test-browser: $(VENV)/.installed-dev
 	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || $(call FROM_DEBIAN,chromium)
 	$(BIN)/pytest -m browser -n 2
@@ -28,7 +31,7 @@ test-browser: $(VENV)/.installed-dev
 # What touches storage. With --cluster, it runs as on one machine, but on PostgreSQL and a bucket.
 ON_BOTH := core/auth core/events core/repos core/read/test_content.py core/read/test_git_fetch.py \
 	$(addprefix core/write/test_,commit_point.py commits.py dates.py git_push.py) \
-	$(addprefix memory/runs/test_,context.py history.py ingest.py queries.py search.py text_index.py verdicts.py) memory/rewriting \
+	$(addprefix memory/runs/test_,context.py history.py ingest.py queries.py search.py text_index.py verdicts.py) memory/rewriting memory/traces \
 	$(addprefix memory/examples/test_,examples.py lineage.py solutions.py verdicts.py) $(addprefix web/test_,openapi.py pages.py rest.py) \
 	git/test_properties.py::test_random_writes_leave_exactly_what_was_acknowledged
 
@@ -81,7 +84,11 @@ bench-fleet: $(VENV)/.installed-dev
 bench-growth: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks.growth
 
-lint: $(VENV)/.installed-dev
+bench-recording: $(VENV)/.installed-frameworks
+	$(BIN)/python -m tests.benchmarks.recording
+
+# The integrations are type-checked against their frameworks.
+lint: $(VENV)/.installed-frameworks
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -108,7 +115,11 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python $(TOOLS)/wheels
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
 
-tests/clients/node_modules/.installed: tests/clients/package.json
+$(VENV)/.installed-frameworks: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet --editable '.[dev,frameworks]'
+	@touch $@
+
+tests/%/node_modules/.installed: tests/%/package.json
 	node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' || $(FROM_CONDA) "$(TOOLS)/node" 'nodejs>=22'
-	cd tests/clients && $(WITH_NODE) npm install --ignore-scripts --no-package-lock --no-audit --no-fund
+	cd tests/$* && $(WITH_NODE) npm install --ignore-scripts --no-package-lock --no-audit --no-fund
 	@touch $@

@@ -149,15 +149,22 @@ class _Session:
                 call.error, call.result = "", parsed(content)
 
     def records(self) -> list[dict[str, Any]]:
-        found = []
+        found: list[dict[str, Any]] = []
         for agent, *work in self._turns:
             if work:
                 agent.end = max(span.end for span in work)
                 last = [span for span in work if span.kind == "model"][-1:]
                 agent.error = last[0].error if last and not last[0].calls_tools else UNFINISHED
                 [done] = assembly.assemble(_id(self._name), [agent, *work], "claude")
-                found += done.records
+                found += map(_with_progress, done.records)
         return found
+
+
+def _with_progress(record: dict[str, Any]) -> dict[str, Any]:
+    """A file may be pushed while it grows. A run that has come further is a new run, and not a clash."""
+    reached = [record.get(name) for name in ("updatedAt", "status", "usage")]
+    progress = _id(reached, len(record.get("answer", "")), [call["state"] for call in record["log"]])
+    return record | {"id": f"{record['id']}_{progress[:6]}"}
 
 
 def _usage(given: Line) -> dict[str, int | float]:

@@ -7,6 +7,7 @@ import msgspec
 
 from artifacts_server.errors import InvalidInput
 from artifacts_server.traces.spans import Exported
+from artifacts_server.wire.base import well_formed
 
 STATUS_ERROR = 2
 PARENT_IS_REMOTE = 0x300
@@ -95,25 +96,29 @@ def _exported(span: _Span, resource: dict[str, Any]) -> Exported:
         (span.span_id or "").lower(),
         (span.parent_span_id or "").lower(),
         (span.flags or 0) & PARENT_IS_REMOTE == PARENT_IS_REMOTE,
-        span.name or "",
+        well_formed(span.name or ""),
         span.start_time_unix_nano or 0,
         span.end_time_unix_nano or 0,
         _mapping(span.attributes),
         status.code in (STATUS_ERROR, str(STATUS_ERROR), "STATUS_CODE_ERROR"),
-        status.message or "",
+        well_formed(status.message or ""),
         _mapping(thrown[-1] if thrown else None),
         resource,
     )
 
 
 def _mapping(pairs: list[_Pair] | None) -> dict[str, Any]:
-    return {pair.key: pair.value and _plain(pair.value) for pair in pairs or ()}
+    return {well_formed(pair.key): pair.value and _plain(pair.value) for pair in pairs or ()}
 
 
 def _plain(value: _Value) -> Any:
-    for scalar in (value.string_value, value.int_value, value.bool_value, value.double_value):
+    if value.string_value is not None:
+        return well_formed(value.string_value)  # JavaScript's exporter may cut a character in half.
+    for scalar in (value.int_value, value.bool_value, value.double_value):
         if scalar is not None:
             return scalar
     if value.array_value:
         return [*map(_plain, value.array_value.values or ())]
-    return _mapping(value.kvlist_value.values) if value.kvlist_value else value.bytes_value
+    if value.kvlist_value:
+        return _mapping(value.kvlist_value.values)
+    return value.bytes_value and well_formed(value.bytes_value)

@@ -10,7 +10,7 @@ from google.rpc import code_pb2
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from artifacts_server.errors import InvalidInput, NotFound, Refusal, UnsupportedType
+from artifacts_server.errors import NotFound, Refusal, UnsupportedType
 from artifacts_server.memory.traces.staging import Delivery
 from artifacts_server.traces import otlp_json
 from artifacts_server.web import otlp_protobuf, refusals
@@ -64,10 +64,7 @@ async def _take_in(call: Call) -> Delivery:
         exported = (
             otlp_protobuf.read(body) if kind == PROTOBUF else otlp_json.read(inputs.parsed(body, MAX_DEPTH))
         )
-        try:
-            return staging.prepare(call.grant, namespace, exported)
-        except UnicodeEncodeError:
-            raise InvalidInput("the body holds text that is not Unicode") from None
+        return staging.prepare(call.grant, namespace, exported)
 
     limit = call.settings.max_otlp_bytes
     delivery = await inputs.large_body(call, limit, "the request", "MAX_OTLP_BYTES", prepare)

@@ -20,6 +20,10 @@ class Column(Generic[T]):
     def __len__(self) -> int:
         return len(self.rows)
 
+    def convert(self, kind: type[T]) -> None:
+        if self._room.dtype != kind:
+            self._room = self.rows = self.rows.astype(kind)
+
     def extend(self, new: ArrayLike) -> None:
         added = np.asarray(new, self._room.dtype)
         start, end = len(self), len(self) + len(added)

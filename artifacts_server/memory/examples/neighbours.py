@@ -11,6 +11,7 @@ from artifacts_server.memory.examples.columns import Column, Rows
 Vector = NDArray[np.float32]
 
 GRAPH_STEP = 128
+COMPARED_AT_ONCE = 1024
 
 
 class Neighbours:
@@ -18,7 +19,7 @@ class Neighbours:
 
     def __init__(self) -> None:
         self.in_graph = 0
-        self._matrix = Column(np.float32)
+        self._matrix: Column[np.floating[Any]] = Column(np.float32)
         self._sum = np.zeros(1)
         self._graph: Any = None
         # hnswlib cannot be queried while it is being added to.
@@ -41,11 +42,19 @@ class Neighbours:
         return (self._sum / self.count).astype(np.float32)
 
     def of(self, rows: Rows) -> Vector:
-        return self._matrix.rows[rows]
+        return self._matrix.rows[rows].astype(np.float32, copy=False)
 
     def cosines(self, query: Vector, rows: Rows) -> Vector:
         # Copying a row takes several times as long as comparing it.
-        return (self._matrix.rows @ query)[rows] if len(rows) * 5 > self.count else self.of(rows) @ query
+        if len(rows) * 5 > self.count and self._matrix.rows.dtype == np.float32:
+            return np.asarray(self._matrix.rows @ query, np.float32)[rows]
+        parts = np.array_split(rows, len(rows) // COMPARED_AT_ONCE + 1)
+        return np.concatenate([self.of(part) @ query for part in parts])
+
+    def economise(self) -> None:
+        """Once the graph has its own copy, few rows are read here, and half the precision serves."""
+        if self.in_graph > self.count * 0.9:
+            self._matrix.convert(np.float16)
 
     def likely_nearest(self, query: Vector, count: int) -> Rows | None:
         """With every row that the graph lacks. None when an exact search is the better way."""

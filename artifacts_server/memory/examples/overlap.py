@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from artifacts_server.memory.examples.columns import Column, Numbers, Rows
 
 TERM = np.dtype("<u4")
+BITMAP_FROM = 8
+"""A bitmap takes one byte for so many rows."""
 
 
 class Overlaps:
@@ -16,6 +18,7 @@ class Overlaps:
         self._sets: list[bytes] = []
         self._sizes = Column(np.float32)
         self._rows_of_term: defaultdict[int, bytearray] = defaultdict(bytearray)
+        self._bitmaps: dict[int, NDArray[np.uint8]] = {}
 
     def extend(self, sets: Sequence[bytes]) -> None:
         terms, owners = _flattened(sets)
@@ -36,10 +39,22 @@ class Overlaps:
         sizes, asked = self._sizes.rows, np.frombuffer(terms, TERM).tolist()
         if not asked:
             return np.array(sizes == 0, np.float32)
-        rows = b"".join([self._rows_of_term.get(term, b"") for term in asked])
-        shared = np.bincount(np.frombuffer(rows, np.uint32), minlength=len(sizes)).astype(np.float32)
+        shared, rare = np.zeros(len(sizes), np.uint16), []
+        for term in asked:
+            if len(self._rows_of_term.get(term, b"")) > len(sizes) // BITMAP_FROM:
+                self._move_to_bitmap(term)
+            if (bitmap := self._bitmaps.get(term)) is not None:
+                shared += np.unpackbits(bitmap, count=len(sizes))
+            rare.append(self._rows_of_term.get(term, b""))
+        np.add.at(shared, np.frombuffer(b"".join(rare), np.uint32), np.uint16(1))
         cosines: Numbers = shared / np.sqrt(np.maximum(sizes, 1) * len(asked))
         return cosines
+
+    def _move_to_bitmap(self, term: int) -> None:
+        """For a common term, that is both smaller and quicker to count."""
+        has = np.unpackbits(self._bitmaps.get(term, np.zeros(1, np.uint8)), count=len(self._sizes))
+        has[np.frombuffer(self._rows_of_term.pop(term), np.uint32)] = 1
+        self._bitmaps[term] = np.packbits(has)
 
     def with_all(self, terms: bytes, rows: Rows) -> float:
         """Of the terms that every one of the rows has."""

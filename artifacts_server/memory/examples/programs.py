@@ -41,6 +41,7 @@ _MULTIPLIERS = np.array(
     [zlib.crc32(b"high %d" % number) << 32 | zlib.crc32(b"low %d" % number) | 1 for number in range(HASHES)],
     np.uint64,
 )
+_SHARPENED = ((np.arange(HASHES + 1) / HASHES) ** SHARPNESS).astype(np.float32)
 
 
 def signature(code: str, language: Language, question: str) -> bytes:
@@ -86,5 +87,7 @@ def _is_value(text: str, asked: Set[str]) -> bool:
 
 def agreement(signatures: Signatures) -> NDArray[np.float32]:
     """Of each with each, from 0 to 1."""
-    shared = (signatures[:, None] == signatures).view(np.uint64)
-    return np.asarray((np.bitwise_count(shared).sum(axis=2) / HASHES) ** SHARPNESS, np.float32)
+    shared = np.zeros((len(signatures), len(signatures)), np.uint8)
+    for hashes in np.ascontiguousarray(signatures.T):
+        shared += (hashes[:, None] == hashes).view(np.uint8)
+    return _SHARPENED[shared]

@@ -112,6 +112,7 @@ class ExampleSearch:
     async def _with_index(self, key: Key, use: Callable[[ScopeIndex], T]) -> T:
         def updated(tx: Transaction) -> T:
             self._update(tx, key, index)
+            index.vectors.economise()
             return use(index)
 
         async with self._locks.hold(key):

@@ -68,12 +68,12 @@ class BareRepos:
 
     async def catch_up(self, repo_ids: Sequence[str]) -> bool:
         """False if any has to wait, as it does while git reads what had its folder before."""
-        waiting = set(repo_ids)
-        for repo_id in repo_ids:
+        waiting = set(repo_ids)  # Each only once, or its lock would be waited for while it is held.
+        for repo_id in waiting:
             self.behind.pop(repo_id, None)
         try:
             found = await self._catalog.read(
-                lambda tx: [repo for each in repo_ids if (repo := repos.by_id(tx, each))]
+                lambda tx: [repo for each in waiting if (repo := repos.by_id(tx, each))]
             )
             waiting = {repo.id for repo in found}
             async with AsyncExitStack() as held:
