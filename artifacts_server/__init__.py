@@ -1,1 +1,1 @@
-"""A self-hosted Cloudflare Artifacts. Its public packages are `client`, `codemode` and `audit`."""
+"""A self-hosted Cloudflare Artifacts. `client`, `integrations`, `codemode` and `audit` are public."""

@@ -1,12 +1,15 @@
 """The README's walk after each way of installing. These use what is committed, not the working tree."""
 
+import json
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
 from tests.support import readme
-from tests.support.server import ROOT
+from tests.support.server import ROOT, clean_environment, result
+from tests.support.traces import ANSWER, request, shopping
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(1200)]
 
@@ -46,3 +49,59 @@ def test_installed_outside_the_checkout(checkout, tmp_path, source):
     )
     assert "pip install '.[agents]'" in without_extra.stderr
     assert list(elsewhere.glob(".venv/lib/*/site-packages/artifacts_server/codemode/sandboxes/prelude.js"))
+
+
+RECORDING = """
+import sys
+from artifacts_server.client import Outbox
+from artifacts_server.integrations.recorder import Recorder
+
+with Outbox("outbox.sqlite") as outbox:
+    outbox.record(sys.argv[1], {"code": "async () => 1", "status": "completed"})
+"""
+
+
+def size(folder):
+    return sum(each.stat().st_size for each in folder.rglob("*") if each.is_file())
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_client_alone(checkout, tmp_path, source, repo):
+    package = f"git+file://{checkout}#subdirectory=deploy/client"
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", checkout / "deploy/client")
+        [package] = (tmp_path / "dist").glob("*.whl")
+    run(sys.executable, "-m", "venv", "--without-pip", venv := tmp_path / "venv")
+    pip = (sys.executable, "-m", "pip", "--python", venv / "bin/python")
+    run(*pip, "install", "--compile", "--only-binary", ":all:", package)
+    checkout.rename(tmp_path / "gone")
+    assert size(venv / "lib") < 40e6
+
+    def call(program, *arguments):
+        environment = clean_environment(ARTIFACTS_URL=repo.server.url, ARTIFACTS_TOKEN=repo.server.admin)
+        command = [venv / "bin" / program, *arguments]
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    (tmp_path / "trace.json").write_text(json.dumps(request(shopping().spans)))
+    assert call("python", "-c", RECORDING, repo.full_name).returncode == 0
+    assert call("artifacts", "run", "push", repo.full_name, "trace.json").returncode == 0
+    assert len(result(repo.get("/runs"))) == 3
+    assert ANSWER in call("artifacts", "run", "show", repo.full_name).stdout
+    assert "price" in call("artifacts", "run", "audit", repo.full_name).stdout
+    for command in ("run log", "run stats", "run export", "token create", "repo get"):
+        assert call("artifacts", *command.split(), repo.full_name).returncode == 0
+    assert "0.1.0" in call("artifacts", "--version").stdout
+    assert "  serve" not in call("artifacts", "--help").stdout
+    for command in ("serve --port 0", "check", "agents serve", "demo", "run replay trace.json"):
+        assert "install artifacts-server" in call("artifacts", *command.split()).stderr
+
+
+def test_the_two_distributions_agree():
+    server, client = (
+        tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"]
+        for folder in (".", "deploy/client")
+    )
+    assert client["version"] == server["version"] and client["scripts"] == server["scripts"]
+    assert set(client["dependencies"]) < set(server["dependencies"])

@@ -9,6 +9,7 @@ from artifacts_server.cli import (
     audits,
     commits,
     demo,
+    distribution,
     evaluation,
     events,
     examples,
@@ -32,13 +33,12 @@ from artifacts_server.cli.output import printable
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(package_name="artifacts-server")
+@click.version_option(package_name=distribution.NAME)
 def artifacts() -> None:
     """Git repos behind tokens, and a memory for Code Mode agents."""
 
 
 for _command in (
-    serve.serve,
     namespaces.namespace,
     repos.repo,
     files.file,
@@ -51,6 +51,10 @@ for _command in (
     tokens.token,
     tokens.key,
     git_helper.git,
+):
+    artifacts.add_command(_command)
+for _command in (
+    serve.serve,
     maintenance.backup,
     maintenance.restore,
     maintenance.check,
@@ -63,7 +67,7 @@ for _command in (
     demo.demo,
     evaluation.evaluate,
 ):
-    artifacts.add_command(_command)
+    artifacts.add_command(distribution.server_only(_command))
 repos.repo.add_command(rewrites.purge_repo)
 repos.repo.add_command(rewrites.trim_repo)
 runs.run.add_command(run_queries.log_runs)
@@ -72,7 +76,7 @@ runs.run.add_command(run_queries.export_runs)
 runs.run.add_command(sessions.show_run)
 runs.run.add_command(sessions.judge_run)
 runs.run.add_command(audits.audit_runs)
-runs.run.add_command(audits.replay_run)
+runs.run.add_command(distribution.server_only(audits.replay_run))
 
 
 def main() -> None:
