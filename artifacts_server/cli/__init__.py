@@ -38,7 +38,7 @@ def artifacts() -> None:
     """Git repos behind tokens, and a memory for Code Mode agents."""
 
 
-for _command in (
+for _group in (
     namespaces.namespace,
     repos.repo,
     files.file,
@@ -52,7 +52,7 @@ for _command in (
     tokens.key,
     git_helper.git,
 ):
-    artifacts.add_command(_command)
+    artifacts.add_command(_group)
 for _command in (
     serve.serve,
     maintenance.backup,

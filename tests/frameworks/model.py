@@ -17,6 +17,13 @@ def tokens(requests):
     return sum(100 * each for each in range(1, requests + 1)), sum(range(1, requests + 1))
 
 
+def counted(runs):
+    """The input and output tokens of the runs together."""
+    return tuple(
+        sum((run["usage"] or {}).get(f"{way}_tokens", 0) for run in runs) for way in ("input", "output")
+    )
+
+
 class Model(Endpoint):
     """A reply is text, or a list of `calling`."""
 
@@ -34,7 +41,20 @@ class Model(Endpoint):
         reply = self.replies.pop(0)
         calls = [] if isinstance(reply, str) else [(f"call_{next(self._ids)}", *each) for each in reply]
         spell = _response if request.path.endswith("/responses") else _completion
-        return 200, {"id": f"reply_{number}", "model": NAME, **spell(None if calls else reply, calls, number)}
+        whole = {"id": f"reply_{number}", "model": NAME, **spell(None if calls else reply, calls, number)}
+        return (
+            (200, _streamed(whole), {"Content-Type": "text/event-stream"})
+            if request.json().get("stream")
+            else (200, whole)
+        )
+
+
+def _streamed(completion):
+    [choice] = completion["choices"]
+    choice["delta"] = choice.pop("message")
+    for index, call in enumerate(choice["delta"].get("tool_calls", [])):
+        call["index"] = index
+    return f"data: {json.dumps(completion)}\n\ndata: [DONE]\n\n".encode()
 
 
 def _completion(text, calls, number):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.frameworks.model import NAME, Model, calling, tokens
+from tests.frameworks.model import NAME, Model, calling, counted, tokens
 from tests.support.server import Server, clean_environment
 from tests.support.traces import ANSWER, QUESTION, runs, settled
 
@@ -41,10 +41,7 @@ def traced(namespace, program, *replies):
     assert done.returncode == 0 and not model.replies, done.stderr
     settled(namespace.server)
     found = runs(namespace, 1)
-    counted = [
-        sum((run["usage"] or {}).get(f"{way}_tokens", 0) for run in found) for way in ("input", "output")
-    ]
-    assert tuple(counted) == tokens(len(replies))
+    assert counted(found) == tokens(len(replies))
     assert {(run["repo"], run["question"], run["labels"].get("trace")) for run in found} == {
         ("agent-shopper", QUESTION, None)
     }

@@ -15,7 +15,7 @@ from pydantic_ai_harness import CodeMode
 from artifacts_server.client import ArtifactsError
 from artifacts_server.integrations.pydantic_ai import Memory
 from artifacts_server.integrations.smolagents import remember
-from tests.frameworks.model import Model, calling, tokens
+from tests.frameworks.model import Model, calling, counted, tokens
 from tests.frameworks.traced.shop import price
 from tests.support.endpoint import Endpoint
 from tests.support.server import Namespace, result
@@ -79,12 +79,6 @@ def model():
 def recorded(namespace, agent, repo="agent-ada"):
     assert agent.memory.flush(30)
     return runs(namespace, 1, repo)
-
-
-def counted(found):
-    return tuple(
-        sum((run["usage"] or {}).get(f"{way}_tokens", 0) for run in found) for way in ("input", "output")
-    )
 
 
 @both
