@@ -84,8 +84,8 @@ bench-fleet: $(VENV)/.installed-dev
 bench-growth: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks.growth
 
-bench-recording: $(VENV)/.installed-frameworks
-	$(BIN)/python -m tests.benchmarks.recording
+bench-recording: $(VENV)/.installed-frameworks tests/frameworks/node_modules/.installed
+	$(WITH_NODE) $(BIN)/python -m tests.benchmarks.recording
 
 # The integrations are type-checked against their frameworks.
 lint: $(VENV)/.installed-frameworks

@@ -19,6 +19,8 @@ FIRST_DELAY_SECONDS = 0.25
 LONGEST_DELAY_SECONDS = 30.0
 # Another process may add to the same file.
 LOOK_AGAIN_SECONDS = 2.0
+# Runs that come in quick succession share a request, which leaves the agent more of its process.
+GATHER_SECONDS = 0.1
 BATCH_RUNS = 200
 BATCH_BYTES = 1 << 20
 
@@ -48,7 +50,7 @@ class Delivery:
         self._batch_sizes: dict[str, int] = {}
         """Of the repos that have lately refused a batch."""
         self._stopping = False
-        self._wake = threading.Event()
+        self._wake, self._awaited = threading.Event(), threading.Event()
         self._progress = threading.Condition()
         self._thread = threading.Thread(target=self._run, name="artifacts-outbox", daemon=True)
         self._thread.start()
@@ -59,18 +61,26 @@ class Delivery:
         self._wake.set()
 
     def wait_until_empty(self, timeout: float | None, repo: str | None) -> bool:
+        def is_empty() -> bool:
+            if has_pending := self._file.has_pending(repo):
+                self._awaited.set()
+            return not has_pending
+
         with self._progress:
-            return self._progress.wait_for(lambda: not self._file.has_pending(repo), timeout)
+            return self._progress.wait_for(is_empty, timeout)
 
     def stop(self) -> None:
         """A request that is under way is not waited for: its run stays pending, and a retry is safe."""
         self._stopping = True
+        self._awaited.set()
         self._wake.set()
         self._thread.join(1)
 
     def _run(self) -> None:
         while not self._stopping:
             self._wake.clear()
+            self._awaited.clear()
+            started = time.monotonic()
             try:
                 pause = self._deliver_due()
             except Exception as failure:  # Nothing would be delivered without this thread.
@@ -80,6 +90,8 @@ class Delivery:
             with self._progress:
                 self._progress.notify_all()
             self._wake.wait(pause)
+            if not self._stopping:
+                self._awaited.wait(started + GATHER_SECONDS - time.monotonic())
 
     def _deliver_due(self) -> float:
         """Returns how long there is nothing to do."""

@@ -19,6 +19,8 @@ import pytest
 from artifacts_server.storage.cluster.bucket import BucketStore
 from artifacts_server.storage.cluster.moving_in import TABLES
 from tests.core.write.test_dates import DAMAGED, assert_repaired
+from tests.memory.traces.test_otlp import assert_shopping
+from tests.support import traces
 from tests.support.endpoint import Endpoint
 from tests.support.server import ROOT, Namespace, Server, bearer, error, result, wait_until
 
@@ -81,6 +83,19 @@ def test_what_one_node_acknowledges_the_next_read_on_another_sees(nodes, git):
     # A name that changes hands must not leave another node writing to the repo that had it.
     result(a.repo().request("PATCH", json={"name": "renamed"}))
     assert b.repo().record() == git.clone(c.repo())("rev-list", "HEAD")
+
+
+def test_spans_that_go_to_different_nodes_become_runs_once(nodes):
+    listed, chance = nodes(trace_settle_seconds=0.5), random.Random(0)
+    sent = [traces.shopping(f"shopper-{number}") for number in range(6)]
+    for trace in sent:
+        root, *others = trace.spans
+        for span in [*chance.sample(others * 2, len(others) * 2), root]:
+            traces.accepted(traces.send(chance.choice(listed), [span]))
+    listed.pop().server.kill()
+    traces.settled(listed[0].server)
+    for number in range(len(sent)):
+        assert_shopping(traces.runs(listed[1], 2, f"agent-shopper-{number}"))
 
 
 def test_racing_writers_lose_nothing_when_a_node_dies_and_the_database_restarts(nodes, services, git):
@@ -280,6 +295,8 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
     token, cursor = repo.mint("append", examples=["s"]), old.get("/events").json()["result_info"]["cursor"]
     paths = ("/repos/agent/runs", "/repos/fork/log", "/examples", "/tokens", "/events", "/stats")
     before = [result(old.get(path)) for path in paths]
+    root, *unfinished = traces.shopping().spans
+    traces.accepted(traces.send(old, unfinished))
     assert "already using" in old.server.cli("migrate", check=False, **cluster).stderr
     old.server.stop()
     old.server.environment = cluster
@@ -295,7 +312,7 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
     old.server.environment = cluster
     (old.server.data / ".state/in-cluster").unlink()
     assert "moved into the cluster already" in old.server.cli("migrate", check=False, **cluster).stderr
-    [new] = nodes(1)
+    [new] = nodes(1, trace_settle_seconds=0.3)
     assert new.server.admin == old.server.admin
     assert json.dumps([result(new.get(path)) for path in paths]) == json.dumps(before).replace(
         r"\u0000", r"\ufffd"
@@ -310,6 +327,8 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
         new.request("POST", "/examples/search", token, json={"scope": "s", "question": "Zebras?"})
     )
     assert len(result(new.get(f"/examples/{example['id']}/descendants"))) == 1
+    traces.accepted(traces.send(new, [root]))
+    assert_shopping(traces.runs(new, 2, "agent-shopper"))
     old.server.start()
     assert git.verified_clone(old.repo())("rev-parse", "main") == sha
     with closing(sqlite3.connect(old.server.data / ".state/catalog.sqlite")) as db:

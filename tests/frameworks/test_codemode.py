@@ -50,7 +50,8 @@ class Agent:
         }
 
     def call(self, action, given=None, **more):
-        reply = self.worker.post("", json={"action": action, "given": given, **self.settings, **more}).json()
+        response = self.worker.post("", json={"action": action, "given": given, **self.settings, **more})
+        reply, self.seconds = response.json(), response.elapsed.total_seconds()
         return reply.get("value", reply)
 
     def ask(self, *replies, question=QUESTION):

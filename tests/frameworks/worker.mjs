@@ -30,7 +30,7 @@ class Shop extends CodemodeConnector {
 }
 
 export class Agent extends DurableObject {
-  async handle({ action, given, server, repo, options, modelUrl, version, streams, plain, session }) {
+  async handle({ action, given, server, repo, options, modelUrl, version, streams, plain, session, forgets }) {
     const executor = new DynamicWorkerExecutor({ loader: this.env.LOADER });
     const runtime = createCodemodeRuntime({ ctx: this.ctx, executor, connectors: [new Shop(this.ctx, this.env)] });
     const memory = connect(server).remember(repo, { runtime: plain ? undefined : runtime, ctx: this.ctx, ...options });
@@ -52,7 +52,8 @@ export class Agent extends DurableObject {
       maxRetries: 0,
       [version === 6 ? "onStepFinish" : "onStepEnd"]: () => void steps++,
     };
-    const result = await memory.run(streams ? ai.streamText : ai.generateText, settings, { session });
+    const generate = streams ? ai.streamText : ai.generateText;
+    const result = await (forgets ? generate(settings) : memory.run(generate, settings, { session }));
     if (streams) await result.consumeStream();
     const { inputTokens, outputTokens } = await result.totalUsage;
     return { text: await result.text, tokens: [inputTokens, outputTokens], steps };
