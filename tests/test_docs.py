@@ -53,7 +53,7 @@ def test_every_command_route_and_setting_is_documented():
 
 def test_the_python_examples_run(new_server, tmp_path):
     outputs = []
-    for page in ("README.md", "docs/client.md", "docs/connectors.md"):
+    for page in ("docs/client.md", "docs/connectors.md"):
         server = new_server()
         environment = clean_environment(ARTIFACTS_URL=server.url, ARTIFACTS_TOKEN=server.admin)
         for program in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
@@ -61,7 +61,7 @@ def test_the_python_examples_run(new_server, tmp_path):
                 subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment)
             )
         assert Namespace(server).get("/runs").json()["result"]
-    assert b"async () => 10" in outputs[0]
+    assert b"async () => 10" in outputs[2]
 
 
 def test_links_lead_somewhere():

@@ -22,6 +22,7 @@ from tests.benchmarks.connection import Connection
 from tests.benchmarks.support import processor, running_server, scratch_folder
 from tests.frameworks import test_codemode
 from tests.frameworks.traced.shop import price
+from tests.frameworks.workers import miniflare
 from tests.support import traces
 from tests.support.server import Namespace
 
@@ -47,7 +48,9 @@ def with_smolagents(repo, options):
 def with_pydantic_ai(repo, options):
     async def reply(messages, _info):
         call = pydantic_ai.ToolCallPart("run_code", {"code": traces.WORKING})
-        return pydantic_ai.ModelResponse([call if len(messages) < 2 * STEPS - 1 else pydantic_ai.TextPart("42")])
+        return pydantic_ai.ModelResponse(
+            [call if len(messages) < 2 * STEPS - 1 else pydantic_ai.TextPart("42")]
+        )
 
     memories = [Memory(repo, **options)] if repo else []
     agent = pydantic_ai.Agent(FunctionModel(reply), tools=[price], capabilities=[CodeMode(), *memories])
@@ -55,7 +58,9 @@ def with_pydantic_ai(repo, options):
 
 
 def with_codemode(worker, namespace, repo):
-    agent = test_codemode.Agent(worker, namespace, repo or "agent-none", options={"examples": 0}, forgets=not repo)
+    agent = test_codemode.Agent(
+        worker, namespace, repo or "agent-none", options={"examples": 0}, forgets=not repo
+    )
     replies = [*[test_codemode.running(test_codemode.ADDING)] * (STEPS - 1), "42"]
     return (lambda: agent.ask(*replies) and agent.seconds), (lambda: agent.call("flush"))
 
@@ -80,15 +85,20 @@ def steps():
         options = {"url": server.url, "token": server.admin, "examples": 0}
         for name, make in (("smolagents", with_smolagents), ("pydantic-ai", with_pydantic_ai)):
             compare(name, make(None, {}), make(f"demo/agent-{name}", options))
-        with test_codemode.miniflare(folder) as worker:
+        with miniflare(folder) as worker:
             namespace = Namespace(server)
-            compare("@cloudflare/codemode", *(with_codemode(worker, namespace, repo) for repo in (None, "agent-js")))
+            compare(
+                "@cloudflare/codemode",
+                *(with_codemode(worker, namespace, repo) for repo in (None, "agent-js")),
+            )
 
 
 def as_records(trace):
     spans = [*map(conventions.read, otlp_json.read(traces.request(trace.spans)))]
     [work] = assembly.assemble(trace.id, spans)
-    return [(f"/repos/agent-{work.agent}/runs", json.dumps(each).encode(), traces.JSON) for each in work.records]
+    return [
+        (f"/repos/agent-{work.agent}/runs", json.dumps(each).encode(), traces.JSON) for each in work.records
+    ]
 
 
 def as_exports(listed, at_once, kind):
@@ -131,7 +141,9 @@ def otlp():
         "The ingest route, a run in each request": [each for trace in listed for each in as_records(trace)],
         "OTLP as protobuf, 46 traces in each request": as_exports(listed, SPANS_IN_A_BATCH, traces.PROTOBUF),
         "OTLP as JSON, 46 traces in each request": as_exports(listed, SPANS_IN_A_BATCH, traces.JSON),
-        "OTLP as protobuf, a trace in each request": as_exports(listed, len(listed[0].spans), traces.PROTOBUF),
+        "OTLP as protobuf, a trace in each request": as_exports(
+            listed, len(listed[0].spans), traces.PROTOBUF
+        ),
     }
     rounds = [[*map(runs_a_second, loads.values())] for _ in range(ROUNDS)]
     rates = [*map(statistics.median, zip(*rounds, strict=True))]

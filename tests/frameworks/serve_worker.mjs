@@ -1,9 +1,11 @@
-// Serves worker.mjs in miniflare until standard input ends. The argument is the folder for its storage.
+// Serves a Worker in miniflare until standard input ends. The arguments are a folder for its storage, its file, and variables.
 import { build } from "esbuild";
 import { convertV4MiniflareOptions, Miniflare } from "miniflare";
 
+const [folder, file, ...variables] = process.argv.slice(2);
 const { outputFiles } = await build({
-  entryPoints: [`${import.meta.dirname}/worker.mjs`],
+  entryPoints: [file],
+  nodePaths: [`${import.meta.dirname}/node_modules`],
   bundle: true,
   write: false,
   format: "esm",
@@ -17,7 +19,8 @@ const miniflare = new Miniflare(
     compatibilityDate: "2026-06-01",
     compatibilityFlags: ["nodejs_compat"],
     durableObjects: { AGENT: { className: "Agent", useSQLite: true } },
-    resourcePersistencePath: process.argv[2],
+    resourcePersistencePath: folder,
+    bindings: Object.fromEntries(variables.map((name) => [name, process.env[name]])),
     workerLoaders: { LOADER: {} },
     cf: false,
   }),

@@ -1,18 +1,15 @@
 """The JavaScript module with @cloudflare/codemode, in Cloudflare's own runtime."""
 
-import subprocess
 import threading
-from contextlib import contextmanager
-from pathlib import Path
 
-import httpx
 import pytest
 
 from artifacts_server.client import examples_trailer, render_examples
 from artifacts_server.wire.examples import ScoredExample
 from tests.frameworks.model import NAME, Model, calling, counted, tokens
+from tests.frameworks.workers import miniflare
 from tests.support.endpoint import Endpoint
-from tests.support.server import NO_TLS, Namespace, result
+from tests.support.server import Namespace, result
 from tests.support.traces import ANSWER, QUESTION, runs
 
 pytestmark = pytest.mark.frameworks
@@ -20,15 +17,6 @@ pytestmark = pytest.mark.frameworks
 FAILING = "async () => shop.price({ item: 'sofa' })"
 ADDING = "async () => (await shop.price({ item: 'lamp' })) + (await shop.price({ item: 'bulb' }))"
 BUYING = "async () => shop.buy({ item: 'lamp' })"
-
-
-@contextmanager
-def miniflare(folder):
-    command = ["node", Path(__file__).with_name("serve_worker.mjs"), folder]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        with httpx.Client(base_url=process.stdout.readline().strip(), timeout=60, verify=NO_TLS) as client:
-            yield client
-        process.communicate()
 
 
 @pytest.fixture(scope="module")
