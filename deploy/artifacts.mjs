@@ -275,7 +275,7 @@ function tagged(key, value) {
 // Showing examples to a model. The Python client's functions of the same names give the same text.
 
 const RELATED_SCORE = 0.35;
-const related = (examples, minScore) => examples.filter(({ score }) => !(score < minScore));
+const related = (examples, minScore) => examples.filter(({ score, code }) => !(score < minScore) && code.trim());
 const exampleRef = ({ repo, sha }) => `${repo}@${sha.slice(0, 12)}`;
 
 /** A Markdown section for a prompt, or "" if no example is related. Questions and code are cut to length. */

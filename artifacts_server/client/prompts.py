@@ -47,7 +47,9 @@ def examples_trailer(examples: Sequence[Example], *, min_score: float = RELATED_
 
 
 def _related(examples: Sequence[Example], min_score: float) -> list[Example]:
-    return [each for each in examples if not isinstance(each, ScoredExample) or each.score >= min_score]
+    """An example has no code to show when all its steps were judged wrong."""
+    close = (each for each in examples if not isinstance(each, ScoredExample) or each.score >= min_score)
+    return [each for each in close if each.code.strip()]
 
 
 def _fenced(text: str, language: str, limit: int) -> str:

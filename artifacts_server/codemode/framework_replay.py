@@ -196,7 +196,5 @@ def _thrown(error: str) -> Exception:
         and "Group" not in name
     )
     return (
-        kind(message.strip("'") if kind is KeyError else message)
-        if kind and is_plain
-        else RuntimeError(message)
+        kind(message.strip("'") if kind is KeyError else message) if kind and is_plain else Exception(message)
     )

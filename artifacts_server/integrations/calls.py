@@ -1,5 +1,6 @@
 """The calls that a step makes, and their values as a run can hold them."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -78,4 +79,6 @@ def _is_json(value: Any, depth: int) -> bool:
         )
     if type(value) is list:
         return depth > 0 and all(_is_json(each, depth - 1) for each in value)
-    return value is None or type(value) in (str, int, float, bool, bytes)
+    if type(value) is float:
+        return math.isfinite(value) and not value.is_integer()  # A commit spells 2.0 as JavaScript does.
+    return value is None or type(value) in (str, int, bool, bytes)

@@ -2,20 +2,24 @@
 
 import asyncio
 import uuid
-from collections import OrderedDict
-from collections.abc import Awaitable, Callable
-from typing import Any, Unpack
+from collections import Counter, OrderedDict
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any, ClassVar, Unpack
+from weakref import WeakValueDictionary
 
 from pydantic_ai import AgentRunResult, RunContext, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.exceptions import ApprovalRequired, CallDeferred
-from pydantic_ai.messages import ModelResponse, ToolCallPart
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry
+from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, ToolReturnPart, UserPromptPart
+from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.tools import DeferredToolRequests, ToolDefinition
 
 from artifacts_server.integrations.calls import Calls, Record, described
 from artifacts_server.integrations.recorder import Options, Recorder
-from artifacts_server.integrations.task import Task, harmless
+from artifacts_server.integrations.task import Progress, Task, harmless
 from artifacts_server.traces.programs import outcome_of_run_code
+from artifacts_server.traces.values import parsed
 from artifacts_server.wire.runs import Verdict
 
 __all__ = ["Memory"]
@@ -34,22 +38,24 @@ class Memory(AbstractCapability[Any]):
     def __init__(self, repo: str, **options: Unpack[Options]) -> None:
         super().__init__()
         self._recorder = Recorder(repo, **options)
-        self._steps: OrderedDict[str | None, list[str]] = OrderedDict()
-        """The execution ids of each run."""
+        self._runs: OrderedDict[str | None, Progress] = OrderedDict()
 
     @classmethod
     def get_serialization_name(cls) -> None:
         return None
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
-        parts = [ctx.prompt] if isinstance(ctx.prompt, str) else ctx.prompt or ()
+        # A run that resumes after an approval has no prompt of its own.
+        asked = (part.content for part in _parts(ctx.messages)[::-1] if isinstance(part, UserPromptPart))
+        prompt = ctx.prompt or next(asked, ())
+        parts = [prompt] if isinstance(prompt, str) else prompt
         question = "\n".join([part for part in parts if isinstance(part, str)])
         session = ctx.conversation_id or str(uuid.uuid4())
         with harmless("looking up examples"):
             task = await self._recorder.begin_async(question, session, "pydantic-ai")
-            self._steps[ctx.run_id] = task.execution_ids
-            if len(self._steps) > TASKS_THAT_CAN_BE_JUDGED:
-                self._steps.popitem(last=False)
+            self._runs[ctx.run_id] = task.progress
+            if len(self._runs) > TASKS_THAT_CAN_BE_JUDGED:
+                self._runs.popitem(last=False)
             return _OneRun(task, ctx)
         return self
 
@@ -58,8 +64,8 @@ class Memory(AbstractCapability[Any]):
     ) -> bool:
         """Judges each step of the run that gave `result`, or of the latest. False if the server did not
         take the verdict. It blocks, so give it to `asyncio.to_thread` in an event loop."""
-        steps = self._steps.get(result.run_id) if result else self._recorder.latest
-        return self._recorder.judge(steps or [], verdict, note)
+        task = self._runs.get(result.run_id) if result else self._recorder.latest
+        return self._recorder.judge(task, verdict, note)
 
     def flush(self, timeout: float | None = None) -> bool:
         """Waits until the server has every step. False if `timeout` seconds pass first."""
@@ -67,9 +73,14 @@ class Memory(AbstractCapability[Any]):
 
 
 class _OneRun(AbstractCapability[Any]):
+    _under_way: ClassVar["WeakValueDictionary[int, _OneRun]"] = WeakValueDictionary()
+
     def __init__(self, task: Task, ctx: RunContext[Any]) -> None:
         super().__init__()
-        self._task, self._counted = task, _usage(ctx)
+        self._task, self._meter, self._counted = task, ctx.usage, Counter(_usage(ctx))
+        self._under_way[id(self)] = self
+        self._messages: Sequence[ModelMessage] = ctx.messages
+        self._known_calls = {part.tool_call_id for part in _parts(ctx.messages) if _is_refusal(part)}
         self._executing: dict[str, Calls] = {}
         self._direct = Calls()
         """They go into the next run that is recorded."""
@@ -77,6 +88,12 @@ class _OneRun(AbstractCapability[Any]):
 
     def get_instructions(self) -> str | None:
         return self._task.prompt or None
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        self._messages = ctx.messages  # The context that `wrap_run` is given never has them.
+        return request_context
 
     async def wrap_tool_execute(
         self,
@@ -87,6 +104,7 @@ class _OneRun(AbstractCapability[Any]):
         args: dict[str, Any],
         handler: Callable[[dict[str, Any]], Awaitable[Any]],
     ) -> Any:
+        self._known_calls.add(call.tool_call_id)
         if call.tool_name == RUN_CODE and isinstance(args.get("code"), str):
             return await self._execute(ctx, call.tool_call_id, args, handler)
         # CodeMode numbers a program's calls after the call that runs it.
@@ -134,26 +152,51 @@ class _OneRun(AbstractCapability[Any]):
         try:
             result = await handler()
             is_paused = isinstance(result.output, DeferredToolRequests)
-            outcome = (
-                {"error": "The run waits for deferred calls"} if is_paused else {"answer": result.output}
-            )
+            outcome = {} if is_paused else {"answer": result.output}
             return result
         except BaseException as failure:
             outcome = {"error": described(failure)}
             raise
         finally:
             await self._record(ctx, lambda direct: self._task.finish(direct, outcome))
+            self._under_way.pop(id(self), None)
 
     async def _record(self, ctx: RunContext[Any], write: Callable[[list[Record]], None]) -> None:
         """The outbox syncs its file, which must not hold up the event loop."""
         async with self._turn:
             with harmless("recording a step"):
-                total, direct = _usage(ctx), self._direct.take_ended()
-                self._task.spend({name: count - self._counted[name] for name, count in total.items()})
-                self._counted = total
-                replies = (each for each in reversed(ctx.messages) if isinstance(each, ModelResponse))
+                self._count(ctx)
+                direct = [*self._refused_calls(), *self._direct.take_ended()]
+                replies = (each for each in reversed(self._messages) if isinstance(each, ModelResponse))
                 self._task.model = next((each.model_name for each in replies), None) or ctx.model.model_name
                 await asyncio.to_thread(write, direct)
+
+    def _count(self, ctx: RunContext[Any]) -> None:
+        """An agent that delegates shares its meter with the other, and both may have a memory."""
+        self._task.spend(spent := Counter(_usage(ctx)) - self._counted)
+        for run in (each() for each in self._under_way.valuerefs()):
+            if run and run._meter is self._meter:
+                run._counted.update(spent)
+
+    def _refused_calls(self) -> list[Record]:
+        """The framework answers an unknown tool or wrong arguments itself, and executes nothing."""
+        refused, parts = Calls(), _parts(self._messages)
+        made = {part.tool_call_id: part.args for part in parts if isinstance(part, ToolCallPart)}
+        for part in filter(_is_refusal, parts):
+            if part.tool_call_id not in self._known_calls:
+                self._known_calls.add(part.tool_call_id)
+                args = parsed(made.get(part.tool_call_id))
+                with suppress(ModelRetry), refused.making(part.tool_name, args, is_direct=True):
+                    raise ModelRetry(str(part.content))
+        return refused.log
+
+
+def _is_refusal(part: Any) -> bool:
+    return isinstance(part, ToolReturnPart) and part.outcome != "success"
+
+
+def _parts(messages: Sequence[ModelMessage]) -> list[Any]:
+    return [part for message in messages for part in message.parts]
 
 
 def _value(returned: Any) -> Any:

@@ -7,13 +7,14 @@ import threading
 from collections.abc import Mapping, Sequence
 from concurrent import futures
 from concurrent.futures import Future
+from functools import partial
 from typing import TypedDict, Unpack
 
 from artifacts_server.client import ApiError, ArtifactsError, run_checks
 from artifacts_server.client.requests import split_repo
 from artifacts_server.client.transport import TokenSource
 from artifacts_server.integrations import connections
-from artifacts_server.integrations.task import Task
+from artifacts_server.integrations.task import Progress, Task
 from artifacts_server.wire import run_context
 from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.examples import RELATED_SCORE, ScoredExample
@@ -50,8 +51,8 @@ class Recorder:
         self._client, self._outbox = connections.connect(
             repo, options.get("url"), options.get("token"), options.get("outbox")
         )
-        self.latest: list[str] = []
-        """The execution ids of the task that began last."""
+        self.latest: Progress | None = None
+        """Of the task that began or finished last. A task outlasts those that it delegates to."""
 
     def begin(self, question: str, session: str, sandbox: str) -> Task:
         search = self._search(question)
@@ -105,12 +106,24 @@ class Recorder:
         }
         shown = [] if isinstance(found, Exception) else found
         task = Task(self._outbox, self._repo, context, sandbox, shown, offer)
-        self.latest = task.execution_ids
+        self.latest = task.progress
+        task.progress.when_finished.append(partial(setattr, self, "latest", task.progress))
         return task
 
-    def judge(self, execution_ids: Sequence[str], verdict: Verdict | None, note: str | None) -> bool:
+    def judge(self, task: Progress | None, verdict: Verdict | None, note: str | None) -> bool:
         if verdict not in ("right", "wrong", None):
             raise ArtifactsError(f"a verdict is 'right', 'wrong' or None, not {verdict!r}")
+        if not task:
+            return self._send_verdict([], verdict, note)
+        send = partial(self._send_verdict, task.execution_ids, verdict, note)
+        with task.lock:
+            # A streamed answer is in the caller's hands before the run that holds it is recorded.
+            if not task.is_finished:
+                task.when_finished.append(send)
+                return True
+        return send()
+
+    def _send_verdict(self, execution_ids: Sequence[str], verdict: Verdict | None, note: str | None) -> bool:
         try:
             if not execution_ids:
                 raise ArtifactsError("there is no recorded run to judge")

@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any, Unpack
 
 from smolagents import ActionStep, CodeAgent, LocalPythonExecutor, PlanningStep
+from smolagents.agents import populate_template
 
 from artifacts_server.client import ArtifactsError
 from artifacts_server.integrations.calls import Calls, Record, described
@@ -74,12 +75,22 @@ class _Hooks:
         with harmless("looking up examples"):
             earlier, self._task, self._calls = self._task, None, Calls()
             self.session = self.session if self.session and not reset else str(uuid.uuid4())
-            self._task = self.recorder.begin(str(task), self.session, "smolagents")
+            self._task = self.recorder.begin(self._question_in(str(task)), self.session, "smolagents")
             self._task.model = getattr(self._agent.model, "model_id", None)
             self._task.follows = earlier.follows if earlier and not reset else ""
         with self._failure_recorded():
             outcome = self._run(task, stream, reset, *args, **named)
         return self._streamed(outcome) if stream else outcome
+
+    def _question_in(self, task: str) -> str:
+        """A managed agent gets its task inside a long text that is the same for every task."""
+        if not self._agent.name:
+            return task
+        template = self._agent.prompt_templates["managed_agent"]["task"]
+        before, _, after = populate_template(template, {"name": self._agent.name, "task": "\0"}).partition(
+            "\0"
+        )
+        return task.removeprefix(before).removesuffix(after) if task.startswith(before) else task
 
     def _streamed(self, steps: Iterator[Any]) -> Iterator[Any]:
         with self._failure_recorded():

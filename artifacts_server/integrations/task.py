@@ -2,9 +2,11 @@
 
 import hashlib
 import logging
+import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from artifacts_server.client import Outbox, examples_trailer, render_examples, run_json
@@ -26,6 +28,22 @@ def harmless(what: str) -> Iterator[None]:
         log.warning("%s failed, and the agent goes on: %s", what, described(failure))
 
 
+@dataclass
+class Progress:
+    """What is kept of a task so that it can be judged."""
+
+    execution_ids: list[str] = field(default_factory=list)
+    is_finished: bool = False
+    when_finished: list[Callable[[], object]] = field(default_factory=list)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def finish(self) -> None:
+        with self.lock:
+            self.is_finished, waiting, self.when_finished = True, self.when_finished, []
+        for action in waiting:
+            action()
+
+
 class Task:
     def __init__(
         self,
@@ -41,11 +59,10 @@ class Task:
         self._usage: Counter[str] = Counter()
         self._has_worked, self._since = False, now_ms()
         self.prompt = render_examples(shown)
-        self.execution_ids: list[str] = []
+        self.progress = Progress()
         self.model: str | None = None
         self.follows = ""
         """The step whose variables the next one sees."""
-        self.is_finished = False
 
     def spend(self, usage: Mapping[str, int | float]) -> None:
         """It goes into the next run that is recorded."""
@@ -57,7 +74,7 @@ class Task:
 
     def finish(self, calls: Sequence[Record], outcome: Record) -> None:
         """For an `answer` or an `error` that no code gave."""
-        if not self.is_finished:
+        if not self.progress.is_finished:
             self._record({"answer": "", **outcome}, calls)
 
     def _record(self, fields: Record, calls: Sequence[Record]) -> None:
@@ -79,18 +96,19 @@ class Task:
                 "trailers": self._trailers | ({FOLLOWS_TRAILER: self.follows} if self.follows else {}),
             }
             if "answer" in fields:
-                self.is_finished = True
                 record |= self._ending(fields["answer"], has_failed)
-            self.execution_ids.append(self._outbox.record(self._repo, record, check=False))
+            self.progress.execution_ids.append(made := self._outbox.record(self._repo, record, check=False))
             self._usage.clear()
             self._since = now
-            self.follows = self.execution_ids[-1] if fields.get("code") else self.follows
+            self.follows = made if fields.get("code") else self.follows
+        if "answer" in fields:
+            self.progress.finish()
 
     def _ending(self, answer: Any, has_failed: bool) -> Record:
         copy = answer if isinstance(answer, str) else kept(answer)[0]
         said = copy if isinstance(copy, str) else run_json.encode(copy).decode()
         ending: Record = {"answer": run_context.fitted_text(said)}
-        if self._offer and self._has_worked and not has_failed:
+        if self._offer and self._has_worked and said and not has_failed:
             task = hashlib.sha256(self._offer["question"].encode(errors="replace")).hexdigest()[:16]
             ending["example"] = self._offer | {"task": task}
         return ending

@@ -71,6 +71,9 @@ def read(given: Exported) -> Span:
     span = Span(given.id, parent, _kind(given, is_root=not parent), given.has_remote_parent)
     if span.kind == "other":
         return span
+    if given.events:
+        attributes = {**messages.in_events(given.events, is_tool=span.kind == "tool"), **attributes}
+        given = given._replace(attributes=attributes)
     span.start, span.end = (min(max(time, 0), LAST_NANOSECOND) for time in (given.start, given.end))
     span.session = text(first(attributes, *_SESSION) or given.resource.get("session.id"))
     span.service = text(given.resource.get("service.name"))
@@ -149,7 +152,8 @@ def _read_agent(span: Span, given: Exported) -> None:
     span.question = span.question or messages.question_in(
         parsed(first(attributes, "ai.prompt", "input.value"))
     )
-    span.answer = text(first(attributes, "final_result", "output.value", "ai.response.object")) or span.answer
+    stated = first(attributes, "final_result", "output.value", "ai.response.object")
+    span.answer = messages.answer_in(parsed(stated)) or text(stated) or span.answer
 
 
 def _read_tool(span: Span, given: Exported) -> None:

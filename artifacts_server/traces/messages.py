@@ -10,12 +10,15 @@ Message = dict[str, Any]
 
 _FLATTENED = re.compile(r"(\d{1,9})\.(?:message\.)?(.*)")
 _TEXT_KEY = re.compile(r"content|contents\.\d+\.message_content\.text")
+_MODEL_ROLES = ("assistant", "ai")
+_TEXT_PARTS = ("text", "input_text", "output_text")
 _TOOL_PARTS = ("tool_call", "tool-call", "tool_use")
 
 
 def question(attributes: Mapping[str, Any]) -> str:
     """The last thing that the user said."""
-    listed = parsed(first(attributes, "gen_ai.input.messages", "ai.prompt.messages", "gen_ai.prompt"))
+    names = ("gen_ai.input.messages", "ai.prompt.messages", "gen_ai.prompt", "pydantic_ai.all_messages")
+    listed = parsed(first(attributes, *names))
     asked = _asked(objects(listed) or _unflattened(attributes, ("llm.input_messages.", "gen_ai.prompt.")))
     return asked.removeprefix("New task:\n")  # smolagents puts that before it.
 
@@ -26,7 +29,44 @@ def question_in(given: Any) -> str:
         if fields(given).get(name):
             given = given[name]
             break
-    return _asked(objects(given)) or text(given)
+    return _asked(_conversation(given)) or text(given)
+
+
+def answer_in(given: Any) -> str:
+    """Of an agent that returns its whole conversation, as LangGraph's do."""
+    said = (
+        _said(each) for each in _conversation(fields(given).get("messages")) if each["role"] in _MODEL_ROLES
+    )
+    return ["", *said][-1]
+
+
+def _conversation(given: Any) -> list[Message]:
+    """LangChain spells a message as a pair, or with a `type` and perhaps `data`."""
+    found = []
+    for each in given if isinstance(given, list) else ():
+        message = (
+            {"role": each[0], "content": each[1]}
+            if isinstance(each, list) and len(each) == 2
+            else fields(each)
+        )
+        found.append({"role": message.get("type"), **fields(message.get("data")), **message})
+    return found
+
+
+def in_events(events: Mapping[str, Mapping[str, Any]], *, is_tool: bool) -> dict[str, Any]:
+    """Some instrumentations put a span's content into events. This gives it as attributes."""
+    choice = parsed(events.get("gen_ai.choice", {}).get("message"))
+    if is_tool:
+        given = events.get("gen_ai.tool.message", {}).get("content")
+        returned = _said({"content": choice}) or choice
+        return {"gen_ai.tool.call.arguments": given, "gen_ai.tool.call.result": returned}
+    asked = events.get("gen_ai.user.message", {}).get("content")
+    answered = choice if isinstance(choice, dict) else {"parts": objects(choice) or text(choice)}
+    return {
+        "gen_ai.input.messages": asked and [{"role": "user", "content": objects(parsed(asked)) or asked}],
+        "gen_ai.output.messages": choice and [answered],
+        **events.get("gen_ai.client.inference.operation.details", {}),
+    }
 
 
 def reply(attributes: Mapping[str, Any]) -> tuple[str, bool]:
@@ -37,7 +77,9 @@ def reply(attributes: Mapping[str, Any]) -> tuple[str, bool]:
     last = (listed or _unflattened(attributes, ("llm.output_messages.", "gen_ai.completion.")) or [{}])[-1]
     parts = objects(last.get("parts"))
     # An agent's one message may hold its whole work, with the answer after the last call.
-    calls = [number for number, part in enumerate(parts, 1) if part.get("type") in _TOOL_PARTS]
+    calls = [
+        number for number, part in enumerate(parts, 1) if part.get("type") in _TOOL_PARTS or "toolUse" in part
+    ]
     said = _said({"parts": parts[calls[-1] :]} if calls else last)
     return said, bool(calls or last.get("tool_calls"))
 
@@ -51,7 +93,7 @@ def _said(message: Message) -> str:
     content = message.get("parts", message.get("content"))
     if isinstance(content, str):
         return text(content)
-    parts = (each for each in objects(content) if each.get("type") in ("text", "input_text", "output_text"))
+    parts = (each for each in objects(content) if each.get("type") in _TEXT_PARTS or each.keys() == {"text"})
     return "\n".join([text(first(each, "content", "text")) for each in parts])
 
 

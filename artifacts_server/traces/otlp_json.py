@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from artifacts_server.errors import InvalidInput
-from artifacts_server.traces.spans import Exported
+from artifacts_server.traces.spans import GEN_AI_EVENT, Exported
 from artifacts_server.wire.base import well_formed
 
 STATUS_ERROR = 2
@@ -104,6 +104,11 @@ def _exported(span: _Span, resource: dict[str, Any]) -> Exported:
         well_formed(status.message or ""),
         _mapping(thrown[-1] if thrown else None),
         resource,
+        {
+            event.name: _mapping(event.attributes)
+            for event in span.events or ()
+            if event.name and event.name.startswith(GEN_AI_EVENT)
+        },
     )
 
 

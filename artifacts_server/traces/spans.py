@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 
+GEN_AI_EVENT = "gen_ai."
+
 Kind = Literal["agent", "step", "model", "tool", "other"]
 
 _HOLD_USERS_TEXT = ("name", "session", "question", "answer", "model", "args", "result", "error")
@@ -23,6 +25,8 @@ class Exported(NamedTuple):
     status_message: str
     exception: Mapping[str, Any]
     resource: Mapping[str, Any]
+    events: Mapping[str, Mapping[str, Any]]
+    """The attributes of the last GenAI event of each name."""
 
 
 class Span(msgspec.Struct, omit_defaults=True):

@@ -10,7 +10,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from artifacts_server.errors import InvalidInput
 from artifacts_server.traces.otlp_json import PARENT_IS_REMOTE, STATUS_ERROR
-from artifacts_server.traces.spans import Exported
+from artifacts_server.traces.spans import GEN_AI_EVENT, Exported
 
 
 def read(body: bytes) -> Iterator[Exported]:
@@ -30,6 +30,11 @@ def read(body: bytes) -> Iterator[Exported]:
                 *(span.status.code == STATUS_ERROR, span.status.message),
                 _mapping(thrown[-1] if thrown else ()),
                 resource,
+                {
+                    each.name: _mapping(each.attributes)
+                    for each in span.events
+                    if each.name.startswith(GEN_AI_EVENT)
+                },
             )
 
 

@@ -166,7 +166,10 @@ def test_examples_are_rendered_as_in_python(worker, namespace, verdicts):
     fields = {"id": "e", "scope": "s", "task": "t", "repo": "agent", "sha": "ab" * 20, "language": "js"}
     fields |= {"ok": True, "rolled_back": False, "created_at": "2026-01-01T00:00:00.000Z"}
     fields |= {"question": " Why ```` \N{ELECTRIC LIGHT BULB}?\n", "code": "\N{ELECTRIC LIGHT BULB}`" * 900}
-    given = [fields | {"verdict": each, "score": 0.35} for each in verdicts] + [fields | {"score": 0.34}]
+    given = [fields | {"verdict": each, "score": 0.35} for each in verdicts] + [
+        fields | {"score": 0.34},
+        fields | {"score": 1, "code": ""},
+    ]
     examples = [*map(ScoredExample.model_validate, given)]
     expected = [render_examples(examples, max_characters=50), examples_trailer(examples)]
     assert Agent(worker, namespace).call("render", given) == expected

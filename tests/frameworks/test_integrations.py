@@ -244,3 +244,54 @@ def test_pydantic_ai_keeps_runs_apart_and_direct_calls(namespace):
         (run["answer"], run["verdict"], [(each["result"], each["via"]) for each in run["calls"]])
         for run in runs(namespace, 2)
     ) == [("BULB", None, [(12, "direct")]), ("LAMP", "right", [(30, "direct")])]
+
+
+def test_a_streamed_run_is_judged_when_it_ends(namespace, model):
+    ada = PydanticAi(model, f"{namespace.name}/agent-ada")
+    model.replies += [[calling("run_code", code="await price(item='lamp')")], ANSWER]
+
+    async def stream():
+        async with ada.agent.run_stream(QUESTION) as streamed:
+            assert await streamed.get_output() == ANSWER and ada.memory.judge("wrong", streamed)
+
+    asyncio.run(stream())
+    assert [run["verdict"] for run in recorded(namespace, ada)] == ["wrong", "wrong"]
+
+
+@pytest.mark.parametrize("helper_has_memory", [True, False])
+def test_an_agent_that_delegates_counts_each_token_once(namespace, model, helper_has_memory):
+    async def delegate(ctx: pydantic_ai.RunContext[None]) -> str:
+        return (await helper.run("Help me", usage=ctx.usage)).output
+
+    ada = PydanticAi(model, f"{namespace.name}/agent-ada", tools=[delegate])
+    helper = pydantic_ai.Agent(ada.agent.model, capabilities=[ada.memory] * helper_has_memory)
+    model.replies += [[calling("run_code", code="await delegate()")], "Helped", ANSWER]
+    asyncio.run(ada.agent.run(QUESTION))
+    assert ada.memory.judge("right") and counted(found := recorded(namespace, ada)) == tokens(3)
+    assert {run["question"] for run in found if run["verdict"]} == {QUESTION}
+
+
+def test_refused_calls_and_approvals(namespace, model):
+    ada = PydanticAi(model, f"{namespace.name}/agent-ada")
+    tools, outputs = (
+        [pydantic_ai.Tool(price, requires_approval=True)],
+        [str, pydantic_ai.DeferredToolRequests],
+    )
+    agent = pydantic_ai.Agent(ada.agent.model, tools=tools, output_type=outputs, capabilities=[ada.memory])
+    model.replies += [[calling("nothing", a=1)], [calling("price", item="lamp")], ANSWER]
+    paused = asyncio.run(agent.run(QUESTION))
+    approved = pydantic_ai.DeferredToolResults(approvals={paused.output.approvals[0].tool_call_id: True})
+    asyncio.run(agent.run(message_history=paused.all_messages(), deferred_tool_results=approved))
+    first, second = found = recorded(namespace, ada)
+    assert {(run["status"], run["question"]) for run in found} == {("completed", QUESTION)}
+    [refused], [made] = first["calls"], second["calls"]
+    assert refused["args"] == {"a": 1} and "Unknown tool" in refused["error"] and made["result"] == 30
+    assert [each["sha"] for each in result(namespace.get("/examples"))] == [second["sha"]]
+
+
+def test_a_managed_agents_question_is_its_own_task(namespace, model):
+    ada = Smolagents(model, f"{namespace.name}/agent-ada")
+    ada.agent.name = "helper"
+    model.replies += [as_step("final_answer(42)")]
+    ada.agent(QUESTION)
+    assert [run["question"] for run in recorded(namespace, ada)] == [QUESTION]

@@ -179,3 +179,39 @@ def test_an_executions_language(args, language):
     trace = Trace()
     trace.tool(trace.agent(), 1, 2, "run_code", args)
     assert records(trace)[0]["language"] == language
+
+
+def with_events(span, **events):
+    span["events"] = [
+        {"name": f"gen_ai.{name}", "attributes": traces.pairs(each)} for name, each in events.items()
+    ]
+
+
+@pytest.mark.parametrize("kind", ["details", "messages", "langgraph", "pydantic-ai"])
+def test_content_is_found_wherever_an_instrumentation_puts_it(kind):
+    trace = Trace()
+    root = trace.agent()
+    if kind == "details":
+        content = {"gen_ai.input.messages": traces.said("user", "Q?")}
+        content |= {"gen_ai.output.messages": traces.said("assistant", "A.")}
+        with_events(root, **{"client.inference.operation.details": content})
+    elif kind == "messages":
+        with_events(root, choice={"message": "A."}, **{"user.message": {"content": '[{"text": "Q?"}]'}})
+    elif kind == "langgraph":
+        conversation = [{"type": "human", "content": "Q?"}, {"type": "ai", "data": {"content": "A."}}]
+        values = {
+            "input.value": '{"messages": [["user", "Q?"]]}',
+            "output.value": json.dumps({"messages": conversation}),
+        }
+        root["attributes"] += traces.pairs(values)
+    else:
+        root["attributes"] += traces.pairs(
+            {"pydantic_ai.all_messages": traces.said("user", "Q?"), "final_result": "A."}
+        )
+    call = trace.add("execute_tool add", root, 1, 2, {"gen_ai.operation.name": "execute_tool"})
+    with_events(call, choice={"message": '[{"text": "2"}]'}, **{"tool.message": {"content": '{"a": 1}'}})
+    [run] = records(trace)
+    assert (run["question"], run["answer"]) == ("Q?", "A.")
+    assert [(each["method"], each["args"], each["result"]) for each in run["log"]] == [("add", {"a": 1}, 2)]
+    from_protobuf = otlp_protobuf.read(traces.as_protobuf(traces.request(trace.spans)))
+    assert assembly.assemble(trace.id, [*map(conventions.read, from_protobuf)])[0].records == [run]
