@@ -40,7 +40,7 @@ _SETUP = """
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
 _ORDERED_JOIN = re.compile(
-    r"CROSS JOIN (?P<table>\w+)(?: AS (?P<alias>\w+))? ON (?P<on>.*?)(?= WHERE | CROSS JOIN )"
+    r"CROSS JOIN (?P<table>\w+)(?: AS (?P<alias>\w+))? ON (?P<on>.*?)(?= WHERE | (?:CROSS|LEFT) JOIN )"
 )
 _TRANSLATED_BYTES = 2 << 20
 _STATEMENTS_AT_ONCE = 1000
