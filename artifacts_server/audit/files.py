@@ -2,12 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from artifacts_server.audit import claude_code, otlp_files, transcripts
 from artifacts_server.client import ArtifactsError
+
+MAX_NESTING = 2
+"""A list of exchanges, each with its request."""
 
 _CONTENT = re.compile(r"[^\s\ufeff]")
 
@@ -23,7 +26,8 @@ def read_records(data: bytes) -> list[Located]:
     """Any sequence of records, arrays of them, `{"runs": [...]}`, or transcripts. Or else traces alone, or
     Claude Code's sessions alone."""
     found: list[Located] = []
-    loose = [each for line, value in values(data) for each in _items(line, value)]
+    loose = [each for line, value in values(data) for each in _items(f"line {line}", value)]
+    loose = [*_with_replies_joined(loose)]
     for source in (otlp_files, claude_code):
         if any(source.is_item(each.record) for each in loose):
             read = source.to_records([(each.where, each.record) for each in loose])
@@ -39,20 +43,48 @@ def read_records(data: bytes) -> list[Located]:
         found += listed
     # A log of whole requests repeats each code execution in every later one, and the last knows most.
     last = {each.record["id"]: each for each in found if each.transcript}
-    return [each for each in found if not each.transcript or last[each.record["id"]] is each]
+    # A direct call makes a run of its own only if no later request shows the code that it goes with.
+    with_code = (each.record for each in last.values() if each.record["code"] != transcripts.NO_CODE)
+    taken = {call["id"] for record in with_code for call in record["log"]}
+    return [
+        each
+        for each in found
+        if not each.transcript or (last[each.record["id"]] is each and each.record["id"] not in taken)
+    ]
 
 
-def _items(line: int, value: Any) -> Iterator[Located]:
+def _with_replies_joined(items: Iterable[Located]) -> Iterator[Located]:
+    """In a log of bodies, a response belongs to the transcript of the request before it."""
+    request = None
+    for each in items:
+        is_message = transcripts.is_message(each.record)
+        if request and each.record.get("type") == "error" and "status" not in each.record:
+            continue  # The API refused that request.
+        request = (each.transcript or request) if is_message else None
+        yield each._replace(transcript=request)
+
+
+def _items(place: str, value: Any, depth: int = 0) -> Iterator[Located]:
     """Messages that stand each on its own line are one transcript, and so is each list of them."""
-    listed = value
+    listed: Any = value
     if isinstance(value, dict) and "code" not in value:
-        listed = value.get("runs", value.get("messages", value))
-    for number, item in enumerate(listed if isinstance(listed, list) else [listed], 1):
-        where = f"item {number} of the list at line {line}" if isinstance(listed, list) else f"line {line}"
+        exchange = [value[name] for name in ("request", "response") if isinstance(value.get(name), dict)]
+        listed = value.get("runs", value.get("messages", exchange if _holds_a_request(value) else value))
+    is_list = isinstance(listed, list)
+    is_transcript = is_list and not any(map(_holds_a_request, listed[:1]))
+    for number, item in enumerate(listed if is_list else [listed], 1):
+        where = f"item {number} of the list at {place}" if is_list else place
         if not isinstance(item, dict):
             raise ArtifactsError(f"{where}: a run must be a JSON object")
-        in_list = isinstance(listed, list) and transcripts.is_message(item)
-        yield Located(where, item, f"line {line}" if in_list else None)
+        if is_list and depth < MAX_NESTING and _holds_a_request(item):
+            yield from _items(where, item, depth + 1)
+        else:
+            yield Located(where, item, place if is_transcript and transcripts.is_message(item) else None)
+
+
+def _holds_a_request(item: Any) -> bool:
+    keys = item.keys() if isinstance(item, dict) else set()
+    return bool(keys & {"messages", "request"}) and not keys & {"code", "role", "sessionId", "answer", "log"}
 
 
 def values(data: bytes) -> Iterator[tuple[int, Any]]:

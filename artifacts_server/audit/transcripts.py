@@ -9,12 +9,15 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from artifacts_server.audit.models import checked
 from artifacts_server.client import ArtifactsError
-from artifacts_server.wire.runs import DIRECT, TOOLS
+from artifacts_server.wire.runs import DIRECT, SANDBOX_TRAILER, TOOLS
 
 Record = dict[str, Any]
 
 NO_CODE = "# The model called its tools directly, and ran no code."
 INTENT_CHARACTERS = 200
+BASH = "bash"
+
+_CODE_FIELDS = {"code_execution": "code", "bash_code_execution": "command"}
 
 
 class _Caller(BaseModel):
@@ -38,7 +41,7 @@ class _Block(BaseModel):
 
 
 def _as_blocks(content: Any) -> Any:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
 
 class _Message(BaseModel):
@@ -56,7 +59,9 @@ def to_records(messages: Sequence[tuple[str, Any]]) -> list[Record]:
     for where, given in messages:
         message = checked(_Message, given, where)
         texts = [block.text for block in message.content if block.type == "text"]
-        if message.role == "user" and len(texts) == len(message.content):
+        if message.role == "user" and not any(
+            block.type.endswith("tool_result") for block in message.content
+        ):
             reading.begin_turn(" ".join(texts))
         for block in message.content:
             reading.take(block, where)
@@ -99,15 +104,16 @@ class _Reading:
                 raise ArtifactsError(f"{where}: a {block.type} block needs an id and a name")
             if block.id in self.records or block.id in self._calls:
                 return  # A log of whole requests repeats the earlier messages.
-            if block.type == "server_tool_use" and block.name == "code_execution":
-                code = block.input.get("code") if isinstance(block.input, dict) else None
-                unfinished = {"status": "error", "error": "The transcript ends before the code does"}
+            if block.type == "server_tool_use" and block.name in _CODE_FIELDS:
+                code = block.input.get(_CODE_FIELDS[block.name]) if isinstance(block.input, dict) else None
+                unfinished: Record = {"status": "error", "error": "The transcript ends before the code does"}
+                unfinished |= {"trailers": {SANDBOX_TRAILER: BASH}} if block.name.startswith(BASH) else {}
                 self._add(block.id, code if isinstance(code, str) else json.dumps(block.input), unfinished)
             elif not block.name.startswith("tool_search_tool"):  # That only finds tools.
                 self._begin_call(block, where)
         elif block.type.endswith("tool_result") and block.tool_use_id in self._calls:
             self._calls[block.tool_use_id] |= _call_ending(block)
-        elif block.type == "code_execution_tool_result" and block.tool_use_id in self.records:
+        elif block.type.endswith("code_execution_tool_result") and block.tool_use_id in self.records:
             self.records[block.tool_use_id].pop("error", None)
             self.records[block.tool_use_id] |= _run_ending(block.content)
 

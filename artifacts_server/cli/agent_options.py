@@ -52,14 +52,16 @@ class ConnectorChoice(NamedTuple):
 
     async def open(self, opened: AsyncExitStack, leave_out: Iterable[Path] = ()) -> "list[Connector]":
         """The sample wall of lamps, when none is chosen."""
-        from artifacts_server.codemode import Drive, files_connector, lamps, mcp_connector
+        from artifacts_server.codemode import Drive, files_connector, lamps, mcp_connector, names
         from artifacts_server.codemode.settings import AgentSettings
         from artifacts_server.common.concurrency import in_thread, opened_in_thread
 
         chosen = [each for source in self.connector for each in await in_thread(_defined_in, source)]
-        for name, server in (await in_thread(_mcp_servers, self.mcp) if self.mcp else {}).items():
+        servers = await in_thread(_mcp_servers, self.mcp) if self.mcp else {}
+        taken = [*(each.name for each in chosen), *["data"] * bool(self.files), *["drive"] * self.drive]
+        for name, usable in names.for_connectors(servers, taken).items():
             try:
-                chosen.append(await opened.enter_async_context(mcp_connector(name, **server)))
+                chosen.append(await opened.enter_async_context(mcp_connector(usable, **servers[name])))
             except (ValueError, TypeError) as problem:
                 raise click.ClickException(f"{self.mcp}: {name}: {problem}") from None
         if files := self.files:

@@ -1,6 +1,5 @@
 """Answering one question: show the model examples, run what it writes, and offer the run that answered."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,7 +15,7 @@ from artifacts_server.client import (
 )
 from artifacts_server.client.requests import given
 from artifacts_server.codemode import prompts, values
-from artifacts_server.codemode.chat import Chat, Function, ModelFailed
+from artifacts_server.codemode.chat import Chat, ModelFailed
 from artifacts_server.codemode.executions import Executions, Outcome
 from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.history import FLUSH_SECONDS
@@ -123,45 +122,33 @@ class Inquiry:
             self._warnings.append(f"no examples were shown: {failure}")
 
     async def _step(self, number: int) -> None:
-        message, usage = await self._parts.chat.next(self._messages, prompts.TOOLS)
-        self._tokens["input"] += usage.prompt_tokens or 0
-        self._tokens["output"] += usage.completion_tokens or 0
-        self._unrecorded.update(usage.recorded())
-        calls = (message.tool_calls or [])[:MAX_CALLS_PER_STEP]
-        text = message.text
-        if not calls:
-            self._take_plain_reply(text)
-            return
-        echoed, results = [], []
-        for position, call in enumerate(calls):
-            call_id, arguments = call.id or f"call_{number}_{position}", _arguments(call.function)
-            # Servers refuse a history that holds arguments which are not JSON.
-            function = {"name": call.function.name or "unknown", "arguments": json.dumps(arguments or {})}
-            echoed.append({"id": call_id, "type": "function", "function": function})
-            results.append(
-                {
-                    "role": "tool",
-                    "tool_call_id": call_id,
-                    "content": await self._use(call.function.name, arguments),
-                }
-            )
+        chat = self._parts.chat
+        turn = await chat.next(self._messages, prompts.TOOLS, number)
+        for way in self._tokens:
+            self._tokens[way] += int(turn.usage.get(f"{way}_tokens", 0))
+        self._unrecorded.update(turn.usage)
+        if turn.cut_off:
+            raise ModelFailed(f"the model's reply was cut off ({turn.cut_off[:200]}), so none of it was used")
+        self._messages += turn.items
+        if not turn.calls:
+            self._take_plain_reply(turn.text)
+        for position, call in enumerate(turn.calls):
             if self._answer is not None or self._pending():
                 break
-        self._messages += [{"role": "assistant", "content": text, "tool_calls": echoed}, *results]
+            too_many = f"Error: not run, since one step may make only {MAX_CALLS_PER_STEP} calls."
+            told = await self._use(call.name, call.arguments) if position < MAX_CALLS_PER_STEP else too_many
+            self._messages.append(chat.api.result(call, told))
 
     def _take_plain_reply(self, text: str) -> None:
         """Small models often answer without the tool. Of several runs, none has then been named."""
         completed = self._completed()
         if text.strip() and completed:
             self._answer, self._source = text.strip(), completed[0] if len(completed) == 1 else None
-            return
-        nudge = "Use the codemode tool to compute the answer, then call final_answer."
-        self._messages += [
-            {"role": "assistant", "content": text or "(nothing)"},
-            {"role": "user", "content": nudge},
-        ]
+        else:
+            nudge = "Use the codemode tool to compute the answer, then call final_answer."
+            self._messages.append({"role": "user", "content": nudge})
 
-    async def _use(self, tool: str | None, arguments: dict[str, Any] | None) -> str:
+    async def _use(self, tool: str, arguments: dict[str, Any] | None) -> str:
         if arguments is None:
             return "Error: the arguments must be a JSON object."
         if tool == "final_answer":
@@ -231,14 +218,6 @@ class Inquiry:
             self._warnings.append(f"the answer's run was not indexed: {failure}")
             return False
         return True
-
-
-def _arguments(function: Function) -> dict[str, Any] | None:
-    try:
-        parsed = json.loads(function.arguments) if isinstance(function.arguments, str) else function.arguments
-    except (ValueError, RecursionError):
-        return None
-    return parsed if isinstance(parsed, dict) else None
 
 
 def _well_formed(text: str) -> str:

@@ -79,7 +79,7 @@ class Attempt:
                 else {"result": values.storable(value, self._runtime.limits.result_characters)}
             )
         except values.Unstorable as problem:
-            raise Halt(f"Limit exceeded: the result {problem}") from None
+            raise Halt(problem.about("the result")) from None
         return {"status": "completed", **result, **({"logs": self._lines()} if self._console else {})}
 
     def _failed(self, cause: str) -> Record:
@@ -165,7 +165,7 @@ class Attempt:
         except CodeFailed as failure:
             return Reply(error=f"SNIPPET_FAILED: {failure}")
         except values.Unstorable as problem:
-            raise Halt(f"Limit exceeded: the input or result of the snippet {name} {problem}") from None
+            raise Halt(problem.about(f"the input or result of the snippet {name}")) from None
 
 
 _HALTED = Reply(error="HALTED")

@@ -30,6 +30,7 @@ _KEYS = (
     "state",
     "error",
     "duration_ms",
+    "via",
 )
 
 
@@ -159,7 +160,7 @@ class CallLog:
         try:
             plain = values.storable(value)
         except values.Unstorable as problem:
-            raise Halt(f"Limit exceeded: {what} {problem}") from None
+            raise Halt(problem.about(what)) from None
         if kept:
             self._count(plain)
         return plain

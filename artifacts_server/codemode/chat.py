@@ -1,12 +1,22 @@
 """One step of a conversation with an OpenAI-compatible endpoint."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+import httpx2
+from pydantic import ValidationError
 
+from artifacts_server.codemode.model_apis import Api, ChatCompletions, Item, Responses, Turn
 from artifacts_server.codemode.settings import Model
 from artifacts_server.wire.runs import HIDDEN
+
+_OWN_HEADERS = (
+    "host",
+    "accept",
+    "accept-encoding",
+    "connection",
+    "content-type",
+    "content-length",
+)
 
 
 class ModelFailed(Exception):
@@ -15,84 +25,45 @@ class ModelFailed(Exception):
         self.status = status
 
 
-class Function(BaseModel):
-    name: str | None = None
-    arguments: Any = None
-    """JSON text, though some servers send the object itself."""
-
-
-class ToolCall(BaseModel):
-    id: str | None = None
-    function: Function = Function()
-
-
-class Message(BaseModel):
-    content: Any = None
-    tool_calls: list[ToolCall] | None = None
-
-    @property
-    def text(self) -> str:
-        """Some servers send a list of parts."""
-        parts = self.content if isinstance(self.content, list) else [self.content]
-        texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
-        return "".join(text for text in texts if isinstance(text, str))
-
-
-class Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    prompt_tokens_details: Any = None
-    cost: Any = None
-    """In US dollars, from the gateways that state it, such as OpenRouter."""
-
-    def recorded(self) -> dict[str, float]:
-        """What the endpoint stated, under the names of a run's `usage`."""
-        details = self.prompt_tokens_details
-        stated = {
-            "input_tokens": self.prompt_tokens,
-            "output_tokens": self.completion_tokens,
-            "cached_tokens": details.get("cached_tokens") if isinstance(details, dict) else None,
-            "cost_usd": self.cost,
-        }
-        return {name: value for name, value in stated.items() if isinstance(value, int | float)}
-
-
-class _Choice(BaseModel):
-    message: Message
-
-
-class _Completion(BaseModel):
-    choices: list[_Choice] = Field(min_length=1)
-    usage: Usage | None = None
-
-
 class Chat:
     def __init__(self, model: Model) -> None:
         import openai
 
-        self._model = model
-        self.model_name = model.name
-        # Always given a key, or the library would send this endpoint the user's OPENAI_API_KEY.
+        self._model, self.model_name = model, model.name
+        self.api: Api = Responses() if model.api == "responses" else ChatCompletions()
+        http = openai.DefaultAsyncHttpxClient(event_hooks={"request": [self._set_headers]})
         self._client = openai.AsyncOpenAI(
-            base_url=model.url, api_key=model.key or "none", timeout=model.seconds
+            base_url=model.url, api_key="none", timeout=model.seconds, http_client=http
         )
-        self._completions = self._client.chat.completions.with_raw_response
         self._failures = openai.OpenAIError
 
-    async def next(self, messages: Sequence[Any], tools: Sequence[Any]) -> tuple[Message, Usage]:
+    async def _set_headers(self, request: httpx2.Request) -> None:
+        """The library adds headers from the user's OPENAI_* variables, which are meant for OpenAI alone."""
+        model = self._model
+        if request.url.host != "api.openai.com":
+            for name in {*request.headers} - {*_OWN_HEADERS}:
+                del request.headers[name]
+            request.headers["User-Agent"] = "artifacts-server"
+        if request.url.host == httpx2.URL(model.url).host:  # A redirect must not take the key elsewhere.
+            request.headers["Authorization"] = f"Bearer {model.key or 'none'}"
+            request.headers.update(model.headers)
+
+    async def next(self, conversation: Sequence[Item], tools: Sequence[Item], number: int) -> Turn:
         """The library retries twice by itself."""
+        model = self._model
+        fields = {"model": model.name, **self.api.request(conversation, tools), **model.body}
+        body = {name: value for name, value in fields.items() if value is not None}
         try:
-            reply = await self._completions.create(model=self._model.name, messages=messages, tools=tools)
-            completion = _Completion.model_validate_json(reply.content)
+            reply = await self._client.post(self.api.path, body=body, cast_to=httpx2.Response)
+            return self.api.turn(reply.content, number)
         except self._failures as failure:
-            cause = str(failure).replace(self._model.key, HIDDEN) if self._model.key else str(failure)
-            raise ModelFailed(
-                f"the model at {self._model.url} failed: {cause[:1000]}",
-                getattr(failure, "status_code", None),
-            ) from None
+            cause = str(failure)
+            for secret in filter(None, [model.key, *model.headers.values()]):
+                cause = cause.replace(secret, HIDDEN)
+            status = getattr(failure, "status_code", None)
+            raise ModelFailed(f"the model at {model.url} failed: {cause[:1000]}", status) from None
         except ValidationError:
-            raise ModelFailed(f"the reply from {self._model.url} is not a chat completion") from None
-        return completion.choices[0].message, completion.usage or Usage()
+            raise ModelFailed(f"the reply from {model.url} is not {self.api.reply_name}") from None
 
     async def close(self) -> None:
         await self._client.close()

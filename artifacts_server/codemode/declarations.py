@@ -1,128 +1,148 @@
 """Connectors as the model sees them: declarations in the language that it writes."""
 
 import json
+import keyword
+import re
 import textwrap
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
-from artifacts_server.codemode.connectors import Connector, Schema, Tool
+from artifacts_server.codemode import schemas
+from artifacts_server.codemode.connectors import Connector, Tool
+from artifacts_server.codemode.schemas import Constants, Container, Field, Record, Type, Union
+from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.runs import Language
-
-MAX_DEPTH = 8
 
 _WORDS: dict[Language, dict[str, str]] = {
     "js": {"string": "string", "integer": "number", "number": "number", "boolean": "boolean", "null": "null"}
-    | {"bytes": "Uint8Array", "any": "unknown", "array": "Array<{}>", "object": "Record<string, {}>"},
+    | {"bytes": "Uint8Array", "any": "unknown", "never": "never"}
+    | {"array": "Array<{}>", "object": "Record<string, {}>"},
     "python": {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
-    | {"bytes": "bytes", "any": "Any", "array": "list[{}]", "object": "dict[str, {}]"},
+    | {"bytes": "bytes", "any": "Any", "never": "Never", "array": "list[{}]", "object": "dict[str, {}]"},
 }
+_IDENTIFIER = re.compile(r"(?!__)[A-Za-z_][A-Za-z0-9_]*")
 
 
 def declare(connectors: Iterable[Connector], language: Language) -> str:
-    return "\n\n".join((_typescript if language == "js" else _python)(each) for each in connectors)
+    text = "\n\n".join((_typescript if language == "js" else _python)(each) for each in connectors)
+    return well_formed(text).replace("\0", "")
+
+
+def outline(connector: Connector) -> str:
+    """Each method with the names of its arguments, for where there is little room."""
+
+    def signature(tool: Tool) -> str:
+        options = [name for name in tool.input_schema.get("properties", ()) if name not in tool.positional]
+        return (
+            f"{tool.name}({', '.join([*tool.positional, *['{' + ', '.join(options) + '}'] * bool(options)])})"
+        )
+
+    return ", ".join(map(signature, connector.tools.values()))
 
 
 def _typescript(connector: Connector) -> str:
     lines = []
     for tool in connector.tools.values():
-        takes = ", ".join(_typescript_parameters(tool))
-        lines += [
-            *_comment(_notes(tool)),
-            f"{tool.name}({takes}): Promise<{_type(tool.output_schema, 'js')}>;",
-        ]
+        given, gives = schemas.read(tool.input_schema), _spelled(schemas.read(tool.output_schema), "js")
+        name = '"new"' if tool.name == "new" else tool.name  # Or it would declare a constructor.
+        takes = ", ".join(_typescript_parameters(tool, given))
+        lines += [*_comment(_notes(tool, given)), f"{name}({takes}): Promise<{gives}>;"]
     body = textwrap.indent("\n".join(lines), "  ")
     return "\n".join([*_comment(connector.description), f"declare const {connector.name}: {{", body, "};"])
 
 
-def _typescript_parameters(tool: Tool) -> Iterator[str]:
-    schema = tool.input_schema
-    named, required = dict(schema.get("properties", {})), schema.get("required", ())
+def _typescript_parameters(tool: Tool, given: Type) -> Iterator[str]:
+    if not isinstance(given, Record):
+        yield from [f"args: {_spelled(given, 'js')}"] * _takes_something(tool, given)
+        return
+    named = dict(given.fields)
     for name in tool.positional:
-        spelled = "replacement" if name == "new" else name
-        yield f"{spelled}{'' if name in required else '?'}: {_type(named.pop(name), 'js', schema)}"
+        field, spelled = named.pop(name), "replacement" if name == "new" else name
+        yield f"{spelled}{'' if field.is_required else '?'}: {_spelled(field.type, 'js')}"
     if named:
-        optional = "" if named.keys() & set(required) else "?"
-        rest = _type({**schema, "properties": named}, "js")
-        yield f"{'options' if tool.positional else 'args'}{optional}: {rest}"
+        optional = "" if any(field.is_required for field in named.values()) else "?"
+        yield f"{'options' if tool.positional else 'args'}{optional}: {_record(named, 'js')}"
+
+
+def _takes_something(tool: Tool, given: Type) -> bool:
+    """Of a tool without named parameters. Servers spell "none" as an object about which they say nothing."""
+    is_open = tool.input_schema.get("additionalProperties", False) is not False
+    return isinstance(given, Union) or (is_open and isinstance(given, Container))
 
 
 def _comment(text: str) -> list[str]:
-    return ["/** " + text.replace("*/", "* /") + " */"] if text else []
+    return ["/** " + text.replace("\0", "").replace("*/", "* /") + " */"] if text else []
 
 
 def _python(connector: Connector) -> str:
     lines = _docstring(connector.description)
     for tool in connector.tools.values():
-        schema = tool.input_schema
-        parameters = [
-            f"{name}: {_type(each, 'python', schema)}"
-            + ("" if name in schema.get("required", ()) else " = ...")
-            for name, each in schema.get("properties", {}).items()
-        ]
-        by_position, by_name = parameters[: len(tool.positional)], parameters[len(tool.positional) :]
-        takes = ", ".join([*by_position, *["*"] * bool(by_name), *by_name])
-        lines.append(f"async def {tool.name}({takes}) -> {_type(tool.output_schema, 'python')}:")
-        lines.append(textwrap.indent("".join(_docstring(_notes(tool))) or "...", "    "))
-    return f"class {connector.name}:\n" + textwrap.indent("\n".join(lines), "    ")
+        given, gives = schemas.read(tool.input_schema), _spelled(schemas.read(tool.output_schema), "python")
+        lines.append(f"async def {tool.name}({_python_parameters(tool, given)}) -> {gives}:")
+        lines.append(textwrap.indent("".join(_docstring(_notes(tool, given))) or "...", "    "))
+    return f"class {connector.name}:\n" + textwrap.indent("\n".join(lines) or "...", "    ")
+
+
+def _python_parameters(tool: Tool, given: Type) -> str:
+    if not isinstance(given, Record) and not _takes_something(tool, given):
+        return ""
+    if not isinstance(given, Record) or not all(map(_can_name_a_parameter, given.fields)):
+        return f"args: {_spelled(given, 'python')}, /"
+    parameters = [
+        f"{name}: {_spelled(field.type, 'python')}{'' if field.is_required else ' = ...'}"
+        for name, field in given.fields.items()
+    ]
+    by_position, by_name = parameters[: len(tool.positional)], parameters[len(tool.positional) :]
+    return ", ".join([*by_position, *["*"] * bool(by_name), *by_name])
+
+
+def _can_name_a_parameter(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(name)) and not keyword.iskeyword(name)
 
 
 def _docstring(text: str) -> list[str]:
-    return ['"""' + text.replace('"""', "'''").removesuffix('"') + '"""'] if text else []
+    escaped = re.sub(r'\\|"(?="|\Z)', r"\\\g<0>", text.replace("\0", ""))
+    return [f'"""{escaped}"""'] if text else []
 
 
-def _notes(tool: Tool) -> str:
-    described = tool.input_schema.get("properties", {}).items()
-    parameters = [
-        f"{name}: {each['description']}"
-        for name, each in described
-        if isinstance(each, dict) and "description" in each
+def _notes(tool: Tool, given: Type) -> str:
+    records = [
+        each for each in (given.options if isinstance(given, Union) else [given]) if isinstance(each, Record)
     ]
+    described = {
+        f"{name}: {field.description}": None
+        for each in records
+        for name, field in each.fields.items()
+        if field.description
+    }
     approval = ["A person must approve each call, and the run pauses until then."] * tool.requires_approval
-    return "\n".join(filter(None, [tool.description, *parameters, *approval]))
+    return "\n".join(filter(None, [tool.description, *described, *approval]))
 
 
-def _type(schema: Any, language: Language, root: Schema | None = None, depth: int = 0) -> str:
-    words = _WORDS[language]
-    if not isinstance(schema, dict) or depth > MAX_DEPTH:
-        return words["any"]
-    root = root or schema
-
-    def inner(child: Any) -> str:
-        return _type(child, language, root, depth + 1)
-
-    kind = schema.get("type")
-    if "$ref" in schema:
-        return inner(
-            (root.get("$defs") or root.get("definitions") or {}).get(schema["$ref"].rpartition("/")[2])
-        )
-    if choices := schema.get("enum") or ([schema["const"]] if "const" in schema else None):
-        return (
-            " | ".join(map(json.dumps, choices))
-            if language == "js"
-            else f"Literal[{', '.join(map(repr, choices))}]"
-        )
-    if isinstance(kind, list):
-        return inner({"anyOf": [{**schema, "type": each} for each in kind]})
-    if options := schema.get("anyOf") or schema.get("oneOf"):
-        return " | ".join(dict.fromkeys(map(inner, options)))
-    if properties := schema.get("properties"):
-        fields = [
-            (name, name in schema.get("required", ()), inner(each)) for name, each in properties.items()
-        ]
-        return _record(fields, language)
-    if kind in ("array", "object"):
-        return words[kind].format(inner(schema.get("items" if kind == "array" else "additionalProperties")))
-    return words["bytes"] if schema.get("format") == "binary" else words.get(str(kind), words["any"])
+def _spelled(kind: Type, language: Language) -> str:
+    match kind:
+        case Record(fields):
+            return _record(fields, language)
+        case Container(name, of):
+            return _WORDS[language][name].format(_spelled(of, language))
+        case Union(options):
+            return " | ".join(dict.fromkeys(_spelled(each, language) for each in options))
+        case Constants(listed) if language == "js":
+            return " | ".join(map(json.dumps, listed))
+        case Constants(listed):
+            return f"Literal[{', '.join(map(repr, listed))}]"
+        case _:
+            return _WORDS[language][kind]
 
 
-def _record(fields: list[tuple[str, bool, str]], language: Language) -> str:
+def _record(fields: Mapping[str, Field], language: Language) -> str:
+    typed = [(name, field.is_required, _spelled(field.type, language)) for name, field in fields.items()]
     if language == "python":
         parts = (
-            f"{name!r}: {kind if required else f'NotRequired[{kind}]'}" for name, required, kind in fields
+            f"{name!r}: {kind if required else f'NotRequired[{kind}]'}" for name, required, kind in typed
         )
         return "TypedDict[{" + ", ".join(parts) + "}]"
     parts = (
-        f"{name if name.isidentifier() else json.dumps(name)}{'' if required else '?'}: {kind}"
-        for name, required, kind in fields
+        f"{name if _IDENTIFIER.fullmatch(name) else json.dumps(name)}{'' if required else '?'}: {kind}"
+        for name, required, kind in typed
     )
     return "{ " + "; ".join(parts) + " }"

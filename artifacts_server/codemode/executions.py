@@ -98,6 +98,20 @@ class Executions:
         with self._turn(record["id"]):
             return await self._attempt(repo, record, caller or self._client)
 
+    async def land_direct(self, repo: str, call: Record, workspace: Workspace) -> Outcome:
+        """Commits what a direct tool has changed, as a run without code, so that it can be rolled back."""
+        now = now_ms()
+        record: Record = {
+            "id": new_execution_id(now),
+            "log": [call],
+            "connectors": [call["connector"]],
+            "createdAt": now,
+        }
+        with self._turn(record["id"]):
+            await self._change(repo, record, status="running")
+            await self._store.save_call(record["id"], call)
+            return await uninterrupted(self._end(repo, record, {"status": "completed"}, workspace))
+
     @asynccontextmanager
     async def holding(self, repo: str, record: Record) -> AsyncIterator[Outcome]:
         """Executes it, and lets the block add to `record` before that goes to the outbox.

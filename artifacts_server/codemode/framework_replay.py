@@ -37,7 +37,7 @@ async def replay(steps: Sequence[Recording], edited: str | None, limits: Limits)
     player = _Player(with_code)
     async with AsyncExitStack() as opened:
         opened.push_async_callback((sandbox := Python(limits)).close)
-        session = await opened.enter_async_context(await sandbox.checkout({}))
+        session = await opened.enter_async_context(await sandbox.checkout())
         for step in earlier:
             if difference := await player.play(session, step, step.code or "", limits, is_last=False):
                 difference.message = f"in the earlier step {step.name}, {difference.message}"

@@ -2,20 +2,27 @@
 
 import asyncio
 import json
-import keyword
+import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from artifacts_server.codemode import mcp_results, names, values
 from artifacts_server.codemode.connectors import TOOL_SECONDS, Connector, RunContext, Tool, ToolError
 from artifacts_server.codemode.failures import AgentError
-from artifacts_server.common.concurrency import cancelled
+from artifacts_server.codemode.mcp_sessions import Session, first_cause
 
 if TYPE_CHECKING:
+    import httpx2
     import mcp
 
+log = logging.getLogger(__name__)
+
+Described = dict[str, Any]
+
+_NO_SESSION = re.compile(rb"session|not initialized", re.IGNORECASE)
 CONNECT_SECONDS = 60
 
 
@@ -36,6 +43,7 @@ async def mcp_connector(
     await asyncio.to_thread(lambda: [import_module(each) for each in ("mcp", "jsonschema")])
     if bool(url) == bool(command):
         raise AgentError(f"the MCP server {name} needs exactly one of url and command")
+    listing = _Listing(name)
 
     async def connect(opened: AsyncExitStack) -> "mcp.Client":
         import httpx2
@@ -44,113 +52,104 @@ async def mcp_connector(
 
         if url:
             patient = httpx2.Timeout(None, connect=CONNECT_SECONDS)
-            http = await asyncio.to_thread(httpx2.AsyncClient, headers=headers, timeout=patient)
+            hooks = {"response": [_as_the_protocol_says]}
+            http = await asyncio.to_thread(
+                httpx2.AsyncClient, headers=headers, timeout=patient, event_hooks=hooks
+            )
             server: Any = streamable_http_client(url, http_client=await opened.enter_async_context(http))
         else:
             server = mcp.StdioServerParameters(command=command or "", args=list(args), env=dict(env or {}))
-        return await opened.enter_async_context(mcp.Client(server))
+        # A result that breaks its schema is for an audit to find: the call has had its effect by then.
+        return await opened.enter_async_context(
+            mcp.Client(server, validate_tool_results=False, middleware=[listing.take])
+        )
 
-    async with aclosing(_Session(connect)) as session:
+    async with aclosing(Session(connect)) as session:
         try:
-            async with asyncio.timeout(CONNECT_SECONDS):
-                client = await session.client()
-                listed = (page := await client.list_tools()).tools
+            async with asyncio.timeout(CONNECT_SECONDS), session.client() as client:
+                page = await client.list_tools()
                 while page.next_cursor:
-                    listed += (page := await client.list_tools(cursor=page.next_cursor)).tools
+                    page = await client.list_tools(cursor=page.next_cursor)
         except Exception as failure:
-            raise AgentError(f"cannot use the MCP server {name}: {_first_cause(failure)}", 502) from None
-        if unknown := set(requires_approval) - {"*", *(each.name for each in listed)}:
+            raise AgentError(f"cannot use the MCP server {name}: {first_cause(failure)}", 502) from None
+        if unknown := set(requires_approval) - {"*", *listing.tools}:
             raise AgentError(f"the MCP server {name} has no tool {min(unknown)} to need approval")
         tools = [
-            _tool(session, each, bool({"*", each.name} & set(requires_approval)), timeout) for each in listed
+            _tool(session, listing.tools[given], usable, bool({"*", given} & set(requires_approval)), timeout)
+            for given, usable in names.for_tools(listing.tools).items()
         ]
-        yield Connector(_identifier(name), *tools)
+        about = "" if all(each.output_schema for each in tools) else mcp_results.SHAPES
+        yield Connector(names.for_connectors([name])[name], *tools, description=about)
 
 
-class _Session:
-    """A connection in a task of its own, made again when it is lost.
+class _Listing:
+    """Keeps the tools as the server lists them. The SDK would refuse the whole list for one odd tool."""
 
-    When a server dies, the SDK cancels the task that opened the connection, which must not be the host's.
-    """
+    def __init__(self, server: str) -> None:
+        self._server = server
+        self.tools: dict[str, Described] = {}
 
-    def __init__(self, connect: Callable[[AsyncExitStack], Awaitable["mcp.Client"]]) -> None:
-        self._connect = connect
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._current: asyncio.Future[mcp.Client | Exception] | None = None
-        self._finished = asyncio.Event()
-
-    async def client(self) -> "mcp.Client":
-        if not self._current:
-            self._current, self._finished = asyncio.Future(), asyncio.Event()
-            task = asyncio.create_task(self._hold(self._current, self._finished))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-        if isinstance(outcome := await asyncio.shield(self._current), Exception):
-            raise ConnectionError(_first_cause(outcome))
-        return outcome
-
-    async def _hold(self, opened: "asyncio.Future[mcp.Client | Exception]", finished: asyncio.Event) -> None:
-        try:
-            async with AsyncExitStack() as connection:
-                opened.set_result(await self._connect(connection))
-                await finished.wait()
-        except Exception as failure:
-            if not opened.done():
-                opened.set_result(failure)
-        finally:
-            if self._current is opened:
-                self._current = None
-
-    def drop(self) -> None:
-        self._current = None
-        self._finished.set()
-
-    async def aclose(self) -> None:
-        is_connecting = self._current and not self._current.done()
-        self.drop()
-        await (cancelled(*self._tasks) if is_connecting else asyncio.gather(*self._tasks))
+    async def take(self, message: Any, call_next: Callable[[Any], Awaitable[Described]]) -> Described:
+        result = await call_next(message)
+        if message.method != "tools/list" or not isinstance(listed := result.get("tools"), list):
+            return result
+        named = [each for each in listed if isinstance(each, dict) and isinstance(each.get("name"), str)]
+        if len(named) < len(listed):
+            log.warning("the MCP server %s lists a tool with no name, which is left out", self._server)
+        self.tools |= {each["name"]: each for each in named}
+        return result | {"tools": [*map(_for_the_sdk, named)]}
 
 
-def _first_cause(failure: BaseException) -> str:
-    if isinstance(failure, BaseExceptionGroup):
-        return _first_cause(failure.exceptions[0])
-    return str(failure) or type(failure).__name__
+def _for_the_sdk(described: Described) -> Described:
+    """It needs only the parameters that are also sent as headers."""
+    given = _schema(_schema(described, "inputSchema"), "properties")
+    properties = {
+        name: each for name, each in given.items() if isinstance(each, dict) and "x-mcp-header" in str(each)
+    }
+    return {"name": described["name"], "inputSchema": {"type": "object", "properties": properties}}
 
 
-def _identifier(name: str) -> str:
-    plain = re.sub(r"\W", "_", name, flags=re.ASCII)[:60]
-    return plain + "_" * keyword.iskeyword(plain) if plain[:1].isalpha() else f"x{plain}"
+def _schema(described: Described, key: str) -> dict[str, Any]:
+    return found if isinstance(found := described.get(key), dict) else {}
 
 
-def _tool(session: _Session, described: "mcp.Tool", requires_approval: bool, timeout: float) -> Tool:
-    async def call(arguments: dict[str, Any], _: RunContext) -> Any:
-        from mcp import MCPError, types
+async def _as_the_protocol_says(response: "httpx2.Response") -> None:
+    """Many servers that are built on the TypeScript SDK refuse a forgotten session with 400, and not 404."""
+    is_refused = response.status_code == 400 and "mcp-session-id" in response.request.headers
+    if is_refused and _NO_SESSION.search(await response.aread()):
+        response.status_code = 404
+
+
+def _tool(session: Session, described: Described, name: str, requires_approval: bool, timeout: float) -> Tool:
+    output_schema = _schema(described, "outputSchema")
+
+    async def send(arguments: dict[str, Any]) -> Any:
+        async with session.client() as client:
+            return mcp_results.value_of(await client.call_tool(described["name"], arguments), output_schema)
+
+    async def call(given: dict[str, Any], _: RunContext) -> Any:
+        from mcp import ConnectionClosedError, SessionNotFoundError
 
         try:
-            reply = await (await session.client()).call_tool(described.name, arguments)
-        except MCPError as failure:
-            if failure.code == types.CONNECTION_CLOSED:
-                session.drop()
-            raise
-        texts = [block.text for block in reply.content if block.type == "text"]
-        if reply.is_error:
-            raise ToolError("TOOL_ERROR", "\n".join(texts))
-        if reply.structured_content is not None:
-            return reply.structured_content
-        if len(texts) < len(reply.content):
-            return [
-                block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in reply.content
-            ]
+            json.dumps(arguments := values.untagged(given), ensure_ascii=False).encode()
+        except (TypeError, UnicodeEncodeError):
+            cause = "an MCP tool takes no bytes and no half of a surrogate pair: give Base64 or whole text"
+            raise ToolError("INVALID_ARGUMENTS", cause) from None
         try:
-            return json.loads("\n".join(texts))
-        except ValueError:
-            return "\n".join(texts)
+            try:
+                return await send(arguments)
+            except SessionNotFoundError:  # The server has refused the call unread, so this is no repeat.
+                return await send(arguments)
+        except ConnectionClosedError:
+            cause = "the connection to the server was lost, so the call may or may not have had its effect"
+            raise ToolError("TOOL_ERROR", cause) from None
 
+    renamed = "" if name == described["name"].replace("-", "_") else f"Its own name is {described['name']}."
     return Tool(
-        name=_identifier(described.name),
-        description=described.description or "",
-        input_schema=described.input_schema,
-        output_schema=described.output_schema or {},
+        name=name,
+        description=" ".join(filter(None, [str(described.get("description") or ""), renamed])),
+        input_schema=_schema(described, "inputSchema"),
+        output_schema=output_schema,
         call=call,
         requires_approval=requires_approval,
         timeout=timeout,

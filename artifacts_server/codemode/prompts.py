@@ -9,12 +9,15 @@ _HOW: dict[Language, str] = {
     "js": (
         "Write JavaScript of the form `async () => { ... }`, and return what you need to see. "
         "The APIs below are globals, and each method takes one object. "
-        "There are no imports, timers, network or files."
+        "There are no imports, timers, network or files, and no Intl or locale formats for dates. "
+        "An integer beyond 2^53 arrives as a BigInt: pass it on as it is."
     ),
     "python": (
         "Write a Python script. The value of its last expression is returned. The APIs below are already "
         "imported: `await` each call, and pass arguments by keyword. This is a subset of Python, with no "
-        "third-party packages, network or files."
+        "third-party packages, network or files. It has no `yield`, no `del` and no subclasses of built-in "
+        "classes, and a generator expression runs to its end at once. To make calls side by side, use "
+        "`asyncio.gather`. A method whose parameter is called `args` takes one dict."
     ),
 }
 
@@ -36,7 +39,7 @@ def system(language: Language, api: str, snippets: Sequence[Mapping[str, Any]], 
 def _tool(name: str, description: str, **parameters: str) -> dict[str, Any]:
     properties = {key: {"type": "string", "description": meaning} for key, meaning in parameters.items()}
     schema = {"type": "object", "properties": properties, "required": list(parameters)}
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
+    return {"name": name, "description": description, "parameters": schema}
 
 
 TOOLS = [

@@ -4,10 +4,11 @@ import asyncio
 import json
 import re
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from artifacts_server.audit.recordings import Call, Recording
+from artifacts_server.audit.transcripts import BASH
 from artifacts_server.codemode import framework_replay, values
 from artifacts_server.codemode.differences import Difference, Replayed, first_difference
 from artifacts_server.codemode.drive.connector import METHODS
@@ -26,6 +27,9 @@ from artifacts_server.codemode.settings import Limits
 from artifacts_server.common.concurrency import cancelled
 from artifacts_server.wire.runs import STEP
 
+# How long a call waits for the one that was recorded before it, which concurrent code is about to make.
+OVERTAKING_SECONDS = 1
+
 _THREW = "Code execution failed: "
 _LINE = re.compile(r" \(line \d+\)$")
 
@@ -41,6 +45,8 @@ async def replay(
             "a run that came from a trace cannot be replayed: spans keep neither exact values, "
             "nor how the code reached its tools"
         )
+    if run.sandbox == BASH:
+        raise AgentError("this run is a shell command in the provider's container, so it cannot be replayed")
     if not (code := run.code if code is None else code) or not code.strip():
         raise AgentError("there is no code to run")
     cassette = _Cassette(run)
@@ -90,18 +96,32 @@ class _Cassette:
         self.calls = [call for call in run.calls if not call.is_direct]
         self.matched = 0
         self.console = ""
+        self._progress = asyncio.Event()
         self.stopped: asyncio.Future[Difference | None] = asyncio.get_running_loop().create_future()
 
     def print(self, text: str) -> None:
         self.console += text[: MAX_CONSOLE_CHARACTERS - len(self.console)]
 
     async def call(self, connector: str, method: str, arguments: Any) -> Reply:
+        made = _made(connector, method, arguments)
+        with suppress(TimeoutError):
+            while self._is_early(made):
+                await asyncio.wait_for(self._progress.wait(), OVERTAKING_SECONDS)
         if not self.stopped.done():
             answer = self._answer(connector, method, arguments)
+            self._progress.set()
+            self._progress = asyncio.Event()
             if isinstance(answer, Reply):
                 return answer
             self.stopped.set_result(answer)
         return await asyncio.Future[Reply]()
+
+    def _is_early(self, made: dict[str, Any]) -> bool:
+        """A transcript lists calls that were made side by side in any order."""
+        waiting = self.calls[self.matched :]
+        if not waiting or not waiting[0].caller or not first_difference(_shown(waiting[0]), made, "$"):
+            return False
+        return any(not first_difference(_shown(each), made, "$") for each in waiting)
 
     def _answer(self, connector: str, method: str, arguments: Any) -> Reply | Difference | None:
         """None where the recorded run was stopped too."""
@@ -111,10 +131,7 @@ class _Cassette:
             return Difference(
                 kind="unrecorded", message=f"a commit does not keep what codemode.{method} gave"
             )
-        try:
-            made = {"tool": f"{connector}.{method}", "args": _stored(arguments)}
-        except values.Unstorable as problem:
-            made = {"tool": f"{connector}.{method}", "args": f"(it {problem})"}
+        made = _made(connector, method, arguments)
         if self.matched == len(self.calls):
             if self._was_stopped():
                 return None
@@ -177,8 +194,12 @@ def _shown(call: Call) -> dict[str, Any]:
     return {"tool": f"{call.connector}.{call.method}", "args": call.args or {}}
 
 
-def _stored(arguments: Any) -> Any:
-    return {} if arguments is NOTHING else values.storable(arguments) or {}
+def _made(connector: str, method: str, arguments: Any) -> dict[str, Any]:
+    try:
+        stored = {} if arguments is NOTHING else values.storable(arguments) or {}
+    except values.Unstorable as problem:
+        stored = f"(it {problem})"
+    return {"tool": f"{connector}.{method}", "args": stored}
 
 
 def _ending(playing: "asyncio.Task[Any]", limits: Limits) -> dict[str, Any]:
@@ -190,7 +211,7 @@ def _ending(playing: "asyncio.Task[Any]", limits: Limits) -> dict[str, Any]:
     except CodeFailed as failure:
         return {"error": _first_line(f"{_THREW}{failure}")}
     except values.Unstorable as problem:
-        return {"error": f"Limit exceeded: the result {problem}"}
+        return {"error": problem.about("the result")}
 
 
 def _first_line(error: str) -> str:

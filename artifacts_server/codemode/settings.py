@@ -1,14 +1,18 @@
 """The agents' settings. Each is an `ARTIFACTS_*` variable, described in docs/agents.md."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ByteSize, Field, SecretStr
+from pydantic import BeforeValidator, ByteSize, Field, Json, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from artifacts_server.codemode.failures import AgentError
 from artifacts_server.common.environment import comma_separated, from_environment
 from artifacts_server.errors import CannotStart
+
+_HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+_HeaderValue = Annotated[str, Field(pattern=r"^[!-~]([ -~]*[!-~])?$")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +37,10 @@ class Model:
     name: str
     key: str | None = field(default=None, repr=False)
     seconds: float = 300
+    api: Literal["chat", "responses"] = "chat"
+    body: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """More fields for every request. One that is None takes a field of ours away."""
+    headers: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
 
 
 class AgentSettings(BaseSettings):
@@ -42,6 +50,9 @@ class AgentSettings(BaseSettings):
     model: str | None = None
     model_key: SecretStr | None = None
     model_seconds: float = Field(Model.seconds, gt=0)
+    model_api: Literal["chat", "responses"] = Model.api
+    model_body: Annotated[Json[dict[str, Any]] | None, NoDecode] = None
+    model_headers: Annotated[Json[dict[_HeaderName, _HeaderValue]] | None, NoDecode] = Field(None, repr=False)
 
     run_seconds: float = Field(Limits.seconds, gt=0, le=86_400)
     run_calls: int = Field(Limits.calls, gt=0, le=100_000)
@@ -78,4 +89,12 @@ class AgentSettings(BaseSettings):
                 f"no model is set: set {missing}, and ARTIFACTS_MODEL_KEY if the endpoint wants a key", 503
             )
         key = self.model_key.get_secret_value().strip() if self.model_key else None
-        return Model(self.model_url, self.model, key, self.model_seconds)
+        return Model(
+            self.model_url,
+            self.model,
+            key,
+            self.model_seconds,
+            self.model_api,
+            self.model_body or {},
+            self.model_headers or {},
+        )

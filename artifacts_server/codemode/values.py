@@ -17,7 +17,15 @@ MAX_DEPTH = 100
 
 
 class Unstorable(Exception):
-    pass
+    """Its text goes on from the value's name."""
+
+    def about(self, what: str) -> str:
+        return f"Limit exceeded: {what} {self}"
+
+
+class NotJson(Unstorable):
+    def about(self, what: str) -> str:
+        return f"Invalid value: {what} {self}"
 
 
 def to_json(value: Any) -> str:
@@ -39,27 +47,41 @@ def storable(value: Any, limit: int = MAX_VALUE_CHARACTERS) -> Any:
         if item is None or type(item) in (str, int, bool):
             return item
         if isinstance(item, float):
-            return float(item) if math.isfinite(item) else None
+            if not math.isfinite(item):
+                raise NotJson(f"holds {item}, which has no JSON form: use None or a string")
+            return float(item)
         if depth > MAX_DEPTH:
             raise Unstorable(f"nests deeper than the limit of {MAX_DEPTH} levels")
         if isinstance(item, Mapping):
-            return {_key(plain(key, depth + 1)): plain(each, depth + 1) for key, each in item.items()}
+            fields = {_key(plain(key, depth + 1)): plain(each, depth + 1) for key, each in item.items()}
+            if len(fields) < len(item):
+                raise NotJson("has two keys that are the same as text")
+            return fields
         if isinstance(item, list | tuple | set | frozenset):
             return [plain(each, depth + 1) for each in item]
         if isinstance(item, bytes | bytearray):
             return {BINARY_TAG: "Uint8Array", "data": base64.b64encode(item).decode()}
         if type(item).__name__ == "MontyClassProxy":
             return plain(item.attributes, depth)
-        return plain(to_jsonable_python(item, bytes_mode="base64", fallback=str), depth + 1)
+        return plain(to_jsonable_python(item, bytes_mode="base64", fallback=_other), depth + 1)
 
     try:
         result = plain(value, 1)
         length = len(to_json(result))
     except ValueError as problem:
-        raise Unstorable(f"cannot be written as JSON: {problem}") from None
+        raise NotJson(f"cannot be written as JSON: {problem}") from None
     if length > limit:
         raise Unstorable(too_large)
     return result
+
+
+def _other(item: Any) -> Any:
+    """Arrays and their numbers convert themselves. A class's own text is taken to be its value."""
+    if hasattr(item, "tolist"):
+        return item.tolist()
+    if not any("__str__" in vars(kind) for kind in type(item).__mro__[:-1]):
+        raise ValueError(f"it holds a {type(item).__name__}, so convert that to plain data")
+    return str(item)
 
 
 def _key(key: Any) -> str:

@@ -122,12 +122,18 @@ async def sh(
         raise ToolError(
             "NOT_FOUND", f"the shell changed nothing: name /{name} in the command to have it there"
         )
+    if reply["garbled"]:
+        cause = "its text commands would lose bytes that are not UTF-8, so use cp, cat, edit or readBytes"
+        raise ToolError("NOT_TEXT", f"the shell changed nothing: in {reply['garbled']}, {cause}")
     drive.take(
         {
             loans[name].place.mount: await loans[name].root_after(held)
             for name, held in reply["mounts"].items()
         }
     )
+    if reply["output_is_garbled"]:
+        drive.garbled = "the shell's output"
+        notes.append("the output has \ufffd for bytes that are not UTF-8")
     if reply["uses_tmp"]:
         notes.append("what is left in /tmp is not kept")
     if reply["cut"] or len(reply["stdout"]) > MAX_OUTPUT_CHARACTERS:

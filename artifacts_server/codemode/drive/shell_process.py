@@ -16,6 +16,7 @@ from typing import Any
 
 MAX_COMMANDS = 200_000
 MEMORY_BYTES = 2 << 30
+REPLACEMENT = "\ufffd"
 _MODES = {"100644": 0o644, "100755": 0o755}
 
 
@@ -39,7 +40,15 @@ def main(site_packages: str) -> None:
         shell.mount(f"/{name}", mounted[name], read_only=not mount["writable"])
     known = {entry["name"] for entry in shell.read_dir("/")}
     done = shell.execute_sync(request["command"])
+    after = {
+        name: dict(_entries(mounted[name], ""))
+        for name, mount in request["mounts"].items()
+        if mount["writable"]
+    }
+    losses = _Losses(request)
     reply = {
+        "garbled": next(losses.garbled_files(after), None),
+        "output_is_garbled": REPLACEMENT in done.stdout and not losses.is_explained(),
         "stdout": done.stdout,
         "stderr": done.stderr,
         "exitCode": done.exit_code,
@@ -49,14 +58,44 @@ def main(site_packages: str) -> None:
         "strays": sorted({entry["name"] for entry in shell.read_dir("/")} - known),
         "mounts": {
             name: {
-                path: None if found == mount["entries"].get(path) else found
-                for path, found in _entries(mounted[name], "")
+                path: None if found == request["mounts"][name]["entries"].get(path) else found
+                for path, found in entries.items()
             }
-            for name, mount in request["mounts"].items()
-            if mount["writable"]
+            for name, entries in after.items()
         },
     }
     json.dump(reply, sys.stdout)
+
+
+class _Losses:
+    """bashkit's text commands put U+FFFD for bytes that are not UTF-8, and do not say so."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self._command, self._mounts = request["command"], request["mounts"]
+        self._lent = {encoded for mount in self._mounts.values() for _, encoded in mount["entries"].values()}
+
+    def is_explained(self) -> bool:
+        """Whether that character can only have come from text that already had it."""
+        contents = [*map(base64.b64decode, self._lent)]
+        is_there = REPLACEMENT in self._command or any(REPLACEMENT.encode() in each for each in contents)
+        return is_there and all(map(_is_text, contents))
+
+    def garbled_files(self, after: dict[str, dict[str, list[str]]]) -> Iterator[str]:
+        for name, entries in after.items():
+            for path, (_, encoded) in entries.items():
+                if encoded not in self._lent:
+                    old = base64.b64decode(self._mounts[name]["entries"].get(path, ["", ""])[1])
+                    new = base64.b64decode(encoded)
+                    has_more = new.count(REPLACEMENT.encode()) > old.count(REPLACEMENT.encode())
+                    # An archive may hold those three bytes by chance.
+                    if has_more and (old or _is_text(new)):
+                        if self.is_explained():
+                            return
+                        yield f"/{name}{path}"
+
+
+def _is_text(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data
 
 
 def _confine(seconds: int) -> None:

@@ -20,7 +20,8 @@ def _storable(content: Any) -> Any:
     try:
         return values.storable(content, MAX_UNSAVED_BYTES)
     except values.Unstorable as cause:
-        raise ToolError("TOO_LARGE", f"the content {cause}") from None
+        code = "INVALID_ARGUMENTS" if isinstance(cause, values.NotJson) else "TOO_LARGE"
+        raise ToolError(code, f"the content {cause}") from None
 
 
 def _bytes(drive: Workspace, content: Any) -> bytes:

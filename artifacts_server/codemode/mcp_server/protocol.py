@@ -21,7 +21,9 @@ Context = ServerRequestContext[Any, Any]
 
 def create_server(drive: Connector, caller_of: Callable[[Context], Caller]) -> Server[Any]:
     offered = {each.__name__: from_function(each, Caller) for each in (*tools.CHANGING, *tools.READING)}
-    api = f"\n\n```ts\n{declarations.declare([drive], 'js')}\n```"
+    # Some clients cut a description at 2,048 characters, so every method is named before the declarations.
+    api = f"\n\n{drive.description} The methods are async: {declarations.outline(drive)}."
+    api += f"\n\n```ts\n{declarations.declare([drive], 'js')}\n```"
     listed = [
         types.Tool(
             name=name,

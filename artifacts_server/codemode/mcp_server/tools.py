@@ -10,13 +10,14 @@ from typing_extensions import TypedDict
 
 from artifacts_server.client import ApiError, AsyncClient
 from artifacts_server.codemode.connectors import ToolError
-from artifacts_server.codemode.drive import landing, listing, reading, writing
+from artifacts_server.codemode.drive import listing, reading, writing
 from artifacts_server.codemode.drive.landing import Landed
 from artifacts_server.codemode.drive.workspace import Workspace
 from artifacts_server.codemode.engine import Engine
+from artifacts_server.codemode.executions import Outcome
 from artifacts_server.codemode.history import FLUSH_SECONDS
 from artifacts_server.wire.examples import RELATED_SCORE
-from artifacts_server.wire.runs import Language, Status
+from artifacts_server.wire.runs import DIRECT, Language, Status
 
 _CODED = re.compile(r"(?:Code execution failed: (?:RuntimeError: )?)?([A-Z][A-Z_]{3,}): (.*)", re.DOTALL)
 # The shell's output is cut here, since a run returns only so much.
@@ -62,8 +63,13 @@ class Read(TypedDict):
     etag: str | None
 
 
-class Written(listing.Entry):
+class Committed(TypedDict):
     commits: list[Landed]
+    executionId: str
+
+
+class Written(listing.Entry, Committed):
+    pass
 
 
 class Edited(Written):
@@ -85,13 +91,7 @@ async def drive_code(
     starts with a code, such as NOT_FOUND. `intent` is one line for the history."""
     started = time.perf_counter()
     outcome = await caller.engine.executions.execute(caller.repo, code, language, intent, None, caller.client)
-    if outcome["status"] != "completed":
-        error = outcome["error"]
-        if coded := _CODED.match(error):
-            raise ToolError(coded[1], coded[2])
-        raise ToolError(
-            "LIMIT_EXCEEDED" if error.startswith("Limit") else "CODE_FAILED", error.partition(": ")[2]
-        )
+    _require_completed(outcome)
     return Ran(
         value=outcome.get("result"),
         console=outcome.get("logs", []),
@@ -100,6 +100,26 @@ async def drive_code(
         commits=outcome.get("commits", []),
         executionId=outcome["executionId"],
     )
+
+
+def _require_completed(outcome: Outcome) -> None:
+    if outcome["status"] != "completed":
+        error = outcome["error"]
+        if coded := _CODED.match(error):
+            raise ToolError(coded[1], coded[2])
+        raise ToolError(
+            "LIMIT_EXCEEDED" if error.startswith("Limit") else "CODE_FAILED", error.partition(": ")[2]
+        )
+
+
+async def _landed(
+    caller: Caller, drive: Workspace, method: str, path: str, entry: listing.Entry
+) -> Committed:
+    """The record leaves out the text, which the commits hold."""
+    call = {"seq": 0, "connector": "drive", "method": method, "args": {"path": path}, "result": entry}
+    call |= {"requiresApproval": False, "state": "applied", "via": DIRECT}
+    _require_completed(outcome := await caller.engine.executions.land_direct(caller.repo, call, drive))
+    return Committed(commits=outcome.get("commits", []), executionId=outcome["executionId"])
 
 
 async def drive_sh(caller: Caller, command: str, cwd: str = "/") -> ShellRan:
@@ -137,7 +157,7 @@ async def drive_write(
     """Write and commit one file: text, or any other value as JSON. `ifMatch` is its expected etag."""
     drive = Workspace(caller.client, caller.namespace)
     entry = await writing.write(drive, path, content, ifMatch=ifMatch, createOnly=createOnly)
-    return Written(**entry, commits=await landing.land(caller.client, await drive.changes(), None))
+    return Written(**entry, **await _landed(caller, drive, "write", path, entry))
 
 
 async def drive_edit(
@@ -151,11 +171,11 @@ async def drive_edit(
     """Replace exact text in one file, and commit it. The text must occur once, unless `replaceAll` is set."""
     drive = Workspace(caller.client, caller.namespace)
     entry = await writing.edit(drive, path, old, new, replaceAll=replaceAll, ifMatch=ifMatch)
-    return Edited(**entry, commits=await landing.land(caller.client, await drive.changes(), None))
+    return Edited(**entry, **await _landed(caller, drive, "edit", path, entry))
 
 
 async def drive_rollback(caller: Caller, executionId: str) -> RolledBack:
-    """Take back what a drive_code or drive_sh call changed, unless one of those files has changed since."""
+    """Take back what a call of another drive tool changed, unless one of those files has changed since."""
     outcome = await caller.engine.executions.rollback(caller.repo, executionId, caller.client)
     return RolledBack(commits=outcome["reverts"])
 

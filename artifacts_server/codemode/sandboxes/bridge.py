@@ -6,8 +6,13 @@ MAX_CONSOLE_CHARACTERS = 64_000
 NOTHING: Final[Any] = object()
 """JavaScript's `undefined`: no argument, or no result."""
 
-
-_FENCED = re.compile(r"\A\s*```\w*[ \t]*\r?\n(.*)```\s*\Z", re.DOTALL)
+_FENCED = re.compile(
+    r"""[^=({"`~]*?  # Prose may come first, but nothing that could be code.
+    ^[ \t]*+(?P<fence>`{3,}+|~{3,}+)[^`\n]*+\n
+    (?:(?P<closed>.*)(?<![`~])(?P=fence)[`~]*+[ \t\r]*+$.*|(?P<open>.*))""",
+    re.DOTALL | re.MULTILINE | re.VERBOSE,
+)
+_INLINE = re.compile(r"\s*+```(?:(?:js|javascript|py|python) )?(.*)```\s*+")
 
 Methods = Mapping[str, Sequence[str]]
 """Each method, with the names of the arguments that it takes by position."""
@@ -22,8 +27,13 @@ class Program(NamedTuple):
 
 
 def tidied(code: str) -> str:
-    """Models often wrap their code in a fence."""
-    return _FENCED.sub(r"\1", code.removeprefix("\ufeff"))
+    """Without the Markdown fence that models often put around it. What is inside stays as it is."""
+    code = code.removeprefix("\ufeff")
+    if inline := _INLINE.fullmatch(code):
+        return inline[1]
+    if (found := _FENCED.match(code)) and "'''" not in code[: found.start("fence")]:
+        return found["open"] if found["closed"] is None else found["closed"]
+    return code
 
 
 class Reply(NamedTuple):

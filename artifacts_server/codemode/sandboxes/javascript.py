@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import re
 import socket
 import sys
 from asyncio.subprocess import DEVNULL, Process
@@ -22,10 +23,31 @@ from artifacts_server.common.concurrency import cancelled
 # A character may take six bytes as an escape.
 MAX_MESSAGE_BYTES = 6 * MAX_VALUE_CHARACTERS + 4096
 
-_ENGINE = find_spec("_quickjs")
-if not _ENGINE or not _ENGINE.origin:
-    raise ModuleNotFoundError("No module named '_quickjs'", name="_quickjs")
-_ENGINE_FOLDER = Path(_ENGINE.origin).parent
+_TAGS_OR_LONG_NUMBERS = re.compile(r"__codemode_|\d{16}|e\+1")
+_UNDEFINED = re.compile(r"ReferenceError: (\w+) is not defined")
+_INSTEAD = {
+    name: advice
+    for names, advice in {
+        "setTimeout setInterval setImmediate": "there are no timers, so go on without waiting",
+        "fetch XMLHttpRequest WebSocket": "there is no network, so use the APIs that you were shown",
+        "require process Deno Bun fs": "there are no imports, files or processes, and the APIs are globals",
+        "Intl": "format with toFixed, toISOString, or a number's toLocaleString for en-US",
+        "Buffer TextEncoder TextDecoder": "use Uint8Array with toBase64 and fromBase64, or btoa and atob",
+        "URL URLSearchParams": "use string methods and encodeURIComponent",
+        "structuredClone": "copy with JSON.parse(JSON.stringify(value))",
+        "crypto": "use Math.random",
+    }.items()
+    for name in names.split()
+}
+
+
+def _installed(name: str) -> Path:
+    if not (found := find_spec(name)) or not found.origin:
+        raise ModuleNotFoundError(f"No module named '{name}'", name=name)
+    return Path(found.origin).parents[bool(found.submodule_search_locations)]
+
+
+_LIBRARIES = {str(_installed(name)) for name in ("_quickjs", "tree_sitter", "tree_sitter_javascript")}
 
 
 class JavaScript:
@@ -42,7 +64,7 @@ class JavaScript:
                 control, theirs = socket.socketpair()
                 control.setblocking(False)
                 with theirs:
-                    command = (sys.executable, "-I", "-S", zygote.__file__, _ENGINE_FOLDER)
+                    command = (sys.executable, "-I", "-S", zygote.__file__, *_LIBRARIES)
                     process = await asyncio.create_subprocess_exec(
                         *command,
                         stdin=theirs.fileno(),
@@ -87,7 +109,8 @@ class JavaScript:
     ) -> Any:
         def send(**message: Any) -> None:
             if not writer.is_closing():
-                writer.write(json.dumps(message).encode() + b"\n")
+                line = json.dumps(message)
+                writer.write(f"{' ' if _TAGS_OR_LONG_NUMBERS.search(line) else ''}{line}\n".encode())
 
         async def answer(call: dict[str, Any]) -> None:
             reply = await bridge.call(
@@ -108,19 +131,19 @@ class JavaScript:
                 else:
                     bridge.print(f"{message.get('print')}\n")
                 await asyncio.sleep(0)  # A program that never stops talking must not keep the loop.
-            # Calls that it did not wait for are still made, and recorded.
+            # Calls that were under way when it failed are still made, and recorded.
             await asyncio.gather(*answering)
         finally:
             await cancelled(*answering)
         if "failed" in message:
-            raise CodeFailed(self._with_limit(str(message["failed"])))
+            raise CodeFailed(self._explained(str(message["failed"])))
         return message.get("result", NOTHING)
 
     async def _next_message(self, reader: asyncio.StreamReader) -> dict[str, Any]:
         try:
             message = json.loads(await reader.readuntil(), parse_constant=lambda _: None)
         except (asyncio.IncompleteReadError, ConnectionError):
-            raise CodeFailed(self._with_limit("the sandbox crashed, or ran out of memory")) from None
+            raise CodeFailed(self._explained("the sandbox crashed, or ran out of memory")) from None
         except asyncio.LimitOverrunError:
             raise CodeFailed(
                 f"a value is larger than the limit of {MAX_VALUE_CHARACTERS:,} characters of JSON"
@@ -133,9 +156,9 @@ class JavaScript:
             raise CodeFailed("the program broke its sandbox's way of talking to the host")
         return message
 
-    def _with_limit(self, cause: str) -> str:
-        return (
-            f"{cause} (the limit is {self._limits.memory_bytes >> 20} MB)"
-            if "out of memory" in cause
-            else cause
-        )
+    def _explained(self, cause: str) -> str:
+        if "out of memory" in cause:
+            return f"{cause} (the limit is {self._limits.memory_bytes >> 20} MB)"
+        if (missing := _UNDEFINED.match(cause)) and missing[1] in _INSTEAD:
+            return f"{cause}: {_INSTEAD[missing[1]]}"
+        return cause

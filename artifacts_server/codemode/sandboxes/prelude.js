@@ -1,39 +1,85 @@
 // Runs in each sandbox before its program. The program can tamper with all of this, so the host trusts none of it.
-((sendLine) => {
+((sendLine, functionBody, localeSource) => {
   const AsyncFunction = (async () => {}).constructor;
   const waiting = new Map();
   let calls = 0;
   let consoleRoom = 0;
-  // The drive's calls are one transaction, so a program does not end while any is unanswered.
-  let awaited = [];
   let ending = null;
 
-  const kindOf = (bytes) =>
-    bytes instanceof ArrayBuffer ? "ArrayBuffer" : bytes instanceof Uint8Array ? "Uint8Array" : "ArrayBufferView";
+  const unhandled = new Map();
+  globalThis.onRejected = (promise, reason) => void unhandled.set(promise, reason);
+  globalThis.onHandled = (promise) => void unhandled.delete(promise);
 
-  function tag(_, value) {
-    if (typeof value === "bigint") return { __codemode_bigint_v1__: String(value) };
-    if (value instanceof Promise) throw new Error("INVALID_ARGUMENTS: that is a promise, so put `await` before it");
+  let locale;
+  for (const [type, methods] of [
+    [String, "localeCompare toLocaleUpperCase toLocaleLowerCase"],
+    [Date, "toLocaleString toLocaleDateString toLocaleTimeString"],
+    ...[Number, BigInt, Array].map((type) => [type, "toLocaleString"]),
+  ]) {
+    for (const method of methods.split(" ")) {
+      function value(...given) {
+        return (locale ??= (0, eval)(localeSource()))[`${type.name}.${method}`].apply(this, given);
+      }
+      Object.defineProperty(type.prototype, method, { value, writable: true, configurable: true });
+    }
+  }
+  // A tool's long integers arrive as BigInts, and must not make JSON.stringify throw.
+  BigInt.prototype.toJSON = function () {
+    return JSON.rawJSON(String(this));
+  };
+
+  const refusal = (cause) => Object.assign(new Error(`INVALID_ARGUMENTS: ${cause}`), { code: "INVALID_ARGUMENTS" });
+  const isRounded = (value) => Number.isInteger(value) && !Number.isSafeInteger(value) && Math.abs(value) <= 2 ** 64;
+  /** The numbers beyond 2^53 that came from tools. They go back as they came. */
+  const received = new Set();
+
+  /** Throws for what JSON would turn into null or {}. */
+  function tag(key, value) {
+    if (typeof value === "string") return value;
+    const original = this[key];
+    if (typeof original === "bigint") return received.has(original) ? value : { __codemode_bigint_v1__: String(original) };
+    if (typeof value === "number" && !Number.isFinite(value)) throw refusal(`${value} has no JSON form, so use null or a string`);
+    if (typeof value === "function" || typeof value === "symbol") throw refusal(`"${key}" is a ${typeof value}, which cannot leave the sandbox`);
+    if (original instanceof Date) throw refusal("that is an invalid date");
+    if (typeof value !== "object") return value;
+    if (value instanceof Promise) throw refusal("that is a promise, so put `await` before it");
+    if (value instanceof Iterator || value?.[Symbol.asyncIterator]) throw refusal("that is an iterator, so put its items into an array");
     if (value instanceof Map || value instanceof Set) return [...value];
-    if (value instanceof Error) return String(value);
+    if (value instanceof Error || value instanceof RegExp) return String(value);
     if (!(value instanceof ArrayBuffer || ArrayBuffer.isView(value))) return value;
-    const bytes = new Uint8Array(value.buffer ?? value, value.byteOffset, value.byteLength);
-    return { __codemode_binary_v1__: kindOf(value), data: bytes.toBase64() };
+    if (value.BYTES_PER_ELEMENT > 1 || value instanceof Int8Array) return [...value];
+    const kind = value instanceof ArrayBuffer ? "ArrayBuffer" : value instanceof Uint8Array ? "Uint8Array" : "ArrayBufferView";
+    return { __codemode_binary_v1__: kind, data: new Uint8Array(value.buffer ?? value, value.byteOffset, value.byteLength).toBase64() };
   }
 
-  function untag(_, value) {
+  function tagArgument(key, value) {
+    if (isRounded(value) && !received.has(value)) throw refusal(`${value} may have lost digits, so keep it as a BigInt (123n) or a string`);
+    return tag.call(this, key, value);
+  }
+
+  function untag(_, value, { source }) {
+    if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
+      received.add((value = /[.e]/.test(source) ? value : BigInt(source)));
+      return value;
+    }
     if (value?.__codemode_bigint_v1__) return BigInt(value.__codemode_bigint_v1__);
     if (!value?.__codemode_binary_v1__) return value;
     const bytes = Uint8Array.fromBase64(value.data);
     return value.__codemode_binary_v1__ === "ArrayBuffer" ? bytes.buffer : bytes;
   }
 
-  const send = (message) => sendLine(JSON.stringify(message, tag));
-  const parse = (line) => JSON.parse(line, line.includes("__codemode_") ? untag : undefined);
+  const send = (message, replacer = tag) => sendLine(JSON.stringify(message, replacer));
 
   function describe(value) {
+    function lenient(key, item) {
+      try {
+        return typeof this[key] === "bigint" ? item : tag.call(this, key, item);
+      } catch {
+        return String(this[key]);
+      }
+    }
     try {
-      return typeof value === "object" && !(value instanceof Error) ? JSON.stringify(value, tag) : String(value);
+      return typeof value === "object" && !(value instanceof Error) ? JSON.stringify(value, lenient) : String(value);
     } catch {
       return Object.prototype.toString.call(value);
     }
@@ -41,8 +87,8 @@
 
   function call(connector, method, args) {
     return new Promise((resolve, reject) => {
-      send({ call: calls, connector, method, args });
-      waiting.set(calls++, { resolve, reject, isAwaited: awaited.includes(connector) });
+      send({ call: calls, connector, method, args }, connector === "codemode" ? tag : tagArgument);
+      waiting.set(calls++, { resolve, reject });
     });
   }
 
@@ -52,7 +98,7 @@
     const endsEarly = given.length <= positional.length && positional[given.length - 1] === "path" && given.at(-1)?.constructor === Object;
     const count = endsEarly ? given.length - 1 : positional.length;
     if (given.length > count + 1 || (given[count] != null && given[count].constructor !== Object))
-      throw Object.assign(new Error(`INVALID_ARGUMENTS: after ${positional.join(", ")} comes one object of options`), { code: "INVALID_ARGUMENTS" });
+      throw refusal(`after ${positional.join(", ")} comes one object of options`);
     const args = Object.fromEntries(positional.slice(0, count).map((name, at) => [name, given[at]]));
     if (given[0] instanceof RegExp) Object.assign(args, { [positional[0]]: given[0].source, ignoreCase: given[0].ignoreCase });
     return { ...args, ...given[count] };
@@ -65,28 +111,20 @@
     send({ print });
   };
 
-  function compiles(source) {
+  /** Most programs are one expression, which needs no parser. */
+  function compile(code) {
     try {
-      return new AsyncFunction(source);
+      return new AsyncFunction(`return (${code}\n)`);
     } catch {
-      return null;
+      return new AsyncFunction(functionBody(code));
     }
-  }
-
-  /** A script whose last expression counts; with `await` or `return` at its top, an expression or a body. */
-  function compile(given) {
-    const code = given.replace(/^\s*export default\b/m, "");
-    const expression = compiles(`return (${code.replace(/;\s*$/, "")}\n)`);
-    // Neither word is allowed in a static block.
-    const isScript = !expression && compiles(`(class { static {${code}\n} })`);
-    return expression ?? (isScript ? () => (0, eval)(code) : new AsyncFunction(code));
   }
 
   async function run({ code, connectors, globals, input, consoleCharacters }) {
     consoleRoom = consoleCharacters;
-    awaited = globals;
     const [log, warn, error] = ["", "[warn] ", "[error] "].map(printer);
-    globalThis.console = { log, info: log, debug: log, table: log, dir: log, warn, error };
+    globalThis.console = { log, info: log, debug: log, table: log, dir: log, trace: log, warn, error };
+    globalThis.module = { exports: {} };
     for (const [name, methods] of Object.entries(connectors)) {
       const caller = ([method, positional]) => [method, (...given) => call(name, method, byName(positional, given))];
       const known = Object.fromEntries(Object.entries(methods).map(caller));
@@ -103,30 +141,34 @@
     };
     globalThis.input = input;
     const value = await compile(code)();
-    ending = { done: true, result: typeof value === "function" ? await value(input) : value };
+    const exported = globalThis.module?.exports;
+    const given = value === undefined && typeof exported === "function" ? exported : value;
+    ending = { done: true, result: typeof given === "function" ? await given(input) : given };
   }
 
-  function fail(thrown) {
+  function fail(thrown, note = "") {
     const named = thrown instanceof Error && thrown.name !== "Error" ? `${thrown.name}: ` : "";
     // With no memory left for an error, the engine throws null.
     const message = thrown === null ? "out of memory, or null was thrown" : named + describe(thrown?.message ?? thrown);
-    send({ failed: message.slice(0, 10000) });
+    send({ failed: message.slice(0, 10000) + note });
   }
 
   const entries = {
     receive(line) {
-      const message = parse(line);
-      if (message.code !== undefined) return void run(message).catch(fail);
-      const { resolve, reject, isAwaited } = waiting.get(message.call);
+      // The host marks the lines that are worth the slower parse.
+      const message = JSON.parse(line, line[0] === " " ? untag : undefined);
+      if (message.code !== undefined) return void run(message).catch((thrown) => fail(thrown));
+      const { resolve, reject } = waiting.get(message.call);
       waiting.delete(message.call);
       if (message.error === null) return resolve(message.result);
-      if (ending && isAwaited) return send({ failed: `${message.error} (in a call that was not awaited)` });
       reject(Object.assign(new Error(message.error), { code: message.error.split(":")[0] }));
     },
     settle() {
       try {
-        if (ending && ![...waiting.values()].some((call) => call.isAwaited)) send(ending);
-        else if (!waiting.size) send({ failed: "it awaits a promise that nothing will ever settle" });
+        // As in Node, a program goes on for as long as it has calls under way.
+        if (waiting.size) return;
+        if (unhandled.size) fail(unhandled.values().next().value, " (in a call that was not awaited)");
+        else send(ending ?? { failed: "it awaits a promise that nothing will ever settle" });
       } catch (thrown) {
         fail(thrown);
       }

@@ -1,14 +1,15 @@
 """A subset of Python on Monty, in a worker process that serves one run."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import keyword
+from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Any
 
 from pydantic_monty import (
     AsyncMonty,
     AsyncMontySession,
-    ExternalModule,
     MontyError,
     MontyRuntimeError,
     MontySyntaxError,
@@ -17,7 +18,8 @@ from pydantic_monty import (
 
 from artifacts_server.codemode import values
 from artifacts_server.codemode.failures import CodeFailed
-from artifacts_server.codemode.sandboxes.bridge import NOTHING, Bridge, Program
+from artifacts_server.codemode.sandboxes import python_forms
+from artifacts_server.codemode.sandboxes.bridge import NOTHING, Bridge, Program, Reply
 from artifacts_server.codemode.settings import Limits
 from artifacts_server.common.concurrency import cancelled
 
@@ -30,6 +32,19 @@ _PARAMETERS = {
 }
 # Monty's threads must be done with Python before the interpreter ends, or it aborts.
 SETTLE_SECONDS = 0.1
+PARSED_AT_ONCE_CHARACTERS = 4000
+
+_PRELUDE = Path(__file__).with_name("prelude.monty").read_text(encoding="utf-8")
+_LACKING = (
+    "NotImplementedError",
+    "ModuleNotFoundError",
+    "ImportError",
+    "AttributeError: module",
+    "TypeError: Monty",
+)
+_INSTEAD = (
+    ". This is a subset of Python: write it with plain functions, loops and the APIs that you were shown"
+)
 
 
 class Python:
@@ -54,70 +69,93 @@ class Python:
         self._pool = None
         await self._open.aclose()
 
-    async def checkout(self, modules: dict[str, ExternalModule]) -> AsyncMontySession:
+    async def checkout(self) -> AsyncMontySession:
         limits: ResourceLimits = {
             "max_memory": self._limits.memory_bytes,
             "max_feed_duration_secs": self._limits.seconds + 2,
             "max_suspensions": 10 * self._limits.calls + 1000,
         }
-        return (await self._started()).checkout(limits=limits, external_modules=modules)
+        return (await self._started()).checkout(limits=limits)
 
     async def run(self, program: Program, bridge: Bridge) -> Any:
+        program = program._replace(connectors={**program.connectors, "codemode": _PARAMETERS})
+        is_short = len(program.code) < PARSED_AT_ONCE_CHARACTERS
+        code = (
+            python_forms.prepared(program)
+            if is_short
+            else await asyncio.to_thread(python_forms.prepared, program)
+        )
         # Monty runs each call as a task, and abandons those that are unanswered when the program ends.
-        calls: list[asyncio.Task[Any]] = []
-        modules = {
-            name: ExternalModule(
-                {method: _function(bridge, calls, name, method, names) for method, names in methods.items()}
-            )
-            for name, methods in {**program.connectors, "codemode": _PARAMETERS}.items()
-        }
-        imports = [f"import {name}" for name in modules]
-        imports += [
-            f"from {name} import {method}" for name in program.globals for method in program.connectors[name]
-        ]
+        calls: list[asyncio.Task[Reply]] = []
+
+        async def call(connector: str, method: str, given: list[Any]) -> Any:
+            arguments = _arguments(f"{connector}.{method}", program.connectors[connector][method], *given)
+            calls.append(asyncio.create_task(bridge.call(connector, method, arguments)))
+            if (reply := await calls[-1]).error is not None:
+                raise RuntimeError(reply.error)
+            return None if reply.result is NOTHING else values.untagged(reply.result)
+
+        def show(stream: str, text: str) -> None:
+            bridge.print(text if stream == "stdout" else f"[error] {text}")
+
         try:
-            async with await self.checkout(modules) as session:
-                await session.feed_run("\n".join(imports))
-                value = await session.feed_run(
-                    program.code,
-                    inputs={"input": values.untagged(program.input)},
-                    print_callback=lambda stream, text: bridge.print(
-                        text if stream == "stdout" else f"[error] {text}"
-                    ),
-                )
+            async with await self.checkout() as session:
+                await session.feed_run("\n".join([_PRELUDE, *_definitions(program)]), inputs={"_host": call})
+                inputs = {"input": values.untagged(program.input)}
+                options: dict[str, Any] = {"print_callback": show, "external_lookup": {call.__name__: call}}
+                value = await session.feed_run(code or program.code, inputs=inputs, **options)
+                if code is None:
+                    await session.feed_run("await _finish(None)", **options)
         except (MontyRuntimeError, MontySyntaxError) as failure:
-            frames = failure.traceback()
-            raise CodeFailed(
-                failure.display("type-msg") + (f" (line {frames[-1].line})" if frames else "")
-            ) from None
+            raise CodeFailed(_described(failure)) from None
         except (MontyError, ValueError) as failure:
             raise CodeFailed(f"the sandbox ended: {failure}") from None
         finally:
             await cancelled(*calls)
-        if isinstance(value, str) and value.startswith("<coroutine "):
-            raise CodeFailed("its result is a call that was never awaited: put `await` before it")
+        if (
+            code is None
+            and "def " in program.code
+            and (value is None or str(value).startswith("<coroutine "))
+        ):
+            raise CodeFailed(
+                "its result could not be found: end it with an expression, such as `await main()`"
+            )
         return value
 
 
-def _function(
-    bridge: Bridge, calls: list[asyncio.Task[Any]], connector: str, method: str, names: Sequence[str]
-) -> Callable[..., Awaitable[Any]]:
-    async def call(*positional: Any, **named: Any) -> Any:
-        if names and not (positional and isinstance(positional[0], dict)):
-            options = positional[len(names) :]
-            if len(options) > 1 or (options and not isinstance(options[0], dict)):
-                raise TypeError(
-                    f"INVALID_ARGUMENTS: {connector}.{method} takes {', '.join(names)}, then keywords"
-                )
-            arguments: Any = dict(zip(names, positional, strict=False)) | dict(*options) | named
-        elif len(positional) + bool(named) > 1:
-            raise TypeError(f"INVALID_ARGUMENTS: {connector}.{method} takes keyword arguments")
-        else:
-            arguments = positional[0] if positional else named or NOTHING
-        calls.append(asyncio.create_task(bridge.call(connector, method, arguments)))
-        reply = await calls[-1]
-        if reply.error is not None:
-            raise RuntimeError(reply.error)
-        return None if reply.result is NOTHING else values.untagged(reply.result)
+def _definitions(program: Program) -> Iterator[str]:
+    """Of the connectors and methods that the code mentions, since a server may have hundreds."""
+    for name, methods in program.connectors.items():
+        used = [
+            each
+            for each in methods
+            if each in program.code or "import *" in program.code or "getattr" in program.code
+        ]
+        tools = {each: f"_tool({name!r}, {each!r})" for each in used if not keyword.iskeyword(each)}
+        if name in program.globals:
+            yield from (f"{each} = {made}" for each, made in tools.items())
+        if name in program.code and not keyword.iskeyword(name):
+            yield f"class {name}:\n    pass"
+            yield from (f"    {each} = {made}" for each, made in tools.items())
 
-    return call
+
+def _described(failure: MontyRuntimeError | MontySyntaxError) -> str:
+    cause, frames = failure.display("type-msg"), failure.traceback()
+    # The prelude is the first input, and its lines mean nothing to the program's writer.
+    lines = [
+        f" (line {each.line})"
+        for each in frames
+        if not each.filename.endswith("-0>") and "_finish(_result" not in (each.source_line or "")
+    ]
+    return cause + (_INSTEAD if cause.startswith(_LACKING) else "") + "".join(lines[-1:])
+
+
+def _arguments(tool: str, names: Sequence[str], positional: list[Any], named: dict[str, Any]) -> Any:
+    if names and not (positional and isinstance(positional[0], dict)):
+        options = positional[len(names) :]
+        if len(options) > 1 or (options and not isinstance(options[0], dict)):
+            raise TypeError(f"INVALID_ARGUMENTS: {tool} takes {', '.join(names)}, then keywords")
+        return dict(zip(names, positional, strict=False)) | dict(*options) | named
+    if len(positional) + bool(named) > 1:
+        raise TypeError(f"INVALID_ARGUMENTS: {tool} takes keyword arguments")
+    return positional[0] if positional else named or NOTHING

@@ -4,12 +4,15 @@ It runs as a script with an empty environment, and imports nothing of the packag
 so nothing of one run can reach the next.
 """
 
+import ctypes
 import os
 import resource
+import runpy
 import signal
 import socket
 import struct
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,11 +25,50 @@ _OVERHEAD_BYTES = 256 << 20
 _STACK_BYTES = 1 << 20
 
 
-def main(control: socket.socket, site_packages: str) -> None:
-    sys.path.append(site_packages)
+class _Value(ctypes.Structure):
+    """QuickJS's JSValue."""
+
+    _fields_ = (("payload", ctypes.c_void_p), ("tag", ctypes.c_int64))
+
+
+class _Rejections:
+    """Only the engine knows which rejected promises have no handler, and its binding does not ask."""
+
+    def __init__(self, engine_file: str) -> None:
+        self._engine = engine = ctypes.CDLL(engine_file)
+        engine.JS_GetGlobalObject.restype = engine.JS_GetPropertyStr.restype = engine.JS_Call.restype = _Value
+        kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Value, _Value, ctypes.c_bool, ctypes.c_void_p)
+        self._tracker = kind(self._tell)
+        self._listeners: list[_Value] = []
+
+    def track(self, context: object) -> None:
+        """Calls the globals `onRejected` and `onHandled`, as they are now, with a promise and its reason."""
+        pointers = (ctypes.c_void_p * 2).from_address(id(context) + object.__basicsize__)
+        runtime, inner = map(ctypes.c_void_p, pointers)
+        scope = self._engine.JS_GetGlobalObject(inner)
+        self._listeners = [
+            self._engine.JS_GetPropertyStr(inner, scope, name) for name in (b"onRejected", b"onHandled")
+        ]
+        self._engine.JS_SetHostPromiseRejectionTracker(runtime, self._tracker, None)
+
+    def _tell(self, inner: int, promise: _Value, reason: _Value, is_handled: bool, _: object) -> None:
+        self._engine.JS_Call(
+            ctypes.c_void_p(inner), self._listeners[is_handled], promise, 2, (_Value * 2)(promise, reason)
+        )
+
+
+def main(control: socket.socket, library_folders: list[str]) -> None:
+    sys.path += library_folders
     import _quickjs
 
-    prelude = Path(__file__).with_name("prelude.js").read_text(encoding="utf-8")
+    here, rejections = Path(__file__), _Rejections(_quickjs.__file__)
+    prelude, locale = (
+        here.with_name(name).read_text(encoding="utf-8") for name in ("prelude.js", "locale.js")
+    )
+    helpers = {
+        "functionBody": runpy.run_path(str(here.with_name("javascript_forms.py")))["function_body"],
+        "localeSource": lambda: locale,
+    }
     children: dict[int, int] = {}
     try:
         while (order := socket.recv_fds(control, ORDER.size, 1))[0]:
@@ -38,7 +80,8 @@ def main(control: socket.socket, site_packages: str) -> None:
                     try:
                         control.close()
                         _confine(memory, seconds)
-                        _serve(_quickjs.Context(), socket.socket(fileno=descriptor), prelude, memory)
+                        context, host = _quickjs.Context(), socket.socket(fileno=descriptor)
+                        _serve(context, host, _prepared(context, host, prelude, helpers, rejections), memory)
                     finally:
                         os._exit(0)
                 os.close(descriptor)
@@ -69,12 +112,26 @@ def _confine(memory: int, seconds: int) -> None:
             resource.setrlimit(kind, (most, most))
 
 
-def _serve(context: Any, host: socket.socket, prelude: str, memory: int) -> None:
+def _prepared(
+    context: Any,
+    host: socket.socket,
+    prelude: str,
+    helpers: dict[str, Callable[..., str]],
+    rejections: _Rejections,
+) -> Any:
+    """The prelude's entry points."""
     context.set_max_stack_size(_STACK_BYTES)
-    context.add_callable("sendLine", lambda line: host.sendall(line.encode() + b"\n"))
-    bridge = context.eval(prelude)(context.get("sendLine"))
-    context.eval("delete globalThis.sendLine")
-    receive, settle = (bridge(name) for name in ("receive", "settle"))
+    lent = {"sendLine": lambda line: host.sendall(line.encode() + b"\n"), **helpers}
+    for name, function in lent.items():
+        context.add_callable(name, function)
+    entries = context.eval(prelude)(*map(context.get, lent))
+    rejections.track(context)
+    context.eval(";".join(f"delete globalThis.{name}" for name in (*lent, "onRejected", "onHandled")))
+    return entries
+
+
+def _serve(context: Any, host: socket.socket, entries: Any, memory: int) -> None:
+    receive, settle = (entries(name) for name in ("receive", "settle"))
     context.set_memory_limit(memory)
     for line in host.makefile("rb"):
         receive(line.decode())
@@ -84,4 +141,4 @@ def _serve(context: Any, host: socket.socket, prelude: str, memory: int) -> None
 
 
 if __name__ == "__main__":
-    main(socket.socket(fileno=0), sys.argv[1])
+    main(socket.socket(fileno=0), sys.argv[1:])

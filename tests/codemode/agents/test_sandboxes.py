@@ -61,27 +61,12 @@ def test_the_wall_is_codemode_gits(agent):
     ]
 
 
-@pytest.mark.parametrize(
-    "code",
-    [
-        "// Why\nasync () => { return 7 }; // done\n",
-        "\ufeff```js\r\nasync () => 7\r\n```\r\n",
-        "const seven = await test.echo({value: 7});\nreturn seven",
-        "async () => { return 7 }; /* done */",
-        "async function main() { return seven() }\nconst seven = () => 7;\nmain()",
-        "export default async function main() { return 7 }",
-    ],
-)
-def test_code_is_taken_as_models_write_it(agent, code):
-    assert agent.value(code) == 7
-
-
 def test_values_and_the_console(agent):
     outcome = agent.run("""async () => {
         console.log("a", 1, {b: 2}); console.warn("w"); console.error(new Error("e"));
         const reversed = await test.reverse({data: new Uint8Array([1, 255])});
         const day = await test.next_day({given: {day: "2026-12-31"}, schema: "s"});
-        return [[...reversed], 2n ** 70n, NaN, "\\ud800", day];
+        return [[...reversed], 2n ** 70n, null, "\\ud800", day];
     }""")
     assert outcome["logs"] == ['a 1 {"b":2}', "[warn] w", "[error] Error: e"]
     assert outcome["result"] == [

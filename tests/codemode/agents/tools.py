@@ -82,5 +82,21 @@ def text(length: int) -> str:
     return "x" * length
 
 
+def odd(kind: str) -> Any:
+    import numpy
+
+    numbers = [
+        725000000000000123,
+        -725000000000000123,
+        2**53 + 1,
+        2**53 - 1,
+        10**30 + 1,
+        1e18,
+        0.1,
+        numpy.int64(5),
+    ]
+    return {"numbers": numbers, "inf": [float("inf")], "object": object()}[kind]
+
+
 bank = Connector("bank", pay, hold, peek, description="Money.")
-test = Connector("test", echo, reverse, next_day, fail, hang, exhausted, called_off, text)
+test = Connector("test", echo, reverse, next_day, fail, hang, exhausted, called_off, text, odd)

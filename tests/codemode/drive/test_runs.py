@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 from artifacts_server.audit import audit
+from artifacts_server.codemode.drive.connector import METHODS
 from tests.codemode.agents.conftest import TOOLS
 from tests.support.agent_host import Agent, Host
 from tests.support.mcp_client import over_http, over_stdio, serving_http
@@ -71,6 +72,36 @@ def test_direct_tools(disk, session):
     assert disk.files() == {"a.txt": b"two"}
 
 
+def test_direct_tools_can_be_rolled_back(disk, session):
+    path = f"{disk.path}/a.txt"
+    written = session.call("drive_write", path=path, content="one" * 500_000 + "!")["executionId"]
+    edited = session.call("drive_edit", path=path, old="!", new="?")["executionId"]
+    assert session.refusal("drive_rollback", executionId=written).startswith("CONFLICT: ")
+    assert session.call("drive_rollback", executionId=edited)["commits"] and disk.files()["a.txt"].endswith(
+        b"!"
+    )
+    assert session.call("drive_rollback", executionId=written)["commits"] and disk.files() == {}
+    assert session.call("run_history", run=edited)["status"] == "rolled_back"
+
+
+def test_a_module_is_written_as_it_is(disk):
+    disk.run("await write(`${M}/n.js`, `const n = 1;\nexport default n;\n`)")
+    assert disk.files() == {"n.js": b"const n = 1;\nexport default n;\n"}
+
+
+def test_the_shell_loses_no_bytes(disk):
+    disk.run("await write(`${M}/a`, new Uint8Array([120, 233, 10])); await write(`${M}/odd`, '\\ufffd x')")
+    before = disk.files()
+    for command in ("sed s/x/y/ a > b", "sort a >> a", "cat a | tee b", "v=$(cat a); echo $v > b"):
+        assert disk.refusal(f"await sh('{command}', {{cwd: M}})").startswith("NOT_TEXT: ")
+    assert disk.refusal("await write(`${M}/b`, (await sh('cat a', {cwd: M})).stdout)").startswith(
+        "NOT_TEXT: "
+    )
+    assert "not UTF-8" in disk.value("sh('cat a', {cwd: M})")["stderr"] and disk.files() == before
+    disk.run("await sh('cat a a > b; sed -i s/x/y/ odd', {cwd: M})")
+    assert disk.files() == before | {"b": before["a"] * 2, "odd": "\ufffd y".encode()}
+
+
 def test_tools_describe_the_api_and_find_examples(session, drives):
     listed = session.tools()
     description = {tool.name: tool.description for tool in listed.tools}["drive_code"]
@@ -78,6 +109,7 @@ def test_tools_describe_the_api_and_find_examples(session, drives):
         "edit(path: string, old: string, replacement: string, options?: { replaceAll?: boolean;"
         in description
     )
+    assert [name for name in METHODS if f" {name}(" not in description[:2048]] == []
     drives.repo("teacher").record(example={"scope": "drive", "task": "t", "question": "Rename the invoices"})
     [found] = session.call("example_search", question="Rename the receipts")["examples"]
     assert found["code"] == "async () => 1\n" and found["ref"].startswith("teacher@")

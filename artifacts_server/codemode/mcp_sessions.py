@@ -1,0 +1,73 @@
+"""The connection to one MCP server, which is made again when it is lost."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING
+
+from artifacts_server.common.concurrency import cancelled
+
+if TYPE_CHECKING:
+    import mcp
+
+Connect = Callable[[AsyncExitStack], Awaitable["mcp.Client"]]
+
+
+class _Connection:
+    """In a task of its own: when a server dies, the SDK cancels the task that opened the connection."""
+
+    def __init__(self, connect: Connect) -> None:
+        self.opened: asyncio.Future[mcp.Client | Exception] = asyncio.Future()
+        self.users, self.is_lost, self.unused = 0, False, asyncio.Event()
+        self.task = asyncio.create_task(self._hold(connect))
+
+    async def _hold(self, connect: Connect) -> None:
+        try:
+            async with AsyncExitStack() as connection:
+                self.opened.set_result(await connect(connection))
+                await self.unused.wait()
+        except Exception as failure:
+            if not self.opened.done():
+                self.opened.set_result(failure)
+        finally:
+            self.is_lost = True
+
+
+class Session:
+    def __init__(self, connect: Connect) -> None:
+        self._connect = connect
+        self._connections: list[_Connection] = []
+
+    @asynccontextmanager
+    async def client(self) -> AsyncIterator["mcp.Client"]:
+        """A lost connection stays open until its other calls have heard their own answers."""
+        from mcp import ConnectionClosedError, SessionNotFoundError
+
+        self._connections = [each for each in self._connections if not each.task.done()]
+        if not self._connections or self._connections[-1].is_lost:
+            self._connections.append(_Connection(self._connect))
+        connection = self._connections[-1]
+        connection.users += 1
+        try:
+            if isinstance(outcome := await asyncio.shield(connection.opened), Exception):
+                raise ConnectionError(first_cause(outcome))
+            yield outcome
+        except (ConnectionClosedError, SessionNotFoundError):
+            connection.is_lost = True
+            raise
+        finally:
+            connection.users -= 1
+            if connection.is_lost and not connection.users:
+                connection.unused.set()
+
+    async def aclose(self) -> None:
+        for each in self._connections:
+            each.unused.set()
+        await cancelled(*(each.task for each in self._connections if not each.opened.done()))
+        await asyncio.gather(*(each.task for each in self._connections), return_exceptions=True)
+
+
+def first_cause(failure: BaseException) -> str:
+    if isinstance(failure, BaseExceptionGroup):
+        return first_cause(failure.exceptions[0])
+    return str(failure) or type(failure).__name__

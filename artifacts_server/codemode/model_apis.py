@@ -1,0 +1,185 @@
+"""The two APIs that a model may speak: OpenAI's Chat Completions and its Responses.
+
+A reply goes back into the conversation as it came. Providers hide state in fields that only they know.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Item = dict[str, Any]
+
+# Each provider has its own words for these.
+_CUT_OFF = ("length", "max_tokens", "model_length", "content_filter", "error", "insufficient_system_resource")
+
+
+class Call(NamedTuple):
+    id: str
+    name: str
+    arguments: dict[str, Any] | None
+    """None if they are not a JSON object."""
+
+
+class Turn(NamedTuple):
+    """One reply of the model."""
+
+    text: str
+    calls: list[Call]
+    items: list[Item]
+    """What it adds to the conversation."""
+    usage: dict[str, float]
+    """What the endpoint stated, under the names of a run's `usage`."""
+    cut_off: str | None
+
+
+class Api(Protocol):
+    path: str
+    reply_name: str
+
+    def request(self, conversation: Sequence[Item], tools: Sequence[Item]) -> Item: ...
+
+    def turn(self, reply: bytes, number: int) -> Turn:
+        """Raises ValidationError for another kind of reply."""
+
+    def result(self, call: Call, text: str) -> Item: ...
+
+
+class _Open(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    def given(self) -> Item:
+        return self.model_dump(exclude_unset=True)
+
+
+class _Function(_Open):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _ToolCall(_Open):
+    id: str | None = None
+    function: _Function = _Function()
+
+
+class _Message(_Open):
+    content: Any = None
+    tool_calls: list[_ToolCall] | None = None
+
+
+class _Choice(BaseModel):
+    message: _Message
+    finish_reason: Any = None
+
+
+class _Completion(BaseModel):
+    choices: list[_Choice] = Field(min_length=1)
+    usage: Item | None = None
+
+
+class ChatCompletions:
+    path, reply_name = "/chat/completions", "a chat completion"
+
+    def request(self, conversation: Sequence[Item], tools: Sequence[Item]) -> Item:
+        return {"messages": conversation, "tools": [{"type": "function", "function": each} for each in tools]}
+
+    def turn(self, reply: bytes, number: int) -> Turn:
+        completion = _Completion.model_validate_json(reply)
+        choice, calls, echoed = completion.choices[0], [], []
+        for position, each in enumerate(choice.message.tool_calls or ()):
+            calls.append(call := _call(each.id or f"call_{number}_{position}", each.function))
+            function = each.function.given() | _accepted(call, each.function)
+            echoed.append(each.given() | {"id": call.id, "type": "function", "function": function})
+        message = choice.message.given() | {"role": "assistant", "tool_calls": echoed}
+        if not calls:  # Servers refuse an empty list of calls, and a message with nothing in it.
+            del message["tool_calls"]
+            message["content"] = message.get("content") or "(nothing)"
+        usage, reason = _usage(completion.usage, "prompt", "completion"), str(choice.finish_reason).lower()
+        return Turn(
+            _text(choice.message.content), calls, [message], usage, reason if reason in _CUT_OFF else None
+        )
+
+    def result(self, call: Call, text: str) -> Item:
+        return {"role": "tool", "tool_call_id": call.id, "content": text}
+
+
+class _Output(_Function):
+    type: str
+    call_id: str | None = None
+    content: Any = None
+
+
+class _Response(BaseModel):
+    output: list[_Output]
+    status: str | None = None
+    incomplete_details: Item | None = None
+    error: Item | None = None
+    usage: Item | None = None
+
+
+class Responses:
+    path, reply_name = "/responses", "a response of the Responses API"
+
+    def request(self, conversation: Sequence[Item], tools: Sequence[Item]) -> Item:
+        """The provider is asked to keep nothing, so its reasoning must come along."""
+        listed = [{"type": "function", **each, "strict": False} for each in tools]
+        return {
+            "input": conversation,
+            "tools": listed,
+            "store": False,
+            "include": ["reasoning.encrypted_content"],
+        }
+
+    def turn(self, reply: bytes, number: int) -> Turn:
+        response, calls, items = _Response.model_validate_json(reply), [], []
+        for position, each in enumerate(response.output):
+            items.append(each.given())
+            if each.type == "function_call":
+                calls.append(call := _call(each.call_id or f"call_{number}_{position}", each))
+                items[-1] |= {"call_id": call.id, **_accepted(call, each)}
+        text = "".join(_text(each.content) for each in response.output if each.type == "message")
+        cause = (response.incomplete_details or {}).get("reason") or (response.error or {}).get("message")
+        cut_off = None if response.status in (None, "completed") else str(cause or response.status)
+        return Turn(text, calls, items, _usage(response.usage, "input", "output"), cut_off)
+
+    def result(self, call: Call, text: str) -> Item:
+        return {"type": "function_call_output", "call_id": call.id, "output": text}
+
+
+def _call(call_id: str, function: _Function) -> Call:
+    """Arguments are JSON text, though some servers send the object itself."""
+    try:
+        parsed = json.loads(function.arguments) if isinstance(function.arguments, str) else function.arguments
+    except (ValueError, RecursionError):
+        parsed = None
+    return Call(call_id, function.name or "unknown", parsed if isinstance(parsed, dict) else None)
+
+
+def _accepted(call: Call, function: _Function) -> Item:
+    """Servers refuse a history that holds arguments which are not JSON."""
+    is_sound = isinstance(function.arguments, str) and call.arguments is not None
+    return {
+        "name": call.name,
+        "arguments": function.arguments if is_sound else json.dumps(call.arguments or {}),
+    }
+
+
+def _text(content: Any) -> str:
+    """Some servers send a list of parts."""
+    parts = content if isinstance(content, list) else [content]
+    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+    return "".join(text for text in texts if isinstance(text, str))
+
+
+def _usage(given: Item | None, inward: str, outward: str) -> dict[str, float]:
+    """Gateways such as OpenRouter state the cost, in US dollars."""
+    given = given or {}
+    details = given.get(f"{inward}_tokens_details")
+    stated = {
+        "input_tokens": given.get(f"{inward}_tokens"),
+        "output_tokens": given.get(f"{outward}_tokens"),
+        "cached_tokens": details.get("cached_tokens") if isinstance(details, dict) else None,
+        "cost_usd": given.get("cost"),
+    }
+    return {name: value for name, value in stated.items() if isinstance(value, int | float)}
