@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from artifacts_server.audit.models import checked
 from artifacts_server.client import ArtifactsError
+from artifacts_server.wire import js_json
 from artifacts_server.wire.runs import DIRECT, SANDBOX_TRAILER, TOOLS
 
 Record = dict[str, Any]
@@ -156,7 +157,11 @@ def _call_ending(block: _Block) -> Record:
             return {
                 "result": parsed,
                 "state": "applied",
-                **({} if json.dumps(parsed) == content else {"text": content}),
+                **(
+                    {}
+                    if json.dumps(parsed) == content and not js_json.is_respelled(parsed)
+                    else {"text": content}
+                ),
             }
     return {"result": content, "state": "applied"}
 

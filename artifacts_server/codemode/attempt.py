@@ -38,7 +38,7 @@ class Runtime(NamedTuple):
 class Attempt:
     def __init__(self, runtime: Runtime, record: Record, context: RunContext) -> None:
         self._runtime, self._record, self._context = runtime, record, context
-        self._log = CallLog(record["log"], context, runtime.store)
+        self._log = CallLog(record["log"], context, runtime.store, record["language"])
         self._calls = 0
         self._console = ""
         self._tools: list[asyncio.Task[Reply]] = []

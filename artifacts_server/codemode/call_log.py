@@ -10,7 +10,8 @@ from artifacts_server.codemode import values
 from artifacts_server.codemode.connectors import RunContext, Tool, ToolError
 from artifacts_server.codemode.sandboxes.bridge import NOTHING, Reply
 from artifacts_server.codemode.store import Store
-from artifacts_server.wire.runs import STEP
+from artifacts_server.wire import js_json
+from artifacts_server.wire.runs import STEP, Language
 
 Entry = dict[str, Any]
 
@@ -31,6 +32,7 @@ _KEYS = (
     "error",
     "duration_ms",
     "via",
+    "text",
 )
 
 
@@ -47,10 +49,10 @@ def in_order(entry: Entry) -> Entry:
 
 
 class CallLog:
-    def __init__(self, entries: list[Entry], context: RunContext, store: Store) -> None:
+    def __init__(self, entries: list[Entry], context: RunContext, store: Store, language: Language) -> None:
         """Entries that are there already are replayed. A pending one among them has been approved."""
         self.entries = entries
-        self._context, self._store = context, store
+        self._context, self._store, self._language = context, store, language
         self._next = 0
         self._bytes = self._containers = 0
 
@@ -130,6 +132,9 @@ class CallLog:
             raise
         try:
             result = self._stored(result, f"the result of {name}", kept=not entry.get("ephemeral"))
+            # A commit spells JSON as JavaScript does, and a replay must give Python what it was given.
+            if self._language == "python" and not entry.get("ephemeral") and js_json.is_respelled(result):
+                self._count(entry.setdefault("text", values.to_json(result)))
         except Halt:
             await self._save(entry, state="error")
             raise

@@ -57,13 +57,17 @@ class Chat:
             reply = await self._client.post(self.api.path, body=body, cast_to=httpx2.Response)
             return self.api.turn(reply.content, number)
         except self._failures as failure:
-            cause = str(failure)
-            for secret in filter(None, [model.key, *model.headers.values()]):
-                cause = cause.replace(secret, HIDDEN)
+            cause = self._quotable(str(failure))
             status = getattr(failure, "status_code", None)
-            raise ModelFailed(f"the model at {model.url} failed: {cause[:1000]}", status) from None
-        except ValidationError:
-            raise ModelFailed(f"the reply from {model.url} is not {self.api.reply_name}") from None
+            raise ModelFailed(f"the model at {model.url} failed: {cause}", status) from None
+        except ValidationError:  # Some gateways send their errors with 200.
+            said = self._quotable(reply.text)
+            raise ModelFailed(f"the reply from {model.url} is not {self.api.reply_name}: {said}") from None
+
+    def _quotable(self, text: str) -> str:
+        for secret in filter(None, [self._model.key, *self._model.headers.values()]):
+            text = text.replace(secret, HIDDEN)
+        return text[:1000]
 
     async def close(self) -> None:
         await self._client.close()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from artifacts_server.codemode import mcp_results, names, values
 from artifacts_server.codemode.connectors import TOOL_SECONDS, Connector, RunContext, Tool, ToolError
 from artifacts_server.codemode.failures import AgentError
-from artifacts_server.codemode.mcp_sessions import Session, first_cause
+from artifacts_server.codemode.mcp_sessions import NotSent, Session, first_cause
 
 if TYPE_CHECKING:
     import httpx2
@@ -128,7 +128,7 @@ def _tool(session: Session, described: Described, name: str, requires_approval: 
             return mcp_results.value_of(await client.call_tool(described["name"], arguments), output_schema)
 
     async def call(given: dict[str, Any], _: RunContext) -> Any:
-        from mcp import ConnectionClosedError, SessionNotFoundError
+        from mcp import ConnectionClosedError
 
         try:
             json.dumps(arguments := values.untagged(given), ensure_ascii=False).encode()
@@ -138,7 +138,7 @@ def _tool(session: Session, described: Described, name: str, requires_approval: 
         try:
             try:
                 return await send(arguments)
-            except SessionNotFoundError:  # The server has refused the call unread, so this is no repeat.
+            except NotSent:
                 return await send(arguments)
         except ConnectionClosedError:
             cause = "the connection to the server was lost, so the call may or may not have had its effect"

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 Connect = Callable[[AsyncExitStack], Awaitable["mcp.Client"]]
 
 
+class NotSent(Exception):
+    """The server cannot have acted on the request, so sending it again is no repeat."""
+
+
 class _Connection:
     """In a task of its own: when a server dies, the SDK cancels the task that opened the connection."""
 
@@ -46,14 +50,18 @@ class Session:
         self._connections = [each for each in self._connections if not each.task.done()]
         if not self._connections or self._connections[-1].is_lost:
             self._connections.append(_Connection(self._connect))
-        connection = self._connections[-1]
+        connection, has_waited = self._connections[-1], asyncio.Event()
         connection.users += 1
         try:
             if isinstance(outcome := await asyncio.shield(connection.opened), Exception):
                 raise ConnectionError(first_cause(outcome))
+            asyncio.get_running_loop().call_soon(has_waited.set)
             yield outcome
-        except (ConnectionClosedError, SessionNotFoundError):
+        except (ConnectionClosedError, SessionNotFoundError) as failure:
             connection.is_lost = True
+            # Another task does the writing, so what fails without ever waiting was not written.
+            if isinstance(failure, SessionNotFoundError) or not has_waited.is_set():
+                raise NotSent(str(failure)) from None
             raise
         finally:
             connection.users -= 1

@@ -4,6 +4,7 @@ A reply goes back into the conversation as it came. Providers hide state in fiel
 """
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +13,10 @@ from pydantic import BaseModel, ConfigDict, Field
 Item = dict[str, Any]
 
 # Each provider has its own words for these.
-_CUT_OFF = ("length", "max_tokens", "model_length", "content_filter", "error", "insufficient_system_resource")
+_CUT_OFF = re.compile(
+    "length|max_|context|limit|incomplete|abort|cancel|timeout|error|insufficient|malformed"
+    "|filter|safety|sensitive|recitation|refus|guardrail|prohibited|block"
+)
 
 
 class Call(NamedTuple):
@@ -97,7 +101,11 @@ class ChatCompletions:
             message["content"] = message.get("content") or "(nothing)"
         usage, reason = _usage(completion.usage, "prompt", "completion"), str(choice.finish_reason).lower()
         return Turn(
-            _text(choice.message.content), calls, [message], usage, reason if reason in _CUT_OFF else None
+            _text(choice.message.content),
+            calls,
+            [message],
+            usage,
+            reason if _CUT_OFF.search(reason) else None,
         )
 
     def result(self, call: Call, text: str) -> Item:
@@ -182,4 +190,6 @@ def _usage(given: Item | None, inward: str, outward: str) -> dict[str, float]:
         "cached_tokens": details.get("cached_tokens") if isinstance(details, dict) else None,
         "cost_usd": given.get("cost"),
     }
-    return {name: value for name, value in stated.items() if isinstance(value, int | float)}
+    return {
+        name: value for name, value in stated.items() if isinstance(value, int | float) and 0 <= value < 1e10
+    }

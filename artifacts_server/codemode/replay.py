@@ -75,7 +75,13 @@ async def replay(
 def _program(run: Recording, code: str) -> Program:
     connectors: dict[str, Methods] = {name: {} for name in run.connectors or ()}
     for call in run.calls:
-        connectors[call.connector] = {**connectors.get(call.connector, {}), call.method: ()}
+        # A transcript's code may give its arguments by position, in the order in which they are recorded.
+        names = [*call.args] if call.caller and isinstance(call.args, dict) else []
+        known = connectors.get(call.connector, {})
+        connectors[call.connector] = {
+            **known,
+            call.method: [*dict.fromkeys([*known.get(call.method, ()), *names])],
+        }
     bare = []
     if "drive" in connectors and connectors["drive"].keys() <= METHODS.keys():
         connectors["drive"], bare = {name: tool.positional for name, tool in METHODS.items()}, ["drive"]
@@ -166,7 +172,9 @@ class _Cassette:
                 error=str(recorded.error or _first_line(thrown or "TOOL_ERROR").removeprefix(_THREW))
             )
         if recorded.caller and not isinstance(recorded.result, str):
-            return Reply(recorded.text or json.dumps(recorded.result))
+            return Reply(recorded.text or ("" if recorded.result is None else json.dumps(recorded.result)))
+        with suppress(TypeError, ValueError):
+            return Reply(json.loads(recorded.text))
         return Reply(recorded.result if recorded.has_result else NOTHING)
 
     def _was_stopped(self) -> bool:
@@ -225,8 +233,8 @@ def _other_ending(run: Recording, ending: dict[str, Any], console: str) -> Diffe
     if "result" not in run.model_fields_set and not run.error and "result" in ending and only_prints:
         # It returned nothing, so what it printed is its result.
         recorded, ending = (
-            {"logs": "\n".join(run.logs or []).split("\n")},
-            {"logs": console.removesuffix("\n").split("\n")},
+            {"logs": "".join(f"{line}\n" for line in run.logs or []).splitlines()},
+            {"logs": console.splitlines()},
         )
     if path := first_difference(recorded, ending, "$"):
         return Difference(

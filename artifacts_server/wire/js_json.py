@@ -5,7 +5,7 @@ import math
 import re
 from decimal import Decimal
 from itertools import chain
-from json import JSONEncoder
+from json import JSONEncoder, loads
 from json.encoder import encode_basestring
 from typing import Any
 
@@ -22,6 +22,12 @@ class OutputTooLarge(Exception):
 def compact(value: Any) -> str:
     text = _PYTHONS.encode(value)
     return itemwise(value) if _MAY_DIFFER.search(f"[{text}") else text
+
+
+def is_respelled(value: Any) -> bool:
+    """Whether Python would read back something else: 2 for 2.0, null for NaN, or keys in another order."""
+    text = _PYTHONS.encode(value)
+    return bool(_MAY_DIFFER.search(f"[{text}")) and _PYTHONS.encode(loads(itemwise(value))) != text
 
 
 def itemwise(value: Any) -> str:

@@ -101,3 +101,16 @@ def test_a_log_of_bodies_is_read_as_its_conversation():
     assert whole["status"] == "completed" and len(whole["log"]) == 3
     for lines in (bodies, [bodies], overloaded + bodies, exchanges, [exchanges]):
         assert records(*lines) == [whole]
+
+
+@pytest.mark.parametrize("content", ['{"2": 100.0, "1": NaN}', "a\r\nb", None])
+def test_a_stored_transcript_replays_with_the_text_that_its_code_was_given(repo, tmp_path, content):
+    messages = [
+        user(text("Which lamp?")),
+        reply(running("run_1", code="print(await get(1))"), use(1)),
+        user(answer(1) | {"content": content}),
+        reply(ended("run_1", stdout=f"{content or ''}\n")),
+    ]
+    (file := tmp_path / "chat.json").write_text(json.dumps(messages))
+    repo.server.cli("run", "push", repo.full_name, file)
+    assert "and so is the ending" in repo.server.cli("run", "replay", repo.full_name).stdout

@@ -86,7 +86,11 @@ async def grep(
         contents = mount.read_each([place.existing() for place in files])
         for place in files:
             room = (maxMatches or MAX_MATCHES + 1) - len(matches)
-            matches += await asyncio.to_thread(_matching, compiled, place.path, await anext(contents), room)
+            data = await anext(contents)
+            found = await asyncio.to_thread(_matching, compiled, place.path, data, room)
+            if any("\ufffd" in each["text"] for each in found) and "\ufffd".encode() not in data:
+                drive.garbled = place.path
+            matches += found
             if len(matches) == maxMatches:
                 return matches
             if len(matches) > MAX_MATCHES:

@@ -134,6 +134,8 @@ async def sh(
     if reply["output_is_garbled"]:
         drive.garbled = "the shell's output"
         notes.append("the output has \ufffd for bytes that are not UTF-8")
+    if reply["misread"]:
+        notes.append(f"{reply['misread']} is not UTF-8, so text commands do not see all of its bytes")
     if reply["uses_tmp"]:
         notes.append("what is left in /tmp is not kept")
     if reply["cut"] or len(reply["stdout"]) > MAX_OUTPUT_CHARACTERS:

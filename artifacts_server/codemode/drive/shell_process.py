@@ -8,6 +8,7 @@ import base64
 import getopt
 import json
 import posixpath
+import re
 import resource
 import sys
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from typing import Any
 MAX_COMMANDS = 200_000
 MEMORY_BYTES = 2 << 30
 REPLACEMENT = "\ufffd"
+_TEXT_COMMAND = re.compile(r"\b(?:sed|awk|sort|uniq|cut|diff|comm|join|paste|rev|tac|nl|tee|jq|read)\b")
 _MODES = {"100644": 0o644, "100755": 0o755}
 
 
@@ -48,6 +50,7 @@ def main(site_packages: str) -> None:
     losses = _Losses(request)
     reply = {
         "garbled": next(losses.garbled_files(after), None),
+        "misread": next(losses.misread_files(), None),
         "output_is_garbled": REPLACEMENT in done.stdout and not losses.is_explained(),
         "stdout": done.stdout,
         "stderr": done.stderr,
@@ -72,6 +75,7 @@ class _Losses:
 
     def __init__(self, request: dict[str, Any]) -> None:
         self._command, self._mounts = request["command"], request["mounts"]
+        self._words = set(re.findall(r"[\w.-]+", self._command))
         self._lent = {encoded for mount in self._mounts.values() for _, encoded in mount["entries"].values()}
 
     def is_explained(self) -> bool:
@@ -79,6 +83,13 @@ class _Losses:
         contents = [*map(base64.b64decode, self._lent)]
         is_there = REPLACEMENT in self._command or any(REPLACEMENT.encode() in each for each in contents)
         return is_there and all(map(_is_text, contents))
+
+    def misread_files(self) -> Iterator[str]:
+        """Those named beside a text command, since a later command, such as gzip, may hide the damage."""
+        for name, mount in self._mounts.items() if _TEXT_COMMAND.search(self._command) else ():
+            for path, (_, encoded) in mount["entries"].items():
+                if posixpath.basename(path) in self._words and not _is_text(base64.b64decode(encoded)):
+                    yield f"/{name}{path}"
 
     def garbled_files(self, after: dict[str, dict[str, list[str]]]) -> Iterator[str]:
         for name, entries in after.items():

@@ -159,6 +159,8 @@ class JavaScript:
     def _explained(self, cause: str) -> str:
         if "out of memory" in cause:
             return f"{cause} (the limit is {self._limits.memory_bytes >> 20} MB)"
+        if cause.startswith("TypeError") and "bigint" in cause.lower():
+            return f"{cause}: an integer beyond 2^53 is a BigInt, so compare it with < or use Number(it)"
         if (missing := _UNDEFINED.match(cause)) and missing[1] in _INSTEAD:
             return f"{cause}: {_INSTEAD[missing[1]]}"
         return cause

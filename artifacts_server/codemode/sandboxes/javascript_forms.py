@@ -31,6 +31,7 @@ _HOLD_STATEMENTS = (
     "switch_case",
     "switch_default",
 )
+_WORK = ("expression_statement", "return_statement", "await_expression")
 _NAMES = ("identifier", "shorthand_property_identifier")
 
 
@@ -67,10 +68,13 @@ class _Program:
                 statements.append(node)
         declarations = [self._declaration(each) for each in statements]
         with_value = [each for each in statements if each.type not in _WITHOUT_VALUE]
-        if with_value and not (len(statements) > 1 and _is_directive(with_value[-1])):
-            self._keep_value(with_value[-1])
+        if with_value and _is_object(last := with_value[-1]):
+            self._assign(last, last, RESULT)
+        elif with_value and not (len(statements) > 1 and _is_directive(last)):
+            self._keep_value(last)
         result = self._result([name for each in declarations for name in _functions(each)])
-        pieces, position = [], 0
+        is_module = any(each.type == "export_statement" for each in statements)
+        pieces, position = [b'"use strict";'] * is_module, 0
         for start, end, text in sorted(self._edits, key=lambda edit: edit[:2]):
             pieces += [self._source[position:start], text.encode()]
             position = end
@@ -123,14 +127,17 @@ class _Program:
         if self._default:
             is_called = any(_text(each.child_by_field_name("function")) == self._default for each in calls)
             return RESULT if is_called else self._default
-        uses = Counter(_text(each) for each in _walk(self._root) if each.type in _NAMES)
+        uses = Counter(
+            _text(each) for each in _walk(self._root) if each.type in _NAMES and not _is_exported(each)
+        )
         unused = [name for name in functions if uses[name] == 1]
         if "main" in unused:
-            return "main"
+            return f"{RESULT} === undefined ? main : {RESULT}"
+        does_work = any(each.type in _WORK and not _is_directive(each) for each in at_top)
         if (
             not unused
-            or calls
-            or any(each.type in ("expression_statement", "return_statement") for each in at_top)
+            or does_work
+            or any(_text(each.child_by_field_name("function")) in functions for each in calls)
         ):
             return RESULT
         if len(unused) > 1:
@@ -145,6 +152,18 @@ def _functions(declaration: Node) -> Iterator[str]:
         for each in declaration.named_children:
             if (value := each.child_by_field_name("value")) and value.type in _FUNCTION_VALUES:
                 yield _text(each.child_by_field_name("name"))
+
+
+def _is_object(node: Node) -> bool:
+    """`{ a, b }` at the end is a block to JavaScript, and an object to whoever wrote it."""
+    inside = _text(node).encode("utf-8", "surrogatepass") if node.type == "statement_block" else b""
+    if not inside or not node.named_children or _PARSER.parse(b"(%s)" % inside).root_node.has_error:
+        return False
+    return node.named_children[0].type in ("expression_statement", "labeled_statement", "comment")
+
+
+def _is_exported(name: Node) -> bool:
+    return bool(name.parent and name.parent.type == "export_specifier")
 
 
 def _is_directive(node: Node) -> bool:

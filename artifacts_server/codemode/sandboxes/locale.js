@@ -13,27 +13,34 @@
     return options ?? {};
   }
 
-  // In the order of Unicode's default collation.
-  const LETTERS = "\t\n\r _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$0123456789abcdefghijklmnopqrstuvwxyz";
-  const ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0327\u0328\u0304";
+  // In the order of Unicode's default collation. Greek, Cyrillic and Chinese follow, by their code points.
+  const LETTERS = "\t\n\r _-–—,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$£¥€0123456789abcdefghijklmnopqrstuvwxyz";
+  const OTHER_LETTERS = /[α-ρσ-ωа-я\u4e00-\u9fff]/;
+  const ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0338\u0327\u0328\u0304\u0335\u0336";
+  const STROKES = { ø: "o\u0338", Ø: "O\u0338", ł: "l\u0335", Ł: "L\u0335", đ: "d\u0335", Đ: "D\u0335", ß: "s\u0335s" };
+  const QUOTES = { "‘": "'\u0335", "’": "'\u0336", "“": '"\u0335', "”": '"\u0336' };
   const COMPARE_INSTEAD = "compare with < and >, after toLowerCase() if case must not count";
 
-  /** Three lists of weights: of letters, accents and case. */
+  /** Three lists of weights: of letters, accents and case. A character whose place is unknown stands for itself. */
   function weights(text, isNumeric) {
     const [letters, accents, cases] = [[], [], []];
-    for (const [unit] of text.normalize("NFD").matchAll(isNumeric ? /\d+|[^]/gu : /[^]/gu)) {
-      const [isNumber, letter] = [isNumeric && /\d/.test(unit), LETTERS.indexOf(unit.toLowerCase())];
-      if (!isNumber && letter < 0 && !ACCENTS.includes(unit)) refuse(`localeCompare for "${unit}"`, COMPARE_INSTEAD);
-      if (isNumber) letters.push(LETTERS.indexOf("0"), BigInt(unit));
-      else if (letter >= 0) letters.push(letter);
+    const plain = text.normalize("NFD").replace(/[øØłŁđĐß‘’“”]/g, (letter) => STROKES[letter] ?? QUOTES[letter]);
+    for (const [unit] of plain.matchAll(isNumeric ? /\d+|[иИ]\u0306|[^]/gu : /[иИ]\u0306|[^]/gu)) {
+      const lower = unit.toLowerCase();
+      if (isNumeric && /\d/.test(unit)) letters.push(LETTERS.indexOf("0"), BigInt(unit));
+      else if (LETTERS.includes(lower)) letters.push(LETTERS.indexOf(lower));
+      else if (OTHER_LETTERS.test(lower)) letters.push(lower.normalize().codePointAt(0));
+      else if (!ACCENTS.includes(unit)) letters.push(unit);
       accents.push(ACCENTS.indexOf(unit));
-      cases.push(unit !== unit.toLowerCase());
+      cases.push(unit !== lower);
     }
     return [letters, accents, cases];
   }
 
   function order(one, other) {
     const at = one.findIndex((weight, index) => weight !== other[index]);
+    const unknown = [one[at], other[at]].find((weight) => typeof weight === "string");
+    if (unknown && at < other.length) refuse(`localeCompare for "${unknown}"`, COMPARE_INSTEAD);
     return at < 0 || at === other.length ? Math.sign(one.length - other.length) : one[at] < other[at] ? -1 : 1;
   }
 

@@ -57,13 +57,19 @@
     return tag.call(this, key, value);
   }
 
-  function untag(_, value, { source }) {
-    if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
-      received.add((value = /[.e]/.test(source) ? value : BigInt(source)));
-      return value;
-    }
-    if (value?.__codemode_bigint_v1__) return BigInt(value.__codemode_bigint_v1__);
-    if (!value?.__codemode_binary_v1__) return value;
+  function exact(_, value, { source }) {
+    if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER) received.add((value = /[.e]/i.test(source) ? value : BigInt(source)));
+    return value;
+  }
+
+  // An id in a file's or a tool's text keeps its digits too.
+  const { parse } = JSON;
+  JSON.parse = (text, reviver) => parse(text, reviver ?? (/\d{16}/.test(text) ? exact : undefined));
+
+  function untag(key, value, context) {
+    if (typeof value === "number") return exact(key, value, context);
+    if (value?.__codemode_bigint_v1__ && /^-?\d+$/.test(value.__codemode_bigint_v1__)) return BigInt(value.__codemode_bigint_v1__);
+    if (!value?.__codemode_binary_v1__ || typeof value.data !== "string") return value;
     const bytes = Uint8Array.fromBase64(value.data);
     return value.__codemode_binary_v1__ === "ArrayBuffer" ? bytes.buffer : bytes;
   }
@@ -106,6 +112,10 @@
 
   const printer = (prefix) => (...parts) => {
     if (consoleRoom < 0) return;
+    if (typeof parts[0] === "string" && parts.length > 1) {
+      const format = parts.shift();
+      parts.unshift(format.replace(/%[sdifjoO%]/g, (mark) => (mark === "%%" ? "%" : parts.length ? describe(parts.shift()) : mark)));
+    }
     const print = (prefix + parts.map(describe).join(" ")).slice(0, consoleRoom + 1);
     consoleRoom -= print.length + 1;
     send({ print });
@@ -123,7 +133,9 @@
   async function run({ code, connectors, globals, input, consoleCharacters }) {
     consoleRoom = consoleCharacters;
     const [log, warn, error] = ["", "[warn] ", "[error] "].map(printer);
-    globalThis.console = { log, info: log, debug: log, table: log, dir: log, trace: log, warn, error };
+    globalThis.console = { log, info: log, debug: log, table: log, dir: log, trace: log, group: log, warn, error };
+    for (const name of ["groupEnd", "time", "timeEnd"]) console[name] = () => {};
+    console.assert = (holds, ...parts) => void (holds || warn("Assertion failed", ...parts));
     globalThis.module = { exports: {} };
     for (const [name, methods] of Object.entries(connectors)) {
       const caller = ([method, positional]) => [method, (...given) => call(name, method, byName(positional, given))];
@@ -143,7 +155,7 @@
     const value = await compile(code)();
     const exported = globalThis.module?.exports;
     const given = value === undefined && typeof exported === "function" ? exported : value;
-    ending = { done: true, result: typeof given === "function" ? await given(input) : given };
+    ending = { done: true, result: typeof given === "function" ? await given(input ?? undefined) : given };
   }
 
   function fail(thrown, note = "") {
@@ -156,7 +168,7 @@
   const entries = {
     receive(line) {
       // The host marks the lines that are worth the slower parse.
-      const message = JSON.parse(line, line[0] === " " ? untag : undefined);
+      const message = parse(line, line[0] === " " ? untag : undefined);
       if (message.code !== undefined) return void run(message).catch((thrown) => fail(thrown));
       const { resolve, reject } = waiting.get(message.call);
       waiting.delete(message.call);

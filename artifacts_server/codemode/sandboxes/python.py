@@ -1,6 +1,7 @@
 """A subset of Python on Monty, in a worker process that serves one run."""
 
 import asyncio
+import builtins
 import keyword
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
@@ -34,7 +35,9 @@ _PARAMETERS = {
 SETTLE_SECONDS = 0.1
 PARSED_AT_ONCE_CHARACTERS = 4000
 
-_PRELUDE = Path(__file__).with_name("prelude.monty").read_text(encoding="utf-8")
+_PRELUDE, _REGEX = (
+    Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("prelude.monty", "regex.monty")
+)
 _LACKING = (
     "NotImplementedError",
     "ModuleNotFoundError",
@@ -100,7 +103,9 @@ class Python:
 
         try:
             async with await self.checkout() as session:
-                await session.feed_run("\n".join([_PRELUDE, *_definitions(program)]), inputs={"_host": call})
+                uses_regex = code and ("_pattern(" in code or "_template(" in code)
+                preludes = [_PRELUDE, _REGEX] if uses_regex else [_PRELUDE]
+                await session.feed_run("\n".join([*preludes, *_definitions(program)]), inputs={"_host": call})
                 inputs = {"input": values.untagged(program.input)}
                 options: dict[str, Any] = {"print_callback": show, "external_lookup": {call.__name__: call}}
                 value = await session.feed_run(code or program.code, inputs=inputs, **options)
@@ -134,7 +139,9 @@ def _definitions(program: Program) -> Iterator[str]:
         tools = {each: f"_tool({name!r}, {each!r})" for each in used if not keyword.iskeyword(each)}
         if name in program.globals:
             yield from (f"{each} = {made}" for each, made in tools.items())
-        if name in program.code and not keyword.iskeyword(name):
+        # A server may be called `list`, which a program that makes no use of the server still needs.
+        is_used = f"{name}." in program.code if hasattr(builtins, name) else name in program.code
+        if is_used and not keyword.iskeyword(name):
             yield f"class {name}:\n    pass"
             yield from (f"    {each} = {made}" for each, made in tools.items())
 
@@ -145,7 +152,7 @@ def _described(failure: MontyRuntimeError | MontySyntaxError) -> str:
     lines = [
         f" (line {each.line})"
         for each in frames
-        if not each.filename.endswith("-0>") and "_finish(_result" not in (each.source_line or "")
+        if not each.filename.endswith("-0>") and not (each.source_line or "").startswith("await _finish(")
     ]
     return cause + (_INSTEAD if cause.startswith(_LACKING) else "") + "".join(lines[-1:])
 

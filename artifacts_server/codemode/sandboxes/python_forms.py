@@ -18,6 +18,7 @@ _SUPPLIED = {
     "asyncio.create_task": "_create_task",
     "asyncio.ensure_future": "_create_task",
     "asyncio.wait": "_wait",
+    "asyncio.wait_for": "_wait_for",
     "datetime.datetime.utcnow": "_utcnow",
 }
 
@@ -42,7 +43,10 @@ class _Edits:
         self._edits: list[tuple[int, int, str]] = []
         self._imported: dict[str, str] = {}
         """What each name stands for, such as "asyncio.gather"."""
-        self._nodes = [*_outside_f_strings(tree)]
+        self._spans: set[tuple[int, int]] = set()
+        self._quoted: set[ast.AST] = set()
+        """The nodes inside f-strings, where no quotes can be added."""
+        self._nodes = [*self._located(tree)]
 
     def applied(self) -> str:
         for node in self._nodes:
@@ -53,19 +57,17 @@ class _Edits:
             for node in _at_top(statement):
                 if isinstance(node, ast.Return) and node.value:
                     self._wrap(node.value, "await _finish((", "))")
-        if not entry_point:
+        if not (entry_point and _names_a_function(self._tree.body)):
             self._keep_value(self._tree.body)
-        self._refuse_unawaited()
         for node in self._nodes:
             self._supply(node)
+        self._watch_coroutines()
+        result = f"{entry_point} if _result is None else _result" if entry_point else "_result"
         pieces, position = [], 0
         for start, end, text in sorted(self._edits, key=lambda edit: edit[:2]):
             pieces += [self._source[position:start], text.encode()]
             position = end
-        return (
-            b"".join([*pieces, self._source[position:]]).decode()
-            + f"\nawait _finish({entry_point or '_result'})"
-        )
+        return b"".join([*pieces, self._source[position:]]).decode() + f"\nawait _finish({result})"
 
     def _span(self, node: ast.expr | ast.stmt) -> tuple[int, int]:
         assert node.end_lineno and node.end_col_offset is not None
@@ -128,6 +130,10 @@ class _Edits:
             self._replace(node, supplied)
         elif isinstance(node, ast.Await) and b"asyncio" in self._source:
             self._wrap(node.value, " _seen(", ")")
+        elif isinstance(node, ast.Call) and any(
+            each.partition(".")[0] == "re" for each in self._imported.values()
+        ):
+            self._mend_regex(node)
         elif isinstance(node, ast.GeneratorExp):  # Monty makes a list of it, which `next` refuses.
             self._wrap(node, "(_iter(", "))")
 
@@ -148,7 +154,13 @@ class _Edits:
         functions = {each.name: each for each in body if isinstance(each, _Function)}
         uses = Counter(each.id for each in ast.walk(self._tree) if isinstance(each, ast.Name))
         unused = [name for name in functions if not uses[name] and not functions[name].decorator_list]
-        does_work = any(isinstance(node, ast.Call | ast.Return) for each in body for node in _at_top(each))
+        at_top = [node for each in body for node in _at_top(each)]
+        does_work = any(
+            isinstance(node, ast.Await | ast.Return)
+            or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
+            or (isinstance(node, ast.Name) and node.id in functions)
+            for node in at_top
+        )
         match body[-1:]:
             case [ast.Expr(value=ast.Name(id=name))] if name in functions:
                 unused = [name]
@@ -163,18 +175,53 @@ class _Edits:
         parameters = functions[unused[0]].args
         return f"{unused[0]}({'input' if len(parameters.args) > len(parameters.defaults) else ''})"
 
-    def _refuse_unawaited(self) -> None:
-        """The prelude tells of the tools' calls, but cannot see those of the program's own functions."""
+    def _watch_coroutines(self) -> None:
+        """So that the prelude can tell of the program's own functions, too, that one was never awaited."""
         names = {each.name for each in self._nodes if isinstance(each, ast.AsyncFunctionDef)}
-        names -= {each.name for each in self._nodes if isinstance(each, ast.FunctionDef)}
-        kept = {start for start, _, _ in self._edits}
+        awaited = {each.value for each in self._nodes if isinstance(each, ast.Await)}
         for node in self._nodes:
             match node:
-                case ast.Expr(value=ast.Call(func=ast.Name(id=name))) if name in names:
-                    if self._span(node)[0] not in kept:
-                        raise CodeFailed(
-                            f"{name} was never awaited: put `await` before it (line {node.lineno})"
-                        )
+                case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) if name in names:
+                    if node not in awaited and node not in self._quoted:
+                        self._wrap(node, f"_watched({name!r}, ", ")")
+
+    def _mend_regex(self, call: ast.Call) -> None:
+        meaning = self._meaning(call.func)
+        name = call.func.attr if isinstance(call.func, ast.Attribute) else meaning.removeprefix("re.")
+        is_of_module = meaning.startswith("re.")
+        given = [each for each in call.args if not isinstance(each, ast.Starred)]
+        if is_of_module and name != "escape" and given:
+            self._wrap(given[0], "_pattern(", ")")
+        is_a_tools = isinstance(call.func, ast.Attribute) and ast.unparse(call.func.value) in self._connectors
+        if name in ("sub", "subn") and len(given) > is_of_module and not is_a_tools:
+            self._wrap(given[is_of_module], "_template(", ")")
+
+    def _located(self, node: ast.AST, is_quoted: bool = False) -> Iterator[ast.AST]:
+        """Outer nodes first. Python 3.11 misplaces some parts of f-strings, and those are left alone."""
+        if isinstance(node, ast.FormattedValue):
+            text = self._source[slice(*(span := self._span(node.value)))]
+            if span not in self._spans and _parses_as(text, node.value):
+                self._spans.add(span)
+                yield from self._located(node.value, True)
+            return
+        self._quoted |= {node} if is_quoted else set()
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from self._located(child, is_quoted)
+
+
+def _names_a_function(body: Sequence[ast.stmt]) -> bool:
+    names = [each.name for each in body if isinstance(each, _Function)]
+    return (
+        isinstance(last := body[-1], ast.Expr) and isinstance(last.value, ast.Name) and last.value.id in names
+    )
+
+
+def _parses_as(text: bytes, node: ast.expr) -> bool:
+    try:
+        return ast.dump(ast.parse(text, _FILE, "eval").body) == ast.dump(node)
+    except (SyntaxError, ValueError):
+        return False
 
 
 def _at_top(node: ast.AST) -> Iterator[ast.AST]:
@@ -182,11 +229,3 @@ def _at_top(node: ast.AST) -> Iterator[ast.AST]:
         yield node
         for child in ast.iter_child_nodes(node):
             yield from _at_top(child)
-
-
-def _outside_f_strings(node: ast.AST) -> Iterator[ast.AST]:
-    """Outer nodes first. Python 3.11 does not know where the parts of an f-string are."""
-    yield node
-    if not isinstance(node, ast.JoinedStr):
-        for child in ast.iter_child_nodes(node):
-            yield from _outside_f_strings(child)

@@ -31,6 +31,7 @@ JS_FUNCTIONS = [
     f"async function () {{ return {ECHO} }};",
     MAIN,
     f"(async () => await {ECHO});",
+    "async ({ limit = 7 } = {}) => limit",
 ]
 JS_MODULES = [
     f"export default {MAIN}",
@@ -47,6 +48,9 @@ JS_OTHERS = [
     f"{ROW};\nreturn row.id",
     f"const seven = 7;\n{MAIN}",
     f"export {MAIN}",
+    f"{MAIN}\nexport {{ main }};",
+    "'use strict';\nconst most = Math.max(1, 7);\nconst solve = async () => most;",
+    "function main() { return 0 }\n3 + 4",
     f"const get = () => {ECHO};\nconst run = async () => get();",
     f"{MAIN}\nmodule.exports = main;",
     "let calls = 0;\nexport default function main() { return 6 + ++calls }\nawait main();",
@@ -78,6 +82,12 @@ PYTHON_SCRIPTS = [
     "é = '\N{ELECTRIC LIGHT BULB}'; len(é) + next((n for n in [6]), 0)",
     'text = """\n```python\n1\n```\n"""\nlen(await test.echo(value=text)) - 10',
     "import re\nint(re.sub('\\D', '', 'a7'))",
+    "import re\nlen(re.sub(r'(\\d+)', r'\\1px\\n$', '1')) + len(re.findall(r'[$]|\\d+$', '$ 12\\n'))",
+    "from re import compile\nint(compile(r'(?P<a>\\d) (\\d)').sub(r'\\2_\\g<a>', '7 0'))",
+    "int(f'{next(n for n in [0])}{next(n for n in [7])}')",
+    "def main():\n    print('unused')\nseven = 7\nseven",
+    "import asyncio\ntry:\n    await asyncio.wait_for(asyncio.create_task(test.fail()), 5)\n"
+    "except RuntimeError:\n    seven = await asyncio.wait_for(test.echo(value=7), timeout=5)\nseven",
     "sum(map(int, ['3', '4']))\r\n",
 ]
 PYTHON_OTHERS = [
@@ -85,6 +95,9 @@ PYTHON_OTHERS = [
     f"{PY_MAIN}main()",
     f"{PY_MAIN}main",
     "def seven():\n    return 7",
+    "import re\nDIGIT = re.compile('7')\nasync def solve():\n    return int(DIGIT.pattern)",
+    "from dataclasses import dataclass\n@dataclass\nclass Row:\n    ids: object\n"
+    "len((await test.echo(value=Row(range(7))))['ids'])",
     f"import asyncio\n{PY_MAIN}if __name__ == '__main__':\n    asyncio.run(main())\n",
     "if await test.echo(value=True):\n    return 7\n0",
     "import test\nfrom test import echo as same\nawait same(value=await test.echo(value=7))",

@@ -238,6 +238,7 @@ def test_mcp_servers_are_connectors(new_host, tmp_path):
     assert agent.run("web.add_up({numbers: []})")["error"].startswith("Code execution failed: TOOL_ERROR")
     [stdio] = [child for child in agent.host.children() if program[1] in child.cmdline()]
     stdio.kill()
-    wait_until(
-        lambda: agent.decide("approve", agent.run("my_stdio.add_up({numbers: [5]})")).json().get("result")
-    )
+    wait_until(lambda: not stdio.is_running())
+    assert agent.decide("approve", agent.run("my_stdio.add_up({numbers: [5]})")).json()["result"] == {
+        "sum": 5
+    }

@@ -78,6 +78,7 @@ def test_every_tool_has_a_name_of_its_own(agent, language):
 
 
 def test_a_server_and_a_module_of_one_name(agent):
+    assert agent.value("list((1, 2))", "python") == [1, 2]
     code = """import json, time
 from json import loads
 found = await json.bare()

@@ -83,7 +83,10 @@ def test_python_as_models_write_it(agent, code):
 @pytest.mark.clients
 def test_sorting_and_numbers_are_as_in_node(agent):
     chance = random.Random(0)
-    words = ["".join(chance.choices("aAbBzZéÉèüñç_- .,019", k=chance.randrange(5))) for _ in range(300)]
+    words = [
+        "".join(chance.choices("aAbBzZéÉèüñçøoŁl_-\u2013' .,019€ийИя中文α", k=chance.randrange(5)))
+        for _ in range(300)
+    ]
     numbers = [
         round(chance.uniform(-10, 10), chance.randrange(6)) * 10 ** chance.randrange(-4, 9)
         for _ in range(200)
@@ -123,7 +126,7 @@ THROWING = "async function main() { await test.echo({}); throw new Error('boom')
         ("js", "(1234.5).toLocaleString('en-US', {notation: 'compact'})", "use toFixed"),
         ("js", "new Date(0).toLocaleDateString('en-US')", "use toISOString"),
         ("js", "'ä'.localeCompare('z', 'sv')", "compare with <"),
-        ("js", "'я'.localeCompare('z')", "compare with <"),
+        ("js", "'한'.localeCompare('z')", "compare with <"),
         ("js", "'i'.toLocaleUpperCase('tr')", "use toUpperCase"),
         ("js", "({average: 0 / 0})", "NaN has no JSON form"),
         ("js", "new Date('never')", "invalid date"),
@@ -136,10 +139,14 @@ THROWING = "async function main() { await test.echo({}); throw new Error('boom')
         (
             "python",
             "async def work(): pass\nwork()\n1",
-            "work was never awaited: put `await` before it (line 2)",
+            "work was never awaited",
         ),
         ("python", "async def work(): pass\nawait test.echo(value=[work()])", "never awaited"),
         ("python", "import asyncio\nasyncio.create_task(test.fail(code='GONE'))\n1", "GONE: as asked"),
+        ("python", "async def work(n): pass\n[work(n) for n in range(2)]\n1", "work was never awaited"),
+        ("python", "class A:\n    async def go(self): pass\nkept = A().go()\n1", "go was never awaited"),
+        ("js", "(await test.odd({kind: 'numbers'}))[0] / 1e9", "use Number(it)"),
+        ("js", "export default () => { Object.freeze({}).a = 1 }", "TypeError"),
         ("python", "def one(): pass\ndef two(): pass", "end it with a call"),
         (
             "python",
@@ -195,3 +202,17 @@ def test_long_integers_and_other_values_in_javascript(agent):
         "1970-01-01T00:00:00.000Z",
     ]
     assert agent.value("[range(2), {'a': 1}.keys(), map(str, [1])]", "python") == [[0, 1], ["a"], ["1"]]
+
+
+def test_other_habits_of_models(agent):
+    outcome = agent.run(
+        "console.assert(true); console.log('%s has %d', 'a', 3);\nconst a = 1, b = 2;\n{ a, b }"
+    )
+    assert (outcome["result"], outcome["logs"]) == ({"a": 1, "b": 2}, ["a has 3"])
+    assert agent.value("JSON.parse(JSON.stringify(await test.odd({kind: 'numbers'})))[0]") == ID
+
+
+def test_a_replay_gives_python_what_a_commit_respells(agent):
+    assert agent.value("str(await test.echo(value={'2': 100.0, '1': 0}))", "python") == "{'2': 100.0, '1': 0}"
+    agent.committed()
+    agent.host.namespace.server.cli("run", "replay", agent.repo.full_name)

@@ -110,7 +110,8 @@ def test_each_providers_rule_is_kept(namespace, tmp_path, provider):
     ("answer", "api"),
     [
         (chat(finish="length"), "chat"),
-        (chat(finish="content_filter"), "chat"),
+        (chat(finish="content_filter: PROHIBITED_CONTENT"), "chat"),
+        (chat(finish="model_context_window_exceeded"), "chat"),
         (
             responses({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}),
             "responses",

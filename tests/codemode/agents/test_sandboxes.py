@@ -1,5 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from artifacts_server.codemode.demo import CANNED
@@ -142,7 +144,11 @@ def test_there_is_no_other_way_out(agent, host):
         "import subprocess",
     ):
         assert agent.run(code, "python")["status"] == "error"
-    assert host.children() and not any("ARTIFACTS_TOKEN" in child.environ() for child in host.children())
+    environments = []
+    for child in host.children():
+        with suppress(psutil.NoSuchProcess):  # A worker ends after its run.
+            environments.append(child.environ())
+    assert environments and not any("ARTIFACTS_TOKEN" in each for each in environments)
     assert agent.value("Math.random()") != agent.value("Math.random()")
 
 

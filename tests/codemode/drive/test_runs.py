@@ -98,6 +98,8 @@ def test_the_shell_loses_no_bytes(disk):
         "NOT_TEXT: "
     )
     assert "not UTF-8" in disk.value("sh('cat a', {cwd: M})")["stderr"] and disk.files() == before
+    assert "/a is not UTF-8" in disk.value("sh('diff a a', {cwd: M})")["stderr"]
+    assert disk.refusal("await write(`${M}/b`, (await grep('x', `${M}/a`))[0].text)").startswith("NOT_TEXT: ")
     disk.run("await sh('cat a a > b; sed -i s/x/y/ odd', {cwd: M})")
     assert disk.files() == before | {"b": before["a"] * 2, "odd": "\ufffd y".encode()}
 
