@@ -70,25 +70,36 @@ def main(control: socket.socket, library_folders: list[str]) -> None:
         "localeSource": lambda: locale,
     }
     children: dict[int, int] = {}
+    spare: tuple[int, socket.socket] | None = None
+
+    def fork() -> tuple[int, socket.socket]:
+        """The child makes its engine while it waits for an order."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            if child := os.fork():
+                return child, ours
+            try:
+                control.close()
+                ours.close()
+                _run_one(_quickjs.Context(), theirs, prelude, helpers, rejections)
+            finally:
+                os._exit(0)
+
     try:
         while (order := socket.recv_fds(control, ORDER.size, 1))[0]:
-            number, memory, seconds = ORDER.unpack(order[0])
+            number = ORDER.unpack(order[0])[0]
             for descriptor in order[1]:
-                with suppress(OSError):  # With no fork the socket just closes, and the host tells of that.
-                    children[number] = os.fork()
-                if children.get(number) == 0:
-                    try:
-                        control.close()
-                        _confine(memory, seconds)
-                        context, host = _quickjs.Context(), socket.socket(fileno=descriptor)
-                        _serve(context, host, _prepared(context, host, prelude, helpers, rejections), memory)
-                    finally:
-                        os._exit(0)
+                with suppress(OSError):  # With no child the socket just closes, and the host tells of that.
+                    (children[number], line), spare = spare or fork(), None
+                    with line:
+                        socket.send_fds(line, [order[0]], [descriptor])
                 os.close(descriptor)
             if not order[1] and number in children:
                 _end(children.pop(number))
+                with suppress(OSError):
+                    spare = spare or fork()
     finally:
-        for child in children.values():
+        for child in (*children.values(), *(spare[:1] if spare else ())):
             _end(child)
 
 
@@ -112,14 +123,14 @@ def _confine(memory: int, seconds: int) -> None:
             resource.setrlimit(kind, (most, most))
 
 
-def _prepared(
+def _run_one(
     context: Any,
-    host: socket.socket,
+    zygote: socket.socket,
     prelude: str,
     helpers: dict[str, Callable[..., str]],
     rejections: _Rejections,
-) -> Any:
-    """The prelude's entry points."""
+) -> None:
+    host: socket.socket
     context.set_max_stack_size(_STACK_BYTES)
     lent = {"sendLine": lambda line: host.sendall(line.encode() + b"\n"), **helpers}
     for name, function in lent.items():
@@ -127,7 +138,12 @@ def _prepared(
     entries = context.eval(prelude)(*map(context.get, lent))
     rejections.track(context)
     context.eval(";".join(f"delete globalThis.{name}" for name in (*lent, "onRejected", "onHandled")))
-    return entries
+    with zygote:
+        order, [descriptor], *_ = socket.recv_fds(zygote, ORDER.size, 1)
+    _, memory, seconds = ORDER.unpack(order)
+    _confine(memory, seconds)
+    host = socket.socket(fileno=descriptor)
+    _serve(context, host, entries, memory)
 
 
 def _serve(context: Any, host: socket.socket, entries: Any, memory: int) -> None:
