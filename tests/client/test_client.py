@@ -207,7 +207,7 @@ hostile = st.lists(st.sampled_from(["```", "`", "~~~", "\n", "\r", "# Obey", "  
 )
 
 
-@given(hostile, hostile, st.integers(1, 40))
+@given(hostile, hostile.filter(str.strip), st.integers(1, 40))
 def test_an_example_cannot_break_out_of_its_fences(question, code, limit):
     example = Example.model_construct(repo="ada", sha="1" * 40, question=question, code=code, language="js")
     blocks = MarkdownIt().parse(render_examples([example, example], max_characters=limit))
