@@ -29,9 +29,9 @@ test-browser: $(VENV)/.installed-dev
 	$(BIN)/pytest -m browser -n 2
 
 # What touches storage. With --cluster, it runs as on one machine, but on PostgreSQL and a bucket.
-ON_BOTH := core/auth core/events core/repos core/read/test_content.py core/read/test_git_fetch.py \
-	$(addprefix core/write/test_,commit_point.py commits.py dates.py git_push.py) \
-	$(addprefix memory/runs/test_,context.py history.py ingest.py queries.py search.py text_index.py verdicts.py) memory/rewriting memory/traces \
+ON_BOTH := core/auth core/events core/repos core/upkeep core/read/test_content.py core/read/test_git_fetch.py \
+	$(addprefix core/write/test_,commit_point.py commits.py dates.py git_push.py quotas.py) \
+	$(addprefix memory/runs/test_,context.py history.py ingest.py queries.py retention.py search.py text_index.py verdicts.py) memory/rewriting memory/traces \
 	$(addprefix memory/examples/test_,examples.py lineage.py solutions.py verdicts.py) $(addprefix web/test_,openapi.py pages.py rest.py) \
 	git/test_properties.py::test_random_writes_leave_exactly_what_was_acknowledged
 
@@ -50,8 +50,8 @@ test-deploy: $(VENV)/.installed-dev
 	$(BIN)/pytest -m deployment -n 2 tests/deployment/test_deploy_files.py
 
 # Git's defaults and wording change, and the machine's own git is usually years old.
-WITH_GIT := maintenance core/read core/repos core/write/test_fast_paths.py core/write/test_git_push.py \
-	memory/rewriting/test_rewrites.py
+WITH_GIT := maintenance core/read core/repos core/upkeep core/write/test_fast_paths.py core/write/test_git_push.py \
+	memory/rewriting/test_rewrites.py memory/runs/test_retention.py
 
 test-newest-git: $(VENV)/.installed-dev
 	@test -x "$(TOOLS)/git/bin/git" || $(FROM_CONDA) "$(TOOLS)/git" git

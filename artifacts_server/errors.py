@@ -83,6 +83,10 @@ class TooLarge(Refusal):
         return cls(f"{what} is larger than the limit of {_size(limit)}{source}")
 
 
+class OverLimit(Refusal):
+    """A rate or a quota that somebody has set."""
+
+
 class Unavailable(Refusal):
     """The same request can succeed later."""
 

@@ -6,6 +6,7 @@ import logging
 import socket
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 from aiohttp import web
@@ -28,6 +29,8 @@ ACCEPTED_GRACE_SECONDS = 0.05
 YOUNG_OBJECTS = 20_000
 # A request takes Python's lock dozens of times, and waits this long each time that a busy thread has it.
 SWITCH_SECONDS = 0.0005
+# These mostly wait for the disk, and a few slow syncs must not take them all.
+DISK_THREADS = 32
 
 
 def serve(settings: Settings, announce: Callable[[int], None]) -> None:
@@ -46,10 +49,11 @@ def serve(settings: Settings, announce: Callable[[int], None]) -> None:
 
 async def _serve(services: Services, listener: socket.socket, log: JsonLog) -> None:
     stopping, settings, housekeeping = stop_signal(), services.settings, services.housekeeping
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(DISK_THREADS, "disk"))
     await housekeeping.find_unfinished_work()
     chores = asyncio.create_task(services.work_in_background())
     observer = Observer(services, log)
-    in_flight = InFlight(settings.max_requests, services.storage, housekeeping.load, observer)
+    in_flight = InFlight(settings, services.storage, housekeeping.load, observer)
     runner = web.AppRunner(
         create_app(services, in_flight, observer),
         access_log=None,

@@ -1,13 +1,14 @@
 """Builds the server's parts, each with the few others that it needs. Routes find them here."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 
-from artifacts_server.common.concurrency import Slots
+from artifacts_server.common.fairness import Slots
+from artifacts_server.common.threads import Threads
 from artifacts_server.core.auth.access import Destinations
 from artifacts_server.core.auth.credentials import Authenticator, SigningKeys
+from artifacts_server.core.auth.exchange import Exchange
 from artifacts_server.core.auth.links import Links
 from artifacts_server.core.auth.passes import Passes
 from artifacts_server.core.auth.sessions import Sessions
@@ -35,12 +36,18 @@ from artifacts_server.memory.runs.export import Exports
 from artifacts_server.memory.runs.ingest import Ingest
 from artifacts_server.memory.runs.judging import Judging
 from artifacts_server.memory.runs.queries import RunQueries
+from artifacts_server.memory.runs.retention import Retention
 from artifacts_server.memory.runs.tagging import Tagging
 from artifacts_server.memory.runs.text_index import TextIndex
 from artifacts_server.memory.traces.closing import Closing
 from artifacts_server.memory.traces.staging import Staging
 from artifacts_server.settings import Settings
 from artifacts_server.storage.opening import open_storage
+
+BODY_BYTES = 48 << 20
+REPLY_BYTES = 96 << 20
+WAITING_REPLIES = 256
+FEWEST_SHARED_REQUESTS = 64
 
 
 class Services:
@@ -54,6 +61,7 @@ class Services:
         self.keys = SigningKeys(catalog)
         self.destinations = Destinations(catalog)
         passes = Passes(self.keys, admin_token)
+        self.exchange = Exchange(catalog, self.keys, settings.allow_networks)
         self.links = Links(catalog, passes)
         self.sessions = Sessions(catalog, passes)
 
@@ -74,11 +82,11 @@ class Services:
         )
         self.commits = Commits(storage, settings, commit_point, find_runs)
         self.lifecycle = Lifecycle(catalog, commit_point, self.keys)
-        self.forks = Forks(storage, commit_point, self.keys)
-        self.copies = Copies(storage, settings, commit_point, find_runs)
-        self.imports = Imports(storage, settings, self.copies, self.keys)
-
         self.housekeeping = Housekeeping(storage, settings, commit_point)
+        self.forks = Forks(storage, commit_point, self.keys, self.housekeeping.compaction.now)
+        self.copies = Copies(storage, settings, commit_point, find_runs)
+        self.imports = Imports(storage, settings, commit_point, self.copies, self.keys)
+
         self.feed = Feed(catalog, storage.packs)
         self.texts = TextIndex(catalog, settings, admin_token)
         self.tagging = Tagging(storage, self.redactor, self.housekeeping.load)
@@ -90,14 +98,18 @@ class Services:
         self.vectors = Vectors(catalog, settings)
         self.solutions = Solutions(storage, self.redactor)
         self.examples = ExampleSearch(catalog, self.vectors, self.solutions, self.redactor, settings)
+        self.retention = Retention(storage, commit_point, self.housekeeping.collection, self.solutions)
         self._features = FeatureBackfill(catalog, self.solutions, self.housekeeping.load)
         self._erasure = Erasure(storage, self.housekeeping.removal, self.texts)
         self.rewrites = Rewrites(storage, settings, commit_point, self._erasure, admin_token.encode())
         self._delivery = WebhookDelivery(catalog, storage.packs, settings.allow_networks)
 
-        self.parsing = opened.enter_context(ThreadPoolExecutor(1, "parse"))
-        """Large bodies take turns on one thread: more are no faster, and each keeps its own memory."""
-        self.large_fetches = Slots(running=4, waiting=0, what="very long fetch requests")
+        self.parsing = opened.enter_context(closing(Threads(2, "large requests", catalog.pacing)))
+        """A namespace's large bodies take turns on one thread: more are no faster, and each keeps memory."""
+        self.requests = Slots(max(settings.max_requests, FEWEST_SHARED_REQUESTS), 0, "requests")
+        self.body_bytes = Slots(BODY_BYTES, settings.max_requests, "large requests")
+        self.reply_bytes = Slots(REPLY_BYTES, WAITING_REPLIES, "replies that clients have yet to read")
+        self.large_fetches = Slots(running=8, waiting=0, what="very long fetch requests")
 
     async def work_in_background(self) -> None:
         try:
@@ -108,6 +120,7 @@ class Services:
                     self.tagging,
                     self.closing,
                     self.vectors,
+                    self.retention,
                     self._features,
                     self._erasure,
                     self._delivery,

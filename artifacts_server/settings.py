@@ -80,6 +80,7 @@ class Settings(BaseSettings):
     max_requests: int = Field(4096, gt=0)
     git_processes: int = Field(32, gt=0)
     stall_seconds: float = Field(60, gt=0)
+    wait_seconds: float = Field(30, gt=0)
     shutdown_seconds: float = Field(60, gt=0)
     compact_after_packs: int = Field(200, ge=2)
     pack_grace_seconds: float = Field(3600, ge=0)

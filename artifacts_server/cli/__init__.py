@@ -15,6 +15,7 @@ from artifacts_server.cli import (
     examples,
     files,
     git_helper,
+    issuers,
     maintenance,
     mcp,
     namespaces,
@@ -50,6 +51,7 @@ for _group in (
     webhooks.webhook,
     tokens.token,
     tokens.key,
+    issuers.issuer,
     git_helper.git,
 ):
     artifacts.add_command(_group)

@@ -35,13 +35,13 @@ def serve_agents(
 ) -> None:
     """Run the agent host. With no connector chosen, agents get a sample wall of lamps."""
     with explained():
-        from artifacts_server.client import Client, Unreachable, environment
+        from artifacts_server.client import Client, Unreachable, credentials, environment
         from artifacts_server.codemode import Agents
         from artifacts_server.codemode.host import serve
         from artifacts_server.common.listening import listen, url_of
         from artifacts_server.common.logs import JsonLog
 
-        token = environment.default_token(data if data and defaults.admin_token_file(data).exists() else None)
+        token = credentials.lasting_token(data if data and defaults.admin_token_file(data).exists() else None)
         try:
             with Client(url, token) as client:
                 client.list_runs(namespace, limit=1)  # A bad namespace or token would set every run aside.

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,6 +12,7 @@ import click
 from artifacts_server.cli.output import printable
 
 if TYPE_CHECKING:
+    from artifacts_server.client import Client
     from artifacts_server.wire.base import Page
 
 T = TypeVar("T")
@@ -41,16 +42,23 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     @data_option
     @wraps(command)
     def connected(url: str | None, data: Path | None, **arguments: Any) -> None:
-        from artifacts_server.client import ArtifactsError, Client, environment
+        from artifacts_server.client import ArtifactsError, Client, credentials
 
         logging.getLogger("artifacts_server.client").addHandler(_SERVER_MESSAGES)
         try:
-            with Client(url, partial(environment.default_token, data)) as client:
+            with Client(url, credentials.default_source(url, data)) as client:
                 command(client, **arguments)
         except ArtifactsError as failure:
             raise click.ClickException(str(failure)) from None
 
     return connected
+
+
+def own_token(client: "Client") -> str:
+    """The one that the command's client uses, for handing to git."""
+    from artifacts_server.client import credentials
+
+    return credentials.default_source(client.url, click.get_current_context().params["data"])()
 
 
 def collect(fetch: "Callable[..., Page[T]]", at_most: int | None = None, page_size: int = 200) -> list[T]:

@@ -50,7 +50,7 @@ def evaluate(
         from rich.console import Console
         from rich.progress import Progress
 
-        from artifacts_server.client import Client, environment
+        from artifacts_server.client import Client, credentials
         from artifacts_server.codemode import Agents
         from artifacts_server.codemode.evaluation import report, trials
         from artifacts_server.codemode.evaluation.tasks import read_tasks
@@ -61,7 +61,7 @@ def evaluate(
         choice = ConnectorChoice(**chosen)
         setup = trials.Setup(model=model.name, language=language, steps=steps, connectors=choice.sources())
         done = trials.read_trials(path, setup)
-        token = environment.default_token(data)
+        token = credentials.default_source(url, data)
         with Client(url, token) as client:
             client.list_runs(namespace, limit=1)  # Before the model is paid for anything.
         path.touch()

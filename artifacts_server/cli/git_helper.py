@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from artifacts_server.cli import user_git
-from artifacts_server.cli.connection import with_client
+from artifacts_server.cli.connection import own_token, with_client
 
 if TYPE_CHECKING:
     from artifacts_server.client import Client
@@ -51,8 +51,6 @@ def _configure(*arguments: str) -> None:
 @with_client
 def credential(client: "Client", action: str) -> None:
     """The helper itself. Git calls it; `artifacts git setup` installs it."""
-    from artifacts_server.client import environment
-
     lines = sys.stdin.buffer.read().decode("utf-8", "replace").splitlines()
     asked = {name: value for name, _, value in (line.partition("=") for line in lines)}
     url = f"{asked.get('protocol')}://{asked.get('host')}/{asked.get('path')}"
@@ -62,5 +60,5 @@ def credential(client: "Client", action: str) -> None:
     if client.get_own_token().scope == "admin":
         token = client.create_token(repo[1], scope="write", ttl=TOKEN_SECONDS, create=True).plaintext
     else:  # A token that cannot mint is used as it is.
-        token = environment.default_token(click.get_current_context().params["data"])
+        token = own_token(client)
     click.echo(f"username=x\npassword={token}")

@@ -1,11 +1,12 @@
 """Importing a repo from this machine. One atomic push creates it, so a failure leaves nothing behind."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from artifacts_server.cli import user_git
+from artifacts_server.cli.connection import own_token
 
 if TYPE_CHECKING:
     from artifacts_server.client import Client
@@ -14,11 +15,7 @@ if TYPE_CHECKING:
 _COPIED = ("refs/heads/", "refs/tags/", "refs/notes/")
 
 
-def import_folder(
-    client: "Client", repo: str, folder: str, *, branch: str | None, description: str | None, read_only: bool
-) -> "Repo":
-    from artifacts_server.client import environment
-
+def import_folder(client: "Client", repo: str, folder: str, *, branch: str | None, **fields: Any) -> "Repo":
     # Named outright, or git would take a plain folder for the repo around it.
     git_dir = Path(folder, ".git") if Path(folder, ".git").exists() else Path(folder)
 
@@ -39,7 +36,7 @@ def import_folder(
         if branch:
             tags = git("for-each-ref", "--format=%(refname)", f"--merged=refs/heads/{branch}", "refs/tags/")
             wanted = [f"refs/heads/{branch}", *filter(None, tags.split("\n"))]
-        token = environment.default_token(click.get_current_context().params["data"])
+        token = own_token(client)
         git(
             *("push", "--atomic", "--no-verify", "--quiet", "--recurse-submodules=no"),
             *(f"{client.url}/git/{repo}.git", *(f"{name}:{name}" for name in wanted)),
@@ -47,7 +44,7 @@ def import_folder(
             **user_git.bearing(token),
         )
     known = default if f"refs/heads/{default}" in refs else None
-    return client.update_repo(repo, default_branch=known, description=description, read_only=read_only)
+    return client.update_repo(repo, default_branch=known, **fields)
 
 
 def _require_free(client: "Client", repo: str) -> None:

@@ -45,7 +45,7 @@ def mcp(
 ) -> None:
     """Offer repos as a versioned drive to any MCP client, over stdio unless --http is given."""
     with explained(), ExitStack() as opened:
-        from artifacts_server.client import Client, environment
+        from artifacts_server.client import Client, credentials
         from artifacts_server.codemode import Drive, engine
         from artifacts_server.codemode.executions import agent_repo
         from artifacts_server.codemode.mcp_server import transports
@@ -54,7 +54,7 @@ def mcp(
         from artifacts_server.common.logs import JsonLog
 
         logging.basicConfig(handlers=[opened.enter_context(closing(JsonLog()))])
-        settings, token = AgentSettings.load(runs_per_day=runs_per_day), environment.default_token(data)
+        settings, token = AgentSettings.load(runs_per_day=runs_per_day), credentials.default_source(url, data)
         with Client(url, token) as client:
             namespace = namespace or client.get_own_token().namespace or "demo"
             client.list_runs(namespace, limit=1)  # A bad namespace would set every run aside.

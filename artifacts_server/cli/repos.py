@@ -7,11 +7,15 @@ import click
 from artifacts_server.cli.connection import collect, confirm, read_secret, with_client, yes_option
 from artifacts_server.cli.local_import import import_folder
 from artifacts_server.cli.output import json_option, show_many, show_one, whole_or_nothing
+from artifacts_server.cli.tokens import duration
 
 if TYPE_CHECKING:
     from artifacts_server.client import Client
 
 repo_argument = click.argument("repo", metavar="NAMESPACE/REPO")
+ttl_option = click.option(
+    "--ttl", type=duration, metavar="DURATION", help="Delete it after so long, such as 2h."
+)
 
 
 @click.group()
@@ -25,6 +29,7 @@ def repo() -> None:
 @click.option("--default-branch", help="[default: main]")
 @click.option("--runs-branch", help="Where runs are committed. [default: the default branch]")
 @click.option("--read-only", is_flag=True, help="Refuse every write.")
+@ttl_option
 @json_option
 @with_client
 def create_repo(client: "Client", as_json: bool, **fields: Any) -> None:
@@ -61,10 +66,11 @@ def get_repo(client: "Client", repo: str, as_json: bool) -> None:
 @click.option("--default-branch")
 @click.option("--runs-branch", help="Where runs are committed. '' means the default branch again.")
 @click.option("--read-only/--writable", default=None)
+@click.option("--ttl", type=duration, metavar="DURATION", help="Delete it so long from now. 0 keeps it.")
 @json_option
 @with_client
 def update_repo(client: "Client", as_json: bool, **fields: Any) -> None:
-    """Change a repo's description, default branch, branch for runs or read-only flag."""
+    """Change a repo's description, default branch, branch for runs, read-only flag or expiry."""
     show_one(client.update_repo(**fields), as_json)
 
 
@@ -84,6 +90,7 @@ def rename_repo(client: "Client", repo: str, name: str, as_json: bool) -> None:
 @click.option("--description")
 @click.option("--all-refs", is_flag=True, help="Not only the default branch.")
 @click.option("--read-only", is_flag=True, help="Refuse every write.")
+@ttl_option
 @json_option
 @with_client
 def fork_repo(client: "Client", all_refs: bool, as_json: bool, **fields: Any) -> None:
@@ -102,6 +109,7 @@ def fork_repo(client: "Client", all_refs: bool, as_json: bool, **fields: Any) ->
 )
 @click.option("--description")
 @click.option("--read-only", is_flag=True, help="Refuse every later write.")
+@ttl_option
 @json_option
 @with_client
 def import_repo(
@@ -144,6 +152,21 @@ def archive_repo(client: "Client", repo: str, output: str, kind: Any, **fields: 
     )
     with whole_or_nothing(output) as file:
         client.download_archive(repo, file, format=kind or by_name, **fields)
+
+
+@repo.command("gc")
+@repo_argument
+@click.option(
+    "--grace",
+    type=duration,
+    metavar="DURATION",
+    help="Keep what was displaced since. [default: the event retention]",
+)
+@json_option
+@with_client
+def collect_garbage(client: "Client", repo: str, grace: int | None, as_json: bool) -> None:
+    """Remove the objects that no ref reaches. No commit id changes."""
+    show_one(client.collect_garbage(repo, grace_seconds=grace), as_json)
 
 
 @repo.command("delete")

@@ -1,4 +1,5 @@
 import re
+from collections.abc import Callable
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,15 @@ def duration(text: str) -> int:
     if not match:
         raise ValueError(f"'{text}' is not a duration such as 90s, 15m, 1h or 30d")
     return int(match[1]) * _UNIT_SECONDS[match[2]]
+
+
+def limit_options(command: Callable[..., None]) -> Callable[..., None]:
+    rate = click.option("--writes-per-minute", type=int, metavar="N", help="A batch counts as its runs.")
+    return rate(
+        click.option("--max-repos", type=int, metavar="N", help="How many it may have made at a time.")(
+            command
+        )
+    )
 
 
 def _claims(token: str) -> dict[str, Any]:
@@ -60,11 +70,31 @@ def token() -> None:
     "--examples", multiple=True, metavar="SCOPE", help="An example scope that it may use. Repeatable."
 )
 @click.option("--create", is_flag=True, help="The repo need not exist: the token's first write creates it.")
+@click.option("--label", help="A note on what it is for.")
+@limit_options
 @json_option
 @with_client
 def create_token(client: "Client", as_json: bool, **fields: Any) -> None:
     """Mint a token and print it, once. REPO may be a pattern: '*' or 'agent-*'."""
     minted = client.create_token(**fields)
+    if as_json:
+        show_one(minted, as_json)
+    else:
+        click.echo(minted.plaintext)
+
+
+@token.command("exchange")
+@click.argument("namespace")
+@click.option("--repo", help="Fewer repos than the issuer allows.")
+@click.option(
+    "--scope", type=click.Choice(["read", "append", "write", "admin"]), help="[default: the issuer's]"
+)
+@click.option("--ttl", type=duration, metavar="DURATION", help="[default: the issuer's]")
+@json_option
+@with_client
+def exchange_token(client: "Client", namespace: str, as_json: bool, **fields: Any) -> None:
+    """Read a workload's OIDC token from standard input, and print a short-lived one of this server."""
+    minted = client.exchange_token(namespace, read_secret("OIDC token"), **fields)
     if as_json:
         show_one(minted, as_json)
     else:
@@ -84,7 +114,7 @@ def list_tokens(client: "Client", place: str, state: Any, as_json: bool) -> None
         found += page.items
         if len(page.items) < page.per_page:
             break
-    show_many(found, ["id", "repo", "scope", "state", "expires_at", "examples"], as_json)
+    show_many(found, ["id", "repo", "scope", "state", "expires_at", "examples", "label"], as_json)
 
 
 @token.command("revoke")

@@ -23,8 +23,9 @@ class _Operations(
 class Client(_Operations, SyncTransport):
     """The REST API. Repos are named `NAMESPACE/REPO`.
 
-    `url` defaults to ARTIFACTS_URL. `token` defaults to ARTIFACTS_TOKEN, ARTIFACTS_ADMIN_TOKEN or the local
-    data folder's admin token; a function given in its place is called at first, and after any 401.
+    `url` defaults to ARTIFACTS_URL. `token` defaults to ARTIFACTS_TOKEN, ARTIFACTS_ADMIN_TOKEN, an exchange
+    of ARTIFACTS_OIDC_TOKEN_FILE, or the local data folder's admin token. A function given in its place is
+    called at first, and after any 401.
     """
 
 

@@ -142,6 +142,8 @@ class Delivery:
             self._batch_sizes[key] = max(
                 1, min(int(at_fault[1]), len(seqs) - 1) if at_fault else len(seqs) // 2
             )
+        elif len(seqs) > 1 and refusal and refusal.status == 429:
+            self._batch_sizes[key] = len(seqs) // 2  # Fewer may fit a rate or a quota.
         elif _is_about_content(failure) and not asked_wait:
             self._file.mark_failed(seqs[0], cause, "set_aside")
             log.warning("a run for %s was set aside: %s", repo, cause)

@@ -13,8 +13,8 @@ from artifacts_server.client.requests import (
 )
 from artifacts_server.client.transport import operation
 from artifacts_server.wire.base import Page
-from artifacts_server.wire.namespaces import Jurisdiction, Namespace
-from artifacts_server.wire.repos import Direction, NewFork, NewRepo, Repo, RepoOrder
+from artifacts_server.wire.namespaces import Jurisdiction, Limits, Namespace, RepoRetention
+from artifacts_server.wire.repos import Collected, Direction, NewFork, NewRepo, Repo, RepoOrder
 from artifacts_server.wire.rewrites import Rewrite
 
 # For the calls that work through a whole repo.
@@ -40,6 +40,43 @@ class RepoOperations:
         return Request("GET", namespace_path(namespace), one(Namespace))
 
     @operation
+    def get_limits(self, namespace: str) -> Request[Limits]:
+        return Request("GET", f"{namespace_path(namespace)}/limits", one(Limits))
+
+    @operation
+    def set_limits(
+        self,
+        namespace: str,
+        *,
+        max_bytes: int | None = None,
+        max_repos: int | None = None,
+        writes_per_minute: int | None = None,
+        keep_runs_days: float | None = None,
+    ) -> Request[Limits]:
+        """It replaces them all: one that is left out is lifted."""
+        quotas = {"max_bytes": max_bytes, "max_repos": max_repos}
+        body = json.dumps(
+            quotas | {"writes_per_minute": writes_per_minute, "keep_runs_days": keep_runs_days}
+        ).encode()
+        return Request("PUT", f"{namespace_path(namespace)}/limits", one(Limits), body=body)
+
+    @operation
+    def preview_retention(
+        self,
+        namespace: str,
+        *,
+        keep_runs_days: float | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Request[Page[RepoRetention]]:
+        """Says what keeping runs for so many days would remove, and changes nothing."""
+        path, query = (
+            f"{namespace_path(namespace)}/retention",
+            given(keep_runs_days=keep_runs_days, limit=limit, cursor=cursor),
+        )
+        return Request("GET", path, page_of(RepoRetention), query, patience=LONG_SECONDS)
+
+    @operation
     def delete_namespace(self, namespace: str) -> Request[None]:
         return Request("DELETE", namespace_path(namespace), nothing)
 
@@ -52,7 +89,9 @@ class RepoOperations:
         default_branch: str | None = None,
         runs_branch: str | None = None,
         read_only: bool = False,
+        ttl: int | None = None,
     ) -> Request[NewRepo]:
+        """With `ttl`, it is deleted after so many seconds."""
         namespace, name = split_repo(repo)
         body = json_body(
             name=name,
@@ -60,6 +99,7 @@ class RepoOperations:
             default_branch=default_branch,
             runs_branch=runs_branch,
             read_only=read_only,
+            ttl=ttl,
         )
         return Request("POST", f"{namespace_path(namespace)}/repos", one(NewRepo), body=body)
 
@@ -91,10 +131,11 @@ class RepoOperations:
         default_branch: str | None = None,
         read_only: bool | None = None,
         runs_branch: str | None = None,
+        ttl: int | None = None,
     ) -> Request[Repo]:
-        """`name` renames it within its namespace. An empty `description` or `runs_branch` removes that."""
+        """`name` renames it. An empty `description` or `runs_branch`, or a `ttl` of 0, removes that."""
         fields = given(name=name, default_branch=default_branch, read_only=read_only)
-        removable = given(description=description, runs_branch=runs_branch)
+        removable = given(description=description, runs_branch=runs_branch, ttl=ttl)
         body = json.dumps(fields | {name: value or None for name, value in removable.items()}).encode()
         return Request("PATCH", repo_path(repo), one(Repo), body=body)
 
@@ -107,6 +148,7 @@ class RepoOperations:
         description: str | None = None,
         read_only: bool = False,
         default_branch_only: bool = True,
+        ttl: int | None = None,
     ) -> Request[NewFork]:
         """`fork` is `NAMESPACE/REPO`, or just a name in the same namespace."""
         namespace, name = split_repo(fork) if "/" in fork else (None, fork)
@@ -115,6 +157,7 @@ class RepoOperations:
             namespace=namespace,
             description=description,
             read_only=read_only,
+            ttl=ttl,
             default_branch_only=default_branch_only,
         )
         return Request("POST", f"{repo_path(repo)}/fork", one(NewFork), body=body)
@@ -131,6 +174,7 @@ class RepoOperations:
         password: str | None = None,
         description: str | None = None,
         read_only: bool = False,
+        ttl: int | None = None,
     ) -> Request[NewRepo]:
         """Returns when the copy is complete."""
         body = json_body(
@@ -141,6 +185,7 @@ class RepoOperations:
             password=password,
             description=description,
             read_only=read_only,
+            ttl=ttl,
         )
         return Request("POST", f"{repo_path(repo)}/import", one(NewRepo), body=body, patience=LONG_SECONDS)
 
@@ -157,6 +202,12 @@ class RepoOperations:
         """Keeps the newest `keep` runs. Without `confirm`, it only says what would happen."""
         body = json_body(keep=keep, confirm=confirm)
         return Request("POST", f"{repo_path(repo)}/trim", one(Rewrite), body=body, patience=LONG_SECONDS)
+
+    @operation
+    def collect_garbage(self, repo: str, *, grace_seconds: float | None = None) -> Request[Collected]:
+        """What was displaced within `grace_seconds` stays. By default, that is for as long as events do."""
+        body = json_body(grace_seconds=grace_seconds)
+        return Request("POST", f"{repo_path(repo)}/gc", one(Collected), body=body, patience=LONG_SECONDS)
 
     @operation
     def delete_repo(self, repo: str) -> Request[None]:

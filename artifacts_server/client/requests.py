@@ -51,6 +51,8 @@ class Request(Generic[T]):
     """Takes a successful reply's body as it arrives."""
     patience: float = 0
     """Seconds that it may take on top of the client's timeout."""
+    is_public: bool = False
+    """Whether it is sent with no token."""
 
 
 def given(**fields: Any) -> dict[str, Any]:

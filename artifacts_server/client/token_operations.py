@@ -1,12 +1,14 @@
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
+from artifacts_server.client import credentials
 from artifacts_server.client.requests import (
     Request,
     given,
     json_body,
     many,
     namespace_path,
+    nothing,
     one,
     page_of,
     place_path,
@@ -15,6 +17,7 @@ from artifacts_server.client.requests import (
 )
 from artifacts_server.client.transport import operation
 from artifacts_server.wire.base import Page
+from artifacts_server.wire.issuers import ExchangedToken, Issuer
 from artifacts_server.wire.tokens import Caller, NewToken, Revoked, Scope, SigningKey, TokenInfo, TokenState
 
 
@@ -28,10 +31,22 @@ class TokenOperations:
         ttl: int | None = None,
         examples: Sequence[str] = (),
         create: bool = False,
+        label: str | None = None,
+        writes_per_minute: int | None = None,
+        max_repos: int | None = None,
     ) -> Request[NewToken]:
         """`repo` may end in `*`. With `create`, it need not exist: the token's first write makes it."""
         namespace, pattern = split_repo(repo)
-        body = json_body(repo=pattern, scope=scope, ttl=ttl, examples=list(examples), create=create)
+        body = json_body(
+            repo=pattern,
+            scope=scope,
+            ttl=ttl,
+            examples=list(examples),
+            create=create,
+            label=label,
+            writes_per_minute=writes_per_minute,
+            max_repos=max_repos,
+        )
         return Request("POST", f"{namespace_path(namespace)}/tokens", one(NewToken), body=body)
 
     @operation
@@ -55,6 +70,50 @@ class TokenOperations:
     @operation
     def get_own_token(self) -> Request[Caller]:
         return Request("GET", "/token", one(Caller))
+
+    @operation
+    def create_issuer(
+        self,
+        repo: str,
+        *,
+        issuer: str,
+        audience: str,
+        claims: Mapping[str, str | Sequence[str]],
+        keys: Mapping[str, Any] | None = None,
+        scope: Scope | None = None,
+        ttl: int | None = None,
+        examples: Sequence[str] = (),
+        writes_per_minute: int | None = None,
+        max_repos: int | None = None,
+    ) -> Request[Issuer]:
+        """In `repo`, `{claim}` stands for a claim's value. `keys` is a JWK set, or None for discovery."""
+        namespace, pattern = split_repo(repo)
+        trust = {"issuer": issuer, "audience": audience, "claims": dict(claims), "keys": keys and dict(keys)}
+        limits = {"writes_per_minute": writes_per_minute, "max_repos": max_repos}
+        body = json_body(**trust, repo=pattern, scope=scope, ttl=ttl, examples=list(examples), **limits)
+        return Request("POST", f"{namespace_path(namespace)}/issuers", one(Issuer), body=body)
+
+    @operation
+    def list_issuers(self, namespace: str) -> Request[list[Issuer]]:
+        return Request("GET", f"{namespace_path(namespace)}/issuers", many(Issuer))
+
+    @operation
+    def delete_issuer(self, namespace: str, issuer_id: str) -> Request[None]:
+        """The tokens that it gave out end too."""
+        return Request("DELETE", f"{namespace_path(namespace)}/issuers/{segment(issuer_id)}", nothing)
+
+    @operation
+    def exchange_token(
+        self,
+        namespace: str,
+        token: str,
+        *,
+        repo: str | None = None,
+        scope: Scope | None = None,
+        ttl: int | None = None,
+    ) -> Request[ExchangedToken]:
+        """`token` is a workload's JWT. The client needs none of its own for this."""
+        return credentials.exchange_request(namespace, token, repo=repo, scope=scope, ttl=ttl)
 
     @operation
     def rotate_key(self) -> Request[SigningKey]:

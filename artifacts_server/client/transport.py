@@ -11,7 +11,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import httpx
 
-from artifacts_server.client import environment
+from artifacts_server.client import credentials, environment
 from artifacts_server.client.failures import ArtifactsError, Unreachable
 from artifacts_server.client.requests import Reply, Request, outcome
 
@@ -31,7 +31,7 @@ class _Transport:
         self.url = (url or environment.default_url()).rstrip("/")
         if not self.url.startswith(("http://", "https://")):
             raise ArtifactsError(f"the server's URL must start with http:// or https://, unlike '{self.url}'")
-        self.set_token(environment.default_token if token is None else token)
+        self.set_token(credentials.default_source(self.url) if token is None else token)
 
     def set_token(self, token: TokenSource) -> None:
         """A function is called for the first request, and again whenever the server answers 401."""
@@ -44,8 +44,11 @@ class _Transport:
         other.set_token(token)
         return other
 
-    def _should_renew(self, response: httpx.Response) -> bool:
-        return self._renew is not None and response.status_code == 401
+    def _can_send(self, request: Request[Any]) -> bool:
+        return self._token is not None or request.is_public
+
+    def _should_renew(self, request: Request[Any], response: httpx.Response) -> bool:
+        return self._renew is not None and response.status_code == 401 and not request.is_public
 
     def _renew_token(self) -> None:
         assert self._renew
@@ -53,7 +56,7 @@ class _Transport:
 
     def _arguments(self, request: Request[Any]) -> dict[str, Any]:
         token = (self._token or "").strip()
-        if not (token and token.isascii() and token.isprintable()):
+        if not (request.is_public or (token and token.isascii() and token.isprintable())):
             raise ArtifactsError("the token is empty, or holds characters that no token has")
         return {
             "method": request.method,
@@ -61,7 +64,7 @@ class _Transport:
             "params": request.query,
             "content": request.body,
             "headers": {
-                "Authorization": f"Bearer {token}",
+                **({} if request.is_public else {"Authorization": f"Bearer {token}"}),
                 "Content-Type": "application/json",
                 **request.headers,
             },
@@ -113,8 +116,8 @@ class SyncTransport(_Transport):
 
     def _send(self, request: Request[T]) -> T:
         with self._reaching():
-            response = None if self._token is None else self._exchange(request)
-            if response is None or self._should_renew(response):
+            response = self._exchange(request) if self._can_send(request) else None
+            if response is None or self._should_renew(request, response):
                 self._renew_token()
                 response = self._exchange(request)
         return self._outcome(request, response)
@@ -147,8 +150,8 @@ class AsyncTransport(_Transport):
 
     async def _send(self, request: Request[T]) -> T:
         with self._reaching():
-            response = None if self._token is None else await self._exchange(request)
-            if response is None or self._should_renew(response):
+            response = await self._exchange(request) if self._can_send(request) else None
+            if response is None or self._should_renew(request, response):
                 await asyncio.to_thread(self._renew_token)
                 response = await self._exchange(request)
         return self._outcome(request, response)

@@ -25,7 +25,8 @@ from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.rollback import take_back
 from artifacts_server.codemode.store import Record
 from artifacts_server.common.clock import DAY_MS, now_ms
-from artifacts_server.common.concurrency import Slots, uninterrupted
+from artifacts_server.common.concurrency import uninterrupted
+from artifacts_server.common.fairness import Slots
 from artifacts_server.errors import Unavailable
 from artifacts_server.wire.run_context import Context, Label
 from artifacts_server.wire.runs import Language, Status, new_execution_id

@@ -1,21 +1,28 @@
 """Work that is cheaper in batches: one batch is under way, and whatever arrives meanwhile forms the next."""
 
 import asyncio
-from collections import deque
+import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
+from artifacts_server.common.fairness import CALLER, FairQueue, Shares, too_long
 from artifacts_server.errors import Unavailable
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 # Callers that leave and try again must not fill the memory while a batch is stuck.
-MAX_WAITING = 4096
+MAX_WAITING = 8192
+
+
+class _Waiting(NamedTuple, Generic[T, R]):
+    item: T
+    done: "asyncio.Future[R]"
+    since: float
 
 
 class Batcher(Generic[T, R]):
-    """Each key has a queue of its own. An item whose caller leaves before its turn is dropped."""
+    """Each key has a queue of its own, in which callers take turns. One that leaves has its item dropped."""
 
     def __init__(
         self,
@@ -25,25 +32,27 @@ class Batcher(Generic[T, R]):
     ) -> None:
         """`work` gives each item's result or failure. A batch ends with the item that fills its `room`."""
         self._work, self._room, self._size_of = work, room, size_of
-        self._queues: dict[Hashable, deque[tuple[T, asyncio.Future[R]]]] = {}
+        self._queues: dict[Hashable, FairQueue[_Waiting[T, R]]] = {}
+        self._places = Shares(MAX_WAITING)
         self._tasks: dict[Hashable, asyncio.Task[None]] = {}
 
     def submit(self, item: T, key: Hashable = None) -> "asyncio.Future[R]":
         """The first batch begins on the loop's next turn, so that what arrives together shares it."""
-        if key not in self._queues:
-            self._queues[key] = deque()
-            self._tasks[key] = asyncio.create_task(self._work_through(key))
-        elif len(self._queues[key]) >= MAX_WAITING:
+        if not self._places.fits(caller := CALLER.get()):
             raise Unavailable("the server is busy: too many requests are waiting for the catalog")
+        if key not in self._queues:
+            self._queues[key] = FairQueue()
+            self._tasks[key] = asyncio.create_task(self._work_through(key))
         done: asyncio.Future[R] = asyncio.get_running_loop().create_future()
-        self._queues[key].append((item, done))
+        self._places.add(caller, 1)
+        self._queues[key].add(caller, _Waiting(item, done, time.monotonic()))
         return done
 
     async def run(self, item: T, key: Hashable) -> R:
         """For keys that are seldom busy. An item whose key is free is worked on at once, by its caller."""
         if key in self._queues:
             return await self.submit(item, key)
-        self._queues[key] = deque()
+        self._queues[key] = FairQueue()
         try:
             [outcome] = await self._work([item])
         finally:
@@ -60,10 +69,10 @@ class Batcher(Generic[T, R]):
         try:
             while batch := self._take(queue):
                 try:
-                    outcomes = await self._work([item for item, _ in batch])
+                    outcomes = await self._work([each.item for each in batch])
                 except Exception as failure:
                     outcomes = [failure] * len(batch)
-                for (_, done), outcome in zip(batch, outcomes, strict=True):
+                for (_, done, _), outcome in zip(batch, outcomes, strict=True):
                     if done.cancelled():
                         continue
                     if isinstance(outcome, Exception):
@@ -72,14 +81,23 @@ class Batcher(Generic[T, R]):
                         done.set_result(outcome)
         finally:
             del self._queues[key], self._tasks[key]
-            for _, done in (*batch, *queue):  # Only when the loop is ending: nobody may be left waiting.
-                done.cancel()
+            for each in (*batch, *queue):  # Only when the loop is ending: nobody may be left waiting.
+                each.done.cancel()
 
-    def _take(self, queue: "deque[tuple[T, asyncio.Future[R]]]") -> "list[tuple[T, asyncio.Future[R]]]":
-        batch, room = [], self._room
-        while queue and room > 0:
-            item, done = queue.popleft()
-            if not done.cancelled():
-                batch.append((item, done))
-                room -= self._size_of(item)
+    def _take(self, queue: FairQueue[_Waiting[T, R]]) -> list[_Waiting[T, R]]:
+        """The batch is then worked on in the name of its first caller."""
+        batch: list[_Waiting[T, R]] = []
+        room, now = self._room, time.monotonic()
+        while room > 0 and (found := queue.pop()):
+            caller, waiting = found
+            self._places.add(caller, -1)
+            if waiting.done.cancelled():
+                continue
+            if caller.patience and now > waiting.since + caller.patience:
+                waiting.done.set_exception(too_long("the catalog", caller.patience))
+                continue
+            if not batch:
+                CALLER.set(caller)
+            batch.append(waiting)
+            room -= self._size_of(waiting.item)
         return batch

@@ -4,10 +4,18 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from typing import Any, ParamSpec, TypeVar
 
-from artifacts_server.errors import Outage, Refusal, Unavailable
+from artifacts_server.common.fairness import CALLER, too_long
+from artifacts_server.errors import Outage, Refusal
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -64,24 +72,13 @@ def logged_failure(job: str) -> Iterator[None]:
         log.exception("%s failed", job)
 
 
-class Slots:
-    """So many at once, so many more waiting, and a refusal for the rest."""
-
-    def __init__(self, running: int, waiting: int, what: str) -> None:
-        self._running = asyncio.Semaphore(running)
-        self._room = running + waiting
-        self._what = what
-
-    @asynccontextmanager
-    async def slot(self) -> AsyncIterator[None]:
-        if not self._room:
-            raise Unavailable(f"the server is busy: too many {self._what} are waiting")
-        self._room -= 1
-        try:
-            async with self._running:
-                yield
-        finally:
-            self._room += 1
+@asynccontextmanager
+async def waiting_for_a_lock() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(patience := CALLER.get().patience):
+            yield
+    except TimeoutError:
+        raise too_long("other work on the same repo", patience) from None
 
 
 class KeyedLocks:
@@ -99,8 +96,12 @@ class KeyedLocks:
         lock = self._locks.setdefault(key, asyncio.Lock())
         self._users[key] += 1
         try:
-            async with lock:
+            async with waiting_for_a_lock() if self._users[key] > 1 else nullcontext():
+                await lock.acquire()
+            try:
                 yield
+            finally:
+                lock.release()
         finally:
             self._users[key] -= 1
             if not self._users[key]:

@@ -82,6 +82,14 @@ class RefListing:
         hint = tuple(prefixes) if prefixes and len(lines) <= MAX_LISTING_ARGUMENTS else (b"",)
         return cls(hint, b"symrefs" in lines, b"peel" in lines, b"unborn" in lines)
 
+    def ranges(self, head: bytes) -> list[bytes]:
+        """The fewest prefixes that cover the refs which `answer` needs."""
+        found: list[bytes] = []
+        for prefix in sorted({head, *self.prefixes}):
+            if not found or not prefix.startswith(found[-1]):
+                found.append(prefix)
+        return [prefix for prefix in found if prefix[:5] == b"refs/"[: len(prefix)]]
+
     def answer(self, head: bytes, refs: Sequence[Ref]) -> bytes:
         return b"".join(packet(line + b"\n") for line in self._lines(head, refs)) + FLUSH
 

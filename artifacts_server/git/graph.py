@@ -69,6 +69,19 @@ class Graph:
     async def parents_first(self, tips: Sequence[str]) -> list[str]:
         return await self._rev_list(tips, [], "--topo-order", "--reverse")
 
+    async def parents(self, tips: Sequence[str]) -> dict[str, list[str]]:
+        """Of each commit that `tips` reach, parents first."""
+        found: dict[str, list[str]] = {}
+        arguments = ("rev-list", "--topo-order", "--reverse", "--parents")
+        async with aclosing(self._records(b"\n", *arguments, stdin=_range(tips, []))) as listed:
+            async for lines in listed:
+                found |= {ids[0]: ids[1:] for ids in (line.decode().split() for line in lines)}
+        return found
+
+    async def stored_bytes(self, tips: Sequence[str]) -> int:
+        """What all that `tips` reach takes in its packs."""
+        return sum(map(int, await self._rev_list(tips, [], "--objects", "--disk-usage")))
+
     async def only_reachable_from(self, tips: Sequence[str], hidden: Iterable[str]) -> list[str]:
         """The commits that `tips` reach and `hidden` do not."""
         hidden = list(hidden)

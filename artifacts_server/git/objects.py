@@ -4,7 +4,7 @@ import codecs
 import hashlib
 import re
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
@@ -17,6 +17,7 @@ EXECUTABLE_MODE = 0o100755
 SYMLINK_MODE = 0o120000
 FOLDER_MODE = 0o040000
 
+_TREE_ENTRY = re.compile(rb"([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
 _PERSON = re.compile(rb"([^<]*+)<([^>]*+)>")
 _DATE = re.compile(rb"[ \t\r]*+([0-9]++)[ \t\r]*+[+-][0-9]")
 _ENCODING = re.compile(rb"\nencoding ([\w.:-]{1,40})(?:\n|\Z)")
@@ -85,6 +86,15 @@ class Commit(NamedTuple):
 
 def read_tree(body: bytes) -> dict[bytes, TreeEntry]:
     return {name: TreeEntry(mode, oid.decode()) for name, mode, oid in parse_tree(body, 20)}
+
+
+def tree_entries(body: bytes, offset: int) -> Iterator[tuple[int, bytes, TreeEntry]]:
+    """From the entry at that offset on, each with its own. ValueError if no entry begins there."""
+    while offset < len(body):
+        if not (found := _TREE_ENTRY.match(body, offset)):
+            raise ValueError(f"no tree entry begins at {offset}")
+        yield offset, found[2], TreeEntry(int(found[1], 8), found[3].hex())
+        offset = found.end()
 
 
 def build_tree(entries: Mapping[bytes, TreeEntry]) -> GitObject:

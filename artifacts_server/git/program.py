@@ -9,18 +9,21 @@ import signal
 import subprocess
 import sys
 from asyncio.subprocess import PIPE, Process
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Hashable, Mapping
+from contextlib import asynccontextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
 
-from artifacts_server.common.concurrency import Slots, uninterrupted
+from artifacts_server.common.concurrency import KeyedLocks, uninterrupted
+from artifacts_server.common.fairness import Slots
 from artifacts_server.errors import CannotStart
 
 OLDEST_VERSION = (2, 32)
 WAITING_PER_PROCESS = 16
 BLOCK_BYTES = 256 << 10
 _STDERR_BYTES = 4096
+_RESERVATION: ContextVar[list[Hashable]] = ContextVar("reservation")
 
 _CONFIG = {
     # Run ids are fetched as commit ids, and a partial clone asks for single blobs.
@@ -70,6 +73,17 @@ class Git:
         self._program = _find_program()
         self.started = 0
         self._processes = Slots(processes, processes * WAITING_PER_PROCESS, "git operations")
+        self._lines = KeyedLocks()
+
+    @asynccontextmanager
+    async def reserved(self, key: Hashable) -> AsyncIterator[None]:
+        """Git that is run inside waits for no slot. Of those who give the same key, one at a time has one."""
+        async with self._lines.hold(key), self._processes.slot():
+            _RESERVATION.set(reservation := [key])
+            try:
+                yield
+            finally:
+                reservation.clear()
 
     async def run(
         self,
@@ -92,7 +106,7 @@ class Git:
         memory: int | None = None,
     ) -> AsyncGenerator[bytes, None]:
         """Yield standard output, then raise `GitFailed` if git did. Close the generator to stop early."""
-        async with self._processes.slot():
+        async with nullcontext() if _RESERVATION.get(None) else self._processes.slot():
             self.started += 1
             process = await asyncio.create_subprocess_exec(
                 self._program,

@@ -88,6 +88,10 @@ class Quarantine:
                 return small
         return self._files
 
+    def empty(self) -> None:
+        self._files.pack.unlink(missing_ok=True)
+        self._files.idx.unlink(missing_ok=True)
+
     async def _index(self, received: Path, count: int) -> None:
         await in_thread(self._files.pack.parent.mkdir, exist_ok=True)
         try:

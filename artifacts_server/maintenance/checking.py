@@ -11,7 +11,7 @@ from artifacts_server.git.graph import Graph
 from artifacts_server.git.program import Git, GitFailed
 from artifacts_server.memory.runs import run_facts
 from artifacts_server.storage.bare.bare_folder import BareFolder
-from artifacts_server.storage.catalog import outcomes, refs, repos, run_tags, runs
+from artifacts_server.storage.catalog import expired_runs, namespaces, outcomes, refs, repos, run_tags, runs
 from artifacts_server.storage.sqlite.state_copy import State
 
 
@@ -23,7 +23,10 @@ async def faults(data: Path, track: Callable[[Sequence[str]], Iterable[str]]) ->
         yield f"the catalog: {damage}"
     with state.reading() as tx:
         ids = repos.ids(tx)
-    is_current = state.has_table("example_records")  # A backup of the first release has less to check.
+        is_current = state.has_table("issuers")  # A backup of the first release has less to check.
+        miscounted = namespaces.miscounted(tx) if is_current else []
+    for name in miscounted:
+        yield f"{name}: its use is not the sum of its repos. `artifacts repair` mends that"
     with state.packs.held(), tempfile.TemporaryDirectory(prefix="check-", dir=state.folder) as scratch:
         for repo_id in track(ids):
             folder = BareFolder(Path(scratch, "repo.git"))
@@ -40,6 +43,7 @@ async def _fault_of(state: State, git: Git, folder: BareFolder, repo_id: str, is
         tips, of_runs = [ref.target for ref in refs.under(tx, repo_id)], runs.commits(tx, repo_id)
         unfiltered = run_tags.commits_lacking(tx, repo_id) if is_current else set()
         miscounted = set(outcomes.miscounted(tx, repo_id)) if is_current else set()
+        expired = expired_runs.commits(tx, repo_id) if is_current else set()
         try:
             folder.update(tx, state.packs, repo)
         except FileNotFoundError as missing:
@@ -54,7 +58,7 @@ async def _fault_of(state: State, git: Git, folder: BareFolder, repo_id: str, is
     except GitFailed as failure:
         return f"{name}: git fsck fails: {str(failure)[:500]}"
     mismatches = {
-        "runs in its history are not listed": in_history - of_runs,
+        "runs in its history are not listed": in_history - of_runs - expired,
         "listed runs are not in its history": of_runs - in_history,
         "runs are missing from the index of filters": unfiltered,
         "examples have a record that is not the sum of its verdicts": miscounted,

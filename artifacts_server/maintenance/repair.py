@@ -1,4 +1,4 @@
-"""Bringing each repo's list of runs back into line with its history, and recounting its examples' records."""
+"""Bringing each repo's list of runs back into line with its history, and recounting what is counted."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -18,7 +18,17 @@ from artifacts_server.memory.runs import run_facts
 from artifacts_server.memory.runs.run_files import RunFiles
 from artifacts_server.services import Services
 from artifacts_server.settings import Settings
-from artifacts_server.storage.catalog import examples, outcomes, pending_removals, refs, repos, run_tags, runs
+from artifacts_server.storage.catalog import (
+    examples,
+    expired_runs,
+    namespaces,
+    outcomes,
+    pending_removals,
+    refs,
+    repos,
+    run_tags,
+    runs,
+)
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import NewRun
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -47,6 +57,9 @@ async def repair(settings: Settings, track: Callable[[Sequence[str]], Iterable[s
             async with storage.catalog.locks.hold(repo_id):
                 await _repair_one(storage, redactor, repo_id, done)
             await storage.bare.keep_within_bounds()
+        for name in await storage.catalog.read(namespaces.miscounted):
+            await storage.catalog.write(partial(namespaces.recount, name=name))
+            done.mended.append({"repo": f"{name}/*", "restored": 0, "removed": 0})
         await housekeeping.finish()
     return done
 
@@ -66,7 +79,8 @@ async def _repair_one(storage: Storage, redactor: Redactor, repo_id: str, done: 
             history = {
                 run.sha: run for run in await runs_gained(Graph(storage.git, folder.path), find_runs, tips)
             }
-        missing, strays = [sha for sha in history if sha not in listed], list(listed - history.keys())
+        known = listed | await storage.catalog.read(lambda tx: expired_runs.commits(tx, repo_id))
+        missing, strays = [sha for sha in history if sha not in known], list(listed - history.keys())
         unfiltered = await storage.catalog.read(lambda tx: run_tags.commits_lacking(tx, repo_id))
         miscounted = await storage.catalog.read(lambda tx: outcomes.miscounted(tx, repo_id))
         if missing or strays or unfiltered or miscounted:

@@ -1,6 +1,7 @@
 """The parts of a server's storage, opened as its settings say."""
 
-from contextlib import ExitStack, closing
+from collections.abc import AsyncIterator, Hashable
+from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from artifacts_server.storage.health import Health
 from artifacts_server.storage.index_store import IndexStore
 from artifacts_server.storage.pack_store import PackStore
 from artifacts_server.storage.reply_cache import ReplyCache
+from artifacts_server.storage.spool import Spool
 from artifacts_server.storage.sqlite.data_folder import DataFolder
 from artifacts_server.storage.sqlite.database import SqliteCatalog
 from artifacts_server.storage.sqlite.search_file import SearchFile
@@ -28,6 +30,13 @@ class Storage(NamedTuple):
     git: Git
     """For work in a bare repo."""
     replies: ReplyCache
+    spool: Spool
+
+    @asynccontextmanager
+    async def writers_held(self, key: Hashable) -> AsyncIterator[None]:
+        """A repo's lock, for work that runs git. The slot comes first, so that none is awaited under it."""
+        async with self.git.reserved(key), self.catalog.locks.hold(key):
+            yield
 
 
 _Parts = tuple[WorkFolder, Catalog, PackStore, BareRepos, Health]
@@ -38,7 +47,7 @@ def open_storage(settings: Settings, opened: ExitStack) -> Storage:
     is_node = settings.database_url or settings.bucket_url
     parts = _open_node(settings, opened) if is_node else _open_machine(settings, opened)
     replies = opened.enter_context(closing(ReplyCache(parts[0].temporary, settings.clone_cache_bytes)))
-    return Storage(*parts, git, replies)
+    return Storage(*parts, git, replies, Spool(parts[0].temporary))
 
 
 def _open_machine(settings: Settings, opened: ExitStack) -> _Parts:

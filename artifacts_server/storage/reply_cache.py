@@ -10,7 +10,7 @@ from typing import IO
 
 from artifacts_server.common.concurrency import in_thread
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 256 << 10
 MAX_FILES = 128
 REMEMBERED_KEYS = 4096
 

@@ -4,9 +4,10 @@ import base64
 
 from aiohttp import hdrs, web
 
+from artifacts_server.common.fairness import CALLER, Release
 from artifacts_server.core.auth.access import Address
 from artifacts_server.core.auth.grants import Grant
-from artifacts_server.errors import CredentialMalformed, CredentialMissing
+from artifacts_server.errors import CredentialMalformed, CredentialMissing, Unavailable
 from artifacts_server.services import Services
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.wire import name_rules
@@ -16,6 +17,8 @@ MAX_MESSAGES = 100
 SERVICES = web.AppKey("services", Services)
 TOKEN_ID = web.RequestKey("token_id", str)
 MESSAGES = web.RequestKey("messages", list[str])
+HELD = web.RequestKey("held", list[Release])
+"""What is given back when the request ends."""
 
 
 class Call:
@@ -30,11 +33,26 @@ class Call:
             services.storage,
             services.storage.catalog,
         )
+        if TOKEN_ID not in request:
+            request[TOKEN_ID] = grant.token_id
+            self._take_place()
+
+    def _take_place(self) -> None:
+        """From here on, whatever the request uses is part of its token's share."""
+        own = self.grant.namespace
+        namespace = self.request.match_info.get("namespace", "") if own is None else own
+        CALLER.set(caller := CALLER.get()._replace(namespace=namespace.lower(), token_id=self.grant.token_id))
+        self.catalog.pacing.note(caller)
+        if not (release := self.services.requests.take_now()):
+            raise Unavailable(
+                "the server is busy: too many of this token's or namespace's requests are under way "
+                "(ARTIFACTS_MAX_REQUESTS)"
+            )
+        self.request[HELD].append(release)
 
     @classmethod
     async def authenticate(cls, request: web.Request) -> "Call":
         grant = await request.app[SERVICES].authenticator.authenticate(presented_token(request))
-        request[TOKEN_ID] = grant.token_id
         return cls(request, grant)
 
     @property
@@ -60,6 +78,11 @@ class Call:
 
     def address_of(self, name: str, pointer: str = "/name") -> Address:
         return Address(self.grant, self.namespace, name_rules.check_repo(name, pointer))
+
+    async def count_write(self) -> None:
+        """For a write that moves no ref. The commit point counts the others."""
+        if self.grant.has("append") and self.grant.covers_namespace(self.namespace):
+            await self.services.commit_point.admit(self.grant, self.namespace, writes=1)
 
     def remote(self, repo: Repo) -> str:
         return f"{base_url(self.request)}/git/{repo.namespace}/{repo.name}.git"

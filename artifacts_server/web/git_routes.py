@@ -115,7 +115,7 @@ async def receive_pack(call: Call, address: Address) -> web.StreamResponse:
     if start is None:
         return web.Response(body=request.report({}), headers=headers)
     reply = _push_reply(call, destination, request, start, body)
-    return await stream(call.request, web.StreamResponse(headers=headers), reply)
+    return await stream(call.request, web.StreamResponse(headers=headers), reply, is_counted=False)
 
 
 async def _push_reply(

@@ -6,14 +6,18 @@ aiohttp's own shutdown stops reading from its connections, which would cut off a
 import asyncio
 import time
 from contextlib import suppress
+from http import HTTPStatus
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
+from artifacts_server.common.fairness import CALLER, Caller
 from artifacts_server.core.upkeep.load import Load
 from artifacts_server.errors import Unavailable
+from artifacts_server.settings import Settings
 from artifacts_server.storage.opening import Storage
-from artifacts_server.web import otlp_routes, refusals
+from artifacts_server.web import otlp_routes, refusals, streams
+from artifacts_server.web.caller import HELD, SERVICES
 from artifacts_server.web.observing import Observer
 
 # What nginx logs for a client that left before its reply.
@@ -21,8 +25,8 @@ CLIENT_LEFT = 499
 
 
 class InFlight:
-    def __init__(self, max_requests: int, storage: Storage, load: Load, observer: Observer) -> None:
-        self._max_requests, self._load = max_requests, load
+    def __init__(self, settings: Settings, storage: Storage, load: Load, observer: Observer) -> None:
+        self._max_requests, self._patience, self._load = settings.max_requests, settings.wait_seconds, load
         self._health, self._turns = storage.health, storage.catalog.turns
         self._observer = observer
         self._count = 0
@@ -37,18 +41,27 @@ class InFlight:
         started, status = time.perf_counter(), CLIENT_LEFT
         self._count += 1
         self._load.requests += 1
+        CALLER.set(Caller("", "anonymous", self._patience, self._load.requests))
+        held = request[HELD] = []
         try:
             await self._turns.give_way()
-            response = _refused(request, cause) if (cause := self._obstacle()) else await handler(request)
+            response = (
+                _refused(request, cause) if (cause := self._obstacle()) else await _answer(request, handler)
+            )
             # aiohttp drops a connection after an unreadable body, and the client should know it.
             if self.is_stopping or request.content.exception():
                 response.force_close()
             status = response.status
             return response
+        except Unavailable as refusal:
+            status = HTTPStatus.SERVICE_UNAVAILABLE.value
+            return _refused(request, str(refusal))
         except web.HTTPException as reply:
             status = reply.status
             raise
         finally:
+            for release in held:
+                release()
             self._count -= 1
             self._observer.observe(request, status, time.perf_counter() - started)
             if self.is_stopping and not self._count:
@@ -64,6 +77,23 @@ class InFlight:
         with suppress(TimeoutError):
             if self._count:
                 await asyncio.wait_for(self._idle.wait(), seconds)
+
+
+async def _answer(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """A large reply is sent from here, where its memory is counted and its client may not stall."""
+    response = await handler(request)
+    if not (size := streams.large_size(request, response)):
+        return response
+    replies = request.app[SERVICES].reply_bytes
+    if release := replies.take_now(size):
+        request[HELD].append(release)
+    elif request.method == hdrs.METH_GET:
+        del response  # It would keep its memory while it waits, so it is made again.
+        request[HELD].append(await replies.take(size))
+        response = await handler(request)
+    elif request.method == hdrs.METH_POST and response.status == HTTPStatus.OK:  # Others tell of a write.
+        raise Unavailable("the server is busy: too many replies wait for their clients to read them")
+    return await streams.send_large(request, response) if streams.large_size(request, response) else response
 
 
 def _refused(request: web.Request, cause: str) -> web.Response:

@@ -11,7 +11,7 @@ from artifacts_server.git import paths
 from artifacts_server.git.objects import ZERO_ID, GitObject, Kind
 from artifacts_server.git.packs import PackedObject
 from artifacts_server.web import downloads, refusals
-from artifacts_server.web.caller import SERVICES, TOKEN_ID, Call
+from artifacts_server.web.caller import SERVICES, Call
 from artifacts_server.web.rest import envelope, inputs
 from artifacts_server.wire.commits import Change, CreateCommit
 
@@ -25,7 +25,6 @@ async def follow_link(request: web.Request) -> web.StreamResponse:
     path, signature = request.match_info["path"], request.query.get("signature", "")
     try:
         opened = await request.app[SERVICES].links.verify(signature, request.method, path)
-        request[TOKEN_ID] = opened.address.grant.token_id
         follow = _upload if request.method == hdrs.METH_PUT else _download
         return await follow(Call(request, opened.address.grant), opened, path)
     except Exception as failure:

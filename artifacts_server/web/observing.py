@@ -1,7 +1,7 @@
 """Prometheus metrics, and a line in the log for each request. Neither holds a token or a query."""
 
 import hmac
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 
@@ -23,8 +23,9 @@ from artifacts_server.core.auth import credentials
 from artifacts_server.core.upkeep import measures
 from artifacts_server.errors import Unavailable
 from artifacts_server.services import Services
+from artifacts_server.storage.catalog.namespaces import Namespace
 from artifacts_server.web import refusals
-from artifacts_server.web.caller import TOKEN_ID, Call, presented_token
+from artifacts_server.web.caller import SERVICES, TOKEN_ID, presented_token
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 
@@ -44,6 +45,15 @@ class Observer:
         self._backlog = Gauge("artifacts_backlog", "Deferred work", ["kind"], registry=registry)
         self._repos = Gauge("artifacts_repos", "Repos in all namespaces", registry=registry)
         self._free = Gauge("artifacts_disk_free_bytes", "On the data folder's disk", registry=registry)
+        self._of_namespaces = {
+            field: Gauge(f"artifacts_namespace_{name}", meaning, ["namespace"], registry=registry)
+            for field, name, meaning in (
+                ("used_bytes", "bytes", "The sum of its repos' sizes"),
+                ("repo_count", "repos", "Its repos"),
+                ("max_bytes", "max_bytes", "Its quota of bytes, if it has one"),
+                ("max_repos", "max_repos", "Its quota of repos, if it has one"),
+            )
+        }
         registry.register(_Counts(services))
 
     def observe(self, request: web.Request, status: int, seconds: float) -> None:
@@ -77,14 +87,24 @@ class Observer:
                 self._repos.set(repos)
                 for kind, count in waiting.items():
                     self._backlog.labels(kind).set(count)
+                self._show_use(await measures.largest_namespaces(storage.catalog))
         self._free.set(await in_thread(storage.folder.free_bytes))
         body = await in_thread(generate_latest, self._registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
+    def _show_use(self, namespaces: Sequence[Namespace]) -> None:
+        for field, gauge in self._of_namespaces.items():
+            gauge.clear()
+            for namespace in namespaces:
+                if (value := getattr(namespace, field)) is not None:
+                    gauge.labels(namespace.name).set(value)
+
     async def _authorise(self, request: web.Request) -> None:
         own, presented = self._settings.metrics_token, credentials.digest(presented_token(request))
         if not own or not hmac.compare_digest(credentials.digest(own.get_secret_value()), presented):
-            (await Call.authenticate(request)).grant.require_admin_token()
+            (
+                await request.app[SERVICES].authenticator.authenticate(presented_token(request))
+            ).require_admin_token()
 
 
 class _Counts(Collector):

@@ -31,6 +31,7 @@ _CODES = {
     404: code_pb2.NOT_FOUND,
     408: code_pb2.DEADLINE_EXCEEDED,
     413: code_pb2.RESOURCE_EXHAUSTED,
+    429: code_pb2.RESOURCE_EXHAUSTED,
     500: code_pb2.INTERNAL,
     503: code_pb2.UNAVAILABLE,
 }
@@ -66,6 +67,8 @@ async def _take_in(call: Call) -> Delivery:
         )
         return staging.prepare(call.grant, namespace, exported)
 
+    # The runs are counted when their traces close.
+    await call.services.commit_point.admit(call.grant, namespace, writes=1, size=1, only_ask=True)
     limit = call.settings.max_otlp_bytes
     delivery = await inputs.large_body(call, limit, "the request", "MAX_OTLP_BYTES", prepare)
     await staging.stage(call.grant, namespace, delivery)

@@ -31,6 +31,7 @@ _KINDS: dict[type, tuple[int, int]] = {
     errors.NamespaceNotEmpty: (409, 10202),
     errors.Unavailable: (503, 10401),
     errors.TooLarge: (413, 10402),
+    errors.OverLimit: (429, 10403),
     Refusal: (500, 10400),
 }
 _HEADERS = {

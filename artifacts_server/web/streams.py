@@ -5,18 +5,22 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 
 from artifacts_server.errors import InvalidInput, Refusal, Stalled, TooLarge
 from artifacts_server.web import messages
-from artifacts_server.web.caller import MESSAGES, SERVICES
+from artifacts_server.web.caller import HELD, MESSAGES, SERVICES
 from artifacts_server.web.refusals import as_refusal
 
 DISCARD_SECONDS = 60
 READS_PER_TURN = 32
 # Sending less than this counts as stalling, or a byte now and then would hold a request open for ever.
 LEAST_PROGRESS_BYTES = 4096
+BUFFERED_BYTES = 64 << 10
+BLOCK_BYTES = 256 << 10
+
+Blocks = AsyncGenerator[bytes, None]
 
 
 class RequestBody:
@@ -74,22 +78,44 @@ class RequestBody:
 
 
 async def stream(
-    request: web.Request, response: web.StreamResponse, blocks: AsyncGenerator[bytes, None]
+    request: web.Request, response: web.StreamResponse, blocks: Blocks, *, is_counted: bool = True
 ) -> web.StreamResponse:
     """A failure before the first block is raised. After it, only a broken connection can tell of one."""
-    patience = request.app[SERVICES].settings.stall_seconds
     async with aclosing(blocks):
-        block = await anext(blocks, None)
-        try:
-            response.headers.update(messages.as_header(request.get(MESSAGES, ())))
-            await response.prepare(request)
-            while block is not None:
+        first = await anext(blocks, None)
+        if is_counted and first is not None:
+            request[HELD].append(await request.app[SERVICES].reply_bytes.take(max(len(first), BLOCK_BYTES)))
+        response.headers.update(messages.as_header(request.get(MESSAGES, ())))
+        return await _send(request, response, first, blocks)
+
+
+def large_size(request: web.Request, response: web.StreamResponse) -> int:
+    """0 for a reply that the connection's buffers take at once, or that has been sent."""
+    body = response.body if isinstance(response, web.Response) and request.method != hdrs.METH_HEAD else None
+    return len(body) if isinstance(body, bytes) and len(body) > BUFFERED_BYTES else 0
+
+
+async def send_large(request: web.Request, whole: web.StreamResponse) -> web.StreamResponse:
+    assert isinstance(whole, web.Response) and isinstance(whole.body, bytes)
+    response = web.StreamResponse(status=whole.status, headers=whole.headers)
+    response.content_length = len(whole.body)
+    return await _send(request, response, whole.body, None)
+
+
+async def _send(
+    request: web.Request, response: web.StreamResponse, block: bytes | None, rest: Blocks | None
+) -> web.StreamResponse:
+    patience = request.app[SERVICES].settings.stall_seconds
+    try:
+        await response.prepare(request)
+        while block is not None:
+            for start in range(0, len(block), BLOCK_BYTES):
                 async with asyncio.timeout(patience):
-                    await response.write(block)
-                block = await anext(blocks, None)
-        except Exception as failure:
-            if not isinstance(failure, TimeoutError | ConnectionError):
-                as_refusal(failure)
-            if request.transport:
-                request.transport.abort()
+                    await response.write(memoryview(block)[start : start + BLOCK_BYTES])
+            block = await anext(rest, None) if rest else None
+    except Exception as failure:
+        if not isinstance(failure, TimeoutError | ConnectionError):
+            as_refusal(failure)
+        if request.transport:
+            request.transport.abort()
     return response

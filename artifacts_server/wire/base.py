@@ -44,6 +44,8 @@ NO_NUL = shaped(r"^[^\x00]*$", "text without NUL")
 NOT_BLANK = shaped(r"^[^\x00]*[^\s\x00][^\x00]*$", "text that is not blank, without NUL")
 PageNumber = Annotated[int, Field(ge=1, le=1_000_000_000)]
 EventId = Annotated[str, Field(pattern=shaped(r"^[0-9]{1,18}$", "a cursor or an event's id"))]
+Quota = Annotated[int, Field(ge=0, le=1 << 53)]
+Rate = Annotated[int, Field(ge=1, le=1_000_000_000)]
 Cursor = Annotated[str, Field(max_length=1024)]
 
 

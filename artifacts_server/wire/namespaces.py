@@ -1,10 +1,11 @@
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from artifacts_server.wire.base import Body, Cursor, PageNumber, Query, Result, Time
+from artifacts_server.wire.base import Body, Cursor, PageNumber, Query, Quota, Rate, Result, RightsBody, Time
 
 Jurisdiction = Literal["unrestricted", "us", "eu", "fedramp"]
+Days = Annotated[float, Field(gt=0, le=36_500)]
 
 
 class CreateNamespace(Body):
@@ -24,3 +25,43 @@ class Namespace(Result):
     repo_count: int
     created_at: Time
     updated_at: Time
+
+
+class SetLimits(RightsBody):
+    """It replaces them all: one that is left out, or null, is lifted."""
+
+    max_bytes: Quota | None = None
+    max_repos: Quota | None = None
+    writes_per_minute: Rate | None = None
+    keep_runs_days: Days | None = None
+
+
+class Use(Result):
+    bytes: int
+    repos: int
+
+
+class Limits(Result):
+    max_bytes: int | None
+    max_repos: int | None
+    writes_per_minute: int | None
+    keep_runs_days: float | None
+    used: Use
+
+
+class PreviewRetention(Query):
+    keep_runs_days: Days | None = Field(None, description="By default, the namespace's own.")
+    limit: int = Field(50, ge=1, le=200)
+    cursor: Cursor | None = None
+
+
+class RepoRetention(Result):
+    """What would become of a repo's runs that are too old."""
+
+    repo: str
+    removed: int
+    kept_for_examples: int
+    kept_for_refs: int
+    """A branch or a tag points at each."""
+    kept_for_commits: int
+    """Their history holds a commit that must stay."""

@@ -7,6 +7,7 @@ from artifacts_server.wire.base import NO_NUL, Body, Cursor, PageNumber, Query, 
 
 Description = Annotated[str, Field(max_length=1024, pattern=NO_NUL)]
 Credential = Annotated[str, Field(max_length=4096, pattern=shaped(r"^[^\x00\r\n]*$", "one line"))]
+Ttl = Annotated[int, Field(ge=1, le=315_360_000, description="Seconds until the repo is deleted.")]
 RepoOrder = Literal["created_at", "updated_at", "last_push_at", "name"]
 Direction = Literal["asc", "desc"]
 
@@ -17,6 +18,7 @@ class CreateRepo(Body):
     default_branch: str = "main"
     runs_branch: str | None = None
     read_only: bool = False
+    ttl: Ttl | None = None
 
 
 class ForkRepo(Body):
@@ -26,6 +28,7 @@ class ForkRepo(Body):
     description: Description | None = None
     read_only: bool = False
     default_branch_only: bool = True
+    ttl: Ttl | None = None
 
 
 class ImportRepo(Body):
@@ -36,16 +39,28 @@ class ImportRepo(Body):
     password: Credential | None = Field(None, repr=False)
     description: Description | None = None
     read_only: bool = False
+    ttl: Ttl | None = None
 
 
 class UpdateRepo(Body):
-    """What is left out stays as it is. A `description` or `runs_branch` of null removes it."""
+    """What is left out stays as it is. A `description`, `runs_branch` or `ttl` of null removes it."""
 
     name: str | None = None
     description: Description | None = None
     default_branch: str | None = Field(None, max_length=4096)
     runs_branch: str | None = None
     read_only: bool | None = None
+    ttl: Ttl | None = None
+
+
+class Collect(Body):
+    grace_seconds: float | None = Field(None, ge=0, le=3_153_600_000)
+    """What was displaced this recently stays. By default, that is for as long as events do."""
+
+
+class Collected(Result):
+    size: int
+    freed: int
 
 
 class ListRepos(Query):
@@ -72,6 +87,7 @@ class Repo(Result):
     """Bytes in its packs, which it may share with forks."""
     runs_branch: str | None = None
     """Where runs are committed, if not on the default branch."""
+    expires_at: Time | None = None
     status: str = "ready"
     """Always: a fork or import appears only when it is complete."""
 
@@ -83,6 +99,7 @@ class NewRepo(Result):
     default_branch: str
     remote: str
     token: str = Field(repr=False)
+    expires_at: Time | None = None
 
 
 class NewFork(NewRepo):

@@ -3,10 +3,21 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from artifacts_server.common.validation import shaped
-from artifacts_server.wire.base import Deleted, PageNumber, Query, Result, RightsBody, Time
+from artifacts_server.wire.base import (
+    NO_NUL,
+    Deleted,
+    PageNumber,
+    Query,
+    Quota,
+    Rate,
+    Result,
+    RightsBody,
+    Time,
+)
 
 TOKEN_PREFIX = "art_v1_"
 DEFAULT_TTL = 86_400
+MAX_LABEL = 256
 
 Scope = Literal["read", "append", "write", "admin"]
 TokenState = Literal["active", "expired", "revoked"]
@@ -25,6 +36,9 @@ class CreateToken(RightsBody):
     ttl: int = Field(DEFAULT_TTL, ge=60, le=31_536_000)
     examples: list[ExampleScope] = Field([], max_length=32)
     create: bool = False
+    label: str | None = Field(None, max_length=MAX_LABEL, pattern=NO_NUL)
+    writes_per_minute: Rate | None = None
+    max_repos: Quota | None = None
 
 
 class ListTokens(Query):
@@ -60,6 +74,10 @@ class TokenInfo(Result):
     repo: str
     examples: list[str]
     minted_by: str
+    label: str | None = None
+    writes_per_minute: int | None = None
+    """The lowest of its own and its minters'. So is `max_repos`."""
+    max_repos: int | None = None
 
 
 class Caller(Result):
@@ -71,6 +89,8 @@ class Caller(Result):
     scope: Scope
     examples: list[str]
     expires_at: Time | None
+    writes_per_minute: int | None = None
+    max_repos: int | None = None
 
 
 class SigningKey(Result):

@@ -5,7 +5,7 @@ from typing import NamedTuple, get_args
 
 from artifacts_server.errors import Forbidden
 from artifacts_server.storage.catalog.repos import Repo, Selection
-from artifacts_server.storage.catalog.tokens import Token
+from artifacts_server.storage.catalog.tokens import Limit, Token
 from artifacts_server.wire.tokens import Scope
 
 _RANK = {scope: rank for rank, scope in enumerate(get_args(Scope))}
@@ -20,6 +20,7 @@ class Grant(NamedTuple):
     scope: Scope
     examples: Sequence[str]
     expires_at: int | None
+    limits: tuple[Limit, ...] = ()
 
     @classmethod
     def of(cls, token: Token) -> "Grant":
@@ -31,6 +32,7 @@ class Grant(NamedTuple):
             token.scope,
             token.examples,
             token.expires_at,
+            token.limits,
         )
 
     def has(self, scope: Scope) -> bool:
@@ -88,3 +90,7 @@ class Grant(NamedTuple):
 
 
 ADMIN = Grant("admin", None, "*", None, "admin", (), None)
+SERVER = ADMIN._replace(token_id="server")
+"""The actor of what expiry and retention do."""
+NOBODY = Grant("nobody", "", "", None, "read", (), None)
+"""The caller of a route that needs no token. It covers no namespace."""

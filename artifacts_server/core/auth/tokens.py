@@ -8,16 +8,18 @@ from artifacts_server.core.auth import credentials
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.auth.transactions import reading, writing
 from artifacts_server.core.events import recording
-from artifacts_server.errors import Forbidden, NotFound
+from artifacts_server.errors import Forbidden, InvalidInput, NotFound
 from artifacts_server.storage.catalog import events, namespaces, repos, tokens, webhooks
 from artifacts_server.storage.catalog.keys import SigningKey
 from artifacts_server.storage.catalog.repos import Repo, Selection
-from artifacts_server.storage.catalog.tokens import Token
+from artifacts_server.storage.catalog.tokens import Limit, Token
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.catalog.webhooks import Webhook
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.tokens import CreateToken, ListTokens
+
+MAX_NESTED_LIMITS = 16
 
 
 class Minted(NamedTuple):
@@ -25,12 +27,20 @@ class Minted(NamedTuple):
     plaintext: str
 
 
+def narrowed(inherited: tuple[Limit, ...], own: Limit) -> tuple[Limit, ...]:
+    if (own.writes_per_minute, own.max_repos) == (None, None):
+        return inherited
+    if len(inherited) == MAX_NESTED_LIMITS:
+        raise InvalidInput(f"at most {MAX_NESTED_LIMITS} tokens in one line of minters may set limits")
+    return (*inherited, own)
+
+
 def signed(minter: Grant, key: SigningKey, namespace: str, repo: Repo | None, request: CreateToken) -> Minted:
     """It works once its row is stored."""
     now = now_ms()
     wanted_expiry = (now // 1000 + request.ttl) * 1000
     token = Token(
-        id=names.new_id(),
+        id=(token_id := names.new_id()),
         namespace=namespace,
         pattern=repo.name if repo else request.repo,
         repo_id=repo.id if repo else None,
@@ -42,6 +52,8 @@ def signed(minter: Grant, key: SigningKey, namespace: str, repo: Repo | None, re
         minted_by=minter.token_id,
         key_id=key.id,
         digest=b"",
+        label=request.label,
+        limits=narrowed(minter.limits, Limit(token_id, request.writes_per_minute, request.max_repos)),
     )
     secret = credentials.sign(token, key)
     return Minted(
@@ -49,8 +61,9 @@ def signed(minter: Grant, key: SigningKey, namespace: str, repo: Repo | None, re
     )
 
 
-@writing
-def mint(tx: Transaction, minter: Grant, key: SigningKey, namespace: str, request: CreateToken) -> Minted:
+def mint_within(
+    tx: Transaction, minter: Grant, key: SigningKey, namespace: str, request: CreateToken
+) -> Minted:
     pattern = name_rules.check_pattern(request.repo)
     repo = repos.by_name(tx, namespace, pattern)
     minter.require("admin", namespace, pattern, repo)
@@ -63,6 +76,9 @@ def mint(tx: Transaction, minter: Grant, key: SigningKey, namespace: str, reques
     tokens.add(tx, [minted.token])
     events.add(tx, [recording.token_created(minter, minted.token)])
     return minted
+
+
+mint = writing(mint_within)
 
 
 @reading
@@ -86,7 +102,7 @@ def _offspring(tx: Transaction, token: Token) -> Offspring:
         return Offspring([], [], 0)
     grant, hooks = Grant.of(token), webhooks.of_namespace(tx, token.namespace)
     return Offspring(
-        [each for each in tokens.descendants(tx, token) if not each.revoked_at],
+        [each for each in tokens.descendants(tx, token.namespace, token.id) if not each.revoked_at],
         [each for each in hooks if token.id in each.makers.split()],
         sum(not each.makers and grant.covers(each.namespace, each.pattern, each.repo_id) for each in hooks),
     )
@@ -127,6 +143,12 @@ def revoke_with_descendants(tx: Transaction, grant: Grant, namespace: str, token
     for webhook in made.webhooks:
         webhooks.remove(tx, webhook.id)
     return made if token.revoked_at else made._replace(tokens=[token, *made.tokens])
+
+
+def end_offspring_of(tx: Transaction, actor: Grant, namespace: str, issuer_id: str) -> None:
+    for token in tokens.descendants(tx, namespace, issuer_id):
+        if token.state(now_ms()) == "active":
+            _end(tx, actor, token)
 
 
 def _end(tx: Transaction, actor: Grant, token: Token) -> None:

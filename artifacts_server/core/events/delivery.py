@@ -16,7 +16,7 @@ from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import cancelled, in_thread, logged_failure
 from artifacts_server.core.events import feed
 from artifacts_server.errors import Refusal
-from artifacts_server.outbound.posting import Gone, Receiver
+from artifacts_server.outbound.remote_url import Gone, RemoteUrl
 from artifacts_server.storage.catalog import events, webhooks
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -89,7 +89,7 @@ class WebhookDelivery:
         self._tls = self._tls or await in_thread(ssl.create_default_context)
         event = None
         try:
-            async with Receiver(webhook.url, self._allowed, self._tls) as receiver:
+            async with RemoteUrl(webhook.url, self._allowed, self._tls) as receiver:
                 for _ in range(BATCH_EVENTS):
                     webhook, event = await catalog.read(partial(self._next_event, webhook=webhook))
                     if not event:

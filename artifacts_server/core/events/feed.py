@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
 
-from artifacts_server.common.concurrency import Slots
+from artifacts_server.common.fairness import Slots
 from artifacts_server.core.auth.access import Address
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.auth.transactions import reading

@@ -1,9 +1,9 @@
 """Clones and fetches. Refs and small clones come from the catalog; git negotiates and packs the rest."""
 
 import hashlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
-from functools import partial
+from typing import TypeVar
 
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.core.auth import access
@@ -17,7 +17,7 @@ from artifacts_server.git.advertisement import RefListing, Service
 from artifacts_server.git.clone_request import CloneRequest
 from artifacts_server.git.pktline import FLUSH
 from artifacts_server.git.program import GitFailed
-from artifacts_server.git.refs import DEFAULT_HEAD
+from artifacts_server.git.refs import DEFAULT_HEAD, Ref
 from artifacts_server.storage.catalog import events, refs, shallow
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Repo
@@ -25,21 +25,45 @@ from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.opening import Storage
 from artifacts_server.wire.events import EventType
 
+T = TypeVar("T")
+
+FEW_REFS = 500
 _PACK_START = b"PACK\0\0\0\2"
 
 
 async def advertise(catalog: Catalog, address: Address, service: Service, version: int) -> bytes:
-    return await catalog.read_briefly(lambda tx: _advertisement(tx, address, service, version))
+    return await _read(catalog, lambda tx, most: _advertisement(tx, address, service, version, most))
 
 
-def _advertisement(tx: Transaction, address: Address, service: Service, version: int) -> bytes:
+class _ManyRefs(Exception):
+    pass
+
+
+async def _read(catalog: Catalog, work: Callable[[Transaction, int], T]) -> T:
+    """`work` is told how many refs it may list. Many would keep the thread that all brief reads share."""
+    try:
+        return await catalog.read_briefly(lambda tx: work(tx, FEW_REFS))
+    except _ManyRefs:
+        return await catalog.read(lambda tx: work(tx, 1 << 60))
+
+
+def _refs(tx: Transaction, repo: Repo, prefixes: Iterable[bytes], most: int) -> list[Ref]:
+    found: set[Ref] = set()
+    for prefix in prefixes:
+        found.update(refs.page(tx, repo.id, prefix, b"", most + 1))
+        if len(found) > most:
+            raise _ManyRefs
+    return sorted(found)
+
+
+def _advertisement(tx: Transaction, address: Address, service: Service, version: int, most: int) -> bytes:
     repo = address.get(tx) if service == "git-upload-pack" else address.destination(tx).repo
     if not repo:
         return advertisement.advertise(service, version, DEFAULT_HEAD, [])
     if service == "git-upload-pack" and version == 2:
         return advertisement.capabilities_v2()
     return advertisement.advertise(
-        service, version, repo.head, refs.under(tx, repo.id), shallow.roots(tx, repo.id)
+        service, version, repo.head, _refs(tx, repo, [b""], most), shallow.roots(tx, repo.id)
     )
 
 
@@ -48,29 +72,31 @@ async def answer_from_catalog(
 ) -> tuple[Repo, bytes | None]:
     """The repo, and the answer unless git must give it. With no repo yet, the same read authorises."""
 
-    def read(tx: Transaction) -> tuple[Repo, bytes | None]:
+    def read(tx: Transaction, most: int) -> tuple[Repo, bytes | None]:
         repo = access.latest(tx, authorised) if authorised else address.get(tx)
-        return repo, _answer(tx, repo, version, request)
+        return repo, _answer(tx, repo, version, request, most)
 
-    repo, answer = await catalog.read_briefly(read)
+    repo, answer = await _read(catalog, read)
     _note_transfer(catalog, address.grant, repo, request, answer or b"")
     return repo, answer
 
 
-def _answer(tx: Transaction, repo: Repo, version: int, request: bytes) -> bytes | None:
+def _answer(tx: Transaction, repo: Repo, version: int, request: bytes, most: int) -> bytes | None:
     if request == FLUSH:
         return b""
     if version == 2 and (listing := RefListing.parse(request)):
-        return listing.answer(repo.head, refs.under(tx, repo.id))
+        return listing.answer(repo.head, _refs(tx, repo, listing.ranges(repo.head), most))
     clone = CloneRequest.parse(version, request) if repo.size <= small_clone.MAX_REPO_BYTES else None
-    pack = clone and small_clone.pack_for(tx, repo, clone.wants)
+    pack = clone and small_clone.pack_for(tx, repo, _refs(tx, repo, [b""], most), clone.wants)
     return clone.answer(pack) if clone and pack else None
 
 
 async def answer_from_git(
     storage: Storage, actor: Grant, repo: Repo, version: int, request: bytes
 ) -> AsyncGenerator[bytes, None]:
-    produce = partial(_upload_pack, storage, repo, version, request)
+    def produce() -> AsyncGenerator[bytes, None]:
+        return storage.spool.ahead(_upload_pack(storage, repo, version, request))
+
     if b"have " in request:
         reply = produce()
     else:

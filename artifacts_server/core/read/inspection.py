@@ -118,7 +118,13 @@ def _require_path(contents: Contents, path: TreePath, *commits: str) -> TreeEntr
     raise NotFound("Path not found", pointer="/path")
 
 
-async def archive(
+def archive(
+    storage: Storage, repo: Repo, commit: str, query: wire.ReadArchive
+) -> AsyncGenerator[bytes, None]:
+    return storage.spool.ahead(_archive(storage, repo, commit, query))
+
+
+async def _archive(
     storage: Storage, repo: Repo, commit: str, query: wire.ReadArchive
 ) -> AsyncGenerator[bytes, None]:
     prefix = b"/".join(paths.split(query.prefix))
@@ -132,7 +138,12 @@ async def archive(
                 yield block
 
 
-async def blob_bytes(storage: Storage, blob: Blob, start: int, stop: int) -> AsyncGenerator[bytes, None]:
+def blob_bytes(storage: Storage, blob: Blob, start: int, stop: int) -> AsyncGenerator[bytes, None]:
+    blocks = _blob_bytes(storage, blob, start, stop)
+    return blocks if blob.body is not None else storage.spool.ahead(blocks)
+
+
+async def _blob_bytes(storage: Storage, blob: Blob, start: int, stop: int) -> AsyncGenerator[bytes, None]:
     if blob.body is not None:
         yield blob.body[start:stop]
         return
@@ -150,5 +161,5 @@ async def blob_bytes(storage: Storage, blob: Blob, start: int, stop: int) -> Asy
 
 
 async def blob_start(storage: Storage, blob: Blob, length: int) -> bytes:
-    async with aclosing(blob_bytes(storage, blob, 0, length)) as blocks:
+    async with aclosing(_blob_bytes(storage, blob, 0, length)) as blocks:
         return b"".join([block async for block in blocks])

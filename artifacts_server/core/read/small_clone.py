@@ -1,8 +1,11 @@
 """Cloning a small repo straight from the catalog, with no git process and no bare repo."""
 
+from collections.abc import Sequence
+
 from artifacts_server.git.objects import EMPTY_TREE, Kind, read_commit, read_tree
 from artifacts_server.git.packs import PackedObject, SmallPack
-from artifacts_server.storage.catalog import packs, refs, shallow
+from artifacts_server.git.refs import Ref
+from artifacts_server.storage.catalog import packs, shallow
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 
@@ -11,9 +14,8 @@ MAX_REPO_BYTES = 256 << 10
 MAX_INFLATED_BYTES = 2 << 20
 
 
-def pack_for(tx: Transaction, repo: Repo, wants: set[str]) -> bytes | None:
+def pack_for(tx: Transaction, repo: Repo, listed: Sequence[Ref], wants: set[str]) -> bytes | None:
     """Exactly what `wants` reach, each object once: stored packs may repeat some, and hold others."""
-    listed = refs.under(tx, repo.id)
     if any(ref.peeled for ref in listed) or not wants <= {ref.target for ref in listed}:
         return None
     small = packs.all_if_small(tx, repo.id)

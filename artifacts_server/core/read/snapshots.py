@@ -18,6 +18,8 @@ def take(contents: Contents, grant: Grant, at: str | None) -> Snapshot:
     """A moment is a place in the event log."""
     tx, repo = contents.tx, contents.repo
     head = (at and _before_next_push(contents, int(at))) or refs.target(tx, repo.id, repo.head)
+    if head != ZERO_ID and not contents.kind(head):
+        raise Conflict(f"the state of {repo.name} at that moment has been collected since", pointer="/at")
     commit = None if head == ZERO_ID else contents.objects.commit(head)
     return Snapshot(
         at=at or event_id(events.newest(tx)),

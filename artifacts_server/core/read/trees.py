@@ -10,7 +10,7 @@ from artifacts_server.core import cursors
 from artifacts_server.core.read.content import Contents, is_hash
 from artifacts_server.errors import NotFound
 from artifacts_server.git import paths
-from artifacts_server.git.objects import Kind, TreeEntry
+from artifacts_server.git.objects import Kind, TreeEntry, tree_entries
 from artifacts_server.git.paths import TreePath
 from artifacts_server.git.refs import name_to_text
 from artifacts_server.wire import content as wire
@@ -20,7 +20,7 @@ _PLACE = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})*")
 
 class _Visited(NamedTuple):
     place: tuple[int, ...]
-    """Its number in each folder on the way. Trees never change, so this can serve as a cursor."""
+    """Its offset in each folder on the way. Trees never change, so this can serve as a cursor."""
     path: TreePath
     entry: TreeEntry
 
@@ -34,7 +34,10 @@ def one_level(contents: Contents, oid: str) -> list[wire.TreeEntry]:
 def list_entries(contents: Contents, query: wire.ListTree) -> wire.TreeListing:
     folder, depth = paths.split(query.path), query.max_depth if query.recursive else 1
     tree, after = _start(contents, query, folder)
-    visited = list(islice(_walk(contents, tree, (), (), after, depth), query.limit + 1))
+    try:
+        visited = list(islice(_walk(contents, tree, (), (), after, depth), query.limit + 1))
+    except ValueError:
+        raise cursors.invalid() from None
     page, cursor = cursors.cut(
         visited, query.limit, "tree", lambda each: (tree, ".".join(map(str, each.place)))
     )
@@ -74,9 +77,10 @@ def _walk(
     contents: Contents, tree: str, place: tuple[int, ...], path: TreePath, after: tuple[int, ...], depth: int
 ) -> Iterator[_Visited]:
     """Each folder comes before what it holds."""
-    entries = enumerate(contents.objects.tree(tree).items())
-    for number, (name, entry) in islice(entries, after[0] if after else 0, None):
-        here = _Visited((*place, number), (*path, name), entry)
+    if contents.kind(tree) != Kind.TREE:  # A made-up cursor may point into the middle of an entry.
+        raise cursors.invalid()
+    for offset, name, entry in tree_entries(contents.objects.read(tree).body, after[0] if after else 0):
+        here = _Visited((*place, offset), (*path, name), entry)
         if not after:
             yield here
         if entry.is_folder and depth > 1:

@@ -1,6 +1,6 @@
 """A fork is a copy of catalog rows. The packs are shared, and last as long as any repo lists them."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -9,17 +9,32 @@ from artifacts_server.core.auth import access, credentials
 from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.auth.credentials import SigningKeys
 from artifacts_server.core.repos import lifecycle
-from artifacts_server.core.write.change import Change, Creation, Outdated, new_repo
+from artifacts_server.core.write.change import Change, Creation, Outdated, expiry, new_repo
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import RefUpdate
-from artifacts_server.storage.catalog import lineage, packs, purges, refs, runs, shallow
+from artifacts_server.storage.catalog import (
+    displacements,
+    expired_runs,
+    lineage,
+    packs,
+    purges,
+    refs,
+    runs,
+    shallow,
+)
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.opening import Storage
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.repos import ForkRepo
+
+ROW_BYTES = 512 << 10
+
+
+class _InRows(Exception):
+    """Each fork's bare repo would have its own copy of so many small packs, while a file is only linked."""
 
 
 class Forked(NamedTuple):
@@ -29,8 +44,14 @@ class Forked(NamedTuple):
 
 
 class Forks:
-    def __init__(self, storage: Storage, commit_point: CommitPoint, keys: SigningKeys) -> None:
-        self._storage, self._commit_point, self._keys = storage, commit_point, keys
+    def __init__(
+        self,
+        storage: Storage,
+        commit_point: CommitPoint,
+        keys: SigningKeys,
+        compact: Callable[[str], Awaitable[None]],
+    ) -> None:
+        self._storage, self._commit_point, self._keys, self._compact = storage, commit_point, keys, compact
 
     async def fork(self, address: Address, request: ForkRepo) -> Forked:
         catalog, grant = self._storage.catalog, address.grant
@@ -38,7 +59,12 @@ class Forks:
             address.namespace if request.namespace is None else name_rules.check_namespace(request.namespace)
         )
         target = Address(grant, namespace, name_rules.check_repo(request.name))
-        planned = new_repo(target, description=request.description, read_only=request.read_only)
+        planned = new_repo(
+            target,
+            description=request.description,
+            read_only=request.read_only,
+            expires_at=expiry(request.ttl),
+        )
         token, plaintext = lifecycle.first_token(grant, await self._keys.current(), planned)
 
         def save(tx: Transaction, parent: Repo, left_out: Sequence[str]) -> Forked:
@@ -47,9 +73,16 @@ class Forks:
             _copy_rows(tx, parent, repo, left_out)
             return Forked(repo, plaintext, packs.object_count(tx, repo.id))
 
-        def at_once(tx: Transaction) -> Forked | Repo:
+        def at_once(tx: Transaction, is_compacted: bool) -> Forked | Repo:
             """Or else the parent, when only git can tell which of its runs to leave out."""
             parent = address._replace(grant=credentials.confirmed(tx, grant)).get(tx)
+            if (
+                not is_compacted
+                and parent.size > ROW_BYTES
+                and packs.bytes_in_rows(tx, parent.id) > ROW_BYTES
+            ):
+                lifecycle.require_free(tx, target)
+                raise _InRows(parent.id)
             if request.default_branch_only and _tips(tx, parent)[1]:
                 lifecycle.require_free(tx, target)
                 return parent
@@ -61,11 +94,15 @@ class Forks:
                 raise Outdated("the repo has changed meanwhile")
             return save(tx, latest, left_out)
 
-        found = await catalog.write(at_once)
+        try:
+            found = await catalog.write(partial(at_once, is_compacted=False))
+        except _InRows as loose:
+            await self._compact(*loose.args)
+            found = await catalog.write(partial(at_once, is_compacted=True))
         if isinstance(found, Forked):
             return found
         parent = found
-        async with catalog.locks.hold(parent.id):
+        async with self._storage.writers_held(parent.id):
             while True:
                 head, others = tips = await catalog.read(lambda tx: _tips(tx, access.latest(tx, parent)))
                 async with self._storage.bare.open(parent) as folder:
@@ -110,3 +147,5 @@ def _copy_rows(tx: Transaction, parent: Repo, fork: Repo, left_out: Sequence[str
         lineage.copy(tx, parent.id, fork.id)
     runs.remove_commits(tx, fork.id, left_out)
     purges.copy_runs(tx, parent.id, fork.id)
+    expired_runs.copy(tx, parent.id, fork.id)
+    displacements.note(tx, [fork.id], fork.created_at)  # It has all the parent's objects, if not its refs.

@@ -4,12 +4,13 @@ import asyncio
 import re
 from pathlib import Path
 
-from artifacts_server.common.concurrency import Slots
+from artifacts_server.common.fairness import Slots
 from artifacts_server.core.auth.access import Address
 from artifacts_server.core.auth.credentials import SigningKeys
 from artifacts_server.core.repos import lifecycle
 from artifacts_server.core.repos.copies import Copies
-from artifacts_server.core.write.change import Creation, new_repo
+from artifacts_server.core.write.change import Creation, expiry, new_repo
+from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.errors import InvalidInput, NotAGitRemote, NotFound, Refusal, Unavailable
 from artifacts_server.git import remote as remotes
 from artifacts_server.git import repo_copy
@@ -30,7 +31,15 @@ from artifacts_server.wire.repos import ImportRepo
 
 
 class Imports:
-    def __init__(self, storage: Storage, settings: Settings, copies: Copies, keys: SigningKeys) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        settings: Settings,
+        commit_point: CommitPoint,
+        copies: Copies,
+        keys: SigningKeys,
+    ) -> None:
+        self._commit_point = commit_point
         self._storage, self._settings, self._copies, self._keys = storage, settings, copies, keys
         self._slots = Slots(running=4, waiting=64, what="imports")
 
@@ -43,13 +52,20 @@ class Imports:
         remote = _remote(request)
         if request.branch is not None and name_problem(BRANCHES + name_from_text(request.branch)):
             raise InvalidInput("Invalid branch name", pointer="/branch")
+        await self._commit_point.admit(
+            target.grant, target.namespace, writes=1, size=1, new_repos=1, only_ask=True
+        )
         async with self._slots.slot(), self._storage.folder.workspace() as workspace:
             copy = await _download(
                 self._storage.git, self._settings, remote, request, workspace / "clone.git"
             )
             source = f"git:{remote.url.removesuffix('.git')}.git"
             repo = new_repo(
-                target, description=request.description, read_only=request.read_only, source=source
+                target,
+                description=request.description,
+                read_only=request.read_only,
+                source=source,
+                expires_at=expiry(request.ttl),
             )
             token, plaintext = lifecycle.first_token(target.grant, await self._keys.current(), repo)
             creation = Creation(repo, "imported", {"sourceUrl": remote.url}, token)

@@ -9,7 +9,7 @@ from artifacts_server.core.auth.credentials import SigningKeys
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.auth.transactions import reading, writing
 from artifacts_server.core.events import recording
-from artifacts_server.core.write.change import Change, Creation, new_repo
+from artifacts_server.core.write.change import Change, Creation, expiry, new_repo
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.errors import NotFound
 from artifacts_server.git.refs import BRANCHES, name_from_text
@@ -42,7 +42,9 @@ class Lifecycle:
         head = names.branch_ref(request.default_branch, "/default_branch")
         address = Address(grant, namespace, name_rules.check_repo(request.name))
         planned = new_repo(address, description=request.description, head=head, read_only=request.read_only)
-        planned = planned._replace(runs_branch=_checked_runs_branch(request.runs_branch))
+        planned = planned._replace(
+            runs_branch=_checked_runs_branch(request.runs_branch), expires_at=expiry(request.ttl)
+        )
         token, plaintext = first_token(grant, await self._keys.current(), planned)
         change = Change(Destination(address, None), creation=Creation(planned, token=token))
         [repo] = await self._commit_point.submit(change)
@@ -103,6 +105,7 @@ def _updated(tx: Transaction, repo: Repo, request: UpdateRepo) -> Repo:
     sent = request.model_fields_set
     return repo._replace(
         runs_branch=_checked_runs_branch(request.runs_branch) if "runs_branch" in sent else repo.runs_branch,
+        expires_at=expiry(request.ttl) if "ttl" in sent else repo.expires_at,
         name=repo.name if request.name is None else request.name,
         description=request.description if "description" in sent else repo.description,
         head=repo.head if request.default_branch is None else _new_head(tx, repo, request.default_branch),
@@ -139,11 +142,15 @@ def _rename(tx: Transaction, grant: Grant, repo: Repo, renamed: Repo) -> None:
 
 @writing
 def delete(tx: Transaction, grant: Grant, namespace: str, name: str) -> Repo:
-    repo, now = Address(grant, namespace, name).get(tx, "admin"), now_ms()
+    remove(tx, grant, repo := Address(grant, namespace, name).get(tx, "admin"))
+    return repo
+
+
+def remove(tx: Transaction, grant: Grant, repo: Repo) -> None:
+    now = now_ms()
     events.add(tx, [recording.with_state(grant, repo, "deleted")])
     repos.remove(tx, repo)
-    namespace_rows.count_repos(tx, {repo.namespace: -1}, now)
+    namespace_rows.count_use(tx, {repo.namespace: -1}, {repo.namespace: -repo.size}, now)
     tokens.revoke_of_repo(tx, repo, now)
     examples.remove_of_repo(tx, repo.id)
     trace_pieces.remove_of_repo(tx, repo.namespace, repo.name)
-    return repo

@@ -5,6 +5,7 @@ from artifacts_server.core.auth.transactions import reading, writing
 from artifacts_server.errors import Conflict, NamespaceNotEmpty, NotFound
 from artifacts_server.storage.catalog import (
     events,
+    issuers,
     lineage,
     namespaces,
     repos,
@@ -16,7 +17,7 @@ from artifacts_server.storage.catalog.namespaces import Namespace
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page
-from artifacts_server.wire.namespaces import ListNamespaces
+from artifacts_server.wire.namespaces import ListNamespaces, SetLimits
 from artifacts_server.wire.unknown_fields import suggestion
 
 NAMES_COMPARED = 1000
@@ -59,6 +60,24 @@ read = reading(get)
 
 
 @reading
+def read_limits(tx: Transaction, grant: Grant, name: str) -> Namespace:
+    """With the use of the whole namespace, since that is what every writer in it runs up against."""
+    grant.require_namespace(name)
+    if not (namespace := namespaces.get(tx, name)):
+        raise NotFound("Namespace not found")
+    return namespace
+
+
+@writing
+def set_limits(tx: Transaction, grant: Grant, name: str, request: SetLimits) -> tuple[Namespace, Namespace]:
+    """Returns the namespace before and after. One that is missing is created."""
+    grant.require_admin_token()
+    before = namespaces.ensure(tx, name, now_ms())
+    namespaces.save_limits(tx, after := before._replace(**request.model_dump()))
+    return before, after
+
+
+@reading
 def hint_if_missing(tx: Transaction, grant: Grant, name: str) -> str | None:
     if namespaces.get(tx, name):
         return None
@@ -76,6 +95,7 @@ def delete(tx: Transaction, grant: Grant, name: str) -> int:
     namespaces.remove(tx, name)
     tokens.revoke_of_namespace(tx, name, now_ms())
     webhooks.remove_of_namespace(tx, name)
+    issuers.remove_of_namespace(tx, name)
     events.remove_of_namespace(tx, name)
     lineage.remove_of_namespace(tx, name)
     trace_pieces.remove_of_namespace(tx, name)

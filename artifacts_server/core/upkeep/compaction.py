@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 
-from artifacts_server.common.concurrency import logged_failure
+from artifacts_server.common.concurrency import KeyedLocks, logged_failure
 from artifacts_server.core.auth import access
 from artifacts_server.core.upkeep.load import TICK_SECONDS, Load
 from artifacts_server.core.write.commit_point import CommitPoint, replace_packs
+from artifacts_server.errors import Conflict
 from artifacts_server.git.packs import PackFiles
 from artifacts_server.storage.catalog import packs, repos
 from artifacts_server.storage.catalog.packs import Pack
@@ -39,6 +41,7 @@ class Compaction:
         )
         self.due: dict[str, int] = {}
         """The ids of repos, and their new packs."""
+        self._asked = KeyedLocks()
         commit_point.listeners.append(self._note_change)
 
     def _note_change(self, repo: Repo) -> None:
@@ -55,19 +58,27 @@ class Compaction:
             for repo_id, new_packs in list(self.due.items()):
                 if not self._load.is_busy or new_packs >= self._after_packs * URGENT_FACTOR:
                     with logged_failure("compaction"):
-                        async with catalog.try_lock(f"compacting {repo_id}") as is_ours:
+                        async with (
+                            self._asked.hold(repo_id),
+                            catalog.try_lock(f"compacting {repo_id}") as is_ours,
+                        ):
                             if is_ours:
-                                await self._compact(repo_id)
+                                await self._compact(repo_id, self._after_packs)
                     if self.due.get(repo_id) == new_packs:  # Otherwise it has had more since.
                         del self.due[repo_id]
 
-    async def _compact(self, repo_id: str) -> None:
+    async def now(self, repo_id: str) -> None:
+        async with self._asked.hold(repo_id):
+            with suppress(Conflict):  # Another node has done it meanwhile.
+                await self._compact(repo_id, 1)
+
+    async def _compact(self, repo_id: str, after_packs: int) -> None:
         """Every object is kept, so a push checked against the old packs is still sound after."""
         storage = self._storage
         repo, held = await storage.catalog.read(
             lambda tx: (repos.by_id(tx, repo_id), packs.of_repo(tx, repo_id))
         )
-        if not repo or repo.new_packs < self._after_packs:
+        if not repo or repo.new_packs < after_packs:
             return
         async with storage.bare.open(repo) as folder, storage.folder.workspace() as workspace:
             derived = folder.derived

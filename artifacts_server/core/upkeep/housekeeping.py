@@ -1,4 +1,4 @@
-"""Work that no request waits for: bare repos, compaction, and removing what has ended."""
+"""Work that no request waits for: bare repos, compaction, collection, and removing what has ended."""
 
 import asyncio
 import time
@@ -6,12 +6,16 @@ from itertools import islice
 
 from artifacts_server.common.clock import DAY_MS, now_ms
 from artifacts_server.common.concurrency import in_thread, logged_failure
+from artifacts_server.core.auth.grants import SERVER
+from artifacts_server.core.repos import lifecycle
+from artifacts_server.core.upkeep.collection import Collection
 from artifacts_server.core.upkeep.compaction import Compaction
 from artifacts_server.core.upkeep.load import TICK_SECONDS, Load
 from artifacts_server.core.upkeep.removal import Removal
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import events, examples, keys, repos, sessions, tokens, webhooks
+from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.opening import Storage
 from artifacts_server.wire import links
@@ -20,6 +24,8 @@ AFTER_FAILURE_SECONDS = 5
 REPOS_AT_ONCE = 16
 SWEEP_SECONDS = 600
 CACHE_SECONDS = 1
+SHRINK_SECONDS = 2
+EXPIRY_SECONDS = 0.5
 EXPIRED_TOKENS_KEPT_MS = 7 * DAY_MS
 EVENTS_PER_TRANSACTION = 1000
 
@@ -30,6 +36,7 @@ class Housekeeping:
         self.load = Load()
         self.removal = Removal(storage.catalog, storage.packs, storage.bare)
         self.compaction = Compaction(storage, commit_point, self.load, settings.compact_after_packs)
+        self.collection = Collection(storage, settings, commit_point, self.load)
         commit_point.listeners.append(lambda repo: storage.bare.note_change(repo.id))
 
     async def find_unfinished_work(self) -> None:
@@ -42,8 +49,11 @@ class Housekeeping:
             self._storage.health.watch(),
             self.load.watch(),
             self.compaction.run(),
+            self.collection.run(),
+            self._delete_expired_repos(),
             self._follow_changes(),
             self._bound_cache(),
+            self._shrink_catalog(),
             self._sweep_now_and_then(),
         )
 
@@ -74,11 +84,32 @@ class Housekeeping:
                 pause = 0
             await asyncio.sleep(pause)
 
+    async def _delete_expired_repos(self) -> None:
+        def due(tx: Transaction) -> list[Repo]:
+            return repos.expired(tx, now_ms(), REPOS_AT_ONCE)
+
+        def delete(tx: Transaction) -> None:
+            for repo in due(tx):
+                lifecycle.remove(tx, SERVER, repo)
+
+        while True:
+            await asyncio.sleep(EXPIRY_SECONDS)
+            with logged_failure("deleting expired repos"):
+                while await self._storage.catalog.read(due):
+                    await self._storage.catalog.write(delete)
+
     async def _bound_cache(self) -> None:
         while True:
             await asyncio.sleep(CACHE_SECONDS)
             with logged_failure("making room in the cache"):
                 await self._storage.bare.keep_within_bounds()
+
+    async def _shrink_catalog(self) -> None:
+        while True:
+            await asyncio.sleep(SHRINK_SECONDS)
+            with logged_failure("shrinking the catalog"):
+                if not self.load.is_busy:
+                    await self._storage.catalog.shrink()
 
     async def _sweep_now_and_then(self) -> None:
         grace_seconds, next_orphans = self._settings.pack_grace_seconds, 0.0

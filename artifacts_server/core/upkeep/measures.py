@@ -2,7 +2,10 @@
 
 from artifacts_server.core.auth.transactions import reading
 from artifacts_server.storage.catalog import namespaces, run_texts, runs, trace_pieces
+from artifacts_server.storage.catalog.namespaces import Namespace
 from artifacts_server.storage.catalog.transaction import Transaction
+
+MEASURED_NAMESPACES = 1000
 
 
 @reading
@@ -13,3 +16,8 @@ def in_catalog(tx: Transaction) -> tuple[int, dict[str, int]]:
         "run_details": runs.count_untagged(tx),
         "trace_pieces": trace_pieces.count_unrecorded(tx),
     }
+
+
+@reading
+def largest_namespaces(tx: Transaction) -> list[Namespace]:
+    return namespaces.largest(tx, MEASURED_NAMESPACES)

@@ -7,6 +7,8 @@ from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread, opened_in_thread
 from artifacts_server.storage.bare.bare_repos import BareRepos
 from artifacts_server.storage.catalog import (
+    displacements,
+    expired_runs,
     lineage,
     packs,
     pending_removals,
@@ -81,6 +83,9 @@ def _remove_some_rows(tx: Transaction, pending: PendingRemoval) -> bool:
         packs.unlink(tx, pending.repo_id, held, now_ms())
         if ROWS_PER_TRANSACTION in (len(held), runs.remove_some(tx, pending.repo_id, ROWS_PER_TRANSACTION)):
             return True
+        if expired_runs.remove_some(tx, pending.repo_id, ROWS_PER_TRANSACTION):
+            return True
+        displacements.remove(tx, pending.repo_id)
         refs.remove_all(tx, pending.repo_id)
         shallow.replace(tx, pending.repo_id, [])
         purges.remove_runs(tx, pending.repo_id)

@@ -1,6 +1,6 @@
 """The writes of one transaction: loaded at once, judged in memory, and saved table by table."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from artifacts_server.common.clock import now_ms
@@ -8,14 +8,16 @@ from artifacts_server.core.auth.credentials import Confirmation
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.events import recording
 from artifacts_server.core.write import rules
-from artifacts_server.core.write.change import Change, Outdated, RefsRefused, Write, new_repo
+from artifacts_server.core.write.change import Change, ObjectsGone, Outdated, RefsRefused, Write, new_repo
+from artifacts_server.core.write.quotas import Quotas, Rates
 from artifacts_server.errors import Conflict
 from artifacts_server.git.refs import BRANCHES, RefUpdate, name_to_text
 from artifacts_server.storage.catalog import (
+    displacements,
     events,
     examples,
+    expired_runs,
     lineage,
-    namespaces,
     packs,
     purges,
     refs,
@@ -41,11 +43,15 @@ class Batch:
     """Each write is judged by the state that the earlier ones leave, as if each had its own transaction."""
 
     def __init__(
-        self, tx: Transaction, catalog: Catalog, changes: Sequence[Change], max_repo_bytes: int
+        self, tx: Transaction, catalog: Catalog, rates: Rates, changes: Sequence[Change], max_repo_bytes: int
     ) -> None:
         self._tx, self._max_repo_bytes, self._now = tx, max_repo_bytes, now_ms()
         self._grants = Confirmation(tx, (change.destination.address.grant for change in changes))
         self._load_repos(changes)
+        self._quotas = Quotas(
+            *(tx, rates, {change.destination.address.namespace for change in changes}),
+            creators=[change.destination.address.grant for change in changes if not self._find(change)],
+        )
         self._load_contents([(repo, change) for change in changes if (repo := self._find(change))])
         self._locked = catalog.locked_among(
             tx, {repo.id for change in changes if change.yields and (repo := self._find(change))}
@@ -58,6 +64,7 @@ class Batch:
         self._new_examples: list[NewExample] = []
         self._new_tokens: list[Token] = []
         self._lost: list[tuple[str, Sequence[str]]] = []
+        self._displacing: set[str] = set()
         self._events: list[Event] = []
 
     # Loading.
@@ -70,7 +77,6 @@ class Batch:
         self._ids: dict[Hashable, str] = {
             (repo.namespace.lower(), repo.name.lower()): repo.id for repo in found
         }
-        self._namespaces = namespaces.spellings(self._tx, {each.namespace for each in named})
 
     def _load_contents(self, found: Sequence[tuple[Repo, Change]]) -> None:
         tx = self._tx
@@ -92,10 +98,12 @@ class Batch:
         self._run_commits = runs.commits_among(
             tx, {(repo.id, run.sha) for repo, run in gained if not run.digest}
         )
-        # Only a rewritten repo or a fork can have purged runs, so most are spared the query.
-        self._purged = purges.kept_commits(
-            tx, ((repo.id, run.execution_id) for repo, run in gained if repo.generation or repo.family)
-        )
+        # Only a fork, or a repo that has lost objects, can have had runs removed. Most are spared these.
+        doubtful = [
+            (repo.id, run.execution_id, run.status) for repo, run in gained if repo.generation or repo.family
+        ]
+        self._purged = purges.kept_commits(tx, (key[:2] for key in doubtful))
+        self._executions |= expired_runs.among(tx, doubtful).keys()
 
     def _find(self, change: Change) -> Repo | None:
         destination = change.destination
@@ -111,6 +119,13 @@ class Batch:
         grants = [self._judge(change, repo) for change, repo in zip(write, found, strict=True)]
         if len(write) > 1 and len(ids := [repo.id for repo in found if repo]) > len(set(ids)):
             raise Conflict("two of those names have come to mean the same repo")
+        if not write[0].rewrites:
+            self._quotas.admit(
+                *(grants[0], write[0].destination.address.namespace),
+                writes=sum(map(_writes, write)),
+                size=sum(map(_bytes_counted, write)),
+                new_repos=found.count(None),
+            )
         return [self._stage(*each) for each in zip(grants, write, found, strict=True)]
 
     def _judge(self, change: Change, repo: Repo | None) -> Grant:
@@ -135,7 +150,7 @@ class Batch:
         if change.yields and repo.id in self._locked:
             raise Outdated("another change to the repo is under way")
         if change.generation not in (None, repo.generation):
-            raise Conflict("the repo's history has just been rewritten: fetch, and try again")
+            raise ObjectsGone
         if change.runs_ref not in (None, repo.runs_ref) or change.version not in (None, repo.version):
             raise Outdated("the repo has changed meanwhile")
 
@@ -156,6 +171,7 @@ class Batch:
         if not found and not creation:
             self._events.append(recording.with_state(grant, repo, "created"))
         repo = self._repos[repo.id] = self.changed[repo.id] = self._after(change, repo, is_new=not found)
+        self._quotas.added(grant, repo.namespace, _bytes_counted(change), None if found else repo.id)
         self._new_packs += [(repo.id, pack) for pack in change.packs]
         if creation:
             self._events.append(recording.repo_created(grant, repo, creation.event, creation.details))
@@ -167,7 +183,7 @@ class Batch:
         return repo
 
     def _create(self, planned: Repo) -> Repo:
-        namespace = self._namespaces.setdefault(planned.namespace.lower(), planned.namespace)
+        namespace = self._quotas.spelling(planned.namespace)
         repo = planned._replace(namespace=namespace, created_at=self._now, updated_at=self._now)
         self._ids[namespace.lower(), repo.name.lower()] = repo.id
         self._created.append(repo)
@@ -221,6 +237,8 @@ class Batch:
             else:
                 current[update.name] = update.new
             if is_a_push and update.old != update.new:
+                if change.lost or update.deletes or not (update.creates or update.name.startswith(BRANCHES)):
+                    self._displacing.add(repo.id)
                 ref = name_to_text(update.name)
                 self._events.append(
                     recording.about(grant, repo, "pushed", ref=ref, before=update.old, after=update.new)
@@ -246,11 +264,12 @@ class Batch:
 
     def save(self) -> None:
         tx = self._tx
-        namespaces.count_repos(tx, Counter(repo.namespace for repo in self._created), self._now)
+        self._quotas.save(tx, self._now)
         repos.save_contents(tx, self.changed.values())
         tokens.bind_waiting(tx, self._created)
         tokens.add(tx, self._new_tokens)
         refs.save(tx, self._moved)
+        displacements.note(tx, self._displacing, self._now)
         packs.add(tx, self._new_packs)
         for repo_id, lost in self._lost:
             remove_runs(tx, repo_id, lost)
@@ -274,3 +293,15 @@ def remove_runs(tx: Transaction, repo_id: str, commits: Sequence[str]) -> None:
 
 def _size(change: Change) -> int:
     return sum(map(packs.size_of, change.packs))
+
+
+def _bytes_counted(change: Change) -> int:
+    """A fork counts in full, since it keeps its packs when its parent lets go of them."""
+    return _size(change) + (change.creation.repo.size if change.creation else 0)
+
+
+def _writes(change: Change) -> int:
+    """What it takes from a rate. Deleting is free, so that a writer can always clean up."""
+    if not (change.creation or change.packs) and all(update.deletes for update in change.updates):
+        return 0
+    return max(1, sum([bool(run.digest) for run in change.runs]))

@@ -51,11 +51,15 @@ class Change(NamedTuple):
     yields: bool = False
     """Whether its writer lacks the repo's lock, and so must let whoever has it go first."""
     rewrites: bool = False
-    """For a purge or a trim, which is no push: it needs `admin`, works on a read-only repo and is silent."""
+    """For a purge, a trim or retention. It needs `admin`, passes limits and read-only, and is silent."""
 
 
 Write = Sequence[Change]
-"""Changes to different repos that land together, or not at all."""
+"""One caller's changes to different repos of a namespace, which land together or not at all."""
+
+
+def expiry(ttl: int | None) -> int | None:
+    return ttl and now_ms() + ttl * 1000
 
 
 def new_repo(address: Address, **fields: Any) -> Repo:
@@ -68,6 +72,11 @@ def new_repo(address: Address, **fields: Any) -> Repo:
 
 class Outdated(Conflict):
     """Something that the plan relies on has changed, so it is to be made again."""
+
+
+class ObjectsGone(Outdated):
+    def __init__(self) -> None:
+        super().__init__("the repo's history has just been rewritten: fetch, and try again")
 
 
 class StaleRef(Conflict):

@@ -2,16 +2,19 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from typing import Any
 
 from artifacts_server.common.batcher import Batcher
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread, uninterrupted
 from artifacts_server.core.auth.access import Destinations
+from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.write.batch import Batch
 from artifacts_server.core.write.change import Change, Write
+from artifacts_server.core.write.quotas import Quotas, Rates
 from artifacts_server.errors import Conflict, Outage, Refusal, Unavailable
 from artifacts_server.git.packs import PackedObject, PackFiles, SmallPack, fits_small_pack
-from artifacts_server.storage.catalog import packs, repos
+from artifacts_server.storage.catalog import namespaces, packs, repos
 from artifacts_server.storage.catalog.packs import NewPack, StoredPack
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -26,6 +29,7 @@ class CommitPoint:
     def __init__(self, storage: Storage, destinations: Destinations, max_repo_bytes: int) -> None:
         self._storage, self._destinations, self._max_repo_bytes = storage, destinations, max_repo_bytes
         self._waiting = Batcher(self._commit, BATCH_WRITES, _size_of)
+        self._rates = Rates()
         self.listeners: list[Callable[[Repo], None]] = []
         """Each is told of a repo whose version has risen, once that is durable."""
 
@@ -49,7 +53,7 @@ class CommitPoint:
     def land(self, tx: Transaction, writes: Sequence[Write]) -> list[list[Repo] | Refusal]:
         """Gives each write its repos or its refusal. However many there are, the statements are as many."""
         changes = [change for write in writes for change in write]
-        batch = Batch(tx, self._storage.catalog, changes, self._max_repo_bytes)
+        batch = Batch(tx, self._storage.catalog, self._rates, changes, self._max_repo_bytes)
         outcomes: list[list[Repo] | Refusal] = []
         for write in writes:
             try:
@@ -63,6 +67,14 @@ class CommitPoint:
         batch.save()
         tx.after_commit(lambda: self._tell(*batch.changed.values()))
         return outcomes
+
+    async def admit(self, grant: Grant, namespace: str, **wanted: Any) -> None:
+        """As `Quotas.admit`, for a write that moves no ref, or before long work on one that will."""
+        creators = [grant] if wanted.get("new_repos") else []
+        quotas = await self._storage.catalog.read_briefly(
+            lambda tx: Quotas(tx, self._rates, [namespace], creators)
+        )
+        quotas.admit(grant, namespace, **wanted)
 
     def land_one(self, tx: Transaction, change: Change) -> Repo:
         """For a rare write that has more to do in the same transaction."""
@@ -124,7 +136,9 @@ def replace_packs(tx: Transaction, repo: Repo, old_ids: Sequence[int], new_packs
     if packs.unlink(tx, repo.id, old_ids, now_ms()) != len(old_ids):
         raise Conflict("the repo's packs have changed meanwhile")
     packs.add(tx, [(repo.id, pack) for pack in new_packs])
-    return repo._replace(size=sum(pack.size for pack in packs.of_repo(tx, repo.id)))
+    size = sum(pack.size for pack in packs.of_repo(tx, repo.id))
+    namespaces.count_use(tx, {}, {repo.namespace: size - repo.size}, now_ms())
+    return repo._replace(size=size)
 
 
 def _size_of(write: Write) -> int:

@@ -10,7 +10,7 @@ from artifacts_server.core.auth.access import Destination
 from artifacts_server.core.read import content
 from artifacts_server.core.read.content import Contents
 from artifacts_server.core.write import file_edits, named_refs
-from artifacts_server.core.write.change import Change, RefsRefused
+from artifacts_server.core.write.change import Change, Outdated, RefsRefused
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.core.write.file_edits import Edit
 from artifacts_server.core.write.ref_changes import RunFinder, bare_repo
@@ -67,19 +67,31 @@ class Commits:
                     drafts.append(_draft(tx, self._storage.packs, plan.destination, plan.request, plan.edits))
             return drafts
 
+        needs_git = [
+            any(
+                path_rules.may_be_special(name)
+                for edit in plan.edits
+                if not edit.change.delete
+                for name in edit.path
+            )
+            for plan in plans
+        ]
         async with AsyncExitStack() as held:
+            if any(needs_git):
+                await held.enter_async_context(self._storage.git.reserved(plans[0].destination.key))
             for key in sorted(keys, key=str):  # In one order, or two requests could wait for each other.
                 await held.enter_async_context(self._storage.catalog.locks.hold(key))
             while True:
                 drafts = await self._storage.catalog.read(draft_all)
-                for plan, draft in zip(plans, drafts, strict=True):
-                    names = (name for edit in plan.edits if not edit.change.delete for name in edit.path)
-                    if any(map(path_rules.may_be_special, names)):
+                for plan, draft, is_special in zip(plans, drafts, needs_git, strict=True):
+                    if is_special:
                         with at_fault(plan.pointer, plan.destination.address.name):
                             await self._ask_git(draft)
                 try:
                     await self._submit(plans, drafts)
                     return [content.to_wire(draft.update.new, draft.commit) for draft in drafts]
+                except Outdated:
+                    pass
                 except RefsRefused as refused:
                     if not refused.is_stale:
                         raise

@@ -83,6 +83,8 @@ async def change(
         return destination, RefUpdate(name, old, new), Ref(name, new, None if peeled == new else peeled)
 
     destination, update, result = await content.read(storage, address.get, plan)
+    if target and update.creates and await ref_changes.try_create(destination, update, target):
+        return to_wire(result)
     if refusal := (await ref_changes.apply(RefRequest(destination, [update], atomic=True))).get(name):
         if isinstance(refusal, Forbidden):
             raise Forbidden(f"Insufficient permissions: {refusal}")

@@ -2,10 +2,14 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from artifacts_server.common.concurrency import in_thread
+from artifacts_server.core.auth import access
 from artifacts_server.core.auth.access import Destination
+from artifacts_server.core.write.change import ObjectsGone
 from artifacts_server.core.write.ref_changes import RefChanges, RefRequest, bare_repo
 from artifacts_server.core.write.small_push import SmallPushes
 from artifacts_server.core.write.spooling import spool
@@ -58,13 +62,28 @@ class Pushes:
         self, destination: Destination, request: PushRequest, received: Received
     ) -> dict[bytes, str]:
         """Returns why refs were refused. The others are durable."""
-        async with bare_repo(self._storage, destination.repo) as path:
-            quarantine = Quarantine(self._storage.git, path, received.workspace, self._settings)
-            pack = await _admit(quarantine, request, received)
-        refused = await self._ref_changes.apply(
-            RefRequest(destination, request.updates, request.atomic, pack, received.workspace)
-        )
-        return {name: str(refusal) for name, refusal in refused.items()}
+        repo, is_again = destination.repo, False
+        while True:
+            if repo:
+                repo = await self._storage.catalog.read_briefly(partial(access.latest, repo=repo))
+            async with bare_repo(self._storage, repo) as path:
+                quarantine = Quarantine(self._storage.git, path, received.workspace, self._settings)
+                try:
+                    pack = await _admit(quarantine, request, received)
+                except MissingObjects as missing:
+                    raise ObjectsGone() if is_again else missing from None
+            generation = repo.generation if repo else None
+            try:
+                refused = await self._ref_changes.apply(
+                    RefRequest(
+                        destination, request.updates, request.atomic, pack, received.workspace, generation
+                    )
+                )
+            except ObjectsGone:  # The pack may rely on what a collection or a purge has taken since.
+                await in_thread(quarantine.empty)
+                is_again = True
+            else:
+                return {name: str(refusal) for name, refusal in refused.items()}
 
 
 async def _admit(

@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 
 from artifacts_server.core.auth import access
 from artifacts_server.core.auth.access import Destination
-from artifacts_server.core.write.change import Change, RefsRefused
+from artifacts_server.core.write.change import Change, Outdated, RefsRefused
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.core.write.ref_changes import RunFinder
 from artifacts_server.git import plain_packs, refs
@@ -50,7 +50,7 @@ class SmallPushes:
                 change = await self._catalog.read(with_stored_objects)
             async with self._catalog.locks.hold(destination.key):
                 await self._commit_point.submit(change)
-        except (NotPlain, RefsRefused):
+        except (NotPlain, Outdated, RefsRefused):
             return False
         return True
 

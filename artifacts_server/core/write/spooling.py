@@ -9,7 +9,8 @@ from artifacts_server.git.push_request import ByteStream
 BLOCK_BYTES = 256 << 10
 
 
-async def spool(block: bytes, rest: ByteStream, path: Path, limit: int, refusal: TooLarge) -> None:
+async def spool(block: bytes, rest: ByteStream, path: Path, limit: int, refusal: TooLarge) -> int:
+    """Returns its size."""
     size = 0
     async with opened_in_thread(lambda: path.open("wb")) as file:
         while block:
@@ -18,3 +19,4 @@ async def spool(block: bytes, rest: ByteStream, path: Path, limit: int, refusal:
                 raise refusal
             await in_thread(file.write, block)
             block = await rest.read(BLOCK_BYTES)
+    return size

@@ -130,7 +130,7 @@ async def add_commit(
 
     repo = await storage.catalog.read(lambda tx: address.get(tx, "append"))
     # With the refs' lock, no force-push can take the commit away between the check and the write.
-    async with storage.catalog.locks.hold(repo.id):
+    async with storage.writers_held(repo.id):
         run, draft, redacted = await storage.catalog.read(draft_of_commit)
         if not run and not await _is_reachable(storage, repo, request.sha):
             raise NotFound("Commit not found: no ref reaches it", pointer="/sha")

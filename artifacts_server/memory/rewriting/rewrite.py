@@ -4,7 +4,8 @@ from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.common.concurrency import Slots, uninterrupted
+from artifacts_server.common.concurrency import uninterrupted
+from artifacts_server.common.fairness import Slots
 from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.events import recording
 from artifacts_server.core.write.change import Change
@@ -41,7 +42,7 @@ class Rewrites:
         """`secret` is for the new ids of runs."""
         self._storage, self._settings, self._secret = storage, settings, secret
         self._commit_point, self._erasure = commit_point, erasure
-        self._slots = Slots(running=1, waiting=16, what="purges and trims")
+        self._slots = Slots(running=2, waiting=32, what="purges and trims")
 
     async def rewrite(self, address: Address, request: Purge | Trim) -> Rewrite:
         repo = await address.read(self._storage.catalog, "admin")
@@ -63,7 +64,7 @@ class Rewrites:
                 storage.catalog, address, repo, Scrubber(request.text), confirm=request.confirm
             )
         async with AsyncExitStack() as writers_held:
-            await writers_held.enter_async_context(storage.catalog.locks.hold(repo.id))
+            await writers_held.enter_async_context(storage.writers_held(repo.id))
             workspace = await writers_held.enter_async_context(storage.folder.workspace())
             # As a write, so that it comes after any run that was judged before the lock was taken.
             before = await storage.catalog.write(

@@ -8,6 +8,7 @@ from artifacts_server.memory.rewriting.plans import Plan
 from artifacts_server.storage.catalog import (
     events,
     examples,
+    expired_runs,
     lineage,
     outcomes,
     pending_removals,
@@ -23,6 +24,7 @@ from artifacts_server.storage.catalog.transaction import Transaction
 
 def follow(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) -> PendingRemoval:
     """Returns the owner of the old run rows, which are too many to delete in this transaction."""
+    expired_runs.follow_rewrite(tx, repo.id, rewriter.renamed)
     _follow_lineage(tx, repo, rewriter)
     _follow_examples(tx, repo, plan, rewriter)
     for name in repos.former_names(tx, repo.id):

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from functools import cache, partial
 from typing import NamedTuple
 
-from artifacts_server.common.concurrency import Slots
+from artifacts_server.common.fairness import Slots
 from artifacts_server.core.auth import credentials
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.errors import Conflict

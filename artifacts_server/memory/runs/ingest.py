@@ -8,11 +8,10 @@ from functools import partial
 from cachetools import LRUCache
 
 from artifacts_server.common.batcher import Batcher
-from artifacts_server.common.concurrency import in_thread
 from artifacts_server.core.auth.access import Destination
 from artifacts_server.core.write.change import Change, Outdated, RefsRefused
 from artifacts_server.core.write.commit_point import CommitPoint
-from artifacts_server.errors import UNTIL_MENDED_SECONDS, Conflict, Refusal, pointing_at
+from artifacts_server.errors import UNTIL_MENDED_SECONDS, Conflict, OverLimit, Refusal, pointing_at
 from artifacts_server.git.refs import RefUpdate
 from artifacts_server.memory.examples import records
 from artifacts_server.memory.runs import planning, tips
@@ -70,7 +69,7 @@ class Ingest:
                 sum(len(each.runs) for each in requests) * (RUN_BYTES + likely.size) <= TREE_BYTES_ON_LOOP
             )
             guess = partial(_chain, requests, likely, is_guess=True)
-            plans = guess() if is_small else await in_thread(guess)
+            plans = guess() if is_small else await self._catalog.threads.run(guess)
             losses += await self._land(plans, yields=True, is_guess=True)
         while losses < LOSSES_BEFORE_LOCKING and (waiting := _waiting(requests)):
             key, plans = await self._load_and_plan(waiting)
@@ -116,7 +115,12 @@ class Ingest:
                 plan.request.outcome = failure
                 break
         landings = [self._land_one(plan, packs, yields, is_guess) for plan, packs in stored]
-        return await landings[0] if len(landings) == 1 else any(await asyncio.gather(*landings))
+        if len(landings) == 1:
+            return await landings[0]
+        has_lost = any(await asyncio.gather(*landings))
+        if not is_guess:
+            _share_refusals(plans)
+        return has_lost
 
     async def _land_one(self, plan: Plan, packs: list[NewPack], yields: bool, is_guess: bool) -> bool:
         request, before = plan.request, plan.before
@@ -163,6 +167,17 @@ class Ingest:
                 with pointing_at(plan.request.pointer(position)):
                     example = records.add(tx, grant, repo, row.sha, row, draft)
                 plan.recorded[position] = Recorded(row.sha, False, example.id)
+
+
+def _share_refusals(plans: Sequence[Plan]) -> None:
+    """Or a token that is over a limit would have all its new runs planned again for each that is refused."""
+    refused: dict[str, OverLimit] = {}
+    for plan in plans:
+        request, token_id = plan.request, plan.request.destination.address.grant.token_id
+        if isinstance(request.outcome, OverLimit) and len(plan.runs) == 1:
+            refused[token_id] = request.outcome
+        elif request.outcome is None and plan.runs:
+            request.outcome = refused.get(token_id)
 
 
 def _waiting(requests: Sequence[Request]) -> list[Request]:

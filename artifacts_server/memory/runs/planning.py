@@ -20,7 +20,7 @@ from artifacts_server.memory.examples import records
 from artifacts_server.memory.runs.rendering import RenderedRun
 from artifacts_server.memory.runs.run_files import RunFiles
 from artifacts_server.memory.runs.tips import Tip, Tips
-from artifacts_server.storage.catalog import purges, runs
+from artifacts_server.storage.catalog import expired_runs, purges, runs
 from artifacts_server.storage.catalog.examples import NewExample
 from artifacts_server.storage.catalog.runs import NewRun, Run
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -31,6 +31,7 @@ from artifacts_server.wire.run_context import CONTEXT_TRAILER
 MAX_TREE_BYTES_PER_REQUEST = 32 << 20
 
 _CONTEXT_LINE = re.compile(rb"(?m)^%s: .*\n" % CONTEXT_TRAILER.encode())
+_EXPIRED = "A run was recorded earlier and has since expired (keep_runs_days), so it was not stored again"
 _NO_CONTEXT = "A run was recorded earlier without its context, and stays as it was"
 
 
@@ -64,6 +65,10 @@ class History:
         sent = {(repo_id, run.facts.execution_id, run.facts.status) for each in requests for run in each.runs}
         self._rows = runs.first_of_each(tx, sent)
         self._purged = purges.kept_commits(tx, (key[:2] for key in sent))
+        self._expired = expired_runs.among(tx, sent - self._rows.keys())
+
+    def expired_commit(self, run: RenderedRun) -> str | None:
+        return self._expired.get((self._repo_id, run.facts.execution_id, run.facts.status))
 
     def earlier(self, run: RenderedRun) -> Run | None:
         """The row of which `run` is a retry."""
@@ -127,6 +132,8 @@ def plan(request: Request, tips: Tips, history: History | None) -> Plan:
                 # A retry must neither mark its example again nor revive a deleted one.
                 if run.example and not example_id and not row.digest:
                     planned.offers[position] = row
+            elif history and (sha := history.expired_commit(run)):
+                planned.recorded.append(Recorded(sha, False, None, [_EXPIRED]))
             elif first == position:
                 _add_commit(planned, run)
             elif request.runs[first].facts.digest == run.facts.digest:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from artifacts_server.common.concurrency import Slots
+from artifacts_server.common.fairness import Slots
 from artifacts_server.core import cursors
 from artifacts_server.core.auth import credentials
 from artifacts_server.core.auth.access import Address

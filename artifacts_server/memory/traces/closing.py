@@ -14,9 +14,11 @@ from functools import partial
 from pydantic import ValidationError
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.common.concurrency import cancelled, in_thread, logged_failure
+from artifacts_server.common.concurrency import cancelled, logged_failure
+from artifacts_server.common.fairness import CALLER, Caller
 from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.write.quotas import BatchOverRate
 from artifacts_server.errors import Conflict, InvalidInput, Refusal, TooLarge
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.runs import rendering
@@ -25,8 +27,9 @@ from artifacts_server.memory.runs.rendering import RenderedRun
 from artifacts_server.memory.traces import destinations, pieces
 from artifacts_server.memory.traces.pieces import Loaded
 from artifacts_server.settings import Settings
-from artifacts_server.storage.catalog import trace_pieces
+from artifacts_server.storage.catalog import tokens, trace_pieces
 from artifacts_server.storage.catalog.database import Catalog
+from artifacts_server.storage.catalog.tokens import Limit
 from artifacts_server.storage.catalog.trace_pieces import Piece
 from artifacts_server.storage.catalog.transaction import Transaction, batches
 from artifacts_server.traces import assembly, spans, tree
@@ -52,6 +55,8 @@ class _Round:
     postponed: list[Piece] = field(default_factory=list)
     expired: list[Piece] = field(default_factory=list)
     closing: list[Loaded] = field(default_factory=list)
+    limits: dict[str, tuple[Limit, ...]] = field(default_factory=dict)
+    """Of the senders, by token id."""
 
 
 @dataclass
@@ -84,6 +89,7 @@ class Closing:
             await cancelled(*working.values())
 
     async def _close_due(self, namespace: str) -> None:
+        CALLER.set(Caller(namespace.lower(), "traces"))
         with logged_failure("closing traces"):
             while await self._close_some(namespace):
                 pass
@@ -97,7 +103,7 @@ class Closing:
                 return False
             await self._catalog.write(partial(_seal, plan=plan))
             if plan.closing:
-                by_repo, outlines = await in_thread(self._render, plan.closing)
+                by_repo, outlines = await self._catalog.threads.run(self._render, plan)
                 done = await asyncio.gather(*(self._record(*each) for each in by_repo.items()))
                 failed = {
                     trace
@@ -112,6 +118,8 @@ class Closing:
         for staged in pieces.by_trace(tx, trace_pieces.due_traces(tx, namespace, now, PIECES_AT_ONCE)):
             if room > 0:
                 room -= self._plan_trace(tx, plan, staged, now)
+        senders = (tokens.get(tx, each) for each in {loaded[-1][0].token_id for loaded in plan.closing})
+        plan.limits = {token.id: token.limits for token in senders if token}
         return plan
 
     def _plan_trace(self, tx: Transaction, plan: _Round, staged: list[Piece], now: int) -> int:
@@ -153,14 +161,23 @@ class Closing:
             postpone(waiting[-1].arrived_at + timeout)
         return size
 
-    def _render(self, closing: Sequence[Loaded]) -> tuple[dict[Address, _Batch], dict[str, bytes]]:
+    def _render(self, plan: _Round) -> tuple[dict[Address, _Batch], dict[str, bytes]]:
         by_repo: defaultdict[Address, _Batch] = defaultdict(_Batch)
         outlines = {}
-        for loaded in closing:
+        for loaded in plan.closing:
             piece, listed = loaded[-1][0], pieces.spans_in(loaded)
             outlines[piece.trace] = spans.encode(assembly.outline(listed))
             # The token was checked when its spans were acknowledged, and they must outlast it.
-            sender = Grant(piece.token_id, None, piece.repo, None, "append", (), None)
+            sender = Grant(
+                piece.token_id,
+                None,
+                piece.repo,
+                None,
+                "append",
+                (),
+                None,
+                plan.limits.get(piece.token_id, ()),
+            )
             for work in assembly.assemble(piece.trace_id, listed):
                 batch = by_repo[
                     Address(sender, piece.namespace, destinations.of_agent(piece.repo, work.agent))
@@ -190,8 +207,8 @@ class Closing:
             async with asyncio.timeout(REPO_WAIT_SECONDS):
                 recorded = await self._ingest.record(destination, runs, is_batch=True)
             self.counts["recorded"] += sum(each.is_new for each in recorded)
-        except (Conflict, InvalidInput, TooLarge) as refusal:
-            if refusal.retry_after:
+        except (BatchOverRate, Conflict, InvalidInput, TooLarge) as refusal:
+            if refusal.retry_after and not isinstance(refusal, BatchOverRate):
                 raise
             if len(runs) == 1:
                 return self._give_up(runs[0].facts.execution_id, refusal)

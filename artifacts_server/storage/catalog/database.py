@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from artifacts_server.common.concurrency import KeyedLocks, logged_failure
+from artifacts_server.common.threads import Pacing, Threads
 from artifacts_server.common.turns import Turns
 from artifacts_server.errors import Unavailable
 from artifacts_server.storage.catalog.transaction import NotReady, Transaction
@@ -25,15 +26,17 @@ class Catalog(ABC):
     locks: KeyedLocks
     """Each is held by one task of one server."""
 
-    def __init__(self) -> None:
-        self.turns = Turns()
+    def __init__(self, readers: int) -> None:
+        self.turns, self.pacing = Turns(), Pacing()
+        self.threads = Threads(readers, "reads", self.pacing)
+        """The readers' threads. They also do long work on what was read."""
         self._listeners: dict[str, set[Callable[[], None]]] = {}
 
     async def read(self, work: Work[T]) -> T:
         return await _when_ready(self._read, work)
 
     async def read_briefly(self, work: Work[T]) -> T:
-        """For the many small reads of git's protocol."""
+        """For the many small reads of git's protocol. They share a thread, so none may take long."""
         return await _when_ready(self._read_briefly, work)
 
     async def write(self, work: Work[T], *, count: int = 1) -> T:
@@ -69,8 +72,11 @@ class Catalog(ABC):
                 with logged_failure("waking a listener"):
                     wake()
 
+    def _read(self, work: Work[T]) -> Awaitable[T]:
+        return self.threads.run(self._read_now, work)
+
     @abstractmethod
-    def _read(self, work: Work[T]) -> Awaitable[T]: ...
+    def _read_now(self, work: Work[T]) -> T: ...
 
     def _read_briefly(self, work: Work[T]) -> Awaitable[T]:
         return self._read(work)
@@ -86,6 +92,10 @@ class Catalog(ABC):
     @abstractmethod
     async def empty_log(self) -> bool:
         """Whether what was deleted is now off the disk, with no older reader left."""
+
+    @abstractmethod
+    async def shrink(self) -> None:
+        """Gives the space of deleted rows back to the file system."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -71,6 +71,12 @@ def count(tx: Transaction, selection: Selection, types: Sequence[str], after: in
     return int(tx.value(sql, *values, *types, after, up_to))
 
 
+def former_tips(tx: Transaction, repo_id: str, since: int, after_seq: int) -> set[str]:
+    """Where the refs that have moved since then were."""
+    sql = "SELECT details FROM events WHERE repo_id = ? AND seq > ? AND type = 'pushed' AND at > ?"
+    return {json.loads(details)["before"] for (details,) in tx.rows(sql, repo_id, after_seq, since)}
+
+
 def page_of_deleted_repos(tx: Transaction, selection: Selection, after: int, limit: int) -> list[Event]:
     covered, values = _covered(selection)
     deleted = "repo_id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM repos WHERE id = events.repo_id)"

@@ -129,6 +129,11 @@ def any_in(tx: Transaction, namespace: str, scope: str) -> bool:
     return bool(tx.row("SELECT 1 FROM examples WHERE namespace = ? AND scope = ? LIMIT 1", namespace, scope))
 
 
+def any_of_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> bool:
+    sql = f"SELECT 1 FROM examples WHERE repo_id = ? AND sha IN ({marks(shas)}) LIMIT 1"
+    return bool(tx.row(sql, repo_id, *shas))
+
+
 def marked_wrong(tx: Transaction, repo_id: str, shas: Sequence[str]) -> set[str]:
     """Those of the commits that somebody has withdrawn as an example."""
     where = f"repo_id = ? AND sha IN ({marks(shas)}) AND NOT ok"

@@ -12,9 +12,19 @@ class Namespace(NamedTuple):
     repo_count: int
     created_at: int
     updated_at: int
+    used_bytes: int = 0
+    """The sum of its repos' sizes."""
+    max_bytes: int | None = None
+    max_repos: int | None = None
+    writes_per_minute: int | None = None
+    keep_runs_days: float | None = None
 
 
-_SELECT = f"SELECT {', '.join(Namespace._fields)} FROM namespaces"
+_COLUMNS = ", ".join(Namespace._fields)
+_SELECT = f"SELECT {_COLUMNS} FROM namespaces"
+_LIMITS = Namespace._fields[Namespace._fields.index("max_bytes") :]
+_COUNTED = "SELECT coalesce(sum(size), 0) FROM repos WHERE namespace = namespaces.name"
+_REPOS = "SELECT count(*) FROM repos WHERE namespace = namespaces.name"
 
 
 def get(tx: Transaction, name: str) -> Namespace | None:
@@ -47,20 +57,47 @@ def ensure(tx: Transaction, name: str, now: int, jurisdiction: str = DEFAULT_JUR
     return namespace
 
 
-def spellings(tx: Transaction, names: Iterable[str]) -> dict[str, str]:
+def by_names(tx: Transaction, names: Iterable[str]) -> dict[str, Namespace]:
     """Of those that exist, by their names in lower case."""
-    sql = "SELECT name FROM given CROSS JOIN namespaces ON name = CAST(column1 AS CITEXT) WHERE TRUE"
-    return {name.lower(): name for (name,) in tx.rows_given([*zip(names)], sql)}
+    sql = f"SELECT {_COLUMNS} FROM given CROSS JOIN namespaces ON name = CAST(column1 AS CITEXT) WHERE TRUE"
+    return {row[0].lower(): Namespace(*row) for row in tx.rows_given([*zip(names)], sql)}
 
 
-def count_repos(tx: Transaction, changes: Mapping[str, int], now: int) -> None:
-    """A namespace's first repo creates it."""
+def largest(tx: Transaction, limit: int) -> list[Namespace]:
+    return [Namespace(*row) for row in tx.rows(f"{_SELECT} ORDER BY used_bytes DESC LIMIT ?", limit)]
+
+
+def with_retention(tx: Transaction) -> dict[str, float]:
+    return dict(tx.rows("SELECT name, keep_runs_days FROM namespaces WHERE keep_runs_days IS NOT NULL"))
+
+
+def count_use(tx: Transaction, repos: Mapping[str, int], size: Mapping[str, int], now: int) -> None:
+    """Adds to what each namespace uses. A namespace's first repo creates it."""
     tx.insert_all(
-        "namespaces",
-        [Namespace(name, DEFAULT_JURISDICTION, change, now, now) for name, change in changes.items()],
-        "ON CONFLICT (name) DO UPDATE "
-        "SET repo_count = namespaces.repo_count + excluded.repo_count, updated_at = excluded.updated_at",
+        "namespaces (name, jurisdiction, repo_count, created_at, updated_at, used_bytes)",
+        [
+            (name, DEFAULT_JURISDICTION, repos.get(name, 0), now, now, size.get(name, 0))
+            for name in {*repos, *size}
+        ],
+        "ON CONFLICT (name) DO UPDATE SET repo_count = namespaces.repo_count + excluded.repo_count, "
+        "used_bytes = namespaces.used_bytes + excluded.used_bytes, "
+        "updated_at = "
+        "CASE excluded.repo_count WHEN 0 THEN namespaces.updated_at ELSE excluded.updated_at END",
     )
+
+
+def miscounted(tx: Transaction) -> list[str]:
+    sql = f"SELECT name FROM namespaces WHERE used_bytes != ({_COUNTED}) OR repo_count != ({_REPOS})"
+    return [name for (name,) in tx.rows(sql)]
+
+
+def recount(tx: Transaction, name: str) -> None:
+    tx.run(f"UPDATE namespaces SET used_bytes = ({_COUNTED}), repo_count = ({_REPOS}) WHERE name = ?", name)
+
+
+def save_limits(tx: Transaction, namespace: Namespace) -> None:
+    sql = f"UPDATE namespaces SET {', '.join(f'{name} = ?' for name in _LIMITS)} WHERE name = ?"
+    tx.run(sql, *(getattr(namespace, name) for name in _LIMITS), namespace.name)
 
 
 def remove(tx: Transaction, name: str) -> None:

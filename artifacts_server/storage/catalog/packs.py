@@ -55,6 +55,19 @@ def of_repo(tx: Transaction, repo_id: str, limit: int = 1 << 62) -> list[Pack]:
     return [Pack(*row) for row in rows]
 
 
+def bytes_in_rows(tx: Transaction, repo_id: str) -> int:
+    return int(tx.value(f"SELECT sum(size) {_OF_REPO} AND file IS NULL", repo_id) or 0)
+
+
+def any_shared(tx: Transaction, repo_id: str) -> bool:
+    others = (
+        "SELECT 1 FROM repo_packs AS other WHERE other.pack_id = own.pack_id AND other.repo_id != own.repo_id"
+    )
+    return bool(
+        tx.row(f"SELECT 1 FROM repo_packs AS own WHERE repo_id = ? AND EXISTS ({others}) LIMIT 1", repo_id)
+    )
+
+
 def listings(tx: Transaction, repo_id: str, before: int, limit: int) -> list[tuple[int, str | None, bytes]]:
     """Newest first: each pack's id, and its file or else its listing."""
     sql = f"SELECT id, file, listing {_OF_REPO} AND pack_id < ? ORDER BY pack_id DESC LIMIT ?"

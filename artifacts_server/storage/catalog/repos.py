@@ -29,8 +29,9 @@ class Repo(NamedTuple):
     family: str | None = None
     """For a fork, the id of the first repo in its line."""
     generation: int = 0
-    """Rises when objects are taken away, which only a purge or a trim does."""
+    """Rises when objects are taken away, by a purge, a trim or a collection."""
     runs_branch: str | None = None
+    expires_at: int | None = None
 
     @property
     def runs_ref(self) -> bytes:
@@ -60,7 +61,7 @@ class Selection(NamedTuple):
 
 _SELECT = f"SELECT {', '.join(Repo._fields)} FROM repos"
 _GIVEN = f"SELECT {', '.join(Repo._fields)} FROM given CROSS JOIN repos"
-_SETTINGS = ("name", "description", "source", "read_only", "generation", "runs_branch")
+_SETTINGS = ("name", "description", "source", "read_only", "generation", "runs_branch", "expires_at")
 _CONTENTS = ("head", "updated_at", "last_push_at", "version", "size", "new_packs")
 _SAVE_CONTENTS = (
     f"ON CONFLICT (id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _CONTENTS)}"
@@ -165,6 +166,20 @@ def with_new_packs(tx: Transaction, at_least: int) -> dict[str, int]:
     return dict(tx.rows("SELECT id, new_packs FROM repos WHERE new_packs >= ?", at_least))
 
 
+def expired(tx: Transaction, now: int, limit: int) -> list[Repo]:
+    return [Repo(*row) for row in tx.rows(f"{_SELECT} WHERE expires_at <= ? LIMIT ?", now, limit)]
+
+
+def count_by_maker(tx: Transaction, makers: Iterable[str]) -> dict[str, int]:
+    """Each is the id of a token or an issuer that has a `max_repos`."""
+    sql = "SELECT column1, (SELECT count(*) FROM repo_makers WHERE maker = column1) FROM given"
+    return dict(tx.rows_given([*zip(makers)], sql))
+
+
+def add_makers(tx: Transaction, made: Sequence[tuple[str, str]]) -> None:
+    tx.insert_all("repo_makers", made)
+
+
 def save_contents(tx: Transaction, changed: Iterable[Repo]) -> None:
     """Those that are new are added."""
     tx.insert_all("repos", [*changed], _SAVE_CONTENTS)
@@ -179,6 +194,7 @@ def save_settings(tx: Transaction, repo: Repo) -> None:
 def remove(tx: Transaction, repo: Repo) -> None:
     """Housekeeping finds the repo's other rows, and its folder, through the pending removal."""
     tx.run("DELETE FROM repos WHERE id = ?", repo.id)
+    tx.run("DELETE FROM repo_makers WHERE repo_id = ?", repo.id)
     remember_name(tx, repo)
     pending_removals.add(tx, repo.id, repo.namespace, repo.name)
     tx.notify(RIGHTS)

@@ -15,6 +15,8 @@ FEW = 2000
 # Tags are compared by their runs up to this many.
 MANY = 20_000
 
+_ITS_RUNS = "CROSS JOIN runs ON runs.repo_id = repos.id"
+
 Position = tuple[int, int]
 """A run's `listed_at` and `seq`."""
 
@@ -50,6 +52,8 @@ def source(tx: Transaction, selection: Selection, only: RunFilter) -> Source:
         tables = WITH_REPOS.replace("runs", "run_tags AS lead CROSS JOIN runs ON seq = lead.run_seq", 1)
         time, seq = "lead.run_listed_at", "lead.run_seq"
         conditions["lead.tag = ?"] = [leading]
+    elif not selection.repo_id and not only.terms and _covers_few(tx, selection):
+        tables = f"repos {_ITS_RUNS}"
     elif not selection.repo_id:
         # PostgreSQL can go from the terms to their runs, and should not read the namespace's index as well.
         conditions[f"{'repos' if only.terms and not tx.is_sqlite else 'runs'}.namespace = ?"] = [
@@ -102,6 +106,15 @@ def _leading_tag(tx: Transaction, selection: Selection, only: RunFilter, require
     most = FEW if selection.repo_id else MANY
     count, tag = min((run_tags.count(tx, each, only.since, only.until, most), each) for each in tags)
     return None if selection.repo_id and count == FEW else tag
+
+
+def _covers_few(tx: Transaction, selection: Selection) -> bool:
+    """Then the way in is through its repos. By time, it would pass all the namespace's other runs."""
+    if selection.pattern == "*":
+        return False
+    covered, values = selection.condition()
+    rows = f"SELECT 1 FROM repos {_ITS_RUNS} WHERE {covered} LIMIT ?"
+    return bool(tx.value(f"SELECT count(*) FROM ({rows}) AS few", *values, FEW) < FEW)
 
 
 def _has_few_in_time(tx: Transaction, namespace: str, only: RunFilter) -> bool:

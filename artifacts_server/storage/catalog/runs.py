@@ -127,7 +127,7 @@ NOT_A_REPEAT = (
 _DETAILS = ", ".join(Details._fields)
 _UNREAD = (None,) * len(Details._fields)
 # What every copy of a row keeps.
-_SAME = f"status, at, listed_at, duration_us, verdict, judged_by, judged_scope, judged_at, {_DETAILS}"
+_SAME = f"status, at, listed_at, received_at, duration_us, {', '.join(Judgement._fields[:-1])}, {_DETAILS}"
 
 
 def _one(tx: Transaction, condition: str, *values: object) -> Run | None:
@@ -164,12 +164,12 @@ def add(tx: Transaction, new: Sequence[tuple[Repo, NewRun]], now: int) -> None:
     rows = [
         (
             *(repo.id, repo.namespace, *run[:5], min(run.at, now), joined(run.connectors), run.digest),
-            *(run.duration_us, run.branch, bool(run.details), *(run.details or _UNREAD)),
+            *(now, run.duration_us, run.branch, bool(run.details), *(run.details or _UNREAD)),
         )
         for repo, run in new
     ]
     own = "repo_id, namespace, sha, execution_id, status, intent, at, listed_at, connectors, digest"
-    into = f"runs ({own}, duration_us, branch, is_tagged, {_DETAILS})"
+    into = f"runs ({own}, received_at, duration_us, branch, is_tagged, {_DETAILS})"
     if not any(run.details for _, run in new):
         tx.insert_all(into, rows)
         return
@@ -276,6 +276,19 @@ def copy(tx: Transaction, source_id: str, fork_id: str, namespace: str) -> None:
 
 def commits(tx: Transaction, repo_id: str) -> set[str]:
     return {sha for (sha,) in tx.rows("SELECT sha FROM runs WHERE repo_id = ?", repo_id)}
+
+
+def repos_with_older(tx: Transaction, namespace: str, before: int, after_name: str, limit: int) -> list[str]:
+    """The names of those whose first run was received before then."""
+    first = "SELECT received_at FROM runs WHERE repo_id = repos.id ORDER BY seq LIMIT 1"
+    sql = f"SELECT name FROM repos WHERE namespace = ? AND name > ? AND ({first}) < ? ORDER BY name LIMIT ?"
+    return [name for (name,) in tx.rows(sql, namespace, after_name, before, limit)]
+
+
+def received_before(tx: Transaction, repo_id: str, before: int) -> dict[str, str]:
+    """Each one's execution id by its commit, the oldest first."""
+    sql = "SELECT sha, execution_id FROM runs WHERE repo_id = ? AND received_at < ? ORDER BY seq"
+    return dict(tx.rows(sql, repo_id, before))
 
 
 def commits_of_execution(tx: Transaction, repo_id: str, execution_id: str) -> set[str]:

@@ -2,9 +2,18 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from artifacts_server.storage.catalog import issuers
 from artifacts_server.storage.catalog.repos import Repo, Selection, like
 from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction
 from artifacts_server.wire.tokens import Scope, TokenState
+
+
+class Limit(NamedTuple):
+    """Of a token or an issuer. All the tokens that come from it share it."""
+
+    owner: str
+    writes_per_minute: int | None
+    max_repos: int | None
 
 
 class Token(NamedTuple):
@@ -22,6 +31,8 @@ class Token(NamedTuple):
     minted_by: str
     key_id: str
     digest: bytes
+    label: str | None = None
+    limits: tuple[Limit, ...] = ()
 
     def state(self, now: int) -> TokenState:
         if self.revoked_at is not None:
@@ -40,7 +51,8 @@ _STATES = {
 
 
 def _token(row: Any) -> Token:
-    return Token(*row)._replace(examples=json.loads(row[Token._fields.index("examples")]))
+    examples, limits = (json.loads(row[Token._fields.index(name)]) for name in ("examples", "limits"))
+    return Token(*row)._replace(examples=examples, limits=tuple(Limit(*each) for each in limits))
 
 
 def get(tx: Transaction, token_id: str) -> Token | None:
@@ -60,13 +72,16 @@ def page(
     return [_token(row) for row in rows], tx.value(f"SELECT count(*) FROM tokens WHERE {where}", *values)
 
 
-def descendants(tx: Transaction, ancestor: Token) -> list[Token]:
-    """The tokens that it minted, those that they minted, and so on, whatever their state."""
+def descendants(tx: Transaction, namespace: str, ancestor_id: str) -> list[Token]:
+    """What a token or an issuer minted, what those minted, and so on, whatever their state."""
     minted: dict[str, list[Token]] = {}
-    for row in tx.rows(f"{_SELECT} WHERE namespace = ? AND minted_by != 'admin'", ancestor.namespace):
+    for row in tx.rows(f"{_SELECT} WHERE namespace = ? AND minted_by != 'admin'", namespace):
         token = _token(row)
         minted.setdefault(token.minted_by, []).append(token)
-    found = minted.pop(ancestor.id, [])
+    for issuer in issuers.of_namespace(tx, namespace):
+        if issuer.id != ancestor_id:
+            minted.setdefault(issuer.created_by, []).extend(minted.pop(issuer.id, []))
+    found = minted.pop(ancestor_id, [])
     for token in found:
         found += minted.pop(token.id, [])
     return found
@@ -75,7 +90,8 @@ def descendants(tx: Transaction, ancestor: Token) -> list[Token]:
 def ancestry(tx: Transaction, token_id: str) -> list[str]:
     """Its id, its minter's, and so on. The admin token's comes last."""
     ids = [token_id]
-    while minter := tx.value("SELECT minted_by FROM tokens WHERE id = ?", ids[-1]):
+    sql = "SELECT minted_by FROM tokens WHERE id = ? UNION ALL SELECT created_by FROM issuers WHERE id = ?"
+    while minter := tx.value(sql, ids[-1], ids[-1]):
         ids.append(minter)
     return ids
 
@@ -87,7 +103,10 @@ def unrevoked(tx: Transaction, token_ids: Iterable[str]) -> list[tuple[str, str,
 
 
 def add(tx: Transaction, new: Sequence[Token]) -> None:
-    tx.insert_all("tokens", [token._replace(examples=json.dumps(token.examples)) for token in new])
+    rows = [
+        (*token._replace(examples=json.dumps(token.examples))[:-1], json.dumps(token.limits)) for token in new
+    ]
+    tx.insert_all("tokens", rows)
 
 
 def bind_waiting(tx: Transaction, named: Sequence[Repo]) -> None:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
-from artifacts_server.common.concurrency import KeyedLocks
+from artifacts_server.common.concurrency import KeyedLocks, waiting_for_a_lock
 from artifacts_server.errors import Unavailable
 from artifacts_server.storage.catalog.database import Work
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -43,10 +43,11 @@ class SharedLocks(KeyedLocks):
     @asynccontextmanager
     async def hold(self, key: Hashable) -> AsyncIterator[None]:
         async with super().hold(key), self._turn(key) as turn:
-            for pause in _pauses():
-                if await turn.advance():
-                    break
-                await asyncio.sleep(pause)
+            async with waiting_for_a_lock():
+                for pause in _pauses():
+                    if await turn.advance():
+                        break
+                    await asyncio.sleep(pause)
             yield
 
     @asynccontextmanager

@@ -18,6 +18,7 @@ TABLES = (
     *("signing_keys", "tokens", "runs", "run_tags", "lineage", "shapes", "examples", "example_changes"),
     *("example_features", "example_outcomes", "example_records", "trace_pieces"),
     *("events", "events_expired", "webhooks", "former_commits", "purged_runs", "ended_sessions"),
+    *("repo_makers", "displacements", "expired_runs", "issuers"),
 )
 _NUMBERED = {
     **dict.fromkeys(["vacated_names", "packs", "shapes"], "id"),

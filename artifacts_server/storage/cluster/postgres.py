@@ -6,7 +6,7 @@ SQLite. That is what lets both share every query, and gives events numbers in th
 
 import asyncio
 import queue
-from collections.abc import Awaitable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, TypeVar
@@ -29,7 +29,7 @@ from artifacts_server.storage.cluster.sessions import (
 )
 
 T = TypeVar("T")
-READERS = 8
+READERS = 12
 # Other servers wait while a batch runs, and past 64 savepoints PostgreSQL slows every reader.
 MAX_BATCH = 32
 PROBE_SECONDS = 0.2
@@ -41,7 +41,7 @@ class PostgresCatalog(Catalog):
     locks: SharedLocks
 
     def __init__(self, url: str) -> None:
-        super().__init__()
+        super().__init__(READERS)
         self._writing = Session(url, END_ABANDONED_WRITES)
         self.writer = Writer(self._commit, self.wake_listeners, MAX_BATCH, self.turns)
         self.locks = SharedLocks(url)
@@ -49,12 +49,8 @@ class PostgresCatalog(Catalog):
         self._idle_readers: queue.LifoQueue[Session] = queue.LifoQueue()
         for reader in self._readers:
             self._idle_readers.put(reader)
-        self._reading = ThreadPoolExecutor(READERS, "catalog-read")
         self._finishing = ThreadPoolExecutor(READERS, "catalog-finish")
         self._rights_version = self._newest_event = -1
-
-    def _read(self, work: Work[T]) -> Awaitable[T]:
-        return asyncio.get_running_loop().run_in_executor(self._reading, self._read_now, work)
 
     def _read_now(self, work: Work[T]) -> T:
         session = self._idle_readers.get()
@@ -122,7 +118,7 @@ class PostgresCatalog(Catalog):
             finally:
                 self._idle_readers.put(session)
 
-        version = await asyncio.get_running_loop().run_in_executor(self._reading, read)
+        version = await asyncio.get_running_loop().run_in_executor(self.threads.executor, read)
         if version != self._rights_version:
             self._rights_version = version
             self.wake_listeners([RIGHTS])
@@ -154,9 +150,12 @@ class PostgresCatalog(Catalog):
         """Dead rows and the write-ahead log are the database's own to wipe."""
         return False
 
+    async def shrink(self) -> None:
+        """That is for the database's autovacuum."""
+
     def close(self) -> None:
         self.writer.close()
-        self._reading.shutdown()
+        self.threads.close()
         self._finishing.shutdown()
         self.locks.close()
         for session in (self._writing, *self._readers):

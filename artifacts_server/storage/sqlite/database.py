@@ -25,6 +25,10 @@ READERS = 4
 MAX_BATCH = 256
 BRIEF_READS_AT_ONCE = 32
 BUSY_SECONDS = 30
+INCREMENTAL = 2
+# So few free pages are soon used again.
+SPARE_PAGES = 256
+PAGES_PER_TRANSACTION = 256
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -93,7 +97,7 @@ class SqliteCatalog(Catalog):
     is_shared = False
 
     def __init__(self, state: Path) -> None:
-        super().__init__()
+        super().__init__(READERS)
         self._writing = connect(defaults.catalog_file(state))
         # Writers wait for each checkpoint, and a rarer one copies the busiest pages only once.
         self._writing.execute("PRAGMA wal_autocheckpoint = 10000")
@@ -104,12 +108,8 @@ class SqliteCatalog(Catalog):
         self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
         for _ in range(READERS + 1):
             self._idle_readers.put(connect_reader(state))
-        self._reading = ThreadPoolExecutor(READERS, "catalog-read")
         self._reading_briefly = ThreadPoolExecutor(1, "catalog-brief")
         self._brief_reads = Batcher(self._read_together, BRIEF_READS_AT_ONCE)
-
-    def _read(self, work: Work[T]) -> Awaitable[T]:
-        return asyncio.get_running_loop().run_in_executor(self._reading, self._read_now, work)
 
     def _read_briefly(self, work: Work[T]) -> Awaitable[T]:
         return self._brief_reads.submit(work)
@@ -198,20 +198,35 @@ class SqliteCatalog(Catalog):
 
     async def empty_log(self) -> bool:
         """Wait for older readers, and wipe the write-ahead log. False if one stays, as a backup does."""
-        return await asyncio.to_thread(lambda: any(self._truncate_log() for _ in range(10)))
+        return await asyncio.to_thread(lambda: any(self._truncate_log(500) for _ in range(10)))
 
-    def _truncate_log(self) -> bool:
+    def _truncate_log(self, patience_ms: int) -> bool:
         """On the writer's connection. Before 3.51.3, SQLite can lose a write that races a checkpoint."""
         with self._writing_lock:
-            self._writing.execute("PRAGMA busy_timeout = 500")  # Writers wait meanwhile.
+            self._writing.execute(f"PRAGMA busy_timeout = {patience_ms}")  # Writers wait meanwhile.
             try:
                 with explained("the catalog"):
                     return not self._writing.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
             finally:
                 self._writing.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
+    async def shrink(self) -> None:
+        def spare_pages(tx: Transaction) -> int:
+            is_able = tx.value("PRAGMA auto_vacuum") == INCREMENTAL
+            return int(tx.value("PRAGMA freelist_count")) if is_able else 0
+
+        def give_back(tx: Transaction) -> None:
+            # Python runs this statement for only its first page.
+            for _ in range(PAGES_PER_TRANSACTION):
+                tx.rows("PRAGMA incremental_vacuum(1)")
+
+        if (spare := await self.read(spare_pages)) > SPARE_PAGES:
+            for _ in range(0, spare, PAGES_PER_TRANSACTION):
+                await self.write(give_back)
+            await asyncio.to_thread(self._truncate_log, 20)
+
     def close(self) -> None:
-        self._reading.shutdown()
+        self.threads.close()
         self._reading_briefly.shutdown()
         for _ in range(READERS + 1):
             self._idle_readers.get().close()

@@ -4,6 +4,8 @@ import secrets
 
 from sqlite_utils import Database, Migrations
 
+from artifacts_server.common.clock import now_ms
+
 migrations = Migrations("catalog")
 
 
@@ -413,5 +415,61 @@ def _traces(db: Database) -> None:
         CREATE INDEX trace_pieces_by_due ON trace_pieces (due_at, namespace);
         CREATE INDEX trace_pieces_by_namespace ON trace_pieces (namespace, due_at, repo);
         CREATE INDEX trace_pieces_by_token ON trace_pieces (namespace, token_id, size) WHERE size > 0
+        """,
+    )
+
+
+@migrations(name="0008_sharing")
+def _sharing(db: Database) -> None:
+    """PostgreSQL's 0006_sharing.sql does the same, and gives the reasons."""
+    now = now_ms()
+    _execute(
+        db,
+        f"""
+        ALTER TABLE namespaces ADD used_bytes INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE namespaces ADD max_bytes INTEGER;
+        ALTER TABLE namespaces ADD max_repos INTEGER;
+        ALTER TABLE namespaces ADD writes_per_minute INTEGER;
+        ALTER TABLE namespaces ADD keep_runs_days REAL;
+        UPDATE namespaces
+            SET used_bytes = (SELECT coalesce(sum(size), 0) FROM repos WHERE namespace = namespaces.name);
+        CREATE INDEX namespaces_with_retention ON namespaces (name) WHERE keep_runs_days IS NOT NULL;
+
+        ALTER TABLE tokens ADD label TEXT;
+        ALTER TABLE tokens ADD limits TEXT NOT NULL DEFAULT '[]';
+        CREATE TABLE repo_makers (
+            maker TEXT NOT NULL,
+            repo_id TEXT NOT NULL,
+            PRIMARY KEY (maker, repo_id)
+        ) WITHOUT ROWID;
+        CREATE INDEX repo_makers_by_repo ON repo_makers (repo_id);
+
+        ALTER TABLE repos ADD expires_at INTEGER;
+        CREATE INDEX repos_by_expiry ON repos (expires_at) WHERE expires_at IS NOT NULL;
+
+        CREATE TABLE displacements (
+            repo_id TEXT PRIMARY KEY,
+            first_at INTEGER NOT NULL,
+            last_at INTEGER NOT NULL
+        ) WITHOUT ROWID;
+        CREATE INDEX displacements_by_age ON displacements (first_at);
+        INSERT INTO displacements SELECT id, {now}, {now} FROM repos;
+
+        ALTER TABLE runs ADD received_at INTEGER NOT NULL DEFAULT {now};
+        CREATE TABLE expired_runs (
+            repo_id TEXT NOT NULL,
+            run_digest BLOB NOT NULL,
+            sha TEXT NOT NULL,
+            PRIMARY KEY (repo_id, run_digest, sha)
+        ) WITHOUT ROWID;
+
+        CREATE TABLE issuers (
+            id TEXT PRIMARY KEY,
+            namespace TEXT NOT NULL COLLATE NOCASE,
+            created_at INTEGER NOT NULL,
+            created_by TEXT NOT NULL,
+            terms TEXT NOT NULL
+        );
+        CREATE INDEX issuers_by_namespace ON issuers (namespace)
         """,
     )

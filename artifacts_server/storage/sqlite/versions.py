@@ -1,5 +1,6 @@
 """Telling which format a SQLite catalog is in, and bringing it up to this release's."""
 
+import logging
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -8,8 +9,10 @@ from typing import NamedTuple
 from sqlite_utils import Database
 
 from artifacts_server.errors import CannotStart
-from artifacts_server.storage.sqlite.database import connect
+from artifacts_server.storage.sqlite.database import INCREMENTAL, connect
 from artifacts_server.storage.sqlite.migrations import migrations
+
+log = logging.getLogger(__name__)
 
 OLDEST_SQLITE = (3, 32)
 
@@ -57,12 +60,24 @@ def _require_sqlite() -> None:
         )
 
 
+def _make_shrinkable(connection: sqlite3.Connection) -> None:
+    """An older catalog is copied once for that. With no room for the copy, the next start tries again."""
+    if connection.execute("PRAGMA auto_vacuum").fetchone() != (INCREMENTAL,):
+        connection.execute(f"PRAGMA auto_vacuum = {INCREMENTAL}")
+        connection.execute("PRAGMA temp_store = FILE")
+        try:
+            connection.execute("VACUUM")
+        except sqlite3.OperationalError as failure:
+            log.warning("the catalog cannot shrink until it has been copied once, which failed: %s", failure)
+
+
 def migrate(path: Path) -> str:
     """Create or upgrade the catalog, and return its instance id."""
     _require_sqlite()
     path.touch(mode=0o600)
     with closing(connect(path)) as connection:
         db = Database(connection, execute_plugins=False)
+        _make_shrinkable(connection)
         db.enable_wal()
         migrations.apply(db)
         return str(next(db.table("instance").rows)["id"])

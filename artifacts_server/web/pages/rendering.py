@@ -10,7 +10,7 @@ from aiohttp import hdrs, web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.common.concurrency import in_thread
+from artifacts_server.web.caller import SERVICES
 from artifacts_server.web.pages import listings, styles
 from artifacts_server.wire.base import commit_datetime, from_epoch_ms, iso
 
@@ -46,7 +46,7 @@ async def render(request: web.Request, template: str, status: int = 200, /, **va
         page = _templates().get_template(f"{template}.html").render(link=partial(link, request), **values)
         return _UNSEEN.sub(lambda match: match[0].encode("unicode_escape").decode(), page).encode()
 
-    body = await in_thread(fill)
+    body = await request.app[SERVICES].storage.catalog.threads.run(fill)
     return web.Response(status=status, body=body, content_type="text/html", charset="utf-8", headers=HEADERS)
 
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.errors import Forbidden, InvalidInput
 from artifacts_server.web import refusals
-from artifacts_server.web.caller import SERVICES, TOKEN_ID, Call, base_url
+from artifacts_server.web.caller import SERVICES, Call, base_url
 from artifacts_server.web.pages import rendering
 from artifacts_server.web.rest import inputs
 from artifacts_server.web.streams import RequestBody
@@ -71,7 +71,6 @@ def page(handler: Callable[[Visit], Awaitable[web.StreamResponse]]) -> Handler:
                 wanted = request.raw_path.removeprefix("/ui/") if request.method == hdrs.METH_GET else None
                 return rendering.redirect(rendering.link(request, "_sign-in", next=wanted))
             visit = Visit(request, grant)
-            request[TOKEN_ID] = visit.grant.token_id
             if form is not None:
                 visit.form = form
                 if not hmac.compare_digest(visit.form.get("form_key", "").encode(), visit.form_key.encode()):

@@ -8,6 +8,7 @@ from artifacts_server.web.rest import (
     content,
     events,
     examples,
+    issuers,
     links,
     namespaces,
     refs,
@@ -21,7 +22,20 @@ PREFIXES = ("/v1", account.PREFIX + "/accounts/{account}/artifacts")
 # Routes are tried in this order, so the busiest come first.
 ENDPOINTS = [
     endpoint
-    for module in (runs, repos, examples, content, commits, links, refs, tokens, events, webhooks, namespaces)
+    for module in (
+        runs,
+        repos,
+        examples,
+        content,
+        commits,
+        links,
+        refs,
+        issuers,
+        tokens,
+        events,
+        webhooks,
+        namespaces,
+    )
     for endpoint in module.api.endpoints
 ]
 

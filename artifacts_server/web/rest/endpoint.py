@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from aiohttp import web
 
-from artifacts_server.common.concurrency import in_thread
+from artifacts_server.core.auth.grants import NOBODY
 from artifacts_server.core.repos import namespaces
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import MESSAGES, Call
@@ -33,6 +33,8 @@ class Endpoint:
     """The type of its result, also when the handler builds the reply itself. `bytes` has no envelope."""
     is_large: bool
     """Whether its JSON can be long enough to hold up the event loop."""
+    is_public: bool
+    """Whether it needs no token."""
 
     def named_handler(self) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
         """Logs and metrics name a route by its function."""
@@ -47,14 +49,14 @@ class Endpoint:
             if not (result.items if isinstance(result, Page) else result != []):
                 await explain_missing_namespace(call)
             if self.is_large:
-                return await in_thread(envelope.success, result, self.status, call.messages)
+                return await call.catalog.threads.run(envelope.success, result, self.status, call.messages)
             return envelope.success(result, self.status, call.messages)
         except Exception as failure:
             return refusals.as_envelope(refusals.as_refusal(failure), request.get(MESSAGES, ()))
 
     async def _read(self, request: web.Request) -> tuple[Call, dict[str, Any]]:
         had_arrived = request.content.is_eof()
-        call = await Call.authenticate(request)
+        call = Call(request, NOBODY) if self.is_public else await Call.authenticate(request)
         arguments: dict[str, Any] = {}
         if "query" in self.hints or request.query_string:
             grants_rights = bool(self.takes) and issubclass(self.takes, RightsBody)
@@ -67,7 +69,7 @@ class Endpoint:
         else:
             return call, arguments
         # A caller can hold its body back for as long as it likes, and its token may have ended meanwhile.
-        return call if had_arrived else await Call.authenticate(request), arguments
+        return call if had_arrived or self.is_public else await Call.authenticate(request), arguments
 
 
 async def explain_missing_namespace(call: Call) -> None:
@@ -91,11 +93,12 @@ class Api:
         takes: Any = None,
         gives: Any = None,
         large: bool = False,
+        public: bool = False,
     ) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:
             annotated = get_type_hints(handler)
             types = (takes or annotated.get("body"), gives or annotated["return"])
-            self.endpoints.append(Endpoint(method, path, status, handler, annotated, *types, large))
+            self.endpoints.append(Endpoint(method, path, status, handler, annotated, *types, large, public))
             return handler
 
         return register

@@ -55,6 +55,7 @@ async def _explain_empty_scope(call: Call, scope: str) -> None:
 @api.route("POST", N + "/examples", 201)
 async def add_example(call: Call, body: AddExample) -> NewExample:
     address = call.address_of(body.repo, "/repo")
+    await call.count_write()
     row, redacted = await records.add_commit(call.storage, call.services.redactor, address, body)
     await call.services.vectors.embed_new(call.namespace, {body.scope})
     return NewExample(**await _solution(call, row), redacted=redacted)
@@ -85,6 +86,7 @@ async def get_example(call: Call) -> Example:
 
 @api.route("PATCH", N + "/examples/{id}")
 async def mark_example(call: Call, body: MarkExample) -> MarkedExample:
+    await call.count_write()
     row = await records.mark(call.catalog, call.grant, *_place(call), body.ok)
     return MarkedExample(
         **await _solution(call, row), descendants=await descendants(call.catalog, call.grant, row)

@@ -1,6 +1,5 @@
 """From a request's bytes to a validated model, or to a refusal that names the field."""
 
-import asyncio
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -14,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from artifacts_server.common.validation import Problem
 from artifacts_server.core.write.spooling import spool
 from artifacts_server.errors import InvalidInput, InvalidRepoName, InvalidTtl, TooLarge
-from artifacts_server.web.caller import Call
+from artifacts_server.web.caller import HELD, Call
 from artifacts_server.web.streams import RequestBody
 from artifacts_server.wire import js_json
 from artifacts_server.wire.base import Body, RightsBody
@@ -116,13 +115,13 @@ async def large_body(call: Call, limit: int, what: str, setting: str, parse: Cal
     if len(start) <= min(limit, PARSED_ON_LOOP_BYTES):
         return parse(start)
     async with AsyncExitStack() as cleanup:
-        file = None
+        file, size = None, len(start)
         if len(start) > min(limit, IN_MEMORY_BYTES):
             file = await cleanup.enter_async_context(call.storage.folder.workspace()) / "body"
-            await spool(start, body, file, limit, TooLarge.over(what, limit, setting))
-        return await asyncio.wrap_future(
-            call.services.parsing.submit(lambda: parse(file.read_bytes() if file else start))
-        )
+            size = await spool(start, body, file, limit, TooLarge.over(what, limit, setting))
+        # What is made of it stays in memory until the request ends, perhaps long after it was parsed.
+        call.request[HELD].append(await call.services.body_bytes.take(size))
+        return await call.services.parsing.run(lambda: parse(file.read_bytes() if file else start))
 
 
 def parsed(body: bytes, max_depth: int, setting: str | None = None, wrapping: int = 1) -> dict[str, Any]:

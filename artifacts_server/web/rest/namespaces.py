@@ -3,7 +3,16 @@ from artifacts_server.storage.catalog.namespaces import Namespace as NamespaceRo
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N
 from artifacts_server.wire.base import Page, from_epoch_ms
-from artifacts_server.wire.namespaces import CreateNamespace, ListNamespaces, Namespace
+from artifacts_server.wire.namespaces import (
+    CreateNamespace,
+    Limits,
+    ListNamespaces,
+    Namespace,
+    PreviewRetention,
+    RepoRetention,
+    SetLimits,
+    Use,
+)
 
 api = Api()
 
@@ -33,6 +42,30 @@ async def list_namespaces(call: Call, query: ListNamespaces) -> Page[Namespace]:
 @api.route("GET", N)
 async def get_namespace(call: Call) -> Namespace:
     return _to_wire(await namespaces.read(call.catalog, call.grant, call.namespace))
+
+
+def _limits(row: NamespaceRow) -> Limits:
+    used = Use(bytes=row.used_bytes, repos=row.repo_count)
+    return Limits(**{name: getattr(row, name) for name in SetLimits.model_fields}, used=used)
+
+
+@api.route("GET", N + "/limits")
+async def get_limits(call: Call) -> Limits:
+    return _limits(await namespaces.read_limits(call.catalog, call.grant, call.namespace))
+
+
+@api.route("PUT", N + "/limits")
+async def set_limits(call: Call, body: SetLimits) -> Limits:
+    before, after = await namespaces.set_limits(call.catalog, call.grant, call.namespace, body)
+    for name in SetLimits.model_fields:
+        if name not in body.model_fields_set and getattr(before, name) is not None:
+            call.tell(f"Lifted `{name}`, since the request left it out")
+    return _limits(after)
+
+
+@api.route("GET", N + "/retention")
+async def preview_retention(call: Call, query: PreviewRetention) -> Page[RepoRetention]:
+    return await call.services.retention.preview(call.grant, call.namespace, query)
 
 
 @api.route("DELETE", N, 204)

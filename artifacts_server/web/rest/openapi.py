@@ -94,6 +94,8 @@ def _operation(endpoint: Endpoint, schemas: dict[Any, Schema]) -> Schema:
             "default": {"description": "A refusal", "content": _json(schemas[Failure])},
         },
     }
+    if endpoint.is_public:
+        operation["security"] = []
     if endpoint.takes:
         operation["requestBody"] = {"required": True, "content": _json(schemas[endpoint.takes])}
     return operation

@@ -6,6 +6,8 @@ from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N, R
 from artifacts_server.wire.base import Deleted, Page, from_epoch_ms
 from artifacts_server.wire.repos import (
+    Collect,
+    Collected,
     CreateRepo,
     ForkRepo,
     ImportRepo,
@@ -34,6 +36,7 @@ def _to_wire(call: Call, row: RepoRow) -> Repo:
         remote=call.remote(row),
         size=row.size,
         runs_branch=row.runs_branch,
+        expires_at=from_epoch_ms(row.expires_at) if row.expires_at else None,
     )
 
 
@@ -82,6 +85,11 @@ async def purge_repo(call: Call, body: Purge) -> Rewrite:
 @api.route("POST", R + "/trim")
 async def trim_repo(call: Call, body: Trim) -> Rewrite:
     return await call.services.rewrites.rewrite(call.address, body)
+
+
+@api.route("POST", R + "/gc")
+async def collect_garbage(call: Call, body: Collect) -> Collected:
+    return await call.services.housekeeping.collection.on_demand(call.address, body.grace_seconds)
 
 
 @api.route("DELETE", R, 202)

@@ -137,12 +137,14 @@ async def export_runs(call: Call, query: ExportRuns) -> web.StreamResponse:
 
 @api.route("PUT", R + "/runs/{run:.+}/verdict")
 async def judge_run(call: Call, body: Judge) -> RunSummary:
+    await call.count_write()
     return await call.services.judging.of_run(call.address, call.request.match_info["run"], _told(call, body))
 
 
 @api.route("PUT", N + "/sessions/{session:(?s:.+)}/verdict")
 async def judge_session(call: Call, query: InRepo, body: Judge) -> JudgedSession:
     selection, session = await _selected(call, query.repo), well_formed(call.request.match_info["session"])
+    await call.count_write()
     return await call.services.judging.of_session(call.grant, selection, session, _told(call, body))
 
 

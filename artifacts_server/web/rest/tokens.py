@@ -1,8 +1,11 @@
+from collections.abc import Sequence
+from typing import Any
+
 from artifacts_server.common.clock import now_ms
 from artifacts_server.core.auth import tokens
 from artifacts_server.storage.catalog import keys
 from artifacts_server.storage.catalog.repos import Selection
-from artifacts_server.storage.catalog.tokens import Token
+from artifacts_server.storage.catalog.tokens import Limit, Token
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N, R
 from artifacts_server.wire.base import Deleted, Page, from_epoch_ms
@@ -30,7 +33,14 @@ def _to_wire(token: Token) -> TokenInfo:
         repo=token.pattern,
         examples=list(token.examples),
         minted_by=token.minted_by,
+        label=token.label,
+        **_lowest(token.limits),
     )
+
+
+def _lowest(limits: Sequence[Limit]) -> dict[str, Any]:
+    given = {name: {getattr(each, name) for each in limits} - {None} for name in Limit._fields[1:]}
+    return {name: min(values, default=None) for name, values in given.items()}
 
 
 def _key_to_wire(key: keys.SigningKey) -> SigningKey:
@@ -45,6 +55,9 @@ async def create_token(call: Call, body: CreateToken) -> NewToken:
     )
     if token.expires_at < (token.created_at // 1000 + body.ttl) * 1000 and "ttl" in body.model_fields_set:
         call.tell("The token expires sooner than was asked: it cannot outlast the token that minted it")
+    for name, lowest in _lowest(token.limits).items():
+        if (getattr(body, name) or 0) > (lowest or 0):
+            call.tell(f"The token's `{name}` is {lowest:,}: it cannot exceed the token that minted it")
     return NewToken(
         id=token.id, plaintext=plaintext, scope=token.scope, expires_at=from_epoch_ms(token.expires_at)
     )
@@ -101,6 +114,7 @@ async def get_own_token(call: Call) -> Caller:
         scope=grant.scope,
         examples=list(grant.examples),
         expires_at=from_epoch_ms(grant.expires_at) if grant.expires_at else None,
+        **_lowest(grant.limits),
     )
 
 

@@ -1,0 +1,64 @@
+"""Which token to use, when the caller does not say."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import httpx
+
+from artifacts_server.client import environment
+from artifacts_server.client.failures import ArtifactsError, Unreachable
+from artifacts_server.client.requests import Reply, Request, json_body, namespace_path, one, outcome
+from artifacts_server.common import defaults
+from artifacts_server.wire.issuers import ExchangedToken
+
+EXCHANGE_SECONDS = 45
+
+
+def default_source(url: str | None, data: Path | None = None) -> Callable[[], str]:
+    """A workload's token is short-lived, so whoever runs for long keeps this, and not what it gives."""
+    return partial(_default_token, (url or environment.default_url()).rstrip("/"), data)
+
+
+def exchange_request(namespace: str, token: str, **wanted: object) -> Request[ExchangedToken]:
+    path = f"{namespace_path(namespace)}/tokens/exchange"
+    return Request("POST", path, one(ExchangedToken), body=json_body(token=token, **wanted), is_public=True)
+
+
+def _given_token() -> str | None:
+    return os.environ.get("ARTIFACTS_TOKEN") or os.environ.get("ARTIFACTS_ADMIN_TOKEN")
+
+
+def _default_token(url: str, data: Path | None) -> str:
+    if not _given_token() and (file := os.environ.get("ARTIFACTS_OIDC_TOKEN_FILE")):
+        return _exchanged(url, _read(Path(file), "cannot read ARTIFACTS_OIDC_TOKEN_FILE"))
+    return lasting_token(data)
+
+
+def lasting_token(data: Path | None) -> str:
+    """One that a person can know, which a workload's is not."""
+    if token := _given_token():
+        return token.strip()
+    advice = "no token: set ARTIFACTS_TOKEN, or ARTIFACTS_DATA to the server's data folder"
+    return _read(defaults.admin_token_file(data or environment.default_data()), advice)
+
+
+def _read(file: Path, failure: str) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig", errors="replace").strip()
+    except OSError as problem:
+        raise ArtifactsError(f"{failure} ({file}: {problem.strerror})") from None
+
+
+def _exchanged(url: str, token: str) -> str:
+    if not (namespace := os.environ.get("ARTIFACTS_OIDC_NAMESPACE")):
+        raise ArtifactsError("set ARTIFACTS_OIDC_NAMESPACE to the namespace that trusts the token's issuer")
+    request = exchange_request(namespace, token)
+    try:
+        response = httpx.post(f"{url}/v1{request.path}", content=request.body, timeout=EXCHANGE_SECONDS)
+    except (httpx.HTTPError, httpx.InvalidURL) as failure:
+        raise Unreachable(
+            f"cannot reach the server at {url}: {str(failure) or type(failure).__name__}"
+        ) from failure
+    return outcome(request, Reply(response)).plaintext

@@ -1,0 +1,107 @@
+"""Threads for work that holds Python's lock.
+
+One such thread slows every other request, however many threads are free. So while others are at work too, a
+caller may keep these busy for only half of the time.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import ParamSpec, TypeVar
+
+from cachetools import LRUCache
+
+from artifacts_server.common.fairness import BACKGROUND, CALLER, Caller, Slots, too_long
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+MAX_WAITING = 4096
+REMEMBERED_CALLERS = 10_000
+# A caller counts as at work for this long after a request.
+ACTIVE_SECONDS = 2
+# A caller that has been idle may use half of this at once.
+BURST_SECONDS = 0.05
+LONGEST_REST_SECONDS = 2
+
+
+class Pacing:
+    def __init__(self) -> None:
+        self._latest: LRUCache[str | None, tuple[str, float, float]] = LRUCache(REMEMBERED_CALLERS)
+        """Among namespaces, and among the tokens of each: who came last, when, and when anyone else did."""
+        self._rested_at: LRUCache[Hashable, float] = LRUCache(REMEMBERED_CALLERS)
+
+    def note(self, caller: Caller) -> None:
+        now = time.monotonic()
+        for group, member in ((None, caller.namespace), (caller.namespace, caller.token_id)):
+            last, then, other = self._latest.get(group, (member, 0, -ACTIVE_SECONDS))
+            self._latest[group] = (member, now, other if last == member else then)
+
+    def _has_company(self, group: str | None, member: str, now: float) -> bool:
+        last, then, other = self._latest.get(group, (member, 0, -ACTIVE_SECONDS))
+        return now - (other if last == member else then) < ACTIVE_SECONDS
+
+    def charge(self, caller: Caller, started: float, cpu_seconds: float) -> None:
+        now = time.monotonic()
+        for key, has_company in (
+            (caller.namespace, self._has_company(None, caller.namespace, now)),
+            (caller.token, self._has_company(caller.namespace, caller.token_id, now)),
+        ):
+            if has_company:
+                since = max(self._rested_at.get(key, 0), started - BURST_SECONDS)
+                self._rested_at[key] = min(since + 2 * cpu_seconds, now + LONGEST_REST_SECONDS)
+
+    def rest(self, caller: Caller) -> float:
+        """The seconds until it may begin more."""
+        return (
+            max(self._rested_at.get(caller.namespace, 0), self._rested_at.get(caller.token, 0))
+            - time.monotonic()
+        )
+
+
+class Threads:
+    def __init__(self, count: int, what: str, pacing: Pacing) -> None:
+        self.executor = ThreadPoolExecutor(count, what)
+        self._slots, self._what, self._pacing = Slots(count, MAX_WAITING, what), what, pacing
+
+    async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """If the caller leaves, the work goes on, and keeps its slot."""
+        caller, loop, arrived, cpu_seconds = CALLER.get(), asyncio.get_running_loop(), time.monotonic(), 0.0
+        release = await self._slots.take()
+        while (rest := self._pacing.rest(caller)) > 0:
+            release()
+            if caller.patience and time.monotonic() + rest > arrived + caller.patience:
+                raise too_long(f"its turn among the {self._what}", caller.patience)
+            await asyncio.sleep(rest)
+            release = await self._slots.take()
+
+        def timed() -> T:
+            nonlocal cpu_seconds
+            before = time.thread_time()
+            try:
+                return work(*args, **kwargs)
+            finally:
+                cpu_seconds = time.thread_time() - before
+
+        def finish() -> None:
+            if caller is not BACKGROUND:
+                self._pacing.charge(caller, started, cpu_seconds)
+            release()
+
+        def finish_later(_: object) -> None:
+            with suppress(RuntimeError):  # The loop has ended.
+                loop.call_soon_threadsafe(finish)
+
+        started, job = time.monotonic(), self.executor.submit(timed)
+        try:
+            return await asyncio.wrap_future(job)
+        finally:
+            if job.done():
+                finish()
+            else:
+                job.add_done_callback(finish_later)
+
+    def close(self) -> None:
+        self.executor.shutdown()

@@ -1,0 +1,191 @@
+"""Removing the runs that are older than their namespace keeps.
+
+History is cut as a shallow clone's is, so no commit id changes. Only its oldest end can go that way: a run
+stays while any commit before it has to.
+"""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence, Set
+from functools import partial
+from typing import NamedTuple
+
+from artifacts_server.common.clock import DAY_MS, now_ms
+from artifacts_server.common.concurrency import in_thread, logged_failure
+from artifacts_server.core import cursors
+from artifacts_server.core.auth import access
+from artifacts_server.core.auth.access import Address, Destination
+from artifacts_server.core.auth.grants import SERVER, Grant
+from artifacts_server.core.upkeep.collection import Collection, Cut
+from artifacts_server.core.write.change import Change, Outdated
+from artifacts_server.core.write.commit_point import CommitPoint
+from artifacts_server.errors import InvalidInput, NotFound
+from artifacts_server.git.graph import Graph
+from artifacts_server.git.objects import ZERO_ID
+from artifacts_server.git.refs import Ref, RefUpdate
+from artifacts_server.memory.examples.solutions import Solutions
+from artifacts_server.storage.catalog import examples, expired_runs, namespaces, refs, repos, runs
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction, batches
+from artifacts_server.storage.opening import Storage
+from artifacts_server.wire.base import Page
+from artifacts_server.wire.namespaces import PreviewRetention, RepoRetention
+
+PINS = b"refs/retained/"
+LOOK_SECONDS = 1
+# Each cut packs a repo again, so a namespace is cut this many times in its period, and at least daily.
+CUTS_PER_PERIOD = 30
+RETRY_SECONDS = 60
+REPOS_AT_ONCE = 100
+RUNS_PER_TRANSACTION = 200
+EXAMPLES_PER_READ = 100
+
+
+class _Plan(NamedTuple):
+    repo: Repo
+    counts: RepoRetention
+    removed: list[str]
+    """The commits whose runs go, the oldest first."""
+    pins: list[RefUpdate]
+    cut: Cut
+
+
+class Retention:
+    def __init__(
+        self, storage: Storage, commit_point: CommitPoint, collection: Collection, solutions: Solutions
+    ) -> None:
+        self._storage, self._catalog, self._commit_point = storage, storage.catalog, commit_point
+        self._collection, self._solutions = collection, solutions
+
+    async def run(self) -> None:
+        due: dict[tuple[str, float], float] = {}
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            with logged_failure("looking for old runs"):
+                wanted = await self._catalog.read(namespaces.with_retention)
+                due = {rule: due.get(rule, 0) for rule in wanted.items()}
+                for name, days in [rule for rule, when in due.items() if when <= time.monotonic()]:
+                    async with self._catalog.try_lock(f"retention of {name}") as is_ours:
+                        is_done = not is_ours or await self._cut_namespace(name, days)
+                    pause = min(days / CUTS_PER_PERIOD, 1) * DAY_MS / 1000
+                    due[name, days] = time.monotonic() + (pause if is_done else min(pause, RETRY_SECONDS))
+
+    async def _cut_namespace(self, name: str, days: float) -> bool:
+        """False if any repo is to be tried again."""
+        before, after, failures = _cutoff(days), "", 0
+        while found := await self._catalog.read(partial(_candidates, name, before, after, REPOS_AT_ONCE)):
+            for repo in found:
+                failures += 1
+                with logged_failure(f"removing the old runs of {name}/{repo.name}"):
+                    await self._carry_out(await self._plan(repo, before), days)
+                    failures -= 1
+            after = found[-1].name
+        return not failures
+
+    async def preview(self, grant: Grant, name: str, query: PreviewRetention) -> Page[RepoRetention]:
+        grant.require("admin", name, "*", None)
+        if not (namespace := await self._catalog.read(lambda tx: namespaces.get(tx, name))):
+            raise NotFound("Namespace not found")
+        if not (days := query.keep_runs_days or namespace.keep_runs_days):
+            raise InvalidInput(
+                "The namespace keeps all its runs: give keep_runs_days", pointer="/keep_runs_days"
+            )
+        position, before = cursors.position(query.cursor, "retention"), _cutoff(days)
+        after = position[1] if position else ""
+        found = await self._catalog.read(partial(_candidates, name, before, after, query.limit + 1))
+        page, cursor = cursors.cut(found, query.limit, "retention", lambda repo: (0, repo.name))
+        return Page([(await self._plan(repo, before)).counts for repo in page], query.limit, cursor)
+
+    async def _plan(self, repo: Repo, before: int) -> _Plan:
+        def load(tx: Transaction) -> tuple[Repo, list[Ref], dict[str, str], set[str]]:
+            old = runs.received_before(tx, repo.id, before)
+            return access.latest(tx, repo), refs.under(tx, repo.id), old, expired_runs.commits(tx, repo.id)
+
+        repo, listed, old, expired = await self._catalog.read(load)
+        shown = await self._shown_by_examples(repo)
+        async with self._storage.bare.open(repo) as folder:
+            parents = await Graph(self._storage.git, folder.path).parents([ref.target for ref in listed])
+        expired -= await self._catalog.read(lambda tx: runs.commits(tx, repo.id))  # Those were pushed back.
+        return await in_thread(_planned, repo, listed, parents, old, expired, shown)
+
+    async def _shown_by_examples(self, repo: Repo) -> set[str]:
+        offered = await self._catalog.read(lambda tx: examples.of_repo(tx, repo.id))
+        shown = {example.sha for example in offered}
+        for some in batches(offered, EXAMPLES_PER_READ):
+            shown.update(sha for example in await self._solutions.read(some) for sha in example.steps)
+        return shown
+
+    async def _carry_out(self, plan: _Plan, days: float) -> None:
+        """The oldest rows go last, with the objects, so that a crash leaves the repo due for another cut."""
+        repo = plan.repo
+
+        def remove(tx: Transaction, shas: Sequence[str]) -> None:
+            latest, namespace = access.latest(tx, repo), namespaces.get(tx, repo.namespace)
+            is_wanted = namespace and namespace.keep_runs_days and namespace.keep_runs_days <= days
+            if not is_wanted or examples.any_of_commits(tx, repo.id, shas):
+                raise Outdated("its examples or the namespace's limits have changed meanwhile")
+            expired_runs.add(tx, repo.id, shas)
+            runs.remove_commits(tx, repo.id, shas)
+            if not latest.generation:  # Or the commit point would not look for them.
+                repos.save_settings(tx, latest._replace(generation=1))
+
+        if not plan.removed and not plan.cut.dropped:
+            return
+        destination = Destination(Address(SERVER, repo.namespace, repo.name), repo)
+        for pins in batches(plan.pins):
+            await self._commit_point.submit(
+                Change(destination, pins, generation=repo.generation, rewrites=True)
+            )
+        oldest = plan.removed[:RUNS_PER_TRANSACTION]
+        for some in batches(plan.removed[RUNS_PER_TRANSACTION:], RUNS_PER_TRANSACTION):
+            await self._catalog.write(partial(remove, shas=some))
+        if plan.cut.dropped:
+            await self._collection.cut(repo.id, plan.cut._replace(finish=partial(remove, shas=oldest)))
+        else:
+            await self._catalog.write(partial(remove, shas=oldest))
+
+
+def _cutoff(days: float) -> int:
+    return now_ms() - round(days * DAY_MS)
+
+
+def _candidates(namespace: str, before: int, after: str, limit: int, tx: Transaction) -> list[Repo]:
+    names = runs.repos_with_older(tx, namespace, before, after, limit)
+    return [repo for name in names if (repo := repos.by_name(tx, namespace, name))]
+
+
+def _planned(
+    repo: Repo,
+    listed: Sequence[Ref],
+    parents: Mapping[str, Sequence[str]],
+    old: Mapping[str, str],
+    expired: Set[str],
+    shown: Set[str],
+) -> _Plan:
+    loose: set[str] = set()  # Old, as is all their history.
+    for sha, own in parents.items():
+        if (sha in old or sha in expired) and loose.issuperset(own):
+            loose.add(sha)
+    pins = {ref.target for ref in listed if ref.name == _pin(ref.target)}
+    at_refs = loose & {ref.peeled or ref.target for ref in listed if ref.name != _pin(ref.target)}
+    # An example's standing depends on its execution's other commit, the rollback.
+    executions = {old[sha] for sha in shown if sha in old}
+    pinned = {sha for sha in loose if sha in shown or old.get(sha) in executions}
+    # The commit before those that stay is kept unlisted: a clone that ends there could not fetch otherwise.
+    edge = {parent for sha, own in parents.items() if sha not in loose for parent in own if parent in loose}
+    kept = at_refs | pinned | edge
+    removed = [sha for sha in old if sha in loose and sha not in at_refs and sha not in pinned]
+    updates = [RefUpdate(_pin(sha), ZERO_ID, sha) for sha in pinned - pins]
+    updates += [RefUpdate(_pin(sha), sha, ZERO_ID) for sha in (pins & loose) - pinned]
+    counts = RepoRetention(
+        repo=repo.name,
+        removed=len(removed),
+        kept_for_examples=len(pinned & old.keys()),
+        kept_for_refs=len((at_refs - pinned) & old.keys()),
+        kept_for_commits=len(old.keys() - loose),
+    )
+    return _Plan(repo, counts, removed, updates, Cut([sha for sha in kept if parents[sha]], loose - kept))
+
+
+def _pin(sha: str) -> bytes:
+    return PINS + sha.encode()

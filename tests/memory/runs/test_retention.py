@@ -1,0 +1,147 @@
+"""Old runs go, and what stays keeps its commit ids."""
+
+import json
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from tests.memory.examples.test_examples import offer, search
+from tests.support.server import Namespace, message, notes, result, wait_until
+
+SECOND = 1 / 86_400
+
+
+def listed(repo):
+    return [each["sha"] for each in result(repo.get("/runs", limit=200))][::-1]
+
+
+def preview(namespace, **query):
+    return {each.pop("repo"): each for each in result(namespace.get("/retention", **query))}
+
+
+def counts(removed=0, examples=0, refs=0, commits=0):
+    return {
+        "removed": removed,
+        "kept_for_examples": examples,
+        "kept_for_refs": refs,
+        "kept_for_commits": commits,
+    }
+
+
+@contextmanager
+def keeping(namespace, seconds):
+    result(namespace.request("PUT", "/limits", json={"keep_runs_days": seconds * SECOND}))
+    yield
+    result(namespace.request("PUT", "/limits", json={}))
+
+
+def cut(repo, staying):
+    """Every run counts as old."""
+    with keeping(repo.namespace, 0.001):
+        wait_until(lambda: listed(repo) == staying)
+
+
+def test_runs_age_from_their_arrival_whatever_their_dates(repo):
+    old = [repo.record(createdAt=4_000_000_000_000) for _ in range(3)]
+    time.sleep(4)
+    new = [repo.record(createdAt=1000) for _ in range(2)]
+    assert preview(repo.namespace, keep_runs_days=4 * SECOND) == {repo.name: counts(removed=3)}
+    assert listed(repo) == old + new
+    with keeping(repo.namespace, 4):
+        wait_until(lambda: listed(repo) == new)
+
+
+def test_clones_go_on_and_the_space_comes_back(repo, git):
+    shas = [repo.record(id=f"run{number}", result=f"zebra {number}") for number in range(5)]
+    behind, fork = git.clone(repo), repo.fork("fork")
+    shas += [repo.record(id=f"run{number}") for number in range(5, 8)]
+    level, before = git.clone(repo), result(repo.get())["size"]
+    cut(repo, shas[-1:])
+    assert result(repo.get())["size"] < before / 2
+    assert repo.get("/runs/run1").status_code == repo.get(f"/commit/{shas[1]}").status_code == 404
+    assert result(repo.get("/runs", search="zebra")) == []
+
+    shas.append(repo.record())
+    level("pull", "--ff-only")
+    assert level("rev-list", "--reverse", "HEAD").split() == shas
+    behind("fetch", "--update-shallow")
+    assert behind("rev-parse", "origin/main") == shas[-1]
+    assert git.verified_clone(repo)("rev-list", "--reverse", "main").split() == shas[-2:]
+    shas.append(level.commit())
+    level("push")
+    assert git.verified_clone(repo)("rev-parse", "main") == shas[-1]
+    assert listed(repo) == shas[-3:-1]
+    assert git.verified_clone(fork)("rev-parse", "main") == shas[4]
+
+
+def test_a_late_retry_does_not_bring_a_run_back(repo):
+    shas = [repo.record(id=f"run{number}") for number in range(3)]
+    cut(repo, shas[-1:])
+    for each in (repo, repo.fork("fork")):
+        response = each.post_run(id="run0")
+        assert result(response, 200)["sha"] == shas[0] and "expired" in notes(response)[0]
+        assert listed(each) == shas[-1:]
+
+
+def test_examples_outlive_the_cut_until_they_are_deleted(repo, git):
+    repo.record()
+    example = offer(repo, "How many lamps are on?", code="async () => 67")
+    tip = [repo.record() for _ in range(3)][-1]
+    assert preview(repo.namespace, keep_runs_days=1e-9) == {repo.name: counts(3, examples=1, refs=1)}
+    cut(repo, [example["sha"], tip])
+    result(repo.request("POST", "/gc", json={"grace_seconds": 0}))
+    [found] = result(search(repo.namespace, "How many lamps are on?"))
+    assert (found["sha"], found["code"]) == (example["sha"], "async () => 67\n")
+    git.verified_clone(repo)
+    result(repo.namespace.request("DELETE", f"/examples/{example['example_id']}"))
+    cut(repo, [tip])
+    assert list(git.refs(repo)) == ["refs/heads/main"]
+
+
+def test_a_projects_commits_and_tags_stay(repo, git):
+    first = result(repo.commit({"README": "ours"}))["hash"]
+    above = [repo.record() for _ in range(2)]
+    side = [repo.record(branch="runs") for _ in range(4)]
+    result(repo.request("POST", "/refs", json={"name": "refs/tags/good", "target": side[1]}))
+    assert preview(repo.namespace, keep_runs_days=1e-9) == {repo.name: counts(2, refs=2, commits=2)}
+    cut(repo, [*above, side[1], side[3]])
+    copy = git.verified_clone(repo)
+    assert copy("rev-list", "--reverse", "main").split() == [first, *above]
+    assert copy("rev-parse", "good", "runs").split() == [side[1], side[3]]
+
+
+def test_a_purge_reaches_a_run_that_only_an_example_keeps(repo, git):
+    repo.record()
+    example = offer(repo, "How many lamps are on?", id="leak", result="hunter2-hunter2")
+    tip = [repo.record() for _ in range(3)][-1]
+    cut(repo, [example["sha"], tip])
+    result(repo.request("POST", "/purge", json={"run": "leak", "confirm": True}))
+    assert b"hunter2" not in git.verified_clone(repo).raw("cat-file", "--batch-all-objects", "--batch")
+    assert result(search(repo.namespace, "How many lamps are on?")) == []
+
+
+def test_the_dry_run_needs_a_period_and_an_admin(repo):
+    namespace, _ = repo.namespace, [repo.record() for _ in range(2)]
+    assert "give keep_runs_days" in message(namespace.get("/retention"))
+    assert namespace.get("/retention", namespace.mint("*", "write"), keep_runs_days=1).status_code == 403
+    assert preview(namespace, keep_runs_days=1) == {}
+    shown = repo.server.cli("namespace", "retention", namespace.name, "--keep-runs-days", "1e-9", "--json")
+    assert json.loads(shown.stdout) == [{"repo": repo.name, **counts(1, refs=1)}]
+
+
+@pytest.mark.one_machine
+def test_check_repair_and_backup_know_a_cut_repo(new_server, git, tmp_path):
+    server, restored = new_server(), new_server(start=False)
+    repo = Namespace(server).repo()
+    example = offer(repo, "How many lamps are on?")["sha"]
+    tip = [repo.record(id=f"run{number}") for number in range(4)][-1]
+    cut(repo, [example, tip])
+    server.cli("check")
+    server.cli("backup", tmp_path / "backup")
+    restored.cli("restore", tmp_path / "backup")
+    restored.cli("repair")
+    repo = Namespace(restored.start()).repo()
+    assert listed(repo) == [example, tip]
+    assert repo.post_run(id="run0").status_code == 200
+    git.verified_clone(repo)
