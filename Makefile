@@ -7,7 +7,7 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 FROM_DEBIAN = $(AS_ROOT) sh -c 'apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(1)'
 FROM_CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: serve demo bench bench-cluster bench-examples bench-fleet bench-growth bench-recording cluster-services soak test test-browser test-clients test-cluster test-deploy test-frameworks test-install test-newest-git lint
+.PHONY: serve demo bench bench-cluster bench-examples bench-fairness bench-fleet bench-growth bench-recording cluster-services soak test test-browser test-clients test-cluster test-deploy test-frameworks test-install test-newest-git lint
 
 serve: $(VENV)/.installed
 	@exec $(BIN)/artifacts serve
@@ -77,6 +77,9 @@ bench-examples: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks.example_quality $(QUESTIONS)
 	$(BIN)/python -m tests.benchmarks.example_learning docs/learning.svg
 	$(BIN)/python -m tests.benchmarks.example_speed
+
+bench-fairness: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.benchmarks.fairness
 
 bench-fleet: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks.fleet

@@ -37,8 +37,10 @@ class Spool:
                 yield block
             await filling
         finally:
-            await cancelled(filling)
-            await backlog.close()
+            try:
+                await cancelled(filling)
+            finally:
+                await backlog.close()
 
 
 class _Backlog:

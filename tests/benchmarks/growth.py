@@ -10,7 +10,6 @@ import re
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import count
 from statistics import median
@@ -27,12 +26,14 @@ ROUNDS = 9
 BATCH = 250
 
 
-def send_all(server, requests, clients):
+def send_all(server, requests, clients, token=None):
     async def client():
         connection = Connection(server.port)
         for route, body in requests:
             path = f"/v1/namespaces/demo/repos/{route}"
-            await connection.request("POST", path, f"Bearer {server.admin}", json.dumps(body).encode())
+            await connection.request(
+                "POST", path, f"Bearer {token or server.admin}", json.dumps(body).encode()
+            )
         connection.close()
 
     async def together():
@@ -159,28 +160,12 @@ def gibibyte(git):
             print(f"{title} of 1 GiB: {seconds:.0f} s; {peak}", flush=True)
 
 
-def beside_a_wide_repo(git):
-    """How long one agent's runs take while another's go, one after another, into a huge root folder."""
-    copy = git.init()
-    copy.commit({f"file-{number}.txt": str(number) for number in range(10_000)})
-    with running_server() as server, ThreadPoolExecutor(1) as other_tenant:
-        wide, narrow = Namespace(server, "wide").create(), Namespace(server).repo()
-        copy("push", wide.remote(), "main")
-        wide.record(), narrow.record(), drain(server)
-        alone = median(milliseconds(narrow.record, 1) for _ in range(200))
-        of_wide = other_tenant.submit(lambda: median(milliseconds(wide.record, 1) for _ in range(100)))
-        beside = median(milliseconds(narrow.record, 1) for _ in iter(of_wide.done, True))
-    print(f"A run: {alone:.1f} ms alone, {beside:.1f} ms beside a wide repo's of {of_wide.result():.1f} ms")
-
-
 def main(smaller="10000", parts=""):
     with scratch_folder() as folder:
         git = Git(folder, folder)
         for what, fill in (("repos", fill_repos), ("runs", fill_runs)):
             if re.search(parts, what):
                 compare(what, fill, int(smaller), git)
-        if re.search(parts, "wide"):
-            beside_a_wide_repo(git)
         if re.search(parts, "gibibyte"):
             gibibyte(git)
 

@@ -91,7 +91,7 @@ def test_names_ignore_case_and_refs_are_bytes_in_order(storage):
         return (
             names(tx),
             namespaces.get(tx, "aB").name,
-            namespaces.spellings(tx, ["aB", "c"]),
+            {key: found.name for key, found in namespaces.by_names(tx, ["aB", "c"]).items()},
             [each.name for each in refs.under(tx, "r")],
         )
 

@@ -44,6 +44,7 @@ def test_a_repo_from_creation_to_deletion(namespace):
         "description": "<b>é</b>",
         "default_branch": "main",
         "remote": remote,
+        "expires_at": None,
     }
     fetched = result(repo.get())
     assert fetched.items() >= (created | {"last_push_at": None, "source": None, "read_only": False}).items()

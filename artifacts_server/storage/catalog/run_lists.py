@@ -15,7 +15,7 @@ FEW = 2000
 # Tags are compared by their runs up to this many.
 MANY = 20_000
 
-_ITS_RUNS = "CROSS JOIN runs ON runs.repo_id = repos.id"
+_FROM_REPOS = "FROM repos CROSS JOIN runs ON runs.repo_id = repos.id"
 
 Position = tuple[int, int]
 """A run's `listed_at` and `seq`."""
@@ -53,7 +53,7 @@ def source(tx: Transaction, selection: Selection, only: RunFilter) -> Source:
         time, seq = "lead.run_listed_at", "lead.run_seq"
         conditions["lead.tag = ?"] = [leading]
     elif not selection.repo_id and not only.terms and _covers_few(tx, selection):
-        tables = f"repos {_ITS_RUNS}"
+        tables = _FROM_REPOS
     elif not selection.repo_id:
         # PostgreSQL can go from the terms to their runs, and should not read the namespace's index as well.
         conditions[f"{'repos' if only.terms and not tx.is_sqlite else 'runs'}.namespace = ?"] = [
@@ -113,7 +113,7 @@ def _covers_few(tx: Transaction, selection: Selection) -> bool:
     if selection.pattern == "*":
         return False
     covered, values = selection.condition()
-    rows = f"SELECT 1 FROM repos {_ITS_RUNS} WHERE {covered} LIMIT ?"
+    rows = f"SELECT 1 {_FROM_REPOS} WHERE {covered} LIMIT ?"
     return bool(tx.value(f"SELECT count(*) FROM ({rows}) AS few", *values, FEW) < FEW)
 
 

@@ -81,9 +81,17 @@ def every_request(repo):
         "move_ref": {"target": "main"},
         "create_token": {"repo": "*"},
         "create_webhook": hook,
+        "collect_garbage": {"grace_seconds": 0},
+        "set_limits": {},
+        "create_issuer": {
+            "issuer": "https://127.0.0.1:9",
+            "audience": "a",
+            "claims": {"a": "b"},
+            "repo": "c",
+        },
     }
     for each in ENDPOINTS:
-        if each.method != "GET" and each.path.count("/") > 2:
+        if each.method != "GET" and each.path.count("/") > 2 and not each.is_public:
             kind = each.path.split("/")[3]
             path = re.sub(r":[^}]+}", "}", each.path).format(
                 namespace=repo.namespace.name,

@@ -41,7 +41,7 @@ def test_garbage_goes_once_it_cannot_be_undone(repo, git, garbage):
     copy("push", "--tags")
 
     def state():
-        events = [each for each in result(repo.namespace.get("/events")) if each["type"].endswith("pushed")]
+        events = [each["id"] for each in result(repo.namespace.get("/events", type="pushed"))]
         return git.refs(repo), result(repo.get("/runs")), events
 
     before = state()
@@ -52,7 +52,7 @@ def test_garbage_goes_once_it_cannot_be_undone(repo, git, garbage):
     assert state() == before
     shas.append(repo.record())
     assert git.verified_clone(repo)("rev-list", "--reverse", "main").split() == shas
-    assert error(collect(repo, repo.mint("write"))) == (403, 10301)
+    assert error(collect(repo, repo.mint("write"))) == (403, 10003)
 
 
 def test_what_was_displaced_lately_outlives_older_garbage(repo, git):

@@ -111,7 +111,7 @@ def test_a_batch_has_as_many_statements_whatever_its_size(parts, monkeypatch):
         return {await counts(size) for size in (1, 7, 200)}
 
     # A cluster also takes its lock, sets a savepoint, and asks for the repos' locks.
-    assert asyncio.run(run()) == {(14, 14, 23) if parts.storage.catalog.is_shared else (12, 11, 20)}
+    assert asyncio.run(run()) == {(14, 16, 25) if parts.storage.catalog.is_shared else (12, 13, 22)}
 
 
 def test_each_write_of_a_batch_is_judged_after_the_ones_before_it(parts):

@@ -61,6 +61,9 @@ def test_clones_go_on_and_the_space_comes_back(repo, git):
     assert result(repo.get())["size"] < before / 2
     assert repo.get("/runs/run1").status_code == repo.get(f"/commit/{shas[1]}").status_code == 404
     assert result(repo.get("/runs", search="zebra")) == []
+    assert len(result(repo.namespace.get("/events", type="pushed", repo=repo.name))) == len(shas)
+    assert [each["hash"] for each in result(repo.get("/log"))] == shas[-1:]
+    result(repo.get("/diff")), result(repo.get("/runs/HEAD"))
 
     shas.append(repo.record())
     level("pull", "--ff-only")
