@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing
 
 from aiohttp import web
 
+from artifacts_server.common import allocator
 from artifacts_server.common.concurrency import cancelled, logged_failure
 from artifacts_server.common.listening import BACKLOG, listen, stop_signal
 from artifacts_server.common.logs import JsonLog
@@ -35,6 +36,7 @@ DISK_THREADS = 32
 
 def serve(settings: Settings, announce: Callable[[int], None]) -> None:
     """`announce` is given the port once it is open."""
+    allocator.keep_little()
     log = JsonLog()
     logging.basicConfig(handlers=[log])
     with closing(log), ExitStack() as opened:

@@ -18,6 +18,7 @@ Release = Callable[[], None]
 NAMESPACE_FACTOR = 3
 # A token may hold this many times what its namespace can still take, so the first takes at most half.
 TOKEN_FACTOR = 2
+ALARM_SLACK_SECONDS = 0.001
 
 
 class Caller(NamedTuple):
@@ -99,11 +100,15 @@ class FairQueue(Generic[T]):
 class Slots:
     """So many at once, so many more waiting, and a refusal for the rest. Both are shared out fairly.
 
-    The slots may be bytes. Whoever wants more than half of them counts as taking half.
+    The slots may be bytes. Whoever wants more than half of them counts as taking half. `rest` gives the
+    seconds for which a caller must wait even if one is free.
     """
 
-    def __init__(self, running: int, waiting: int, what: str) -> None:
-        self._running, self._room, self._what = Shares(running), Shares(waiting), what
+    def __init__(
+        self, running: int, waiting: int, what: str, rest: Callable[[Caller], float] = lambda _: 0
+    ) -> None:
+        self._running, self._room, self._what, self._rest = Shares(running), Shares(waiting), what, rest
+        self._alarm: asyncio.TimerHandle | None = None
         self._waiting: FairQueue[tuple[int, asyncio.Future[Release]]] = FairQueue()
 
     @asynccontextmanager
@@ -116,7 +121,7 @@ class Slots:
 
     def take_now(self, amount: int = 1) -> Release | None:
         caller, amount = CALLER.get(), self._counted(amount)
-        return self._hold(caller, amount) if self._running.fits(caller, amount) else None
+        return self._hold(caller, amount) if self._may_start(caller, amount) else None
 
     async def take(self, amount: int = 1) -> Release:
         if release := self.take_now(amount):
@@ -159,4 +164,18 @@ class Slots:
                 granted.set_result(self._hold(caller, amount))
 
     def _is_ready(self, caller: Caller, waiter: tuple[int, "asyncio.Future[Release]"]) -> bool:
-        return waiter[1].cancelled() or self._running.fits(caller, waiter[0])
+        return waiter[1].cancelled() or self._may_start(caller, waiter[0])
+
+    def _may_start(self, caller: Caller, amount: int) -> bool:
+        if (rest := self._rest(caller)) <= 0:
+            return self._running.fits(caller, amount)
+        loop = asyncio.get_running_loop()
+        if not self._alarm or loop.time() + rest < self._alarm.when() - ALARM_SLACK_SECONDS:
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm = loop.call_later(rest, self._wake)
+        return False
+
+    def _wake(self) -> None:
+        self._alarm = None
+        self._admit()

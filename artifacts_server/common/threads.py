@@ -1,7 +1,7 @@
 """Threads for work that holds Python's lock.
 
 One such thread slows every other request, however many threads are free. So while others are at work too, a
-caller may keep these busy for only half of the time.
+caller may keep these busy for only a third of the time.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from typing import ParamSpec, TypeVar
 
 from cachetools import LRUCache
 
-from artifacts_server.common.fairness import BACKGROUND, CALLER, Caller, Slots, too_long
+from artifacts_server.common.fairness import BACKGROUND, CALLER, Caller, Slots
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -22,8 +22,9 @@ MAX_WAITING = 4096
 REMEMBERED_CALLERS = 10_000
 # A caller counts as at work for this long after a request.
 ACTIVE_SECONDS = 2
-# A caller that has been idle may use half of this at once.
-BURST_SECONDS = 0.05
+SHARE_OF_TIME = 1 / 3
+# A caller that has been idle may use its share of this at once.
+BURST_SECONDS = 0.1
 LONGEST_REST_SECONDS = 2
 
 
@@ -51,7 +52,7 @@ class Pacing:
         ):
             if has_company:
                 since = max(self._rested_at.get(key, 0), started - BURST_SECONDS)
-                self._rested_at[key] = min(since + 2 * cpu_seconds, now + LONGEST_REST_SECONDS)
+                self._rested_at[key] = min(since + cpu_seconds / SHARE_OF_TIME, now + LONGEST_REST_SECONDS)
 
     def rest(self, caller: Caller) -> float:
         """The seconds until it may begin more."""
@@ -64,18 +65,12 @@ class Pacing:
 class Threads:
     def __init__(self, count: int, what: str, pacing: Pacing) -> None:
         self.executor = ThreadPoolExecutor(count, what)
-        self._slots, self._what, self._pacing = Slots(count, MAX_WAITING, what), what, pacing
+        self._slots, self._pacing = Slots(count, MAX_WAITING, what, pacing.rest), pacing
 
     async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """If the caller leaves, the work goes on, and keeps its slot."""
-        caller, loop, arrived, cpu_seconds = CALLER.get(), asyncio.get_running_loop(), time.monotonic(), 0.0
+        caller, loop, cpu_seconds = CALLER.get(), asyncio.get_running_loop(), 0.0
         release = await self._slots.take()
-        while (rest := self._pacing.rest(caller)) > 0:
-            release()
-            if caller.patience and time.monotonic() + rest > arrived + caller.patience:
-                raise too_long(f"its turn among the {self._what}", caller.patience)
-            await asyncio.sleep(rest)
-            release = await self._slots.take()
 
         def timed() -> T:
             nonlocal cpu_seconds

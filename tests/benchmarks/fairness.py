@@ -47,12 +47,14 @@ class Loud:
     def __init__(self, server):
         self.server, self.repo = server, Namespace(server).create("r0")
         self.authorization = f"Bearer {self.repo.namespace.mint('*', 'admin')}"
+        self.answered = multiprocessing.Value("i", 0)
 
     async def repeating(self, method, path, body=bytes):
         connection = Connection(self.server.port)
         while True:
             try:
                 await connection.request(method, path.format(next(_numbers)), self.authorization, body())
+                self.answered.value += 1
             except AssertionError:  # The loud caller may be refused.
                 await asyncio.sleep(0.1)
 
@@ -188,19 +190,17 @@ def timed(work, seconds):
 
 def beside_a_load(name, git):
     with running_server() as server:
-        clients, work = getattr(Loud(server), name)(), quiet_work(server, git)
+        clients, work = getattr(loud := Loud(server), name)(), quiet_work(server, git)
         server.restart()  # Or the memory of preparing would count.
         timed(work, 1), drain(server)
         alone = timed(work, SECONDS / 2)
         with watching_memory(server) as peak, beside(clients):
             loaded = timed(work, SECONDS)
-        answered = sum(
-            value for key, value in server.metrics().items() if key.startswith("artifacts_requests_total")
-        ) - sum(map(len, [*alone.values(), *loaded.values()]))
     cells = [f"{median(loaded[each]) / median(alone[each]):.1f}" for each in work]
     slowest = max(percentile(each, 1) for each in loaded.values())
     print(f"| {LOADS[name]} | {' | '.join(cells)} | {slowest:,.0f} | {peak.alone / 1e6:.0f} |", flush=True)
-    print({each: round(median(times), 1) for each, times in alone.items()}, answered, peak, file=sys.stderr)
+    medians = {each: round(median(times), 1) for each, times in alone.items()}
+    print(f"Alone: {medians}; {peak}; the loud were answered {loud.answered.value} times", file=sys.stderr)
 
 
 def cost_of_limits():

@@ -61,11 +61,11 @@ def test_no_slot_is_lost_to_callers_that_leave_or_time_out():
 
 
 def test_one_token_cannot_take_every_request(new_server):
-    server = new_server(max_requests=8)
+    server = new_server(max_requests=64)
     loud, quiet = Namespace(server, "loud").create(), Namespace(server, "quiet").create()
     other_token = loud.mint()
     with ExitStack() as stack:
-        for _ in range(4):
+        for _ in range(32):
             stack.enter_context(opened(server, "POST", "/v1/namespaces/loud/repos/agent/runs", b"{", 9999))
         wait_until(lambda: loud.get().status_code == 503)
         assert "ARTIFACTS_MAX_REQUESTS" in message(loud.get()) and loud.get().headers["retry-after"]
