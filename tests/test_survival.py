@@ -14,6 +14,8 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.core.upkeep.test_collection import SECOND, litter
+from tests.memory.examples.test_examples import offer
 from tests.support.protocol import ACCEPTED, ZERO, oid, one_commit, push_objects
 from tests.support.server import ROOT, Namespace, error, message, result, wait_until
 
@@ -85,6 +87,54 @@ def test_kill_9_loses_nothing_that_was_acknowledged(new_server, git):
         git.at(path)("fsck", "--strict", "--no-dangling")
         assert path.suffix == ".git"
     print(f"{KILLS} kills; {total} acknowledged commits in {len(checked)} repos, none lost")
+
+
+@pytest.mark.timeout(60 + 30 * KILLS)
+def test_kill_9_during_collection_and_retention(new_server, git):
+    server = new_server(compact_after_packs=4, pack_grace_seconds=0, event_retention_days=SECOND)
+    collected, cut, chance = Writers(Namespace(server)), Namespace(server, "cut").create(), random.Random(0)
+    result(cut.namespace.request("PUT", "/limits", json={"keep_runs_days": SECOND / 5}))
+    recorded, offered, collections = [cut.record()], set(), []
+
+    def collect(repo):
+        litter(repo, chance.choice([50, 200_000]), chance.random(), f"refs/heads/litter{chance.random()}")
+        collections.append(result(repo.request("POST", "/gc", json={"grace_seconds": 0}))["freed"])
+
+    def record():
+        if chance.random() < 0.05:
+            offered.add(sha := offer(cut, f"Question {len(recorded)}?")["sha"])
+        else:
+            sha = cut.record(result=chance.randbytes(chance.choice([50, 20_000])).hex())
+        recorded.append(sha)
+
+    def until_killed(work, *arguments):
+        with suppress(httpx.TransportError):
+            while True:
+                work(*arguments)
+
+    for number in range(KILLS):
+        repo = collected.namespace.create(f"new{number}")
+        repo.record()
+        with ThreadPoolExecutor(4) as pool:
+            running = [pool.submit(collected.run, [repo.name], number * 2 + each) for each in range(2)]
+            running += [pool.submit(until_killed, collect, repo), pool.submit(until_killed, record)]
+            time.sleep(chance.uniform(0.9, 2.2))  # Retention first looks a second after the start.
+            server.process.kill()
+            for each in running:
+                each.result()
+        server.kill()
+        server.start()
+        stored = set(git.verified_clone(repo)("rev-list", "--all").split())
+        assert collected.acknowledged[repo.name] <= stored, f"kill {number}"
+        copy = git.verified_clone(cut)
+        # A run may have landed whose reply the kill cut off.
+        assert recorded[-1] in copy("rev-list", "-2", "main").split(), f"kill {number}"
+        assert offered <= set(copy("rev-list", "--all").split()), f"kill {number}"
+        recorded.append(cut.record())
+    wait_until(lambda: cut.get(f"/commit/{recorded[0]}").status_code == 404)
+    assert any(collections)
+    server.cli("check")
+    print(f"{KILLS} kills; {len(collections)} collections; {len(recorded)} runs under retention")
 
 
 def test_everything_is_synced_before_it_is_acknowledged(new_server, tmp_path):

@@ -160,7 +160,7 @@ class RepoOperations:
             ttl=ttl,
             default_branch_only=default_branch_only,
         )
-        return Request("POST", f"{repo_path(repo)}/fork", one(NewFork), body=body)
+        return Request("POST", f"{repo_path(repo)}/fork", one(NewFork), body=body, patience=LONG_SECONDS)
 
     @operation
     def import_repo(

@@ -6,9 +6,9 @@ caller may keep these busy for only a third of the time.
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from typing import ParamSpec, TypeVar
 
 from cachetools import LRUCache
@@ -60,6 +60,14 @@ class Pacing:
             max(self._rested_at.get(caller.namespace, 0), self._rested_at.get(caller.token, 0))
             - time.monotonic()
         )
+
+    @asynccontextmanager
+    async def one_of_many(self) -> AsyncIterator[None]:
+        """For each step of a long job on the writer, which all callers wait for."""
+        caller, started = CALLER.get(), time.monotonic()
+        yield
+        self.charge(caller, started, time.monotonic() - started)
+        await asyncio.sleep(self.rest(caller))
 
 
 class Threads:

@@ -117,6 +117,7 @@ class Loud:
 
     def large_forks(self):
         fill_runs(self.server, 100_000)
+        print(f"One fork alone: {milliseconds(lambda: self.repo.fork('first'), 1):.0f} ms", file=sys.stderr)
         name = lambda: b'{"name": "fork%d"}' % next(_numbers)  # noqa: E731
         return [lambda: self.repeating("POST", f"{REPOS}/r0/fork", name)]
 

@@ -1,6 +1,6 @@
 """A fork is a copy of catalog rows. The packs are shared, and last as long as any repo lists them."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Set
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from artifacts_server.core.auth import access, credentials
 from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.auth.credentials import SigningKeys
 from artifacts_server.core.repos import lifecycle
+from artifacts_server.core.repos.run_copy import RunCopy
 from artifacts_server.core.write.change import Change, Creation, Outdated, expiry, new_repo
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.git.graph import Graph
@@ -16,8 +17,6 @@ from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import RefUpdate
 from artifacts_server.storage.catalog import (
     displacements,
-    expired_runs,
-    lineage,
     packs,
     purges,
     refs,
@@ -30,11 +29,18 @@ from artifacts_server.storage.opening import Storage
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.repos import ForkRepo
 
+# Each fork's bare repo would have its own copy of more small packs than this, while a file is only linked.
 ROW_BYTES = 512 << 10
+ATTEMPTS = 3
 
 
-class _InRows(Exception):
-    """Each fork's bare repo would have its own copy of so many small packs, while a file is only linked."""
+class _NotAtOnce(Exception):
+    """One short transaction cannot do it."""
+
+
+class _Tips(NamedTuple):
+    head: str
+    others: set[str]
 
 
 class Forked(NamedTuple):
@@ -54,6 +60,12 @@ class Forks:
         self._storage, self._commit_point, self._keys, self._compact = storage, commit_point, keys, compact
 
     async def fork(self, address: Address, request: ForkRepo) -> Forked:
+        for _ in range(ATTEMPTS - 1):
+            with suppress(Outdated):
+                return await self._attempt(address, request)
+        return await self._attempt(address, request)
+
+    async def _attempt(self, address: Address, request: ForkRepo) -> Forked:
         catalog, grant = self._storage.catalog, address.grant
         namespace = (
             address.namespace if request.namespace is None else name_rules.check_namespace(request.namespace)
@@ -67,56 +79,70 @@ class Forks:
         )
         token, plaintext = lifecycle.first_token(grant, await self._keys.current(), planned)
 
-        def save(tx: Transaction, parent: Repo, left_out: Sequence[str]) -> Forked:
+        def tips_of(tx: Transaction, parent: Repo) -> _Tips | None:
+            return _tips(tx, parent) if request.default_branch_only else None
+
+        def save(tx: Transaction, parent: Repo) -> Forked:
             change = _plan(tx, parent, target, Creation(planned, "forked", token=token), request)
             repo = self._commit_point.land_one(tx, change)
-            _copy_rows(tx, parent, repo, left_out)
+            _copy_the_rest(tx, parent, repo)
             return Forked(repo, plaintext, packs.object_count(tx, repo.id))
 
-        def at_once(tx: Transaction, is_compacted: bool) -> Forked | Repo:
-            """Or else the parent, when only git can tell which of its runs to leave out."""
+        def at_once(tx: Transaction) -> Forked:
             parent = address._replace(grant=credentials.confirmed(tx, grant)).get(tx)
+            lifecycle.require_free(tx, target)
             if (
-                not is_compacted
-                and parent.size > ROW_BYTES
-                and packs.bytes_in_rows(tx, parent.id) > ROW_BYTES
+                _is_in_rows(tx, parent)
+                or tips_of(tx, parent)
+                or not RunCopy(parent, planned).step(tx).is_done
             ):
-                lifecycle.require_free(tx, target)
-                raise _InRows(parent.id)
-            if request.default_branch_only and _tips(tx, parent)[1]:
-                lifecycle.require_free(tx, target)
-                return parent
-            return save(tx, parent, [])
+                raise _NotAtOnce(parent)
+            return save(tx, parent)
 
-        def as_planned(tx: Transaction, tips: tuple[str, set[str]], left_out: Sequence[str]) -> Forked:
+        def finish(tx: Transaction, copy: RunCopy, tips: _Tips | None, left_out: Set[str]) -> Forked | None:
             latest = address.confirm(tx, parent, "read")
-            if _tips(tx, latest) != tips:
-                raise Outdated("the repo has changed meanwhile")
-            return save(tx, latest, left_out)
+            if tips_of(tx, latest) != tips:
+                return None
+            copy.finish(tx, left_out)
+            return save(tx, latest)
+
+        async def survey() -> tuple[_Tips | None, Set[str]]:
+            """With the commits that the default branch does not reach."""
+            if not (tips := await catalog.read(lambda tx: tips_of(tx, access.latest(tx, parent)))):
+                return None, set()
+            async with self._storage.bare.open(parent) as folder:
+                graph = Graph(self._storage.git, folder.path)
+                return tips, set(await graph.only_reachable_from([*tips.others], {tips.head} - {ZERO_ID}))
 
         try:
-            found = await catalog.write(partial(at_once, is_compacted=False))
-        except _InRows as loose:
-            await self._compact(*loose.args)
-            found = await catalog.write(partial(at_once, is_compacted=True))
-        if isinstance(found, Forked):
-            return found
-        parent = found
-        async with self._storage.writers_held(parent.id):
-            while True:
-                head, others = tips = await catalog.read(lambda tx: _tips(tx, access.latest(tx, parent)))
-                async with self._storage.bare.open(parent) as folder:
-                    graph = Graph(self._storage.git, folder.path)
-                    left_out = await graph.only_reachable_from(list(others), {head} - {ZERO_ID})
-                with suppress(Outdated):
-                    return await catalog.write(partial(as_planned, tips=tips, left_out=left_out))
+            return await catalog.write(at_once)
+        except _NotAtOnce as failure:
+            parent: Repo = failure.args[0]
+        await self._commit_point.admit(
+            grant, namespace, writes=1, size=parent.size, new_repos=1, only_ask=True
+        )
+        if await catalog.read(lambda tx: _is_in_rows(tx, parent)):
+            await self._compact(parent.id)
+        tips, left_out = await survey()
+        async with RunCopy(parent, planned, left_out).ahead(catalog) as copy:
+            if forked := await catalog.write(partial(finish, copy=copy, tips=tips, left_out=left_out)):
+                return forked
+            async with self._storage.writers_held(parent.id):
+                while not forked:
+                    tips, left_out = await survey()
+                    forked = await catalog.write(partial(finish, copy=copy, tips=tips, left_out=left_out))
+                return forked
 
 
-def _tips(tx: Transaction, repo: Repo) -> tuple[str, set[str]]:
-    """The default branch's, and the others that may have runs of their own."""
+def _is_in_rows(tx: Transaction, repo: Repo) -> bool:
+    return repo.size > ROW_BYTES and packs.bytes_in_rows(tx, repo.id) > ROW_BYTES
+
+
+def _tips(tx: Transaction, repo: Repo) -> _Tips | None:
+    """None if the default branch reaches every run."""
     head = refs.target(tx, repo.id, repo.head)
     listed = refs.under(tx, repo.id) if runs.any_in(tx, repo.id) else []
-    return head, {ref.target for ref in listed} - {head}
+    return _Tips(head, others) if (others := {ref.target for ref in listed} - {head}) else None
 
 
 def _plan(tx: Transaction, parent: Repo, target: Address, creation: Creation, request: ForkRepo) -> Change:
@@ -139,13 +165,8 @@ def _plan(tx: Transaction, parent: Repo, target: Address, creation: Creation, re
     )
 
 
-def _copy_rows(tx: Transaction, parent: Repo, fork: Repo, left_out: Sequence[str]) -> None:
+def _copy_the_rest(tx: Transaction, parent: Repo, fork: Repo) -> None:
     packs.share(tx, parent.id, fork.id)
     shallow.replace(tx, fork.id, shallow.roots(tx, parent.id))
-    runs.copy(tx, parent.id, fork.id, fork.namespace)
-    if fork.namespace == parent.namespace:  # Its links would show one namespace the runs of another.
-        lineage.copy(tx, parent.id, fork.id)
-    runs.remove_commits(tx, fork.id, left_out)
     purges.copy_runs(tx, parent.id, fork.id)
-    expired_runs.copy(tx, parent.id, fork.id)
     displacements.note(tx, [fork.id], fork.created_at)  # It has all the parent's objects, if not its refs.

@@ -47,8 +47,12 @@ class Removal:
         return not unfinished
 
     async def remove_one(self, pending: PendingRemoval) -> bool:
-        """False while git is still reading its folder."""
+        """False while git is still reading its folder, or a fork is still being given its rows."""
         if pending.name and not await self._bare.vacate(pending.namespace, pending.name):
+            return False
+        if not pending.name and await self._catalog.write(
+            lambda tx: bool(self._catalog.locked_among(tx, [pending.repo_id]))
+        ):
             return False
         while await self._catalog.write(partial(_remove_some_rows, pending=pending)):
             pass

@@ -80,7 +80,8 @@ class RefChanges:
         for part in batches(later, REFS_PER_WRITE):
             while part := [update for update in part if update.name not in refused]:
                 try:
-                    await self._commit_point.submit(first._replace(updates=part, runs=()))
+                    async with self._storage.catalog.pacing.one_of_many():
+                        await self._commit_point.submit(first._replace(updates=part, runs=()))
                     break
                 except RefsRefused as some:
                     refused |= some.refusals

@@ -47,9 +47,16 @@ def follow_rewrite(tx: Transaction, repo_id: str, renamed: Mapping[str, str]) ->
     )
 
 
-def copy(tx: Transaction, source_id: str, fork_id: str) -> None:
-    sql = "INSERT INTO expired_runs SELECT ?, run_digest, sha FROM expired_runs WHERE repo_id = ?"
-    tx.run(sql, fork_id, source_id)
+def copy(
+    tx: Transaction, source_id: str, fork_id: str, after: tuple[bytes, str], limit: int
+) -> list[tuple[bytes, str]]:
+    """Returns the keys that it copied, in order."""
+    where = "repo_id = ? AND (run_digest, sha) > (?, ?) ORDER BY run_digest, sha"
+    found = tx.rows(
+        f"SELECT run_digest, sha FROM expired_runs WHERE {where} LIMIT ?", source_id, *after, limit
+    )
+    tx.insert_all("expired_runs", [(fork_id, *key) for key in found])
+    return found
 
 
 def remove_some(tx: Transaction, repo_id: str, limit: int) -> int:

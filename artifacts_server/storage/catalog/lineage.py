@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from artifacts_server.storage.catalog import runs
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import SHORTEST_PREFIX, NewRun, Run
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction, marks
 
 _CITING = (
     "parent_repo_id = ? AND parent_prefix BETWEEN ? AND ? "
@@ -65,11 +65,11 @@ def parents(tx: Transaction, run: Run) -> list[Run]:
     return [parent for repo_id, prefix in cited if (parent := runs.by_commit(tx, repo_id, prefix))]
 
 
-def copy(tx: Transaction, source_id: str, fork_id: str) -> None:
+def copy(tx: Transaction, source_id: str, fork_id: str, shas: Sequence[str]) -> None:
     tx.run(
         "INSERT INTO lineage SELECT parent_repo_id, parent_prefix, ?, sha, place "
-        "FROM lineage WHERE repo_id = ?",
-        *(fork_id, source_id),
+        f"FROM lineage WHERE repo_id = ? AND sha IN ({marks(shas)})",
+        *(fork_id, source_id, *shas),
     )
 
 

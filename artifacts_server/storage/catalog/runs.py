@@ -265,12 +265,23 @@ def any_in(tx: Transaction, repo_id: str) -> bool:
     return bool(tx.row("SELECT 1 FROM runs WHERE repo_id = ? LIMIT 1", repo_id))
 
 
-def copy(tx: Transaction, source_id: str, fork_id: str, namespace: str) -> None:
+def count(tx: Transaction, repo_id: str, last_seq: int = 1 << 62) -> int:
+    return int(tx.value("SELECT count(*) FROM runs WHERE repo_id = ? AND seq <= ?", repo_id, last_seq))
+
+
+def commits_after(tx: Transaction, repo_id: str, seq: int, limit: int) -> list[tuple[int, str]]:
+    """Each with its `seq`."""
+    return tx.rows(
+        "SELECT seq, sha FROM runs WHERE repo_id = ? AND seq > ? ORDER BY seq LIMIT ?", repo_id, seq, limit
+    )
+
+
+def copy(tx: Transaction, seqs: Sequence[int], fork_id: str, namespace: str) -> None:
     kept = f"sha, execution_id, intent, connectors, digest, branch, note, {_SAME}"
     tx.run(
         f"INSERT INTO runs (repo_id, namespace, origin, {kept}) "
-        f"SELECT ?, ?, coalesce(origin, seq), {kept} FROM runs WHERE repo_id = ? ORDER BY seq",
-        *(fork_id, namespace, source_id),
+        f"SELECT ?, ?, coalesce(origin, seq), {kept} FROM runs WHERE seq IN ({marks(seqs)}) ORDER BY seq",
+        *(fork_id, namespace, *seqs),
     )
 
 

@@ -1,10 +1,14 @@
 """Forks, renames and a repo's other settings."""
 
 import random
+import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
+from tests.memory.runs.test_queries import every_page
 from tests.support.protocol import ACCEPTED, oid, one_commit, push_objects
 from tests.support.server import Namespace, error, result, wait_until
 
@@ -169,3 +173,54 @@ def test_description_and_default_branch(repo, git):
     assert result(update(repo, default_branch="next"))["description"] == "d"
     assert git.clone(repo)("branch", "--show-current") == "next"
     assert result(update(repo, description=None))["description"] is None
+
+
+def long_history(repo, size, **fields):
+    runs = [{"code": str(number), "status": "completed", **fields} for number in range(size)]
+    result(repo.request("POST", "/runs/batch", json={"runs": runs}))
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_a_long_history_is_forked_as_of_one_moment(repo, git, is_whole):
+    long_history(repo, 600)
+    long_history(repo, 300, branch="side")
+    done = threading.Event()
+
+    def disturb():
+        while not done.is_set():
+            repo.record(), repo.record(branch="side")
+
+    with ThreadPoolExecutor(1) as pool:
+        disturbing = pool.submit(disturb)
+        try:
+            forks = [repo.fork(f"fork{number}", default_branch_only=not is_whole) for number in range(2)]
+        finally:
+            done.set()
+    disturbing.result()
+    for fork in forks:
+        trailers = git.verified_clone(fork)(
+            "log", "--all", "--format=%(trailers:key=Codemode-Execution,valueonly)"
+        )
+        assert sorted(execution for _, execution in every_page(fork, [], None)) == sorted(trailers.split())
+        assert len(trailers.split()) >= (900 if is_whole else 600)
+
+
+@pytest.mark.one_machine
+def test_a_fork_that_is_cut_short_leaves_no_rows(new_server):
+    server = new_server()
+    repo = Namespace(server).create()
+    for _ in range(4):
+        long_history(repo, 1000)
+
+    def rows():
+        with closing(sqlite3.connect(server.data / ".state/catalog.sqlite")) as catalog:
+            return catalog.execute("SELECT count(*) FROM runs").fetchone()[0]
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(repo.fork, "fork")
+        wait_until(lambda: rows() > 4000)
+        server.process.kill()
+    server.kill()
+    server.start()
+    wait_until(lambda: rows() == 4000 * len(result(repo.namespace.get("/repos"))))
+    server.cli("check")

@@ -1,0 +1,72 @@
+"""Copying a repo's run rows to its fork, a few at a time so that other writers are not held up.
+
+Until the fork lands, no query finds them, since no repo has their id.
+"""
+
+from collections.abc import AsyncIterator, Set
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from artifacts_server.core.write.change import Outdated
+from artifacts_server.storage.catalog import expired_runs, lineage, pending_removals, runs
+from artifacts_server.storage.catalog.database import Catalog
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.transaction import Transaction
+
+ROWS_PER_TRANSACTION = 250
+
+
+class RunCopy(NamedTuple):
+    """How far it has come. A step gives a new one, since its transaction may fail or run again."""
+
+    parent: Repo
+    fork: Repo
+    left_out: Set[str] = frozenset()
+    last_seq: int = 0
+    seen: int = 0
+    copied: int = 0
+    last_expired: tuple[bytes, str] = (b"", "")
+    is_done: bool = False
+
+    def step(self, tx: Transaction) -> "RunCopy":
+        parent, fork = self.parent, self.fork
+        found = runs.commits_after(tx, parent.id, self.last_seq, ROWS_PER_TRANSACTION)
+        if wanted := {seq: sha for seq, sha in found if sha not in self.left_out}:
+            runs.copy(tx, [*wanted], fork.id, fork.namespace)
+            # Its links would show one namespace the runs of another.
+            if fork.namespace.lower() == parent.namespace.lower():
+                lineage.copy(tx, parent.id, fork.id, [*wanted.values()])
+        after = self._replace(
+            last_seq=found[-1][0] if found else self.last_seq,
+            seen=self.seen + len(found),
+            copied=self.copied + len(wanted),
+            is_done=False,
+        )
+        if len(found) == ROWS_PER_TRANSACTION:
+            return after
+        expired = expired_runs.copy(tx, parent.id, fork.id, self.last_expired, ROWS_PER_TRANSACTION)
+        return after._replace(
+            last_expired=expired[-1] if expired else self.last_expired,
+            is_done=len(expired) < ROWS_PER_TRANSACTION,
+        )
+
+    @asynccontextmanager
+    async def ahead(self, catalog: Catalog) -> AsyncIterator["RunCopy"]:
+        """Unless the fork lands inside, its rows are removed afterwards, also after a crash."""
+        async with catalog.locks.hold(self.fork.id):
+            await catalog.write(lambda tx: pending_removals.add(tx, self.fork.id))
+            copy = self
+            while not copy.is_done:
+                async with catalog.pacing.one_of_many():
+                    copy = await catalog.write(copy.step)
+            yield copy
+
+    def finish(self, tx: Transaction, left_out: Set[str]) -> None:
+        """Catches up with the parent, in the transaction that lands the fork."""
+        counts = runs.count(tx, self.parent.id, self.last_seq), runs.count(tx, self.fork.id)
+        if counts != (self.seen, self.copied) or not self.left_out <= left_out:
+            raise Outdated("the repo's history changed while it was being forked: try again", retry_after=1)
+        runs.remove_commits(tx, self.fork.id, [*(left_out - self.left_out)])
+        copy = self._replace(left_out=left_out, is_done=False)
+        while not copy.is_done:
+            copy = copy.step(tx)
