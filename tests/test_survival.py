@@ -128,7 +128,9 @@ def test_kill_9_during_collection_and_retention(new_server, git):
         assert collected.acknowledged[repo.name] <= stored, f"kill {number}"
         copy = git.verified_clone(cut)
         # A run may have landed whose reply the kill cut off.
-        assert recorded[-1] in copy("rev-parse", "main") + copy("cat-file", "commit", "main"), f"kill {number}"
+        assert recorded[-1] in copy("rev-parse", "main") + copy("cat-file", "commit", "main"), (
+            f"kill {number}"
+        )
         assert offered <= set(copy("rev-list", "--all").split()), f"kill {number}"
         recorded.append(cut.record())
     wait_until(lambda: cut.get(f"/commit/{recorded[0]}").status_code == 404)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from artifacts_server.cli.connection import collect, with_client
+from artifacts_server.cli.connection import collect, confirm, with_client, yes_option
 from artifacts_server.cli.output import json_option, show_many, show_one
 
 if TYPE_CHECKING:
@@ -75,9 +75,10 @@ class _OrNone(click.ParamType[float | str]):
 @click.option("--max-repos", type=_OrNone("number", int))
 @click.option("--writes-per-minute", type=_OrNone("number", int), help="A batch counts as its runs.")
 @click.option("--keep-runs-days", type=_OrNone("number", float), help="Older runs are removed for good.")
+@yes_option
 @json_option
 @with_client
-def limit_namespace(client: "Client", namespace: str, as_json: bool, **given: Any) -> None:
+def limit_namespace(client: "Client", namespace: str, yes: bool, as_json: bool, **given: Any) -> None:
     """Set a namespace's limits. 'none' lifts one, and those that are not named stay."""
     from artifacts_server.client import ApiError
 
@@ -86,7 +87,12 @@ def limit_namespace(client: "Client", namespace: str, as_json: bool, **given: An
     except ApiError as refusal:
         if refusal.status != 404:
             raise
+        click.echo(f"The namespace {namespace} does not exist yet, and will be created.", err=True)
         limits = {}
+    if isinstance(days := given["keep_runs_days"], float):
+        confirm(
+            f"Remove the runs of {namespace} that are older than {days:g} days, now and from now on?", yes
+        )
     limits |= {name: None if value == "none" else value for name, value in given.items() if value is not None}
     show_one(_shown(client.set_limits(namespace, **limits), as_json), as_json)
 

@@ -1,5 +1,6 @@
 import re
 import sys
+import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 BATCH_RUNS = 200
 BATCH_BYTES = 1 << 20
+# A batch that would have to wait this long may be larger than the whole rate.
+MINUTE = 60
 
 
 @click.group()
@@ -77,7 +80,13 @@ def _send(client: "Client", repo: str, batch: "list[Located]", done: int) -> "li
     except ArtifactsError as failure:
         status, pointer = (failure.status, failure.pointer) if isinstance(failure, ApiError) else (None, None)
         at_fault = re.match(r"/runs/(\d+)", pointer or "")
-        if not at_fault and status in (400, 413) and len(batch) > 1:
+        is_over_rate = status == 429 and "writes_per_minute" in str(failure)
+        wait = failure.retry_after if is_over_rate and isinstance(failure, ApiError) else None
+        if wait and (wait < MINUTE or len(batch) == 1):
+            click.echo(f"Waiting: {failure}", err=True)
+            time.sleep(wait)
+            return _send(client, repo, batch, done)
+        if not at_fault and (status in (400, 413) or is_over_rate) and len(batch) > 1:
             # Halving finds the run at fault, or gets the batch under the server's limit.
             first = _send(client, repo, batch[: len(batch) // 2], done)
             return first + _send(client, repo, batch[len(batch) // 2 :], done + len(first))

@@ -143,7 +143,9 @@ def inspect_token(token: str, url: str | None, as_json: bool) -> None:
     fields = _claims(token)
     try:
         with Client(url, token) as client:
-            fields["repo"], fields["state"] = client.get_own_token().repo, "active"
+            own = client.get_own_token()
+        limits = own.model_dump(include={"writes_per_minute", "max_repos"}, exclude_none=True)
+        fields |= {"repo": own.repo, "state": "active", **limits}
     except ArtifactsError as failure:
         refused = isinstance(failure, ApiError) and failure.status == 401
         fields["state"] = fields["state"] or ("revoked" if refused else f"unknown ({failure})")

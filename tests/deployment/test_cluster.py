@@ -85,6 +85,15 @@ def test_what_one_node_acknowledges_the_next_read_on_another_sees(nodes, git):
     assert b.repo().record() == git.clone(c.repo())("rev-list", "HEAD")
 
 
+def test_a_quota_holds_across_nodes(nodes):
+    all_nodes = nodes()
+    result(all_nodes[0].request("PUT", "/limits", json={"max_repos": 4}))
+    repos = [node.repo(f"r{number}") for number, node in enumerate(all_nodes * 4)]
+    with ThreadPoolExecutor(12) as pool:
+        statuses = sorted(pool.map(lambda repo: repo.post_run().status_code, repos))
+    assert statuses == [201] * 4 + [429] * 8
+
+
 def test_spans_that_go_to_different_nodes_become_runs_once(nodes):
     listed, chance = nodes(trace_settle_seconds=0.5), random.Random(0)
     sent = [traces.shopping(f"shopper-{number}") for number in range(6)]
@@ -291,9 +300,16 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
     shown = repo.record(trailers={"Codemode-Examples": f"agent@{taught}"}, session="s", labels={"v": 2})
     result(repo.request("PUT", f"/runs/{shown}/verdict", json={"verdict": "right", "note": "Checked"}))
     result(put(repo, "large", noise(1 << 20)))
-    repo.fork("fork", read_only=True)
-    token, cursor = repo.mint("append", examples=["s"]), old.get("/events").json()["result_info"]["cursor"]
+    repo.fork("fork", read_only=True, ttl=3600)
+    result(old.request("PUT", "/limits", json={"max_bytes": 1 << 40, "keep_runs_days": 0.5}))
+    terms = {"issuer": "https://127.0.0.1:9", "audience": "a", "claims": {"sub": "*"}, "repo": "{sub}"}
+    result(old.request("POST", "/issuers", json=terms))
+    token, cursor = (
+        repo.mint("append", examples=["s"], writes_per_minute=9),
+        old.get("/events").json()["result_info"]["cursor"],
+    )
     paths = ("/repos/agent/runs", "/repos/fork/log", "/examples", "/tokens", "/events", "/stats")
+    paths += ("/limits", "/issuers")
     before = [result(old.get(path)) for path in paths]
     root, *unfinished = traces.shopping().spans
     traces.accepted(traces.send(old, unfinished))

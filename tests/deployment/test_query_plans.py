@@ -53,6 +53,9 @@ def tour(namespace, turn):
     [example] = result(namespace.get("/examples", scope="s", limit=1))
     result(namespace.get(f"/examples/{example['id']}/descendants"))
     result(namespace.request("POST", "/examples/search", json={"scope": "s", "question": "Zebras?"}))
+    result(namespace.request("PUT", "/limits", json={"max_bytes": 1 << 40, "writes_per_minute": 10**6}))
+    maker = namespace.mint("fork*", "admin", max_repos=9)
+    result(namespace.repo(f"fork{turn}-made").post_run(maker))
     result(namespace.repo(f"new{turn}").fork(f"fork{turn}").request("DELETE"))
 
 

@@ -67,7 +67,7 @@ def test_one_token_cannot_take_every_request(new_server):
     with ExitStack() as stack:
         for _ in range(32):
             stack.enter_context(opened(server, "POST", "/v1/namespaces/loud/repos/agent/runs", b"{", 9999))
-        wait_until(lambda: loud.get().status_code == 503)
+        wait_until(lambda: server.metrics()["artifacts_requests_in_flight"] == 32)
         assert "ARTIFACTS_MAX_REQUESTS" in message(loud.get()) and loud.get().headers["retry-after"]
         loud.record(token=other_token)
         quiet.record()
@@ -110,7 +110,9 @@ def test_unread_replies_are_bounded_and_every_wait_ends(new_server):
 def test_a_push_of_many_refs_lands_whole_in_parts(repo, git):
     objects = one_commit(b"x")
     names = [f"refs/heads/b{number}" for number in range(700)]
-    report = push(repo, [(ZERO, oid(objects[0]), name) for name in names], pack(objects))
+    report = push(
+        repo, [(ZERO, oid(objects[0]), name) for name in names], pack(objects), repo.mint(writes_per_minute=1)
+    )
     assert sorted(report[1:]) == sorted(f"ok {name}" for name in names)
     assert git.refs(repo) == dict.fromkeys(names, oid(objects[0]))
     assert git("ls-remote", repo.remote(), "refs/heads/b69").count("\n") == 0

@@ -69,7 +69,7 @@ def _invalid(cause: str) -> CredentialInvalid:
 
 def _verified(encoded: str, key_id: object, terms: CreateIssuer, keys: Sequence[Key]) -> dict[str, Any]:
     cause = "none of the issuer's keys has its key id"
-    for key in (each for each in keys if None in (key_id, each.id) or each.id == key_id):
+    for key in (each for each in keys if each.fits(key_id)):
         try:
             return jwt.decode(
                 *(encoded, key.public, key.algorithms),

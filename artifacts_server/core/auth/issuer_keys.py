@@ -38,6 +38,9 @@ class Key(NamedTuple):
     algorithms: tuple[str, ...]
     public: Any
 
+    def fits(self, key_id: object) -> bool:
+        return key_id is None or self.id is None or self.id == key_id
+
 
 def usable_keys(key_set: Any) -> list[Key]:
     """Those of a JWK set that are public, asymmetric and for signatures."""
@@ -78,7 +81,7 @@ class Discovery:
 
     async def keys(self, issuer: str, key_id: object) -> list[Key]:
         asked_at, known = time.monotonic(), self._known.get(issuer, _Fetched())
-        has_key = any(key.id == key_id for key in known.keys)
+        has_key = any(key_id in (None, key.id) for key in known.keys)
         is_being_renewed = issuer in self._locks and asked_at < known.at + STALE_SECONDS
         if not has_key or (asked_at > known.at + FRESH_SECONDS and not is_being_renewed):
             async with self._locks.hold(issuer):

@@ -100,10 +100,10 @@ class Batch:
         )
         # Only a fork, or a repo that has lost objects, can have had runs removed. Most are spared these.
         doubtful = [
-            (repo.id, run.execution_id, run.status) for repo, run in gained if repo.generation or repo.family
+            (repo.id, run.execution_id, run.digest) for repo, run in gained if repo.generation or repo.family
         ]
         self._purged = purges.kept_commits(tx, (key[:2] for key in doubtful))
-        self._executions |= expired_runs.among(tx, doubtful).keys()
+        self._expired = expired_runs.among(tx, doubtful)
 
     def _find(self, change: Change) -> Repo | None:
         destination = change.destination
@@ -158,7 +158,8 @@ class Batch:
         for run in change.runs:
             kept = self._purged.get((repo.id, run.execution_id))
             if run.digest:
-                if kept or (repo.id, run.execution_id, run.status) in self._executions:
+                has_expired = (repo.id, run.execution_id, run.digest) in self._expired
+                if kept or has_expired or (repo.id, run.execution_id, run.status) in self._executions:
                     raise Outdated(f"execution {run.execution_id} has been recorded meanwhile")
             elif kept and run.sha not in kept and (repo.id, run.sha) not in self._run_commits:
                 raise rules.purged(run.execution_id, ": make a new clone")
@@ -302,6 +303,8 @@ def _bytes_counted(change: Change) -> int:
 
 def _writes(change: Change) -> int:
     """What it takes from a rate. Deleting is free, so that a writer can always clean up."""
+    if change.continues:
+        return 0
     if not (change.creation or change.packs) and all(update.deletes for update in change.updates):
         return 0
     return max(1, sum([bool(run.digest) for run in change.runs]))

@@ -50,6 +50,8 @@ class Change(NamedTuple):
     """The repo's, if the plan relies on all of its refs."""
     yields: bool = False
     """Whether its writer lacks the repo's lock, and so must let whoever has it go first."""
+    continues: bool = False
+    """Whether it is a later part of a push, which a rate has counted already."""
     rewrites: bool = False
     """For a purge, a trim or retention. It needs `admin`, passes limits and read-only, and is silent."""
 

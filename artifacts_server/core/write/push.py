@@ -18,7 +18,10 @@ from artifacts_server.git.packs import HEADER, SMALL_PACK_BYTES, PackFiles, Smal
 from artifacts_server.git.push_request import ByteStream, PushRequest
 from artifacts_server.git.quarantine import MissingObjects, Quarantine, object_count
 from artifacts_server.settings import Settings
+from artifacts_server.storage.catalog import shallow
 from artifacts_server.storage.opening import Storage
+
+_CUT_HISTORY = "This repo's history is cut short: if your branch starts before the cut, rebase it"
 
 
 class Received(NamedTuple):
@@ -71,7 +74,11 @@ class Pushes:
                 try:
                     pack = await _admit(quarantine, request, received)
                 except MissingObjects as missing:
-                    raise ObjectsGone() if is_again else missing from None
+                    if is_again:
+                        raise ObjectsGone from None
+                    if repo and await self._is_cut_short(repo.id):
+                        raise InvalidInput(f"{missing}. {_CUT_HISTORY}") from None
+                    raise
             generation = repo.generation if repo else None
             try:
                 refused = await self._ref_changes.apply(
@@ -84,6 +91,9 @@ class Pushes:
                 is_again = True
             else:
                 return {name: str(refusal) for name, refusal in refused.items()}
+
+    async def _is_cut_short(self, repo_id: str) -> bool:
+        return bool(await self._storage.catalog.read(lambda tx: shallow.roots(tx, repo_id)))
 
 
 async def _admit(

@@ -12,14 +12,11 @@ from artifacts_server.core.auth.grants import Grant
 from artifacts_server.errors import UNTIL_MENDED_SECONDS, OverLimit
 from artifacts_server.storage.catalog import namespaces, repos
 from artifacts_server.storage.catalog.namespaces import Namespace
+from artifacts_server.storage.catalog.tokens import Limit
 from artifacts_server.storage.catalog.transaction import Transaction
 
 MINUTE = 60
 REMEMBERED_RATES = 100_000
-
-
-class BatchOverRate(OverLimit):
-    """No wait is long enough for it."""
 
 
 class Rates:
@@ -43,7 +40,7 @@ class Rates:
                 if total > rate:
                     named = f"{owner} has a rate of {rate:,} writes a minute (writes_per_minute)"
                     if writes > rate:
-                        raise BatchOverRate(f"{named}, so send fewer runs at once", retry_after=MINUTE)
+                        raise OverLimit(f"{named}, so send fewer runs at once", retry_after=MINUTE)
                     wait = math.ceil((total - rate) * MINUTE / rate)
                     raise OverLimit(f"{named}: try again in {wait} s", retry_after=wait)
             if not only_ask:
@@ -84,7 +81,7 @@ class Quotas:
             self._require_room(namespace, size, new_repos)
         for limit in grant.limits if new_repos else ():
             if limit.max_repos is not None and self._made[limit.owner] + new_repos > limit.max_repos:
-                raise _over_quota(f"the token may make {limit.max_repos:,} repos (max_repos)")
+                raise _over_quota(f"{_named(limit)} may make {limit.max_repos:,} repos (max_repos)")
         if writes and (rates := dict(_rates_of(grant, namespace))):
             self._rates.spend(writes, rates, only_ask=only_ask)
 
@@ -113,6 +110,10 @@ class Quotas:
         repos.add_makers(tx, self._new_makers)
 
 
+def _named(limit: Limit) -> str:
+    return f"the token or issuer {limit.owner}"
+
+
 def _makers(grant: Grant) -> list[str]:
     return [limit.owner for limit in grant.limits if limit.max_repos is not None]
 
@@ -120,7 +121,7 @@ def _makers(grant: Grant) -> list[str]:
 def _rates_of(grant: Grant, namespace: Namespace | None) -> Iterator[tuple[str, int]]:
     for limit in grant.limits:
         if limit.writes_per_minute:
-            yield f"the token or issuer {limit.owner}", limit.writes_per_minute
+            yield _named(limit), limit.writes_per_minute
     if namespace and namespace.writes_per_minute:
         yield f"the namespace {namespace.name}", namespace.writes_per_minute
 

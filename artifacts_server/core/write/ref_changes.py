@@ -81,7 +81,7 @@ class RefChanges:
             while part := [update for update in part if update.name not in refused]:
                 try:
                     async with self._storage.catalog.pacing.one_of_many():
-                        await self._commit_point.submit(first._replace(updates=part, runs=()))
+                        await self._commit_point.submit(first._replace(updates=part, runs=(), continues=True))
                     break
                 except RefsRefused as some:
                     refused |= some.refusals

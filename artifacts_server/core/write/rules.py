@@ -6,7 +6,7 @@ from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.write.change import Change, StaleRef
 from artifacts_server.errors import UNTIL_MENDED_SECONDS, Conflict, Forbidden, Refusal, TooLarge
 from artifacts_server.git.objects import ZERO_ID
-from artifacts_server.git.refs import TAGS, RefUpdate, name_to_text
+from artifacts_server.git.refs import PINS, TAGS, RefUpdate, name_to_text
 
 
 def ref_refusals(grant: Grant, change: Change, current: Mapping[bytes, str]) -> dict[bytes, Refusal]:
@@ -15,6 +15,8 @@ def ref_refusals(grant: Grant, change: Change, current: Mapping[bytes, str]) -> 
     for update in change.updates:
         if current.get(update.name, ZERO_ID) != update.old:
             refusals[update.name] = StaleRef()
+        elif update.name == PINS + update.old.encode() and update.new != update.old and not change.rewrites:
+            refusals[update.name] = Forbidden("it holds an example's commit: delete the example instead")
         elif not grant.has("write") and (what := _beyond_appending(update, change)):
             refusals[update.name] = Forbidden(f"{what} needs the write scope")
     allowed = [update for update in change.updates if update.name not in refusals]

@@ -65,10 +65,13 @@ class History:
         sent = {(repo_id, run.facts.execution_id, run.facts.status) for each in requests for run in each.runs}
         self._rows = runs.first_of_each(tx, sent)
         self._purged = purges.kept_commits(tx, (key[:2] for key in sent))
-        self._expired = expired_runs.among(tx, sent - self._rows.keys())
+        self._expired = expired_runs.among(
+            tx,
+            {(repo_id, run.facts.execution_id, run.facts.digest) for each in requests for run in each.runs},
+        )
 
     def expired_commit(self, run: RenderedRun) -> str | None:
-        return self._expired.get((self._repo_id, run.facts.execution_id, run.facts.status))
+        return self._expired.get((self._repo_id, run.facts.execution_id, run.facts.digest))
 
     def earlier(self, run: RenderedRun) -> Run | None:
         """The row of which `run` is a retry."""

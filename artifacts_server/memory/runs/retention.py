@@ -22,7 +22,7 @@ from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.errors import InvalidInput, NotFound
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import ZERO_ID
-from artifacts_server.git.refs import Ref, RefUpdate
+from artifacts_server.git.refs import PINS, Ref, RefUpdate
 from artifacts_server.memory.examples.solutions import Solutions
 from artifacts_server.storage.catalog import examples, expired_runs, namespaces, refs, repos, runs
 from artifacts_server.storage.catalog.repos import Repo
@@ -31,7 +31,6 @@ from artifacts_server.storage.opening import Storage
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.namespaces import PreviewRetention, RepoRetention
 
-PINS = b"refs/retained/"
 LOOK_SECONDS = 1
 # Each cut packs a repo again, so a namespace is cut this many times in its period, and at least daily.
 CUTS_PER_PERIOD = 30

@@ -18,8 +18,7 @@ from artifacts_server.common.concurrency import cancelled, logged_failure
 from artifacts_server.common.fairness import CALLER, Caller
 from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.auth.grants import Grant
-from artifacts_server.core.write.quotas import BatchOverRate
-from artifacts_server.errors import Conflict, InvalidInput, Refusal, TooLarge
+from artifacts_server.errors import Conflict, InvalidInput, OverLimit, Refusal, TooLarge
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.runs import rendering
 from artifacts_server.memory.runs.ingest import CHAINED_RUNS, Ingest
@@ -207,8 +206,9 @@ class Closing:
             async with asyncio.timeout(REPO_WAIT_SECONDS):
                 recorded = await self._ingest.record(destination, runs, is_batch=True)
             self.counts["recorded"] += sum(each.is_new for each in recorded)
-        except (BatchOverRate, Conflict, InvalidInput, TooLarge) as refusal:
-            if refusal.retry_after and not isinstance(refusal, BatchOverRate):
+        except (Conflict, InvalidInput, OverLimit, TooLarge) as refusal:
+            fewer_may_fit = isinstance(refusal, OverLimit) and len(runs) > 1
+            if refusal.retry_after and not fewer_may_fit:
                 raise
             if len(runs) == 1:
                 return self._give_up(runs[0].facts.execution_id, refusal)

@@ -5,22 +5,22 @@ from collections.abc import Iterable, Mapping
 
 from artifacts_server.storage.catalog.transaction import Transaction
 
-RunKey = tuple[str, str, str]
-"""A repo's id, an execution id and a status."""
+RunKey = tuple[str, str, bytes | None]
+"""A repo's id, an execution id and the digest of the record. Another record may use the id again."""
 
 
-def _digest(execution_id: str, status: str) -> bytes:
-    return hashlib.sha256(f"{status} {execution_id}".encode()).digest()[:16]
+def _digest(execution_id: str, of_record: bytes | None) -> bytes:
+    return hashlib.sha256(execution_id.encode() + b" " + (of_record or b"")).digest()[:16]
 
 
 def add(tx: Transaction, repo_id: str, shas: Iterable[str]) -> None:
     """While the runs still have their rows."""
     rows = tx.rows_given(
         [(repo_id, sha) for sha in shas],
-        "SELECT execution_id, status, sha FROM given "
+        "SELECT execution_id, digest, sha FROM given "
         "CROSS JOIN runs ON repo_id = column1 AND sha = column2 WHERE TRUE",
     )
-    tombstones = [(repo_id, _digest(execution_id, status), sha) for execution_id, status, sha in rows]
+    tombstones = [(repo_id, _digest(execution_id, digest), sha) for execution_id, digest, sha in rows]
     tx.insert_all("expired_runs", tombstones, "ON CONFLICT DO NOTHING")
 
 

@@ -51,7 +51,8 @@ async def commit_page(visit: Visit) -> web.Response:
         trailers = run_message.read_trailers(commit.message)
         cause = trailers.get(RUN_TRAILER.lower()) or trailers.get(ROLLBACK_TRAILER.lower(), "")
         run = runs.by_commit(contents.tx, contents.repo.id, commit.hash)
-        return {"commit": commit, "run": run, "cause": cause.partition("@")[::2]}
+        parents = [each for each in commit.parents[:8] if contents.kind(each)]  # History may be cut short.
+        return {"commit": commit, "parents": parents, "run": run, "cause": cause.partition("@")[::2]}
 
     values = await content.read(visit.storage, visit.address.get, read)
     try:

@@ -155,6 +155,7 @@ def test_keys_rotate_and_outlast_an_outage(namespace, issuer):
         response = exchange(namespace, issuer.token(kid="newer"))
         assert response.status_code == 503 and "keys cannot be fetched" in message(response)
         result(exchange(namespace, rotated))
+    result(exchange(namespace, jwt.encode(issuer.claims(), OTHER_RSA, "RS256")))
 
 
 def test_discovery_keeps_to_the_rule_on_hosts(new_server, issuer):

@@ -194,6 +194,25 @@ def test_an_outbox_waits_and_loses_nothing(repo, tmp_path):
     assert [each["execution_id"] for each in result(repo.get("/runs"))] == [f"run{n}" for n in range(5)][::-1]
 
 
+def test_a_file_of_more_runs_than_the_rate_is_pushed_in_parts(repo):
+    token, lines = repo.mint("append", writes_per_minute=120), "\n".join([json.dumps(RUN)] * 122)
+    repo.server.cli("run", "push", repo.full_name, "-", input=lines, ARTIFACTS_TOKEN=token)
+    assert len(result(repo.get("/runs", limit=200))) == 122
+    assert (
+        json.loads(repo.server.cli("token", "inspect", "--json", input=token).stdout)["writes_per_minute"]
+        == 120
+    )
+
+
+def test_accepted_spans_become_runs_as_the_rate_allows(new_server):
+    namespace = Namespace(new_server(trace_settle_seconds=0.3))
+    result(limit(namespace, writes_per_minute=3))
+    traces.accepted(traces.send(namespace, [span for _ in range(4) for span in traces.shopping().spans]))
+    assert len(traces.runs(namespace, 3)) == 3
+    result(limit(namespace))
+    assert len(traces.runs(namespace, 8)) == 8
+
+
 def test_the_commands(repo):
     cli, name = repo.server.cli, repo.namespace.name
     cli("namespace", "limit", name, "--max-bytes", "2MB", "--max-repos", "1")

@@ -148,3 +148,29 @@ def test_check_repair_and_backup_know_a_cut_repo(new_server, git, tmp_path):
     assert listed(repo) == [example, tip]
     assert repo.post_run(id="run0").status_code == 200
     git.verified_clone(repo)
+
+
+def test_another_record_may_use_a_removed_runs_id(repo):
+    repo.record(id="nightly", result=1)
+    cut(repo, [tip := repo.record()])
+    again = repo.record(id="nightly", result=2)
+    assert listed(repo) == [tip, again]
+
+
+def test_a_mirror_cannot_push_an_example_away(repo, git):
+    example, tip = offer(repo, "How many lamps are on?")["sha"], [repo.record() for _ in range(2)][-1]
+    mirror = git.clone(repo, "--mirror")
+    cut(repo, [example, tip])
+    assert "delete the example instead" in mirror.fails("push")
+    assert len(result(search(repo.namespace, "How many lamps are on?"))) == 1
+
+
+def test_a_branch_from_before_the_cut_is_told_what_to_do(repo, git):
+    shas = [repo.record(result=number) for number in range(4)]
+    copy = git.clone(repo)
+    copy("checkout", "-b", "work", shas[1])
+    copy.commit()
+    cut(repo, shas[-1:])
+    assert "rebase it" in copy.fails("push", "origin", "work")
+    copy("rebase", "--onto", "origin/main", shas[1])
+    copy("push", "origin", "work")
