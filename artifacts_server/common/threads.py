@@ -44,15 +44,23 @@ class Pacing:
         last, then, other = self._latest.get(group, (member, 0, -ACTIVE_SECONDS))
         return now - (other if last == member else then) < ACTIVE_SECONDS
 
-    def charge(self, caller: Caller, started: float, cpu_seconds: float) -> None:
+    def _crowded(self, caller: Caller) -> list[Hashable]:
+        """Those of its namespace and its token that have company."""
         now = time.monotonic()
-        for key, has_company in (
-            (caller.namespace, self._has_company(None, caller.namespace, now)),
-            (caller.token, self._has_company(caller.namespace, caller.token_id, now)),
-        ):
-            if has_company:
-                since = max(self._rested_at.get(key, 0), started - BURST_SECONDS)
-                self._rested_at[key] = min(since + cpu_seconds / SHARE_OF_TIME, now + LONGEST_REST_SECONDS)
+        places = (
+            (caller.namespace, None, caller.namespace),
+            (caller.token, caller.namespace, caller.token_id),
+        )
+        return [key for key, group, member in places if self._has_company(group, member, now)]
+
+    def is_alone(self) -> bool:
+        return not self._crowded(CALLER.get())
+
+    def charge(self, caller: Caller, started: float, cpu_seconds: float) -> None:
+        latest = time.monotonic() + LONGEST_REST_SECONDS
+        for key in self._crowded(caller):
+            since = max(self._rested_at.get(key, 0), started - BURST_SECONDS)
+            self._rested_at[key] = min(since + cpu_seconds / SHARE_OF_TIME, latest)
 
     def rest(self, caller: Caller) -> float:
         """The seconds until it may begin more."""

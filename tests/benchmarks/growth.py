@@ -124,13 +124,14 @@ class Peak:
 @contextmanager
 def watching_memory(server):
     process, peak, done = psutil.Process(server.process.pid), Peak(), threading.Event()
+    command = process.cmdline()
 
     def watch():
         while not done.wait(0.05):
             with suppress(psutil.NoSuchProcess):
-                sizes = {
-                    each: each.memory_info().rss for each in (process, *process.children(recursive=True))
-                }
+                # Until a child has started its own program, it shows its parent's memory.
+                children = [each for each in process.children(recursive=True) if each.cmdline() != command]
+                sizes = {each: each.memory_info().rss for each in (process, *children)}
                 others = [size for each, size in sizes.items() if each.name().startswith("git")]
                 own = sum(sizes.values()) - sum(others)
                 peak.alone, peak.together = max(peak.alone, own), max(peak.together, own + sum(others))

@@ -5,15 +5,18 @@ Until the fork lands, no query finds them, since no repo has their id.
 
 from collections.abc import AsyncIterator, Set
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import NamedTuple
 
 from artifacts_server.core.write.change import Outdated
 from artifacts_server.storage.catalog import expired_runs, lineage, pending_removals, runs
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Repo
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction, batches
 
 ROWS_PER_TRANSACTION = 250
+# Larger transactions write the indexes' pages fewer times.
+ROWS_WHEN_ALONE = 5000
 
 
 class RunCopy(NamedTuple):
@@ -28,26 +31,27 @@ class RunCopy(NamedTuple):
     last_expired: tuple[bytes, str] = (b"", "")
     is_done: bool = False
 
-    def step(self, tx: Transaction) -> "RunCopy":
+    def step(self, tx: Transaction, rows: int = ROWS_PER_TRANSACTION) -> "RunCopy":
         parent, fork = self.parent, self.fork
-        found = runs.commits_after(tx, parent.id, self.last_seq, ROWS_PER_TRANSACTION)
-        if wanted := {seq: sha for seq, sha in found if sha not in self.left_out}:
-            runs.copy(tx, [*wanted], fork.id, fork.namespace)
+        found = runs.commits_after(tx, parent.id, self.last_seq, rows)
+        wanted = [(seq, sha) for seq, sha in found if sha not in self.left_out]
+        for some in batches(wanted):
+            runs.copy(tx, [seq for seq, _ in some], fork.id, fork.namespace)
             # Its links would show one namespace the runs of another.
             if fork.namespace.lower() == parent.namespace.lower():
-                lineage.copy(tx, parent.id, fork.id, [*wanted.values()])
+                lineage.copy(tx, parent.id, fork.id, [sha for _, sha in some])
         after = self._replace(
             last_seq=found[-1][0] if found else self.last_seq,
             seen=self.seen + len(found),
             copied=self.copied + len(wanted),
             is_done=False,
         )
-        if len(found) == ROWS_PER_TRANSACTION:
+        if len(found) == rows:
             return after
-        expired = expired_runs.copy(tx, parent.id, fork.id, self.last_expired, ROWS_PER_TRANSACTION)
+        expired = expired_runs.copy(tx, parent.id, fork.id, self.last_expired, rows)
         return after._replace(
             last_expired=expired[-1] if expired else self.last_expired,
-            is_done=len(expired) < ROWS_PER_TRANSACTION,
+            is_done=len(expired) < rows,
         )
 
     @asynccontextmanager
@@ -57,8 +61,9 @@ class RunCopy(NamedTuple):
             await catalog.write(lambda tx: pending_removals.add(tx, self.fork.id))
             copy = self
             while not copy.is_done:
+                rows = ROWS_WHEN_ALONE if catalog.pacing.is_alone() else ROWS_PER_TRANSACTION
                 async with catalog.pacing.one_of_many():
-                    copy = await catalog.write(copy.step)
+                    copy = await catalog.write(partial(copy.step, rows=rows))
             yield copy
 
     def finish(self, tx: Transaction, left_out: Set[str]) -> None:

@@ -190,6 +190,7 @@ def test_a_long_history_is_forked_as_of_one_moment(repo, git, is_whole):
         while not done.is_set():
             repo.record(), repo.record(branch="side")
 
+    result(repo.get(token=repo.mint()))  # With company, a fork takes small steps.
     with ThreadPoolExecutor(1) as pool:
         disturbing = pool.submit(disturb)
         try:
@@ -217,6 +218,7 @@ def test_a_fork_that_is_cut_short_leaves_no_rows(new_server):
             return catalog.execute("SELECT count(*) FROM runs").fetchone()[0]
 
     with ThreadPoolExecutor(1) as pool:
+        result(repo.get(token=repo.mint()))  # With company, the fork takes small steps.
         pool.submit(repo.fork, "fork")
         wait_until(lambda: rows() > 4000)
         server.process.kill()
