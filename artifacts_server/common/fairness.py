@@ -2,7 +2,6 @@
 
 import asyncio
 import heapq
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
@@ -48,7 +47,7 @@ class Shares:
 
     def __init__(self, total: int) -> None:
         self.total = self._free = total
-        self._held: Counter[Hashable] = Counter()
+        self._held: dict[Hashable, int] = {}
 
     def fits(self, caller: Caller, amount: int = 1) -> bool:
         if amount > self._free:

@@ -30,12 +30,14 @@ LONGEST_REST_SECONDS = 2
 
 class Pacing:
     def __init__(self) -> None:
-        self._latest: LRUCache[str | None, tuple[str, float, float]] = LRUCache(REMEMBERED_CALLERS)
+        self._latest: dict[str | None, tuple[str, float, float]] = {}
         """Among namespaces, and among the tokens of each: who came last, when, and when anyone else did."""
         self._rested_at: LRUCache[Hashable, float] = LRUCache(REMEMBERED_CALLERS)
 
     def note(self, caller: Caller) -> None:
         now = time.monotonic()
+        if len(self._latest) > REMEMBERED_CALLERS:  # Those who are at work are soon noted again.
+            self._latest.clear()
         for group, member in ((None, caller.namespace), (caller.namespace, caller.token_id)):
             last, then, other = self._latest.get(group, (member, 0, -ACTIVE_SECONDS))
             self._latest[group] = (member, now, other if last == member else then)

@@ -4,7 +4,7 @@ import base64
 
 from aiohttp import hdrs, web
 
-from artifacts_server.common.fairness import CALLER, Release
+from artifacts_server.common.fairness import CALLER, Caller, Release
 from artifacts_server.core.auth.access import Address
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.errors import CredentialMalformed, CredentialMissing, Unavailable
@@ -41,7 +41,7 @@ class Call:
         """From here on, whatever the request uses is part of its token's share."""
         own = self.grant.namespace
         namespace = self.request.match_info.get("namespace", "") if own is None else own
-        CALLER.set(caller := CALLER.get()._replace(namespace=namespace.lower(), token_id=self.grant.token_id))
+        CALLER.set(caller := Caller(namespace.lower(), self.grant.token_id, *CALLER.get()[2:]))
         self.catalog.pacing.note(caller)
         if not (release := self.services.requests.take_now()):
             raise Unavailable(
