@@ -10,7 +10,8 @@ from typing import IO
 
 from artifacts_server.common.concurrency import in_thread
 
-BLOCK_BYTES = 256 << 10
+# Smaller blocks slow a clone, and each slow client keeps one in memory.
+BLOCK_BYTES = 512 << 10
 MAX_FILES = 128
 REMEMBERED_KEYS = 4096
 
