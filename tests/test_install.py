@@ -1,6 +1,7 @@
 """The README's walk after each way of installing. These use what is committed, not the working tree."""
 
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -104,4 +105,5 @@ def test_the_two_distributions_agree():
         for folder in (".", "deploy/client")
     )
     assert client["version"] == server["version"] and client["scripts"] == server["scripts"]
-    assert set(client["dependencies"]) < set(server["dependencies"])
+    # The server may need more of a library than the client does.
+    assert set(client["dependencies"]) < {re.sub(r"\[.*]", "", each) for each in server["dependencies"]}
