@@ -140,7 +140,7 @@ def rate_and_size(services, how_many):
 
 
 if __name__ == "__main__":
-    with closing(Postgres()) as postgres, closing(S3()) as s3:
+    with closing(Postgres(syncs=True)) as postgres, closing(S3()) as s3:
         round_trips(both := Services(postgres, s3))
         for how_many in (1, 3):
             rate_and_size(both, how_many)

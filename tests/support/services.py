@@ -21,7 +21,9 @@ _numbers = count()
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, *, syncs=False):
+        """No test cuts the power. With `syncs`, a recovery first syncs every earlier test's database."""
+        self.syncs = syncs
         found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
         assert found, "install PostgreSQL: `make test-cluster` does that on Debian"
         self.programs, self.port = Path(found).resolve().parent, free_port()
@@ -52,9 +54,12 @@ class Postgres:
     def start(self):
         options = (
             f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= "
-            "-c max_connections=200 -c shared_preload_libraries=pg_stat_statements"
+            f"-c max_connections=200 -c shared_preload_libraries=pg_stat_statements -c fsync={self.syncs}"
         )
-        self._run("pg_ctl", "start", "--wait", "--log", self.folder / "log", "-o", options)
+        try:
+            self._run("pg_ctl", "start", "--wait", "--timeout=120", "--log", self.folder / "log", "-o", options)
+        except subprocess.CalledProcessError:
+            raise AssertionError((self.folder / "log").read_text()[-3000:]) from None
 
     def crash(self):
         """With no checkpoint, so that the next start has to recover from the log."""
