@@ -74,6 +74,19 @@ def update_repo(client: "Client", as_json: bool, **fields: Any) -> None:
     show_one(client.update_repo(**fields), as_json)
 
 
+@repo.command("protect")
+@repo_argument
+@click.argument("refs", metavar="REF...", nargs=-1)
+@click.option("--none", is_flag=True, help="Lift all protection.")
+@json_option
+@with_client
+def protect_refs(client: "Client", repo: str, refs: tuple[str, ...], none: bool, as_json: bool) -> None:
+    """Set the whole list of refs that only a merge or the admin scope may move. A REF may end in '*'."""
+    if bool(refs) == none:
+        raise click.UsageError("give either some refs or --none")
+    show_one(client.update_repo(repo, protected=refs), as_json)
+
+
 @repo.command("rename")
 @repo_argument
 @click.argument("name")

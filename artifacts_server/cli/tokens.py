@@ -22,13 +22,20 @@ def duration(text: str) -> int:
     return int(match[1]) * _UNIT_SECONDS[match[2]]
 
 
+def refs_option(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        *("--ref", "refs"),
+        multiple=True,
+        metavar="REF",
+        callback=lambda _context, _option, given: given or None,
+        help=f"{help} It may end in '*'. Repeatable.",
+    )
+
+
 def limit_options(command: Callable[..., None]) -> Callable[..., None]:
     rate = click.option("--writes-per-minute", type=int, metavar="N", help="A batch counts as its runs.")
-    return rate(
-        click.option("--max-repos", type=int, metavar="N", help="How many it may have made at a time.")(
-            command
-        )
-    )
+    repos = click.option("--max-repos", type=int, metavar="N", help="How many it may have made at a time.")
+    return refs_option("It may write only this ref.")(rate(repos(command)))
 
 
 def _claims(token: str) -> dict[str, Any]:
@@ -114,7 +121,7 @@ def list_tokens(client: "Client", place: str, state: Any, as_json: bool) -> None
         found += page.items
         if len(page.items) < page.per_page:
             break
-    show_many(found, ["id", "repo", "scope", "state", "expires_at", "examples", "label"], as_json)
+    show_many(found, ["id", "repo", "scope", "state", "expires_at", "examples", "refs", "label"], as_json)
 
 
 @token.command("revoke")
@@ -144,7 +151,7 @@ def inspect_token(token: str, url: str | None, as_json: bool) -> None:
     try:
         with Client(url, token) as client:
             own = client.get_own_token()
-        limits = own.model_dump(include={"writes_per_minute", "max_repos"}, exclude_none=True)
+        limits = own.model_dump(include={"writes_per_minute", "max_repos", "refs"}, exclude_none=True)
         fields |= {"repo": own.repo, "state": "active", **limits}
     except ArtifactsError as failure:
         refused = isinstance(failure, ApiError) and failure.status == 401

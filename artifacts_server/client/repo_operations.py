@@ -1,4 +1,5 @@
 import json
+from collections.abc import Sequence
 
 from artifacts_server.client.requests import (
     Request,
@@ -132,9 +133,12 @@ class RepoOperations:
         read_only: bool | None = None,
         runs_branch: str | None = None,
         ttl: int | None = None,
+        protected: Sequence[str] | None = None,
     ) -> Request[Repo]:
-        """`name` renames it. An empty `description` or `runs_branch`, or a `ttl` of 0, removes that."""
-        fields = given(name=name, default_branch=default_branch, read_only=read_only)
+        """`name` renames it. An empty `description`, `runs_branch` or `protected` removes that, as does a
+        `ttl` of 0.
+        """
+        fields = given(name=name, default_branch=default_branch, read_only=read_only, protected=protected)
         removable = given(description=description, runs_branch=runs_branch, ttl=ttl)
         body = json.dumps(fields | {name: value or None for name, value in removable.items()}).encode()
         return Request("PATCH", repo_path(repo), one(Repo), body=body)

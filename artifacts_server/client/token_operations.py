@@ -34,8 +34,12 @@ class TokenOperations:
         label: str | None = None,
         writes_per_minute: int | None = None,
         max_repos: int | None = None,
+        refs: Sequence[str] | None = None,
     ) -> Request[NewToken]:
-        """`repo` may end in `*`. With `create`, it need not exist: the token's first write makes it."""
+        """`repo` may end in `*`. With `create`, it need not exist: the token's first write makes it.
+
+        `refs` are the only ones that it may write: names, or prefixes that end in `*`.
+        """
         namespace, pattern = split_repo(repo)
         body = json_body(
             repo=pattern,
@@ -46,6 +50,7 @@ class TokenOperations:
             label=label,
             writes_per_minute=writes_per_minute,
             max_repos=max_repos,
+            refs=refs,
         )
         return Request("POST", f"{namespace_path(namespace)}/tokens", one(NewToken), body=body)
 
@@ -85,11 +90,12 @@ class TokenOperations:
         examples: Sequence[str] = (),
         writes_per_minute: int | None = None,
         max_repos: int | None = None,
+        refs: Sequence[str] | None = None,
     ) -> Request[Issuer]:
         """In `repo`, `{claim}` stands for a claim's value. `keys` is a JWK set, or None for discovery."""
         namespace, pattern = split_repo(repo)
         trust = {"issuer": issuer, "audience": audience, "claims": dict(claims), "keys": keys and dict(keys)}
-        limits = {"writes_per_minute": writes_per_minute, "max_repos": max_repos}
+        limits = {"writes_per_minute": writes_per_minute, "max_repos": max_repos, "refs": refs}
         body = json_body(**trust, repo=pattern, scope=scope, ttl=ttl, examples=list(examples), **limits)
         return Request("POST", f"{namespace_path(namespace)}/issuers", one(Issuer), body=body)
 

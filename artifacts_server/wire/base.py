@@ -46,6 +46,10 @@ PageNumber = Annotated[int, Field(ge=1, le=1_000_000_000)]
 EventId = Annotated[str, Field(pattern=shaped(r"^[0-9]{1,18}$", "a cursor or an event's id"))]
 Quota = Annotated[int, Field(ge=0, le=1 << 53)]
 Rate = Annotated[int, Field(ge=1, le=1_000_000_000)]
+RefPatterns = Annotated[
+    list[Annotated[str, Field(max_length=1024, pattern=NO_NUL)]],
+    Field(max_length=100, description="Names, or prefixes that end in `*`. One without `refs/` is a branch."),
+]
 Cursor = Annotated[str, Field(max_length=1024)]
 
 

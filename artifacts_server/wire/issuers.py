@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from artifacts_server.wire.base import NO_NUL, Quota, Rate, Result, RightsBody, Time
+from artifacts_server.wire.base import NO_NUL, Quota, Rate, RefPatterns, Result, RightsBody, Time
 from artifacts_server.wire.tokens import ExampleScope, NewToken, Scope
 
 MAX_JWT_CHARACTERS = 32_768
@@ -26,6 +26,7 @@ class CreateIssuer(RightsBody):
     examples: list[ExampleScope] = Field([], max_length=32)
     writes_per_minute: Rate | None = None
     max_repos: Quota | None = None
+    refs: RefPatterns | None = None
 
 
 class Issuer(Result):
@@ -42,6 +43,7 @@ class Issuer(Result):
     max_repos: int | None
     created_at: Time
     created_by: str
+    refs: list[str] | None = None
 
 
 class ExchangeToken(RightsBody):

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from artifacts_server.common.validation import shaped
-from artifacts_server.wire.base import NO_NUL, Body, Cursor, PageNumber, Query, Result, Time
+from artifacts_server.wire.base import NO_NUL, Body, Cursor, PageNumber, Query, RefPatterns, Result, Time
 
 Description = Annotated[str, Field(max_length=1024, pattern=NO_NUL)]
 Credential = Annotated[str, Field(max_length=4096, pattern=shaped(r"^[^\x00\r\n]*$", "one line"))]
@@ -43,7 +43,7 @@ class ImportRepo(Body):
 
 
 class UpdateRepo(Body):
-    """What is left out stays as it is. A `description`, `runs_branch` or `ttl` of null removes it."""
+    """What is left out stays as it is. Null removes `description`, `runs_branch`, `ttl` or `protected`."""
 
     name: str | None = None
     description: Description | None = None
@@ -51,6 +51,7 @@ class UpdateRepo(Body):
     runs_branch: str | None = None
     read_only: bool | None = None
     ttl: Ttl | None = None
+    protected: RefPatterns | None = None
 
 
 class Collect(Body):
@@ -84,7 +85,9 @@ class Repo(Result):
     read_only: bool
     remote: str
     size: int
-    """Bytes in its packs, which it may share with forks."""
+    """Bytes in its packs and LFS objects, which it may share with forks."""
+    lfs_size: int = 0
+    protected: list[str] = Field(default_factory=list)
     runs_branch: str | None = None
     """Where runs are committed, if not on the default branch."""
     expires_at: Time | None = None

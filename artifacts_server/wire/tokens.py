@@ -10,6 +10,7 @@ from artifacts_server.wire.base import (
     Query,
     Quota,
     Rate,
+    RefPatterns,
     Result,
     RightsBody,
     Time,
@@ -39,6 +40,7 @@ class CreateToken(RightsBody):
     label: str | None = Field(None, max_length=MAX_LABEL, pattern=NO_NUL)
     writes_per_minute: Rate | None = None
     max_repos: Quota | None = None
+    refs: RefPatterns | None = None
 
 
 class ListTokens(Query):
@@ -78,6 +80,8 @@ class TokenInfo(Result):
     writes_per_minute: int | None = None
     """The lowest of its own and its minters'. So is `max_repos`."""
     max_repos: int | None = None
+    refs: list[str] | None = None
+    """The only refs that it may write. None for all."""
 
 
 class Caller(Result):
@@ -91,6 +95,7 @@ class Caller(Result):
     expires_at: Time | None
     writes_per_minute: int | None = None
     max_repos: int | None = None
+    refs: list[str] | None = None
 
 
 class SigningKey(Result):

@@ -57,7 +57,9 @@ class Postgres:
             f"-c max_connections=200 -c shared_preload_libraries=pg_stat_statements -c fsync={self.syncs}"
         )
         try:
-            self._run("pg_ctl", "start", "--wait", "--timeout=120", "--log", self.folder / "log", "-o", options)
+            self._run(
+                "pg_ctl", "start", "--wait", "--timeout=120", "--log", self.folder / "log", "-o", options
+            )
         except subprocess.CalledProcessError:
             raise AssertionError((self.folder / "log").read_text()[-3000:]) from None
 

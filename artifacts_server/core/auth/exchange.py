@@ -109,6 +109,12 @@ def _mint(
     )
     ttl = min(request.ttl or terms.ttl, terms.ttl)
     wanted = CreateToken(
-        repo=pattern, scope=scope, ttl=ttl, examples=terms.examples, create=True, label=label or None
+        repo=pattern,
+        scope=scope,
+        ttl=ttl,
+        examples=terms.examples,
+        create=True,
+        label=label or None,
+        refs=terms.refs,
     )
     return minting.mint_within(tx, minter, key, namespace, wanted)

@@ -4,11 +4,22 @@ from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
 from artifacts_server.errors import Forbidden
+from artifacts_server.git import ref_patterns
+from artifacts_server.git.refs import name_from_text, name_to_text
 from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.tokens import Limit, Token
 from artifacts_server.wire.tokens import Scope
 
 _RANK = {scope: rank for rank, scope in enumerate(get_args(Scope))}
+
+
+class OutsideTokensRefs(Forbidden):
+    """Unlike a repo's protection, this is never lifted."""
+
+
+def about_ref(name: bytes, denial: Forbidden) -> Forbidden:
+    """For a caller other than git, which shows the ref's name itself."""
+    return type(denial)(f"Insufficient permissions: {name_to_text(name)}: {denial}")
 
 
 class Grant(NamedTuple):
@@ -21,6 +32,7 @@ class Grant(NamedTuple):
     examples: Sequence[str]
     expires_at: int | None
     limits: tuple[Limit, ...] = ()
+    refs: str | None = None
 
     @classmethod
     def of(cls, token: Token) -> "Grant":
@@ -33,6 +45,7 @@ class Grant(NamedTuple):
             token.examples,
             token.expires_at,
             token.limits,
+            token.refs,
         )
 
     def has(self, scope: Scope) -> bool:
@@ -50,6 +63,36 @@ class Grant(NamedTuple):
         if self.pattern.endswith("*"):
             return pattern.lower().startswith(self.pattern[:-1].lower())
         return pattern.lower() == self.pattern.lower()
+
+    def may_write(self, ref: bytes) -> bool:
+        return self.refs is None or ref_patterns.matches(self.refs, ref)
+
+    def barrier(self, repo: Repo | None, ref: bytes, *, merges: bool = False) -> Forbidden | None:
+        """What keeps its holder from even adding commits to a ref."""
+        if not self.may_write(ref):
+            allowed = ", ".join(ref_patterns.listed(self.refs))[:300] or "none"
+            return OutsideTokensRefs(f"it is not among the refs that the token may write ({allowed})")
+        if repo and repo.protects(ref) and not self.has("write" if merges else "admin"):
+            return Forbidden(
+                "it is protected, and moves only by the admin scope, or a merge with the write scope"
+            )
+        return None
+
+    def require_all_refs(self, what: str) -> None:
+        """For an act that would get around a token's list of refs."""
+        if self.refs is not None:
+            raise Forbidden(f"Insufficient permissions: a token that is limited to some refs cannot {what}")
+
+    def refs_for(self, asked: Sequence[str] | None) -> str | None:
+        """Of a token that this one mints."""
+        if asked is None:
+            return self.refs
+        for pattern in ref_patterns.listed(patterns := ref_patterns.checked(asked, "/refs")):
+            if not self.may_write(name_from_text(pattern)):
+                raise Forbidden(
+                    f"Insufficient permissions: the token may not write {pattern}", pointer="/refs"
+                )
+        return patterns
 
     @property
     def example_scopes(self) -> Sequence[str] | None:

@@ -60,6 +60,7 @@ def add(tx: Transaction, grant: Grant, namespace: str, stored: str) -> Issuer:
     grant.require("admin", namespace, pattern, repos.by_id(tx, repo_id) if repo_id else None)
     for scope in terms.examples:
         grant.require_examples(namespace, scope)
+    grant.refs_for(terms.refs)
     minting.narrowed(grant.limits, limit_of(issuer.id, terms))
     if len(issuers.of_namespace(tx, namespace)) >= MAX_ISSUERS:
         raise TooLarge(f"the namespace has the limit of {MAX_ISSUERS} issuers")

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from artifacts_server.core.auth.access import Address
+from artifacts_server.core.auth.grants import about_ref
 from artifacts_server.core.auth.passes import Pass, Passes
 from artifacts_server.errors import Forbidden, NotFound
 from artifacts_server.storage.catalog import repos
@@ -23,9 +24,13 @@ class Links:
 
     async def sign(self, address: Address, request: CreateLink) -> Pass:
         def authorise(tx: Transaction) -> Repo:
-            if request.method == "PUT":
-                address.destination(tx)
-            return address.get(tx)
+            if request.method != "PUT":
+                return address.get(tx)
+            address.destination(tx)
+            repo = address.get(tx)
+            if barred := address.grant.barrier(repo, repo.head):
+                raise about_ref(repo.head, barred)
+            return repo
 
         repo, purpose = await self._catalog.read(authorise), f"{request.method} {request.path}"
         return await self._passes.issue(address.grant, purpose, request.ttl, repo=repo.id)

@@ -54,6 +54,7 @@ def signed(minter: Grant, key: SigningKey, namespace: str, repo: Repo | None, re
         digest=b"",
         label=request.label,
         limits=narrowed(minter.limits, Limit(token_id, request.writes_per_minute, request.max_repos)),
+        refs=minter.refs_for(request.refs),
     )
     secret = credentials.sign(token, key)
     return Minted(

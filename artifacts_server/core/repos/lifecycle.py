@@ -12,6 +12,7 @@ from artifacts_server.core.events import recording
 from artifacts_server.core.write.change import Change, Creation, expiry, new_repo
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.errors import NotFound
+from artifacts_server.git import ref_patterns
 from artifacts_server.git.refs import BRANCHES, name_from_text
 from artifacts_server.storage.catalog import (
     events,
@@ -55,6 +56,8 @@ class Lifecycle:
             grant, repo = credentials.confirmed(tx, address.grant), address.confirm(tx, found, "admin")
             if (changed := _updated(tx, repo, request)) == repo:
                 return repo
+            if changed._replace(description=repo.description) != repo:
+                grant.require_all_refs("change more of a repo than its description")
             if changed.name != repo.name:
                 _rename(tx, grant, repo, changed)
             repos.save_settings(tx, changed)
@@ -106,6 +109,9 @@ def _updated(tx: Transaction, repo: Repo, request: UpdateRepo) -> Repo:
     return repo._replace(
         runs_branch=_checked_runs_branch(request.runs_branch) if "runs_branch" in sent else repo.runs_branch,
         expires_at=expiry(request.ttl) if "ttl" in sent else repo.expires_at,
+        protected=(ref_patterns.checked(request.protected or (), "/protected") or None)
+        if "protected" in sent
+        else repo.protected,
         name=repo.name if request.name is None else request.name,
         description=request.description if "description" in sent else repo.description,
         head=repo.head if request.default_branch is None else _new_head(tx, repo, request.default_branch),
@@ -142,7 +148,9 @@ def _rename(tx: Transaction, grant: Grant, repo: Repo, renamed: Repo) -> None:
 
 @writing
 def delete(tx: Transaction, grant: Grant, namespace: str, name: str) -> Repo:
-    remove(tx, grant, repo := Address(grant, namespace, name).get(tx, "admin"))
+    repo = Address(grant, namespace, name).get(tx, "admin")
+    grant.require_all_refs("delete a repo")
+    remove(tx, grant, repo)
     return repo
 
 
@@ -150,7 +158,7 @@ def remove(tx: Transaction, grant: Grant, repo: Repo) -> None:
     now = now_ms()
     events.add(tx, [recording.with_state(grant, repo, "deleted")])
     repos.remove(tx, repo)
-    namespace_rows.count_use(tx, {repo.namespace: -1}, {repo.namespace: -repo.size}, now)
+    namespace_rows.count_use(tx, {repo.namespace: -1}, {repo.namespace: -repo.total_size}, now)
     tokens.revoke_of_repo(tx, repo, now)
     examples.remove_of_repo(tx, repo.id)
     trace_pieces.remove_of_repo(tx, repo.namespace, repo.name)

@@ -139,7 +139,7 @@ class Batch:
             change.destination.require_writable(grant, repo)
         if repo:
             self._require_current(change, repo)
-        if refusals := rules.ref_refusals(grant, change, self._refs[repo.id] if repo else {}):
+        if refusals := rules.ref_refusals(grant, repo, change, self._refs[repo.id] if repo else {}):
             raise RefsRefused(refusals)
         if repo:
             self._require_new_runs(change, repo)
@@ -171,7 +171,9 @@ class Batch:
         repo = found or self._create(creation.repo if creation else new_repo(change.destination.address))
         if not found and not creation:
             self._events.append(recording.with_state(grant, repo, "created"))
-        repo = self._repos[repo.id] = self.changed[repo.id] = self._after(change, repo, is_new=not found)
+        repo = self._repos[repo.id] = self.changed[repo.id] = self._after(
+            grant, change, repo, is_new=not found
+        )
         self._quotas.added(grant, repo.namespace, _bytes_counted(change), None if found else repo.id)
         self._new_packs += [(repo.id, pack) for pack in change.packs]
         if creation:
@@ -190,13 +192,13 @@ class Batch:
         self._created.append(repo)
         return repo
 
-    def _after(self, change: Change, repo: Repo, is_new: bool) -> Repo:
+    def _after(self, grant: Grant, change: Change, repo: Repo, is_new: bool) -> Repo:
         is_a_fork = is_new and repo.family
         if change.rewrites or is_a_fork or not change.updates:
             return repo._replace(version=repo.version + 1)
         weight = sum(FILE_PACK_WEIGHT if isinstance(pack, StoredPack) else 1 for pack in change.packs)
         return repo._replace(
-            head=self._head_after(change, repo, is_new),
+            head=self._head_after(grant, change, repo, is_new),
             updated_at=self._now,
             last_push_at=self._now,
             version=repo.version + 1,
@@ -204,7 +206,7 @@ class Batch:
             new_packs=repo.new_packs + weight,
         )
 
-    def _head_after(self, change: Change, repo: Repo, is_new: bool) -> bytes:
+    def _head_after(self, grant: Grant, change: Change, repo: Repo, is_new: bool) -> bytes:
         """When a repo's first branches do not include its default, a clone would check nothing out."""
         branches = [each for each in change.updates if each.name.startswith(BRANCHES)]
         created = [each.name for each in branches if each.creates and not each.deletes]
@@ -214,6 +216,7 @@ class Batch:
             change.runs_ref
             or not created
             or repo.head in created
+            or grant.barrier(repo, repo.head)
             or self._keeps_a_branch(branches, repo, is_new)
         ):
             return repo.head

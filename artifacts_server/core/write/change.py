@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from artifacts_server.common.clock import now_ms
 from artifacts_server.core import names
 from artifacts_server.core.auth.access import Address, Destination
-from artifacts_server.errors import Conflict, Refusal
+from artifacts_server.core.auth.grants import about_ref
+from artifacts_server.errors import Conflict, Forbidden, Refusal
 from artifacts_server.git.refs import DEFAULT_HEAD, RefUpdate, name_to_text
 from artifacts_server.storage.catalog.examples import NewExample
 from artifacts_server.storage.catalog.packs import NewPack
@@ -52,6 +53,8 @@ class Change(NamedTuple):
     """Whether its writer lacks the repo's lock, and so must let whoever has it go first."""
     continues: bool = False
     """Whether it is a later part of a push, which a rate has counted already."""
+    merges: bool = False
+    """A merge may move a protected branch."""
     rewrites: bool = False
     """For a purge, a trim or retention. It needs `admin`, passes limits and read-only, and is silent."""
 
@@ -92,3 +95,4 @@ class RefsRefused(Conflict):
         super().__init__(f"{name_to_text(name)} {first}")
         self.refusals = refusals
         self.is_stale = isinstance(first, StaleRef)
+        self.denial = about_ref(name, first) if isinstance(first, Forbidden) else None

@@ -94,7 +94,7 @@ class Commits:
                     pass
                 except RefsRefused as refused:
                     if not refused.is_stale:
-                        raise
+                        raise (refused.denial or refused) from None
 
     async def _ask_git(self, draft: _Draft) -> None:
         """Git has rules for what `.gitmodules` and its like may be and hold, and a push meets them too."""

@@ -2,6 +2,7 @@
 
 from artifacts_server.core import cursors
 from artifacts_server.core.auth.access import Address, Destination
+from artifacts_server.core.auth.grants import about_ref
 from artifacts_server.core.read import content
 from artifacts_server.core.read.content import Contents
 from artifacts_server.core.write.ref_changes import RefChanges, RefRequest
@@ -87,6 +88,6 @@ async def change(
         return to_wire(result)
     if refusal := (await ref_changes.apply(RefRequest(destination, [update], atomic=True))).get(name):
         if isinstance(refusal, Forbidden):
-            raise Forbidden(f"Insufficient permissions: {refusal}")
+            raise about_ref(name, refusal)
         raise Conflict(f"{name_to_text(name)}: {refusal}")
     return to_wire(result)

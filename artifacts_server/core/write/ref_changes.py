@@ -123,8 +123,9 @@ class RefChanges:
             new_tips = [*dict.fromkeys(update.new for update in updates if not update.deletes)]
             old_tips = [update.old for update in updates if not update.creates]
             lost = await graph.only_reachable_from(old_tips, set(after.values()) - {ZERO_ID})
-            # Git is asked only where the answer matters: the write scope may move a ref anywhere.
-            asked = [] if destination.address.grant.has("write") else updates
+            # Git is asked only where the answer matters: the write scope may move most refs anywhere.
+            may_force = destination.address.grant.has("write")
+            asked = [each for each in updates if not may_force or (repo and repo.protects(each.name))]
             later = [] if request.atomic or lost else await _separable(graph, updates, before.values())
             change = Change(
                 destination,

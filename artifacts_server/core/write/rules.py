@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Set
 
-from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.auth.grants import SERVER, Grant
 from artifacts_server.core.write.change import Change, StaleRef
 from artifacts_server.errors import UNTIL_MENDED_SECONDS, Conflict, Forbidden, Refusal, TooLarge
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import PINS, TAGS, RefUpdate, name_to_text
+from artifacts_server.storage.catalog.repos import Repo
 
 
-def ref_refusals(grant: Grant, change: Change, current: Mapping[bytes, str]) -> dict[bytes, Refusal]:
+def ref_refusals(
+    grant: Grant, repo: Repo | None, change: Change, current: Mapping[bytes, str]
+) -> dict[bytes, Refusal]:
     """`current` has the target of each ref that exists in the `ranges_to_load`."""
     refusals: dict[bytes, Refusal] = {}
     for update in change.updates:
@@ -17,19 +20,31 @@ def ref_refusals(grant: Grant, change: Change, current: Mapping[bytes, str]) -> 
             refusals[update.name] = StaleRef()
         elif update.name == PINS + update.old.encode() and update.new != update.old and not change.rewrites:
             refusals[update.name] = Forbidden("it holds an example's commit: delete the example instead")
-        elif not grant.has("write") and (what := _beyond_appending(update, change)):
-            refusals[update.name] = Forbidden(f"{what} needs the write scope")
+        elif denial := _denial(grant, repo, update, change):
+            refusals[update.name] = denial
     allowed = [update for update in change.updates if update.name not in refusals]
     if created := [update.name for update in allowed if update.creates and not update.deletes]:
         refusals |= _clashes(created, current.keys() - {each.name for each in allowed if each.deletes})
     return refusals
 
 
+def _denial(grant: Grant, repo: Repo | None, update: RefUpdate, change: Change) -> Forbidden | None:
+    """A fork or an import replaces no ref, and retention only pins the commits of examples."""
+    if change.creation or (change.rewrites and grant is SERVER):
+        return None
+    if update.old == update.new and not update.deletes:
+        return None
+    loss = _beyond_appending(update, change)
+    if loss and grant.may_write(update.name) and repo and repo.protects(update.name):
+        return Forbidden(f"it is protected, and cannot be {'deleted' if update.deletes else 'rewritten'}")
+    if barred := grant.barrier(repo, update.name, merges=change.merges):
+        return barred
+    return Forbidden(f"{loss} needs the write scope") if loss and not grant.has("write") else None
+
+
 def _beyond_appending(update: RefUpdate, change: Change) -> str | None:
     if update.deletes:
         return "deleting a ref"
-    if update.old == update.new:
-        return None
     if update.name.startswith(b"refs/replace/"):
         return "replacing history"
     if update.creates:

@@ -111,6 +111,8 @@ async def _purge_text(
                 "a ref's name holds that text: delete the ref first, "
                 "or change the default branch or `runs_branch`"
             )
+        if scrubber.finds(repo.protected):
+            raise Conflict("the list of protected refs holds that text: change it first")
         if scrubber.finds(repo.name):
             raise Conflict("the repo's name holds that text: rename it first")
         # A deleted repo can no longer be purged itself, and its events can still be read.

@@ -7,10 +7,11 @@ from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import uninterrupted
 from artifacts_server.common.fairness import Slots
 from artifacts_server.core.auth.access import Address, Destination
+from artifacts_server.core.auth.grants import about_ref
 from artifacts_server.core.events import recording
 from artifacts_server.core.write.change import Change
 from artifacts_server.core.write.commit_point import CommitPoint, replace_packs
-from artifacts_server.errors import Conflict
+from artifacts_server.errors import Conflict, Forbidden
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import RefUpdate
 from artifacts_server.git.rewriter import Rewriter
@@ -46,6 +47,7 @@ class Rewrites:
 
     async def rewrite(self, address: Address, request: Purge | Trim) -> Rewrite:
         repo = await address.read(self._storage.catalog, "admin")
+        address.grant.require_all_refs("purge or trim")
         async with self._slots.slot():
             try:
                 return await self._rewrite(address, repo, request)
@@ -75,6 +77,7 @@ class Rewrites:
                     storage, address.grant, before.repo, folder, request, self._secret, is_staged
                 )
                 rewriter = await new_history.rewritten(storage.git, folder, before, plan, workspace)
+                _require_unprotected(before, rewriter)
                 if request.confirm:
                     checked, roots = await new_history.repacked(
                         storage.git, self._settings, folder, before, plan, rewriter, workspace
@@ -95,6 +98,16 @@ class Rewrites:
             repo, erased = await uninterrupted(carry_out()) if request.confirm else (before.repo, False)
         report = await reports.report(storage, address, repo, before, plan, rewriter)
         return report.model_copy(update={"applied": request.confirm, "erased": erased})
+
+
+def _require_unprotected(before: Before, rewriter: Rewriter) -> None:
+    """The commit point would refuse it too, but a preview does not get that far."""
+    after = {ref.name: ref.target for ref in rewriter.refs}
+    for ref in before.refs:
+        if after.get(ref.name) != ref.target and before.repo.protects(ref.name):
+            raise about_ref(
+                ref.name, Forbidden("it is protected, and this would rewrite it: lift that first")
+            )
 
 
 def _replace(

@@ -32,6 +32,7 @@ TREE_BYTES_ON_LOOP = 32 << 10
 RUN_BYTES = 1 << 10
 CACHE_BYTES = 8 << 20
 LOSSES_BEFORE_LOCKING = 2
+ANOTHER_BRANCH = "Give the run another `branch`, or set the repo's `runs_branch`"
 
 
 class Ingest:
@@ -150,7 +151,9 @@ class Ingest:
                 isinstance(failure, RefsRefused) and (failure.is_stale or is_guess)
             ):
                 return True
-            if isinstance(failure, RefsRefused):
+            if isinstance(failure, RefsRefused) and failure.denial:
+                failure = type(failure.denial)(f"{failure.denial}. {ANOTHER_BRANCH}")
+            elif isinstance(failure, RefsRefused):
                 failure = Conflict(f"the run's branch {failure}", retry_after=UNTIL_MENDED_SECONDS)
             request.outcome = failure
         else:

@@ -17,7 +17,7 @@ from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import cancelled, logged_failure
 from artifacts_server.common.fairness import CALLER, Caller
 from artifacts_server.core.auth.access import Address, Destination
-from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.auth.grants import ADMIN, Grant, OutsideTokensRefs
 from artifacts_server.errors import Conflict, InvalidInput, OverLimit, Refusal, TooLarge
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.runs import rendering
@@ -28,7 +28,6 @@ from artifacts_server.memory.traces.pieces import Loaded
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import tokens, trace_pieces
 from artifacts_server.storage.catalog.database import Catalog
-from artifacts_server.storage.catalog.tokens import Limit
 from artifacts_server.storage.catalog.trace_pieces import Piece
 from artifacts_server.storage.catalog.transaction import Transaction, batches
 from artifacts_server.traces import assembly, spans, tree
@@ -54,7 +53,7 @@ class _Round:
     postponed: list[Piece] = field(default_factory=list)
     expired: list[Piece] = field(default_factory=list)
     closing: list[Loaded] = field(default_factory=list)
-    limits: dict[str, tuple[Limit, ...]] = field(default_factory=dict)
+    senders: dict[str, Grant] = field(default_factory=dict)
     """Of the senders, by token id."""
 
 
@@ -118,7 +117,7 @@ class Closing:
             if room > 0:
                 room -= self._plan_trace(tx, plan, staged, now)
         senders = (tokens.get(tx, each) for each in {loaded[-1][0].token_id for loaded in plan.closing})
-        plan.limits = {token.id: token.limits for token in senders if token}
+        plan.senders = {ADMIN.token_id: ADMIN} | {token.id: Grant.of(token) for token in senders if token}
         return plan
 
     def _plan_trace(self, tx: Transaction, plan: _Round, staged: list[Piece], now: int) -> int:
@@ -167,15 +166,13 @@ class Closing:
             piece, listed = loaded[-1][0], pieces.spans_in(loaded)
             outlines[piece.trace] = spans.encode(assembly.outline(listed))
             # The token was checked when its spans were acknowledged, and they must outlast it.
-            sender = Grant(
-                piece.token_id,
-                None,
-                piece.repo,
-                None,
-                "append",
-                (),
-                None,
-                plan.limits.get(piece.token_id, ()),
+            sender = plan.senders.get(piece.token_id, ADMIN._replace(scope="append"))._replace(
+                token_id=piece.token_id,
+                namespace=None,
+                pattern=piece.repo,
+                repo_id=None,
+                examples=(),
+                expires_at=None,
             )
             for work in assembly.assemble(piece.trace_id, listed):
                 batch = by_repo[
@@ -206,7 +203,7 @@ class Closing:
             async with asyncio.timeout(REPO_WAIT_SECONDS):
                 recorded = await self._ingest.record(destination, runs, is_batch=True)
             self.counts["recorded"] += sum(each.is_new for each in recorded)
-        except (Conflict, InvalidInput, OverLimit, TooLarge) as refusal:
+        except (Conflict, InvalidInput, OutsideTokensRefs, OverLimit, TooLarge) as refusal:
             fewer_may_fit = isinstance(refusal, OverLimit) and len(runs) > 1
             if refusal.retry_after and not fewer_may_fit:
                 raise

@@ -11,8 +11,9 @@ from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.core.auth import credentials
 from artifacts_server.core.auth.access import Address, Destination, Destinations
-from artifacts_server.core.auth.grants import Grant
+from artifacts_server.core.auth.grants import Grant, about_ref
 from artifacts_server.errors import InvalidInput, Refusal, TooLarge, Unavailable
+from artifacts_server.git.refs import DEFAULT_HEAD
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.traces import destinations
 from artifacts_server.settings import Settings
@@ -121,7 +122,11 @@ class Staging:
         found = []
         for repo in {piece.repo for piece, _ in delivery.pieces if not destinations.is_pattern(piece.repo)}:
             try:
-                found.append(await self._destinations.authorise(Address(grant, namespace, repo)))
+                destination = await self._destinations.authorise(Address(grant, namespace, repo))
+                ref = destination.repo.runs_ref if destination.repo else DEFAULT_HEAD
+                if barred := grant.barrier(destination.repo, ref):
+                    raise about_ref(ref, barred)
+                found.append(destination)
             except Unavailable:
                 raise
             except Refusal as refusal:

@@ -2,6 +2,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from artifacts_server.git import ref_patterns
 from artifacts_server.git.refs import BRANCHES, name_to_text
 from artifacts_server.storage.catalog import pending_removals
 from artifacts_server.storage.catalog.transaction import RIGHTS, Transaction, marks
@@ -32,6 +33,17 @@ class Repo(NamedTuple):
     """Rises when objects are taken away, by a purge, a trim or a collection."""
     runs_branch: str | None = None
     expires_at: int | None = None
+    protected: str | None = None
+    """Patterns of refs."""
+    lfs_size: int = 0
+
+    def protects(self, ref: bytes) -> bool:
+        return ref_patterns.matches(self.protected, ref)
+
+    @property
+    def total_size(self) -> int:
+        """What quotas count. `size` is that of its packs."""
+        return self.size + self.lfs_size
 
     @property
     def runs_ref(self) -> bytes:
@@ -61,8 +73,17 @@ class Selection(NamedTuple):
 
 _SELECT = f"SELECT {', '.join(Repo._fields)} FROM repos"
 _GIVEN = f"SELECT {', '.join(Repo._fields)} FROM given CROSS JOIN repos"
-_SETTINGS = ("name", "description", "source", "read_only", "generation", "runs_branch", "expires_at")
-_CONTENTS = ("head", "updated_at", "last_push_at", "version", "size", "new_packs")
+_SETTINGS = (
+    "name",
+    "description",
+    "source",
+    "read_only",
+    "generation",
+    "runs_branch",
+    "expires_at",
+    "protected",
+)
+_CONTENTS = ("head", "updated_at", "last_push_at", "version", "size", "new_packs", "lfs_size")
 _SAVE_CONTENTS = (
     f"ON CONFLICT (id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _CONTENTS)}"
 )

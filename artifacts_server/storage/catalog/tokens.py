@@ -33,6 +33,8 @@ class Token(NamedTuple):
     digest: bytes
     label: str | None = None
     limits: tuple[Limit, ...] = ()
+    refs: str | None = None
+    """The patterns of the only refs that it may write. None for all."""
 
     def state(self, now: int) -> TokenState:
         if self.revoked_at is not None:
@@ -104,7 +106,8 @@ def unrevoked(tx: Transaction, token_ids: Iterable[str]) -> list[tuple[str, str,
 
 def add(tx: Transaction, new: Sequence[Token]) -> None:
     rows = [
-        (*token._replace(examples=json.dumps(token.examples))[:-1], json.dumps(token.limits)) for token in new
+        (*token._replace(examples=json.dumps(token.examples))[:-2], json.dumps(token.limits), token.refs)
+        for token in new
     ]
     tx.insert_all("tokens", rows)
 

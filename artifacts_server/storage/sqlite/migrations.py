@@ -473,3 +473,44 @@ def _sharing(db: Database) -> None:
         CREATE INDEX issuers_by_namespace ON issuers (namespace)
         """,
     )
+
+
+@migrations(name="0009_workspaces")
+def _workspaces(db: Database) -> None:
+    """PostgreSQL's 0007_workspaces.sql does the same, and gives the reasons."""
+    _execute(
+        db,
+        """
+        ALTER TABLE tokens ADD refs TEXT;
+        ALTER TABLE repos ADD protected TEXT;
+        ALTER TABLE repos ADD lfs_size INTEGER NOT NULL DEFAULT 0;
+
+        CREATE TABLE lfs_objects (
+            repo_id TEXT NOT NULL,
+            oid TEXT NOT NULL,
+            size INTEGER NOT NULL,
+            file TEXT NOT NULL,
+            wanted_at INTEGER NOT NULL,
+            PRIMARY KEY (repo_id, oid)
+        ) WITHOUT ROWID;
+        CREATE INDEX lfs_objects_by_file ON lfs_objects (file);
+        CREATE TABLE released_lfs_files (file TEXT PRIMARY KEY, released_at INTEGER NOT NULL) WITHOUT ROWID;
+
+        CREATE TABLE upstreams (
+            repo_id TEXT PRIMARY KEY,
+            id TEXT NOT NULL,
+            namespace TEXT NOT NULL COLLATE NOCASE,
+            url TEXT NOT NULL,
+            sealed_credentials TEXT,
+            refs TEXT NOT NULL,
+            direction TEXT NOT NULL,
+            every INTEGER,
+            makers TEXT NOT NULL,
+            next_at INTEGER,
+            failures INTEGER NOT NULL,
+            last_sync TEXT
+        );
+        CREATE INDEX upstreams_by_due ON upstreams (next_at) WHERE next_at IS NOT NULL;
+        CREATE INDEX upstreams_by_namespace ON upstreams (namespace)
+        """,
+    )

@@ -1,6 +1,7 @@
 from functools import partial
 
 from artifacts_server.core.repos import lifecycle
+from artifacts_server.git import ref_patterns
 from artifacts_server.storage.catalog.repos import Repo as RepoRow
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N, R
@@ -34,7 +35,9 @@ def _to_wire(call: Call, row: RepoRow) -> Repo:
         source=row.source,
         read_only=bool(row.read_only),
         remote=call.remote(row),
-        size=row.size,
+        size=row.total_size,
+        lfs_size=row.lfs_size,
+        protected=ref_patterns.listed(row.protected),
         runs_branch=row.runs_branch,
         expires_at=from_epoch_ms(row.expires_at) if row.expires_at else None,
     )

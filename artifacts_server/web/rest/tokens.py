@@ -3,6 +3,7 @@ from typing import Any
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.core.auth import tokens
+from artifacts_server.git import ref_patterns
 from artifacts_server.storage.catalog import keys
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.tokens import Limit, Token
@@ -34,8 +35,13 @@ def _to_wire(token: Token) -> TokenInfo:
         examples=list(token.examples),
         minted_by=token.minted_by,
         label=token.label,
+        refs=_listed(token.refs),
         **_lowest(token.limits),
     )
+
+
+def _listed(refs: str | None) -> list[str] | None:
+    return None if refs is None else ref_patterns.listed(refs)
 
 
 def _lowest(limits: Sequence[Limit]) -> dict[str, Any]:
@@ -58,6 +64,8 @@ async def create_token(call: Call, body: CreateToken) -> NewToken:
     for name, lowest in _lowest(token.limits).items():
         if (getattr(body, name) or 0) > (lowest or 0):
             call.tell(f"The token's `{name}` is {lowest:,}: it cannot exceed the token that minted it")
+    if token.refs is not None and body.refs is None:
+        call.tell("The token may write only the refs that its minter may")
     return NewToken(
         id=token.id, plaintext=plaintext, scope=token.scope, expires_at=from_epoch_ms(token.expires_at)
     )
@@ -114,6 +122,7 @@ async def get_own_token(call: Call) -> Caller:
         scope=grant.scope,
         examples=list(grant.examples),
         expires_at=from_epoch_ms(grant.expires_at) if grant.expires_at else None,
+        refs=_listed(grant.refs),
         **_lowest(grant.limits),
     )
 
