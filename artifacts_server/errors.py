@@ -48,6 +48,10 @@ class UnsupportedType(InvalidInput):
     pass
 
 
+class Unsupported(Refusal):
+    """A sound request for something that this server cannot do."""
+
+
 class NotAGitRemote(InvalidInput):
     pass
 
@@ -66,6 +70,16 @@ class Conflict(Refusal):
 
 class NamespaceNotEmpty(Conflict):
     pass
+
+
+class MergeConflict(Conflict):
+    def __init__(self, message: str, result: object) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class NotMergeable(Conflict):
+    """No resolution and no retry would help."""
 
 
 class BeyondTheEnd(Refusal):

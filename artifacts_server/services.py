@@ -18,9 +18,12 @@ from artifacts_server.core.repos.copies import Copies
 from artifacts_server.core.repos.forks import Forks
 from artifacts_server.core.repos.imports import Imports
 from artifacts_server.core.repos.lifecycle import Lifecycle
+from artifacts_server.core.repos.shallow_forks import ShallowForks
 from artifacts_server.core.upkeep.housekeeping import Housekeeping
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.core.write.commits import Commits
+from artifacts_server.core.write.lfs_uploads import LfsUploads
+from artifacts_server.core.write.merges import Merges
 from artifacts_server.core.write.push import Pushes
 from artifacts_server.core.write.ref_changes import RefChanges
 from artifacts_server.core.write.small_push import SmallPushes
@@ -37,6 +40,7 @@ from artifacts_server.memory.runs.ingest import Ingest
 from artifacts_server.memory.runs.judging import Judging
 from artifacts_server.memory.runs.queries import RunQueries
 from artifacts_server.memory.runs.retention import Retention
+from artifacts_server.memory.runs.run_files import OWN_FILES
 from artifacts_server.memory.runs.tagging import Tagging
 from artifacts_server.memory.runs.text_index import TextIndex
 from artifacts_server.memory.traces.closing import Closing
@@ -81,9 +85,12 @@ class Services:
             storage, settings, SmallPushes(storage, settings, commit_point, find_runs), self.ref_changes
         )
         self.commits = Commits(storage, settings, commit_point, find_runs)
+        self.lfs_uploads = LfsUploads(storage, settings, commit_point)
+        self.merges = Merges(storage, settings, commit_point, find_runs, OWN_FILES)
         self.lifecycle = Lifecycle(catalog, commit_point, self.keys)
         self.housekeeping = Housekeeping(storage, settings, commit_point)
         self.forks = Forks(storage, commit_point, self.keys, self.housekeeping.compaction.now)
+        self.shallow_forks = ShallowForks(storage, settings, commit_point, find_runs)
         self.copies = Copies(storage, settings, commit_point, find_runs)
         self.imports = Imports(storage, settings, commit_point, self.copies, self.keys)
 

@@ -48,6 +48,7 @@ class Settings(BaseSettings):
     max_push_bytes: Size = ByteSize(2 * GIB)
     max_push_objects: int = Field(5_000_000, gt=0)
     max_file_bytes: Size = ByteSize(100 * MIB)
+    max_lfs_bytes: Size = ByteSize(5 * GIB)
     max_repo_bytes: Size = ByteSize(10 * GIB)
     max_run_bytes: Size = ByteSize(16 * MIB)
     max_commit_bytes: Size = ByteSize(32 * MIB)

@@ -29,6 +29,12 @@ def with_objects_of(quarantine: Path) -> dict[str, str]:
     return {"GIT_OBJECT_DIRECTORY": str(quarantine), "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
 
 
+def with_objects_of_repo(other: Path) -> dict[str, str]:
+    """Quoted, since a colon would otherwise end the path."""
+    path = str(other / "objects").replace("\\", "\\\\").replace('"', '\\"')
+    return {"GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{path}"'}
+
+
 def _range(tips: Iterable[str], hidden: Iterable[str]) -> bytes:
     return "".join([*(f"{oid}\n" for oid in tips), *(f"^{oid}\n" for oid in hidden)]).encode()
 
@@ -117,6 +123,14 @@ class Graph:
         async with aclosing(self._records(b"\0", *arguments, *search, stdin=_range(tips, hidden))) as found:
             async for records in found:
                 yield [_logged(*record.split(b" ", 2)) for record in records]
+
+    async def log(self, tip: str, hidden: str) -> AsyncGenerator[list[tuple[LoggedCommit, list[str]]], None]:
+        """As `mentioning`, but every commit, and each with its parents."""
+        arguments = ("log", "--reverse", "--topo-order", "-z", "--format=%P%n%H %ct %B")
+        async with aclosing(self._records(b"\0", *arguments, stdin=_range([tip], [hidden]))) as found:
+            async for records in found:
+                split = (record.split(b"\n", 1) for record in records)
+                yield [(_logged(*rest.split(b" ", 2)), parents.decode().split()) for parents, rest in split]
 
     async def _records(self, end: bytes, *arguments: str, stdin: bytes) -> AsyncGenerator[list[bytes], None]:
         output = self._git.stream(self.repo, *arguments, "--stdin", stdin=stdin, env=self._env)

@@ -140,6 +140,17 @@ def read_seconds(digits: bytes) -> int:
     return int(digits) if digits.isdigit() and len(digits) < 20 and int(digits) < 1 << 63 else 0
 
 
+def without_history(body: bytes, message: bytes) -> GitObject:
+    """A commit with the same tree, people and dates, and no parent."""
+    header = _in_utf8(body.partition(b"\0")[0]).partition(b"\n\n")[0]
+    people = [
+        field + header.rpartition(field)[2].partition(b"\n")[0] for field in (b"\nauthor ", b"\ncommitter ")
+    ]
+    return GitObject(
+        Kind.COMMIT, b"".join([b"tree ", read_commit(body).tree.encode(), *people, b"\n\n", message])
+    )
+
+
 def build_commit(commit: Commit) -> GitObject:
     lines = [
         b"tree " + commit.tree.encode(),

@@ -70,7 +70,7 @@ class Git:
     """Runs git inside a bare repo: a bounded number at once, each killed when its caller leaves."""
 
     def __init__(self, processes: int) -> None:
-        self._program = _find_program()
+        self._program, self.version = _find_program()
         self.started = 0
         self._processes = Slots(processes, processes * WAITING_PER_PROCESS, "git operations")
         self._lines = KeyedLocks()
@@ -164,12 +164,12 @@ async def _end(process: Process, stderr: "asyncio.Task[bytes]") -> None:
     await process.wait()
 
 
-def _find_program() -> str:
+def _find_program() -> tuple[str, tuple[int, ...]]:
     needed = "git {}.{} or newer".format(*OLDEST_VERSION)
     program = shutil.which("git")
     if not program:
         raise CannotStart(f"{needed} is needed, and there is no git on PATH")
     version = subprocess.run([program, "version"], capture_output=True, text=True).stdout.strip()
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_VERSION:
+    if (numbers := tuple(map(int, re.findall(r"\d+", version)[:2]))) < OLDEST_VERSION:
         raise CannotStart(f"{needed} is needed, and {program} reports '{version}'")
-    return program
+    return program, numbers

@@ -67,6 +67,10 @@ def _file_too_large(settings: Settings) -> TooLarge:
     return TooLarge.over("a file in the pack", settings.max_file_bytes, "MAX_FILE_BYTES")
 
 
+def files_in(quarantine: Path) -> PackFiles:
+    return PackFiles(quarantine / "pack" / "pack-incoming.pack")
+
+
 class Quarantine:
     """Git sees the repo's objects and the pack's together; the repo sees nothing of the pack."""
 
@@ -74,7 +78,7 @@ class Quarantine:
         self._git = git
         self._repo = repo
         self._settings = settings
-        self._files = PackFiles(folder / "pack" / "pack-incoming.pack")
+        self._files = files_in(folder)
         self._alone = {"GIT_OBJECT_DIRECTORY": str(folder)}
         self._joined = with_objects_of(folder)
 
@@ -87,6 +91,11 @@ class Quarantine:
             if len(small.data) <= SMALL_PACK_BYTES:
                 return small
         return self._files
+
+    async def admit_packed(self, files: PackFiles) -> SmallPack | PackFiles | None:
+        """For a pack that the server's own git made. None if it is empty."""
+        count = check_object_count(await in_thread(files.count_objects), self._settings)
+        return await self.admit(files.pack, count) if count else None
 
     def empty(self) -> None:
         self._files.pack.unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """Diff, grep and archive, as git does them. Each is bounded, since a small repo can name a vast tree."""
 
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from pathlib import Path
 from typing import NamedTuple
@@ -49,9 +49,10 @@ def _only(path: TreePath) -> list[bytes]:
 
 
 class Queries:
-    def __init__(self, git: Git, repo: Path) -> None:
+    def __init__(self, git: Git, repo: Path, env: Mapping[str, str] = {}) -> None:
         self._git = git
         self._repo = repo
+        self._env = env
 
     def blob(self, oid: str) -> AsyncGenerator[bytes, None]:
         return self._git.stream(self._repo, "cat-file", "blob", oid)
@@ -67,6 +68,14 @@ class Queries:
         async with aclosing(self._output("archive", *options, source, "--", *_only(path))) as output:
             async for block in output:
                 yield block
+
+    async def merge_base(self, one: str, other: str) -> str | None:
+        try:
+            return (await self._git.run(self._repo, "merge-base", one, other, env=self._env)).decode().strip()
+        except GitFailed as failure:
+            if failure.status != 1:  # There is none.
+                raise
+            return None
 
     async def changes(self, old: str, new: str, path: TreePath) -> list[FileChange]:
         output, cut = await self._diff(old, new, path, "-z", "--raw", "--numstat")
@@ -148,7 +157,12 @@ class Queries:
         self, *arguments: str | bytes, stdin: bytes = b"", env: dict[str, str] | None = None
     ) -> AsyncGenerator[bytes, None]:
         output = self._git.stream(
-            self._repo, *arguments, stdin=stdin, env=env or {}, config=_CONFIG, memory=MEMORY_BYTES
+            self._repo,
+            *arguments,
+            stdin=stdin,
+            env={**self._env, **(env or {})},
+            config=_CONFIG,
+            memory=MEMORY_BYTES,
         )
         try:
             async with aclosing(output):

@@ -1,20 +1,24 @@
 """Filling a data folder from bare repos, for when the catalog is lost and there is no backup."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+import shutil
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from artifacts_server.common import defaults
 from artifacts_server.core.auth.access import Address
 from artifacts_server.core.auth.grants import ADMIN
 from artifacts_server.core.repos.copies import Copies
 from artifacts_server.core.write.change import Creation, new_repo
 from artifacts_server.errors import CannotStart, Refusal
-from artifacts_server.git import repo_copy
+from artifacts_server.git import lfs_pointers, repo_copy
 from artifacts_server.git.program import GitFailed
 from artifacts_server.services import Services
 from artifacts_server.settings import Settings
+from artifacts_server.storage import lfs_store
 from artifacts_server.storage.catalog import repos
 from artifacts_server.storage.opening import Storage
+from artifacts_server.storage.sqlite.state_copy import State
 from artifacts_server.wire import name_rules
 
 
@@ -30,15 +34,17 @@ async def adopt(
     with ExitStack() as opened:
         services = Services(settings, opened)
         await services.housekeeping.find_unfinished_work()
+        stored = State(defaults.state_folder(source)).packs.lfs.folder.glob("*-*")
+        lfs_files = {lfs_store.oid_of(file.name): file for file in stored if lfs_store.has_its_hash(file)}
         for folder in track(found):
             try:
-                await _adopt_one(services.storage, services.copies, folder)
+                await _adopt_one(services.storage, services.copies, folder, lfs_files)
             except (Refusal, GitFailed, NotADirectoryError) as failure:
                 yield f"{folder.relative_to(source)}: {failure}"
         await services.housekeeping.finish()
 
 
-async def _adopt_one(storage: Storage, copies: Copies, folder: Path) -> None:
+async def _adopt_one(storage: Storage, copies: Copies, folder: Path, lfs_files: Mapping[str, Path]) -> None:
     target = Address(
         ADMIN, name_rules.check_namespace(folder.parent.name), name_rules.check_repo(folder.stem)
     )
@@ -46,4 +52,10 @@ async def _adopt_one(storage: Storage, copies: Copies, folder: Path) -> None:
         return
     async with storage.folder.workspace() as workspace:
         copy = await repo_copy.of_folder(storage.git, folder, workspace)
-        await copies.add(target, Creation(new_repo(target), "imported", {"sourceUrl": None}), copy, workspace)
+        tips = [ref.target for ref in copy.refs] if lfs_files else []
+        wanted = (
+            lfs_files.keys() & (await lfs_pointers.reached(storage.git, folder, tips, workspace)).values()
+        )
+        own = {oid: Path(shutil.copyfile(lfs_files[oid], workspace / oid)) for oid in wanted}
+        creation = Creation(new_repo(target), "imported", {"sourceUrl": None})
+        await copies.add(target, creation, copy, workspace, lfs_files=own)

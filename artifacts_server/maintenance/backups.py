@@ -1,4 +1,4 @@
-"""A backup is a copy of `.state`: the catalog with its keys, the packs, and the admin token."""
+"""A backup is a copy of `.state`: the catalog with its keys, the packs, the LFS files and the admin token."""
 
 import os
 from collections.abc import Iterator
@@ -42,11 +42,12 @@ def restore(folder: Path, data: Path) -> dict[str, int]:
 def _copy(source: State, target: State) -> dict[str, int]:
     durable.make_folder(target.folder, mode=0o700)
     with _locked(target.folder):
-        copied = source.copy_to(target)
+        copied, lfs_copied = source.copy_to(target)
         if (token := source.folder / defaults.ADMIN_TOKEN_NAME).exists():
             durable.write_private(target.folder / token.name, token.read_text(encoding="utf-8-sig"))
         with target.reading() as tx:
-            return {"repos": namespaces.count_all_repos(tx), "packs copied": copied}
+            counts = {"repos": namespaces.count_all_repos(tx), "packs copied": copied}
+        return counts | ({"LFS files copied": lfs_copied} if lfs_copied else {})
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import struct
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 from artifacts_server.common import defaults
@@ -10,8 +11,18 @@ from artifacts_server.core.write.ref_changes import runs_gained
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.program import Git, GitFailed
 from artifacts_server.memory.runs import run_facts
+from artifacts_server.storage import lfs_store
 from artifacts_server.storage.bare.bare_folder import BareFolder
-from artifacts_server.storage.catalog import expired_runs, namespaces, outcomes, refs, repos, run_tags, runs
+from artifacts_server.storage.catalog import (
+    expired_runs,
+    lfs,
+    namespaces,
+    outcomes,
+    refs,
+    repos,
+    run_tags,
+    runs,
+)
 from artifacts_server.storage.sqlite.state_copy import State
 
 
@@ -23,16 +34,37 @@ async def faults(data: Path, track: Callable[[Sequence[str]], Iterable[str]]) ->
         yield f"the catalog: {damage}"
     with state.reading() as tx:
         ids = repos.ids(tx)
-        is_current = state.has_table("issuers")  # A backup of the first release has less to check.
+        is_current = state.has_table("lfs_objects")  # A backup of the first release has less to check.
         miscounted = namespaces.miscounted(tx) if is_current else []
     for name in miscounted:
         yield f"{name}: its use is not the sum of its repos. `artifacts repair` mends that"
     with state.packs.held(), tempfile.TemporaryDirectory(prefix="check-", dir=state.folder) as scratch:
+        is_sound = cache(lambda name: _is_sound(state.packs.lfs.folder / name))
         for repo_id in track(ids):
+            if is_current and (fault := _lfs_fault_of(state, repo_id, is_sound)):
+                yield fault
             folder = BareFolder(Path(scratch, "repo.git"))
             if fault := await _fault_of(state, git, folder, repo_id, is_current):
                 yield fault
             folder.erase()
+
+
+def _is_sound(file: Path) -> bool:
+    return file.exists() and lfs_store.has_its_hash(file)
+
+
+def _lfs_fault_of(state: State, repo_id: str, is_sound: Callable[[str], bool]) -> str | None:
+    with state.reading() as tx:
+        repo, listed = repos.by_id(tx, repo_id), lfs.of_repo(tx, repo_id)
+    if not repo:
+        return None
+    name = f"{repo.namespace}/{repo.name}"
+    if damaged := [each.file for each in listed if not is_sound(each.file)]:
+        first = state.packs.lfs.folder / damaged[0]
+        return f"{name}: {len(damaged):,} LFS files are missing or damaged, such as {first}"
+    if sum(each.size for each in listed) != repo.lfs_size:
+        return f"{name}: its size is not the sum of its LFS objects. `artifacts repair` mends that"
+    return None
 
 
 async def _fault_of(state: State, git: Git, folder: BareFolder, repo_id: str, is_current: bool) -> str | None:

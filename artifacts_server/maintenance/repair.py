@@ -9,6 +9,7 @@ from artifacts_server.common import defaults
 from artifacts_server.core import names
 from artifacts_server.core.auth import access
 from artifacts_server.core.write import batch
+from artifacts_server.core.write.commit_point import replace_lfs
 from artifacts_server.core.write.ref_changes import runs_gained
 from artifacts_server.errors import Refusal
 from artifacts_server.git.graph import Graph
@@ -21,6 +22,7 @@ from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import (
     examples,
     expired_runs,
+    lfs,
     namespaces,
     outcomes,
     pending_removals,
@@ -83,7 +85,8 @@ async def _repair_one(storage: Storage, redactor: Redactor, repo_id: str, done: 
         missing, strays = [sha for sha in history if sha not in known], list(listed - history.keys())
         unfiltered = await storage.catalog.read(lambda tx: run_tags.commits_lacking(tx, repo_id))
         miscounted = await storage.catalog.read(lambda tx: outcomes.miscounted(tx, repo_id))
-        if missing or strays or unfiltered or miscounted:
+        lfs_size = await storage.catalog.read(lambda tx: lfs.size_of_repo(tx, repo_id))
+        if missing or strays or unfiltered or miscounted or lfs_size != repo.lfs_size:
             found = await storage.catalog.read(
                 lambda tx: _with_calls(tx, storage, redactor, repo, {sha: history[sha] for sha in missing})
             )
@@ -109,7 +112,7 @@ def _with_calls(
 def _save(
     tx: Transaction, repo: Repo, order: Sequence[str], found: Mapping[str, NewRun], strays: Sequence[str]
 ) -> None:
-    repo = access.latest(tx, repo)
+    repos.save_contents(tx, [repo := replace_lfs(tx, access.latest(tx, repo), ())])
     examples.note_changes(tx, outcomes.recount(tx, repo.id))
     batch.remove_runs(tx, repo.id, strays)
     batch.add_runs(tx, [(repo, run) for run in found.values()])

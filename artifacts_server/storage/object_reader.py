@@ -1,6 +1,6 @@
 """Reading a repo's objects straight from the catalog and the pack store, with no bare repo."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Self, TypeVar
 
 from artifacts_server.git.objects import (
@@ -14,7 +14,7 @@ from artifacts_server.git.objects import (
     read_tree,
 )
 from artifacts_server.git.pack_reader import PackReader
-from artifacts_server.git.packs import PackedObject, read_listing
+from artifacts_server.git.packs import PackedObject, PackFiles, read_listing
 from artifacts_server.storage.catalog import packs
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.pack_store import PackStore
@@ -105,3 +105,32 @@ class ObjectReader:
             self._oldest_seen = pack_id
         self._page_size *= 4 if self._page_size < 1024 else 1
         return bool(page)
+
+
+class DraftReader(ObjectReader):
+    """Also reads the objects of a write that has yet to land."""
+
+    def __init__(
+        self,
+        tx: Transaction,
+        store: PackStore,
+        repo_id: str,
+        made: Mapping[str, PackedObject],
+        fetched: PackFiles | None,
+    ) -> None:
+        super().__init__(tx, store, repo_id)
+        self._made, self._fetched = made, PackReader(fetched) if fetched else None
+
+    def close(self) -> None:
+        super().close()
+        if self._fetched:
+            self._fetched.close()
+
+    def _search(
+        self, oid: str, in_small: Callable[[PackedObject], T], in_file: Callable[[PackReader, str], T | None]
+    ) -> T | None:
+        if oid in self._made:
+            return in_small(self._made[oid])
+        return (in_file(self._fetched, oid) if self._fetched else None) or super()._search(
+            oid, in_small, in_file
+        )

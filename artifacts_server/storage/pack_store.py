@@ -12,6 +12,7 @@ from artifacts_server.git.packs import PackFiles
 from artifacts_server.storage import durable
 from artifacts_server.storage.catalog.packs import StoredPack
 from artifacts_server.storage.catalog.transaction import batches
+from artifacts_server.storage.lfs_store import LfsFolder, LfsStore
 
 _SUFFIXES = (".pack", ".idx", ".unfinished")
 # A file's time comes from a coarser clock than ours.
@@ -23,6 +24,8 @@ class PackStore(ABC):
     """A pack is stored moments before its transaction. This is far longer than that can take."""
     sweep_seconds: float
     """How often it is worth going through every name."""
+    lfs: LfsStore
+    """Kept beside the packs, and held whenever they are."""
 
     def orphan_age(self) -> float:
         """The seconds after which a pack that the catalog does not list never will be."""
@@ -66,9 +69,10 @@ class PackStore(ABC):
 class FolderStore(PackStore):
     orphan_seconds = 600
     sweep_seconds = 0
+    lfs: LfsFolder
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.lfs = folder, LfsFolder(folder.with_name("lfs"))
         self._instance_file = folder / "instance"
         self._opened_at = time.time()
 

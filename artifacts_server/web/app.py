@@ -2,7 +2,7 @@ from aiohttp import web
 
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.services import Services
-from artifacts_server.web import git_routes, link_routes, otlp_routes, pages, rest
+from artifacts_server.web import git_routes, lfs_routes, link_routes, otlp_routes, pages, rest
 from artifacts_server.web.caller import SERVICES
 from artifacts_server.web.in_flight import InFlight
 from artifacts_server.web.observing import Observer
@@ -38,6 +38,7 @@ def create_app(services: Services, in_flight: InFlight, observer: Observer) -> w
     app.add_routes(git_routes.routes)
     app.add_routes(rest.routes())
     app.add_routes(otlp_routes.routes)
+    app.add_routes(lfs_routes.routes)
     app.add_routes(link_routes.routes)
     app.add_routes(pages.routes())
     return app

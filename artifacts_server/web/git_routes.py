@@ -141,11 +141,3 @@ async def _refusal(request: PushRequest, body: RequestBody, failure: Exception) 
         raise failure
     await body.discard()
     return request.refusal(str(refusals.as_refusal(failure)))
-
-
-@routes.route("*", _REPO + "/info/lfs/{rest:.*}")
-async def refuse_lfs(request: web.Request) -> web.StreamResponse:
-    message = "Git LFS is not supported by this server. Commit the files themselves instead."
-    # A 404 here tells git-lfs to skip locking, so that the push goes on to show the message.
-    status = 404 if request.match_info["rest"].startswith("locks") else 422
-    return web.json_response({"message": message}, status=status, content_type="application/vnd.git-lfs+json")

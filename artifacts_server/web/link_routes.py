@@ -14,6 +14,7 @@ from artifacts_server.web import downloads, refusals
 from artifacts_server.web.caller import SERVICES, Call
 from artifacts_server.web.rest import envelope, inputs
 from artifacts_server.wire.commits import Change, CreateCommit
+from artifacts_server.wire.content import ReadBytes
 
 routes = web.RouteTableDef()
 _FILE = "/files/{path:(?s:.+)}"
@@ -32,9 +33,11 @@ async def follow_link(request: web.Request) -> web.StreamResponse:
 
 
 async def _download(call: Call, opened: links.Opened, text: str) -> web.StreamResponse:
-    path = paths.split(text)
+    path, asked = paths.split(text), inputs.validated(ReadBytes, dict(call.request.query))
     blob = await content.read(
-        call.storage, lambda tx: access.latest(tx, opened.repo), lambda found: found.file("HEAD", path)
+        call.storage,
+        lambda tx: access.latest(tx, opened.repo),
+        lambda found: found.file("HEAD", path, follow_lfs=asked.lfs),
     )
     return await downloads.send_named(call, blob, path[-1])
 

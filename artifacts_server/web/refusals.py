@@ -9,6 +9,7 @@ from aiohttp import web
 from artifacts_server import errors
 from artifacts_server.errors import Refusal
 from artifacts_server.web import messages
+from artifacts_server.wire import merges
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +24,15 @@ _KINDS: dict[type, tuple[int, int]] = {
     errors.InvalidTtl: (400, 10103),
     errors.NotAGitRemote: (400, 10104),
     errors.RemoteWantsCredentials: (422, 10106),
+    errors.Unsupported: (422, 10108),
     errors.UnsupportedType: (415, 10100),
     errors.BeyondTheEnd: (416, 10100),
     errors.Stalled: (408, 10107),
     errors.NotFound: (404, 10200),
     errors.Conflict: (409, 10201),
     errors.NamespaceNotEmpty: (409, 10202),
+    errors.MergeConflict: (409, merges.CONFLICT_CODE),
+    errors.NotMergeable: (409, merges.NOT_MERGEABLE_CODE),
     errors.Unavailable: (503, 10401),
     errors.TooLarge: (413, 10402),
     errors.OverLimit: (429, 10403),
@@ -78,7 +82,8 @@ def as_envelope(refusal: Refusal, told: Sequence[str] = ()) -> web.Response:
         "documentation_url": f"https://developers.cloudflare.com/artifacts/api/errors#{code}",
         **({"source": {"pointer": refusal.pointer}} if refusal.pointer is not None else {}),
     }
-    envelope = {"result": None, "success": False, "errors": [error], "messages": messages.to_wire(told)}
+    result = refusal.result if isinstance(refusal, errors.MergeConflict) else None
+    envelope = {"result": result, "success": False, "errors": [error], "messages": messages.to_wire(told)}
     body = json.dumps(envelope).encode() + b"\n"
     return web.Response(
         status=status, body=body, content_type="application/json", headers=headers_of(refusal)

@@ -40,7 +40,11 @@ class ReadLog(Query):
     offset: int = Field(0, ge=0, lt=1 << 31)
 
 
-class ReadFile(Query):
+class ReadBytes(Query):
+    lfs: bool = Field(False, description="For an LFS pointer, give the file that it points at.")
+
+
+class ReadFile(ReadBytes):
     ref: Revision
     path: PathText = Field(min_length=1)
 
@@ -108,6 +112,12 @@ class Snapshot(Result):
 class ReadDiff(Query):
     base: Revision | None = Field(None, alias="from", description="The first parent of `to`, by default.")
     to: Revision = "HEAD"
+    source_repo: str | None = Field(
+        None, description="The repo in which to find `to`, such as a fork. `from` is then HEAD by default."
+    )
+    merge_base: bool = Field(
+        False, description="Start from the merge base of `from` and `to`, as `git diff FROM...TO` does."
+    )
     path: PathText = ""
     patch: bool = True
     context: int = Field(3, ge=0, le=10_000)

@@ -3,7 +3,18 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from artifacts_server.common.validation import shaped
-from artifacts_server.wire.base import NO_NUL, Body, Cursor, PageNumber, Query, RefPatterns, Result, Time
+from artifacts_server.wire.base import (
+    NO_NUL,
+    NOT_BLANK,
+    Body,
+    Cursor,
+    PageNumber,
+    Query,
+    RefPatterns,
+    Result,
+    Time,
+)
+from artifacts_server.wire.content import Revision
 
 Description = Annotated[str, Field(max_length=1024, pattern=NO_NUL)]
 Credential = Annotated[str, Field(max_length=4096, pattern=shaped(r"^[^\x00\r\n]*$", "one line"))]
@@ -29,6 +40,24 @@ class ForkRepo(Body):
     read_only: bool = False
     default_branch_only: bool = True
     ttl: Ttl | None = None
+
+
+class RepoName(Body):
+    namespace: str | None = Field(None, description="This one, by default.")
+    name: str
+
+
+class ShallowFork(Body):
+    source: RepoName
+    commit: Revision = "HEAD"
+    message: str | None = Field(None, max_length=65_536, pattern=NOT_BLANK)
+
+
+class ShallowForked(Result):
+    head: str
+    tree: str
+    source_commit: str
+    objects: int
 
 
 class ImportRepo(Body):

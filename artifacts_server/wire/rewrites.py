@@ -32,6 +32,7 @@ class Rewrite(Result):
     other_commits_removed: int = 0
     """Those that are not runs, such as a project's own."""
     examples_removed: int = 0
+    lfs_objects_changed: int = 0
     refs: list[MovedRef]
     forks: list[str]
     """The related repos, as `NAMESPACE/REPO`, that still hold what is purged."""

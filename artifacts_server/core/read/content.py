@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple, Self, TypeVar
@@ -13,13 +13,14 @@ from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import FOLDER_MODE, Commit, Kind, Person, TreeEntry
 from artifacts_server.git.paths import TreePath
 from artifacts_server.git.refs import BRANCHES, TAGS, name_from_text
-from artifacts_server.storage.catalog import refs, shallow
+from artifacts_server.storage.catalog import lfs, refs, shallow
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.storage.opening import Storage
 from artifacts_server.storage.pack_store import PackStore
 from artifacts_server.wire import content as wire
+from artifacts_server.wire.lfs import pointed_at
 
 T = TypeVar("T")
 
@@ -42,6 +43,8 @@ class Blob(NamedTuple):
     size: int
     body: bytes | None
     """None for a large one."""
+    lfs_file: str | None = None
+    """Set for an LFS object, whose `id` is its oid."""
 
 
 def is_hash(text: str) -> bool:
@@ -142,12 +145,23 @@ class Contents:
             raise NotFound("Commit not found")
         return to_wire(oid, self.objects.commit(oid))
 
-    def blob(self, oid: str) -> Blob:
+    def blob(self, oid: str, *, follow_lfs: bool = False) -> Blob:
         info = self.objects.describe(oid)
         if not info or info.kind != Kind.BLOB:
             raise NotFound("Blob not found")
         body = self.objects.read(oid).body if info.size <= SMALL_BLOB_BYTES else None
+        if follow_lfs and body and (pointed := pointed_at(body)):
+            return self.lfs_object(pointed)
         return Blob(self.repo, oid, info.size, body)
+
+    def lfs_object(self, oid: str) -> Blob:
+        if not (stored := lfs.held(self.tx, self.repo.id, [oid]).get(oid)):
+            raise NotFound(f"LFS object not found: the repo does not have {oid}")
+        return Blob(self.repo, oid, stored.size, None, stored.file)
+
+    def lfs_sizes(self, oids: Iterable[str]) -> dict[str, int]:
+        """Of those that the repo has."""
+        return {oid: each.size for oid, each in lfs.held(self.tx, self.repo.id, oids).items()}
 
     def blobs(self, oids: Sequence[str]) -> list[wire.BlobBytes]:
         found, room = [], wire.MAX_BLOBS_BYTES
@@ -160,12 +174,12 @@ class Contents:
             found.append(wire.BlobBytes(hash=oid, base64=b64encode(self.objects.read(oid).body).decode()))
         return found
 
-    def file(self, revision: str, path: TreePath) -> Blob:
+    def file(self, revision: str, path: TreePath, *, follow_lfs: bool = False) -> Blob:
         commit = self.find_commit(revision)
         entry = self.entry(commit, path) if commit else None
         if not entry or not entry.is_blob:
             raise NotFound("File not found")
-        return self.blob(entry.id)
+        return self.blob(entry.id, follow_lfs=follow_lfs)
 
 
 async def read(storage: Storage, locate: Callable[[Transaction], Repo], work: Callable[[Contents], T]) -> T:

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.core.auth.access import Address
-from artifacts_server.core.read import content
+from artifacts_server.core.read import content, two_repos
 from artifacts_server.core.read.content import Blob, Contents
-from artifacts_server.errors import InvalidInput, NotFound, TooLarge
+from artifacts_server.errors import InvalidInput, NotFound, NotMergeable, TooLarge, Unavailable
 from artifacts_server.git import paths
 from artifacts_server.git.objects import EMPTY_TREE, ZERO_ID, TreeEntry
 from artifacts_server.git.paths import TreePath
@@ -25,10 +25,12 @@ _STATUSES: dict[str, Any] = {"A": "added", "D": "deleted", "R": "renamed"}
 
 
 @asynccontextmanager
-async def _queries(storage: Storage, repo: Repo, what: str, seconds: float) -> AsyncIterator[Queries]:
+async def _queries(
+    storage: Storage, repo: Repo, what: str, seconds: float, other: Repo | None = None
+) -> AsyncIterator[Queries]:
     try:
-        async with storage.bare.open(repo) as folder, asyncio.timeout(seconds):
-            yield Queries(storage.git, folder.path)
+        async with two_repos.joined(storage, repo, other or repo) as both, asyncio.timeout(seconds):
+            yield Queries(storage.git, *both)
     except TimeoutError:
         raise TooLarge(
             f"the {what} took more than the limit of {seconds:g} s (ARTIFACTS_QUERY_SECONDS): give it a path"
@@ -38,16 +40,22 @@ async def _queries(storage: Storage, repo: Repo, what: str, seconds: float) -> A
 async def diff(storage: Storage, address: Address, query: wire.ReadDiff, seconds: float) -> wire.Diff:
     path = paths.split(query.path)
 
-    def ends(contents: Contents) -> tuple[Repo, str | None, str]:
-        new = contents.commit_id(query.to, "/to")
-        old = contents.commit_id(query.base, "/from") if query.base else contents.find_commit(f"{new}^")
-        _require_path(contents, path, new, *[old] if old else [])
-        return contents.repo, old, new
+    def ends(contents: Contents) -> tuple[Repo, Repo, str | None, str, bool]:
+        source = two_repos.source_of(contents.tx, address, query.source_repo)
+        with Contents(contents.tx, storage.packs, source) as theirs:
+            new = theirs.commit_id(query.to, "/to")
+            base = query.base or ("HEAD" if query.source_repo or query.merge_base else None)
+            old = contents.commit_id(base, "/from") if base else contents.find_commit(f"{new}^")
+            has_path = theirs.entry(new, path) or (old and contents.entry(old, path))
+        return contents.repo, source, old, new, bool(has_path)
 
-    repo, old, new = await content.read(storage, address.get, ends)
-    compared = (old or EMPTY_TREE.id, new, path)
-    async with _queries(storage, repo, "diff", seconds) as git:
-        changes = await git.changes(*compared)
+    repo, source, old, new, has_path = await content.read(storage, address.get, ends)
+    async with _queries(storage, repo, "diff", seconds, source) as git:
+        if query.merge_base and not (old := old and await git.merge_base(old, new)):
+            raise NotMergeable("those two have no commit in common", pointer="/merge_base")
+        compared = (old or EMPTY_TREE.id, new, path)
+        if not (changes := await git.changes(*compared)) and not has_path:
+            raise NotFound("Path not found", pointer="/path")
         patch, truncated = await git.patch(*compared, query.context) if query.patch else (None, False)
     return wire.Diff(
         from_hash=old,
@@ -106,16 +114,11 @@ async def locate(
 
     def find(contents: Contents) -> tuple[Repo, str, TreeEntry]:
         commit = contents.commit_id(revision)
-        return contents.repo, commit, _require_path(contents, path, commit)
+        if not (entry := contents.entry(commit, path)):
+            raise NotFound("Path not found", pointer="/path")
+        return contents.repo, commit, entry
 
     return await content.read(storage, address.get, find)
-
-
-def _require_path(contents: Contents, path: TreePath, *commits: str) -> TreeEntry:
-    for commit in commits:
-        if entry := contents.entry(commit, path):
-            return entry
-    raise NotFound("Path not found", pointer="/path")
 
 
 def archive(
@@ -140,12 +143,17 @@ async def _archive(
 
 def blob_bytes(storage: Storage, blob: Blob, start: int, stop: int) -> AsyncGenerator[bytes, None]:
     blocks = _blob_bytes(storage, blob, start, stop)
-    return blocks if blob.body is not None else storage.spool.ahead(blocks)
+    return blocks if blob.body is not None or blob.lfs_file else storage.spool.ahead(blocks)
 
 
 async def _blob_bytes(storage: Storage, blob: Blob, start: int, stop: int) -> AsyncGenerator[bytes, None]:
     if blob.body is not None:
         yield blob.body[start:stop]
+        return
+    if blob.lfs_file:
+        step = storage.packs.lfs.block_bytes
+        for position in range(start, min(stop, blob.size), step):
+            yield await in_thread(_lfs_block, storage, blob, position, min(position + step, stop, blob.size))
         return
     position = 0
     async with (
@@ -158,6 +166,16 @@ async def _blob_bytes(storage: Storage, blob: Blob, start: int, stop: int) -> As
             position += len(block)
             if position >= stop:
                 return
+
+
+def _lfs_block(storage: Storage, blob: Blob, start: int, stop: int) -> bytes:
+    assert blob.lfs_file
+    with suppress(FileNotFoundError):
+        if len(block := storage.packs.lfs.read(blob.lfs_file, start, stop)) == stop - start:
+            return block
+    raise Unavailable(
+        f"the LFS object {blob.id} was just purged, or its file is damaged: see `artifacts check`"
+    )
 
 
 async def blob_start(storage: Storage, blob: Blob, length: int) -> bytes:

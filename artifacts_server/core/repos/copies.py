@@ -1,5 +1,6 @@
 """Making a repo from a copy of all its refs and objects. It appears complete, or not at all."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,6 +70,7 @@ class Copies:
         copy: Copy,
         workspace: Path,
         namespace: Namespace | None = None,
+        lfs_files: Mapping[str, Path] = {},
     ) -> Repo:
         """`namespace` is the one that the repo is for, if it existed when the copying began."""
         pack, creations, graph = await check(self._storage.git, self._settings, copy, workspace)
@@ -83,12 +85,15 @@ class Copies:
             credentials.confirmed(tx, target.grant)
             if namespace and not namespaces.is_still(tx, namespace):
                 raise NotFound("Namespace not found: it was deleted during the import")
-            repo = self._commit_point.land_one(tx, change._replace(packs=new_packs))
+            repo = self._commit_point.land_one(tx, change._replace(packs=new_packs, lfs=new_lfs))
             shallow.replace(tx, repo.id, copy.shallow)
             return repo
 
         try:
-            async with self._commit_point.stored(pack) as new_packs:
+            async with (
+                self._commit_point.stored(pack) as new_packs,
+                self._commit_point.stored_lfs(lfs_files) as new_lfs,
+            ):
                 return await self._storage.catalog.write(save)
         except RefsRefused as refused:
             raise InvalidInput(f"the ref {refused}") from None

@@ -17,6 +17,7 @@ from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import RefUpdate
 from artifacts_server.storage.catalog import (
     displacements,
+    lfs,
     packs,
     purges,
     refs,
@@ -119,7 +120,7 @@ class Forks:
         except _NotAtOnce as failure:
             parent: Repo = failure.args[0]
         await self._commit_point.admit(
-            grant, namespace, writes=1, size=parent.size, new_repos=1, only_ask=True
+            grant, namespace, writes=1, size=parent.total_size, new_repos=1, only_ask=True
         )
         if await catalog.read(lambda tx: _is_in_rows(tx, parent)):
             await self._compact(parent.id)
@@ -152,6 +153,7 @@ def _plan(tx: Transaction, parent: Repo, target: Address, creation: Creation, re
         source=f"artifacts:{parent.namespace}/{parent.name}",
         family=parent.family or parent.id,
         size=parent.size,
+        lfs_size=parent.lfs_size,
         new_packs=parent.new_packs,
         last_push_at=parent.last_push_at,
     )
@@ -167,6 +169,7 @@ def _plan(tx: Transaction, parent: Repo, target: Address, creation: Creation, re
 
 def _copy_the_rest(tx: Transaction, parent: Repo, fork: Repo) -> None:
     packs.share(tx, parent.id, fork.id)
+    lfs.share(tx, parent.id, fork.id)
     shallow.replace(tx, fork.id, shallow.roots(tx, parent.id))
     purges.copy_runs(tx, parent.id, fork.id)
     displacements.note(tx, [fork.id], fork.created_at)  # It has all the parent's objects, if not its refs.

@@ -18,15 +18,15 @@ from artifacts_server.core.auth import access
 from artifacts_server.core.auth.access import Address
 from artifacts_server.core.upkeep.load import Load
 from artifacts_server.core.write.change import Outdated
-from artifacts_server.core.write.commit_point import CommitPoint, replace_packs
+from artifacts_server.core.write.commit_point import CommitPoint, replace_lfs, replace_packs
 from artifacts_server.errors import NotFound
-from artifacts_server.git import repo_copy
+from artifacts_server.git import lfs_pointers, repo_copy
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.packs import CHECKSUM_BYTES, HEADER, PackFiles, SmallPack
 from artifacts_server.git.quarantine import Quarantine
 from artifacts_server.settings import Settings
 from artifacts_server.storage.bare import bare_folder
-from artifacts_server.storage.catalog import displacements, events, packs, refs, repos, shallow
+from artifacts_server.storage.catalog import displacements, events, lfs, packs, refs, repos, shallow
 from artifacts_server.storage.catalog.packs import NewPack
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -106,7 +106,7 @@ class Collection:
             address.confirm(tx, before, "admin")
 
         after, _ = await self._collect(before.id, since, Cut(finish=confirm))
-        return Collected(size=after.size, freed=max(0, before.size - after.size))
+        return Collected(size=after.total_size, freed=max(0, before.total_size - after.total_size))
 
     async def cut(self, repo_id: str, cut: Cut) -> None:
         await self._collect(repo_id, now_ms() - self._grace_ms, cut)
@@ -115,8 +115,46 @@ class Collection:
         self, repo_id: str, since: int, cut: Cut, *, only_if_worth_it: bool = False
     ) -> tuple[Repo, bool]:
         """With whether no garbage is left from before `since`."""
+        async with self._slots.slot():
+            repo, is_clean = await self._collect_packs(repo_id, since, cut, only_if_worth_it)
+            return await self._collect_lfs(repo, since), is_clean
+
+    async def _collect_lfs(self, repo: Repo, since: int) -> Repo:
+        """An object that no kept commit points at goes, unless a client has offered it since `since`."""
         storage = self._storage
-        async with self._slots.slot(), AsyncExitStack() as held:
+
+        def old_oids(tx: Transaction) -> set[str]:
+            return {each.oid for each in lfs.of_repo(tx, repo.id, since)}
+
+        async def kept_oids(known: Set[str]) -> tuple[set[str], set[str]]:
+            """The tips, and what their history points at beyond that of `known`."""
+            state = await storage.catalog.write(partial(_load, repo_id=repo.id, since=since, after_event=0))
+            _require_same(state.repo.generation, repo.generation)
+            async with storage.bare.open(state.repo) as folder, storage.folder.workspace() as workspace:
+                tips = await _kept_tips(Graph(storage.git, folder.path), state, _NO_CUT)
+                revisions = [*tips, *(f"^{oid}" for oid in known)]
+                found = await lfs_pointers.reached(storage.git, folder.path, revisions, workspace)
+            return {*tips}, {*found.values()}
+
+        def remove(tx: Transaction) -> Repo:
+            return self._commit_point.publish(
+                tx, replace_lfs(tx, access.latest(tx, repo), unused & old_oids(tx))
+            )
+
+        if not (unused := await storage.catalog.read(old_oids)):
+            return repo
+        tips, kept = await kept_oids(set())
+        if not (unused := unused - kept):
+            return repo
+        async with storage.writers_held(repo.id):
+            unused -= (await kept_oids(tips))[1]
+            return await uninterrupted(storage.catalog.write(remove))
+
+    async def _collect_packs(
+        self, repo_id: str, since: int, cut: Cut, only_if_worth_it: bool
+    ) -> tuple[Repo, bool]:
+        storage = self._storage
+        async with AsyncExitStack() as held:
             state = await storage.catalog.read(partial(_load, repo_id=repo_id, since=since, after_event=0))
             # Open to the end, so that a purge knows that this may still hold its text.
             source = Graph(storage.git, (await held.enter_async_context(storage.bare.open(state.repo))).path)

@@ -9,6 +9,7 @@ from artifacts_server.storage.bare.bare_repos import BareRepos
 from artifacts_server.storage.catalog import (
     displacements,
     expired_runs,
+    lfs,
     lineage,
     packs,
     pending_removals,
@@ -69,15 +70,18 @@ class Removal:
             if may_delete:
                 for file in await self._catalog.write(lambda tx: packs.remove_released(tx, before)):
                     await in_thread(self._store.discard, file)
+                for file in await self._catalog.write(lambda tx: lfs.remove_released(tx, before)):
+                    await in_thread(self._store.lfs.discard, file)
         return may_delete
 
     async def remove_orphans(self) -> None:
         """What a crash left between the pack store and the catalog."""
-        pages = self._store.older_than(self._store.orphan_age())
         async with self._catalog.try_lock("removing orphans") as is_ours:
-            while is_ours and (names := await in_thread(lambda: next(pages, None))):
-                for name in await self._catalog.read(partial(packs.unknown, names=names)):
-                    await in_thread(self._store.discard, name)
+            for store, unknown in ((self._store, packs.unknown), (self._store.lfs, lfs.unknown)):
+                pages = store.older_than(self._store.orphan_age())
+                while is_ours and (names := await in_thread(next, pages, None)):
+                    for name in await self._catalog.read(partial(unknown, names=names)):
+                        await in_thread(store.discard, name)
 
 
 def _remove_some_rows(tx: Transaction, pending: PendingRemoval) -> bool:
@@ -88,6 +92,9 @@ def _remove_some_rows(tx: Transaction, pending: PendingRemoval) -> bool:
         if ROWS_PER_TRANSACTION in (len(held), runs.remove_some(tx, pending.repo_id, ROWS_PER_TRANSACTION)):
             return True
         if expired_runs.remove_some(tx, pending.repo_id, ROWS_PER_TRANSACTION):
+            return True
+        if large := lfs.of_repo(tx, pending.repo_id, limit=ROWS_PER_TRANSACTION):
+            lfs.unlink(tx, pending.repo_id, [each.oid for each in large], now_ms())
             return True
         displacements.remove(tx, pending.repo_id)
         refs.remove_all(tx, pending.repo_id)

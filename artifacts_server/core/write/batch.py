@@ -17,6 +17,7 @@ from artifacts_server.storage.catalog import (
     events,
     examples,
     expired_runs,
+    lfs,
     lineage,
     packs,
     purges,
@@ -29,6 +30,7 @@ from artifacts_server.storage.catalog import (
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.events import Event
 from artifacts_server.storage.catalog.examples import NewExample
+from artifacts_server.storage.catalog.lfs import LfsObject
 from artifacts_server.storage.catalog.packs import NewPack, StoredPack
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import NewRun
@@ -53,6 +55,7 @@ class Batch:
             creators=[change.destination.address.grant for change in changes if not self._find(change)],
         )
         self._load_contents([(repo, change) for change in changes if (repo := self._find(change))])
+        self._load_lfs(changes)
         self._locked = catalog.locked_among(
             tx, {repo.id for change in changes if change.yields and (repo := self._find(change))}
         )
@@ -60,6 +63,7 @@ class Batch:
         self._created: list[Repo] = []
         self._moved: dict[tuple[str, bytes], RefUpdate] = {}
         self._new_packs: list[tuple[str, NewPack]] = []
+        self._wanted_lfs: dict[tuple[str, str], LfsObject] = {}
         self._new_runs: list[tuple[Repo, NewRun]] = []
         self._new_examples: list[NewExample] = []
         self._new_tokens: list[Token] = []
@@ -105,6 +109,22 @@ class Batch:
         self._purged = purges.kept_commits(tx, (key[:2] for key in doubtful))
         self._expired = expired_runs.among(tx, doubtful)
 
+    def _load_lfs(self, changes: Sequence[Change]) -> None:
+        keys = set()
+        for change in changes:
+            if change.lfs:
+                owners = (change.lfs_source, repo.id if (repo := self._find(change)) else None)
+                keys |= {(owner, each.oid) for owner in owners if owner for each in change.lfs}
+        self._lfs = lfs.among(self._tx, keys)
+
+    def _lfs_gained(self, change: Change, repo: Repo | None) -> int:
+        return sum([each.size for each in change.lfs if not repo or (repo.id, each.oid) not in self._lfs])
+
+    def _bytes_counted(self, change: Change, repo: Repo | None) -> int:
+        """A fork counts in full, since it keeps its packs when its parent lets go of them."""
+        inherited = change.creation.repo.total_size if change.creation else 0
+        return _size(change) + self._lfs_gained(change, repo) + inherited
+
     def _find(self, change: Change) -> Repo | None:
         destination = change.destination
         return self._repos.get(
@@ -123,7 +143,7 @@ class Batch:
             self._quotas.admit(
                 *(grants[0], write[0].destination.address.namespace),
                 writes=sum(map(_writes, write)),
-                size=sum(map(_bytes_counted, write)),
+                size=sum(map(self._bytes_counted, write, found)),
                 new_repos=found.count(None),
             )
         return [self._stage(*each) for each in zip(grants, write, found, strict=True)]
@@ -143,7 +163,12 @@ class Batch:
             raise RefsRefused(refusals)
         if repo:
             self._require_new_runs(change, repo)
-        rules.require_room(repo.size if repo else 0, _size(change), self._max_repo_bytes)
+        if change.lfs_source and any(
+            self._lfs.get((change.lfs_source, each.oid)) != each for each in change.lfs
+        ):
+            raise ObjectsGone
+        added = _size(change) + self._lfs_gained(change, repo)
+        rules.require_room(repo.total_size if repo else 0, added, self._max_repo_bytes)
         return grant
 
     def _require_current(self, change: Change, repo: Repo) -> None:
@@ -174,7 +199,11 @@ class Batch:
         repo = self._repos[repo.id] = self.changed[repo.id] = self._after(
             grant, change, repo, is_new=not found
         )
-        self._quotas.added(grant, repo.namespace, _bytes_counted(change), None if found else repo.id)
+        self._quotas.added(
+            grant, repo.namespace, self._bytes_counted(change, found), None if found else repo.id
+        )
+        if change.lfs:
+            repo = self._repos[repo.id] = self.changed[repo.id] = self._stage_lfs(change, repo)
         self._new_packs += [(repo.id, pack) for pack in change.packs]
         if creation:
             self._events.append(recording.repo_created(grant, repo, creation.event, creation.details))
@@ -232,6 +261,14 @@ class Batch:
             names |= {ref.name for ref in refs.under(self._tx, repo.id, BRANCHES, limit=len(deleted) + 1)}
         return not names <= deleted
 
+    def _stage_lfs(self, change: Change, repo: Repo) -> Repo:
+        gained = self._lfs_gained(change, repo)
+        for each in change.lfs:
+            self._wanted_lfs[repo.id, each.oid] = self._lfs.setdefault((repo.id, each.oid), each)
+        if not change.updates:  # No commit may ever point at them.
+            self._displacing.add(repo.id)
+        return repo._replace(lfs_size=repo.lfs_size + gained)
+
     def _stage_refs(self, grant: Grant, change: Change, repo: Repo) -> None:
         current, is_a_push = self._refs[repo.id], not (change.creation or change.rewrites)
         for update in change.updates:
@@ -275,6 +312,7 @@ class Batch:
         refs.save(tx, self._moved)
         displacements.note(tx, self._displacing, self._now)
         packs.add(tx, self._new_packs)
+        lfs.add(tx, self._wanted_lfs, self._now)
         for repo_id, lost in self._lost:
             remove_runs(tx, repo_id, lost)
         add_runs(tx, self._new_runs)
@@ -299,15 +337,12 @@ def _size(change: Change) -> int:
     return sum(map(packs.size_of, change.packs))
 
 
-def _bytes_counted(change: Change) -> int:
-    """A fork counts in full, since it keeps its packs when its parent lets go of them."""
-    return _size(change) + (change.creation.repo.size if change.creation else 0)
-
-
 def _writes(change: Change) -> int:
     """What it takes from a rate. Deleting is free, so that a writer can always clean up."""
     if change.continues:
         return 0
-    if not (change.creation or change.packs) and all(update.deletes for update in change.updates):
+    if not (change.creation or change.packs or change.lfs) and all(
+        update.deletes for update in change.updates
+    ):
         return 0
     return max(1, sum([bool(run.digest) for run in change.runs]))

@@ -10,6 +10,7 @@ from artifacts_server.core.auth.grants import about_ref
 from artifacts_server.errors import Conflict, Forbidden, Refusal
 from artifacts_server.git.refs import DEFAULT_HEAD, RefUpdate, name_to_text
 from artifacts_server.storage.catalog.examples import NewExample
+from artifacts_server.storage.catalog.lfs import LfsObject
 from artifacts_server.storage.catalog.packs import NewPack
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import NewRun
@@ -42,6 +43,8 @@ class Change(NamedTuple):
     lost: Sequence[str] = ()
     """The commits that no ref reaches afterwards."""
     creation: Creation | None = None
+    lfs: Sequence[LfsObject] = ()
+    """Their files are durable. The repo may have some of these objects already."""
 
     runs_ref: bytes | None = None
     """Where the repo takes runs that name no branch, for a plan of runs."""
@@ -49,6 +52,8 @@ class Change(NamedTuple):
     """The repo's, if the packs rely on objects that the updated refs do not reach."""
     version: int | None = None
     """The repo's, if the plan relies on all of its refs."""
+    lfs_source: str | None = None
+    """The id of the repo whose files `lfs` shares. It must still have them."""
     yields: bool = False
     """Whether its writer lacks the repo's lock, and so must let whoever has it go first."""
     continues: bool = False

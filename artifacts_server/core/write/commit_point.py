@@ -1,7 +1,8 @@
 """The one place where refs are swapped. A change's refs, packs, runs and events commit together."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 from artifacts_server.common.batcher import Batcher
@@ -14,7 +15,8 @@ from artifacts_server.core.write.change import Change, Write
 from artifacts_server.core.write.quotas import Quotas, Rates
 from artifacts_server.errors import Conflict, Outage, Refusal, Unavailable
 from artifacts_server.git.packs import PackedObject, PackFiles, SmallPack, fits_small_pack
-from artifacts_server.storage.catalog import namespaces, packs, repos
+from artifacts_server.storage.catalog import lfs, namespaces, packs, repos
+from artifacts_server.storage.catalog.lfs import LfsObject
 from artifacts_server.storage.catalog.packs import NewPack, StoredPack
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -121,14 +123,25 @@ class CommitPoint:
             await self.discard(new, failure)
             raise
 
-    async def discard(self, pack: NewPack, failure: Exception) -> None:
-        """After a failed COMMIT the outcome is unknown, so that pack is left to the orphan sweep."""
-        if (
-            isinstance(pack, StoredPack)
-            and isinstance(failure, Refusal)
-            and not isinstance(failure, Unavailable)
-        ):
-            await in_thread(self._storage.packs.discard, pack.file)
+    @asynccontextmanager
+    async def stored_lfs(self, files: Mapping[str, Path]) -> AsyncIterator[list[LfsObject]]:
+        """As `stored`, for files whose oids have been checked."""
+        new: list[LfsObject] = []
+        try:
+            for oid, file in files.items():
+                new.append(await in_thread(self._storage.packs.lfs.put, oid, file))
+            yield new
+        except Exception as failure:
+            for each in new:
+                await self.discard(each, failure)
+            raise
+
+    async def discard(self, new: NewPack | LfsObject, failure: Exception) -> None:
+        """After a failed COMMIT the outcome is unknown, so that file is left to the orphan sweep."""
+        if isinstance(new, SmallPack) or not isinstance(failure, Refusal) or isinstance(failure, Unavailable):
+            return
+        store = self._storage.packs
+        await in_thread(store.discard if isinstance(new, StoredPack) else store.lfs.discard, new.file)
 
 
 def replace_packs(tx: Transaction, repo: Repo, old_ids: Sequence[int], new_packs: Sequence[NewPack]) -> Repo:
@@ -141,6 +154,18 @@ def replace_packs(tx: Transaction, repo: Repo, old_ids: Sequence[int], new_packs
     return repo._replace(size=size)
 
 
+def replace_lfs(tx: Transaction, repo: Repo, old_oids: Iterable[str], new: Sequence[LfsObject] = ()) -> Repo:
+    """As `replace_packs`."""
+    lfs.unlink(tx, repo.id, old_oids, now := now_ms())
+    lfs.add(tx, {(repo.id, each.oid): each for each in new}, now)
+    size = lfs.size_of_repo(tx, repo.id)
+    namespaces.count_use(tx, {}, {repo.namespace: size - repo.lfs_size}, now)
+    return repo._replace(lfs_size=size)
+
+
 def _size_of(write: Write) -> int:
     in_rows = sum(len(pack.data) for change in write for pack in change.packs if isinstance(pack, SmallPack))
-    return sum(max(1, len(change.updates), len(change.runs)) for change in write) + in_rows // BYTES_PER_WRITE
+    return (
+        sum(max(1, len(change.updates), len(change.runs), len(change.lfs)) for change in write)
+        + in_rows // BYTES_PER_WRITE
+    )

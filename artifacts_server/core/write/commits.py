@@ -7,6 +7,7 @@ from typing import NamedTuple
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.core.auth.access import Destination
+from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.read import content
 from artifacts_server.core.read.content import Contents
 from artifacts_server.core.write import file_edits, named_refs
@@ -29,7 +30,7 @@ from artifacts_server.storage.opening import Storage
 from artifacts_server.storage.pack_store import PackStore
 from artifacts_server.wire import content as wire
 from artifacts_server.wire import path_rules
-from artifacts_server.wire.commits import CreateCommit
+from artifacts_server.wire.commits import Author, CreateCommit
 
 
 class Planned(NamedTuple):
@@ -130,23 +131,33 @@ def _draft(
     if not branch.startswith(BRANCHES):
         raise InvalidInput("Invalid branch: only a branch can be committed to", pointer="/branch")
     head = refs.target(tx, repo.id, branch) if repo else ZERO_ID
-    if request.expected_head not in (None, head):
-        state = "does not exist" if head == ZERO_ID else f"is at {head}"
-        raise Conflict(f"the head has moved: {name_to_text(branch)} {state}", pointer="/expected_head")
+    require_head(branch, head, request.expected_head)
     parent = head if head != ZERO_ID else _start_of_branch(tx, packs, repo, request.base)
     with ObjectReader(tx, packs, repo.id if repo else "") as reader:
         tree, objects = file_edits.apply(
             reader, reader.commit(parent).tree if parent else EMPTY_TREE.id, edits
         )
-    seconds = now_ms() // 1000
-    email = f"{destination.address.grant.token_id}@artifacts-server.local"
-    committer = author = Person(b"artifacts", email.encode(), seconds)
-    if request.author:
-        author = Person(request.author.name.strip().encode(), request.author.email.strip().encode(), seconds)
-    message = request.message.encode().removesuffix(b"\n") + b"\n"
-    commit = Commit(tree, [parent] if parent else [], author, committer, message)
+    commit = new_commit(
+        destination.address.grant, request.author, tree, [parent] if parent else [], request.message
+    )
     packed = PackedObject.of(build_commit(commit))
     return _Draft(repo, RefUpdate(branch, head, packed.id), commit, [packed, *objects])
+
+
+def require_head(branch: bytes, head: str, expected: str | None) -> None:
+    if expected not in (None, head):
+        state = "does not exist" if head == ZERO_ID else f"is at {head}"
+        raise Conflict(f"the head has moved: {name_to_text(branch)} {state}", pointer="/expected_head")
+
+
+def new_commit(
+    grant: Grant, author: Author | None, tree: str, parents: Sequence[str], message: str
+) -> Commit:
+    """Its committer names the token."""
+    seconds = now_ms() // 1000
+    committer = Person(b"artifacts", f"{grant.token_id}@artifacts-server.local".encode(), seconds)
+    named = author and Person(author.name.strip().encode(), author.email.strip().encode(), seconds)
+    return Commit(tree, parents, named or committer, committer, message.encode().removesuffix(b"\n") + b"\n")
 
 
 def _start_of_branch(tx: Transaction, packs: PackStore, repo: Repo | None, base: str | None) -> str | None:

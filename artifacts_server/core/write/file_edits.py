@@ -3,7 +3,6 @@
 import base64
 import stat
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from artifacts_server.errors import Conflict, InvalidInput, NotFound, TooLarge, at_fault
@@ -37,17 +36,15 @@ class Edit(NamedTuple):
     path: TreePath
     source: TreePath | None
     blob: PackedObject | None
+    pointer: str = "/changes/0"
+    """Where it is in the request's body."""
 
 
-def _at_fault(number: int, change: Change) -> AbstractContextManager[None]:
-    return at_fault(f"/changes/{number}", change.path)
-
-
-def checked(changes: Sequence[Change], settings: Settings) -> list[Edit]:
+def checked(changes: Sequence[Change], settings: Settings, field: str = "changes") -> list[Edit]:
     """All that can be known without the repo."""
     edits = []
     for number, change in enumerate(changes):
-        with _at_fault(number, change):
+        with at_fault(pointer := f"/{field}/{number}", change.path):
             if sum(getattr(change, action) is not None for action in _ACTIONS) + change.delete != 1:
                 raise InvalidInput(f"give exactly one of {', '.join(_ACTIONS)} and delete")
             source = change.copy_from if change.move_from is None else change.move_from
@@ -55,7 +52,9 @@ def checked(changes: Sequence[Change], settings: Settings) -> list[Edit]:
             path = paths.split(change.path) if change.delete else new_path(change.path)
             if not path or (source is not None and not paths.split(source)):
                 raise InvalidInput("Invalid path: it is empty")
-            edits.append(Edit(change, path, paths.split(source) if source else None, _blob(change, settings)))
+            edits.append(
+                Edit(change, path, paths.split(source) if source else None, _blob(change, settings), pointer)
+            )
     return edits
 
 
@@ -85,16 +84,16 @@ def _blob(change: Change, settings: Settings) -> PackedObject | None:
 def apply(objects: ObjectReader, root: str, edits: Sequence[Edit]) -> tuple[str, list[PackedObject]]:
     """Preconditions are about the tree as it was; then each edit sees those before it."""
     editor = TreeEditor(objects.tree, root)
-    for number, edit in enumerate(edits):
+    for edit in edits:
         if edit.change.expected:
-            with _at_fault(number, edit.change):
+            with at_fault(edit.pointer, edit.change.path):
                 _check_precondition(editor.get(edit.path), edit.change.expected)
     blobs = {edit.blob.id: edit.blob for edit in edits if edit.blob}
     # A move by id keeps the mode of the path that it deletes.
     deleted = [editor.get(edit.path) for edit in edits if edit.change.delete]
     modes = {entry.id: entry.mode for entry in deleted if entry}
-    for number, edit in enumerate(edits):
-        with _at_fault(number, edit.change):
+    for edit in edits:
+        with at_fault(edit.pointer, edit.change.path):
             _apply(editor, objects, blobs, modes, edit)
     tree, built = editor.finish()
     # A file that a later edit replaced or removed is not stored.

@@ -1,16 +1,19 @@
 """What a purge or a trim is to remove."""
 
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.read import content
 from artifacts_server.core.read.content import Contents
 from artifacts_server.errors import Conflict, InvalidInput, NotFound
-from artifacts_server.git import text_search
+from artifacts_server.git import lfs_pointers, text_search
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import ZERO_ID
+from artifacts_server.memory.rewriting import lfs_files
+from artifacts_server.memory.rewriting.lfs_files import Successor
 from artifacts_server.memory.rewriting.scrubbing import Scrubber
 from artifacts_server.memory.runs import history
 from artifacts_server.memory.runs.run_files import RunFiles
@@ -22,6 +25,7 @@ from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.opening import Storage
 from artifacts_server.wire.events import EVENT_TYPES
+from artifacts_server.wire.lfs import pointer
 from artifacts_server.wire.rewrites import Purge, Trim
 from artifacts_server.wire.runs import HIDDEN
 
@@ -41,6 +45,7 @@ class Plan(NamedTuple):
     lost_examples: Sequence[Example] = ()
     former_runs: Set[str] = frozenset()
     """The execution ids of runs that held the text, and that a trim or a force-push has taken away."""
+    lfs_successors: Mapping[str, Successor] = {}
 
     def execution_id(self, old: str) -> str:
         return self.scrubber.execution_id(old) if self.scrubber else old
@@ -63,12 +68,15 @@ async def make(
     request: Purge | Trim,
     secret: bytes,
     is_staged: bool,
+    workspace: Path,
 ) -> Plan:
     """`is_staged` says that spans which are not yet runs held the text."""
     if isinstance(request, Trim):
         plan = await _trim(storage, repo, Graph(storage.git, folder.path), request.keep)
     elif request.text and not request.run:
-        return await _purge_text(storage, grant, repo, folder, Scrubber(request.text, secret), is_staged)
+        return await _purge_text(
+            storage, grant, repo, folder, Scrubber(request.text, secret), is_staged, workspace
+        )
     elif request.run and not request.text:
         plan = await content.read(storage, lambda _: repo, partial(_purge_run, name=request.run))
     else:
@@ -100,7 +108,13 @@ async def _trim(storage: Storage, repo: Repo, graph: Graph, keep: int) -> Plan:
 
 
 async def _purge_text(
-    storage: Storage, grant: Grant, repo: Repo, folder: BareFolder, scrubber: Scrubber, is_staged: bool
+    storage: Storage,
+    grant: Grant,
+    repo: Repo,
+    folder: BareFolder,
+    scrubber: Scrubber,
+    is_staged: bool,
+    workspace: Path,
 ) -> Plan:
     def in_catalog(tx: Transaction) -> tuple[Plan, bool]:
         if any(
@@ -131,10 +145,15 @@ async def _purge_text(
 
     plan, is_in_catalog = await storage.catalog.read(in_catalog)
     tainted = await text_search.objects_holding(storage.git, folder.path, scrubber.spellings)
-    if not (tainted or is_in_catalog or is_staged):
+    if successors := await lfs_files.successors(storage, repo, scrubber, workspace):
+        scrubber.pointers = {oid: pointer(new.oid, new.size) for oid, new in successors.items()}
+        tips = [ref.target for ref in await storage.catalog.read(lambda tx: refs.under(tx, repo.id))]
+        pointers = await lfs_pointers.reached(storage.git, folder.path, tips, workspace)
+        tainted |= {blob for blob, oid in pointers.items() if oid in successors}
+    if not (tainted or is_in_catalog or is_staged or successors):
         raise NothingToPurge("The repo does not hold that text", pointer="/text")
     former = await content.read(storage, lambda _: repo, partial(_former_runs, plan=plan, tainted=tainted))
-    return plan._replace(tainted=tainted, former_runs=former)
+    return plan._replace(tainted=tainted, former_runs=former, lfs_successors=successors)
 
 
 def _former_runs(contents: Contents, plan: Plan, tainted: Set[str]) -> set[str]:

@@ -35,6 +35,7 @@ async def report(
         runs_removed=len(plan.dropped & before.runs),
         other_commits_removed=len(plan.dropped - before.runs),
         examples_removed=len(plan.lost_examples),
+        lfs_objects_changed=len(plan.lfs_successors),
         refs=[
             MovedRef(name=name_to_text(ref.name), before=ref.target, after=after.get(ref.name))
             for ref in before.refs
@@ -42,7 +43,7 @@ async def report(
         ],
         forks=[f"{each.namespace}/{each.name}" for each in covered],
         hidden_forks=len(holders) - len(covered),
-        size=repo.size,
+        size=repo.total_size,
         erased=False,
     )
 

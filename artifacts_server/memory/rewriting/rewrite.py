@@ -10,18 +10,19 @@ from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.auth.grants import about_ref
 from artifacts_server.core.events import recording
 from artifacts_server.core.write.change import Change
-from artifacts_server.core.write.commit_point import CommitPoint, replace_packs
+from artifacts_server.core.write.commit_point import CommitPoint, replace_lfs, replace_packs
 from artifacts_server.errors import Conflict, Forbidden
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import RefUpdate
 from artifacts_server.git.rewriter import Rewriter
-from artifacts_server.memory.rewriting import new_history, plans, reports, rows, staged_spans
+from artifacts_server.memory.rewriting import lfs_files, new_history, plans, reports, rows, staged_spans
 from artifacts_server.memory.rewriting.erasure import Erasure
 from artifacts_server.memory.rewriting.new_history import Before
 from artifacts_server.memory.rewriting.plans import NothingToPurge, Plan
 from artifacts_server.memory.rewriting.scrubbing import Scrubber
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import events, packs, purges, refs, repos, shallow
+from artifacts_server.storage.catalog.lfs import LfsObject
 from artifacts_server.storage.catalog.packs import NewPack
 from artifacts_server.storage.catalog.pending_removals import PendingRemoval
 from artifacts_server.storage.catalog.repos import Repo
@@ -34,6 +35,8 @@ class _After(NamedTuple):
     refs: list[RefUpdate]
     shallow: list[str]
     packs: list[NewPack]
+    lost_lfs: set[str]
+    new_lfs: list[LfsObject]
 
 
 class Rewrites:
@@ -74,7 +77,7 @@ class Rewrites:
             )
             async with storage.bare.open(before.repo) as folder:
                 plan = await plans.make(
-                    storage, address.grant, before.repo, folder, request, self._secret, is_staged
+                    storage, address.grant, before.repo, folder, request, self._secret, is_staged, workspace
                 )
                 rewriter = await new_history.rewritten(storage.git, folder, before, plan, workspace)
                 _require_unprotected(before, rewriter)
@@ -82,10 +85,22 @@ class Rewrites:
                     checked, roots = await new_history.repacked(
                         storage.git, self._settings, folder, before, plan, rewriter, workspace
                     )
+                    lost_lfs, lfs_files_gained = await lfs_files.changes(
+                        storage.git,
+                        folder.path,
+                        before.repo,
+                        before.refs,
+                        checked,
+                        plan.lfs_successors,
+                        workspace,
+                    )
 
             async def carry_out() -> tuple[Repo, bool]:
-                async with self._commit_point.stored(checked.pack) as new_packs:
-                    after = _After(checked.creations, roots, new_packs)
+                async with (
+                    self._commit_point.stored(checked.pack) as new_packs,
+                    self._commit_point.stored_lfs(lfs_files_gained) as new_lfs,
+                ):
+                    after = _After(checked.creations, roots, new_packs, lost_lfs, new_lfs)
                     rewritten, discarded = await storage.catalog.write(
                         lambda tx: _replace(tx, self._commit_point, address, before, after, plan, rewriter)
                     )
@@ -130,6 +145,7 @@ def _replace(
     repo = commit_point.land_one(tx, Change(Destination(address, before.repo), updates, rewrites=True))
     shallow.replace(tx, repo.id, after.shallow)
     repo = replace_packs(tx, repo, [pack.id for pack in packs.of_repo(tx, repo.id)], after.packs)
+    repo = replace_lfs(tx, repo, after.lost_lfs, after.new_lfs)
     scrub = plan.scrubber.text if plan.scrubber else str
     repo = repo._replace(
         description=repo.description and scrub(repo.description),

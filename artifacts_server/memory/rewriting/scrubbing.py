@@ -5,10 +5,11 @@ import html
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from urllib.parse import quote, quote_plus
 
+from artifacts_server.wire import lfs
 from artifacts_server.wire.run_context import CONTEXT_TRAILER
 from artifacts_server.wire.runs import EXECUTION_TRAILER, HIDDEN, MAX_ID_CHARACTERS
 
@@ -60,12 +61,39 @@ class Scrubber:
         self.spellings = sorted(spellings, key=len, reverse=True)
         self._any = re.compile(b"|".join(map(re.escape, self.spellings)))
         self._text = text.encode()
+        self.pointers: dict[str, str] = {}
+        """By the oid of each LFS object that holds the text, the pointer that replaces its own."""
 
     def data(self, data: bytes) -> bytes:
         return self._any.sub(_HIDDEN, data)
 
+    def is_in(self, blocks: Iterable[bytes]) -> bool:
+        window = b""
+        for block in blocks:
+            window = window[-len(self.spellings[0]) :] + block
+            if any(spelling in window for spelling in self.spellings):
+                return True
+        return False
+
+    def stream(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        """As `data`, for a file that does not fit in memory."""
+        unread = b""
+        for block in blocks:
+            unread += block
+            # A match that starts later than this may go on in the next block.
+            settled = max(0, len(unread) - len(self.spellings[0]))
+            for match in self._any.finditer(unread):
+                if match.start() < settled < match.end():
+                    settled = match.end()
+                    break
+            yield self.data(unread[:settled])
+            unread = unread[settled:]
+        yield self.data(unread)
+
     def file(self, data: bytes) -> bytes:
         """JSON and JSON Lines stay valid, also where the text is a bare number or cuts an escape."""
+        if pointer := self.pointers.get(lfs.pointed_at(data) or ""):
+            return pointer.encode()
         scrubbed = self.data(data)
         return scrubbed if scrubbed == data or _is_json(scrubbed) or not _is_json(data) else self._json(data)
 

@@ -23,7 +23,7 @@ class Namespace(NamedTuple):
 _COLUMNS = ", ".join(Namespace._fields)
 _SELECT = f"SELECT {_COLUMNS} FROM namespaces"
 _LIMITS = Namespace._fields[Namespace._fields.index("max_bytes") :]
-_COUNTED = "SELECT coalesce(sum(size), 0) FROM repos WHERE namespace = namespaces.name"
+_COUNTED = "SELECT coalesce(sum(size + lfs_size), 0) FROM repos WHERE namespace = namespaces.name"
 _REPOS = "SELECT count(*) FROM repos WHERE namespace = namespaces.name"
 
 

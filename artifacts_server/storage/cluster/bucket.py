@@ -18,13 +18,14 @@ from artifacts_server.git.packs import PackFiles
 from artifacts_server.storage import durable
 from artifacts_server.storage.catalog.transaction import VALUES_AT_ONCE
 from artifacts_server.storage.cluster.pack_cache import PackCache
+from artifacts_server.storage.lfs_store import LfsStore
 from artifacts_server.storage.pack_store import PackStore
 
 AWAY = "the bucket is not available"
 PART_BYTES = 8 << 20
 PROBE_SECONDS = 2
 SILENT_SECONDS = 5
-_INSTANCE, _PACKS = "instance", "packs"
+_INSTANCE, _PACKS, _LFS = "instance", "packs", "lfs"
 
 
 class BucketStore(PackStore):
@@ -34,19 +35,8 @@ class BucketStore(PackStore):
     def __init__(self, url: str, cache: Path) -> None:
         self.cache = PackCache(cache, self._parts)
         self._probing = ThreadPoolExecutor(1, "bucket-probe")
-        if url.startswith("file:"):
-            self._store: obstore.store.ObjectStore = LocalStore.from_url(url, mkdir=True)
-            return
-        endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
-        self._store = from_url(
-            url,
-            client_options={
-                "allow_http": endpoint.startswith("http:"),
-                "connect_timeout": "3s",
-                "timeout": "30s",
-            },
-            retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
-        )
+        self._store = _open(url)
+        self.lfs = _LfsBucket(self._store)
 
     def instance(self) -> str | None:
         with _explained(), suppress(FileNotFoundError):
@@ -54,7 +44,7 @@ class BucketStore(PackStore):
         return None
 
     def claim(self, instance: str) -> None:
-        self._upload(_INSTANCE, f"{instance}\n".encode())
+        _upload(self._store, _INSTANCE, f"{instance}\n".encode())
 
     async def probe(self) -> float:
         try:
@@ -67,15 +57,8 @@ class BucketStore(PackStore):
 
     def put_as(self, name: str, source: PackFiles) -> None:
         for file, copy in zip((source.pack, source.idx), self.cache.files(name), strict=True):
-            self._upload(_key(copy), file)
+            _upload(self._store, _key(copy), file)
         self.cache.keep(name, source)  # Whoever wrote it is likely to read it.
-
-    def _upload(self, key: str, contents: Path | bytes) -> None:
-        with _explained():
-            obstore.put(self._store, key, contents, chunk_size=PART_BYTES, max_concurrency=2)
-            if isinstance(self._store, LocalStore) and (root := self._store.prefix):  # obstore does not sync.
-                for path in {root / key, (root / key).parent, root}:
-                    durable.sync(path)
 
     def open_all(self, names: Sequence[str]) -> list[PackFiles]:
         return self.cache.open_all(names)
@@ -97,16 +80,67 @@ class BucketStore(PackStore):
                 obstore.delete(self._store, _key(file))
 
     def older_than(self, seconds: float) -> Iterator[list[str]]:
-        cutoff = time.time() - seconds
-        with _explained():
-            for page in obstore.list(self._store, _PACKS, chunk_size=VALUES_AT_ONCE):
-                if old := [
-                    Path(each["path"]).stem for each in page if each["last_modified"].timestamp() <= cutoff
-                ]:
-                    yield old
+        return _older_than(self._store, _PACKS, seconds)
 
     def try_lock_for_deletion(self) -> AbstractContextManager[bool]:
         return nullcontext(True)
+
+
+class _LfsBucket(LfsStore):
+    """No node keeps a copy, since git never reads these."""
+
+    block_bytes = 4 << 20
+
+    def __init__(self, store: obstore.store.ObjectStore) -> None:
+        self._store = store
+
+    def put_as(self, name: str, source: Path) -> None:
+        _upload(self._store, f"{_LFS}/{name}", source)
+
+    def read(self, name: str, start: int, stop: int) -> bytes:
+        with _explained(), suppress(FileNotFoundError):
+            return bytes(obstore.get_range(self._store, f"{_LFS}/{name}", start=start, end=stop))
+        raise FileNotFoundError(name)
+
+    def discard(self, name: str) -> None:
+        with _explained(), suppress(FileNotFoundError):
+            obstore.delete(self._store, f"{_LFS}/{name}")
+
+    def older_than(self, seconds: float) -> Iterator[list[str]]:
+        return _older_than(self._store, _LFS, seconds)
+
+
+def _open(url: str) -> obstore.store.ObjectStore:
+    if url.startswith("file:"):
+        return LocalStore.from_url(url, mkdir=True)
+    endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
+    return from_url(
+        url,
+        client_options={
+            "allow_http": endpoint.startswith("http:"),
+            "connect_timeout": "3s",
+            "timeout": "30s",
+        },
+        retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
+    )
+
+
+def _upload(store: obstore.store.ObjectStore, key: str, contents: Path | bytes) -> None:
+    with _explained():
+        obstore.put(store, key, contents, chunk_size=PART_BYTES, max_concurrency=2)
+        if isinstance(store, LocalStore) and (root := store.prefix):  # obstore does not sync.
+            for path in {root / key, (root / key).parent, root}:
+                durable.sync(path)
+
+
+def _older_than(store: obstore.store.ObjectStore, prefix: str, seconds: float) -> Iterator[list[str]]:
+    cutoff = time.time() - seconds
+    with _explained():
+        for page in obstore.list(store, prefix, chunk_size=VALUES_AT_ONCE):
+            if old := [
+                Path(each["path"]).stem for each in page if each["last_modified"].timestamp() <= cutoff
+            ]:
+                yield old
 
 
 def _key(file: Path) -> str:

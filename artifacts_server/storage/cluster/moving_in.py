@@ -7,7 +7,7 @@ import psycopg
 from psycopg import sql
 
 from artifacts_server.errors import CannotStart
-from artifacts_server.storage.catalog import events, namespaces, packs
+from artifacts_server.storage.catalog import events, lfs, namespaces, packs
 from artifacts_server.storage.cluster import joining
 from artifacts_server.storage.cluster.joining import Cluster
 from artifacts_server.storage.sqlite.state_copy import State
@@ -41,6 +41,11 @@ def move_in(
                 raise CannotStart(f"the pack {files.pack} is missing: see `artifacts check`")
             with joining.bucket_explained():
                 cluster.bucket.put_as(name, files)
+        for name in sorted(lfs.files(tx)):
+            if not (file := source.packs.lfs.folder / name).exists():
+                raise CannotStart(f"the LFS file {file} is missing: see `artifacts check`")
+            with joining.bucket_explained():
+                cluster.bucket.lfs.put_as(name, file)
         with joining.writing(cluster.database_url) as connection:
             _require_empty(connection, instance)
             for table in TABLES:

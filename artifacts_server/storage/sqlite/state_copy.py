@@ -11,8 +11,8 @@ from typing import Any
 from artifacts_server.common import defaults
 from artifacts_server.errors import CannotStart
 from artifacts_server.git.packs import CHECKSUM_BYTES
-from artifacts_server.storage import cluster_mark, durable
-from artifacts_server.storage.catalog import packs
+from artifacts_server.storage import cluster_mark, durable, lfs_store
+from artifacts_server.storage.catalog import lfs, packs
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.pack_store import FolderStore
@@ -59,37 +59,52 @@ class State:
         with self.reading() as tx:
             return [fault for (fault,) in tx.rows("PRAGMA integrity_check") if fault != "ok"]
 
-    def copy_to(self, target: "State") -> int:
-        """Returns how many packs were copied. The catalog comes last: a target is whole, or as it was."""
+    def copy_to(self, target: "State") -> tuple[int, int]:
+        """Counts the packs and LFS files copied. The catalog comes last: a target is whole, or as it was."""
         instance = self.instance()
         if not target.packs.instance():
             target.packs.claim(instance)
         unfinished = target.catalog_file.with_suffix(".unfinished")
         with self.packs.held():
-            needed = self._snapshot(unfinished)
+            needed, needed_lfs = self._snapshot(unfinished)
             missing = [name for name in needed if not target.packs.files(name).idx.exists()]
             for name in missing:
                 source, copy = self.packs.files(name), target.packs.files(name)
                 _copy_checked(source.pack, copy.pack)
                 _copy_checked(source.idx, copy.idx)
+            lfs_copied = self._copy_lfs(needed_lfs, target.packs.lfs.folder)
         durable.sync(target.packs.folder)
         durable.sync(unfinished)
         unfinished.replace(target.catalog_file)
         durable.sync(target.folder)
         for name in set().union(*target.packs.older_than(0)) - needed:
             target.packs.discard(name)
+        for name in set().union(*target.packs.lfs.older_than(0)) - needed_lfs:
+            target.packs.lfs.discard(name)
+        return len(missing), lfs_copied
+
+    def _copy_lfs(self, names: set[str], folder: Path) -> int:
+        missing = [name for name in names if not (folder / name).exists()]
+        for name in missing:
+            durable.make_folder(folder)
+            source, unfinished = self.packs.lfs.folder / name, folder / f"{name}.unfinished"
+            if not lfs_store.has_its_hash(Path(shutil.copyfile(source, unfinished))):
+                raise CannotStart(f"{source} is damaged: its checksum is wrong")
+            durable.sync(unfinished)
+            unfinished.replace(folder / name)
+            durable.sync(folder)
         return len(missing)
 
-    def _snapshot(self, file: Path) -> set[str]:
-        """Returns the pack files that it needs."""
+    def _snapshot(self, file: Path) -> tuple[set[str], set[str]]:
+        """Returns the pack files and the LFS files that it needs."""
         file.unlink(missing_ok=True)
         file.touch(mode=0o600)
         try:
             with closing(connect(self.catalog_file)) as source:
                 source.execute("VACUUM INTO ?", [str(file)])
             with closing(connect(file)) as copy:
-                packs.remove_released(SqliteTransaction(copy), 1 << 62)
-                return packs.files(SqliteTransaction(copy))
+                packs.remove_released(tx := SqliteTransaction(copy), 1 << 62)
+                return packs.files(tx), lfs.files(tx) if self.has_table("lfs_objects") else set()
         except sqlite3.Error as failure:
             raise CannotStart(f"cannot copy the catalog {self.catalog_file}: {failure}") from None
 

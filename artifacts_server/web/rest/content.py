@@ -16,6 +16,7 @@ from artifacts_server.wire.content import (
     ListTree,
     ReadArchive,
     ReadBlobs,
+    ReadBytes,
     ReadDiff,
     ReadFile,
     ReadLog,
@@ -69,22 +70,28 @@ async def list_tree(call: Call, query: ListTree) -> TreeListing:
 
 
 @api.route("GET", R + "/blob/{hash}", gives=bytes)
-async def read_blob(call: Call) -> web.StreamResponse:
-    blob = await content.read(call.storage, call.address.get, lambda found: found.blob(_hash(call)))
+async def read_blob(call: Call, query: ReadBytes) -> web.StreamResponse:
+    blob = await content.read(
+        call.storage, call.address.get, lambda found: found.blob(_hash(call), follow_lfs=query.lfs)
+    )
     return await downloads.send(call, blob, immutable=True)
 
 
 @api.route("GET", R + "/file", gives=bytes)
 async def read_file(call: Call, query: ReadFile) -> web.StreamResponse:
     path = paths.split(query.path)
-    blob = await content.read(call.storage, call.address.get, lambda found: found.file(query.ref, path))
+    blob = await content.read(
+        call.storage, call.address.get, lambda found: found.file(query.ref, path, follow_lfs=query.lfs)
+    )
     return await downloads.send(call, blob)
 
 
 @api.route("GET", R + "/raw/{ref:[^/]+}/{path:.+}", gives=bytes)
-async def read_raw(call: Call) -> web.StreamResponse:
+async def read_raw(call: Call, query: ReadBytes) -> web.StreamResponse:
     ref, path = call.request.match_info["ref"], paths.split(call.request.match_info["path"])
-    blob = await content.read(call.storage, call.address.get, lambda found: found.file(ref, path))
+    blob = await content.read(
+        call.storage, call.address.get, lambda found: found.file(ref, path, follow_lfs=query.lfs)
+    )
     return await downloads.send_named(call, blob, path[-1])
 
 

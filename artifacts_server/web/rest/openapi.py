@@ -13,12 +13,15 @@ from pydantic.json_schema import JsonSchemaMode
 from artifacts_server.web.rest import ENDPOINTS
 from artifacts_server.web.rest.endpoint import Endpoint
 from artifacts_server.wire.base import Message, Page
+from artifacts_server.wire.merges import Conflicts, CreateMerge
+from artifacts_server.wire.repos import ShallowFork
 from artifacts_server.wire.runs import RunBatch, RunRecord
 
 Schema = dict[str, Any]
 
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::[^}]*)?\}")
 _BYTES = {"*/*": {"schema": {"type": "string", "format": "binary"}}}
+_UPLOAD = {"application/octet-stream": _BYTES["*/*"]}
 
 
 class Source(BaseModel):
@@ -33,7 +36,7 @@ class Error(BaseModel):
 
 
 class Failure(BaseModel):
-    result: None
+    result: Conflicts | None
     success: bool
     errors: list[Error]
     messages: list[Message]
@@ -97,7 +100,10 @@ def _operation(endpoint: Endpoint, schemas: dict[Any, Schema]) -> Schema:
     if endpoint.is_public:
         operation["security"] = []
     if endpoint.takes:
-        operation["requestBody"] = {"required": True, "content": _json(schemas[endpoint.takes])}
+        operation["requestBody"] = {
+            "required": True,
+            "content": _UPLOAD if endpoint.takes is bytes else _json(schemas[endpoint.takes]),
+        }
     return operation
 
 
@@ -130,8 +136,8 @@ def _successes(endpoint: Endpoint, schemas: dict[Any, Schema]) -> Schema:
     }
     content = _json({"type": "object", "properties": fields, "required": list(fields)})
     replies = {str(endpoint.status): {"description": "The result", "content": content}}
-    if endpoint.takes in (RunRecord, RunBatch):
-        replies["200"] = {"description": "It was recorded before", "content": content}
+    if endpoint.takes in (RunRecord, RunBatch, CreateMerge, ShallowFork):
+        replies["200"] = {"description": "Nothing had to be written", "content": content}
     return replies
 
 

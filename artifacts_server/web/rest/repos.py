@@ -1,9 +1,12 @@
 from functools import partial
 
+from aiohttp import web
+
 from artifacts_server.core.repos import lifecycle
 from artifacts_server.git import ref_patterns
 from artifacts_server.storage.catalog.repos import Repo as RepoRow
 from artifacts_server.web.caller import Call
+from artifacts_server.web.rest import envelope
 from artifacts_server.web.rest.endpoint import Api, N, R
 from artifacts_server.wire.base import Deleted, Page, from_epoch_ms
 from artifacts_server.wire.repos import (
@@ -16,6 +19,8 @@ from artifacts_server.wire.repos import (
     NewFork,
     NewRepo,
     Repo,
+    ShallowFork,
+    ShallowForked,
     UpdateRepo,
 )
 from artifacts_server.wire.rewrites import Purge, Rewrite, Trim
@@ -72,6 +77,12 @@ async def fork_repo(call: Call, body: ForkRepo) -> NewFork:
     if body.default_branch_only and row.runs_ref != row.head:
         call.tell("The fork has only the default branch, and so not the runs on the parent's `runs_branch`")
     return NewFork(**dict(_to_wire(call, row)), token=token, objects=objects)
+
+
+@api.route("POST", R + "/shallow-fork", 201, gives=ShallowForked)
+async def shallow_fork(call: Call, body: ShallowFork) -> web.Response:
+    done, is_repeat = await call.services.shallow_forks.fill(call.address, body)
+    return envelope.success(done, 200 if is_repeat else 201, call.messages)
 
 
 @api.route("POST", R + "/import", 201)

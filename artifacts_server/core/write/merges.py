@@ -1,0 +1,315 @@
+"""Merging a branch, or a fork's, with no clone.
+
+What the target lacks is first copied to a quarantine, as if it had been pushed. The rest is the same for both.
+"""
+
+import asyncio
+import stat
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from artifacts_server.common.concurrency import cancelled, in_thread
+from artifacts_server.core.auth import access
+from artifacts_server.core.auth.access import Address, Destination
+from artifacts_server.core.auth.grants import about_ref
+from artifacts_server.core.read import two_repos
+from artifacts_server.core.read.content import Contents
+from artifacts_server.core.write import named_refs, resolving
+from artifacts_server.core.write.change import Change, ObjectsGone, RefsRefused
+from artifacts_server.core.write.commit_point import CommitPoint
+from artifacts_server.core.write.commits import new_commit, require_head
+from artifacts_server.core.write.file_edits import Edit
+from artifacts_server.core.write.ref_changes import RunFinder, runs_gained
+from artifacts_server.core.write.resolving import Resolved, Side
+from artifacts_server.errors import InvalidInput, NotFound, NotMergeable, TooLarge
+from artifacts_server.git import lfs_pointers, merge_tree, quarantine, repo_copy
+from artifacts_server.git.graph import Graph, LoggedCommit, with_objects_of
+from artifacts_server.git.merge_tree import Merged
+from artifacts_server.git.objects import ZERO_ID, build_commit
+from artifacts_server.git.packs import PackedObject, PackFiles, SmallPack
+from artifacts_server.git.program import GitFailed
+from artifacts_server.git.quarantine import MissingObjects, Quarantine
+from artifacts_server.git.refs import BRANCHES, RefUpdate, name_to_text
+from artifacts_server.settings import Settings
+from artifacts_server.storage.catalog import lfs, refs
+from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.runs import NewRun
+from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.object_reader import DraftReader
+from artifacts_server.storage.opening import Storage
+from artifacts_server.wire.merges import CreateMerge, Merge, Outcome
+from artifacts_server.wire.runs import EXECUTION_TRAILER
+
+_TRAILER = EXECUTION_TRAILER.lower().encode()
+_KEPT_RUN_FILES = (
+    "Runs on both sides changed the files of a run, so the target's are kept: the others are in the history"
+)
+
+
+@dataclass
+class _Job:
+    address: Address
+    request: CreateMerge
+    edits: Sequence[Edit]
+    repo: Repo
+    branch: bytes
+    source: Repo
+    theirs: Side
+    needs_fetch: bool
+    workspace: Path = Path()
+    """The quarantine."""
+    fetched: SmallPack | PackFiles | None = None
+
+
+class _Plan(NamedTuple):
+    outcome: Outcome
+    old: str
+    new: str
+    runs: Sequence[NewRun] = ()
+    resolved: Resolved | None = None
+    """Its objects include the new commit."""
+
+
+class Merges:
+    def __init__(
+        self,
+        storage: Storage,
+        settings: Settings,
+        commit_point: CommitPoint,
+        find_runs: RunFinder,
+        run_files: Sequence[bytes],
+    ) -> None:
+        self._storage, self._settings, self._commit_point = storage, settings, commit_point
+        self._find_runs, self._run_files = find_runs, run_files
+
+    async def merge(
+        self, address: Address, request: CreateMerge, edits: Sequence[Edit], tell: Callable[[str], None]
+    ) -> Merge:
+        merge_tree.require_support(self._storage.git)
+        try:
+            job, plan = await self._attempt(address, request, edits)
+        except ObjectsGone:  # A collection or a purge came between.
+            job, plan = await self._attempt(address, request, edits)
+        if plan.resolved and plan.resolved.kept_run_files:
+            tell(_KEPT_RUN_FILES)
+        if edits and plan.outcome == "up_to_date":
+            tell("Ignored the resolutions: there is nothing to merge")
+        return Merge(
+            result=plan.outcome,
+            hash=None if request.dry_run and plan.new not in (plan.old, job.theirs.commit) else plan.new,
+            source_hash=job.theirs.commit,
+            target_hash=None if plan.old == ZERO_ID else plan.old,
+            dry_run=request.dry_run,
+        )
+
+    async def _attempt(
+        self, address: Address, request: CreateMerge, edits: Sequence[Edit]
+    ) -> tuple[_Job, _Plan]:
+        storage = self._storage
+        job = await storage.catalog.read(lambda tx: self._authorise(tx, address, request, edits))
+        async with AsyncExitStack() as held:
+            job.workspace = await held.enter_async_context(storage.folder.workspace())
+            if job.needs_fetch:
+                job.fetched = await self._fetch(job)
+            if not request.dry_run:
+                await held.enter_async_context(storage.writers_held(job.repo.id))
+            while True:
+                ours, attributes = await storage.catalog.read(lambda tx: self._target(tx, job))
+                async with storage.bare.open(job.repo) as folder:
+                    plan = await self._plan_in_time(job, folder.path, ours, attributes)
+                    try:
+                        if not request.dry_run and plan.outcome != "up_to_date":
+                            await self._land(job, folder.path, plan)
+                        return job, plan
+                    except RefsRefused as refused:
+                        if not refused.is_stale:
+                            raise (refused.denial or refused) from None
+
+    def _authorise(
+        self, tx: Transaction, address: Address, request: CreateMerge, edits: Sequence[Edit]
+    ) -> _Job:
+        repo = address.get(tx)
+        branch = named_refs.full_name(request.target, "/target") if request.target else repo.head
+        if not branch.startswith(BRANCHES):
+            raise InvalidInput("Invalid target: only a branch can be merged into", pointer="/target")
+        if edits and request.strategy == "ff_only":
+            raise InvalidInput("Invalid resolutions: a fast-forward can have none", pointer="/resolutions")
+        if not request.dry_run:
+            address.destination(tx)
+            if barred := address.grant.barrier(repo, branch, merges=True):
+                raise about_ref(branch, barred)
+        source = two_repos.source_of(tx, address, request.source_repo)
+        with Contents(tx, self._storage.packs, source) as contents:
+            theirs = contents.commit_id(request.source, "/source")
+        if source.id == repo.id:
+            return _Job(address, request, edits, repo, branch, source, Side(theirs, request.source), False)
+        with Contents(tx, self._storage.packs, repo) as contents:
+            side = Side(theirs, f"{source.name}:{request.source}")
+            return _Job(address, request, edits, repo, branch, source, side, not contents.kind(theirs))
+
+    async def _fetch(self, job: _Job) -> SmallPack | PackFiles | None:
+        storage = self._storage
+        known = await storage.catalog.read(
+            lambda tx: {f"^{ref.target}" for ref in refs.under(tx, job.repo.id)}
+        )
+        async with two_repos.joined(storage, job.repo, job.source) as (path, env):
+            try:
+                pack = await repo_copy.pack_of(
+                    storage.git, path, [job.theirs.commit, *known], job.workspace, env
+                )
+                return await Quarantine(storage.git, path, job.workspace, self._settings).admit_packed(pack)
+            except MissingObjects:
+                raise NotMergeable(
+                    "the source's history is cut short, before it meets the target's"
+                ) from None
+            except GitFailed:
+                await storage.catalog.read(lambda tx: _require_unchanged(tx, job.repo, job.source))
+                raise
+
+    def _target(self, tx: Transaction, job: _Job) -> tuple[str, bytes]:
+        """Its commit, and its `.gitattributes`."""
+        _require_unchanged(tx, job.repo)
+        ours = refs.target(tx, job.repo.id, job.branch)
+        require_head(job.branch, ours, job.request.expected_head)
+        if ours == ZERO_ID:
+            if job.branch != job.repo.head:
+                raise NotFound(f"Branch not found: {name_to_text(job.branch)}", pointer="/target")
+            return ours, b""
+        with Contents(tx, self._storage.packs, job.repo) as contents:
+            entry = contents.entry(ours, (b".gitattributes",))
+            return ours, (contents.blob(entry.id).body or b"") if entry and stat.S_ISREG(entry.mode) else b""
+
+    async def _plan_in_time(self, job: _Job, path: Path, ours: str, attributes: bytes) -> _Plan:
+        try:
+            async with asyncio.timeout(seconds := self._settings.query_seconds):
+                return await self._plan(job, path, ours, attributes)
+        except TimeoutError:
+            raise TooLarge(
+                f"the merge took more than the limit of {seconds:g} s (ARTIFACTS_QUERY_SECONDS)"
+            ) from None
+
+    async def _plan(self, job: _Job, path: Path, ours: str, attributes: bytes) -> _Plan:
+        git, strategy, theirs = self._storage.git, job.request.strategy, job.theirs.commit
+        graph = Graph(git, path, job.workspace)
+        if ours == ZERO_ID:
+            if strategy == "squash" or job.edits:
+                raise NotMergeable("the target has no commits yet, so it can only be fast-forwarded")
+            return _Plan("fast_forward", ours, theirs, await runs_gained(graph, self._find_runs, [theirs]))
+        # Both at once, since starting git is most of what either takes.
+        merging = asyncio.create_task(merge_tree.merge(git, path, job.workspace, ours, theirs, attributes))
+        try:
+            parents, runs = await self._incoming(graph, ours, theirs)
+            if parents is None:
+                return _Plan("up_to_date", ours, ours)
+            if ours in parents and strategy != "squash" and not job.edits:
+                return _Plan("fast_forward", ours, theirs, runs)
+            merged = None if strategy == "ff_only" else await merging
+        finally:
+            await cancelled(merging)
+        plan, is_same = await self._storage.catalog.read(lambda tx: self._finish(tx, job, ours, merged, runs))
+        # Where dates run backwards, git lists commits as incoming that the target has.
+        if (is_same or job.edits) and (
+            (is_same and strategy == "squash") or await graph.is_ancestor(theirs, ours)
+        ):
+            return _Plan("up_to_date", ours, ours)
+        if not plan:
+            raise NotMergeable("the target has commits that the source lacks, so it cannot be fast-forwarded")
+        return plan
+
+    async def _incoming(self, graph: Graph, ours: str, theirs: str) -> tuple[set[str] | None, list[NewRun]]:
+        """The parents of the commits that the target would gain, and the runs among those. None for no commits."""
+        parents: set[str] | None = None
+        runs: list[NewRun] = []
+        async with aclosing(graph.log(theirs, ours)) as incoming:
+            async for some in incoming:
+                parents = parents or set()
+                parents.update(oid for _, own in some for oid in own)
+                if likely := [each for each, _ in some if _TRAILER in each.message.lower()]:
+                    runs += await in_thread(self._find_runs, likely)
+        return parents, runs
+
+    def _finish(
+        self, tx: Transaction, job: _Job, ours: str, merged: Merged | None, runs: Sequence[NewRun]
+    ) -> tuple[_Plan | None, bool]:
+        """With whether the target's files stay as they are."""
+        if not merged:
+            return None, True
+        request, is_squash = job.request, job.request.strategy == "squash"
+        target = Side(ours, name_to_text(job.branch.removeprefix(BRANCHES)))
+        _require_unchanged(tx, job.repo)
+        fetched = quarantine.files_in(job.workspace) if job.fetched else None
+        with DraftReader(tx, self._storage.packs, job.repo.id, merged.objects, fetched) as reader:
+            run_files = self._run_files if runs else ()
+            resolved = resolving.resolve(reader, merged, target, job.theirs, run_files, job.edits)
+            is_same = resolved.tree == reader.commit(ours).tree
+        if any(each.describe().size > self._settings.max_file_bytes for each in resolved.objects):
+            raise TooLarge.over("a merged file", self._settings.max_file_bytes, "MAX_FILE_BYTES")
+        message = (
+            request.message or f"{'Squash' if is_squash else 'Merge'} {job.theirs.name} into {target.name}"
+        )
+        parents = [ours] if is_squash else [ours, job.theirs.commit]
+        commit = new_commit(job.address.grant, request.author, resolved.tree, parents, message)
+        packed = PackedObject.of(build_commit(commit))
+        own = self._find_runs([LoggedCommit(packed.id, commit.committer.seconds, commit.message)])
+        resolved.objects.append(packed)
+        plan = _Plan(
+            "squashed" if is_squash else "merged",
+            ours,
+            packed.id,
+            [*(() if is_squash else runs), *own],
+            resolved,
+        )
+        return plan, is_same
+
+    async def _land(self, job: _Job, path: Path, plan: _Plan) -> None:
+        storage, made = self._storage, plan.resolved.objects if plan.resolved else []
+        new: list[Sequence[PackedObject] | SmallPack | PackFiles | None] = [job.fetched, made or None]
+        folder, tip = job.workspace, job.theirs.commit
+        # A squash must leave the source's history behind, with whatever that once held.
+        if plan.resolved and (plan.resolved.needs_git or (plan.outcome == "squashed" and job.fetched)):
+            folder, tip = job.workspace / plan.new, plan.new
+            new = [await self._repacked(job, path, plan, made, folder)]
+        update = RefUpdate(job.branch, plan.old, plan.new)
+        change = Change(
+            Destination(job.address, job.repo), [update], [job.branch], runs=plan.runs, merges=True
+        )
+        if job.source.id != job.repo.id and job.source.lfs_size:
+            revisions = [tip] if plan.old == ZERO_ID else [tip, f"^{plan.old}"]
+            pointers = await lfs_pointers.reached(
+                storage.git, path, revisions, folder, with_objects_of(folder)
+            )
+            shared = await storage.catalog.read(lambda tx: lfs.held(tx, job.source.id, pointers.values()))
+            change = change._replace(lfs=[*shared.values()], lfs_source=job.source.id)
+        async with AsyncExitStack() as stored:
+            packs = [
+                each
+                for pack in new
+                for each in await stored.enter_async_context(self._commit_point.stored(pack))
+            ]
+            await self._commit_point.submit(change._replace(packs=packs, generation=job.repo.generation))
+
+    async def _repacked(
+        self, job: _Job, path: Path, plan: _Plan, made: Sequence[PackedObject], folder: Path
+    ) -> SmallPack | PackFiles | None:
+        """Just what the new commit needs, checked by git."""
+        git = self._storage.git
+        await in_thread((job.workspace / "pack").mkdir, exist_ok=True)
+        await in_thread(PackFiles(job.workspace / "pack" / f"pack-{plan.new}.pack").write, made)
+        await in_thread(folder.mkdir, exist_ok=True)
+        known = [plan.old] if job.fetched or plan.outcome == "squashed" else [plan.old, job.theirs.commit]
+        revisions = [plan.new, *(f"^{oid}" for oid in known)]
+        pack = await repo_copy.pack_of(git, path, revisions, folder, with_objects_of(job.workspace))
+        try:
+            return await Quarantine(git, path, folder, self._settings).admit_packed(pack)
+        except InvalidInput as refusal:
+            raise InvalidInput(
+                f"git would refuse the merged files: {refusal}", pointer="/resolutions"
+            ) from None
+
+
+def _require_unchanged(tx: Transaction, *repos: Repo) -> None:
+    if any(access.latest(tx, repo).generation != repo.generation for repo in repos):
+        raise ObjectsGone

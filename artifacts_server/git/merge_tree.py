@@ -1,0 +1,95 @@
+"""Merging two commits with `git merge-tree`, whose new objects go to a quarantine."""
+
+import re
+import zlib
+from contextlib import aclosing
+from pathlib import Path
+from typing import NamedTuple
+
+from artifacts_server.common.concurrency import in_thread
+from artifacts_server.errors import NotMergeable, TooLarge, Unsupported
+from artifacts_server.git.graph import with_objects_of
+from artifacts_server.git.objects import EMPTY_TREE, GitObject, Kind, TreeEntry
+from artifacts_server.git.packs import PackedObject
+from artifacts_server.git.program import Git, GitFailed
+from artifacts_server.git.queries import MEMORY_BYTES
+
+OLDEST_VERSION = (2, 38)
+MAX_REPORT_BYTES = 8 << 20
+MAX_MERGED_BYTES = 256 << 20
+BASE, OURS, THEIRS = 1, 2, 3
+
+_STAGE = re.compile(rb"([0-7]+) (\w{40}) ([123])\t(.*)", re.DOTALL)
+
+
+class Conflict(NamedTuple):
+    stages: dict[int, TreeEntry]
+    """Empty for a conflict of folders."""
+    reasons: list[bytes]
+
+
+class Merged(NamedTuple):
+    tree: str
+    """It holds conflict markers where there are conflicts."""
+    conflicts: dict[bytes, Conflict]
+    objects: dict[str, PackedObject]
+    """All that git made, needed or not."""
+
+
+def require_support(git: Git) -> None:
+    if git.version < OLDEST_VERSION:
+        raise Unsupported("merging needs git {}.{} or newer on the server".format(*OLDEST_VERSION))
+
+
+async def merge(git: Git, repo: Path, quarantine: Path, ours: str, theirs: str, attributes: bytes) -> Merged:
+    """`attributes` is a `.gitattributes` file, which git does not look for in a bare repo."""
+    config = {"attr.tree": EMPTY_TREE.id}
+    if attributes:
+        await in_thread((file := quarantine / "attributes").write_bytes, attributes)
+        config["core.attributesFile"] = str(file)
+    arguments = ("merge-tree", "--write-tree", "-z", ours, theirs)
+    report = bytearray()
+    try:
+        output = git.stream(
+            repo, *arguments, env=with_objects_of(quarantine), config=config, memory=MEMORY_BYTES
+        )
+        async with aclosing(output):
+            async for block in output:
+                report += block
+                if len(report) > MAX_REPORT_BYTES:
+                    raise TooLarge.over("the list of conflicts", MAX_REPORT_BYTES)
+    except GitFailed as failure:
+        if "unrelated histories" in str(failure):
+            raise NotMergeable("the source and the target have no commit in common") from None
+        if "out of memory" in str(failure).lower():
+            raise TooLarge.over("the memory that git needs for this", MEMORY_BYTES) from None
+        if failure.status != 1 or not report:  # That status means conflicts.
+            raise NotMergeable(f"git cannot merge these commits: {failure}") from None
+    return await in_thread(_read, bytes(report), quarantine)
+
+
+def _read(report: bytes, quarantine: Path) -> Merged:
+    fields = iter(report.split(b"\0"))
+    tree = next(fields).decode()
+    conflicts: dict[bytes, Conflict] = {}
+    while stage := _STAGE.fullmatch(next(fields, b"")):
+        entry = TreeEntry(int(stage[1], 8), stage[2].decode())
+        conflicts.setdefault(stage[4], Conflict({}, [])).stages[int(stage[3])] = entry
+    while (count := next(fields, b"")).isdigit():
+        *paths, kind, text = [next(fields) for _ in range(int(count) + 2)]
+        if kind.startswith(b"CONFLICT"):
+            for path in [path for path in paths if path in conflicts] or paths[:1]:
+                conflicts.setdefault(path, Conflict({}, [])).reasons.append(text.strip())
+    return Merged(tree, conflicts, _loose_objects(quarantine))
+
+
+def _loose_objects(quarantine: Path) -> dict[str, PackedObject]:
+    found, room = {}, MAX_MERGED_BYTES
+    for file in quarantine.glob("??/*"):
+        stored = zlib.decompressobj().decompress(file.read_bytes(), room + 1)
+        if (room := room - len(stored)) < 0:
+            raise TooLarge.over("the sum of the files that both sides changed", MAX_MERGED_BYTES)
+        header, _, body = stored.partition(b"\0")
+        packed = PackedObject.of(GitObject(Kind[header.split()[0].decode().upper()], body))
+        found[packed.id] = packed
+    return found
