@@ -7,7 +7,7 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 FROM_DEBIAN = $(AS_ROOT) sh -c 'apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(1)'
 FROM_CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: serve demo bench bench-cluster bench-examples bench-fairness bench-fleet bench-growth bench-recording cluster-services soak test test-browser test-clients test-cluster test-deploy test-frameworks test-install test-newest-git lint
+.PHONY: serve demo bench bench-cluster bench-examples bench-fairness bench-fleet bench-growth bench-recording bench-workspaces cluster-services git-lfs soak test test-browser test-clients test-cluster test-deploy test-frameworks test-install test-newest-git lint
 
 serve: $(VENV)/.installed
 	@exec $(BIN)/artifacts serve
@@ -15,8 +15,11 @@ serve: $(VENV)/.installed
 demo: $(VENV)/.installed
 	@$(BIN)/artifacts demo
 
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev git-lfs
 	$(BIN)/pytest -n 2
+
+git-lfs:
+	@command -v git-lfs >/dev/null || $(call FROM_DEBIAN,git-lfs)
 
 test-clients: $(VENV)/.installed-dev tests/clients/node_modules/.installed
 	$(WITH_NODE) $(BIN)/pytest -m clients -n 2
@@ -30,7 +33,7 @@ test-browser: $(VENV)/.installed-dev
 
 # What touches storage. With --cluster, it runs as on one machine, but on PostgreSQL and a bucket.
 ON_BOTH := core/auth core/events core/repos core/upkeep core/read/test_content.py core/read/test_git_fetch.py \
-	$(addprefix core/write/test_,commit_point.py commits.py dates.py git_push.py quotas.py) \
+	$(addprefix core/write/test_,commit_point.py commits.py dates.py git_push.py lfs.py merges.py quotas.py ref_rules.py) \
 	$(addprefix memory/runs/test_,context.py history.py ingest.py queries.py retention.py search.py text_index.py verdicts.py) memory/rewriting memory/traces \
 	$(addprefix memory/examples/test_,examples.py lineage.py solutions.py verdicts.py) $(addprefix web/test_,openapi.py pages.py rest.py) \
 	git/test_properties.py::test_random_writes_leave_exactly_what_was_acknowledged
@@ -40,7 +43,7 @@ test-cluster: cluster-services
 		tests/deployment/test_query_plans.py
 	$(BIN)/pytest --cluster -n 2 $(ON_BOTH:%=tests/%)
 
-cluster-services: $(VENV)/.installed-dev
+cluster-services: $(VENV)/.installed-dev git-lfs
 	@command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null || $(call FROM_DEBIAN,postgresql)
 	@test -x "$(TOOLS)/seaweedfs/bin/weed" || command -v weed >/dev/null || $(FROM_CONDA) "$(TOOLS)/seaweedfs" seaweedfs
 
@@ -51,7 +54,7 @@ test-deploy: $(VENV)/.installed-dev
 
 # Git's defaults and wording change, and the machine's own git is usually years old.
 WITH_GIT := maintenance core/read core/repos core/upkeep core/write/test_fast_paths.py core/write/test_git_push.py \
-	memory/rewriting/test_rewrites.py memory/runs/test_retention.py
+	core/write/test_merges.py memory/rewriting/test_rewrites.py memory/runs/test_retention.py
 
 test-newest-git: $(VENV)/.installed-dev
 	@test -x "$(TOOLS)/git/bin/git" || $(FROM_CONDA) "$(TOOLS)/git" git
@@ -62,7 +65,7 @@ test-install: $(VENV)/.installed-dev
 
 soak: $(VENV)/.installed-dev
 	KILLS=200 FUZZ_EXAMPLES=300 $(BIN)/pytest -n 2 -rP --timeout 3600 tests/test_survival.py tests/core/write/test_fast_paths.py tests/web/test_openapi.py \
-		tests/memory/runs/test_rendering.py
+		tests/memory/runs/test_rendering.py tests/core/write/test_merges.py
 
 bench: $(VENV)/.installed-dev
 	@test -x /usr/sbin/nginx -a -x /usr/sbin/fcgiwrap || $(call FROM_DEBIAN,nginx-light fcgiwrap)

@@ -19,6 +19,9 @@ from artifacts_server.core.repos.forks import Forks
 from artifacts_server.core.repos.imports import Imports
 from artifacts_server.core.repos.lifecycle import Lifecycle
 from artifacts_server.core.repos.shallow_forks import ShallowForks
+from artifacts_server.core.repos.sync import Syncs
+from artifacts_server.core.repos.sync_schedule import SyncSchedule
+from artifacts_server.core.repos.upstreams import Upstreams
 from artifacts_server.core.upkeep.housekeeping import Housekeeping
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.core.write.commits import Commits
@@ -93,6 +96,10 @@ class Services:
         self.shallow_forks = ShallowForks(storage, settings, commit_point, find_runs)
         self.copies = Copies(storage, settings, commit_point, find_runs)
         self.imports = Imports(storage, settings, commit_point, self.copies, self.keys)
+        self.upstreams = Upstreams(catalog, settings.allow_networks, admin_token)
+        self.syncs = SyncSchedule(
+            catalog, self.upstreams, Syncs(storage, settings, self.ref_changes, self.lfs_uploads)
+        )
 
         self.feed = Feed(catalog, storage.packs)
         self.texts = TextIndex(catalog, settings, admin_token)
@@ -128,6 +135,7 @@ class Services:
                     self.closing,
                     self.vectors,
                     self.retention,
+                    self.syncs,
                     self._features,
                     self._erasure,
                     self._delivery,

@@ -18,6 +18,7 @@ from artifacts_server.cli import (
     issuers,
     maintenance,
     mcp,
+    merges,
     namespaces,
     refs,
     repos,
@@ -28,6 +29,7 @@ from artifacts_server.cli import (
     sessions,
     swarm,
     tokens,
+    upstreams,
     webhooks,
 )
 from artifacts_server.cli.output import printable
@@ -45,6 +47,7 @@ for _group in (
     files.file,
     commits.commit,
     refs.ref,
+    upstreams.upstream,
     runs.run,
     examples.example,
     events.event,
@@ -70,6 +73,8 @@ for _command in (
     evaluation.evaluate,
 ):
     artifacts.add_command(distribution.server_only(_command))
+repos.repo.add_command(merges.merge)
+repos.repo.add_command(upstreams.sync)
 repos.repo.add_command(rewrites.purge_repo)
 repos.repo.add_command(rewrites.trim_repo)
 runs.run.add_command(run_queries.log_runs)

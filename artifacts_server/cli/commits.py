@@ -37,6 +37,13 @@ def _row(found: "Commit") -> dict[str, str]:
 @click.option(
     "--put", type=(str, click.File("rb")), multiple=True, metavar="PATH FILE", help="'-' is standard input."
 )
+@click.option(
+    "--put-lfs",
+    type=(str, click.File("rb")),
+    multiple=True,
+    metavar="PATH FILE",
+    help="Upload FILE to Git LFS, and commit its pointer.",
+)
 @click.option("--delete", multiple=True, metavar="PATH")
 @click.option("--move", type=(str, str), multiple=True, metavar="FROM TO")
 @click.option("--copy", type=(str, str), multiple=True, metavar="FROM TO")
@@ -56,6 +63,7 @@ def _row(found: "Commit") -> dict[str, str]:
 def create_commit(
     client: "Client",
     put: tuple[tuple[str, BinaryIO], ...],
+    put_lfs: tuple[tuple[str, BinaryIO], ...],
     delete: tuple[str, ...],
     move: Pairs,
     copy: Pairs,
@@ -71,9 +79,13 @@ def create_commit(
         *({"path": path, "delete": True} for path in delete),
         *({"path": path, "hash": oid} for path, oid in put_id),
         *({"path": path, "content": file.read()} for path, file in put),
+        *(
+            {"path": path, "content": client.upload_lfs_object(fields["repo"], file).pointer}
+            for path, file in put_lfs
+        ),
     ]
     if not changes:
-        raise click.UsageError("give at least one --put, --delete, --move, --copy or --put-id")
+        raise click.UsageError("give at least one --put, --delete, --move, --copy, --put-id or --put-lfs")
     for path, oid in expect:
         if not (change := next((each for each in changes if each["path"] == path), None)):
             raise click.UsageError(f"--expect names {path}, which this commit does not change")
@@ -101,17 +113,23 @@ def log_commits(client: "Client", as_json: bool, **fields: Any) -> None:
 @repo_argument
 @click.argument("refs", metavar="[[FROM] TO]", nargs=-1)
 @click.option("--path", help="Only this file or folder.")
+@click.option(
+    "--source-repo", metavar="REPO", help="The fork that has TO. FROM is then the default branch by default."
+)
+@click.option(
+    "--merge-base", is_flag=True, help="Start from the merge base: show what merging TO would bring."
+)
 @click.option("--stat", is_flag=True, help="List the files instead.")
 @json_option
 @with_client
 def diff_commits(
-    client: "Client", repo: str, refs: tuple[str, ...], path: str | None, stat: bool, as_json: bool
+    client: "Client", repo: str, refs: tuple[str, ...], stat: bool, as_json: bool, **fields: Any
 ) -> None:
     """Show what changed between two refs, or in one commit: the newest, by default."""
     if len(refs) > 2:
         raise click.UsageError("give at most two refs")
     base, to = (None, None, *refs)[-2:]
-    diff = client.read_diff(repo, base, to, path=path, patch=not stat)
+    diff = client.read_diff(repo, base, to, patch=not stat, **fields)
     if as_json:
         show_one(diff, as_json)
     elif stat:

@@ -1,3 +1,4 @@
+import sys
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -40,10 +41,14 @@ def list_files(client: "Client", as_json: bool, **fields: Any) -> None:
 @ref_option
 @click.option("--offset", type=click.IntRange(min=0), default=0, help="Skip so many bytes.")
 @click.option("--length", type=click.IntRange(min=1), help="At most so many bytes.")
+@click.option("--lfs", is_flag=True, help="For an LFS pointer, print the file that it points at.")
 @with_client
 def get_file(client: "Client", **fields: Any) -> None:
     """Print a file."""
-    show_bytes(client.read_file(**fields))
+    if sys.stdout.isatty():
+        show_bytes(client.read_file(**fields))
+    else:
+        client.download_file(file=sys.stdout.buffer, **fields)
 
 
 @file.command("grep")

@@ -38,9 +38,18 @@ def show_one(item: Dumpable | Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         show_json(fields)
         return
+    fields = dict(_flattened(fields))
     width = max(map(len, fields))
     for name, value in fields.items():
         click.echo(f"{name:<{width}}  {_cell(value)}")
+
+
+def _flattened(fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in fields.items():
+        if name in ("upstream", "last_sync") and value:
+            yield from ((f"{name}.{inner}", each) for inner, each in _flattened(value))
+        else:
+            yield name, value
 
 
 def show_many(items: Sequence[Dumpable | Mapping[str, Any]], columns: Sequence[str], as_json: bool) -> None:

@@ -111,6 +111,19 @@ def fork_repo(client: "Client", all_refs: bool, as_json: bool, **fields: Any) ->
     show_one(client.fork_repo(default_branch_only=not all_refs, **fields), as_json)
 
 
+@repo.command("shallow-fork")
+@click.argument("source", metavar="NAMESPACE/REPO")
+@click.argument("fork", metavar="[NAMESPACE/]NAME")
+@click.option("--commit", metavar="REF", help="[default: the default branch]")
+@click.option("--message", "-m")
+@json_option
+@with_client
+def shallow_fork(client: "Client", source: str, fork: str, as_json: bool, **fields: Any) -> None:
+    """Fill an existing, empty repo with one commit's files, and nothing else of the source."""
+    repo = fork if "/" in fork else f"{source.partition('/')[0]}/{fork}"
+    show_one(client.shallow_fork(repo, source, **fields), as_json)
+
+
 @repo.command("import")
 @repo_argument
 @click.argument("source", metavar="URL|FOLDER")

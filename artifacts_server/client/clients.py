@@ -5,6 +5,7 @@ from artifacts_server.client.repo_operations import RepoOperations
 from artifacts_server.client.run_operations import RunOperations
 from artifacts_server.client.token_operations import TokenOperations
 from artifacts_server.client.transport import AsyncTransport, SyncTransport
+from artifacts_server.client.upstream_operations import UpstreamOperations
 from artifacts_server.client.write_operations import WriteOperations
 
 
@@ -16,6 +17,7 @@ class _Operations(
     RunOperations,
     ExampleOperations,
     EventOperations,
+    UpstreamOperations,
 ):
     pass
 

@@ -104,10 +104,38 @@ class ContentOperations:
 
     @operation
     def read_file(
-        self, repo: str, path: str, *, ref: str = "HEAD", offset: int = 0, length: int | None = None
+        self,
+        repo: str,
+        path: str,
+        *,
+        ref: str = "HEAD",
+        offset: int = 0,
+        length: int | None = None,
+        lfs: bool = False,
     ) -> Request[bytes]:
-        query = {"ref": ref, "path": path}
+        """With `lfs`, an LFS pointer gives the file that it points at."""
+        query = given(ref=ref, path=path, lfs=lfs or None)
         return Request("GET", f"{repo_path(repo)}/file", raw, query, headers=_byte_range(offset, length))
+
+    @operation
+    def download_file(
+        self,
+        repo: str,
+        path: str,
+        file: BinaryIO,
+        *,
+        ref: str = "HEAD",
+        offset: int = 0,
+        length: int | None = None,
+        lfs: bool = False,
+    ) -> Request[None]:
+        """As `read_file`, for one that need not fit in memory."""
+        query, headers = given(ref=ref, path=path, lfs=lfs or None), _byte_range(offset, length)
+        return Request("GET", f"{repo_path(repo)}/file", nothing, query, headers=headers, sink=file)
+
+    @operation
+    def download_lfs_object(self, repo: str, oid: str, file: BinaryIO) -> Request[None]:
+        return Request("GET", f"{repo_path(repo)}/lfs/{segment(oid)}", nothing, sink=file)
 
     @operation
     def read_diff(
@@ -119,9 +147,15 @@ class ContentOperations:
         path: str | None = None,
         patch: bool = True,
         context: int | None = None,
+        source_repo: str | None = None,
+        merge_base: bool = False,
     ) -> Request[Diff]:
-        """`to` is the default branch, and `base` its first parent, unless they are given."""
+        """`to` is the default branch, and `base` its first parent, unless they are given.
+
+        With `source_repo`, `to` is in that repo. With `merge_base`, the diff shows what a merge would bring.
+        """
         query = given(to=to, path=path, patch=patch, context=context, **{"from": base})
+        query |= given(source_repo=source_repo, merge_base=merge_base or None)
         return Request("GET", f"{repo_path(repo)}/diff", one(Diff), query)
 
     @operation

@@ -1,3 +1,6 @@
+from artifacts_server.wire.merges import Conflicts
+
+
 class ArtifactsError(Exception):
     """Anything that the client raises on purpose. Its message names the cause."""
 
@@ -26,3 +29,15 @@ class ApiError(ArtifactsError):
         self.code = code
         self.pointer = pointer
         self.retry_after = retry_after
+
+
+class MergeConflict(ApiError):
+    """Nothing was changed. Merge again with a resolution for each of `conflicts`, and `target_hash` as the
+    `expected_head`.
+    """
+
+    def __init__(self, message: str, status: int, code: int, result: Conflicts) -> None:
+        super().__init__(message, status, code)
+        self.conflicts = result.conflicts
+        self.source_hash = result.source_hash
+        self.target_hash = result.target_hash

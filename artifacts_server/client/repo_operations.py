@@ -15,7 +15,7 @@ from artifacts_server.client.requests import (
 from artifacts_server.client.transport import operation
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.namespaces import Jurisdiction, Limits, Namespace, RepoRetention
-from artifacts_server.wire.repos import Collected, Direction, NewFork, NewRepo, Repo, RepoOrder
+from artifacts_server.wire.repos import Collected, Direction, NewFork, NewRepo, Repo, RepoOrder, ShallowForked
 from artifacts_server.wire.rewrites import Rewrite
 
 # For the calls that work through a whole repo.
@@ -165,6 +165,16 @@ class RepoOperations:
             default_branch_only=default_branch_only,
         )
         return Request("POST", f"{repo_path(repo)}/fork", one(NewFork), body=body, patience=LONG_SECONDS)
+
+    @operation
+    def shallow_fork(
+        self, repo: str, source: str, *, commit: str | None = None, message: str | None = None
+    ) -> Request[ShallowForked]:
+        """Fills `repo`, which must be empty, with the files of one of `source`'s commits."""
+        namespace, name = split_repo(source)
+        body = json_body(source={"namespace": namespace, "name": name}, commit=commit, message=message)
+        path = f"{repo_path(repo)}/shallow-fork"
+        return Request("POST", path, one(ShallowForked), body=body, patience=LONG_SECONDS)
 
     @operation
     def import_repo(

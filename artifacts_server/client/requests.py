@@ -11,8 +11,9 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel
 
-from artifacts_server.client.failures import ApiError, ArtifactsError
+from artifacts_server.client.failures import ApiError, ArtifactsError, MergeConflict
 from artifacts_server.wire.base import MESSAGES_HEADER, Page
+from artifacts_server.wire.merges import CONFLICT_CODE, Conflicts
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
@@ -47,6 +48,9 @@ class Request(Generic[T]):
     query: Mapping[str, Any] = field(default_factory=dict)
     body: bytes | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
+    source: BinaryIO | None = None
+    """Sent as the body, from `start` on."""
+    start: int = 0
     sink: BinaryIO | None = None
     """Takes a successful reply's body as it arrives."""
     patience: float = 0
@@ -121,6 +125,9 @@ def outcome(request: Request[T], reply: Reply) -> T:
         if response.is_success:
             return request.parse(reply)
         error, wait = reply.envelope["errors"][0], response.headers.get("Retry-After", "")
+        if error["code"] == CONFLICT_CODE:
+            conflicts = Conflicts.model_validate(reply.envelope["result"])
+            raise MergeConflict(error["message"], response.status_code, error["code"], conflicts)
         raise ApiError(
             *(error["message"], response.status_code, error["code"], error.get("source", {}).get("pointer")),
             retry_after=int(wait) if wait.isdecimal() else None,

@@ -3,11 +3,11 @@
 import asyncio
 import copy
 import logging
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial, wraps
 from types import MethodType
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, BinaryIO, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import httpx
 
@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 TokenSource = str | Callable[[], str]
 REMEMBERED_MESSAGES = 1000
+UPLOAD_BLOCK_BYTES = 1 << 20
 
 log = logging.getLogger("artifacts_server.client")
 
@@ -48,13 +49,16 @@ class _Transport:
         return self._token is not None or request.is_public
 
     def _should_renew(self, request: Request[Any], response: httpx.Response) -> bool:
-        return self._renew is not None and response.status_code == 401 and not request.is_public
+        can_repeat = not request.source or request.source.seekable()
+        return (
+            self._renew is not None and response.status_code == 401 and not request.is_public and can_repeat
+        )
 
     def _renew_token(self) -> None:
         assert self._renew
         self._token = self._renew()
 
-    def _arguments(self, request: Request[Any]) -> dict[str, Any]:
+    def _arguments(self, request: Request[Any], blocks: object) -> dict[str, Any]:
         token = (self._token or "").strip()
         if not (request.is_public or (token and token.isascii() and token.isprintable())):
             raise ArtifactsError("the token is empty, or holds characters that no token has")
@@ -62,10 +66,10 @@ class _Transport:
             "method": request.method,
             "url": f"{self.url}/v1{request.path}",
             "params": request.query,
-            "content": request.body,
+            "content": blocks or request.body,
             "headers": {
                 **({} if request.is_public else {"Authorization": f"Bearer {token}"}),
-                "Content-Type": "application/json",
+                "Content-Type": "application/octet-stream" if request.source else "application/json",
                 **request.headers,
             },
             "timeout": httpx.Timeout(self._timeout + request.patience),
@@ -107,6 +111,17 @@ def _downloading() -> Iterator[None]:
         ) from failure
 
 
+def _blocks(source: BinaryIO, start: int) -> Iterator[bytes]:
+    if source.seekable():
+        source.seek(start)
+    yield from iter(partial(source.read, UPLOAD_BLOCK_BYTES), b"")
+
+
+async def _off_the_loop(blocks: Iterator[bytes]) -> AsyncIterator[bytes]:
+    while block := await asyncio.to_thread(next, blocks, b""):
+        yield block
+
+
 class SyncTransport(_Transport):
     def __init__(
         self, url: str | None = None, token: TokenSource | None = None, *, timeout: float = 60
@@ -123,7 +138,8 @@ class SyncTransport(_Transport):
         return self._outcome(request, response)
 
     def _exchange(self, request: Request[Any]) -> httpx.Response:
-        with self._http.stream(**self._arguments(request)) as response:
+        blocks = request.source and _blocks(request.source, request.start)
+        with self._http.stream(**self._arguments(request, blocks)) as response:
             if request.sink and response.is_success:
                 with _downloading():
                     request.sink.writelines(response.iter_bytes())
@@ -157,7 +173,8 @@ class AsyncTransport(_Transport):
         return self._outcome(request, response)
 
     async def _exchange(self, request: Request[Any]) -> httpx.Response:
-        async with self._http.stream(**self._arguments(request)) as response:
+        blocks = request.source and _off_the_loop(_blocks(request.source, request.start))
+        async with self._http.stream(**self._arguments(request, blocks)) as response:
             if request.sink and response.is_success:
                 with _downloading():
                     async for block in response.aiter_bytes():

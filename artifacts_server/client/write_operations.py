@@ -1,7 +1,8 @@
 import base64
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
+from artifacts_server.client.repo_operations import LONG_SECONDS
 from artifacts_server.client.requests import (
     Request,
     given,
@@ -16,6 +17,8 @@ from artifacts_server.client.requests import (
 from artifacts_server.client.transport import operation
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.content import Commit, Ref
+from artifacts_server.wire.lfs import LfsObject
+from artifacts_server.wire.merges import Merge, Strategy
 
 
 def _sendable(change: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -55,6 +58,43 @@ class WriteOperations:
             commits=[{**each, "changes": [*map(_sendable, each["changes"])]} for each in commits]
         )
         return Request("POST", f"{namespace_path(namespace)}/commits", many(Commit), body=body)
+
+    @operation
+    def merge(
+        self,
+        repo: str,
+        source: str,
+        *,
+        source_repo: str | None = None,
+        target: str | None = None,
+        strategy: Strategy | None = None,
+        message: str | None = None,
+        author: Mapping[str, str] | None = None,
+        expected_head: str | None = None,
+        resolutions: Iterable[Mapping[str, Any]] = (),
+        dry_run: bool = False,
+    ) -> Request[Merge]:
+        """Raises `MergeConflict`. Each resolution is a change, as in `create_commit`."""
+        body = json_body(
+            source=source,
+            source_repo=source_repo,
+            target=target,
+            strategy=strategy,
+            message=message,
+            author=author and dict(author),
+            expected_head=expected_head,
+            resolutions=[*map(_sendable, resolutions)],
+            dry_run=dry_run,
+        )
+        return Request("POST", f"{repo_path(repo)}/merges", one(Merge), body=body, patience=LONG_SECONDS)
+
+    @operation
+    def upload_lfs_object(self, repo: str, file: BinaryIO, *, oid: str | None = None) -> Request[LfsObject]:
+        """Commit the result's `pointer` in the file's place. With `oid`, the bytes must have that SHA-256."""
+        path, start = f"{repo_path(repo)}/lfs", file.tell() if file.seekable() else 0
+        return Request(
+            "POST", path, one(LfsObject), given(oid=oid), source=file, start=start, patience=LONG_SECONDS
+        )
 
     @operation
     def list_refs(

@@ -17,11 +17,18 @@ _SMALL_BLOBS = (
 
 async def reached(
     git: Git, repo: Path, revisions: Iterable[str], workspace: Path, env: Mapping[str, str] = {}
-) -> dict[str, str]:
-    """The id of each pointer's blob, with the oid that it points at."""
-    found: dict[str, str] = {}
+) -> dict[str, int]:
+    """The oids that they point at, each with its stated size."""
+    return dict((await by_blob(git, repo, revisions, workspace, env)).values())
+
+
+async def by_blob(
+    git: Git, repo: Path, revisions: Iterable[str], workspace: Path, env: Mapping[str, str] = {}
+) -> dict[str, lfs.Pointer]:
+    found: dict[str, lfs.Pointer] = {}
+    if not (asked := "".join(f"{each}\n" for each in revisions).encode()):
+        return found
     async with opened_in_thread(lambda: TemporaryFile(dir=workspace)) as ids:
-        asked = "".join(f"{each}\n" for each in revisions).encode()
         async with aclosing(git.stream(repo, *_SMALL_BLOBS, stdin=asked, env=env)) as listed:
             async for block in listed:
                 await in_thread(ids.write, block)
@@ -33,14 +40,14 @@ async def reached(
     return found
 
 
-def _read_whole_blobs(output: bytes, found: dict[str, str]) -> bytes:
+def _read_whole_blobs(output: bytes, found: dict[str, lfs.Pointer]) -> bytes:
     """Returns the rest."""
     position = 0
     while (start := output.find(b"\n", position) + 1) > 0:
         name, _, size = output[position:start].split()
         if (end := start + int(size)) >= len(output):
             break
-        if oid := lfs.pointed_at(output[start:end]):
-            found[name.decode()] = oid
+        if pointer := lfs.read_pointer(output[start:end]):
+            found[name.decode()] = pointer
         position = end + 1
     return output[position:]

@@ -39,8 +39,11 @@ def parse_url(text: str, schemes: Sequence[str]) -> httpx.URL:
     raise InvalidInput(f"Invalid url: it must be an {' or '.join(schemes)} URL", pointer="/url")
 
 
-async def resolve(host: str, allowed: Networks) -> list[str]:
-    """Connect to these very addresses: the name may resolve differently the next time."""
+async def resolve(host: str, allowed: Networks, *, only_listed: bool = False) -> list[str]:
+    """Connect to these very addresses: the name may resolve differently the next time.
+
+    `only_listed` is for git over plain HTTP, whose credentials and commits must not cross a public network.
+    """
     try:
         found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
@@ -50,6 +53,12 @@ async def resolve(host: str, allowed: Networks) -> list[str]:
         raise InvalidInput(
             f"{host} is a loopback, private or link-local address, which the server's operator has not "
             "allowed (ARTIFACTS_ALLOW_NETWORKS)",
+            pointer="/url",
+        )
+    if only_listed and not all(any(ip_address(each) in network for network in allowed) for each in addresses):
+        raise InvalidInput(
+            f"Invalid url: {host} needs https, since it is not in a network that the server's operator has "
+            "listed (ARTIFACTS_ALLOW_NETWORKS)",
             pointer="/url",
         )
     return addresses

@@ -53,7 +53,7 @@ class RemoteUrl:
         try:
             async with (
                 asyncio.timeout(REPLY_SECONDS),
-                aclosing(await self._opened(method, body, headers)) as reply,
+                aclosing(await send(self._http, self._allowed, method, self._url, body, headers)) as reply,
             ):
                 if not reply.is_success:
                     raise (Gone if reply.status_code == httpx.codes.GONE else Unavailable)(
@@ -66,20 +66,31 @@ class RemoteUrl:
         except httpx.HTTPError as failure:
             raise Unavailable(f"no reply: {str(failure) or type(failure).__name__}") from None
 
-    async def _opened(self, method: str, body: str | None, headers: Mapping[str, str]) -> httpx.Response:
-        host = self._url.raw_host.decode()
 
-        async def send(address: str) -> httpx.Response:
-            request = self._http.build_request(
-                *(method, self._url.copy_with(host=address)),
-                content=body,
-                headers={**headers, "Host": self._url.netloc.decode(), "User-Agent": "artifacts-server"},
-                extensions={"sni_hostname": host},
-            )
-            return await self._http.send(request, stream=True)
+async def send(
+    http: httpx.AsyncClient,
+    allowed: addresses.Networks,
+    method: str,
+    url: httpx.URL,
+    body: str | AsyncIterator[bytes] | None,
+    headers: Mapping[str, str],
+    *,
+    only_listed: bool = False,
+) -> httpx.Response:
+    """To the very address that was checked. The reply's body has yet to be read."""
+    host = url.raw_host.decode()
 
-        *alternatives, last = await addresses.resolve(host, self._allowed)
-        for address in alternatives:
-            with suppress(httpx.ConnectError, httpx.ConnectTimeout):
-                return await send(address)
-        return await send(last)
+    async def send_to(address: str) -> httpx.Response:
+        request = http.build_request(
+            *(method, url.copy_with(host=address)),
+            content=body,
+            headers={**headers, "Host": url.netloc.decode(), "User-Agent": "artifacts-server"},
+            extensions={"sni_hostname": host},
+        )
+        return await http.send(request, stream=True)
+
+    *alternatives, last = await addresses.resolve(host, allowed, only_listed=only_listed)
+    for address in alternatives:
+        with suppress(httpx.ConnectError, httpx.ConnectTimeout):
+            return await send_to(address)
+    return await send_to(last)

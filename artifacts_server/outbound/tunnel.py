@@ -1,9 +1,9 @@
-"""A proxy for one import. Git connects only through it, so every redirect meets the rule on addresses."""
+"""A SOCKS proxy for one import or sync. Git uses only it, so every redirect meets the rule on addresses."""
 
 import asyncio
-import re
 from asyncio import StreamReader, StreamWriter
 from contextlib import closing, suppress
+from ipaddress import ip_address
 from typing import Self
 
 from artifacts_server.common.concurrency import cancelled
@@ -14,12 +14,14 @@ from artifacts_server.settings import Settings
 CONNECT_SECONDS = 15
 BLOCK_BYTES = 256 << 10
 
-_CONNECT = re.compile(rb"CONNECT \[?([\w.:-]+?)\]?:(\d{1,5}) ")
+# From RFC 1928.
+_NO_LOGIN, _CONNECTED, _REFUSED = b"\5\0", b"\5\0\0\1" + bytes(6), b"\5\2\0\1" + bytes(6)
+_ADDRESS_BYTES = {1: 4, 4: 16}
 
 
 class Tunnel:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, what: str, *, only_listed: bool) -> None:
+        self._settings, self._what, self._only_listed = settings, what, only_listed
         self._room = int(settings.max_push_bytes)
         self._connections: list[asyncio.Task[None]] = []
         self.refusal: Refusal | None = None
@@ -27,7 +29,7 @@ class Tunnel:
 
     async def __aenter__(self) -> Self:
         self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
-        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        self.url = f"socks5h://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -41,17 +43,21 @@ class Tunnel:
 
     async def _serve(self, from_git: StreamReader, to_git: StreamWriter) -> None:
         try:
-            if target := _CONNECT.match(await from_git.readuntil(b"\r\n\r\n")):
-                from_remote, to_remote = await self._connect(target[1].decode(), int(target[2]))
-                with closing(to_remote):
-                    to_git.write(b"HTTP/1.1 200 OK\r\n\r\n")
-                    self._connections.append(asyncio.create_task(self._copy(from_git, to_remote)))
-                    await self._copy(from_remote, to_git)
+            await from_git.readexactly((await from_git.readexactly(2))[1])
+            to_git.write(_NO_LOGIN)
+            from_remote, to_remote = await self._connect(*await _destination(from_git))
+            with closing(to_remote):
+                to_git.write(_CONNECTED)
+                self._connections.append(asyncio.create_task(self._copy(from_git, to_remote)))
+                await self._copy(from_remote, to_git)
         except Refusal as refusal:
             self.refusal = refusal
+            to_git.write(_REFUSED)
 
     async def _connect(self, host: str, port: int) -> tuple[StreamReader, StreamWriter]:
-        for address in await addresses.resolve(host, self._settings.allow_networks):
+        for address in await addresses.resolve(
+            host, self._settings.allow_networks, only_listed=self._only_listed
+        ):
             with suppress(OSError, OverflowError):
                 async with asyncio.timeout(CONNECT_SECONDS):
                     return await asyncio.open_connection(address, port)
@@ -62,9 +68,15 @@ class Tunnel:
             while block := await source.read(BLOCK_BYTES):
                 self._room -= len(block)
                 if self._room < 0:
-                    self.refusal = TooLarge.over(
-                        "the import", self._settings.max_push_bytes, "MAX_PUSH_BYTES"
-                    )
+                    self.refusal = TooLarge.over(self._what, self._settings.max_push_bytes, "MAX_PUSH_BYTES")
                     return
                 destination.write(block)
                 await destination.drain()
+
+
+async def _destination(request: StreamReader) -> tuple[str, int]:
+    if size := _ADDRESS_BYTES.get((await request.readexactly(4))[3]):
+        host = str(ip_address(await request.readexactly(size)))
+    else:
+        host = (await request.readexactly((await request.readexactly(1))[0])).decode("utf-8", "replace")
+    return host, int.from_bytes(await request.readexactly(2))

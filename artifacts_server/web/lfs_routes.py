@@ -13,9 +13,8 @@ from artifacts_server.errors import Conflict, NotFound, Refusal, Unsupported
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import Call, base_url
 from artifacts_server.web.rest import inputs, lfs
-from artifacts_server.wire.lfs import OID, BatchObject, LfsBatch
+from artifacts_server.wire.lfs import MEDIA_TYPE, OID, BatchObject, LfsBatch
 
-MEDIA_TYPE = "application/vnd.git-lfs+json"
 _LFS = "/git/{namespace}/{repo}/info/lfs"
 
 routes = web.RouteTableDef()

@@ -24,6 +24,8 @@ EventType = Literal[
     "example.deleted",
     "token.created",
     "token.revoked",
+    "sync.diverged",
+    "sync.failed",
 ]
 EVENT_TYPES: tuple[str, ...] = get_args(EventType)
 AnySpelling = Annotated[

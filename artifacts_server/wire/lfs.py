@@ -1,7 +1,7 @@
 """Git LFS: its pointer files, and the JSON of its batch API."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -11,6 +11,7 @@ from artifacts_server.wire.base import Body, Query, Result
 # Git LFS takes no file of this size or more for a pointer.
 POINTER_BYTES = 1024
 MAX_BATCH = 1000
+MEDIA_TYPE = "application/vnd.git-lfs+json"
 OID = re.compile(r"[0-9a-f]{64}")
 
 Oid = Annotated[str, Field(pattern=shaped(rf"^{OID.pattern}$", "a SHA-256: 64 lower-case hex digits"))]
@@ -18,7 +19,7 @@ Oid = Annotated[str, Field(pattern=shaped(rf"^{OID.pattern}$", "a SHA-256: 64 lo
 # As lenient as Git LFS, which also reads CRLF, blank lines and the names of its first versions.
 _POINTER = re.compile(
     rb"\s*version https?://(?:git-lfs|hawser|git-media)\S+\s+"
-    rb"(?:ext-.*\s+)*oid sha256:([0-9a-f]{64})\s+size \d+"
+    rb"(?:ext-.*\s+)*oid sha256:([0-9a-f]{64})\s+size (\d{1,18})"
 )
 
 
@@ -26,9 +27,14 @@ def pointer(oid: str, size: int) -> str:
     return f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {size}\n"
 
 
-def pointed_at(file: bytes) -> str | None:
+class Pointer(NamedTuple):
+    oid: str
+    size: int
+
+
+def read_pointer(file: bytes) -> Pointer | None:
     found = _POINTER.match(file) if len(file) < POINTER_BYTES else None
-    return found[1].decode() if found else None
+    return Pointer(found[1].decode(), int(found[2])) if found else None
 
 
 class UploadLfs(Query):

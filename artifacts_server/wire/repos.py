@@ -15,9 +15,9 @@ from artifacts_server.wire.base import (
     Time,
 )
 from artifacts_server.wire.content import Revision
+from artifacts_server.wire.upstreams import Credential, Upstream
 
 Description = Annotated[str, Field(max_length=1024, pattern=NO_NUL)]
-Credential = Annotated[str, Field(max_length=4096, pattern=shaped(r"^[^\x00\r\n]*$", "one line"))]
 Ttl = Annotated[int, Field(ge=1, le=315_360_000, description="Seconds until the repo is deleted.")]
 RepoOrder = Literal["created_at", "updated_at", "last_push_at", "name"]
 Direction = Literal["asc", "desc"]
@@ -117,6 +117,7 @@ class Repo(Result):
     """Bytes in its packs and LFS objects, which it may share with forks."""
     lfs_size: int = 0
     protected: list[str] = Field(default_factory=list)
+    upstream: Upstream | None = None
     runs_branch: str | None = None
     """Where runs are committed, if not on the default branch."""
     expires_at: Time | None = None

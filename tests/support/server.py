@@ -278,7 +278,16 @@ class Repo:
         result(self.request("POST", "/fork", json={"name": name, **fields}), 201)
         return self.namespace.repo(name)
 
-    def read(self, path, ref="HEAD"):
-        response = self.get("/file", ref=ref, path=path)
+    def merge(self, source, token=None, **fields):
+        return self.request("POST", "/merges", token, json={"source": source, **fields})
+
+    def put_lfs(self, path, content, **fields):
+        """Uploads it, and commits its pointer. Returns its oid."""
+        stored = result(self.request("POST", "/lfs", content=content), 201)
+        result(self.commit({path: stored["pointer"]}, **fields), 201)
+        return stored["oid"]
+
+    def read(self, path, ref="HEAD", **query):
+        response = self.get("/file", ref=ref, path=path, **query)
         assert response.status_code == 200, response.text
         return response.content

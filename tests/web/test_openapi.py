@@ -1,6 +1,7 @@
 """Schemathesis, on the server's own description of itself."""
 
 import os
+from contextlib import ExitStack
 
 import pytest
 import schemathesis
@@ -72,7 +73,8 @@ def test_no_request_breaks_the_server(schema, server, name):
         checks = [response_schema_conformance, content_type_conformance] if routed else []
         case.validate_response(response, checks=[not_a_server_error, *checks])
 
-    with Endpoint(lambda _: (204, b"")) as receiver:
+    with Endpoint(lambda _: (204, b"")) as receiver, ExitStack() as after:
+        after.callback(repo.request, "DELETE", "/upstream")  # Or a schedule would outlast the receiver.
         check()
         repo.request("DELETE")
         repo.namespace.request("DELETE")

@@ -9,7 +9,7 @@ from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.auth.transactions import reading, writing
 from artifacts_server.core.events import recording
 from artifacts_server.errors import Forbidden, InvalidInput, NotFound
-from artifacts_server.storage.catalog import events, namespaces, repos, tokens, webhooks
+from artifacts_server.storage.catalog import events, namespaces, repos, tokens, upstreams, webhooks
 from artifacts_server.storage.catalog.keys import SigningKey
 from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.tokens import Limit, Token
@@ -96,16 +96,23 @@ class Offspring(NamedTuple):
     webhooks: list[Webhook]
     doubtful_webhooks: int
     """How many that the token covers were made before webhooks recorded their maker."""
+    upstreams: list[str]
+    """The ids of their repos."""
 
 
 def _offspring(tx: Transaction, token: Token) -> Offspring:
-    if token.scope != "admin":  # No other scope can make either.
-        return Offspring([], [], 0)
+    if token.scope != "admin":  # No other scope can make any of them.
+        return Offspring([], [], 0, [])
     grant, hooks = Grant.of(token), webhooks.of_namespace(tx, token.namespace)
     return Offspring(
         [each for each in tokens.descendants(tx, token.namespace, token.id) if not each.revoked_at],
         [each for each in hooks if token.id in each.makers.split()],
         sum(not each.makers and grant.covers(each.namespace, each.pattern, each.repo_id) for each in hooks),
+        [
+            each.repo_id
+            for each in upstreams.of_namespace(tx, token.namespace)
+            if token.id in each.makers.split()
+        ],
     )
 
 
@@ -143,6 +150,8 @@ def revoke_with_descendants(tx: Transaction, grant: Grant, namespace: str, token
         _end(tx, grant, each)
     for webhook in made.webhooks:
         webhooks.remove(tx, webhook.id)
+    for repo_id in made.upstreams:
+        upstreams.remove(tx, repo_id)
     return made if token.revoked_at else made._replace(tokens=[token, *made.tokens])
 
 

@@ -20,7 +20,7 @@ from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.storage.opening import Storage
 from artifacts_server.storage.pack_store import PackStore
 from artifacts_server.wire import content as wire
-from artifacts_server.wire.lfs import pointed_at
+from artifacts_server.wire.lfs import read_pointer
 
 T = TypeVar("T")
 
@@ -150,8 +150,8 @@ class Contents:
         if not info or info.kind != Kind.BLOB:
             raise NotFound("Blob not found")
         body = self.objects.read(oid).body if info.size <= SMALL_BLOB_BYTES else None
-        if follow_lfs and body and (pointed := pointed_at(body)):
-            return self.lfs_object(pointed)
+        if follow_lfs and body and (pointer := read_pointer(body)):
+            return self.lfs_object(pointer.oid)
         return Blob(self.repo, oid, info.size, body)
 
     def lfs_object(self, oid: str) -> Blob:

@@ -22,6 +22,7 @@ from artifacts_server.storage.catalog import (
     repos,
     tokens,
     trace_pieces,
+    upstreams,
     webhooks,
 )
 from artifacts_server.storage.catalog import namespaces as namespace_rows
@@ -160,5 +161,6 @@ def remove(tx: Transaction, grant: Grant, repo: Repo) -> None:
     repos.remove(tx, repo)
     namespace_rows.count_use(tx, {repo.namespace: -1}, {repo.namespace: -repo.total_size}, now)
     tokens.revoke_of_repo(tx, repo, now)
+    upstreams.remove(tx, repo.id)
     examples.remove_of_repo(tx, repo.id)
     trace_pieces.remove_of_repo(tx, repo.namespace, repo.name)

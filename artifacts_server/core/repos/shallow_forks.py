@@ -72,7 +72,7 @@ class ShallowForks:
             ).admit_packed(whole)
             tips = [head] if plan.source.lfs_size else []
             pointers = await lfs_pointers.reached(storage.git, source.path, tips, workspace, env)
-            shared = await storage.catalog.read(lambda tx: lfs.held(tx, plan.source.id, pointers.values()))
+            shared = await storage.catalog.read(lambda tx: lfs.held(tx, plan.source.id, pointers))
             change = Change(
                 Destination(address, plan.repo),
                 [RefUpdate(plan.repo.head, ZERO_ID, head)],

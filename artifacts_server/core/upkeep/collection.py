@@ -134,7 +134,7 @@ class Collection:
                 tips = await _kept_tips(Graph(storage.git, folder.path), state, _NO_CUT)
                 revisions = [*tips, *(f"^{oid}" for oid in known)]
                 found = await lfs_pointers.reached(storage.git, folder.path, revisions, workspace)
-            return {*tips}, {*found.values()}
+            return {*tips}, {*found}
 
         def remove(tx: Transaction) -> Repo:
             return self._commit_point.publish(

@@ -1,6 +1,6 @@
 """Merging a branch, or a fork's, with no clone.
 
-What the target lacks is first copied to a quarantine, as if it had been pushed. The rest is the same for both.
+What the target lacks is first copied to a quarantine, as if it had been pushed. The rest is the same.
 """
 
 import asyncio
@@ -220,7 +220,7 @@ class Merges:
         return plan
 
     async def _incoming(self, graph: Graph, ours: str, theirs: str) -> tuple[set[str] | None, list[NewRun]]:
-        """The parents of the commits that the target would gain, and the runs among those. None for no commits."""
+        """Of the commits that the target would gain: their parents, or None for no commits, and the runs."""
         parents: set[str] | None = None
         runs: list[NewRun] = []
         async with aclosing(graph.log(theirs, ours)) as incoming:
@@ -281,7 +281,7 @@ class Merges:
             pointers = await lfs_pointers.reached(
                 storage.git, path, revisions, folder, with_objects_of(folder)
             )
-            shared = await storage.catalog.read(lambda tx: lfs.held(tx, job.source.id, pointers.values()))
+            shared = await storage.catalog.read(lambda tx: lfs.held(tx, job.source.id, pointers))
             change = change._replace(lfs=[*shared.values()], lfs_source=job.source.id)
         async with AsyncExitStack() as stored:
             packs = [

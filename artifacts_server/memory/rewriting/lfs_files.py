@@ -58,7 +58,7 @@ async def changes(
     """The oids that the repo loses, and the files that it gains."""
     if not repo.lfs_size:
         return set(), {}
-    old = {*(await lfs_pointers.reached(git, folder, [ref.target for ref in refs], workspace)).values()}
+    old = {*(await lfs_pointers.reached(git, folder, [ref.target for ref in refs], workspace))}
     new_tips = [each.new for each in after.creations]
-    kept = {*(await lfs_pointers.reached(git, after.graph.repo, new_tips, workspace)).values()}
+    kept = {*(await lfs_pointers.reached(git, after.graph.repo, new_tips, workspace))}
     return (old - kept) | {*replaced}, {each.oid: each.file for each in replaced.values() if each.oid in kept}

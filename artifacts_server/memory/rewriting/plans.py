@@ -18,7 +18,7 @@ from artifacts_server.memory.rewriting.scrubbing import Scrubber
 from artifacts_server.memory.runs import history
 from artifacts_server.memory.runs.run_files import RunFiles
 from artifacts_server.storage.bare.bare_folder import BareFolder
-from artifacts_server.storage.catalog import events, examples, refs, repos, runs
+from artifacts_server.storage.catalog import events, examples, refs, repos, runs, upstreams
 from artifacts_server.storage.catalog.events import Event
 from artifacts_server.storage.catalog.examples import Example
 from artifacts_server.storage.catalog.repos import Repo, Selection
@@ -31,7 +31,18 @@ from artifacts_server.wire.runs import HIDDEN
 
 EVENTS_AT_ONCE = 1000
 # What the server wrote into an event, and where a purged number could stand only by chance.
-_NOT_USERS_TEXT = {"before", "after", "sha", "status", "verdict", "reason", "repoId", "tokenId", "exampleId"}
+_NOT_USERS_TEXT = {
+    "before",
+    "after",
+    "sha",
+    "status",
+    "verdict",
+    "reason",
+    "direction",
+    "repoId",
+    "tokenId",
+    "exampleId",
+}
 
 
 class Plan(NamedTuple):
@@ -127,6 +138,10 @@ async def _purge_text(
             )
         if scrubber.finds(repo.protected):
             raise Conflict("the list of protected refs holds that text: change it first")
+        if (upstream := upstreams.get(tx, repo.id)) and scrubber.finds(
+            upstream.url, upstream.refs, upstream.last_sync
+        ):
+            raise Conflict("the repo's upstream holds that text: set it again or delete it first")
         if scrubber.finds(repo.name):
             raise Conflict("the repo's name holds that text: rename it first")
         # A deleted repo can no longer be purged itself, and its events can still be read.
@@ -148,8 +163,8 @@ async def _purge_text(
     if successors := await lfs_files.successors(storage, repo, scrubber, workspace):
         scrubber.pointers = {oid: pointer(new.oid, new.size) for oid, new in successors.items()}
         tips = [ref.target for ref in await storage.catalog.read(lambda tx: refs.under(tx, repo.id))]
-        pointers = await lfs_pointers.reached(storage.git, folder.path, tips, workspace)
-        tainted |= {blob for blob, oid in pointers.items() if oid in successors}
+        pointers = await lfs_pointers.by_blob(storage.git, folder.path, tips, workspace)
+        tainted |= {blob for blob, each in pointers.items() if each.oid in successors}
     if not (tainted or is_in_catalog or is_staged or successors):
         raise NothingToPurge("The repo does not hold that text", pointer="/text")
     former = await content.read(storage, lambda _: repo, partial(_former_runs, plan=plan, tainted=tainted))

@@ -92,8 +92,8 @@ class Scrubber:
 
     def file(self, data: bytes) -> bytes:
         """JSON and JSON Lines stay valid, also where the text is a bare number or cuts an escape."""
-        if pointer := self.pointers.get(lfs.pointed_at(data) or ""):
-            return pointer.encode()
+        if (pointer := lfs.read_pointer(data)) and pointer.oid in self.pointers:
+            return self.pointers[pointer.oid].encode()
         scrubbed = self.data(data)
         return scrubbed if scrubbed == data or _is_json(scrubbed) or not _is_json(data) else self._json(data)
 

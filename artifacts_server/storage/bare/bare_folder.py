@@ -35,6 +35,14 @@ def create_empty(path: Path, head: bytes = b"refs/heads/main") -> None:
     (path / "HEAD").write_bytes(b"ref: %s\n" % head)
 
 
+def create_borrowing(path: Path, lender: Path, roots: Sequence[str]) -> None:
+    """An empty repo that can read another's objects, for as long as that one stays open."""
+    create_empty(path)
+    (path / "objects" / "info").mkdir()
+    (path / "objects" / "info" / "alternates").write_bytes(bytes(lender / "objects"))
+    set_shallow_roots(path, roots)
+
+
 class Derived(NamedTuple):
     """Pack files that hold the catalog's small packs, many to a file."""
 

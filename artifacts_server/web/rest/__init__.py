@@ -16,6 +16,7 @@ from artifacts_server.web.rest import (
     repos,
     runs,
     tokens,
+    upstreams,
     webhooks,
 )
 
@@ -34,6 +35,7 @@ ENDPOINTS = [
         refs,
         issuers,
         tokens,
+        upstreams,
         events,
         webhooks,
         namespaces,

@@ -1,8 +1,9 @@
+from collections.abc import Mapping
 from functools import partial
 
 from aiohttp import web
 
-from artifacts_server.core.repos import lifecycle
+from artifacts_server.core.repos import lifecycle, upstreams
 from artifacts_server.git import ref_patterns
 from artifacts_server.storage.catalog.repos import Repo as RepoRow
 from artifacts_server.web.caller import Call
@@ -24,11 +25,12 @@ from artifacts_server.wire.repos import (
     UpdateRepo,
 )
 from artifacts_server.wire.rewrites import Purge, Rewrite, Trim
+from artifacts_server.wire.upstreams import Upstream
 
 api = Api()
 
 
-def _to_wire(call: Call, row: RepoRow) -> Repo:
+def _to_wire(call: Call, row: RepoRow, upstream_of: Mapping[str, Upstream] = {}) -> Repo:
     return Repo(
         id=row.id,
         name=row.name,
@@ -43,6 +45,7 @@ def _to_wire(call: Call, row: RepoRow) -> Repo:
         size=row.total_size,
         lfs_size=row.lfs_size,
         protected=ref_patterns.listed(row.protected),
+        upstream=upstream_of.get(row.id),
         runs_branch=row.runs_branch,
         expires_at=from_epoch_ms(row.expires_at) if row.expires_at else None,
     )
@@ -57,18 +60,19 @@ async def create_repo(call: Call, body: CreateRepo) -> NewRepo:
 @api.route("GET", N + "/repos")
 async def list_repos(call: Call, query: ListRepos) -> Page[Repo]:
     page = await lifecycle.list_repos(call.catalog, call.grant, call.namespace, query)
-    return page.map(partial(_to_wire, call))
+    return page.map(partial(_to_wire, call, upstream_of=await upstreams.shown(call.catalog, page.items)))
 
 
 @api.route("GET", R)
 async def get_repo(call: Call) -> Repo:
-    return _to_wire(call, await call.address.read(call.catalog))
+    row = await call.address.read(call.catalog)
+    return _to_wire(call, row, await upstreams.shown(call.catalog, [row]))
 
 
 @api.route("PATCH", R)
 async def update_repo(call: Call, body: UpdateRepo) -> Repo:
     row = await call.services.lifecycle.update(call.address, body)
-    return _to_wire(call, row)
+    return _to_wire(call, row, await upstreams.shown(call.catalog, [row]))
 
 
 @api.route("POST", R + "/fork", 201)
@@ -87,7 +91,7 @@ async def shallow_fork(call: Call, body: ShallowFork) -> web.Response:
 
 @api.route("POST", R + "/import", 201)
 async def import_repo(call: Call, body: ImportRepo) -> NewRepo:
-    row, token = await call.services.imports.import_repo(call.address, body)
+    row, token = await call.services.imports.import_repo(call.address, body, call.tell)
     return NewRepo(**dict(_to_wire(call, row)), token=token)
 
 

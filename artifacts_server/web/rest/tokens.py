@@ -91,6 +91,8 @@ async def revoke_token(call: Call, query: RevokeToken) -> Revoked | Deleted:
     where = (call.namespace, token_id := call.request.match_info["id"])
     if query.descendants:
         ended = await tokens.revoke_with_descendants(call.catalog, call.grant, *where)
+        if ended.upstreams:
+            call.tell(f"The upstreams that it set are removed too: {len(ended.upstreams):,}")
         if ended.doubtful_webhooks:
             call.tell(
                 "Some webhooks are kept, since an earlier release did not record who made them: "
@@ -104,9 +106,15 @@ async def revoke_token(call: Call, query: RevokeToken) -> Revoked | Deleted:
     token = await tokens.revoke(call.catalog, call.grant, *where)
     if token.scope == "admin":
         made = await tokens.offspring(call.catalog, token)
-        if (alive := sum(each.state(now_ms()) == "active" for each in made.tokens)) or made.webhooks:
+        if (
+            (alive := sum(each.state(now_ms()) == "active" for each in made.tokens))
+            or made.webhooks
+            or made.upstreams
+        ):
+            synced = f", upstreams: {len(made.upstreams):,}" if made.upstreams else ""
             call.tell(
-                f"What that token made still works (tokens: {alive:,}, webhooks: {len(made.webhooks)}). "
+                f"What that token made still works "
+                f"(tokens: {alive:,}, webhooks: {len(made.webhooks)}{synced}). "
                 "To end that too, revoke it again with `descendants`"
             )
     return Deleted(id=token_id)

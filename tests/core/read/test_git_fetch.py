@@ -3,12 +3,11 @@ import random
 import socket
 import sys
 
-import httpx
 import pytest
 
 from tests.support import protocol
 from tests.support.protocol import packet, packets
-from tests.support.server import Namespace, bearer, wait_until
+from tests.support.server import Namespace, wait_until
 
 versions = pytest.mark.parametrize("version", [0, 1, 2])
 
@@ -134,12 +133,6 @@ def test_a_malformed_fetch_is_refused(repo, history, version, body):
 def test_the_dumb_protocol_is_refused(repo):
     reply = repo.server.api.get(f"{repo.url}/info/refs")
     assert reply.status_code == 400 and "smart protocol" in reply.text
-
-
-def test_lfs_is_refused_clearly(repo):
-    reply = httpx.post(f"{repo.url}/info/lfs/objects/batch", json={}, headers=bearer(repo.mint()))
-    assert reply.status_code == 422 and "LFS is not supported" in reply.json()["message"]
-    assert reply.headers["Content-Type"].startswith("application/vnd.git-lfs+json")
 
 
 def start_unread_clone(repo, tip):
