@@ -67,10 +67,14 @@ soak: $(VENV)/.installed-dev
 	KILLS=200 FUZZ_EXAMPLES=300 $(BIN)/pytest -n 2 -rP --timeout 3600 tests/test_survival.py tests/core/write/test_fast_paths.py tests/web/test_openapi.py \
 		tests/memory/runs/test_rendering.py tests/core/write/test_merges.py
 
-bench: $(VENV)/.installed-dev
+bench: $(VENV)/.installed-dev bench-workspaces
 	@test -x /usr/sbin/nginx -a -x /usr/sbin/fcgiwrap || $(call FROM_DEBIAN,nginx-light fcgiwrap)
 	@test -x "$(TOOLS)/gitea/bin/gitea" || command -v gitea || $(FROM_CONDA) "$(TOOLS)/gitea" gitea=1.25
 	PATH="$$PATH:$(TOOLS)/gitea/bin" $(BIN)/python -m tests.benchmarks.compare
+
+bench-workspaces: $(VENV)/.installed-dev
+	@test -x /usr/sbin/nginx && command -v curl >/dev/null || $(call FROM_DEBIAN,nginx-light curl)
+	$(BIN)/python -m tests.benchmarks.workspaces
 
 bench-cluster: cluster-services
 	$(BIN)/python -m tests.benchmarks.cluster_cost

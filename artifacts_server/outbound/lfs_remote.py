@@ -51,8 +51,7 @@ class Download:
     def __init__(self, reply: httpx.Response) -> None:
         self._blocks = reply.aiter_raw()
 
-    async def read(self, count: int) -> bytes:
-        """Whatever comes next, whether more or less than `count`."""
+    async def some(self, count: int) -> bytes:
         return await anext(self._blocks, b"")
 
 

@@ -5,12 +5,14 @@ import re
 
 from aiohttp import hdrs, web
 
+from artifacts_server.common.concurrency import opened_in_thread
 from artifacts_server.core.read import inspection
 from artifacts_server.core.read.content import Blob
 from artifacts_server.errors import BeyondTheEnd
+from artifacts_server.storage.lfs_store import LfsFolder
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import Call
-from artifacts_server.web.streams import stream
+from artifacts_server.web.streams import send_file, stream
 
 INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "default-src 'none'; sandbox"}
 BINARY = "application/octet-stream"
@@ -71,6 +73,9 @@ async def send(
         status=206 if part else 200, headers={**headers, hdrs.CONTENT_TYPE: media_type}
     )
     response.content_length = len(sent)
+    if blob.lfs_file and isinstance(store := call.storage.packs.lfs, LfsFolder):
+        async with opened_in_thread(lambda: inspection.open_lfs(store, blob)) as file:
+            return await send_file(request, response, file, sent)
     return await stream(request, response, inspection.blob_bytes(call.storage, blob, sent.start, sent.stop))
 
 

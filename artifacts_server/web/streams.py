@@ -1,13 +1,16 @@
 """Reading and writing bodies without letting a stalled or endless client hold on to anything."""
 
 import asyncio
+import os
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from typing import BinaryIO
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 
+from artifacts_server.common.concurrency import cancelled, in_thread
 from artifacts_server.errors import InvalidInput, Refusal, Stalled, TooLarge
 from artifacts_server.web import messages
 from artifacts_server.web.caller import HELD, MESSAGES, SERVICES
@@ -19,6 +22,8 @@ READS_PER_TURN = 32
 LEAST_PROGRESS_BYTES = 4096
 BUFFERED_BYTES = 64 << 10
 BLOCK_BYTES = 256 << 10
+SENDFILE_BYTES = 1 << 20
+READ_AHEAD_BYTES = 16 << 20
 
 Blocks = AsyncGenerator[bytes, None]
 
@@ -36,7 +41,7 @@ class RequestBody:
 
     async def read(self, count: int) -> bytes:
         blocks = []
-        while count and (block := await self._some(count)):
+        while count and (block := await self.some(count)):
             blocks.append(block)
             count -= len(block)
         return b"".join(blocks)
@@ -50,10 +55,10 @@ class RequestBody:
         """Git reads a reply only after it has sent everything, so a refusal has to wait for that."""
         with suppress(TimeoutError, Refusal):
             async with asyncio.timeout(DISCARD_SECONDS):
-                while await self._some(1 << 16):
+                while await self.some(1 << 16):
                     pass
 
-    async def _some(self, count: int) -> bytes:
+    async def some(self, count: int) -> bytes:
         # Asking for little at a time also bounds how much aiohttp inflates ahead.
         count = min(count, 1 << 18)
         self._reads += 1
@@ -106,16 +111,54 @@ async def _send(
     request: web.Request, response: web.StreamResponse, block: bytes | None, rest: Blocks | None
 ) -> web.StreamResponse:
     patience = request.app[SERVICES].settings.stall_seconds
-    try:
+    with _aborted_on_failure(request):
         await response.prepare(request)
         while block is not None:
             for start in range(0, len(block), BLOCK_BYTES):
                 async with asyncio.timeout(patience):
                     await response.write(memoryview(block)[start : start + BLOCK_BYTES])
             block = await anext(rest, None) if rest else None
+    return response
+
+
+async def send_file(
+    request: web.Request, response: web.StreamResponse, file: BinaryIO, part: range
+) -> web.StreamResponse:
+    """The kernel copies it to the socket. A thread reads ahead, so that the loop waits for no disk."""
+    loop, patience = asyncio.get_running_loop(), request.app[SERVICES].settings.stall_seconds
+    spans = (part[start : start + READ_AHEAD_BYTES] for start in range(0, len(part), READ_AHEAD_BYTES))
+    reading = asyncio.create_task(in_thread(_read_ahead, file, next(spans, part)))
+    response.headers.update(messages.as_header(request.get(MESSAGES, ())))
+    try:
+        with _aborted_on_failure(request):
+            await response.prepare(request)
+            for start in part[::SENDFILE_BYTES] if request.method != hdrs.METH_HEAD else ():
+                if not (start - part.start) % READ_AHEAD_BYTES:
+                    await reading
+                    reading = asyncio.create_task(in_thread(_read_ahead, file, next(spans, range(0))))
+                if not request.transport or request.transport.is_closing():
+                    break
+                async with asyncio.timeout(patience):
+                    await loop.sendfile(
+                        request.transport, file, start, min(SENDFILE_BYTES, part.stop - start)
+                    )
+    finally:
+        await cancelled(reading)
+    return response
+
+
+def _read_ahead(file: BinaryIO, span: range) -> None:
+    unused = bytearray(BLOCK_BYTES)
+    for start in span[::BLOCK_BYTES]:
+        os.preadv(file.fileno(), [unused], start)
+
+
+@contextmanager
+def _aborted_on_failure(request: web.Request) -> Iterator[None]:
+    try:
+        yield
     except Exception as failure:
         if not isinstance(failure, TimeoutError | ConnectionError):
             as_refusal(failure)
         if request.transport:
             request.transport.abort()
-    return response

@@ -21,13 +21,13 @@ NOBODY = 65534
 FIRST_RELEASE = "90b28f9"
 
 
-def _is_open(port):
+def is_open(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager
-def _daemon(command, **options):
+def daemon(command, **options):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, start_new_session=True, **quiet, **options) as process:
         try:
@@ -36,7 +36,7 @@ def _daemon(command, **options):
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def _program(name):
+def program(name):
     found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
     assert found, f"{name} is not installed"
     return found
@@ -104,8 +104,8 @@ class Floor(Ours):
     def __enter__(self):
         self.port, file = free_port(), self.enter_context(scratch_folder()) / "floor.sqlite"
         command = [sys.executable, "-m", "tests.benchmarks.floor", file, str(self.port)]
-        self.enter_context(_daemon(command, cwd=ROOT))
-        wait_until(lambda: _is_open(self.port))
+        self.enter_context(daemon(command, cwd=ROOT))
+        wait_until(lambda: is_open(self.port))
         return self
 
     def drain(self):
@@ -144,10 +144,10 @@ class HttpBackend(Contender):
         )
         environment = {"PATH": os.environ["PATH"], "HOME": folder}
         self.enter_context(
-            _daemon([_program("fcgiwrap"), "-c", "16", "-s", f"unix:{folder}/socket"], env=environment)
+            daemon([program("fcgiwrap"), "-c", "16", "-s", f"unix:{folder}/socket"], env=environment)
         )
-        self.enter_context(_daemon([_program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]))
-        wait_until(lambda: _is_open(self.port) and (folder / "socket").exists())
+        self.enter_context(daemon([program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]))
+        wait_until(lambda: is_open(self.port) and (folder / "socket").exists())
         return self
 
     def path(self, name):
@@ -178,7 +178,7 @@ class Gitea(Contender):
             "[cron.update_checker]\nENABLED = false\n[actions]\nENABLED = false\n"
         )
         gitea = [
-            shutil.copy(_program("gitea"), folder),
+            shutil.copy(program("gitea"), folder),
             "--work-path",
             folder,
             "--config",
@@ -208,8 +208,8 @@ class Gitea(Contender):
             -1
         ]
         self.authorization = f"Bearer {token}"
-        self.enter_context(_daemon([*gitea, "web"], **options))
-        wait_until(lambda: _is_open(self.port))
+        self.enter_context(daemon([*gitea, "web"], **options))
+        wait_until(lambda: is_open(self.port))
         # It will not fork a repo to its own owner, nor twice to one.
         self._owners = iter(range(200))
         with httpx.Client(headers={"Authorization": self.authorization}) as client:

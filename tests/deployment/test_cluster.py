@@ -281,6 +281,7 @@ def test_a_purge_and_a_deletion_reach_every_node_and_the_bucket(nodes, git, clus
     cluster["ARTIFACTS_BUCKET_URL"] = (tmp_path / "bucket").as_uri()
     a, b = nodes(2, pack_grace_seconds=0)
     result(put(a.create(), "large", noise(1 << 20) + b"hunter2hunter2"))
+    a.repo().put_lfs("large.bin", b"hunter2hunter2")
     git.clone(b.repo())
     assert (
         result(a.repo().request("POST", "/purge", json={"text": "hunter2hunter2", "confirm": True}))["erased"]
@@ -288,11 +289,11 @@ def test_a_purge_and_a_deletion_reach_every_node_and_the_bucket(nodes, git, clus
     )
     assert (git.clone(b.repo()).path / "large").read_bytes().endswith(b"[REDACTED]")
     b.repo().request("DELETE")
-    wait_until(lambda: not list(tmp_path.glob("bucket/packs/*")))
+    wait_until(lambda: not list(tmp_path.glob("bucket/*/*")))
 
 
 def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, services, git):
-    old = Namespace(new_server())
+    old = Namespace(new_server(allow_networks="127.0.0.1"))
     repo = old.create(read_only=False)
     taught = repo.record(
         code="// zebra\0", example={"scope": "s", "task": "t", "question": "How many zebras?"}
@@ -300,16 +301,19 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
     shown = repo.record(trailers={"Codemode-Examples": f"agent@{taught}"}, session="s", labels={"v": 2})
     result(repo.request("PUT", f"/runs/{shown}/verdict", json={"verdict": "right", "note": "Checked"}))
     result(put(repo, "large", noise(1 << 20)))
+    repo.put_lfs("large.bin", noise(1 << 20, 1))
     repo.fork("fork", read_only=True, ttl=3600)
+    result(repo.request("PATCH", json={"protected": ["release/*"]}))
+    result(repo.request("PUT", "/upstream", json={"url": "https://127.0.0.1:9/x.git", "password": "secret"}))
     result(old.request("PUT", "/limits", json={"max_bytes": 1 << 40, "keep_runs_days": 0.5}))
     terms = {"issuer": "https://127.0.0.1:9", "audience": "a", "claims": {"sub": "*"}, "repo": "{sub}"}
     result(old.request("POST", "/issuers", json=terms))
     token, cursor = (
-        repo.mint("append", examples=["s"], writes_per_minute=9),
+        repo.mint("append", examples=["s"], writes_per_minute=9, refs=["main"]),
         old.get("/events").json()["result_info"]["cursor"],
     )
     paths = ("/repos/agent/runs", "/repos/fork/log", "/examples", "/tokens", "/events", "/stats")
-    paths += ("/limits", "/issuers")
+    paths += ("/limits", "/issuers", "/repos/agent/upstream")
     before = [result(old.get(path)) for path in paths]
     root, *unfinished = traces.shopping().spans
     traces.accepted(traces.send(old, unfinished))
@@ -334,6 +338,8 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
         r"\u0000", r"\ufffd"
     )
     assert [run["sha"] for run in result(new.repo().get("/runs", label="v=2", verdict="right"))] == [shown]
+    assert new.repo("fork").read("large.bin", lfs=True) == noise(1 << 20, 1)
+    assert "cannot connect" in new.repo().request("POST", "/sync").text
     sha = result(new.repo().post_run(token), 201)["sha"]
     assert result(new.get("/events", cursor=cursor, type="run.recorded"))[0]["payload"]["sha"] == sha
     assert (

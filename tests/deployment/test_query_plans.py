@@ -29,6 +29,7 @@ BALLAST = """
         repeat('x', 200), 'k', '' FROM owned WHERE id LIKE 'r%';
     INSERT INTO examples SELECT '0' || n, namespace, 'ballast', 't', 'q', 0, id, md5(n::text), 'e' || n,
         TRUE, 1, 'js', repeat('x', 200) FROM owned;
+    INSERT INTO lfs_objects SELECT id, md5(n::text), 1, md5(n::text), 1e14 FROM owned WHERE id LIKE 'r%';
     INSERT INTO example_features SELECT '0' || n, 'ab', 'ab', 'ab' FROM owned;
     INSERT INTO example_outcomes SELECT '0' || n, n, n, n, 1, 'right' FROM owned;
     INSERT INTO example_records SELECT '0' || n, 1, 0, 1000, 0 FROM owned
@@ -43,6 +44,7 @@ def tour(namespace, turn):
         repo.record(id=f"run{turn}", trailers={"Codemode-Examples": f"{repo.name}@{taught}"})
         result(repo.request("PUT", f"/runs/run{turn}/verdict", json={"verdict": "right"}))
         result(repo.commit({"file": str(turn)}, repo.mint()))
+        repo.put_lfs("large.bin", str(turn))
         for route in ("", "/runs", f"/runs/{taught}", f"/runs/run{turn}", "/refs", "/tokens"):
             result(repo.get(route, limit=5))
         result(namespace.get("/runs", repo.mint("read"), limit=5))

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.core.auth.access import Address
@@ -16,6 +16,7 @@ from artifacts_server.git.paths import TreePath
 from artifacts_server.git.queries import FileChange, Queries
 from artifacts_server.git.refs import name_from_text, name_to_text
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.lfs_store import LfsFolder
 from artifacts_server.storage.opening import Storage
 from artifacts_server.wire import content as wire
 from artifacts_server.wire import path_rules
@@ -173,7 +174,19 @@ def _lfs_block(storage: Storage, blob: Blob, start: int, stop: int) -> bytes:
     with suppress(FileNotFoundError):
         if len(block := storage.packs.lfs.read(blob.lfs_file, start, stop)) == stop - start:
             return block
-    raise Unavailable(
+    raise _lost(blob)
+
+
+def open_lfs(store: LfsFolder, blob: Blob) -> BinaryIO:
+    assert blob.lfs_file
+    with suppress(FileNotFoundError):
+        if (file := store.folder / blob.lfs_file).stat().st_size == blob.size:
+            return file.open("rb", buffering=0)
+    raise _lost(blob)
+
+
+def _lost(blob: Blob) -> Unavailable:
+    return Unavailable(
         f"the LFS object {blob.id} was just purged, or its file is damaged: see `artifacts check`"
     )
 

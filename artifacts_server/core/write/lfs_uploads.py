@@ -1,18 +1,17 @@
 """Taking in LFS objects. Each is checked against its hash, and durable before its row."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from functools import partial
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread
+from artifacts_server.common.fairness import Slots
 from artifacts_server.core.auth.access import Destination
 from artifacts_server.core.write import rules
 from artifacts_server.core.write.change import Change
 from artifacts_server.core.write.commit_point import CommitPoint
-from artifacts_server.core.write.spooling import BLOCK_BYTES, spool
+from artifacts_server.core.write.spooling import BLOCK_BYTES, Blocks, spool_hashed
 from artifacts_server.errors import InvalidInput, OverLimit, Refusal, TooLarge
-from artifacts_server.git.push_request import ByteStream
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import displacements, lfs
 from artifacts_server.storage.catalog.lfs import LfsObject
@@ -20,10 +19,14 @@ from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.opening import Storage
 
+# This many uploads at a time may hold this much memory each. The others go on in small blocks.
+FAST_LANES, FAST_BYTES = 8, 4 << 20
+
 
 class LfsUploads:
     def __init__(self, storage: Storage, settings: Settings, commit_point: CommitPoint) -> None:
         self._storage, self._settings, self._commit_point = storage, settings, commit_point
+        self._fast_lanes = Slots(FAST_LANES, 0, "LFS uploads")
         self._too_large = partial(TooLarge.over, "the LFS object", settings.max_lfs_bytes, "MAX_LFS_BYTES")
 
     async def announce(self, destination: Destination, sizes: Mapping[str, int]) -> dict[str, Refusal | None]:
@@ -40,7 +43,7 @@ class LfsUploads:
         return {oid: refusal if oid in fitting else self._too_large() for oid in lacking}
 
     async def receive(
-        self, destination: Destination, body: ByteStream, stated_size: int, stated_oid: str | None
+        self, destination: Destination, body: Blocks, stated_size: int, stated_oid: str | None
     ) -> LfsObject:
         storage, limit = self._storage, self._settings.max_lfs_bytes
         if stated_size > limit:
@@ -50,9 +53,15 @@ class LfsUploads:
         )
         await self._require_room(destination, repo, 0 if present else stated_size, writes=1)
         async with storage.folder.workspace() as workspace:
-            digest, file = hashlib.sha256(), workspace / "object"
-            await spool(await body.read(BLOCK_BYTES), body, file, limit, self._too_large(), digest.update)
-            if stated_oid not in (None, oid := digest.hexdigest()):
+            file, release = workspace / "object", self._fast_lanes.take_now()
+            try:
+                oid = await spool_hashed(
+                    body, file, limit, self._too_large(), FAST_BYTES if release else BLOCK_BYTES
+                )
+            finally:
+                if release:
+                    release()
+            if stated_oid not in (None, oid):
                 raise InvalidInput(f"the SHA-256 of those bytes is {oid}, not {stated_oid}")
             async with self._commit_point.stored_lfs({oid: file}) as [new]:
                 await self._commit_point.submit(Change(destination, lfs=[new]))

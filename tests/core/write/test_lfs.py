@@ -258,8 +258,7 @@ def test_backup_restore_check_and_adopt_cover_them(new_server, tmp_path):
     assert file.name in (failed := server.cli("check", check=False)).stdout + failed.stderr
     assert "damaged" in server.cli("backup", tmp_path / "second", check=False).stderr
     server.start()
-    with pytest.raises(httpx.TransportError):  # Nobody takes the start of it for the whole.
-        repo.get(f"/lfs/{OID}")
+    assert "damaged" in message(repo.get(f"/lfs/{OID}"))
 
 
 def test_the_clients_and_the_cli(repo, tmp_path):
