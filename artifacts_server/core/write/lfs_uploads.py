@@ -20,7 +20,7 @@ from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.opening import Storage
 
 # This many uploads at a time may hold this much memory each. The others go on in small blocks.
-FAST_LANES, FAST_BYTES = 8, 4 << 20
+FAST_LANES, FAST_BYTES = 4, 16 << 20
 
 
 class LfsUploads:

@@ -223,7 +223,7 @@ def test_memory_does_not_grow_and_files_go_with_their_last_repo(new_server):
         oid = repo.put_lfs("a.bin", (LARGE for _ in range(50)))
         with server.api.stream("GET", f"{repo.namespace.path}/repos/agent/lfs/{oid}") as reply:
             assert sum(map(len, reply.iter_raw())) == 50 * len(LARGE)
-        assert growth() < 30 << 20
+        assert growth() < 50 << 20
     fork = repo.fork("fork")
     repo.request("DELETE")
     server.stop()
