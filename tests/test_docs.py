@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import subprocess
@@ -15,7 +16,8 @@ from artifacts_server.settings import Settings
 from artifacts_server.web.rest import ENDPOINTS
 from artifacts_server.web.rest.endpoint import N, R
 from tests.support import readme
-from tests.support.server import ROOT, Namespace, clean_environment
+from tests.support.remote import GitRemote
+from tests.support.server import BIN, ROOT, Namespace, clean_environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "".join(page.read_text() for page in PAGES)
@@ -67,3 +69,21 @@ def test_the_python_examples_run(new_server, tmp_path):
 def test_links_lead_somewhere():
     links = [(page, to) for page in PAGES for to in re.findall(r"\]\(([^:#)]+)(?:#.*?)?\)", page.read_text())]
     assert links and [to for page, to in links if not (page.parent / to).exists()] == []
+
+
+def test_the_guide_to_projects_runs(new_server, git, authority):
+    server = new_server(environment={"SSL_CERT_FILE": authority.file}, allow_networks="127.0.0.1")
+    origin = git.init()
+    origin.commit()
+    origin("config", "receive.denyCurrentBranch", "updateInstead")
+    origin("config", "http.receivepack", "true")
+    (git.path / "token.txt").write_text("a-password")
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/projects.md").read_text(), re.DOTALL))
+    environment = clean_environment(
+        ARTIFACTS_URL=server.url, ARTIFACTS_DATA=server.data, PATH=f"{BIN}:{os.environ['PATH']}"
+    )
+    with GitRemote(git, authority) as remote:
+        script = script.replace("https://example.com/project.git", remote.address(origin))
+        subprocess.run(["bash", "-euo", "pipefail", "-c", script], cwd=git.path, env=environment, check=True)
+    assert origin("ls-files").split() == ["counter", "docs/notes.md"] and origin("branch") == "* main"
+    assert Namespace(server).repo("project").read("run.js", "runs") == b"async () => writeNotes()\n"
