@@ -45,6 +45,7 @@ def _refused(refusal: Refusal) -> web.Response:
 @_lfs_route
 async def lfs_batch(call: Call, address: Address) -> web.StreamResponse:
     asked = await inputs.small_body(call, LfsBatch)
+    await Call.authenticate(call.request)  # The token may have ended while the body was held back.
     if asked.hash_algo not in (None, "sha256"):
         raise Conflict("only the hash_algo sha256 is supported")
     if asked.transfers and "basic" not in asked.transfers:

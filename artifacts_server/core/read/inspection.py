@@ -41,22 +41,22 @@ async def _queries(
 async def diff(storage: Storage, address: Address, query: wire.ReadDiff, seconds: float) -> wire.Diff:
     path = paths.split(query.path)
 
-    def ends(contents: Contents) -> tuple[Repo, Repo, str | None, str, bool]:
+    def ends(contents: Contents) -> tuple[Repo, Repo, str | None, str]:
         source = two_repos.source_of(contents.tx, address, query.source_repo)
         with Contents(contents.tx, storage.packs, source) as theirs:
             new = theirs.commit_id(query.to, "/to")
             base = query.base or ("HEAD" if query.source_repo or query.merge_base else None)
             old = contents.commit_id(base, "/from") if base else contents.find_commit(f"{new}^")
-            has_path = theirs.entry(new, path) or (old and contents.entry(old, path))
-        return contents.repo, source, old, new, bool(has_path)
+            if not (theirs.entry(new, path) or (old and contents.entry(old, path))):
+                raise NotFound("Path not found", pointer="/path")
+        return contents.repo, source, old, new
 
-    repo, source, old, new, has_path = await content.read(storage, address.get, ends)
+    repo, source, old, new = await content.read(storage, address.get, ends)
     async with _queries(storage, repo, "diff", seconds, source) as git:
         if query.merge_base and not (old := old and await git.merge_base(old, new)):
             raise NotMergeable("those two have no commit in common", pointer="/merge_base")
         compared = (old or EMPTY_TREE.id, new, path)
-        if not (changes := await git.changes(*compared)) and not has_path:
-            raise NotFound("Path not found", pointer="/path")
+        changes = await git.changes(*compared)
         patch, truncated = await git.patch(*compared, query.context) if query.patch else (None, False)
     return wire.Diff(
         from_hash=old,

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from artifacts_server.common.concurrency import cancelled, in_thread
-from artifacts_server.core.auth import access
+from artifacts_server.core.auth import access, credentials
 from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.auth.grants import about_ref
 from artifacts_server.core.read import two_repos
@@ -131,6 +131,7 @@ class Merges:
     def _authorise(
         self, tx: Transaction, address: Address, request: CreateMerge, edits: Sequence[Edit]
     ) -> _Job:
+        credentials.confirmed(tx, address.grant)  # Its body may have been long in coming.
         repo = address.get(tx)
         branch = named_refs.full_name(request.target, "/target") if request.target else repo.head
         if not branch.startswith(BRANCHES):

@@ -83,6 +83,11 @@ def every_request(repo):
         "create_webhook": hook,
         "collect_garbage": {"grace_seconds": 0},
         "set_limits": {},
+        "merge": {"source": "side", "dry_run": True},
+        "shallow_fork": {"source": {"name": repo.name}},
+        "upload_lfs_object": "some bytes",
+        "set_upstream": {"url": "https://127.0.0.1:9"},
+        "sync": {},
         "create_issuer": {
             "issuer": "https://127.0.0.1:9",
             "audience": "a",
