@@ -39,8 +39,8 @@ ON_BOTH := core/auth core/events core/repos core/upkeep core/read/test_content.p
 	git/test_properties.py::test_random_writes_leave_exactly_what_was_acknowledged
 
 test-cluster: cluster-services
-	$(BIN)/pytest -m deployment -n 2 tests/storage/test_contract.py tests/deployment/test_cluster.py \
-		tests/deployment/test_query_plans.py
+	$(BIN)/pytest -m deployment -n 2 tests/storage/test_contract.py tests/deployment \
+		--ignore tests/deployment/test_deploy_files.py
 	$(BIN)/pytest --cluster -n 2 $(ON_BOTH:%=tests/%)
 
 cluster-services: $(VENV)/.installed-dev git-lfs

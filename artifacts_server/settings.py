@@ -86,6 +86,10 @@ class Settings(BaseSettings):
     compact_after_packs: int = Field(200, ge=2)
     pack_grace_seconds: float = Field(3600, ge=0)
 
+    @property
+    def names_a_cluster(self) -> bool:
+        return bool(self.database_url or self.bucket_url)
+
 
 def load_settings(**flags: Any) -> Settings:
     return from_environment(Settings, flags)

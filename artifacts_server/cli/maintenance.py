@@ -62,11 +62,15 @@ class _Tour:
 @data_option
 @json_option
 def backup(folder: Path, data: Path, as_json: bool) -> None:
-    """Back up the data folder into FOLDER, or update a backup there. The server may be writing."""
+    """Back up the data folder into FOLDER, or update a backup there. The server may be writing.
+
+    With ARTIFACTS_DATABASE_URL and ARTIFACTS_BUCKET_URL, it backs up that cluster.
+    """
     from artifacts_server.maintenance.backups import back_up
+    from artifacts_server.settings import load_settings
 
     with explained():
-        show_one(back_up(data, folder), as_json)
+        show_one(back_up(load_settings(data=data), folder), as_json)
 
 
 @click.command()
@@ -74,22 +78,37 @@ def backup(folder: Path, data: Path, as_json: bool) -> None:
 @data_option
 @json_option
 def restore(folder: Path, data: Path, as_json: bool) -> None:
-    """Fill a new data folder from the backup in FOLDER."""
+    """Fill a new data folder from the backup in FOLDER.
+
+    With ARTIFACTS_DATABASE_URL and ARTIFACTS_BUCKET_URL, it fills that cluster, which must be new.
+    """
     from artifacts_server.maintenance import backups
+    from artifacts_server.settings import load_settings
 
     with explained():
-        show_one(backups.restore(folder, data), as_json)
+        if (settings := load_settings(data=data)).names_a_cluster:
+            from artifacts_server.maintenance import migration
+
+            show_one(migration.restore(settings, folder, partial(_with_progress, "Packs")), as_json)
+        else:
+            show_one(backups.restore(folder, data), as_json)
 
 
 @click.command()
 @data_option
 @json_option
 def check(data: Path, as_json: bool) -> None:
-    """Verify the catalog, every object of every repo, and its list of runs. The server may be running."""
-    from artifacts_server.maintenance.checking import faults
+    """Verify the catalog, every object of every repo, and its list of runs. The server may be running.
 
+    With ARTIFACTS_DATABASE_URL and ARTIFACTS_BUCKET_URL, it checks that cluster.
+    """
+    from artifacts_server.maintenance.checking import faults
+    from artifacts_server.settings import load_settings
+
+    with explained():
+        settings = load_settings(data=data)
     tour = _Tour("sound")
-    tour.report(faults(data, tour.track), as_json)
+    tour.report(faults(settings, tour.track), as_json)
 
 
 @click.command()

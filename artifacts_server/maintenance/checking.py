@@ -6,12 +6,13 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from artifacts_server.common import defaults
 from artifacts_server.core.write.ref_changes import runs_gained
+from artifacts_server.errors import Outage, Unavailable
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.program import Git, GitFailed
+from artifacts_server.maintenance import sources
 from artifacts_server.memory.runs import run_facts
-from artifacts_server.storage import lfs_store
+from artifacts_server.settings import Settings
 from artifacts_server.storage.bare.bare_folder import BareFolder
 from artifacts_server.storage.catalog import (
     expired_runs,
@@ -23,51 +24,50 @@ from artifacts_server.storage.catalog import (
     run_tags,
     runs,
 )
-from artifacts_server.storage.sqlite.state_copy import State
+from artifacts_server.storage.catalog.lfs import LfsObject
+from artifacts_server.storage.catalog.transaction import NotReady
+from artifacts_server.storage.stored_data import StoredData
 
 
-async def faults(data: Path, track: Callable[[Sequence[str]], Iterable[str]]) -> AsyncIterator[str]:
+async def faults(settings: Settings, track: Callable[[Sequence[str]], Iterable[str]]) -> AsyncIterator[str]:
     """A server may be running. `track` is given the repos' ids to go through."""
-    state, git = State(defaults.state_folder(data.resolve())), Git(1)
-    state.instance()
-    for damage in state.catalog_faults():
-        yield f"the catalog: {damage}"
-    with state.reading() as tx:
-        ids = repos.ids(tx)
+    with sources.opened(settings) as state:
+        state.instance()
+        for damage in state.catalog_faults():
+            yield f"the catalog: {damage}"
         is_current = state.has_table("lfs_objects")  # A backup of the first release has less to check.
-        miscounted = namespaces.miscounted(tx) if is_current else []
-    for name in miscounted:
-        yield f"{name}: its use is not the sum of its repos. `artifacts repair` mends that"
-    with state.packs.held(), tempfile.TemporaryDirectory(prefix="check-", dir=state.folder) as scratch:
-        is_sound = cache(lambda name: _is_sound(state.packs.lfs.folder / name))
-        for repo_id in track(ids):
-            if is_current and (fault := _lfs_fault_of(state, repo_id, is_sound)):
-                yield fault
-            folder = BareFolder(Path(scratch, "repo.git"))
-            if fault := await _fault_of(state, git, folder, repo_id, is_current):
-                yield fault
-            folder.erase()
+        with state.reading() as tx:
+            ids, miscounted = repos.ids(tx), namespaces.miscounted(tx) if is_current else []
+        for name in miscounted:
+            yield f"{name}: its use is not the sum of its repos. `artifacts repair` mends that"
+        git, is_sound = Git(1), cache(state.lfs_is_sound)
+        with state.held(), tempfile.TemporaryDirectory(prefix="check-", dir=state.folder) as scratch:
+            for repo_id in track(ids):
+                if is_current and (fault := _lfs_fault_of(state, repo_id, is_sound)):
+                    yield fault
+                folder = BareFolder(Path(scratch, "repo.git"))
+                if fault := await _fault_of(state, git, folder, repo_id, is_current):
+                    yield fault
+                folder.erase()
+                state.drop_copies()
 
 
-def _is_sound(file: Path) -> bool:
-    return file.exists() and lfs_store.has_its_hash(file)
-
-
-def _lfs_fault_of(state: State, repo_id: str, is_sound: Callable[[str], bool]) -> str | None:
+def _lfs_fault_of(state: StoredData, repo_id: str, is_sound: Callable[[LfsObject], bool]) -> str | None:
     with state.reading() as tx:
         repo, listed = repos.by_id(tx, repo_id), lfs.of_repo(tx, repo_id)
     if not repo:
         return None
     name = f"{repo.namespace}/{repo.name}"
-    if damaged := [each.file for each in listed if not is_sound(each.file)]:
-        first = state.packs.lfs.folder / damaged[0]
-        return f"{name}: {len(damaged):,} LFS files are missing or damaged, such as {first}"
+    if damaged := [each.file for each in listed if not is_sound(each)]:
+        return f"{name}: {len(damaged):,} LFS files are missing or damaged, such as lfs/{damaged[0]}"
     if sum(each.size for each in listed) != repo.lfs_size:
         return f"{name}: its size is not the sum of its LFS objects. `artifacts repair` mends that"
     return None
 
 
-async def _fault_of(state: State, git: Git, folder: BareFolder, repo_id: str, is_current: bool) -> str | None:
+async def _fault_of(
+    state: StoredData, git: Git, folder: BareFolder, repo_id: str, is_current: bool
+) -> str | None:
     with state.reading() as tx:
         if not (repo := repos.by_id(tx, repo_id)):
             return None
@@ -77,7 +77,15 @@ async def _fault_of(state: State, git: Git, folder: BareFolder, repo_id: str, is
         miscounted = set(outcomes.miscounted(tx, repo_id)) if is_current else set()
         expired = expired_runs.commits(tx, repo_id) if is_current else set()
         try:
-            folder.update(tx, state.packs, repo)
+            try:
+                folder.update(tx, state.packs, repo)
+            except NotReady as first:
+                first.prepare()
+                folder.update(tx, state.packs, repo)
+        except Outage:
+            raise
+        except Unavailable as lost:
+            return f"{name}: {lost}"
         except FileNotFoundError as missing:
             return f"{name}: {missing.filename} is missing"
         except struct.error:

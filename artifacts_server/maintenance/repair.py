@@ -8,7 +8,7 @@ from functools import partial
 from artifacts_server.common import defaults
 from artifacts_server.core import names
 from artifacts_server.core.auth import access
-from artifacts_server.core.write import batch
+from artifacts_server.core.write import staged
 from artifacts_server.core.write.commit_point import replace_lfs
 from artifacts_server.core.write.ref_changes import runs_gained
 from artifacts_server.errors import Refusal
@@ -112,10 +112,11 @@ def _with_calls(
 def _save(
     tx: Transaction, repo: Repo, order: Sequence[str], found: Mapping[str, NewRun], strays: Sequence[str]
 ) -> None:
-    repos.save_contents(tx, [repo := replace_lfs(tx, access.latest(tx, repo), ())])
+    repo = access.latest(tx, repo)
+    repos.save_contents(tx, [(repo, replace_lfs(tx, repo, ()))])
     examples.note_changes(tx, outcomes.recount(tx, repo.id))
-    batch.remove_runs(tx, repo.id, strays)
-    batch.add_runs(tx, [(repo, run) for run in found.values()])
+    staged.remove_runs(tx, repo.id, strays)
+    staged.add_runs(tx, [(repo, run) for run in found.values()])
     # A repo's runs are listed in the order of their rows, and the restored ones are not its newest.
     position = {sha: number for number, sha in enumerate(order)}
     rows = sorted(runs.to_carry(tx, repo.id), key=lambda row: position.get(row.sha, len(order)))

@@ -12,10 +12,14 @@ def put(state: Path) -> None:
     durable.write_private(state / _NAME, "This folder's data lives in a cluster.\n")
 
 
+def is_on(state: Path) -> bool:
+    return (state / _NAME).exists()
+
+
 def refuse(state: Path) -> None:
-    if (mark := state / _NAME).exists():
+    if is_on(state):
         raise CannotStart(
-            f"the data of {state.parent} already lives in a cluster: serve it with ARTIFACTS_DATABASE_URL "
-            "and ARTIFACTS_BUCKET_URL set, and back up those (docs/operations.md). To use the folder as one "
-            f"machine, without what the cluster has stored, delete {mark}"
+            f"the data of {state.parent} already lives in a cluster: set ARTIFACTS_DATABASE_URL and "
+            "ARTIFACTS_BUCKET_URL to serve, check or back up that. To use the folder as one machine, "
+            f"without what the cluster has stored, delete {state / _NAME}"
         )

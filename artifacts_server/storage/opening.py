@@ -44,8 +44,7 @@ _Parts = tuple[WorkFolder, Catalog, PackStore, BareRepos, Health]
 
 def open_storage(settings: Settings, opened: ExitStack) -> Storage:
     git = Git(settings.git_processes)
-    is_node = settings.database_url or settings.bucket_url
-    parts = _open_node(settings, opened) if is_node else _open_machine(settings, opened)
+    parts = _open_node(settings, opened) if settings.names_a_cluster else _open_machine(settings, opened)
     replies = opened.enter_context(closing(ReplyCache(parts[0].temporary, settings.clone_cache_bytes)))
     return Storage(*parts, git, replies, Spool(parts[0].temporary))
 

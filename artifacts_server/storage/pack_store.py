@@ -62,6 +62,9 @@ class PackStore(ABC):
     def try_lock_for_deletion(self) -> AbstractContextManager[bool]:
         """False while a backup or a check needs every pack to stay. Otherwise none begins until this ends."""
 
+    def abort_uploads(self, seconds: float) -> None:  # noqa: B027
+        """Those that began so long ago, and that `older_than` does not list."""
+
     def holds_packs(self) -> bool:
         return any(self.older_than(-self.orphan_seconds))
 

@@ -122,6 +122,13 @@ class _Counts(Collector):
         yield CounterMetricFamily(
             "artifacts_catalog_commits", "The syncs that they shared", storage.catalog.writer.commits
         )
+        if storage.catalog.is_shared:
+            locked = CounterMetricFamily(
+                "artifacts_catalog_lock_seconds", "Time under each lock", labels=["lock"]
+            )
+            for lock, seconds in storage.catalog.seconds_locked.items():
+                locked.add_metric([lock], seconds)
+            yield locked
         yield CounterMetricFamily("artifacts_git_processes", "Git processes started", storage.git.started)
         yield CounterMetricFamily(
             "artifacts_clone_cache_hits", "Clones sent from the cache", storage.replies.hits

@@ -1,15 +1,13 @@
 """What a request costs a cluster: round trips to PostgreSQL, requests to the bucket, and bytes."""
 
-import asyncio
 import base64
 import json
 import os
 import re
 import statistics
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 
 from tests.benchmarks.support import drain, running_server
 from tests.support.protocol import ACCEPTED, oid, one_commit, push_objects
@@ -18,33 +16,6 @@ from tests.support.services import S3, Postgres, Services
 
 DELAY_SECONDS, ROUNDS, AGENTS = 0.02, 15, 3000
 _BUCKET_REQUEST = re.compile(rb"(?:GET|HEAD|PUT|POST) /\S*/packs/\w+\.\w+\S* HTTP")
-
-
-class Relay:
-    """Passes connections on to a port of this machine, and delays what comes back."""
-
-    def __init__(self, port):
-        self.delay, self.bucket_requests, self._target = 0, 0, port
-        loop = asyncio.new_event_loop()
-        self.port = (
-            loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1"))
-            .sockets[0]
-            .getsockname()[1]
-        )
-        threading.Thread(target=loop.run_forever, daemon=True).start()
-
-    async def _serve(self, reader, writer):
-        answers, onward = await asyncio.open_connection("127.0.0.1", self._target)
-        await asyncio.gather(self._pass(reader, onward, False), self._pass(answers, writer, True))
-
-    async def _pass(self, reader, writer, is_answer):
-        loop = asyncio.get_running_loop()
-        with suppress(OSError), closing(writer):
-            while block := await reader.read(1 << 20):
-                self.bucket_requests += len(_BUCKET_REQUEST.findall(block))
-                loop.call_later(
-                    self.delay, writer.write, block
-                ) if is_answer and self.delay else writer.write(block)
 
 
 def round_trips(services):

@@ -22,25 +22,9 @@ from tests.core.write.test_dates import DAMAGED, assert_repaired
 from tests.memory.traces.test_otlp import assert_shopping
 from tests.support import traces
 from tests.support.endpoint import Endpoint
-from tests.support.server import ROOT, Namespace, Server, bearer, error, result, wait_until
+from tests.support.server import ROOT, Namespace, bearer, error, result, wait_until
 
 pytestmark = pytest.mark.deployment
-
-
-@pytest.fixture
-def cluster(services):
-    return services.new_cluster()
-
-
-@pytest.fixture
-def nodes(new_server, cluster):
-    def start(how_many=3, **settings):
-        """All at once, as they would race to set up a new database."""
-        made = [new_server(False, cluster, allow_networks="127.0.0.1", **settings) for _ in range(how_many)]
-        with ThreadPoolExecutor() as pool:
-            return [Namespace(server) for server in pool.map(Server.start, made)]
-
-    return start
 
 
 def noise(size, seed=0):
@@ -325,8 +309,9 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
         "repos": 2,
         "packs copied": 1,
     }
-    for command in (["migrate"], ["check"], ["backup", str(old.server.data.parent / "backup")]):
-        assert "already lives in a cluster" in old.server.cli(*command, check=False, **cluster).stderr
+    assert "already lives in a cluster" in old.server.cli("migrate", check=False, **cluster).stderr
+    for command in (["check"], ["backup", old.server.data.parent / "backup"]):
+        assert "already lives in a cluster" in old.server.cli(*command, check=False).stderr
     old.server.environment = {}
     assert "already lives in a cluster" in old.server.refusal_to_start()
     old.server.environment = cluster

@@ -138,11 +138,13 @@ def test_a_set_of_rows_is_written_and_found_whatever_its_size(storage, count):
     texts = {f"{number}?%" for number in range(count)}
 
     def write(tx):
-        first = shapes.ensure(tx, texts)
-        return first, shapes.ensure(tx, texts), dict(tx.rows("SELECT text, id FROM shapes"))
+        shapes.ensure(tx, texts)
+        shapes.ensure(tx, texts)
+        return tx.rows_given(
+            [*zip(texts)], "SELECT text FROM given CROSS JOIN shapes ON text = column1 WHERE TRUE"
+        )
 
-    first, again, stored = asyncio.run(storage.catalog.write(write))
-    assert first == again == stored and stored.keys() == texts
+    assert sorted(asyncio.run(storage.catalog.write(write))) == sorted(zip(texts))
 
 
 def test_work_that_is_not_ready_is_undone_and_run_again(storage):

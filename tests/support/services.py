@@ -21,7 +21,7 @@ _numbers = count()
 
 
 class Postgres:
-    def __init__(self, *, syncs=False):
+    def __init__(self, *, syncs=False, standby_of=None):
         """No test cuts the power. With `syncs`, a recovery first syncs every earlier test's database."""
         self.syncs = syncs
         found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
@@ -32,6 +32,13 @@ class Postgres:
         self.owner = {"user": "postgres", "cwd": self.folder} if os.geteuid() == 0 else {}
         if self.owner:
             shutil.chown(self.folder, "postgres")
+        if standby_of:
+            source = f"postgresql://postgres@127.0.0.1:{standby_of.port}"
+            self._run(
+                "pg_basebackup", "--dbname", source, "--write-recovery-conf", "--checkpoint=fast", "--no-sync"
+            )
+            self.start()
+            return
         self._run(
             "initdb",
             "--no-sync",
@@ -62,6 +69,18 @@ class Postgres:
             )
         except subprocess.CalledProcessError:
             raise AssertionError((self.folder / "log").read_text()[-3000:]) from None
+
+    def hand_over_to(self, standby):
+        """A switchover: the standby gets all that this one has, and this one comes back as its standby."""
+        self._run("pg_ctl", "stop", "--mode=fast")
+        (self.folder / "standby.signal").touch()
+        source = f"host=127.0.0.1 port={standby.port} user=postgres"
+        with (self.folder / "postgresql.auto.conf").open("a") as settings:
+            settings.write(f"primary_conninfo = '{source}'\n")
+        self.start()
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "--wait")
 
     def crash(self):
         """With no checkpoint, so that the next start has to recover from the log."""

@@ -1,6 +1,6 @@
 """From a name in a request to the repo that the request is authorised for."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from artifacts_server.core.auth import credentials
@@ -66,7 +66,7 @@ class Destination(NamedTuple):
 
     @property
     def key(self) -> Hashable:
-        return self.repo.id if self.repo else (self.address.namespace.lower(), self.address.name.lower())
+        return self.repo.id if self.repo else repos.name_key(self.address.namespace, self.address.name)
 
     def current(self, tx: Transaction) -> Repo | None:
         """The repo as it is in this transaction. Another write may have created it meanwhile."""
@@ -97,8 +97,8 @@ class Destinations:
             return self._found.known(address.key) or Destination(address, None)
         return await self._found.get(address.key, address.destination, keep=lambda found: bool(found.repo))
 
-    def learn(self, tx: Transaction, address: Address, repo: Repo) -> None:
-        self._found.learn(tx, address.key, Destination(address, repo))
+    def learner(self) -> Callable[[Hashable, Destination], None]:
+        return self._found.learner()
 
 
 def latest(tx: Transaction, repo: Repo) -> Repo:

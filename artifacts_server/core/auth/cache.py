@@ -38,11 +38,6 @@ class AuthCache(Generic[T]):
     def known(self, key: Hashable) -> T | None:
         return self._answers.get(key)
 
-    def learn(self, tx: Transaction, key: Hashable, answer: T) -> None:
-        """Keeps what a write has found out, once it has committed.
-
-        One machine's writes are answered in order, so a later change of rights still empties the cache. A
-        node may have heard of that change already, and would keep a wrong answer, so it keeps none.
-        """
-        if not self._catalog.is_shared:
-            tx.after_commit(lambda: self._answers.__setitem__(key, answer))
+    def learner(self) -> Callable[[Hashable, T], None]:
+        """Take it before the reads whose answers it is to keep, for the same reason."""
+        return self._answers.__setitem__

@@ -60,7 +60,9 @@ class Exchange:
         )
         picked, key = claims.picked_repo(terms, proven), await self._keys.current()
         label = "".join(filter(str.isprintable, str(proven.get("sub", ""))))[:MAX_LABEL]
-        return await self._catalog.write(lambda tx: _mint(tx, issuer, terms, key, picked, label, request))
+        return await self._catalog.write_frequent(
+            lambda tx: _mint(tx, issuer, terms, key, picked, label, request)
+        )
 
 
 def _invalid(cause: str) -> CredentialInvalid:

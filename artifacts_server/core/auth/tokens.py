@@ -67,6 +67,8 @@ def mint_within(
 ) -> Minted:
     pattern = name_rules.check_pattern(request.repo)
     repo = repos.by_name(tx, namespace, pattern)
+    if request.create and not repo:  # Or its repo might be made at this moment, and miss the token.
+        tx.lock(repos.name_key(namespace, pattern))
     minter.require("admin", namespace, pattern, repo)
     if not (repo or request.create or pattern.endswith("*")):
         raise NotFound("Repository not found")
@@ -79,7 +81,7 @@ def mint_within(
     return minted
 
 
-mint = writing(mint_within)
+mint = writing(mint_within, is_frequent=True)
 
 
 @reading

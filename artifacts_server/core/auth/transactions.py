@@ -22,11 +22,12 @@ def reading(
 
 
 def writing(
-    work: Callable[Concatenate[Transaction, Grant, P], T],
+    work: Callable[Concatenate[Transaction, Grant, P], T], *, is_frequent: bool = False
 ) -> Callable[Concatenate[Catalog, Grant, P], Awaitable[T]]:
     """`work` is given the grant as it is inside the transaction."""
 
     def write(catalog: Catalog, grant: Grant, /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
-        return catalog.write(lambda tx: work(tx, credentials.confirmed(tx, grant), *args, **kwargs))
+        run = catalog.write_frequent if is_frequent else catalog.write
+        return run(lambda tx: work(tx, credentials.confirmed(tx, grant), *args, **kwargs))
 
     return write

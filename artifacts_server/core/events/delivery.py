@@ -103,7 +103,7 @@ class WebhookDelivery:
                         position=int(event.id), failures=0, retry_at=0, last_error=None
                     )
         finally:
-            await catalog.write(partial(webhooks.save_progress, webhook=webhook))
+            await catalog.write_frequent(partial(webhooks.save_progress, webhook=webhook))
         if not event and webhook.repo_id:
             await catalog.write(partial(webhooks.remove_if_finished, webhook_id=webhook_id))
         return bool(event)

@@ -116,9 +116,7 @@ def _note_transfer(catalog: Catalog, actor: Grant, repo: Repo, request: bytes, r
     if _PACK_START not in reply:
         return False
     kind: EventType = "fetched" if b"have " in request else "cloned"
-    catalog.write_unawaited(
-        lambda tx: events.add(tx, [recording.about(actor, access.latest(tx, repo), kind)])
-    )
+    catalog.write_unawaited(lambda tx: events.add_unless_deleted(tx, recording.about(actor, repo, kind)))
     return True
 
 

@@ -62,7 +62,7 @@ class Lifecycle:
             if changed.name != repo.name:
                 _rename(tx, grant, repo, changed)
             repos.save_settings(tx, changed)
-            changed = self._commit_point.publish(tx, changed._replace(updated_at=now_ms()))
+            changed = self._commit_point.publish(tx, repo, changed._replace(updated_at=now_ms()))
             events.add(tx, [recording.with_state(grant, changed, "updated", previousName=repo.name)])
             return changed
 

@@ -85,13 +85,13 @@ class SyncSchedule:
             raise
         except Exception as failure:
             cause = str(failure) if isinstance(failure, Refusal) else "the server's log has the cause"
-            await self._catalog.write(partial(note, error=cause, diverged=[]))
+            await self._catalog.write_frequent(partial(note, error=cause, diverged=[]))
             raise
         error = next(
             (f"{each.ref} was refused: {each.reason}" for each in done.refs if each.status == "refused"), None
         )
         diverged = [each.ref for each in done.refs if each.status == "diverged"]
-        await self._catalog.write(partial(note, error=error, diverged=diverged[:SHOWN_REFS]))
+        await self._catalog.write_frequent(partial(note, error=error, diverged=diverged[:SHOWN_REFS]))
         return done
 
 
@@ -101,6 +101,7 @@ def _note(
     repo, upstream, now = repos.by_id(tx, synced.repo_id), upstreams.get(tx, synced.repo_id), now_ms()
     if not repo or not upstream or upstream.id != synced.id:
         return
+    tx.lock(repo.id)
     told = partial(recording.about, address.grant, repo, direction=synced.direction)
     if error:
         events.add(tx, [told("sync.failed", error=error)])

@@ -137,9 +137,8 @@ class Collection:
             return {*tips}, {*found}
 
         def remove(tx: Transaction) -> Repo:
-            return self._commit_point.publish(
-                tx, replace_lfs(tx, access.latest(tx, repo), unused & old_oids(tx))
-            )
+            latest = access.latest(tx, repo)
+            return self._commit_point.publish(tx, latest, replace_lfs(tx, latest, unused & old_oids(tx)))
 
         if not (unused := await storage.catalog.read(old_oids)):
             return repo
@@ -187,7 +186,7 @@ class Collection:
         roots = await copy.roots_held()
 
         def replace(tx: Transaction) -> Repo:
-            repo = access.latest(tx, state.repo)
+            repo = latest = access.latest(tx, state.repo)
             _require_same(repo.generation, state.repo.generation)
             _require_same({ref.target for ref in refs.under(tx, repo_id)}, state.targets)
             shallow.replace(tx, repo_id, roots)
@@ -197,7 +196,7 @@ class Collection:
             repos.save_settings(tx, repo := repo._replace(generation=repo.generation + 1, new_packs=0))
             if cut.finish:
                 cut.finish(tx)
-            return self._commit_point.publish(tx, repo)
+            return self._commit_point.publish(tx, latest, repo)
 
         async with self._commit_point.stored(later) as second:
             return await storage.catalog.write(replace)

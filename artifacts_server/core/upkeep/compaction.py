@@ -98,8 +98,10 @@ class Compaction:
                 merged = PackFiles(workspace / f"merged-{checksum.decode().strip()}.pack")
 
             def replace(tx: Transaction) -> None:
-                latest = replace_packs(tx, access.latest(tx, repo), merged_ids, new_packs)
-                self._commit_point.publish(tx, latest._replace(new_packs=latest.new_packs - repo.new_packs))
+                after = replace_packs(tx, latest := access.latest(tx, repo), merged_ids, new_packs)
+                self._commit_point.publish(
+                    tx, latest, after._replace(new_packs=after.new_packs - repo.new_packs)
+                )
 
             async with self._commit_point.stored(merged) as new_packs:
-                await storage.catalog.write(replace)
+                await storage.catalog.write_frequent(replace)

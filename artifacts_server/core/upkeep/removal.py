@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.common.concurrency import in_thread, opened_in_thread
+from artifacts_server.common.concurrency import in_thread, logged_failure, opened_in_thread
 from artifacts_server.storage.bare.bare_repos import BareRepos
 from artifacts_server.storage.catalog import (
     displacements,
@@ -66,13 +66,19 @@ class Removal:
 
     async def remove_released_packs(self, before: int) -> bool:
         """False if a backup or a check holds the packs, and nothing was removed."""
+
+        def forget(tx: Transaction) -> tuple[list[str], list[str]] | None:
+            if not self._catalog.may_delete_files(tx):
+                return None
+            return packs.remove_released(tx, before), lfs.remove_released(tx, before)
+
         async with self._deleting_packs, opened_in_thread(self._store.try_lock_for_deletion) as may_delete:
-            if may_delete:
-                for file in await self._catalog.write(lambda tx: packs.remove_released(tx, before)):
-                    await in_thread(self._store.discard, file)
-                for file in await self._catalog.write(lambda tx: lfs.remove_released(tx, before)):
-                    await in_thread(self._store.lfs.discard, file)
-        return may_delete
+            if not may_delete or not (released := await self._catalog.write(forget)):
+                return False
+            for discard, files in zip((self._store.discard, self._store.lfs.discard), released, strict=True):
+                for file in files:
+                    await in_thread(discard, file)
+        return True
 
     async def remove_orphans(self) -> None:
         """What a crash left between the pack store and the catalog."""
@@ -82,6 +88,9 @@ class Removal:
                 while is_ours and (names := await in_thread(next, pages, None)):
                     for name in await self._catalog.read(partial(unknown, names=names)):
                         await in_thread(store.discard, name)
+            if is_ours:
+                with logged_failure("aborting uploads"):
+                    await in_thread(self._store.abort_uploads, self._store.orphan_age())
 
 
 def _remove_some_rows(tx: Transaction, pending: PendingRemoval) -> bool:

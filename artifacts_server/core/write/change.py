@@ -84,6 +84,17 @@ class Outdated(Conflict):
     """Something that the plan relies on has changed, so it is to be made again."""
 
 
+class LostRace(Refusal):
+    """In a cluster: another node wrote between the judging and the saving. The commit point tries again."""
+
+    def __init__(self) -> None:
+        super().__init__("the write is to be tried again")
+
+
+class TakesTheLock(LostRace):
+    """It is of a rare kind, which cannot overlap with others."""
+
+
 class ObjectsGone(Outdated):
     def __init__(self) -> None:
         super().__init__("the repo's history has just been rewritten: fetch, and try again")

@@ -8,10 +8,10 @@ from typing import Any
 from artifacts_server.common.batcher import Batcher
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread, uninterrupted
-from artifacts_server.core.auth.access import Destinations
+from artifacts_server.core.auth.access import Destination, Destinations
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.write.batch import Batch
-from artifacts_server.core.write.change import Change, Write
+from artifacts_server.core.write.change import Change, LostRace, TakesTheLock, Write
 from artifacts_server.core.write.quotas import Quotas, Rates
 from artifacts_server.errors import Conflict, Outage, Refusal, Unavailable
 from artifacts_server.git.packs import PackedObject, PackFiles, SmallPack, fits_small_pack
@@ -25,6 +25,8 @@ from artifacts_server.storage.opening import Storage
 # A batch has room for this many ordinary writes. A large one counts for more, so that no batch takes long.
 BATCH_WRITES = 256
 BYTES_PER_WRITE = 16 << 10
+# A write that has lost this many races to other nodes takes the catalog's lock.
+ATTEMPTS = 6
 
 
 class CommitPoint:
@@ -40,35 +42,59 @@ class CommitPoint:
 
         A caller with the repo's lock cannot leave before then, or its write might land under the next holder.
         """
-        landing = self._waiting.submit(write)
+        landing = self._keep_trying(write)
         return await (landing if write[0].yields else uninterrupted(landing))
 
+    async def _keep_trying(self, write: Write) -> list[Repo]:
+        for _ in range(ATTEMPTS):
+            try:
+                return await self._waiting.submit(write)
+            except TakesTheLock:
+                break
+            except LostRace:
+                pass
+        [outcome] = await self._storage.catalog.write(lambda tx: self.land(tx, [write]))
+        if isinstance(outcome, Refusal):
+            raise outcome
+        return outcome
+
     async def _commit(self, writes: list[Write]) -> Sequence[list[Repo] | Exception]:
+        learn = self._destinations.learner()
         try:
-            return await self._storage.catalog.write(lambda tx: self.land(tx, writes), count=len(writes))
+            batch, outcomes = await self._storage.catalog.write_frequent(
+                lambda tx: self._land(tx, writes), count=len(writes)
+            )
         except Exception as failure:
             if len(writes) == 1 or isinstance(failure, Outage):
                 return [failure] * len(writes)
-        # The database refused the batch. Alone, only the write at fault fails.
-        return [outcome for write in writes for outcome in await self._commit([write])]
+            # The database refused the batch. Alone, only the write at fault fails.
+            return [outcome for write in writes for outcome in await self._commit([write])]
+        for number, (write, outcome) in enumerate(zip(writes, outcomes, strict=True)):
+            if batch.has_lost(write):
+                outcomes[number] = LostRace()
+            elif not isinstance(outcome, Refusal):
+                for change, repo in zip(write, outcome, strict=True):
+                    if not change.destination.repo and not repo.read_only:
+                        learn(change.destination.address.key, Destination(change.destination.address, repo))
+        return outcomes
 
     def land(self, tx: Transaction, writes: Sequence[Write]) -> list[list[Repo] | Refusal]:
         """Gives each write its repos or its refusal. However many there are, the statements are as many."""
+        assert not tx.is_optimistic, "only `submit` knows what to do with a part that is lost"
+        return self._land(tx, writes)[1]
+
+    def _land(self, tx: Transaction, writes: Sequence[Write]) -> tuple[Batch, list[list[Repo] | Refusal]]:
         changes = [change for write in writes for change in write]
         batch = Batch(tx, self._storage.catalog, self._rates, changes, self._max_repo_bytes)
         outcomes: list[list[Repo] | Refusal] = []
         for write in writes:
             try:
-                outcomes.append(landed := batch.add(write))
+                outcomes.append(batch.add(write))
             except Refusal as refusal:
                 outcomes.append(refusal)
-                continue
-            for change, repo in zip(write, landed, strict=True):
-                if not change.destination.repo and not repo.read_only:
-                    self._destinations.learn(tx, change.destination.address, repo)
         batch.save()
         tx.after_commit(lambda: self._tell(*batch.changed.values()))
-        return outcomes
+        return batch, outcomes
 
     async def admit(self, grant: Grant, namespace: str, **wanted: Any) -> None:
         """As `Quotas.admit`, for a write that moves no ref, or before long work on one that will."""
@@ -85,10 +111,10 @@ class CommitPoint:
             raise outcome
         return outcome[0]
 
-    def publish(self, tx: Transaction, changed: Repo) -> Repo:
+    def publish(self, tx: Transaction, before: Repo, changed: Repo) -> Repo:
         """For a change that git can see, though it moves no ref."""
         repo = changed._replace(version=changed.version + 1)
-        repos.save_contents(tx, [repo])
+        repos.save_contents(tx, [(before, repo)])
         tx.after_commit(lambda: self._tell(repo))
         return repo
 
@@ -146,12 +172,15 @@ class CommitPoint:
 
 def replace_packs(tx: Transaction, repo: Repo, old_ids: Sequence[int], new_packs: Sequence[NewPack]) -> Repo:
     """The repo with its new size, still to be published."""
-    if packs.unlink(tx, repo.id, old_ids, now_ms()) != len(old_ids):
+    # Two forks that let go of a shared pack at once would each see the other still holding it.
+    tx.lock(repo.id, ("packs", repo.family or repo.id))
+    if len(old_sizes := packs.sizes_among(tx, repo.id, old_ids)) != len(old_ids):
         raise Conflict("the repo's packs have changed meanwhile")
+    packs.unlink(tx, repo.id, old_ids, now_ms())
     packs.add(tx, [(repo.id, pack) for pack in new_packs])
-    size = sum(pack.size for pack in packs.of_repo(tx, repo.id))
-    namespaces.count_use(tx, {}, {repo.namespace: size - repo.size}, now_ms())
-    return repo._replace(size=size)
+    growth = sum(map(packs.size_of, new_packs)) - sum(old_sizes)
+    namespaces.count_use(tx, {}, {repo.namespace: growth}, now_ms())
+    return repo._replace(size=repo.size + growth)
 
 
 def replace_lfs(tx: Transaction, repo: Repo, old_oids: Iterable[str], new: Sequence[LfsObject] = ()) -> Repo:

@@ -31,7 +31,9 @@ class LfsUploads:
 
     async def announce(self, destination: Destination, sizes: Mapping[str, int]) -> dict[str, Refusal | None]:
         """Gives the oids that the repo lacks, each with the reason if it would be refused."""
-        repo, present = await self._storage.catalog.write(partial(_want, destination=destination, oids=sizes))
+        repo, present = await self._storage.catalog.write_frequent(
+            partial(_want, destination=destination, oids=sizes)
+        )
         lacking = {oid: size for oid, size in sizes.items() if oid not in present}
         fitting = {oid: size for oid, size in lacking.items() if size <= self._settings.max_lfs_bytes}
         refusal = None
@@ -93,6 +95,7 @@ def _want(
     """A client that is told that an object is here does not send it, so it must last until the push."""
     repo, present = _held(tx, destination, oids)
     if repo and present:
+        tx.lock(repo.id)
         lfs.add(tx, {(repo.id, oid): each for oid, each in present.items()}, now := now_ms())
         displacements.note(tx, [repo.id], now)
     return repo, present

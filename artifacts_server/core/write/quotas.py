@@ -60,7 +60,6 @@ class Quotas:
         )
         self._new_repos: Counter[str] = Counter()
         self._new_bytes: Counter[str] = Counter()
-        self._new_makers: list[tuple[str, str]] = []
 
     def spelling(self, name: str) -> str:
         """A namespace keeps the case that it was first given."""
@@ -97,17 +96,17 @@ class Quotas:
         if new_repos and max_repos is not None and count + new_repos > max_repos:
             raise _over_quota(f"the namespace {name} has {count:,} of its {max_repos:,} repos (max_repos)")
 
-    def added(self, grant: Grant, namespace: str, size: int, new_repo_id: str | None) -> None:
-        if size:
-            self._new_bytes[namespace] += size
-        if new_repo_id:
-            self._new_repos[namespace] += 1
-            self._made.update(_makers(grant))
-            self._new_makers += [(maker, new_repo_id) for maker in _makers(grant)]
+    def refund(self, grant: Grant, name: str, writes: int) -> None:
+        self._rates.spend(-writes, dict(_rates_of(grant, self._namespaces.get(name.lower()))))
 
-    def save(self, tx: Transaction, now: int) -> None:
-        namespaces.count_use(tx, self._new_repos, self._new_bytes, now)
-        repos.add_makers(tx, self._new_makers)
+    def added(self, grant: Grant, namespace: str, size: int, is_new: bool) -> list[str]:
+        """Returns the tokens and issuers whose `max_repos` a new repo counts against."""
+        self._new_bytes[namespace] += size
+        if not is_new:
+            return []
+        self._new_repos[namespace] += 1
+        self._made.update(makers := _makers(grant))
+        return makers
 
 
 def _named(limit: Limit) -> str:

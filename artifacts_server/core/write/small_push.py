@@ -1,6 +1,7 @@
 """The usual push, a few commits on top of one branch, checked with no git process."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from graphlib import TopologicalSorter
 
 from artifacts_server.core.auth import access
@@ -48,6 +49,8 @@ class SmallPushes:
                 change = self._plan(destination, update, pack, CHECKED_ON_LOOP_BYTES, None)
             except NotPlain:
                 change = await self._catalog.read(with_stored_objects)
+            with suppress(Outdated):  # Somebody has the repo's lock, so this waits in line for it.
+                return bool(await self._commit_point.submit(change._replace(yields=True)))
             async with self._catalog.locks.hold(destination.key):
                 await self._commit_point.submit(change)
         except (NotPlain, Outdated, RefsRefused):

@@ -47,7 +47,7 @@ class FeatureBackfill:
         while True:
             with logged_failure("reading the programs of examples"):
                 while made := await self._catalog.read(self._make_some):
-                    await self._catalog.write(partial(_save, made=made))
+                    await self._catalog.write_frequent(partial(_save, made=made))
                     await asyncio.sleep(BUSY_SECONDS if self._load.is_busy else 0)
             await asyncio.sleep(IDLE_SECONDS)
 

@@ -90,6 +90,7 @@ def new(actor: Grant, sha: str, run: Run | NewRun | None, draft: ExampleDraft) -
 
 def add(tx: Transaction, actor: Grant, repo: Repo, sha: str, run: Run | None, draft: ExampleDraft) -> Example:
     """To a stored commit. Adding the same example again changes nothing, unless it states `ok`."""
+    tx.lock(repo.id)
     siblings = [each for each in examples.of_commit(tx, repo.id, sha) if each.scope == draft.scope]
     if known := next(
         (each for each in siblings if (each.task, each.question) == (draft.task, draft.question)), None
@@ -103,7 +104,7 @@ def add(tx: Transaction, actor: Grant, repo: Repo, sha: str, run: Run | None, dr
     examples.add(tx, [planned._replace(row=example)])
     if example.marked_scope:
         _announce(tx, actor, example, "example.marked")
-    return examples.get(tx, example.id) or example
+    return example
 
 
 async def add_commit(
@@ -135,9 +136,10 @@ async def add_commit(
         if not run and not await _is_reachable(storage, repo, request.sha):
             raise NotFound("Commit not found: no ref reaches it", pointer="/sha")
         sha = run.sha if run else request.sha
-        return await storage.catalog.write(
+        added = await storage.catalog.write_frequent(
             lambda tx: add(tx, address.grant, address.confirm(tx, repo, "append"), sha, run, draft)
-        ), redacted
+        )
+    return await storage.catalog.read(lambda tx: examples.get(tx, added.id)) or added, redacted
 
 
 def _is_of_a_session(tx: Transaction, storage: Storage, redactor: Redactor, run: Run) -> bool:
@@ -188,9 +190,11 @@ def hint_if_empty(tx: Transaction, grant: Grant, namespace: str, scope: str) -> 
     return f"The example scope '{scope}' has no examples{suggestion(scope, others)}"
 
 
-@writing
-def mark(tx: Transaction, actor: Grant, namespace: str, example_id: str, ok: bool) -> Example:
+def _mark_by_id(tx: Transaction, actor: Grant, namespace: str, example_id: str, ok: bool) -> Example:
     return _mark(tx, actor, get(tx, actor, namespace, example_id, "append"), ok)
+
+
+mark = writing(_mark_by_id, is_frequent=True)
 
 
 def _mark(tx: Transaction, actor: Grant, example: Example, ok: bool) -> Example:
@@ -198,6 +202,7 @@ def _mark(tx: Transaction, actor: Grant, example: Example, ok: bool) -> Example:
     if bool(example.ok) == ok and example.marked_scope and not actor.has(example.marked_scope):
         return example
     _require_say_over(actor, example)
+    tx.lock(example.repo_id)
     examples.save_mark(tx, marked := _marked(example, actor, ok))
     _announce(tx, actor, marked, "example.marked")
     return marked

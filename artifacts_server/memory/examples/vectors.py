@@ -86,7 +86,7 @@ class Vectors:
         stored = {
             shape_id: row.astype(STORED_AS).tobytes() for shape_id, row in zip(batch, vectors, strict=True)
         }
-        await self._catalog.write(lambda tx: shapes.save_vectors(tx, self.model, stored))
+        await self._catalog.write_frequent(lambda tx: shapes.save_vectors(tx, self.model, stored))
 
     async def _embed(self, texts: Sequence[str]) -> Vector:
         if self._failure and (left := self._away_until - time.monotonic()) > 0:

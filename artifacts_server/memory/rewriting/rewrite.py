@@ -142,7 +142,9 @@ def _replace(
         kept.get(ref.name, RefUpdate(ref.name, ZERO_ID, ZERO_ID))._replace(old=ref.target)
         for ref in before.refs
     ]
-    repo = commit_point.land_one(tx, Change(Destination(address, before.repo), updates, rewrites=True))
+    repo = landed = commit_point.land_one(
+        tx, Change(Destination(address, before.repo), updates, rewrites=True)
+    )
     shallow.replace(tx, repo.id, after.shallow)
     repo = replace_packs(tx, repo, [pack.id for pack in packs.of_repo(tx, repo.id)], after.packs)
     repo = replace_lfs(tx, repo, after.lost_lfs, after.new_lfs)
@@ -160,4 +162,4 @@ def _replace(
         purges.add_erasure(tx, repo.id, repo.generation)
     reason, removed = "purge" if plan.is_purge else "trim", rows.follow_events(tx, repo, plan)
     events.add(tx, [recording.about(address.grant, repo, "rewritten", reason=reason, eventsRemoved=removed)])
-    return commit_point.publish(tx, repo), discarded
+    return commit_point.publish(tx, landed, repo), discarded

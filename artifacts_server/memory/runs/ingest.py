@@ -42,7 +42,7 @@ class Ingest:
         self._tips: LRUCache[Hashable, Tips] = LRUCache(
             CACHE_BYTES, lambda each: RUN_BYTES * len(each.by_ref) + each.size
         )
-        """By destination. An outdated one only costs a plan, since the commit point compares its commit."""
+        """By repo id. An outdated one only costs a plan, since the commit point compares its commit."""
 
     async def record(
         self, destination: Destination, rendered: Sequence[RenderedRun], is_batch: bool
@@ -81,9 +81,8 @@ class Ingest:
                     await self._land((await self._load_and_plan(waiting))[1], yields=False)
 
     def _likely_tips(self, destination: Destination) -> Tips | None:
-        # One machine remembers the repos that names mean, so an unknown name is likely a new repo.
-        is_likely_new = not destination.repo and not self._catalog.is_shared
-        return Tips() if is_likely_new else self._tips.get(destination.key)
+        # The server remembers the repos that names mean, so an unknown name is likely a new repo.
+        return self._tips.get(destination.key) if destination.repo else Tips()
 
     async def _load_and_plan(self, requests: list[Request]) -> tuple[Hashable, list[Plan]]:
         """With the key of the repo's lock."""
@@ -102,7 +101,9 @@ class Ingest:
             with ObjectReader(tx, self._packs, repo.id) as reader:
                 wanted = {run.ref or repo.runs_ref for request in _waiting(requests) for run in request.runs}
                 loaded = tips.load(tx, reader, repo, wanted, cached)
-                return repo.id, _chain(_waiting(requests), loaded, History(tx, reader, repo.id, requests))
+                return repo.id, _chain(
+                    _waiting(requests), loaded, tx.together(partial(History, tx, reader, repo.id, requests))
+                )
 
         return await self._catalog.read(read)
 
@@ -142,8 +143,7 @@ class Ingest:
             elif plan.runs:
                 [repo] = await self._commit_point.submit(change)
                 with suppress(ValueError):  # It is larger than the whole cache.
-                    key = request.destination.key if self._catalog.is_shared else repo.id
-                    self._tips[key] = plan.after.only(plan.moved)
+                    self._tips[repo.id] = plan.after.only(plan.moved)
         except Exception as failure:
             for pack in packs:
                 await self._commit_point.discard(pack, failure)

@@ -45,7 +45,7 @@ class Judging:
             changed = _judge(tx, credentials.confirmed(tx, address.grant), {execution: run.sha}, request)
             return run._replace(judgement=changed.get(execution, latest.judgement))
 
-        return history.summary(await self._storage.catalog.write(save))
+        return history.summary(await self._storage.catalog.write_frequent(save))
 
     async def of_session(
         self, grant: Grant, selection: Selection, session: str, request: Judge
@@ -70,7 +70,7 @@ class Judging:
             return len(found)
 
         return JudgedSession(
-            session=session, verdict=request.verdict, runs=await self._storage.catalog.write(save)
+            session=session, verdict=request.verdict, runs=await self._storage.catalog.write_frequent(save)
         )
 
     def _redacted(self, request: Judge) -> Judge:
@@ -103,9 +103,11 @@ def _judge(
                 )
         elif old != (new._replace(judged_at=old.judged_at) if new and old else new):
             changed[execution] = new
+    tx.lock(*by_id)
+    shown = outcomes.follow(tx, dict.fromkeys(changed, request.verdict))
     verdicts.save(tx, changed)
     examples.note_changed_runs(tx, [*changed])
-    examples.note_changes(tx, outcomes.follow(tx, dict.fromkeys(changed, request.verdict)))
+    examples.note_changes(tx, shown)
     told = [
         recording.about(
             *(actor, by_id[repo_id], "run.judged"),

@@ -72,5 +72,5 @@ class Tagging:
                 lambda tx: self.completed(tx, runs.untagged(tx, selection, before, RUNS_AT_ONCE))
             )
             if ready := [run for run in found if run.details]:
-                await self._catalog.write(partial(runs.tag, completed=ready))
+                await self._catalog.write_frequent(partial(runs.tag, completed=ready))
         return found[-1].seq if len(found) == RUNS_AT_ONCE else 0

@@ -99,7 +99,7 @@ class Closing:
             plan = await self._catalog.read(partial(self._plan, namespace=namespace))
             if not (plan.postponed or plan.expired or plan.closing):
                 return False
-            await self._catalog.write(partial(_seal, plan=plan))
+            await self._catalog.write_frequent(partial(_seal, plan=plan))
             if plan.closing:
                 by_repo, outlines = await self._catalog.threads.run(self._render, plan)
                 done = await asyncio.gather(*(self._record(*each) for each in by_repo.items()))
@@ -108,7 +108,9 @@ class Closing:
                     for batch, is_done in zip(by_repo.values(), done, strict=True)
                     for trace in (() if is_done else batch.traces)
                 }
-                await self._catalog.write(partial(_finish, plan=plan, outlines=outlines, failed=failed))
+                await self._catalog.write_frequent(
+                    partial(_finish, plan=plan, outlines=outlines, failed=failed)
+                )
             return True
 
     def _plan(self, tx: Transaction, namespace: str) -> _Round:

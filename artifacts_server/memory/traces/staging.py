@@ -105,10 +105,11 @@ class Staging:
             credentials.confirmed(tx, grant)
             for destination in found:
                 destination.current(tx)
+            outlines = trace_pieces.outlines(tx, [piece.trace for piece, _ in pieces if piece.is_of_agent])
             trace_pieces.add(tx, pieces)
-            return trace_pieces.outlines(tx, [piece.trace for piece, _ in pieces if piece.is_of_agent])
+            return outlines
 
-        if pieces and (outlines := await self._catalog.write(write)):
+        if pieces and (outlines := await self._catalog.write_frequent(write)):
             delivery.late = await in_thread(_count_late, delivery, outlines)
         taken = sum(len(delivery.agent_spans[piece.trace]) for piece, _ in pieces)
         self.counts.update(

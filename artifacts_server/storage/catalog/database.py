@@ -30,25 +30,43 @@ class Catalog(ABC):
         self.turns, self.pacing = Turns(), Pacing()
         self.threads = Threads(readers, "reads", self.pacing)
         """The readers' threads. They also do long work on what was read."""
+        self.seconds_locked = {"keys": 0.0, "tail": 0.0, "all": 0.0}
+        """How long a node's writes have held each of a cluster's locks."""
         self._listeners: dict[str, set[Callable[[], None]]] = {}
 
     async def read(self, work: Work[T]) -> T:
-        return await _when_ready(self._read, work)
+        return await when_ready(self._read, work)
 
     async def read_briefly(self, work: Work[T]) -> T:
         """For the many small reads of git's protocol. They share a thread, so none may take long."""
-        return await _when_ready(self._read_briefly, work)
+        return await when_ready(self._read_briefly, work)
 
     async def write(self, work: Work[T], *, count: int = 1) -> T:
         """Returns once `work` is durable. Writes take effect one after another. Metrics use `count`."""
-        return await _when_ready(partial(self.writer.submit, count=count), work)
+        return await when_ready(partial(self.writer.submit, count=count), work)
+
+    async def write_frequent(self, work: Work[T], *, count: int = 1) -> T:
+        """As `write`, but in a cluster it overlaps with other frequent writes, and is optimistic.
+
+        It reads with no lock, and its writes apply only if those reads still give the same. So `work` must
+        `lock` a key for whatever it reads or updates that another frequent write may change. It must not
+        rely on a counter such as a repo's version or size, and may only add to one.
+        """
+        return await self.write(work, count=count)
+
+    def may_delete_files(self, tx: Transaction) -> bool:
+        """False while a backup or a check of a cluster runs. One machine's lock is the pack store's."""
+        return True
 
     def locked_among(self, tx: Transaction, keys: Iterable[Hashable]) -> set[Hashable]:
         """Asked inside a write, so that whoever takes the lock later also writes later."""
         return {key for key in keys if key in self.locks}
 
+    def require_unlocked(self, tx: Transaction, key: Hashable) -> None:  # noqa: B027
+        """The guard of an optimistic transaction that has asked `locked_among`."""
+
     def write_unawaited(self, work: Work[None]) -> None:
-        """For a note about a read, which must go on even when nothing can be written."""
+        """For a note about a read, which must go on even when nothing can be written. It reads nothing."""
         with suppress(Unavailable):
             self.writer.submit(work, urgent=False).cancel()
 
@@ -101,7 +119,7 @@ class Catalog(ABC):
     def close(self) -> None: ...
 
 
-async def _when_ready(run: Callable[[Work[T]], Awaitable[T]], work: Work[T]) -> T:
+async def when_ready(run: Callable[[Work[T]], Awaitable[T]], work: Work[T]) -> T:
     while True:
         try:
             return await run(work)

@@ -35,9 +35,21 @@ def topic(selection: Selection) -> str:
 
 
 def add(tx: Transaction, new: Sequence[Event]) -> None:
-    tx.insert_all(_INTO, [(*event[1:-1], _encoded(event.details)) for event in new])
+    with tx.in_order():
+        tx.insert_all(_INTO, [(*event[1:-1], _encoded(event.details)) for event in new])
     for place in {(event.namespace, event.repo_id) for event in new}:
         tx.notify(*_topics(*place))
+
+
+def add_unless_deleted(tx: Transaction, event: Event) -> None:
+    """Under its repo's present name."""
+    found = "SELECT namespace, id, name, column2, column3, column4, column5 FROM given"
+    with tx.in_order():
+        tx.run_given(
+            [(event.repo_id, *event[4:-1], _encoded(event.details))],
+            f"INSERT INTO {_INTO} {found} CROSS JOIN repos ON id = column1 WHERE TRUE",
+        )
+    tx.notify(*_topics(event.namespace, event.repo_id))
 
 
 def _encoded(details: dict[str, Any]) -> str:

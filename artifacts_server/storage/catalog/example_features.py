@@ -33,6 +33,7 @@ def waiting(tx: Transaction, limit: int) -> list[str]:
 
 def save(tx: Transaction, made: Sequence[tuple[str, str, Features]]) -> None:
     """Each comes with its example's id and commit. One that has been rewritten meanwhile goes on waiting."""
+    tx.lock("example features")
     tx.run_many(
         "UPDATE example_features SET terms = ?, literals = ?, program = ? WHERE example_id = ? "
         "AND EXISTS (SELECT 1 FROM examples WHERE id = example_id AND sha = ?)",

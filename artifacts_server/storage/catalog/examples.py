@@ -70,6 +70,11 @@ class Candidate(NamedTuple):
 UNJUDGED, VERIFIED, WITHDRAWN = range(3)
 
 _STORED = Example._fields[: Example._fields.index("repo_name")]
+_SHAPE = _STORED.index("shape_id")
+_GIVEN = {"shape_id": "(SELECT id FROM shapes WHERE text = {})", "marked_at": "CAST({} AS BIGINT)"}
+_ADD = "INSERT INTO examples SELECT {} FROM given".format(
+    ", ".join(_GIVEN.get(name, "{}").format(f"column{number}") for number, name in enumerate(_STORED, 1))
+)
 _CHANGES = "example_changes (namespace, scope, example_id)"
 _OWN_RUN = "FROM runs WHERE runs.repo_id = examples.repo_id AND runs.execution_id = examples.execution_id"
 _ROLLED_BACK = f"EXISTS (SELECT 1 {_OWN_RUN} AND runs.status = 'rolled_back')"
@@ -153,11 +158,12 @@ def repoint(tx: Transaction, old: Example, sha: str, execution_id: str | None, c
 
 
 def add(tx: Transaction, new: Sequence[NewExample]) -> None:
-    shape_ids = shapes.ensure(tx, {each.shape for each in new})
-    rows = [each.row._replace(shape_id=shape_ids[each.shape]) for each in new]
-    tx.insert_all("examples", [row[: len(_STORED)] for row in rows])
+    shapes.ensure(tx, {each.shape for each in new})
+    rows = [(*each.row[:_SHAPE], each.shape, *each.row[_SHAPE + 1 : len(_STORED)]) for each in new]
+    tx.run_given(rows, _ADD)
     example_features.add(tx, [(each.row.id, each.features) for each in new])
-    tx.insert_all(_CHANGES, [(row.namespace, row.scope, row.id) for row in rows])
+    with tx.in_order():
+        tx.insert_all(_CHANGES, [(each.row.namespace, each.row.scope, each.row.id) for each in new])
 
 
 def save_mark(tx: Transaction, example: Example) -> None:
@@ -170,17 +176,19 @@ def save_mark(tx: Transaction, example: Example) -> None:
 
 def note_changes(tx: Transaction, example_ids: Iterable[str]) -> None:
     changed = "SELECT namespace, scope, id FROM given CROSS JOIN examples ON id = column1 WHERE TRUE"
-    tx.run_given([*zip(example_ids)], f"INSERT INTO {_CHANGES} {changed}")
+    with tx.in_order():
+        tx.run_given([*zip(example_ids)], f"INSERT INTO {_CHANGES} {changed}")
 
 
 def note_changed_runs(tx: Transaction, executions: Sequence[tuple[str, str]]) -> None:
     """After their rollbacks or verdicts. Each is a repo's id and an execution id."""
-    tx.run_given(
-        executions,
-        f"INSERT INTO {_CHANGES} SELECT examples.namespace, scope, id FROM given "
-        "CROSS JOIN runs ON runs.repo_id = column1 AND runs.execution_id = column2 "
-        "CROSS JOIN examples ON examples.repo_id = runs.repo_id AND examples.sha = runs.sha WHERE TRUE",
-    )
+    with tx.in_order():
+        tx.run_given(
+            executions,
+            f"INSERT INTO {_CHANGES} SELECT examples.namespace, scope, id FROM given "
+            "CROSS JOIN runs ON runs.repo_id = column1 AND runs.execution_id = column2 "
+            "CROSS JOIN examples ON examples.repo_id = runs.repo_id AND examples.sha = runs.sha WHERE TRUE",
+        )
 
 
 def remove(tx: Transaction, example_id: str) -> None:
@@ -212,7 +220,8 @@ def _remove(tx: Transaction, where: str, *values: object) -> None:
 
 def _log(tx: Transaction, where: str, *values: object) -> None:
     changed = f"SELECT namespace, scope, id FROM examples WHERE {where}"
-    tx.run(f"INSERT INTO {_CHANGES} {changed}", *values)
+    with tx.in_order():
+        tx.run(f"INSERT INTO {_CHANGES} {changed}", *values)
 
 
 def logged_span(tx: Transaction) -> tuple[int, int]:

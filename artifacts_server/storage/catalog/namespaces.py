@@ -25,6 +25,14 @@ _SELECT = f"SELECT {_COLUMNS} FROM namespaces"
 _LIMITS = Namespace._fields[Namespace._fields.index("max_bytes") :]
 _COUNTED = "SELECT coalesce(sum(size + lfs_size), 0) FROM repos WHERE namespace = namespaces.name"
 _REPOS = "SELECT count(*) FROM repos WHERE namespace = namespaces.name"
+_COUNT_USE = (
+    "INSERT INTO namespaces (name, jurisdiction, repo_count, created_at, updated_at, used_bytes) "
+    f"SELECT column1, '{DEFAULT_JURISDICTION}', sum(column2), max(column4), max(column4), sum(column3) "
+    "FROM given WHERE TRUE GROUP BY column1 "
+    "ON CONFLICT (name) DO UPDATE SET repo_count = namespaces.repo_count + excluded.repo_count, "
+    "used_bytes = namespaces.used_bytes + excluded.used_bytes, "
+    "updated_at = CASE excluded.repo_count WHEN 0 THEN namespaces.updated_at ELSE excluded.updated_at END"
+)
 
 
 def get(tx: Transaction, name: str) -> Namespace | None:
@@ -73,17 +81,9 @@ def with_retention(tx: Transaction) -> dict[str, float]:
 
 def count_use(tx: Transaction, repos: Mapping[str, int], size: Mapping[str, int], now: int) -> None:
     """Adds to what each namespace uses. A namespace's first repo creates it."""
-    tx.insert_all(
-        "namespaces (name, jurisdiction, repo_count, created_at, updated_at, used_bytes)",
-        [
-            (name, DEFAULT_JURISDICTION, repos.get(name, 0), now, now, size.get(name, 0))
-            for name in {*repos, *size}
-        ],
-        "ON CONFLICT (name) DO UPDATE SET repo_count = namespaces.repo_count + excluded.repo_count, "
-        "used_bytes = namespaces.used_bytes + excluded.used_bytes, "
-        "updated_at = "
-        "CASE excluded.repo_count WHEN 0 THEN namespaces.updated_at ELSE excluded.updated_at END",
-    )
+    rows = [(name, repos.get(name, 0), size.get(name, 0), now) for name in {*repos, *size}]
+    with tx.in_order():
+        tx.run_given(rows, _COUNT_USE)
 
 
 def miscounted(tx: Transaction) -> list[str]:

@@ -53,10 +53,14 @@ def follow(tx: Transaction, judged: Mapping[tuple[str, str], Verdict | None]) ->
     trials = {*tx.rows_given(keys, f"SELECT example_id, trial {of_keys}"), *(each[:2] for each in new)}
     if not trials:
         return set()
-    before = _sums(_of_trials(tx, trials))
+    tx.lock(*(example_id for example_id, _ in trials))
+    earlier, replaced = _of_trials(tx, trials), {key for (key,) in keys}
+    before, after = (
+        _sums(earlier),
+        _sums([*(each for each in earlier if each.execution not in replaced), *new]),
+    )
     tx.run_given(keys, "DELETE FROM example_outcomes WHERE execution IN (SELECT column1 FROM given)")
     tx.insert_all("example_outcomes", new)
-    after = _sums(_of_trials(tx, trials))
     changes = [
         (example_id, *(now - then for now, then in zip(after[example_id], before[example_id], strict=True)))
         for example_id in {*before, *after}

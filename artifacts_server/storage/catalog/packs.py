@@ -83,23 +83,27 @@ def all_if_small(tx: Transaction, repo_id: str) -> list[SmallPack] | None:
     return [SmallPack(*row) for row in rows] if all(data for data, _ in rows) else None
 
 
-def unlink(tx: Transaction, repo_id: str, pack_ids: Sequence[int], now: int) -> int:
-    """Take packs from a repo, and return how many it had.
+def sizes_among(tx: Transaction, repo_id: str, pack_ids: Sequence[int]) -> list[int]:
+    """Of those that the repo holds."""
+    sql = (
+        "SELECT pack_id, size FROM given CROSS JOIN repo_packs ON repo_id = column1 AND pack_id = column2 "
+        "CROSS JOIN packs ON packs.id = pack_id WHERE TRUE"
+    )
+    return [size for _, size in tx.rows_given([(repo_id, pack_id) for pack_id in pack_ids], sql)]
 
-    A small pack that no repo holds goes at once, since its readers have their own snapshot.
+
+def unlink(tx: Transaction, repo_id: str, pack_ids: Sequence[int], now: int) -> None:
+    """A small pack that no repo holds goes at once, since its readers have their own snapshot.
+
     A file is only released: `remove_released` gives its readers a grace period.
     """
-    removed = 0
     for some in batches(pack_ids):
-        removed += tx.change(
-            f"DELETE FROM repo_packs WHERE repo_id = ? AND pack_id IN ({marks(some)})", repo_id, *some
-        )
+        tx.run(f"DELETE FROM repo_packs WHERE repo_id = ? AND pack_id IN ({marks(some)})", repo_id, *some)
         unreferenced = (
             f"id IN ({marks(some)}) AND NOT EXISTS (SELECT 1 FROM repo_packs WHERE pack_id = packs.id)"
         )
         tx.run(f"DELETE FROM packs WHERE file IS NULL AND {unreferenced}", *some)
         tx.run(f"UPDATE packs SET released_at = ? WHERE {unreferenced}", now, *some)
-    return removed
 
 
 def remove_released(tx: Transaction, before: int) -> list[str]:

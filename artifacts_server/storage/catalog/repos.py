@@ -1,5 +1,5 @@
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from artifacts_server.git import ref_patterns
@@ -83,9 +83,13 @@ _SETTINGS = (
     "expires_at",
     "protected",
 )
-_CONTENTS = ("head", "updated_at", "last_push_at", "version", "size", "new_packs", "lfs_size")
-_SAVE_CONTENTS = (
-    f"ON CONFLICT (id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _CONTENTS)}"
+_COUNTERS = ("version", "size", "new_packs", "lfs_size")
+_SAVE_CONTENTS = "ON CONFLICT (id) DO UPDATE SET head = excluded.head, " + ", ".join(
+    [f"{name} = repos.{name} + excluded.{name}" for name in _COUNTERS]
+    + [
+        f"{name} = CASE WHEN excluded.{name} > repos.{name} THEN excluded.{name} ELSE repos.{name} END"
+        for name in ("updated_at", "last_push_at")
+    ]
 )
 
 
@@ -201,9 +205,25 @@ def add_makers(tx: Transaction, made: Sequence[tuple[str, str]]) -> None:
     tx.insert_all("repo_makers", made)
 
 
-def save_contents(tx: Transaction, changed: Iterable[Repo]) -> None:
-    """Those that are new are added."""
-    tx.insert_all("repos", [*changed], _SAVE_CONTENTS)
+def save_contents(tx: Transaction, changed: Iterable[tuple[Repo | None, Repo]]) -> None:
+    """Each as it was read, if it is not new, and as it is to be. Another node may add to its counters too."""
+    rows = [
+        after._replace(
+            version=after.version - before.version,
+            size=after.size - before.size,
+            new_packs=after.new_packs - before.new_packs,
+            lfs_size=after.lfs_size - before.lfs_size,
+        )
+        if before
+        else after
+        for before, after in changed
+    ]
+    tx.insert_all("repos", rows, _SAVE_CONTENTS)
+
+
+def name_key(namespace: str, name: str) -> Hashable:
+    """To lock a name that no repo may have yet."""
+    return namespace.lower(), name.lower()
 
 
 def save_settings(tx: Transaction, repo: Repo) -> None:

@@ -1,7 +1,8 @@
 """The full-text index of runs. It trails the `runs` table, and a fork's rows share their origin's text.
 
 `run_texts` and `run_texts_progress` are derived, and written through an `IndexStore`. On one machine they
-are in a file of their own. `dropped_texts` is the catalog's: the texts that no run has any more.
+are in a file of their own. A cluster's runs commit out of order, so it has the queue `unindexed_runs` in
+place of that watermark. `dropped_texts` is the catalog's: the texts that no run has any more.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +13,8 @@ from artifacts_server.storage.catalog.transaction import Transaction, marks
 
 _SQLITE_ADD = "INSERT INTO run_texts (rowid, terms) VALUES (?, ?)"
 _POSTGRES_ADD = "INSERT INTO run_texts VALUES (?, string_to_array(?, ' '))"
+_WITH_REPO = "CROSS JOIN repos ON repos.id = runs.repo_id"
+_LACKS_TEXT = "NOT EXISTS (SELECT 1 FROM run_texts WHERE rowid = coalesce(runs.origin, runs.seq))"
 _IS_USED = (
     "(EXISTS (SELECT 1 FROM runs WHERE seq = column1) OR EXISTS (SELECT 1 FROM runs WHERE origin = column1))"
 )
@@ -27,25 +30,32 @@ class Unindexed(NamedTuple):
 
 
 def newest_run(tx: Transaction) -> int:
-    return tx.value("SELECT max(seq) FROM runs") or 0
+    """No run that waits to be indexed has a higher number."""
+    return (
+        tx.value("SELECT max(seq) FROM runs" if tx.is_sqlite else "SELECT max(run_seq) FROM unindexed_runs")
+        or 0
+    )
 
 
 def progress(tx: Transaction) -> int:
     """Every run up to this `seq` is indexed. So are those after it that a search has asked for."""
-    return int(tx.value("SELECT seq FROM run_texts_progress"))
+    return int(tx.value("SELECT seq FROM run_texts_progress")) if tx.is_sqlite else 0
 
 
 def backlog(tx: Transaction) -> int:
-    return max(0, newest_run(tx) - progress(tx))
+    if tx.is_sqlite:
+        return max(0, newest_run(tx) - progress(tx))
+    return int(tx.value("SELECT max(run_seq) - min(run_seq) + 1 FROM unindexed_runs") or 0)
 
 
 def unindexed(tx: Transaction, selection: Selection | None, after: int, limit: int) -> list[Unindexed]:
     covered, values = selection.condition("runs.repo_id") if selection else ("TRUE", [])
+    source, seq = (
+        ("runs", "seq") if tx.is_sqlite else ("unindexed_runs CROSS JOIN runs ON seq = run_seq", "run_seq")
+    )
     rows = tx.rows(
-        "SELECT seq, coalesce(origin, seq), repo_id, sha, digest IS NULL "
-        f"FROM runs CROSS JOIN repos ON repos.id = runs.repo_id WHERE seq > ? AND {covered} "
-        "AND NOT EXISTS (SELECT 1 FROM run_texts WHERE rowid = coalesce(runs.origin, runs.seq)) "
-        "ORDER BY seq LIMIT ?",
+        f"SELECT seq, coalesce(origin, seq), repo_id, sha, digest IS NULL FROM {source} {_WITH_REPO} "
+        f"WHERE {seq} > ? AND {covered} AND {_LACKS_TEXT} ORDER BY {seq} LIMIT ?",
         *(max(after, progress(tx)), *values, limit),
     )
     return [Unindexed(*row) for row in rows]
@@ -64,7 +74,11 @@ def add(tx: Transaction, texts: Mapping[int, str]) -> None:
 
 
 def advance(tx: Transaction, seq: int) -> None:
-    tx.run("UPDATE run_texts_progress SET seq = ? WHERE seq < ?", seq, seq)
+    if tx.is_sqlite:
+        tx.run("UPDATE run_texts_progress SET seq = ? WHERE seq < ?", seq, seq)
+    else:  # A run with a lower number may have committed since those were read.
+        waits = f"SELECT 1 FROM runs {_WITH_REPO} WHERE seq = run_seq AND {_LACKS_TEXT}"
+        tx.run(f"DELETE FROM unindexed_runs WHERE run_seq <= ? AND NOT EXISTS ({waits})", seq)
 
 
 def holding(tx: Transaction, terms: Sequence[str]) -> tuple[str, str]:

@@ -170,9 +170,6 @@ def add(tx: Transaction, new: Sequence[tuple[Repo, NewRun]], now: int) -> None:
     ]
     own = "repo_id, namespace, sha, execution_id, status, intent, at, listed_at, connectors, digest"
     into = f"runs ({own}, received_at, duration_us, branch, is_tagged, {_DETAILS})"
-    if not any(run.details for _, run in new):
-        tx.insert_all(into, rows)
-        return
     run_tags.add(
         tx,
         [
@@ -227,6 +224,7 @@ def untagged(tx: Transaction, selection: Selection, before: int, limit: int) -> 
 
 def tag(tx: Transaction, completed: Sequence[Run]) -> None:
     """Saves their details too. A row that has been tagged, rewritten or removed meanwhile is passed over."""
+    tx.lock(*(run.repo_id for run in completed))
     by_seq = {run.seq: run for run in completed}
     rows = tx.rows_given(
         [*zip(by_seq)],

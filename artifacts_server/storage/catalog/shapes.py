@@ -8,14 +8,14 @@ from artifacts_server.storage.catalog.transaction import Transaction, batches, m
 _OTHER_MODEL = "(model < ? OR model > ?)"
 
 
-def ensure(tx: Transaction, texts: Set[str]) -> dict[str, int]:
-    """The id of each."""
-    wanted = [*texts]
-    sql = "SELECT column1, id FROM given CROSS JOIN shapes ON text = column2 WHERE TRUE"
-    ids = {wanted[position]: shape_id for position, shape_id in tx.rows_given([*enumerate(wanted)], sql)}
-    new = [text for text in wanted if text not in ids]
-    new_ids = tx.insert_numbered("id", "shapes (text, model)", [(text, "") for text in new])
-    return ids | dict(zip(new, new_ids, strict=True))
+def ensure(tx: Transaction, texts: Set[str]) -> None:
+    """In one order, or two nodes that bring the same new shapes could wait for each other."""
+    tx.run_given(
+        [*zip(texts)],
+        "INSERT INTO shapes (text, model) SELECT DISTINCT column1, '' FROM given "
+        "WHERE NOT EXISTS (SELECT 1 FROM shapes WHERE text = column1) "
+        "ORDER BY column1 ON CONFLICT DO NOTHING",
+    )
 
 
 def each(tx: Transaction, ids: Sequence[int]) -> Iterator[tuple[int, str, bytes | None]]:
@@ -41,6 +41,7 @@ def waiting_in_scope(tx: Transaction, model: str, namespace: str, scope: str, li
 
 
 def save_vectors(tx: Transaction, model: str, vectors: Mapping[int, bytes]) -> None:
+    tx.lock("shapes")
     rows = [(model, vector, shape_id) for shape_id, vector in vectors.items()]
     tx.run_many("UPDATE shapes SET model = ?, vector = ? WHERE id = ?", rows)
 

@@ -112,20 +112,17 @@ def add(tx: Transaction, new: Sequence[Token]) -> None:
     tx.insert_all("tokens", rows)
 
 
-def bind_waiting(tx: Transaction, named: Sequence[Repo]) -> None:
-    """Tokens minted for these names before they existed now belong to these repos alone."""
-    waiting = tx.rows_given(
-        [(repo.id, repo.namespace, repo.name) for repo in named],
-        "SELECT id, column1 FROM given CROSS JOIN tokens ON namespace = CAST(column2 AS CITEXT) "
-        "AND repo_id IS NULL AND pattern = CAST(column3 AS CITEXT) WHERE TRUE",
+def bind_waiting(tx: Transaction, repos: Sequence[Repo]) -> None:
+    """Tokens minted for these names before they existed now belong to these repos alone.
+
+    No cache need hear of it: name and repo mean the same until a rename or a deletion, and those notify.
+    """
+    named = "namespace = CAST(column2 AS CITEXT) AND pattern = CAST(column3 AS CITEXT)"
+    waiting = f"SELECT id FROM given CROSS JOIN tokens ON {named} AND repo_id IS NULL WHERE TRUE"
+    tx.run_given(
+        [(repo.id, repo.namespace, repo.name) for repo in repos],
+        f"UPDATE tokens SET repo_id = (SELECT column1 FROM given WHERE {named}) WHERE id {tx.among(waiting)}",
     )
-    if waiting:
-        tx.run_given(
-            waiting,
-            "UPDATE tokens SET repo_id = (SELECT column2 FROM given WHERE column1 = tokens.id) "
-            f"WHERE id {tx.among('SELECT column1 FROM given')}",
-        )
-        tx.notify(RIGHTS)
 
 
 def follow_rename(tx: Transaction, repo: Repo) -> None:

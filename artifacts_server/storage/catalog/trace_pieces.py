@@ -31,7 +31,13 @@ _COLUMNS = ", ".join(Piece._fields)
 _OF_GIVEN = "FROM given CROSS JOIN trace_pieces ON trace = column1"
 
 
+def _lock(tx: Transaction, pieces: Iterable[Piece]) -> None:
+    """Two writes that met some of the same rows in another order would wait for each other."""
+    tx.lock(*{("traces", piece.namespace.lower()) for piece in pieces})
+
+
 def add(tx: Transaction, new: Sequence[tuple[Piece, bytes]]) -> None:
+    _lock(tx, (piece for piece, _ in new))
     tx.insert_all("trace_pieces", [(*piece, spans) for piece, spans in new], "ON CONFLICT DO NOTHING")
 
 
@@ -84,6 +90,7 @@ def count_unrecorded(tx: Transaction) -> int:
 
 
 def save(tx: Transaction, pieces: Sequence[Piece]) -> None:
+    _lock(tx, pieces)
     sql = "UPDATE trace_pieces SET state = ?, due_at = ? WHERE trace = ? AND digest = ?"
     tx.run_many(sql, [(each.state, each.due_at, *each[:2]) for each in pieces])
 
@@ -94,6 +101,7 @@ def replace_spans(tx: Transaction, scrubbed: Sequence[tuple[Piece, bytes]]) -> N
 
 
 def remove(tx: Transaction, pieces: Sequence[Piece]) -> None:
+    _lock(tx, pieces)
     tx.run_many("DELETE FROM trace_pieces WHERE trace = ? AND digest = ?", [each[:2] for each in pieces])
 
 

@@ -1,7 +1,8 @@
 """What the catalog's queries run in. They are written in the SQL that SQLite and PostgreSQL share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Sized
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -21,6 +22,10 @@ class NotReady(Exception):
         self.prepare = prepare
 
 
+class NeedsLock(Exception):
+    """An optimistic transaction cannot do this work, so it is begun again under the catalog's lock."""
+
+
 def marks(values: Sized) -> str:
     """For `IN (...)` and `VALUES (...)`. PostgreSQL has no empty list."""
     return ", ".join("?" * len(values)) or "NULL"
@@ -35,11 +40,15 @@ class Transaction(ABC):
     """One consistent view of the catalog."""
 
     is_sqlite: bool
+    is_optimistic = False
+    """Whether it reads with no lock, and keeps its writes until the end: see `Catalog.write_frequent`."""
     _INSERT = "INSERT"
 
     def __init__(self) -> None:
         self.callbacks: list[Callable[[], None]] = []
         self.topics: set[str] = set()
+        self.lost: set[int] = set()
+        """The parts whose guards failed, once it has ended."""
 
     @abstractmethod
     def run(self, sql: str, *values: object) -> None:
@@ -97,6 +106,36 @@ class Transaction(ABC):
     def among(self, query: str) -> str:
         """`IN (query)`, where the query runs once and its results are looked up."""
         return f"IN ({query})"
+
+    def together(self, work: Callable[[], T]) -> T:
+        """For reads that do not depend on each other, so that they share a round trip. It may run twice."""
+        return work()
+
+    # These matter only in an optimistic transaction. In any other, no two writes overlap.
+
+    def lock(self, *keys: Hashable) -> None:  # noqa: B027
+        """Frequent writes that name the same key take effect one after another."""
+
+    def in_order(self) -> AbstractContextManager[None]:
+        """The writes inside come last, under the tail lock: for logs, and for counters that many share."""
+        return nullcontext()
+
+    def part(self, number: int) -> AbstractContextManager[None]:
+        """The writes inside are left out if a guard inside fails. The other parts go on."""
+        return nullcontext()
+
+    def unguarded(self) -> AbstractContextManager[None]:
+        """The reads inside are not checked again, since the work has guards of its own."""
+        return nullcontext()
+
+    def guard(self, given: Rows, fault: str) -> None:  # noqa: B027
+        """`fault` is a condition on a row of `given`. It is asked under the locks, before any write.
+
+        Inside `in_order` it is asked in its place instead, and its failure undoes every part.
+        """
+
+    def if_lost(self, number: int, undo: Callable[[], None]) -> None:  # noqa: B027
+        """For what a part has done outside the transaction."""
 
     def after_commit(self, callback: Callable[[], None]) -> None:
         """Runs on the event loop before the writer is answered, and even if it has left."""

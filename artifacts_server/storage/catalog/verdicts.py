@@ -42,4 +42,5 @@ def save(tx: Transaction, judged: Mapping[Execution, Judgement | None]) -> None:
 
 def spread(tx: Transaction, executions: Sequence[Execution]) -> None:
     """Gives their new rows the verdict that the older ones have."""
-    save(tx, of_executions(tx, executions))
+    if judged := of_executions(tx, executions):
+        save(tx, judged)

@@ -102,16 +102,25 @@ class Writer:
                 log.exception("a batch of writes failed")
                 for write in batch:
                     write.error, write.succeeded = Unavailable("the catalog could not be written"), None
-            _on_loop(batch, self._answer, batch)
+            on_loop(batch, self._answer, batch)
 
     def end_turn(self, batch: list[Write]) -> None:
         """Called by the catalog when what is left of a batch is only waiting."""
-        _on_loop(batch, lambda: self._end_turn())
+        on_loop(batch, lambda: self._end_turn())
 
     def _answer(self, batch: list[Write]) -> None:
+        self._end_turn()
+        self.answer(batch)
+        self._active = False
+        if not all(write.done.cancelled() for write in self._waiting):
+            self._activate()
+        elif self._waiting:
+            asyncio.get_running_loop().call_later(PATIENCE_SECONDS, self._activate)
+
+    def answer(self, batch: list[Write]) -> None:
+        """Also for a transaction that another thread has committed."""
         self.writes += sum(write.count for write in batch)
         self.commits += 1
-        self._end_turn()
         for write in batch:
             if write.succeeded:
                 # The write is durable, so its caller and all later writes go on whatever these do.
@@ -125,13 +134,8 @@ class Writer:
                 write.done.set_exception(write.error)
             else:
                 write.done.set_result(write.result)
-        self._active = False
-        if not all(write.done.cancelled() for write in self._waiting):
-            self._activate()
-        elif self._waiting:
-            asyncio.get_running_loop().call_later(PATIENCE_SECONDS, self._activate)
 
 
-def _on_loop(batch: list[Write], callback: Callable[..., None], *arguments: object) -> None:
+def on_loop(batch: list[Write], callback: Callable[..., None], *arguments: object) -> None:
     with suppress(RuntimeError):  # The loop has ended, and nobody waits for these.
         batch[0].done.get_loop().call_soon_threadsafe(callback, *arguments)

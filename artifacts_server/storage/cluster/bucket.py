@@ -11,7 +11,7 @@ from pathlib import Path
 
 import obstore
 from obstore.exceptions import BaseError
-from obstore.store import LocalStore, from_url
+from obstore.store import LocalStore, S3Store
 
 from artifacts_server.errors import Outage, Unavailable
 from artifacts_server.git.packs import PackFiles
@@ -28,14 +28,18 @@ SILENT_SECONDS = 5
 _INSTANCE, _PACKS, _LFS = "instance", "packs", "lfs"
 
 
+class Lost(Unavailable):
+    pass
+
+
 class BucketStore(PackStore):
     # A node may stand still between its upload and its transaction, and listing a bucket is paid for.
     orphan_seconds = sweep_seconds = 86_400
 
     def __init__(self, url: str, cache: Path) -> None:
-        self.cache = PackCache(cache, self._parts)
+        self.cache = PackCache(cache, lambda file: self.parts(_key(file)))
         self._probing = ThreadPoolExecutor(1, "bucket-probe")
-        self._store = _open(url)
+        self._url, self._store = url, _open(url)
         self.lfs = _LfsBucket(self._store)
 
     def instance(self) -> str | None:
@@ -63,15 +67,15 @@ class BucketStore(PackStore):
     def open_all(self, names: Sequence[str]) -> list[PackFiles]:
         return self.cache.open_all(names)
 
-    def _parts(self, file: Path) -> Iterator[memoryview]:
+    def parts(self, key: str) -> Iterator[memoryview]:
         with _explained():
             try:
-                size = obstore.head(self._store, _key(file))["size"]
+                size = obstore.head(self._store, key)["size"]
             except FileNotFoundError:
-                raise Unavailable(f"the bucket has lost {_key(file)}: put it back from a backup") from None
+                raise Lost(f"the bucket has lost {key}: put it back from a backup") from None
             for start in range(0, size, PART_BYTES):
                 end = min(size, start + PART_BYTES)
-                yield memoryview(obstore.get_range(self._store, _key(file), start=start, end=end))
+                yield memoryview(obstore.get_range(self._store, key, start=start, end=end))
 
     def discard(self, name: str) -> None:
         self.cache.evict(name)
@@ -82,7 +86,14 @@ class BucketStore(PackStore):
     def older_than(self, seconds: float) -> Iterator[list[str]]:
         return _older_than(self._store, _PACKS, seconds)
 
+    def abort_uploads(self, seconds: float) -> None:
+        if self._url.startswith("s3:"):
+            from artifacts_server.storage.cluster import unfinished_uploads  # Its library is large.
+
+            unfinished_uploads.abort(self._url, _endpoint(), (_PACKS, _LFS), time.time() - seconds)
+
     def try_lock_for_deletion(self) -> AbstractContextManager[bool]:
+        """A cluster's lock is the catalog's."""
         return nullcontext(True)
 
 
@@ -110,14 +121,18 @@ class _LfsBucket(LfsStore):
         return _older_than(self._store, _LFS, seconds)
 
 
+def _endpoint() -> str:
+    return os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
+
+
 def _open(url: str) -> obstore.store.ObjectStore:
     if url.startswith("file:"):
         return LocalStore.from_url(url, mkdir=True)
-    endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
-    return from_url(
+    return S3Store.from_url(
         url,
+        disable_bulk_delete=True,  # Some services lack that call, and would keep what was purged.
         client_options={
-            "allow_http": endpoint.startswith("http:"),
+            "allow_http": _endpoint().startswith("http:"),
             "connect_timeout": "3s",
             "timeout": "30s",
         },

@@ -43,16 +43,15 @@ class Cluster(NamedTuple):
 @contextmanager
 def writing(url: str) -> Iterator[psycopg.Connection[Any]]:
     """One transaction that holds the write lock, for work that comes before serving."""
+    with database_explained(), sessions.connect(url) as connection, connection.transaction():
+        connection.execute(schema.TAKE_WRITE_LOCK)
+        yield connection
+
+
+@contextmanager
+def database_explained() -> Iterator[None]:
     try:
-        psycopg.conninfo.conninfo_to_dict(url)
-    except psycopg.Error:  # Its message would quote the password.
-        raise CannotStart(
-            "ARTIFACTS_DATABASE_URL is not a URL like postgresql://user:password@host/name"
-        ) from None
-    try:
-        with sessions.connect(url) as connection, connection.transaction():
-            connection.execute(schema.TAKE_WRITE_LOCK)
-            yield connection
+        yield
     except psycopg.Error as failure:
         raise CannotStart(f"cannot use the database: {failure}") from None
 
@@ -66,12 +65,23 @@ def bucket_explained() -> Iterator[None]:
         raise CannotStart(f"cannot use the bucket: {cause}") from None
 
 
-def join(settings: Settings, cache: Path) -> Cluster:
+def urls(settings: Settings) -> tuple[str, str]:
+    """Of the database and of the bucket."""
     if not settings.database_url or not settings.bucket_url:
         raise CannotStart("a cluster needs both ARTIFACTS_DATABASE_URL and ARTIFACTS_BUCKET_URL")
-    url = settings.database_url.get_secret_value()
+    try:
+        psycopg.conninfo.conninfo_to_dict(url := settings.database_url.get_secret_value())
+    except psycopg.Error:  # Its message would quote the password.
+        raise CannotStart(
+            "ARTIFACTS_DATABASE_URL is not a URL like postgresql://user:password@host/name"
+        ) from None
+    return url, settings.bucket_url
+
+
+def join(settings: Settings, cache: Path) -> Cluster:
+    url, bucket_url = urls(settings)
     with bucket_explained():
-        bucket = BucketStore(settings.bucket_url, cache)
+        bucket = BucketStore(bucket_url, cache)
         # The id is committed before the bucket is given it, so that a crash between the two does no harm.
         for is_committed in (False, True):
             with writing(url) as connection:
@@ -83,7 +93,7 @@ def join(settings: Settings, cache: Path) -> Cluster:
                     break
                 if found or is_used or bucket.holds_packs():
                     raise CannotStart(
-                        f"the database does not belong with the bucket {settings.bucket_url}. "
+                        f"the database does not belong with the bucket {bucket_url}. "
                         "Nothing was changed: check both settings, or restore the lost one from its backup"
                     )
                 if is_committed:

@@ -56,6 +56,10 @@ class SharedLocks(KeyedLocks):
             yield await turn.advance()
 
     @staticmethod
+    def require_free(tx: Transaction, key: Hashable) -> None:
+        tx.guard([(_number(key),)], "NOT is_free(column1)")
+
+    @staticmethod
     def held_among(tx: Transaction, keys: Iterable[Hashable]) -> set[Hashable]:
         by_number = {_number(key): key for key in keys}
         held = tx.rows_given([*zip(by_number)], "SELECT column1 FROM given WHERE NOT is_free(column1)")

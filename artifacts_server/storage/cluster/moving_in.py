@@ -32,8 +32,7 @@ def move_in(
 ) -> dict[str, int]:
     """The catalog comes last and in one transaction, so after any failure this can be run again."""
     instance = source.instance()
-    with joining.writing(cluster.database_url) as connection:
-        _require_empty(connection, instance)
+    require_empty(cluster, instance)
     with source.reading() as tx:
         names = sorted(packs.files(tx))
         for name in track(names):
@@ -59,9 +58,13 @@ def move_in(
                 "newest_event = %s, rights_version = rights_version + 1",
                 [instance, admin_token, events.newest(tx)],
             )
-            connection.execute("UPDATE run_texts_progress SET seq = 0")
             connection.execute(sql.SQL("ANALYZE {}").format(sql.SQL(", ").join(map(sql.Identifier, TABLES))))
         return {"repos": namespaces.count_all_repos(tx), "packs copied": len(names)}
+
+
+def require_empty(cluster: Cluster, instance: str) -> None:
+    with joining.writing(cluster.database_url) as connection:
+        _require_empty(connection, instance)
 
 
 def _require_empty(connection: psycopg.Connection[Any], instance: str) -> None:

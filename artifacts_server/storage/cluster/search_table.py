@@ -12,7 +12,8 @@ from artifacts_server.storage.cluster.bucket import BucketStore
 from artifacts_server.storage.cluster.schema import TAKE_INDEX_LOCK
 from artifacts_server.storage.cluster.sessions import (
     BEGIN_READING,
-    END_ABANDONED_WRITES,
+    IDLE_TRANSACTIONS,
+    PATIENT_SECONDS,
     PostgresTransaction,
     Session,
 )
@@ -26,7 +27,7 @@ class SearchTable(IndexStore):
         self.packs = BucketStore(bucket_url, cache)
         self._url = database_url
         self._own = threading.local()
-        self._writing = Session(database_url, END_ABANDONED_WRITES)
+        self._writing = Session(database_url, f"SET {IDLE_TRANSACTIONS} = '{PATIENT_SECONDS}s'")
         self._writing_lock = threading.Lock()
 
     def read(self, work: Work[T]) -> T:

@@ -4,7 +4,7 @@ import os
 import re
 import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from threading import Lock
 from typing import Any, TypeVar
@@ -15,17 +15,21 @@ from psycopg.adapt import Buffer
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import StrDumperUnknown
 
-from artifacts_server.errors import InvalidInput, Outage, Unavailable
+from artifacts_server.errors import InvalidInput, Outage, Refusal, Unavailable
 from artifacts_server.storage.catalog.transaction import Rows, Transaction, marks
 
 AWAY = "the database is not available"
 # A server that is frozen or cut off loses its locks after this.
-ABANDONED_SECONDS = 30
-END_ABANDONED_WRITES = f"SET idle_in_transaction_session_timeout = '{ABANDONED_SECONDS}s'"
+ABANDONED_SECONDS = 3
+# For work that may itself pause for longer, between two of its statements.
+PATIENT_SECONDS = 30
+IDLE_TRANSACTIONS = "idle_in_transaction_session_timeout"
 BEGIN_READING = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ())
 _DEFAULTS = {
     "application_name": "artifacts-server",
     "connect_timeout": 3,
+    # Of several hosts, the one that takes writes: after a switchover, the old one may come back as a standby.
+    "target_session_attrs": "read-write",
     "keepalives_idle": 5,
     "keepalives_interval": 2,
     "keepalives_count": 3,
@@ -77,13 +81,16 @@ def _looked_up_for_each_row(join: re.Match[str]) -> str:
 
 
 @cached(LRUCache(_TRANSLATED_BYTES, getsizeof=len), lock=Lock())
-def _translated(sql: str) -> bytes:
-    """From SQLite's placeholders, names of functions and hints for its planner."""
+def translated(sql: str) -> str:
+    """From SQLite's names of functions, and hints for its planner."""
     sql = re.sub(r"INDEXED BY \w+ ", "", _ORDERED_JOIN.sub(_looked_up_for_each_row, sql))
     # Also asked for each row: the planner would read the whole inner table once, if it could simplify this.
     sql = sql.replace("EXISTS (SELECT 1 ", "EXISTS (SELECT generate_series(1, 1) ")
-    sql = sql.replace("instr(", "strpos(")
-    return sql.replace("%", "%%").replace("?", "%s").encode()
+    return sql.replace("instr(", "strpos(")
+
+
+def _for_psycopg(sql: str) -> bytes:
+    return translated(sql).replace("%", "%%").replace("?", "%s").encode()
 
 
 class Session:
@@ -101,18 +108,26 @@ class Session:
 
     def send(self, sql: str, *values: object) -> psycopg.Cursor[Any]:
         """With all that waits to be sent, in one round trip."""
-        self._since_planning += len(self.unsent) + 1
+        return self.send_all([(sql, values)])[0]
+
+    def send_all(self, wanted: Sequence[Statement]) -> list[psycopg.Cursor[Any]]:
+        self._since_planning += len(self.unsent) + len(wanted)
         if self._since_planning > _REPLAN_AFTER_STATEMENTS:
             self._since_planning = 0
             self.unsent.append(("DISCARD PLANS", ()))
-        statements, self.unsent = [*self.unsent, (sql, values)], []
-        if not self._connection:
-            self._connection = connect(self._url, self._setup)
-        if len(statements) == 1:
-            return self._connection.execute(_translated(sql), values)
-        with self._connection.pipeline():
-            cursors = [self._connection.execute(_translated(text), given) for text, given in statements]
-        return cursors[-1]
+        statements, self.unsent, connection = [*self.unsent, *wanted], [], self.connection
+        with connection.pipeline() if len(statements) > 1 else nullcontext():
+            cursors = [connection.execute(_for_psycopg(text), given) for text, given in statements]
+        return cursors[-len(wanted) :]
+
+    def send_alone(self, sql: str, *values: object) -> list[Any]:
+        """Outside any pipeline, as a procedure that commits must be."""
+        return self.connection.execute(_for_psycopg(sql), values, prepare=False).fetchall()
+
+    @property
+    def connection(self) -> psycopg.Connection[Any]:
+        self._connection = self._connection or connect(self._url, self._setup)
+        return self._connection
 
     def attempt(self, work: Callable[[], T]) -> T:
         """For work that has no effect yet. A connection that died while idle is noticed only by using it."""
@@ -163,6 +178,26 @@ class PostgresTransaction(Transaction):
         super().__init__()
         self._session = session
         self.has_written = False
+        self._asked: dict[Statement, None] | None = None
+        """While `together` finds out what its work reads."""
+        self._answers: dict[Statement, list[Any]] = {}
+
+    def together(self, work: Callable[[], T]) -> T:
+        """The first time round, each read is only noted, and finds nothing."""
+        asked: dict[Statement, None] = {}
+        self._asked = asked
+        try:
+            with suppress(Refusal):
+                work()
+        finally:
+            self._asked = None
+        if asked:
+            cursors = self._session.send_all([*asked])
+            self._answers = {each: cursor.fetchall() for each, cursor in zip(asked, cursors, strict=True)}
+        try:
+            return work()
+        finally:
+            self._answers = {}
 
     def run(self, sql: str, *values: object) -> None:
         self.has_written = True
@@ -191,7 +226,12 @@ class PostgresTransaction(Transaction):
         return f"= ANY (ARRAY({query}))"
 
     def row(self, sql: str, *values: object) -> Any:
-        return self._session.send(sql, *values).fetchone()
+        return next(iter(self.rows(sql, *values)), None)
 
     def rows(self, sql: str, *values: object) -> list[Any]:
+        if self._asked is not None:
+            self._asked[sql, values] = None
+            return []
+        if self._answers and (sql, values) in self._answers:
+            return self._answers[sql, values]
         return self._session.send(sql, *values).fetchall()

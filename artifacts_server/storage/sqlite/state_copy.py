@@ -3,8 +3,8 @@
 import hashlib
 import shutil
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,20 @@ from artifacts_server.errors import CannotStart
 from artifacts_server.git.packs import CHECKSUM_BYTES
 from artifacts_server.storage import cluster_mark, durable, lfs_store
 from artifacts_server.storage.catalog import lfs, packs
+from artifacts_server.storage.catalog.lfs import LfsObject
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.pack_store import FolderStore
 from artifacts_server.storage.sqlite import versions
 from artifacts_server.storage.sqlite.database import SqliteTransaction, connect
+from artifacts_server.storage.stored_data import StoredData
 
 _BLOCK_BYTES = 1 << 20
 
 
-class State:
+class State(StoredData):
+    packs: FolderStore
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.catalog_file = defaults.catalog_file(folder)
@@ -59,54 +63,69 @@ class State:
         with self.reading() as tx:
             return [fault for (fault,) in tx.rows("PRAGMA integrity_check") if fault != "ok"]
 
-    def copy_to(self, target: "State") -> tuple[int, int]:
-        """Counts the packs and LFS files copied. The catalog comes last: a target is whole, or as it was."""
-        instance = self.instance()
-        if not target.packs.instance():
-            target.packs.claim(instance)
-        unfinished = target.catalog_file.with_suffix(".unfinished")
-        with self.packs.held():
-            needed, needed_lfs = self._snapshot(unfinished)
-            missing = [name for name in needed if not target.packs.files(name).idx.exists()]
+    def admin_token(self) -> str | None:
+        file = self.folder / defaults.ADMIN_TOKEN_NAME
+        return file.read_text(encoding="utf-8-sig").strip() if file.exists() else None
+
+    def held(self) -> AbstractContextManager[None]:
+        return self.packs.held()
+
+    def snapshot(self, file: Path) -> None:
+        with closing(connect(self.catalog_file)) as source:
+            source.execute("VACUUM INTO ?", [str(file)])
+
+    def copy_file(self, key: str, destination: Path) -> None:
+        shutil.copyfile(self.folder / key, destination)
+
+    def lfs_is_sound(self, stored: LfsObject) -> bool:
+        file = self.packs.lfs.folder / stored.file
+        return file.exists() and lfs_store.has_its_hash(file)
+
+    def fill_from(self, source: StoredData) -> tuple[int, int]:
+        """Counts the packs and LFS files copied. The catalog comes last, so this is whole, or as it was."""
+        instance = source.instance()
+        if not self.packs.instance():
+            self.packs.claim(instance)
+        unfinished = self.catalog_file.with_suffix(".unfinished")
+        with source.held():
+            needed, needed_lfs = _snapshot(source, unfinished)
+            missing = [name for name in needed if not self.packs.files(name).idx.exists()]
             for name in missing:
-                source, copy = self.packs.files(name), target.packs.files(name)
-                _copy_checked(source.pack, copy.pack)
-                _copy_checked(source.idx, copy.idx)
-            lfs_copied = self._copy_lfs(needed_lfs, target.packs.lfs.folder)
-        durable.sync(target.packs.folder)
+                for suffix in ("pack", "idx"):
+                    self._copy(source, f"packs/{name}.{suffix}", _has_its_checksum)
+            missing_lfs = [name for name in needed_lfs if not (self.packs.lfs.folder / name).exists()]
+            for name in missing_lfs:
+                self._copy(source, f"lfs/{name}", lfs_store.has_its_hash)
         durable.sync(unfinished)
-        unfinished.replace(target.catalog_file)
-        durable.sync(target.folder)
-        for name in set().union(*target.packs.older_than(0)) - needed:
-            target.packs.discard(name)
-        for name in set().union(*target.packs.lfs.older_than(0)) - needed_lfs:
-            target.packs.lfs.discard(name)
-        return len(missing), lfs_copied
+        unfinished.replace(self.catalog_file)
+        durable.sync(self.folder)
+        for name in set().union(*self.packs.older_than(0)) - needed:
+            self.packs.discard(name)
+        for name in set().union(*self.packs.lfs.older_than(0)) - needed_lfs:
+            self.packs.lfs.discard(name)
+        return len(missing), len(missing_lfs)
 
-    def _copy_lfs(self, names: set[str], folder: Path) -> int:
-        missing = [name for name in names if not (folder / name).exists()]
-        for name in missing:
-            durable.make_folder(folder)
-            source, unfinished = self.packs.lfs.folder / name, folder / f"{name}.unfinished"
-            if not lfs_store.has_its_hash(Path(shutil.copyfile(source, unfinished))):
-                raise CannotStart(f"{source} is damaged: its checksum is wrong")
-            durable.sync(unfinished)
-            unfinished.replace(folder / name)
-            durable.sync(folder)
-        return len(missing)
+    def _copy(self, source: StoredData, key: str, is_sound: Callable[[Path], bool]) -> None:
+        durable.make_folder((destination := self.folder / key).parent)
+        source.copy_file(key, unfinished := destination.with_suffix(".unfinished"))
+        if not is_sound(unfinished):
+            raise CannotStart(f"{key} is damaged: its checksum is wrong")
+        durable.sync(unfinished)
+        unfinished.replace(destination)
+        durable.sync(destination.parent)
 
-    def _snapshot(self, file: Path) -> tuple[set[str], set[str]]:
-        """Returns the pack files and the LFS files that it needs."""
-        file.unlink(missing_ok=True)
-        file.touch(mode=0o600)
-        try:
-            with closing(connect(self.catalog_file)) as source:
-                source.execute("VACUUM INTO ?", [str(file)])
-            with closing(connect(file)) as copy:
-                packs.remove_released(tx := SqliteTransaction(copy), 1 << 62)
-                return packs.files(tx), lfs.files(tx) if self.has_table("lfs_objects") else set()
-        except sqlite3.Error as failure:
-            raise CannotStart(f"cannot copy the catalog {self.catalog_file}: {failure}") from None
+
+def _snapshot(source: StoredData, file: Path) -> tuple[set[str], set[str]]:
+    """Returns the pack files and the LFS files that it needs."""
+    file.unlink(missing_ok=True)
+    file.touch(mode=0o600)
+    try:
+        source.snapshot(file)
+        with closing(connect(file)) as copy:
+            packs.remove_released(tx := SqliteTransaction(copy), 1 << 62)
+            return packs.files(tx), lfs.files(tx) if source.has_table("lfs_objects") else set()
+    except sqlite3.Error as failure:
+        raise CannotStart(f"cannot copy the catalog to {file}: {failure}") from None
 
 
 def _show_later_columns(connection: sqlite3.Connection) -> None:
@@ -116,16 +135,11 @@ def _show_later_columns(connection: sqlite3.Connection) -> None:
         connection.execute(f"CREATE TEMP VIEW repos AS SELECT *, {', '.join(missing)} FROM main.repos")
 
 
-def _copy_checked(source: Path, destination: Path) -> None:
+def _has_its_checksum(path: Path) -> bool:
     """A pack and its index each end in the checksum of the rest."""
-    unfinished = destination.with_suffix(".unfinished")
-    shutil.copyfile(source, unfinished)
-    digest, left = hashlib.sha1(), unfinished.stat().st_size - CHECKSUM_BYTES
-    with unfinished.open("rb") as file:
+    digest, left = hashlib.sha1(), path.stat().st_size - CHECKSUM_BYTES
+    with path.open("rb") as file:
         while left > 0 and (block := file.read(min(left, _BLOCK_BYTES))):
             digest.update(block)
             left -= len(block)
-        if file.read() != digest.digest():
-            raise CannotStart(f"{source} is damaged: its checksum is wrong")
-    durable.sync(unfinished)
-    unfinished.replace(destination)
+        return file.read() == digest.digest()

@@ -57,28 +57,23 @@ def land(parts, *writes):
     return parts.storage.catalog.write(lambda tx: parts.commit_point.land(tx, writes))
 
 
-def count_statements(catalog, monkeypatch):
-    """As the database is sent them."""
-    statements = []
+def count_cost(catalog, monkeypatch):
+    """SQLite's statements, or the round trips to PostgreSQL."""
+    costs = []
     if not catalog.is_shared:
-        catalog._writing.set_trace_callback(statements.append)
-        return statements
-    send = Session.send
-
-    def counted(session, sql, *values):
-        statements.extend([*session.unsent, sql])
-        return send(session, sql, *values)
-
-    monkeypatch.setattr(Session, "send", counted)
-    return statements
+        catalog._writing.set_trace_callback(costs.append)
+    for name in ("send_all", "send_alone"):
+        send = getattr(Session, name)
+        monkeypatch.setattr(Session, name, lambda *given, send=send: costs.append(given) or send(*given))
+    return costs
 
 
-def test_a_batch_has_as_many_statements_whatever_its_size(parts, monkeypatch):
-    statements = count_statements(parts.storage.catalog, monkeypatch)
+def test_a_batch_costs_as_much_whatever_its_size(parts, monkeypatch):
+    statements = count_cost(parts.storage.catalog, monkeypatch)
 
     async def counted(changes):
         statements.clear()
-        outcomes = await land(parts, *[[change] for change in changes])
+        outcomes = await asyncio.gather(*map(parts.commit_point.submit, changes))
         return [repo for [repo] in outcomes], len(statements)
 
     async def counts(size):
@@ -110,8 +105,7 @@ def test_a_batch_has_as_many_statements_whatever_its_size(parts, monkeypatch):
     async def run():
         return {await counts(size) for size in (1, 7, 200)}
 
-    # A cluster also takes its lock, sets a savepoint, and asks for the repos' locks.
-    assert asyncio.run(run()) == {(14, 16, 25) if parts.storage.catalog.is_shared else (12, 13, 22)}
+    assert asyncio.run(run()) == {(2, 2, 2) if parts.storage.catalog.is_shared else (12, 13, 21)}
 
 
 def test_each_write_of_a_batch_is_judged_after_the_ones_before_it(parts):
