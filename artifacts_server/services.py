@@ -98,7 +98,9 @@ class Services:
         self.imports = Imports(storage, settings, commit_point, self.copies, self.keys)
         self.upstreams = Upstreams(catalog, settings.allow_networks, admin_token)
         self.syncs = SyncSchedule(
-            catalog, self.upstreams, Syncs(storage, settings, self.ref_changes, self.lfs_uploads)
+            catalog,
+            self.upstreams,
+            Syncs(storage, settings, commit_point, self.ref_changes, self.lfs_uploads),
         )
 
         self.feed = Feed(catalog, storage.packs)

@@ -59,6 +59,9 @@ def delete_upstream(client: "Client", repo: str, as_json: bool) -> None:
 @repo_argument
 @click.option("--direction", type=_DIRECTIONS, help="[default: the upstream's]")
 @refs_option("This ref, in place of the upstream's.")
+@click.option(
+    "--fetch-diverged", is_flag=True, help="A pull also stores the commits of diverged refs, to be merged."
+)
 @json_option
 @with_client
 def sync(client: "Client", as_json: bool, **fields: Any) -> None:
@@ -67,6 +70,6 @@ def sync(client: "Client", as_json: bool, **fields: Any) -> None:
     if as_json:
         show_one(done, as_json)
     else:
-        show_many(done.refs, ["ref", "status", "reason"], as_json)
+        show_many(done.refs, ["ref", "status", "upstream", "reason"], as_json)
     if stuck := sum(each.status in ("diverged", "refused") for each in done.refs):
         raise click.ClickException(f"refs that were not synced: {stuck:,}")

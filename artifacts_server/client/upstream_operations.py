@@ -35,8 +35,13 @@ class UpstreamOperations:
 
     @operation
     def sync(
-        self, repo: str, *, direction: SyncDirection | None = None, refs: Sequence[str] | None = None
+        self,
+        repo: str,
+        *,
+        direction: SyncDirection | None = None,
+        refs: Sequence[str] | None = None,
+        fetch_diverged: bool = False,
     ) -> Request[Sync]:
         """It never forces: look for refs that have `diverged` or were `refused`."""
-        body = json_body(direction=direction, refs=refs)
+        body = json_body(direction=direction, refs=refs, fetch_diverged=fetch_diverged)
         return Request("POST", f"{repo_path(repo)}/sync", one(Sync), body=body, patience=LONG_SECONDS)

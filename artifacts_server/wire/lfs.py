@@ -24,6 +24,8 @@ _POINTER = re.compile(
 
 
 def pointer(oid: str, size: int) -> str:
+    if not size:  # Git LFS keeps an empty file as it is.
+        return ""
     return f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {size}\n"
 
 

@@ -28,6 +28,9 @@ class RunSync(Body):
 
     direction: SyncDirection | None = None
     refs: RefPatterns | None = Field(None, min_length=1)
+    fetch_diverged: bool = Field(
+        False, description="A pull also stores the commits of diverged refs, to be merged."
+    )
 
 
 class LastSync(Result):

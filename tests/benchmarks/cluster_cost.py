@@ -1,30 +1,39 @@
-"""What a request costs a cluster: round trips to PostgreSQL, requests to the bucket, and bytes."""
+"""What a request costs a cluster, how fast two nodes record, and how long a run holds each lock."""
 
+import asyncio
 import base64
 import json
 import os
+import random
 import re
 import statistics
+import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 
-from tests.benchmarks.support import drain, running_server
+import psutil
+
+from tests.benchmarks import content
+from tests.benchmarks.connection import Connection
+from tests.benchmarks.contenders import JSON, first_release
+from tests.benchmarks.support import drain, processor, running_server
 from tests.support.protocol import ACCEPTED, oid, one_commit, push_objects
-from tests.support.server import Namespace, result
+from tests.support.relay import Relay
+from tests.support.server import ROOT, Namespace, result
 from tests.support.services import S3, Postgres, Services
 
-DELAY_SECONDS, ROUNDS, AGENTS = 0.02, 15, 3000
+DELAY_SECONDS, ROUNDS = 0.02, 15
+RECORDING_SECONDS = 10
 _BUCKET_REQUEST = re.compile(rb"(?:GET|HEAD|PUT|POST) /\S*/packs/\w+\.\w+\S* HTTP")
 
 
 def round_trips(services):
     """The time that a delay on the way adds to a request, in units of that delay."""
-    database, bucket = Relay(services.postgres.port), Relay(services.s3.ports["s3.port"])
-    environment = services.new_cluster() | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{bucket.port}"}
-    environment["ARTIFACTS_DATABASE_URL"] = environment["ARTIFACTS_DATABASE_URL"].replace(
-        f":{services.postgres.port}/", f":{database.port}/"
-    )
+    seen = []
+    database = Relay(services.postgres.port)
+    bucket = Relay(services.s3.ports["s3.port"], lambda block: seen.extend(_BUCKET_REQUEST.findall(block)))
+    environment = services.new_cluster() | {"AWS_ENDPOINT_URL": bucket.between(services.s3.endpoint)}
+    environment["ARTIFACTS_DATABASE_URL"] = database.between(environment["ARTIFACTS_DATABASE_URL"])
     with running_server(environment=environment) as one, running_server(environment=environment) as two:
         namespace, names = Namespace(one), (f"repo{number}" for number in range(10_000))
         token, tips = namespace.mint("*", "admin"), []
@@ -60,10 +69,10 @@ def round_trips(services):
                 seconds = []
                 for work in (prepare() for _ in range(ROUNDS)):
                     drain(one)
-                    before, started = bucket.bucket_requests, time.perf_counter()
+                    before, started = len(seen), time.perf_counter()
                     response = work()
                     seconds.append(time.perf_counter() - started)
-                    requests = bucket.bucket_requests - before
+                    requests = len(seen) - before
                     assert response is None or response.is_success, response.text
                 medians.append(statistics.median(seconds))
             database.delay, trips = 0, (medians[2] - medians[1]) / DELAY_SECONDS
@@ -74,44 +83,87 @@ def round_trips(services):
             )
 
 
-def rate_and_size(services, how_many):
+async def record(nodes, token, clients, place, seconds):
+    """`place` gives the repo and the branch of a client's next run. Returns runs a second."""
+    started = time.perf_counter()
+
+    async def client(number):
+        connection, done = Connection(nodes[number % len(nodes)].port), 0
+        while time.perf_counter() - started < seconds:
+            repo, branch = place(number, done)
+            body = json.dumps(content.run() | ({"branch": branch} if branch else {})).encode()
+            await connection.request(
+                "POST", f"/v1/namespaces/demo/repos/{repo}/runs", f"Bearer {token}", body, JSON
+            )
+            done += 1
+        connection.close()
+        return done
+
+    runs = sum(await asyncio.gather(*map(client, range(clients))))
+    return runs, runs / (time.perf_counter() - started)
+
+
+WORKLOADS = {
+    "64 clients, two repos each": (64, lambda client, turn: (f"r{client + turn % 2 * 64}", None)),
+    "64 clients, any of 128 repos": (64, lambda client, turn: (f"r{random.randrange(128)}", None)),
+    "128 clients, a branch each of one repo": (128, lambda client, turn: ("one", f"b{client}")),
+}
+
+
+@contextmanager
+def two_nodes(services, source):
     environment = services.new_cluster()
-    with ExitStack() as running:
-        nodes = [running.enter_context(running_server(environment=environment)) for _ in range(how_many)]
+    url = environment["ARTIFACTS_DATABASE_URL"]
+    with closing(Relay(services.postgres.port)) as relay, ExitStack() as running:
+        environment["ARTIFACTS_DATABASE_URL"] = relay.between(url)
+        options = {"environment": environment, "wait_seconds": 300}
+        yield [running.enter_context(running_server(source, **options)) for _ in range(2)], relay, url
 
-        def size():
-            drain(nodes[0])
-            services.postgres.sql("VACUUM ANALYZE", url := environment["ARTIFACTS_DATABASE_URL"])
-            return services.postgres.sql("SELECT pg_database_size(current_database())", url)[0][0]
 
-        for agents, runs in ((AGENTS, 1), (AGENTS // 10, 10)):
-            options = (
-                "swarm",
-                "--keep",
-                "--json",
-                "--agents",
-                agents // how_many,
-                "--runs",
-                runs,
-                "--concurrency",
-                60 // how_many,
-            )
-            before = size()
-            with ThreadPoolExecutor() as pool:
-                figures = [
-                    json.loads(done.stdout)
-                    for done in pool.map(lambda node, given=options: node.cli(*given), nodes)
-                ]
-            rate = AGENTS / max(each["seconds"] for each in figures)
-            print(
-                f"{how_many} nodes, {runs} runs a repo: {rate:.0f} runs/s, "
-                f"{(size() - before) / AGENTS:,.0f} bytes a run",
-                flush=True,
-            )
+def spent(services, nodes, url):
+    """So far: seconds under each lock, the database's CPU seconds, its bytes, and writes and commits."""
+    main = psutil.Process(int((services.postgres.folder / "postmaster.pid").read_text().split()[0]))
+    cpu = sum(main.cpu_times()[:4]) + sum(sum(each.cpu_times()[:2]) for each in main.children())
+    names = [f'artifacts_catalog_lock_seconds_total{{lock="{lock}"}}' for lock in ("keys", "tail", "all")]
+    shown = [node.metrics() for node in nodes]
+    counts = [
+        sum(each.get(name, 0) for each in shown) for name in (*names, "artifacts_catalog_commits_total")
+    ]
+    return *counts, cpu, services.postgres.sql("SELECT pg_database_size(current_database())", url)[0][0]
+
+
+def rates(services, title, source, workloads):
+    for name in workloads:
+        clients, place = WORKLOADS[name]
+        with two_nodes(services, source) as (nodes, relay, url):
+            token = Namespace(nodes[0]).mint("*", "append")
+            asyncio.run(record(nodes, token, clients, place, 4))
+            for relay.delay in (0, 0.002):
+                drain(nodes[0])
+                before = spent(services, nodes, url)
+                runs, rate = asyncio.run(record(nodes, token, clients, place, RECORDING_SECONDS))
+                drain(nodes[0])
+                keys, tail, whole, commits, cpu, size = (
+                    (after - then) / runs
+                    for then, after in zip(before, spent(services, nodes, url), strict=True)
+                )
+                print(
+                    f"{title}, {name}, {relay.delay * 1000:.0f} ms: {rate:.0f} runs/s.",
+                    f"{1 / commits:.1f} to a commit. Each: {keys * 1e6:.0f} µs under its repo's lock,",
+                    f"{tail * 1e6:.0f} under the tail lock, {whole * 1e6:.0f} under the catalog's,",
+                    f"{cpu * 1e6:.0f} of database CPU, {size:,.0f} bytes",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":
-    with closing(Postgres(syncs=True)) as postgres, closing(S3()) as s3:
-        round_trips(both := Services(postgres, s3))
-        for how_many in (1, 3):
-            rate_and_size(both, how_many)
+    print(f"On {processor()}.")
+    wanted = sys.argv[1:] or ["trips", "ours", "release"]
+    with closing(Postgres(syncs=True)) as postgres, closing(S3()) as s3, first_release() as release:
+        both = Services(postgres, s3)
+        if "trips" in wanted:
+            round_trips(both)
+        if "ours" in wanted:
+            rates(both, "Ours", ROOT, WORKLOADS)
+        if "release" in wanted:  # Its runs cannot name a branch.
+            rates(both, "Release 0.1.0", release, [*WORKLOADS][:2])

@@ -42,6 +42,15 @@ def program(name):
     return found
 
 
+@contextmanager
+def first_release():
+    """A folder with its source, from this repo's history."""
+    with scratch_folder() as folder:
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "artifacts_server"], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        yield folder
+
+
 class Contender(ExitStack):
     authorization = "none"
 
@@ -85,15 +94,10 @@ class Ours(Contender):
 
 
 class Release(Ours):
-    """The first release, taken from this repo's history."""
-
     name = "release"
 
     def source(self):
-        folder = self.enter_context(scratch_folder())
-        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "artifacts_server"], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-        return folder
+        return self.enter_context(first_release())
 
 
 class Floor(Ours):

@@ -147,7 +147,8 @@ def test_only_our_own_old_uploads_are_aborted(cluster, tmp_path, monkeypatch):
             }
 
         for key in keys:
-            s3.create_multipart_upload(Bucket="packs", Key=key)
+            begun = s3.create_multipart_upload(Bucket="packs", Key=key)["UploadId"]
+            s3.upload_part(Bucket="packs", Key=key, UploadId=begun, PartNumber=1, Body=b"part")
         store.abort_uploads(3600)
         assert unfinished() == {*keys}
         store.abort_uploads(-5)

@@ -23,7 +23,7 @@ from artifacts_server.wire.tokens import CreateToken
 from tests.core.write.test_commit_point import planned, to
 from tests.support import traces
 from tests.support.load import Load
-from tests.support.protocol import ACCEPTED, one_commit, push_objects
+from tests.support.protocol import one_commit, push_objects
 from tests.support.relay import Relay
 from tests.support.server import Namespace, result, wait_until
 
@@ -101,7 +101,7 @@ def test_frequent_writes_never_take_the_catalogs_lock(nodes, cluster, git):
                 "POST", "/examples", json=example | {"repo": "new", "sha": taught["sha"], "task": "u"}
             )
         )
-        assert push_objects(repo, one_commit(b"x"), ref="refs/heads/pushed") == ACCEPTED
+        assert push_objects(repo, one_commit(b"x"), ref="refs/heads/pushed")[1].startswith("ok")
         repo.put_lfs("a.bin", b"large", branch="work")
         result(repo.merge("work"), 201)
         node.create("created")
@@ -151,7 +151,7 @@ def test_a_node_that_is_frozen_in_the_middle_of_a_write_holds_no_lock(
                 writing = pool.submit(push_objects, repo, one_commit(b"x"), ref=f"refs/heads/{branch}")
             wait_until(lambda: not waiting)
             try:
-                held = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 2 AND objid != 1"
+                held = "SELECT count(*) FROM pg_locks WHERE objsubid = 2 AND objid != 1"
                 here = "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
                 other.repo().record()
                 result(other.repo().request("PATCH", json={"description": branch}))

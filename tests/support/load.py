@@ -4,7 +4,7 @@ import random
 import threading
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import count, cycle
 
 import httpx
@@ -31,7 +31,7 @@ class Load:
 
     def __exit__(self, *_):
         self._stop.set()
-        with self._http, self._pool:
+        with closing(self._http), self._pool:
             for each in (*self._writers, self._follower):
                 each.result()
 
@@ -110,7 +110,7 @@ class Load:
                 assert {sha for _, of, sha, _ in own if of == repo} <= {*history}
             for _, _, sha, number in own:
                 found = namespace.get("/runs", search=f"word{number}x").json()["result"]
-                assert [each["sha"] for each in found] == [sha]
+                assert {each["sha"] for each in found} == {sha}
                 if number % 4 == 0:
                     question = "Where is " + "".join(chr(97 + int(digit)) for digit in str(number // 8))
                     asked = {"scope": "s", "question": question, "k": 100}

@@ -13,6 +13,8 @@ from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.read import inspection
 from artifacts_server.core.read.content import Blob
 from artifacts_server.core.repos import remotes
+from artifacts_server.core.write.change import Change
+from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.core.write.lfs_uploads import LfsUploads
 from artifacts_server.core.write.ref_changes import RefChanges, RefRequest
 from artifacts_server.errors import Unavailable
@@ -43,6 +45,7 @@ class Order(NamedTuple):
     patterns: str
     looks_back: bool
     """Whether a pull also looks for LFS objects that older commits lack."""
+    fetches_diverged: bool
 
 
 class _Session(NamedTuple):
@@ -63,7 +66,12 @@ class _Verdict(NamedTuple):
 
 class Syncs:
     def __init__(
-        self, storage: Storage, settings: Settings, ref_changes: RefChanges, uploads: LfsUploads
+        self,
+        storage: Storage,
+        settings: Settings,
+        commit_point: CommitPoint,
+        ref_changes: RefChanges,
+        uploads: LfsUploads,
     ) -> None:
         self._storage, self._settings, self._ref_changes, self._uploads = (
             storage,
@@ -71,6 +79,7 @@ class Syncs:
             ref_changes,
             uploads,
         )
+        self._commit_point = commit_point
 
     async def run(self, order: Order) -> Sync:
         is_pull = order.direction == "pull"
@@ -80,10 +89,14 @@ class Syncs:
                 (session.remote, session.local) if is_pull else (session.local, session.remote)
             )
             moves = {name: sending[name] for name, verdict in verdicts.items() if verdict.status == "updated"}
+            diverged = [sending[name] for name, each in verdicts.items() if each.status == "diverged"]
+            tips = [*moves.values(), *(diverged if is_pull and order.fetches_diverged else ())]
             # The files go first, so that nobody sees a pointer without its file.
-            copied, missing = await (self._pull_lfs if is_pull else self._push_lfs)(session, moves, verdicts)
+            copied, missing = await (self._pull_lfs if is_pull else self._push_lfs)(session, tips, verdicts)
             refused = await (
-                self._pull(session, moves) if is_pull else session.connection.push(session.scratch, moves)
+                self._pull(session, moves, tips)
+                if is_pull
+                else session.connection.push(session.scratch, moves)
             )
         for name, reason in refused.items():
             verdicts[name] = _Verdict("diverged" if _OVERTAKEN.search(reason) else "refused", reason)
@@ -144,25 +157,33 @@ class Syncs:
                 verdicts[name] = await _verdict(graph, name, receiving.get(name), sending[name], is_pull)
         return verdicts
 
-    async def _pull(self, session: _Session, moves: Mapping[bytes, str]) -> dict[bytes, str]:
-        if not moves:
+    async def _pull(
+        self, session: _Session, moves: Mapping[bytes, str], tips: Sequence[str]
+    ) -> dict[bytes, str]:
+        if not tips:
             return {}
         git, folder = self._storage.git, session.scratch.parent
-        revisions = [*moves.values(), *(f"^{oid}" for oid in {*session.local.values()})]
+        revisions = [*tips, *(f"^{oid}" for oid in {*session.local.values()})]
         packed = await repo_copy.pack_of(git, session.scratch, revisions, folder)
         pack = await Quarantine(git, session.path, folder, self._settings).admit_packed(packed)
         updates = [RefUpdate(name, session.local.get(name, ZERO_ID), oid) for name, oid in moves.items()]
         destination = Destination(session.order.address, session.repo)
+        if not updates:
+            async with self._commit_point.stored(pack) as packs:
+                await self._commit_point.submit(
+                    Change(destination, packs=packs, generation=session.repo.generation)
+                )
+            return {}
         refused = await self._ref_changes.apply(
             RefRequest(destination, updates, False, pack, folder, session.repo.generation)
         )
         return {name: str(refusal) for name, refusal in refused.items()}
 
     async def _pull_lfs(
-        self, session: _Session, moves: Mapping[bytes, str], verdicts: Mapping[bytes, _Verdict]
+        self, session: _Session, tips: Sequence[str], verdicts: Mapping[bytes, _Verdict]
     ) -> tuple[int, int]:
         """Counts the objects that were copied, and those that the upstream lacks."""
-        revisions = [*moves.values()]
+        revisions = [*tips]
         if session.order.looks_back:
             revisions += [
                 session.remote[name] for name, each in verdicts.items() if each.status == "unchanged"
@@ -188,13 +209,15 @@ class Syncs:
                         copied += 1
         return copied, len(lacking) - copied
 
-    async def _push_lfs(self, session: _Session, moves: Mapping[bytes, str], _: object) -> tuple[int, int]:
+    async def _push_lfs(self, session: _Session, tips: Sequence[str], _: object) -> tuple[int, int]:
         storage, copied = self._storage, 0
-        if not moves or not session.repo.lfs_size:
+        if not tips:
             return 0, 0
         theirs = await Graph(storage.git, session.scratch).tips(session.remote.values())
-        sizes = await self._pointers(session, [*moves.values(), *(f"^{oid}" for oid in theirs)])
+        sizes = await self._pointers(session, [*tips, *(f"^{oid}" for oid in theirs)])
         held = await storage.catalog.read(lambda tx: lfs.held(tx, session.repo.id, sizes))
+        if not held:
+            return 0, len(sizes)
         async with await self._lfs_remote(session) as remote:
             for some in batches([*held.values()], BATCH_OBJECTS):
                 offers = await remote.offers("upload", {each.oid: each.size for each in some})

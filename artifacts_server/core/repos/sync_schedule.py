@@ -41,7 +41,9 @@ class SyncSchedule:
         patterns = ref_patterns.checked(request.refs, "/refs") if request.refs else upstream.refs
         asked = upstream._replace(refs=patterns, direction=request.direction or upstream.direction)
         async with self._slots.slot():
-            return await self._sync(address, repo, asked, looks_back=True)
+            return await self._sync(
+                address, repo, asked, looks_back=True, fetches_diverged=request.fetch_diverged
+            )
 
     async def run(self) -> None:
         running: dict[str, tuple[str, asyncio.Task[None]]] = {}
@@ -74,12 +76,20 @@ class SyncSchedule:
                     address = Address(SERVER, repo.namespace, repo.name)
                     await self._sync(address, repo, upstream, looks_back=not upstream.last_sync)
 
-    async def _sync(self, address: Address, repo: Repo, upstream: Upstream, *, looks_back: bool) -> Sync:
+    async def _sync(
+        self,
+        address: Address,
+        repo: Repo,
+        upstream: Upstream,
+        *,
+        looks_back: bool,
+        fetches_diverged: bool = False,
+    ) -> Sync:
         note = partial(_note, address=address, synced=upstream)
         try:
             remote = self._upstreams.remote_of(upstream)
             done = await self._syncs.run(
-                Order(address, repo, remote, upstream.direction, upstream.refs, looks_back)
+                Order(address, repo, remote, upstream.direction, upstream.refs, looks_back, fetches_diverged)
             )
         except Outage:
             raise

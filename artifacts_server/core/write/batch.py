@@ -245,7 +245,8 @@ class Batch:
                 if kept or has_expired or (repo.id, run.execution_id, run.status) in self._executions:
                     raise Outdated(f"execution {run.execution_id} has been recorded meanwhile")
             elif kept and run.sha not in kept and (repo.id, run.sha) not in self._run_commits:
-                raise rules.purged(run.execution_id, ": make a new clone")
+                advice = ": purge it from the source too" if change.merges else ": make a new clone"
+                raise rules.purged(run.execution_id, advice)
 
     # Staging.
 
@@ -262,6 +263,8 @@ class Batch:
         self._repos[repo.id] = self.changed[repo.id] = repo
         staged.repos[repo.id] = staged.repos.get(repo.id, (found,))[0], repo
         staged.packs += [(repo.id, pack) for pack in change.packs]
+        if change.may_stay_unreached:
+            staged.displacing.add(repo.id)
         if creation:
             staged.events.append(recording.repo_created(grant, repo, creation.event, creation.details))
         self._stage_refs(staged, grant, change, repo)
@@ -295,7 +298,7 @@ class Batch:
 
     def _after(self, staged: Staged, grant: Grant, change: Change, repo: Repo, is_new: bool) -> Repo:
         is_a_fork = is_new and repo.family
-        if change.rewrites or is_a_fork or not change.updates:
+        if change.rewrites or is_a_fork or not (change.updates or change.packs):
             return repo._replace(version=repo.version + 1)
         weight = sum(FILE_PACK_WEIGHT if isinstance(pack, StoredPack) else 1 for pack in change.packs)
         return repo._replace(
@@ -338,8 +341,6 @@ class Batch:
         gained = self._lfs_gained(change, repo)
         for each in change.lfs:
             staged.lfs[repo.id, each.oid] = self._lfs.setdefault((repo.id, each.oid), each)
-        if not change.updates:  # No commit may ever point at them.
-            staged.displacing.add(repo.id)
         return repo._replace(lfs_size=repo.lfs_size + gained)
 
     def _stage_refs(self, staged: Staged, grant: Grant, change: Change, repo: Repo) -> None:

@@ -63,6 +63,11 @@ class Change(NamedTuple):
     rewrites: bool = False
     """For a purge, a trim or retention. It needs `admin`, passes limits and read-only, and is silent."""
 
+    @property
+    def may_stay_unreached(self) -> bool:
+        """Whether it brings objects for some later write to use."""
+        return not self.updates and bool(self.packs or self.lfs)
+
 
 Write = Sequence[Change]
 """One caller's changes to different repos of a namespace, which land together or not at all."""

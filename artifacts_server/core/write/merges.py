@@ -5,7 +5,7 @@ What the target lacks is first copied to a quarantine, as if it had been pushed.
 
 import asyncio
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +23,7 @@ from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.core.write.commits import new_commit, require_head
 from artifacts_server.core.write.file_edits import Edit
 from artifacts_server.core.write.ref_changes import RunFinder, runs_gained
-from artifacts_server.core.write.resolving import Resolved, Side
+from artifacts_server.core.write.resolving import Resolved, RunFiles, Side
 from artifacts_server.errors import InvalidInput, NotFound, NotMergeable, TooLarge
 from artifacts_server.git import lfs_pointers, merge_tree, quarantine, repo_copy
 from artifacts_server.git.graph import Graph, LoggedCommit, with_objects_of
@@ -34,15 +34,18 @@ from artifacts_server.git.program import GitFailed
 from artifacts_server.git.quarantine import MissingObjects, Quarantine
 from artifacts_server.git.refs import BRANCHES, RefUpdate, name_to_text
 from artifacts_server.settings import Settings
-from artifacts_server.storage.catalog import lfs, refs
+from artifacts_server.storage.catalog import lfs, refs, shallow
+from artifacts_server.storage.catalog import runs as run_rows
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import NewRun
 from artifacts_server.storage.catalog.transaction import Transaction
-from artifacts_server.storage.object_reader import DraftReader
+from artifacts_server.storage.object_reader import DraftReader, ObjectReader
 from artifacts_server.storage.opening import Storage
 from artifacts_server.wire.merges import CreateMerge, Merge, Outcome
 from artifacts_server.wire.runs import EXECUTION_TRAILER
 
+# How far back the run that wrote a file is looked for.
+NEAR_COMMITS = 1000
 _TRAILER = EXECUTION_TRAILER.lower().encode()
 _KEPT_RUN_FILES = (
     "Runs on both sides changed the files of a run, so the target's are kept: the others are in the history"
@@ -243,7 +246,9 @@ class Merges:
         _require_unchanged(tx, job.repo)
         fetched = quarantine.files_in(job.workspace) if job.fetched else None
         with DraftReader(tx, self._storage.packs, job.repo.id, merged.objects, fetched) as reader:
-            run_files = self._run_files if runs else ()
+            run_files = RunFiles(
+                self._run_files if runs else (), _likely_writers(tx, reader, job.repo, ours, runs)
+            )
             resolved = resolving.resolve(reader, merged, target, job.theirs, run_files, job.edits)
             is_same = resolved.tree == reader.commit(ours).tree
         if any(each.describe().size > self._settings.max_file_bytes for each in resolved.objects):
@@ -309,6 +314,21 @@ class Merges:
             raise InvalidInput(
                 f"git would refuse the merged files: {refusal}", pointer="/resolutions"
             ) from None
+
+
+def _likely_writers(
+    tx: Transaction, reader: ObjectReader, repo: Repo, ours: str, incoming: Sequence[NewRun]
+) -> Iterator[str]:
+    """Of the run files on both sides. After a squash, the target has those of an earlier incoming run."""
+    yield from (run.sha for run in incoming[-1:])
+    line, roots = [ours], shallow.roots(tx, repo.id)
+    while len(line) < NEAR_COMMITS and line[-1] not in roots and (parents := reader.commit(line[-1]).parents):
+        line.append(parents[0])
+    own = run_rows.commits_among(tx, [(repo.id, oid) for oid in line])
+    yield from (oid for oid in line if (repo.id, oid) in own)
+    if newest := run_rows.last_before(tx, repo.id):
+        yield newest.sha
+    yield from (run.sha for run in reversed(incoming[-NEAR_COMMITS:]))
 
 
 def _require_unchanged(tx: Transaction, *repos: Repo) -> None:

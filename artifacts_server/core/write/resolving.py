@@ -1,7 +1,7 @@
 """From git's merge and a caller's resolutions to a finished tree, or to the conflicts that remain."""
 
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -27,6 +27,13 @@ class Side(NamedTuple):
     name: str
 
 
+class RunFiles(NamedTuple):
+    names: Sequence[bytes]
+    """Empty if the merge brings no run."""
+    writers: Iterable[str]
+    """The runs that may have written each side's, the likeliest first."""
+
+
 class Resolved(NamedTuple):
     tree: str
     objects: list[PackedObject]
@@ -37,34 +44,29 @@ class Resolved(NamedTuple):
 
 
 def resolve(
-    reader: ObjectReader,
-    merged: Merged,
-    ours: Side,
-    theirs: Side,
-    run_files: Sequence[bytes],
-    edits: Sequence[Edit],
+    reader: ObjectReader, merged: Merged, ours: Side, theirs: Side, run_files: RunFiles, edits: Sequence[Edit]
 ) -> Resolved:
-    """`reader` must see `merged.objects`, to which this adds. `run_files` is empty if no run is merged."""
+    """`reader` must see `merged.objects`, to which this adds."""
     roots = [reader.tree(reader.commit(side.commit).tree) for side in (ours, theirs)]
     editor, conflicts = TreeEditor(reader.tree, merged.tree), dict(merged.conflicts)
-    is_mixed = all(any(editor.get((name,)) != root.get(name) for name in run_files) for root in roots)
-    if kept := is_mixed or not conflicts.keys().isdisjoint(run_files):
-        for name in run_files:
+
+    def clash(names: Sequence[bytes]) -> bool:
+        is_mixed = all(any(editor.get((name,)) != root.get(name) for name in names) for root in roots)
+        return is_mixed or not conflicts.keys().isdisjoint(names)
+
+    of_runs = _written_by_runs(reader, roots, run_files) if clash(run_files.names) else []
+    if kept := clash(of_runs):
+        for name in of_runs:
             conflicts.pop(name, None)
             editor.remove((name,))
             if name in roots[0]:
                 editor.put((name,), roots[0][name])
     touched = {path for edit in edits for path in (edit.path, edit.change.move_from and edit.source) if path}
-    if remaining := {path: each for path, each in conflicts.items() if not _is_within(path, touched)}:
+    if remaining := {path: each for path, each in conflicts.items() if not _is_settled(path, each, touched)}:
         raise _report(reader, editor, remaining, ours, theirs)
-    # Some conflicts are about a path that git's tree no longer has, such as the old name of a file.
-    edits = [
-        edit
-        for edit in edits
-        if not (edit.change.delete and b"/".join(edit.path) in conflicts and not editor.get(edit.path))
-    ]
+    given, edits = edits, [edit for edit in edits if not _takes_a_side(editor, conflicts, edit)]
     tree = merged.tree
-    if kept:
+    if kept or len(edits) < len(given):
         tree, built = editor.finish()
         merged.objects.update((each.id, PackedObject.of(each)) for each in built)
     if edits:
@@ -77,9 +79,40 @@ def resolve(
     )
 
 
-def _is_within(path: bytes, touched: Container[TreePath]) -> bool:
+def _written_by_runs(
+    reader: ObjectReader, roots: Sequence[Mapping[bytes, TreeEntry]], run_files: RunFiles
+) -> list[bytes]:
+    """The names under which neither side has a file of the project's own."""
+    doubtful = {(name, root[name]) for root in roots for name in run_files.names if name in root}
+    for run in run_files.writers:
+        if not (doubtful := doubtful - reader.tree(reader.commit(run).tree).items()):
+            break
+    return [name for name in run_files.names if name not in dict(doubtful)]
+
+
+def _is_settled(path: bytes, conflict: Conflict, touched: Collection[TreePath]) -> bool:
+    """A conflict of folders is also settled by a change to any file inside."""
     names = tuple(path.split(b"/"))
+    if not conflict.stages and any(each[: len(names)] == names for each in touched):
+        return True
     return any(names[:length] in touched for length in range(1, len(names) + 1))
+
+
+def _takes_a_side(editor: TreeEditor, conflicts: Mapping[bytes, Conflict], edit: Edit) -> bool:
+    """Applies a resolution that a commit could not: one side's link or submodule, or its lack of the file."""
+    change, conflict = edit.change, conflicts.get(b"/".join(edit.path))
+    if not conflict or change.expected or change.mode:
+        return False
+    if change.delete:  # Git's tree may not have the path any more, such as the old name of a file.
+        return not editor.get(edit.path)
+    present = editor.get(edit.path)
+    chosen = next(
+        (entry for _, entry in sorted(conflict.stages.items(), reverse=True) if entry.id == change.hash), None
+    )
+    if not chosen or (present and present.is_folder):
+        return False
+    editor.put(edit.path, chosen)
+    return True
 
 
 def _reached(

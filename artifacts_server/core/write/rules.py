@@ -6,8 +6,10 @@ from artifacts_server.core.auth.grants import SERVER, Grant
 from artifacts_server.core.write.change import Change, StaleRef
 from artifacts_server.errors import UNTIL_MENDED_SECONDS, Conflict, Forbidden, Refusal, TooLarge
 from artifacts_server.git.objects import ZERO_ID
-from artifacts_server.git.refs import PINS, TAGS, RefUpdate, name_to_text
+from artifacts_server.git.refs import BRANCHES, PINS, TAGS, RefUpdate, name_to_text
 from artifacts_server.storage.catalog.repos import Repo
+
+REPLACEMENTS = b"refs/replace/"
 
 
 def ref_refusals(
@@ -20,7 +22,7 @@ def ref_refusals(
             refusals[update.name] = StaleRef()
         elif update.name == PINS + update.old.encode() and update.new != update.old and not change.rewrites:
             refusals[update.name] = Forbidden("it holds an example's commit: delete the example instead")
-        elif denial := _denial(grant, repo, update, change):
+        elif denial := _denial(grant, repo, update, change) or _disguise(grant, repo, update, current):
             refusals[update.name] = denial
     allowed = [update for update in change.updates if update.name not in refusals]
     if created := [update.name for update in allowed if update.creates and not update.deletes]:
@@ -42,10 +44,30 @@ def _denial(grant: Grant, repo: Repo | None, update: RefUpdate, change: Change) 
     return Forbidden(f"{loss} needs the write scope") if loss and not grant.has("write") else None
 
 
+def _disguise(
+    grant: Grant, repo: Repo | None, update: RefUpdate, current: Mapping[bytes, str]
+) -> Forbidden | None:
+    """A ref that would make git show other commits under a protected branch's name."""
+    if not repo or not repo.protected or grant.has("admin") or update.deletes or update.old == update.new:
+        return None
+    if update.name.startswith(REPLACEMENTS):
+        return Forbidden("in a repo with protected refs, replacing history needs the admin scope")
+    if (branch := _shadowed(update.name)) and branch in current and repo.protects(branch):
+        return Forbidden(f"git would take it for {name_to_text(branch)}, which is protected")
+    return None
+
+
+def _shadowed(name: bytes) -> bytes | None:
+    """Git looks for a short name under refs/ and refs/tags/ before it looks for a branch."""
+    if name.startswith(BRANCHES):
+        return None
+    return BRANCHES + name.removeprefix(TAGS if name.startswith(TAGS) else b"refs/")
+
+
 def _beyond_appending(update: RefUpdate, change: Change) -> str | None:
     if update.deletes:
         return "deleting a ref"
-    if update.name.startswith(b"refs/replace/"):
+    if update.name.startswith(REPLACEMENTS):
         return "replacing history"
     if update.creates:
         return None
@@ -57,6 +79,8 @@ def _beyond_appending(update: RefUpdate, change: Change) -> str | None:
 def ranges_to_load(update: RefUpdate) -> Iterator[tuple[bytes, bytes]]:
     """The first name of each, and the name after its last."""
     yield update.name, update.name + b"\0"
+    if branch := _shadowed(update.name):
+        yield branch, branch + b"\0"
     if update.creates:
         yield update.name + b"/", update.name + b"0"
         yield from ((folder, folder + b"\0") for folder in _folders(update.name))

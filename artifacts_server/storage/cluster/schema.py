@@ -50,6 +50,7 @@ def _applied(connection: psycopg.Connection[Any]) -> set[str]:
     applied = {name for (name,) in connection.execute("SELECT name FROM artifacts_migrations")}
     if newer := applied - _KNOWN.keys():
         raise CannotStart(
-            f"the database is in a newer format ({max(newer)}) than this release reads; upgrade artifacts-server"
+            f"the database is in a newer format ({max(newer)}) than this release reads; "
+            "upgrade artifacts-server"
         )
     return applied

@@ -1,9 +1,11 @@
 """Aborting the multipart uploads that dead nodes have left. Their parts are paid for, and are not listed
 among a bucket's objects. obstore has no call for that."""
 
+import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing
+from typing import Any
 
 import botocore.session
 from botocore.config import Config
@@ -29,10 +31,18 @@ def abort(url: str, endpoint: str, folders: Iterable[str], begun_before: float) 
                 Bucket=bucket, Prefix=prefix.strip("/")
             ):
                 for upload in page.get("Uploads", ()):
-                    begun = upload.get("Initiated")
-                    if upload["Key"].startswith(own) and begun and begun.timestamp() <= begun_before:
-                        s3.abort_multipart_upload(
-                            Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"]
-                        )
+                    named = {"Bucket": bucket, "Key": upload["Key"], "UploadId": upload["UploadId"]}
+                    if upload["Key"].startswith(own) and _begun_at(s3, upload, named) <= begun_before:
+                        s3.abort_multipart_upload(**named)
     except (BotoCoreError, ClientError) as failure:
         raise Unavailable(f"cannot abort the bucket's unfinished uploads: {failure}") from None
+
+
+def _begun_at(s3: Any, upload: Mapping[str, Any], named: Mapping[str, str]) -> float:
+    """Some services give only the parts' times. An upload with no part costs nothing."""
+    if "Initiated" in upload:
+        return float(upload["Initiated"].timestamp())
+    return min(
+        (part["LastModified"].timestamp() for part in s3.list_parts(**named).get("Parts", ())),
+        default=math.inf,
+    )

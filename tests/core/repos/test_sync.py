@@ -234,3 +234,22 @@ def test_rights_and_the_cli(repo, second):
     )
     repo.server.cli("upstream", "delete", repo.full_name)
     assert error(repo.get("/upstream"))[0] == 404
+
+
+def test_a_diverged_branch_can_be_merged_and_pushed(repo, second):
+    result(second.commit({"a": "1"}))
+    result(set_upstream(repo, second.remote()))
+    result(sync(repo))
+    second.put_lfs("theirs.bin", b"theirs")
+    result(
+        repo.commit(
+            {"ours.bin": f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1\n"}
+        )
+    )
+    [told] = result(sync(repo))["refs"]
+    assert repo.merge(told["upstream"]).status_code == 404
+    assert statuses(repo, fetch_diverged=True) == {"main": "diverged"}
+    result(repo.merge(told["upstream"]), 201)
+    assert repo.read("theirs.bin", lfs=True) == b"theirs"
+    assert result(sync(repo, direction="push"))["lfs_objects_missing"] == 1 and second.read("ours.bin")
+    assert result(repo.namespace.get("/limits"))["used"]["bytes"] == result(repo.get())["size"]

@@ -191,10 +191,60 @@ def test_runs_on_both_sides_keep_the_targets_files(project):
     assert not notes(project.post_run())
 
 
-def test_a_projects_own_run_py_conflicts_as_any_file(project, side):
-    side.commit({"run.py": "theirs"})
-    result(project.commit({"run.py": "ours"}))
-    assert error_of(side.merge()) == CONFLICT
+def test_a_projects_own_run_py_merges_as_any_file(project):
+    result(project.commit({"run.py": LINES}))
+    fork = project.fork("fork")
+    fork.record()
+    result(fork.commit({"run.py": LINES.replace("line 18", "theirs")}))
+    result(project.commit({"run.py": LINES.replace("line 1\n", "ours\n")}))
+    assert not notes(project.merge("main", source_repo="fork"))
+    assert b"ours" in project.read("run.py") and b"theirs" in project.read("run.py")
+    for each in (project, fork):
+        each.record()
+        result(each.commit({"run.py": each.name}))
+    assert [
+        each["path"] for each in project.merge("main", source_repo="fork").json()["result"]["conflicts"]
+    ] == ["run.py"]
+
+
+def test_runs_can_be_squashed_again_and_again(project):
+    fork = project.fork("fork")
+    for number in range(3):
+        fork.record(result=number)
+        result(fork.commit({f"c{number}": "1"}))
+        result(project.merge("main", source_repo="fork", strategy="squash"), 201)
+
+
+def test_a_side_is_taken_with_its_mode(repo, git):
+    work = git.init()
+    for branch, digit in (("base", "1"), ("work", "2"), ("main", "3")):
+        work("checkout", "-b", branch, *(["base"] if branch != "base" else []))
+        link = work("hash-object", "-w", "--stdin", input=digit)
+        work(
+            "update-index",
+            "--add",
+            "--cacheinfo",
+            f"120000,{link},link",
+            "--cacheinfo",
+            f"160000,{digit * 40},sub",
+        )
+        work("commit", "-m", branch)
+        work("reset", "--hard")
+    work("push", repo.remote(), "main", "work")
+    taken = [
+        {"path": each["path"], "hash": each["theirs"]}
+        for each in repo.merge("work").json()["result"]["conflicts"]
+    ]
+    result(repo.merge("work", resolutions=taken), 201)
+    assert head(repo)["treeHash"] == work("rev-parse", "work:")
+
+
+def test_a_file_in_a_folder_that_was_split_can_stay(repo):
+    result(repo.commit({"d/a": LINES, "d/b": LINES.upper()}))
+    result(repo.commit({"d/new": "new"}, branch="work"))
+    result(repo.commit([{"path": "e/a", "move_from": "d/a"}, {"path": "f/b", "move_from": "d/b"}]))
+    assert error_of(repo.merge("work")) == CONFLICT
+    result(repo.merge("work", resolutions=[{"path": "e/new", "move_from": "d/new"}]), 201)
 
 
 def test_attributes_and_gits_own_rules_apply(project, side):

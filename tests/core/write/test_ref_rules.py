@@ -129,3 +129,14 @@ def test_a_malformed_pattern_is_named(repo, bad):
     for reply, field in ((minted, "refs"), (protect(repo, "main", bad), "protected")):
         assert error(reply) == (400, 10100)
         assert reply.json()["errors"][0]["source"]["pointer"] == f"/{field}/1"
+
+
+def test_no_ref_can_pass_for_a_protected_branch(project, git):
+    result(project.commit({"c": "3"}, branch="release/1"))
+    result(protect(project, "*"))
+    work = git.clone(project, token=project.mint())
+    tip = work("rev-parse", "HEAD")
+    work.commit()
+    for name in ("refs/tags/main", "refs/release/1", f"refs/replace/{tip}"):
+        assert "protected" in work.fails("push", "origin", f"HEAD:{name}")
+    work("push", "origin", "HEAD:refs/tags/v1")
