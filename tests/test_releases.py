@@ -6,19 +6,10 @@ import pytest
 
 from artifacts_server.client import Outbox
 from tests.support.agent_host import Agent, Host
-from tests.support.release import LARGE, RELEASES, replies, surface
+from tests.support.release import LARGE, RELEASES, as_far_as_known, replies, surface
 from tests.support.server import Namespace, result
 
 pytestmark = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name)
-
-
-def as_far_as_known(now, then):
-    """A later release may add fields."""
-    if isinstance(then, dict) and isinstance(now, dict):
-        return {key: as_far_as_known(value, then[key]) for key, value in now.items() if key in then}
-    if isinstance(then, list) and isinstance(now, list) and len(now) == len(then):
-        return list(map(as_far_as_known, now, then))
-    return now
 
 
 def test_nothing_public_has_gone(release):

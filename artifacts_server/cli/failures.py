@@ -10,7 +10,7 @@ from artifacts_server.errors import CannotStart, Unavailable
 _EXTRAS = {
     **dict.fromkeys(["_quickjs", "pydantic_monty", "openai", "mcp", "httpx2"], "agents"),
     **dict.fromkeys(["bashkit", "uvicorn", "starlette", "tree_sitter", "tree_sitter_javascript"], "agents"),
-    **dict.fromkeys(["psycopg", "obstore"], "cluster"),
+    **dict.fromkeys(["psycopg", "obstore", "botocore"], "cluster"),
 }
 
 

@@ -15,10 +15,11 @@ import psutil
 
 from tests.benchmarks import content
 from tests.benchmarks.connection import Connection
-from tests.benchmarks.contenders import JSON, first_release
+from tests.benchmarks.contenders import JSON
 from tests.benchmarks.support import drain, processor, running_server
 from tests.support.protocol import ACCEPTED, oid, one_commit, push_objects
 from tests.support.relay import Relay
+from tests.support.release import first_release
 from tests.support.server import ROOT, Namespace, result
 from tests.support.services import S3, Postgres, Services
 

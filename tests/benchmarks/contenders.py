@@ -14,11 +14,11 @@ import httpx
 
 from tests.benchmarks.support import drain, running_server, scratch_folder
 from tests.support.ports import free_port
+from tests.support.release import first_release
 from tests.support.server import ROOT, Namespace, wait_until
 
 JSON = "Content-Type: application/json\r\n"
 NOBODY = 65534
-FIRST_RELEASE = "90b28f9"
 
 
 def is_open(port):
@@ -40,15 +40,6 @@ def program(name):
     found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
     assert found, f"{name} is not installed"
     return found
-
-
-@contextmanager
-def first_release():
-    """A folder with its source, from this repo's history."""
-    with scratch_folder() as folder:
-        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "artifacts_server"], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-        yield folder
 
 
 class Contender(ExitStack):

@@ -85,7 +85,7 @@ def fill(server, how_many):
         settings = Settings(data=server.data)
         asyncio.run(write(Services(settings, opened).storage.catalog))
         with open_index(settings).turn() as tx:  # They have no commits to index.
-            run_texts.advance(tx, how_many)
+            run_texts.advance(tx, how_many) if tx.is_sqlite else tx.run("DELETE FROM unindexed_runs")
     return namespace
 
 

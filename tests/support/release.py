@@ -5,9 +5,11 @@ import hashlib
 import inspect
 import json
 import random
+import subprocess
 import sys
 import tarfile
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -22,6 +24,7 @@ from tests.support.agent_host import Agent, Host
 from tests.support.server import ROOT, Namespace, Server, result
 
 RELEASES = ROOT / "tests/fixtures/releases"
+FIRST_RELEASE = "90b28f9"
 LARGE = random.Random(0).randbytes(140_000)
 READS = (
     *("/repos", "/runs", "/runs?search=zebra", "/examples", "/tokens?state=all", "/webhooks"),
@@ -32,6 +35,24 @@ _INTERNAL = {
     "Connector": {"is_global"},
     "Drive": {"is_global", "working"},
 }
+
+
+@contextmanager
+def first_release():
+    """A folder with its source, from this repo's history."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "artifacts_server"], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        yield Path(folder)
+
+
+def as_far_as_known(now, then):
+    """A later release may add fields."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return {key: as_far_as_known(value, then[key]) for key, value in now.items() if key in then}
+    if isinstance(then, list) and isinstance(now, list) and len(now) == len(then):
+        return list(map(as_far_as_known, now, then))
+    return now
 
 
 def surface():
@@ -74,7 +95,7 @@ class _ServerIn2200(Server):
     )
 
 
-def _fill(namespace):
+def fill(namespace):
     repo = namespace.create(description="Counts zebras")
     taught = repo.record(code="// zebra", example={"scope": "s", "task": "t", "question": "How many zebras?"})
     result(repo.commit([{"path": "large", "base64": base64.b64encode(LARGE).decode()}]))
@@ -107,7 +128,7 @@ def _impersonal(member):
 def record(release, folder):
     release.mkdir(parents=True)
     server = _ServerIn2200(folder, allow_networks="127.0.0.1").start()
-    tokens = _fill(namespace := Namespace(server))
+    tokens = fill(namespace := Namespace(server))
     agent = Agent(Host(server, folder, "agents").start(), "ada")
     agent.decide("snippets", agent.run("async () => 42"), name="answer").raise_for_status()
     agent.committed()

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
 from artifacts_server.common.batcher import Batcher
 from artifacts_server.core.auth.access import Destination
@@ -17,7 +17,7 @@ from artifacts_server.memory.examples import records
 from artifacts_server.memory.runs import planning, tips
 from artifacts_server.memory.runs.planning import History, Plan, Recorded, Request
 from artifacts_server.memory.runs.rendering import RenderedRun
-from artifacts_server.memory.runs.tips import Tips
+from artifacts_server.memory.runs.tips import Tips, Wanted
 from artifacts_server.storage.catalog import purges, runs
 from artifacts_server.storage.catalog.packs import NewPack
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -32,6 +32,9 @@ TREE_BYTES_ON_LOOP = 32 << 10
 RUN_BYTES = 1 << 10
 CACHE_BYTES = 8 << 20
 LOSSES_BEFORE_LOCKING = 2
+# In a cluster, a guess often loses only because another node took the repo's last run.
+GUESSES = 4
+CONTESTED_REPOS, CONTESTED_SECONDS = 10_000, 5
 ANOTHER_BRANCH = "Give the run another `branch`, or set the repo's `runs_branch`"
 
 
@@ -43,6 +46,9 @@ class Ingest:
             CACHE_BYTES, lambda each: RUN_BYTES * len(each.by_ref) + each.size
         )
         """By repo id. An outdated one only costs a plan, since the commit point compares its commit."""
+        self._contested: TTLCache[Hashable, bool] = TTLCache(CONTESTED_REPOS, CONTESTED_SECONDS)
+        """The repos whose cached tips were lately found outdated. A node looks before it plans on those."""
+        self._peeks = Batcher(self._peek, CHAINED_RUNS)
 
     async def record(
         self, destination: Destination, rendered: Sequence[RenderedRun], is_batch: bool
@@ -65,13 +71,20 @@ class Ingest:
     async def _record_waiting(self, requests: list[Request]) -> None:
         destination, losses = requests[0].destination, 0
         key: Hashable = destination.key
-        if likely := self._likely_tips(destination):
+        tried = None
+        for _ in range(GUESSES if self._catalog.is_shared else 1):
+            if not (waiting := _waiting(requests)):
+                return
+            if not (likely := await self._likely_tips(waiting)) or likely == tried:
+                break
+            tried = likely
             is_small = (
-                sum(len(each.runs) for each in requests) * (RUN_BYTES + likely.size) <= TREE_BYTES_ON_LOOP
+                sum(len(each.runs) for each in waiting) * (RUN_BYTES + likely.size) <= TREE_BYTES_ON_LOOP
             )
-            guess = partial(_chain, requests, likely, is_guess=True)
+            guess = partial(_chain, waiting, likely, is_guess=True)
             plans = guess() if is_small else await self._catalog.threads.run(guess)
-            losses += await self._land(plans, yields=True, is_guess=True)
+            if await self._land(plans, yields=True, is_guess=True):
+                losses, self._contested[key] = 1, True
         while losses < LOSSES_BEFORE_LOCKING and (waiting := _waiting(requests)):
             key, plans = await self._load_and_plan(waiting)
             losses += await self._land(plans, yields=True)
@@ -80,9 +93,20 @@ class Ingest:
                 while waiting := _waiting(requests):
                     await self._land((await self._load_and_plan(waiting))[1], yields=False)
 
-    def _likely_tips(self, destination: Destination) -> Tips | None:
-        # The server remembers the repos that names mean, so an unknown name is likely a new repo.
-        return self._tips.get(destination.key) if destination.repo else Tips()
+    async def _likely_tips(self, requests: list[Request]) -> Tips | None:
+        if not (repo := requests[0].destination.repo):
+            return Tips()  # The server remembers the repos that names mean, so this is likely a new one.
+        cached = self._tips.get(repo.id)
+        wanted = {run.ref or (cached or repo).runs_ref for request in requests for run in request.runs}
+        if not self._catalog.is_shared or (cached and repo.id not in self._contested):
+            return cached and cached.only(wanted)
+        found = await self._peeks.submit(Wanted(repo, wanted, cached))
+        if cached and found != cached.only(wanted):
+            self._contested[repo.id] = True
+        return found
+
+    async def _peek(self, wanted: list[Wanted]) -> list[Tips | None]:
+        return await self._catalog.read(partial(tips.peek, wanted=wanted))
 
     async def _load_and_plan(self, requests: list[Request]) -> tuple[Hashable, list[Plan]]:
         """With the key of the repo's lock."""
@@ -143,7 +167,7 @@ class Ingest:
             elif plan.runs:
                 [repo] = await self._commit_point.submit(change)
                 with suppress(ValueError):  # It is larger than the whole cache.
-                    self._tips[repo.id] = plan.after.only(plan.moved)
+                    self._tips[repo.id] = plan.after.only(plan.moved).over(self._tips.get(repo.id))
         except Exception as failure:
             for pack in packs:
                 await self._commit_point.discard(pack, failure)

@@ -1,20 +1,31 @@
 """All that a run needs to know of its repo: the branches that it may go to, and their root folders."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from artifacts_server.git.objects import ZERO_ID, GitObject, Kind, TreeEntry, build_tree
-from artifacts_server.git.packs import PackedObject
+from artifacts_server.git.graph import LoggedCommit
+from artifacts_server.git.objects import (
+    ZERO_ID,
+    GitObject,
+    Kind,
+    TreeEntry,
+    build_tree,
+    read_commit,
+    read_tree,
+)
+from artifacts_server.git.packs import PackedObject, SmallPack
 from artifacts_server.git.refs import DEFAULT_HEAD
+from artifacts_server.memory.runs import run_facts
 from artifacts_server.memory.runs.run_files import OWN_FILES
-from artifacts_server.storage.catalog import refs, runs, shallow
+from artifacts_server.storage.catalog import packs, refs, repos, runs, shallow
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 
 # How far back the run that wrote a file is looked for.
 NEAR_COMMITS = 100
+KEPT_BRANCHES = 256
 
 
 class Tip(NamedTuple):
@@ -61,8 +72,13 @@ class Tips(NamedTuple):
     def moved(self, ref: bytes, tip: Tip) -> "Tips":
         return Tips(self.head, self.runs_ref, {**self.by_ref, ref: tip})
 
+    def over(self, older: "Tips | None") -> "Tips":
+        """With as many of the older ones' other branches as are worth keeping."""
+        others = [each for each in older.by_ref.items() if each[0] not in self.by_ref] if older else []
+        return self._replace(by_ref={**dict(others[-KEPT_BRANCHES:]), **self.by_ref}) if others else self
+
     def only(self, kept: Iterable[bytes]) -> "Tips":
-        return Tips(self.head, self.runs_ref, {ref: self.by_ref[ref] for ref in kept})
+        return self._replace(by_ref={ref: self.by_ref[ref] for ref in kept if ref in self.by_ref})
 
     @property
     def size(self) -> int:
@@ -81,6 +97,55 @@ def load(
         if (commit := refs.target(tx, repo.id, ref)) != ZERO_ID:
             found[ref] = known if known.commit == commit else _read(tx, reader, repo, commit)
     return Tips(repo.head, repo.runs_ref, found)
+
+
+class Wanted(NamedTuple):
+    repo: Repo
+    """It may be out of date."""
+    refs: Set[bytes]
+    cached: Tips | None
+
+
+def peek(tx: Transaction, wanted: Sequence[Wanted]) -> list[Tips | None]:
+    """For many repos in one round trip. None where a tip is neither cached nor a run in the newest pack."""
+    ids = {each.repo.id for each in wanted}
+    spans = [(each.repo.id, ref, ref + b"\0") for each in wanted for ref in each.refs]
+    found, listed, newest = tx.together(
+        lambda: (repos.by_ids(tx, ids), refs.in_ranges(tx, spans), packs.newest_if_small(tx, ids))
+    )
+    current, targets = (
+        {repo.id: repo for repo in found},
+        {(repo_id, ref): oid for repo_id, ref, oid in listed},
+    )
+
+    def tips_of(repo_id: str, names: Set[bytes], cached: Tips) -> Tips | None:
+        by_ref = {}
+        for ref in names:
+            commit = targets.get((repo_id, ref), ZERO_ID)
+            if not (
+                tip := cached.of(ref)
+                if cached.of(ref).commit == commit
+                else _in_pack(newest.get(repo_id), commit)
+            ):
+                return None
+            by_ref[ref] = tip
+        repo = current.get(repo_id)
+        return Tips(repo.head, repo.runs_ref, by_ref) if repo else None
+
+    return [tips_of(each.repo.id, each.refs, each.cached or Tips()) for each in wanted]
+
+
+def _in_pack(pack: SmallPack | None, oid: str) -> Tip | None:
+    objects = {each.id: each for each in pack.objects()} if pack else {}
+    if oid not in objects:
+        return None
+    commit = read_commit(objects[oid].unpack().body)
+    is_a_run = run_facts.find_runs([LoggedCommit(oid, 0, commit.message)])
+    return (
+        Tip.of(oid, read_tree(objects[commit.tree].unpack().body))
+        if is_a_run and commit.tree in objects
+        else None
+    )
 
 
 def _read(tx: Transaction, reader: ObjectReader, repo: Repo, commit: str) -> Tip:

@@ -1,6 +1,6 @@
 """Packs are immutable and may belong to several repos. A small one keeps its bytes in its row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from artifacts_server.git.packs import SmallPack, count_objects
@@ -76,6 +76,12 @@ def listings(tx: Transaction, repo_id: str, before: int, limit: int) -> list[tup
 
 def small(tx: Transaction, pack_id: int) -> SmallPack:
     return SmallPack(*tx.row("SELECT data, listing FROM packs WHERE id = ?", pack_id))
+
+
+def newest_if_small(tx: Transaction, repo_ids: Iterable[str]) -> dict[str, SmallPack]:
+    newest = "SELECT pack_id FROM repo_packs WHERE repo_id = column1 ORDER BY pack_id DESC LIMIT 1"
+    sql = f"SELECT column1, data, listing FROM given, packs WHERE id = ({newest}) AND data IS NOT NULL"
+    return {repo_id: SmallPack(*pack) for repo_id, *pack in tx.rows_given([*zip(repo_ids)], sql)}
 
 
 def all_if_small(tx: Transaction, repo_id: str) -> list[SmallPack] | None:

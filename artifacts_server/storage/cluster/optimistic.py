@@ -6,10 +6,10 @@ was read still holds, writes and commits.
 
 import re
 import zlib
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -44,6 +44,15 @@ class _Step:
     """Each with its part."""
 
 
+class _Setting(AbstractContextManager[None]):
+    def __init__(self, owner: object, name: str, value: object) -> None:
+        self._undo = partial(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
+    def __exit__(self, *_: object) -> None:
+        self._undo()
+
+
 class Applied(NamedTuple):
     under_keys: float = 0
     under_tail: float = 0
@@ -56,11 +65,12 @@ class OptimisticTransaction(PostgresTransaction):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._quoting = Transformer(session.connection)
+        self._quoted: dict[object, str] = {}
         self.has_read = False
         self._keys: set[int] = set()
         self._sequences: list[str] = []
         self._steps: dict[Hashable, _Step] = {}
-        self._repeats: Counter[Hashable] = Counter()
+        self._repeats: dict[Hashable, int] = {}
         self._written: set[str] = set()
         self._undos: list[tuple[int, Callable[[], None]]] = []
         self._part, self._is_ordered, self._guards_reads = WHOLE, False, True
@@ -81,7 +91,7 @@ class OptimisticTransaction(PostgresTransaction):
         return [row[:-1] for row in hashed]
 
     def unguarded(self) -> AbstractContextManager[None]:
-        return self._setting("_guards_reads", False)
+        return _Setting(self, "_guards_reads", False)
 
     def guard(self, given: Rows, fault: str) -> None:
         if given:
@@ -119,13 +129,11 @@ class OptimisticTransaction(PostgresTransaction):
         self._keys.update(zlib.crc32(repr(key).encode()) >> 1 for key in keys)
 
     def in_order(self) -> AbstractContextManager[None]:
-        return self._setting("_is_ordered", True)
+        return _Setting(self, "_is_ordered", True)
 
-    @contextmanager
-    def part(self, number: int) -> Iterator[None]:
+    def part(self, number: int) -> AbstractContextManager[None]:
         self._repeats.clear()
-        with self._setting("_part", number):
-            yield
+        return _Setting(self, "_part", number)
 
     def if_lost(self, number: int, undo: Callable[[], None]) -> None:
         self._undos.append((number, undo))
@@ -138,20 +146,12 @@ class OptimisticTransaction(PostgresTransaction):
     def _add(self, before: str, after: str, rows: list[str], *, is_guard: bool) -> None:
         """Parts share their statements. One with no rows still takes its place in the order."""
         key = before, after, self._is_ordered
-        self._repeats[key] += 1
-        own = len(self._steps) if rows == [""] else self._repeats[key]
+        own = self._repeats[key] = self._repeats.get(key, 0) + 1
+        own = len(self._steps) if rows == [""] else own
         if not (step := self._steps.get((key, own))):
             step = self._steps[key, own] = _Step(before, after, is_guard, self._is_ordered)
-        step.rows += [(self._part, row) for row in rows]
-
-    @contextmanager
-    def _setting(self, name: str, value: object) -> Iterator[None]:
-        earlier = getattr(self, name)
-        setattr(self, name, value)
-        try:
-            yield
-        finally:
-            setattr(self, name, earlier)
+        for row in rows:
+            step.rows.append((self._part, row))
 
     def _filled(self, sql: str, values: tuple[object, ...]) -> str:
         first, *pieces = translated(sql).split("?")
@@ -163,13 +163,17 @@ class OptimisticTransaction(PostgresTransaction):
         return f"({','.join(map(self._literal, row))})"
 
     def _literal(self, value: object) -> str:
+        if (kind := type(value)) is int:
+            return f" {value}"
+        if kind is _Number:
+            return f"$1[{value:d}]"
         if value is None:
             return "NULL"
-        if type(value) is int:
-            return f" {value}"
-        if type(value) is _Number:
-            return f"$1[{value:d}]"
-        return self._quoting.as_literal(value).decode()
+        if kind is not str:
+            return self._quoting.as_literal(value).decode()
+        if value not in self._quoted:  # Ids and names recur in most of a batch's rows.
+            self._quoted[value] = self._quoting.as_literal(value).decode()
+        return self._quoted[value]
 
     # Ending.
 

@@ -5,6 +5,7 @@ import re
 import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from functools import lru_cache
 from itertools import chain
 from threading import Lock
 from typing import Any, TypeVar
@@ -80,8 +81,13 @@ def _looked_up_for_each_row(join: re.Match[str]) -> str:
     return f"CROSS JOIN LATERAL (SELECT * FROM {table} AS {name} WHERE {join['on']} OFFSET 0) AS {name}"
 
 
-@cached(LRUCache(_TRANSLATED_BYTES, getsizeof=len), lock=Lock())
+@lru_cache(1024)
 def translated(sql: str) -> str:
+    """For a statement that does not grow with its rows."""
+    return _translated(sql)
+
+
+def _translated(sql: str) -> str:
     """From SQLite's names of functions, and hints for its planner."""
     sql = re.sub(r"INDEXED BY \w+ ", "", _ORDERED_JOIN.sub(_looked_up_for_each_row, sql))
     # Also asked for each row: the planner would read the whole inner table once, if it could simplify this.
@@ -89,8 +95,9 @@ def translated(sql: str) -> str:
     return sql.replace("instr(", "strpos(")
 
 
+@cached(LRUCache(_TRANSLATED_BYTES, getsizeof=len), lock=Lock())
 def _for_psycopg(sql: str) -> bytes:
-    return translated(sql).replace("%", "%%").replace("?", "%s").encode()
+    return _translated(sql).replace("%", "%%").replace("?", "%s").encode()
 
 
 class Session:
