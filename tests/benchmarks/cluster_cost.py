@@ -133,6 +133,17 @@ def spent(services, nodes, url):
     return *counts, cpu, services.postgres.sql("SELECT pg_database_size(current_database())", url)[0][0]
 
 
+def costs(before, after, runs):
+    keys, tail, whole, commits, cpu, size = (
+        (now - then) / runs for then, now in zip(before, after, strict=True)
+    )
+    return (
+        f"{1 / commits:.1f} to a commit. Each: {keys * 1e6:.0f} µs under its repo's lock, "
+        f"{tail * 1e6:.0f} under the tail lock, {whole * 1e6:.0f} under the catalog's, "
+        f"{cpu * 1e6:.0f} of database CPU, {size:,.0f} bytes"
+    )
+
+
 def rates(services, title, source, workloads):
     for name in workloads:
         clients, place = WORKLOADS[name]
@@ -144,27 +155,38 @@ def rates(services, title, source, workloads):
                 before = spent(services, nodes, url)
                 runs, rate = asyncio.run(record(nodes, token, clients, place, RECORDING_SECONDS))
                 drain(nodes[0])
-                keys, tail, whole, commits, cpu, size = (
-                    (after - then) / runs
-                    for then, after in zip(before, spent(services, nodes, url), strict=True)
-                )
-                print(
-                    f"{title}, {name}, {relay.delay * 1000:.0f} ms: {rate:.0f} runs/s.",
-                    f"{1 / commits:.1f} to a commit. Each: {keys * 1e6:.0f} µs under its repo's lock,",
-                    f"{tail * 1e6:.0f} under the tail lock, {whole * 1e6:.0f} under the catalog's,",
-                    f"{cpu * 1e6:.0f} of database CPU, {size:,.0f} bytes",
-                    flush=True,
-                )
+                cost = costs(before, spent(services, nodes, url), runs)
+                print(f"{title}, {name}, {relay.delay * 1000:.0f} ms: {rate:.0f} runs/s.", cost, flush=True)
+
+
+def one_at_a_time(services):
+    """Full batches from one client, so that no lock is held while its holder waits for a core."""
+    with two_nodes(services, ROOT) as (nodes, _, url):
+        namespace = Namespace(nodes[0])
+        token = namespace.mint("*", "append")
+
+        def send(rounds):
+            for number in range(rounds):
+                batch = {"runs": [content.run() for _ in range(32)]}
+                result(namespace.repo(f"r{number % 8}").request("POST", "/runs/batch", token, json=batch))
+                drain(nodes[0])
+            return 32 * rounds
+
+        send(8)
+        before, runs = spent(services, nodes, url), send(40)
+        print("Batches of 32 on idle cores:", costs(before, spent(services, nodes, url), runs))
 
 
 if __name__ == "__main__":
     print(f"On {processor()}.")
-    wanted = sys.argv[1:] or ["trips", "ours", "release"]
+    wanted = sys.argv[1:] or ["trips", "ours", "idle", "release"]
     with closing(Postgres(syncs=True)) as postgres, closing(S3()) as s3, first_release() as release:
         both = Services(postgres, s3)
         if "trips" in wanted:
             round_trips(both)
         if "ours" in wanted:
             rates(both, "Ours", ROOT, WORKLOADS)
+        if "idle" in wanted:
+            one_at_a_time(both)
         if "release" in wanted:  # Its runs cannot name a branch.
             rates(both, "Release 0.1.0", release, [*WORKLOADS][:2])

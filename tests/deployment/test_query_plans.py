@@ -16,8 +16,10 @@ BALLAST = """
         FROM generate_series(1, 60000) n
         UNION ALL SELECT -n, id, 'demo' FROM generate_series(60001, 90000) n, repos WHERE name = 'long'
         ORDER BY id;
+    ALTER TABLE runs DISABLE TRIGGER queue_for_index;  -- These were indexed long ago.
     INSERT INTO runs SELECT n, id, namespace, md5(n::text), 'e' || n, 'completed', repeat('x', 200), -n, '',
         NULL, NULL, -n, TRUE FROM owned;
+    ALTER TABLE runs ENABLE TRIGGER queue_for_index;
     INSERT INTO run_texts SELECT n, '{ballast}' FROM owned;
     INSERT INTO lineage SELECT id, md5(n::text), id, md5(n::text) FROM owned;
     INSERT INTO packs SELECT n, 1, 1, NULL, NULL, '', repeat('x', 200)::bytea FROM owned;
