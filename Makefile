@@ -27,15 +27,17 @@ test-clients: $(VENV)/.installed-dev tests/clients/node_modules/.installed
 test-frameworks: $(VENV)/.installed-frameworks tests/frameworks/node_modules/.installed
 	$(WITH_NODE) $(BIN)/pytest -m frameworks -n 2
 
-test-browser: $(VENV)/.installed-dev
+test-browser: cluster-services
 	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || $(call FROM_DEBIAN,chromium)
+	@command -v firefox-esr >/dev/null || command -v firefox >/dev/null || $(call FROM_DEBIAN,firefox-esr)
+	@test -x /usr/sbin/nginx || $(call FROM_DEBIAN,nginx-light)
 	$(BIN)/pytest -m browser -n 2
 
 # What touches storage. With --cluster, it runs as on one machine, but on PostgreSQL and a bucket.
 ON_BOTH := core/auth core/events core/repos core/upkeep core/read/test_content.py core/read/test_git_fetch.py \
 	$(addprefix core/write/test_,commit_point.py commits.py dates.py git_push.py lfs.py merges.py quotas.py ref_rules.py) \
 	$(addprefix memory/runs/test_,context.py history.py ingest.py queries.py retention.py search.py text_index.py verdicts.py) memory/rewriting memory/traces \
-	$(addprefix memory/examples/test_,examples.py lineage.py solutions.py verdicts.py) $(addprefix web/test_,openapi.py pages.py rest.py) \
+	$(addprefix memory/examples/test_,examples.py lineage.py solutions.py verdicts.py) $(addprefix web/test_,openapi.py rest.py) web/pages \
 	git/test_properties.py::test_random_writes_leave_exactly_what_was_acknowledged
 
 test-cluster: cluster-services

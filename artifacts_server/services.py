@@ -12,6 +12,7 @@ from artifacts_server.core.auth.exchange import Exchange
 from artifacts_server.core.auth.links import Links
 from artifacts_server.core.auth.passes import Passes
 from artifacts_server.core.auth.sessions import Sessions
+from artifacts_server.core.auth.token_forms import TokenForms
 from artifacts_server.core.events.delivery import WebhookDelivery
 from artifacts_server.core.events.feed import Feed
 from artifacts_server.core.repos.copies import Copies
@@ -38,6 +39,7 @@ from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.rewriting.erasure import Erasure
 from artifacts_server.memory.rewriting.rewrite import Rewrites
 from artifacts_server.memory.runs import run_facts
+from artifacts_server.memory.runs.browsing import Browsing
 from artifacts_server.memory.runs.export import Exports
 from artifacts_server.memory.runs.ingest import Ingest
 from artifacts_server.memory.runs.judging import Judging
@@ -71,6 +73,7 @@ class Services:
         self.exchange = Exchange(catalog, self.keys, settings.allow_networks)
         self.links = Links(catalog, passes)
         self.sessions = Sessions(catalog, passes)
+        self.token_forms = TokenForms(catalog, self.keys, passes)
 
         self.redactor = Redactor(settings, admin_token)
         # A token may be typed in place of a name, also where runs are stored unredacted.
@@ -107,6 +110,7 @@ class Services:
         self.texts = TextIndex(catalog, settings, admin_token)
         self.tagging = Tagging(storage, self.redactor, self.housekeeping.load)
         self.run_queries = RunQueries(catalog, self.texts, self.tagging)
+        self.browsing = Browsing(storage, self.run_queries, self.tagging)
         self.exports = Exports(storage, self.tagging)
         self.judging = Judging(storage, self.redactor, self.tagging)
         self.staging = Staging(catalog, self.destinations, self.redactor, settings)

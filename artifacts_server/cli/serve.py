@@ -59,11 +59,15 @@ def _welcome(settings: "Settings", port: int) -> str:
         else settings.data.resolve()
     )
     site = f"{(settings.public_url or url).rstrip('/')}/ui"
+    admin_token = (
+        "ARTIFACTS_ADMIN_TOKEN" if settings.admin_token else settings.data.resolve() / ".state/admin-token"
+    )
     paragraphs = [
         f"Serving {served} at {url}",
         "Next, in another terminal in this folder:",
         "\n".join(f"  {command}" for command in commands),
-        f"To read the runs in a browser, sign in with a token at {site}",
+        f"To read the runs in a browser, open {site} and sign in. `echo $TOKEN` prints that token.\n"
+        f"The admin token sees everything, and is in {admin_token}",
     ]
     if settings.admin_token and len(settings.admin_token.get_secret_value()) < GUESSABLE_CHARACTERS:
         paragraphs.append(

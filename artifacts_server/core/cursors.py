@@ -41,5 +41,8 @@ def cut(
     """Split `limit + 1` fetched rows into a page, and a cursor if there is more."""
     if len(rows) <= limit:
         return list(rows), None
-    cursor = _CURSOR.dump_json((ordering, *locate(rows[limit - 1])))
-    return list(rows[:limit]), base64.urlsafe_b64encode(cursor).decode().rstrip("=")
+    return list(rows[:limit]), at(ordering, locate(rows[limit - 1]))
+
+
+def at(ordering: str, where: Position) -> str:
+    return base64.urlsafe_b64encode(_CURSOR.dump_json((ordering, *where))).decode().rstrip("=")

@@ -1,7 +1,7 @@
 """Diff, grep and archive, as git does them. Each is bounded, since a small repo can name a vast tree."""
 
 import re
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path
 from typing import NamedTuple
@@ -44,8 +44,8 @@ class Match(NamedTuple):
     text: bytes
 
 
-def _only(path: TreePath) -> list[bytes]:
-    return [b":(literal)" + b"/".join(path)] if path else []
+def _only(*paths: TreePath) -> list[bytes]:
+    return [b":(literal)" + b"/".join(path) for path in paths if path]
 
 
 class Queries:
@@ -78,7 +78,7 @@ class Queries:
             return None
 
     async def changes(self, old: str, new: str, path: TreePath) -> list[FileChange]:
-        output, cut = await self._diff(old, new, path, "-z", "--raw", "--numstat")
+        output, cut = await self._diff(old, new, [path], "-z", "--raw", "--numstat")
         if cut:
             raise TooLarge.over("the list of changed files", MAX_DIFF_BYTES)
         rows, position = [], 0
@@ -93,13 +93,28 @@ class Queries:
             for row, counts in zip(rows, _COUNTS.findall(output, position), strict=True)
         ]
 
-    async def patch(self, old: str, new: str, path: TreePath, context: int) -> tuple[bytes, bool]:
+    async def patch(self, old: str, new: str, paths: Sequence[TreePath], context: int) -> tuple[bytes, bool]:
         """The patch, and whether it was cut short."""
-        return await self._diff(old, new, path, f"--unified={context}")
+        return await self._diff(old, new, paths, f"--unified={context}")
 
-    async def _diff(self, old: str, new: str, path: TreePath, *options: str) -> tuple[bytes, bool]:
-        collected = bytearray()
-        output = self._output("diff-tree", "-r", "--find-renames", *options, old, new, "--", *_only(path))
+    async def blob_patch(self, old: str, new: str, context: int) -> tuple[bytes, bool]:
+        return await self._collected("diff", "--text", f"--unified={context}", old, new, "--")
+
+    async def commits(self, tip: str, offset: int, limit: int) -> list[str]:
+        """All that `tip` reaches, merged branches included, in the order of `git log`."""
+        listed, _ = await self._collected("rev-list", f"--skip={offset}", f"--max-count={limit}", tip)
+        return listed.decode().split()
+
+    async def count_commits(self, tip: str, at_most: int) -> int:
+        return int((await self._collected("rev-list", "--count", f"--max-count={at_most}", tip))[0])
+
+    async def _diff(self, old: str, new: str, paths: Sequence[TreePath], *options: str) -> tuple[bytes, bool]:
+        return await self._collected(
+            "diff-tree", "-r", "--find-renames", *options, old, new, "--", *_only(*paths)
+        )
+
+    async def _collected(self, *arguments: str | bytes) -> tuple[bytes, bool]:
+        collected, output = bytearray(), self._output(*arguments)
         async with aclosing(output):
             async for block in output:
                 collected += block

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from urllib.parse import quote
 
 from aiohttp import hdrs, web
 
@@ -9,6 +10,7 @@ from artifacts_server.common.concurrency import opened_in_thread
 from artifacts_server.core.read import inspection
 from artifacts_server.core.read.content import Blob
 from artifacts_server.errors import BeyondTheEnd
+from artifacts_server.git.refs import name_to_text
 from artifacts_server.storage.lfs_store import LfsFolder
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import Call
@@ -36,8 +38,13 @@ def passive_type(name: bytes) -> str | None:
     return _PASSIVE_TYPES.get(extension) if dot else None
 
 
-async def send_named(call: Call, blob: Blob, name: bytes) -> web.StreamResponse:
-    return await send(call, blob, await _safe_type(call, blob, name))
+async def send_named(call: Call, blob: Blob, name: bytes, *, to_save: bool = False) -> web.StreamResponse:
+    """A browser would add ".txt" to the name of a file that it saves as text."""
+    media_type = BINARY if to_save else await _safe_type(call, blob, name)
+    disposition = (
+        f"{'attachment' if to_save else 'inline'}; filename*=UTF-8''{quote(name_to_text(name), safe='')}"
+    )
+    return await send(call, blob, media_type, disposition=disposition)
 
 
 async def _safe_type(call: Call, blob: Blob, name: bytes) -> str:
@@ -53,11 +60,12 @@ async def _safe_type(call: Call, blob: Blob, name: bytes) -> str:
 
 
 async def send(
-    call: Call, blob: Blob, media_type: str = BINARY, *, immutable: bool = False
+    call: Call, blob: Blob, media_type: str = BINARY, *, immutable: bool = False, disposition: str = ""
 ) -> web.StreamResponse:
     request, etag = call.request, f'"{blob.id}"'
     caching = "private, max-age=31536000, immutable" if immutable else "private, no-cache"
     headers = {**INERT, hdrs.ETAG: etag, hdrs.CACHE_CONTROL: caching, hdrs.ACCEPT_RANGES: "bytes"}
+    headers |= {hdrs.CONTENT_DISPOSITION: disposition} if disposition else {}
     if etag in request.headers.get(hdrs.IF_NONE_MATCH, ""):
         return web.Response(status=304, headers=headers)
     asked = request.headers.get(hdrs.RANGE, "") if request.headers.get(hdrs.IF_RANGE, etag) == etag else ""

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -13,17 +12,12 @@ from contextlib import ExitStack, contextmanager
 import httpx
 
 from tests.benchmarks.support import drain, running_server, scratch_folder
-from tests.support.ports import free_port
+from tests.support.ports import free_port, listens
 from tests.support.release import first_release
 from tests.support.server import ROOT, Namespace, wait_until
 
 JSON = "Content-Type: application/json\r\n"
 NOBODY = 65534
-
-
-def is_open(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager
@@ -100,7 +94,7 @@ class Floor(Ours):
         self.port, file = free_port(), self.enter_context(scratch_folder()) / "floor.sqlite"
         command = [sys.executable, "-m", "tests.benchmarks.floor", file, str(self.port)]
         self.enter_context(daemon(command, cwd=ROOT))
-        wait_until(lambda: is_open(self.port))
+        wait_until(lambda: listens(self.port))
         return self
 
     def drain(self):
@@ -142,7 +136,7 @@ class HttpBackend(Contender):
             daemon([program("fcgiwrap"), "-c", "16", "-s", f"unix:{folder}/socket"], env=environment)
         )
         self.enter_context(daemon([program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]))
-        wait_until(lambda: is_open(self.port) and (folder / "socket").exists())
+        wait_until(lambda: listens(self.port) and (folder / "socket").exists())
         return self
 
     def path(self, name):
@@ -204,7 +198,7 @@ class Gitea(Contender):
         ]
         self.authorization = f"Bearer {token}"
         self.enter_context(daemon([*gitea, "web"], **options))
-        wait_until(lambda: is_open(self.port))
+        wait_until(lambda: listens(self.port))
         # It will not fork a repo to its own owner, nor twice to one.
         self._owners = iter(range(200))
         with httpx.Client(headers={"Authorization": self.authorization}) as client:

@@ -10,10 +10,10 @@ import time
 from statistics import median
 
 from tests.benchmarks import content
-from tests.benchmarks.contenders import daemon, is_open, program
+from tests.benchmarks.contenders import daemon, program
 from tests.benchmarks.support import processor, running_server, scratch_folder
 from tests.support.git import Git
-from tests.support.ports import free_port
+from tests.support.ports import free_port, listens
 from tests.support.server import Namespace, bearer, result, wait_until
 
 MERGES = 40
@@ -87,7 +87,7 @@ def transfers(server, folder):
 
     rates = []
     with daemon([program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]):
-        wait_until(lambda: is_open(port))
+        wait_until(lambda: listens(port))
         for number in range(ROUNDS):
             repo, theirs = Namespace(server).create(f"lfs{number}"), f"http://127.0.0.1:{port}/stored"
             ours = f"{repo.url}/info/lfs/objects/{digest.hexdigest()}"

@@ -24,13 +24,28 @@ def pages(namespace):
         ]
     )
     namespace.create("empty")
+    notes.request("PATCH", json={"protected": ["main"]})
+    notes.fork("notes-ada", ttl=86_400).commit({"README.md": "# Notes\n\nRed lamps flow best.\n"})
+    namespace.request("PUT", "/limits", json={"max_bytes": 10**6, "max_repos": 50, "keep_runs_days": 90})
+    token = result(namespace.request("POST", "/tokens", json={"repo": "*", "label": "The nightly judge"}))[
+        "id"
+    ]
     namespace.mint("agent-*", "append", examples=["lamps"])
     learner = result(namespace.get(f"/examples/{example}/descendants"))[1]
     failed = result(namespace.get("/runs", status="error"))[0]
     return {
         "namespaces": "",
         "namespace": "demo",
+        "by-model": "demo?by=model",
+        "by-connector": "demo?by=connector&span=day",
         "all-runs": "demo/_runs",
+        "filtered-runs": "demo/_runs?search=mailbox&since=2d&label=version=A",
+        "session": "demo/_session?session=ticket-20",
+        "compare": "demo/_compare?"
+        + "&".join(f"run={run['repo']}@{run['sha']}" for run in (learner, failed)),
+        "fork": "demo/notes-ada",
+        "merge": "demo/notes-ada/merge",
+        "revoke": f"demo/_tokens/{token}/revoke",
         "repo": "demo/agent-ada",
         "run": f"demo/{learner['repo']}/runs/{learner['sha']}",
         "failed-run": f"demo/{failed['repo']}/runs/{failed['sha']}",
@@ -60,8 +75,8 @@ def main(folder):
             page = browser.new_page(color_scheme=scheme, viewport={"width": width, "height": 860})
             page.request.post(f"{server.url}/ui/_sign-in", form={"token": server.admin})
             for name, path in paths.items():
-                page.goto(f"{server.url}/ui/{path}")
-                page.screenshot(path=folder / f"{name}-{look}.png")
+                assert page.goto(f"{server.url}/ui/{path}").status < 500, server.log.read_text()[-3000:]
+                page.screenshot(path=folder / f"{name}-{look}.png", full_page=True)
 
 
 if __name__ == "__main__":

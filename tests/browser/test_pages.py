@@ -7,7 +7,9 @@ from urllib.parse import quote, urldefrag, urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from tests.codemode.agents.conftest import TOOLS
 from tests.support import fleet
+from tests.support.agent_host import Agent, Host
 from tests.support.server import Namespace, result
 
 pytestmark = pytest.mark.browser
@@ -26,11 +28,14 @@ def filled(server):
 def test_reading_a_trajectory(open_site, server, filled):
     page = open_site(server.url, filled[0].mint("*", "read"))
     totals = [int(text.split()[0]) for text in page.locator(".legend a").all_inner_texts()]
-    drawn = page.locator(".plot rect").evaluate_all("all => all.map((each) => each.height.baseVal.value)")
-    assert sum(totals) == sum(drawn) == 300
+    drawn = page.locator("figure").first.locator("title").all_text_contents()
+    assert sum(totals) == sum(int(title.split()[-1]) for title in drawn) == 300
+    page.locator("figure").first.locator("rect").last.click()
+    expect(page.locator("#total")).to_contain_text(f"{drawn[-1].split()[-1]} run")
+    page.go_back()
     page.get_by_label("Find a repo").fill("ADA")
     page.keyboard.press("Enter")
-    expect(page.locator(".rows li")).to_have_count(1)
+    expect(page.locator("#repos li")).to_have_count(1)
     page.get_by_role("link", name="agent-ada").click()
     expect(page.locator(".command")).to_contain_text(f"clone {server.url}/git/fleet/agent-ada.git")
     page.get_by_label("Status").select_option("error")
@@ -40,8 +45,8 @@ def test_reading_a_trajectory(open_site, server, filled):
     page.locator(".timeline a").first.click()
     expect(page.locator("#code .kd").first).to_have_text("let")
     expect(page.locator("#diff .added").first).to_contain_text("+ ")
-    expect(page.locator("#calls details[open]")).to_contain_text(
-        re.compile('failed.*"cursor": "24".*TIMEOUT', re.DOTALL)
+    expect(page.locator("#calls details[open]").first).to_contain_text(
+        re.compile('failed.*TIMEOUT.*"cursor": "24"', re.DOTALL)
     )
     page.get_by_role("link", name="Run before").click()
     page.get_by_role("link", name="Run after").click()
@@ -56,7 +61,7 @@ def test_marking_an_example_wrong_shows_what_came_of_it(open_site, server, fille
     page = open_site(server.url, namespace.mint("*", "append"))
     page.get_by_role("link", name="Examples").click()
     page.get_by_label("Question").fill(example["question"])
-    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Search").click()
     shown = result(
         namespace.request(
             "POST", "/examples/search", json={"scope": "lamps", "question": example["question"]}
@@ -65,6 +70,8 @@ def test_marking_an_example_wrong_shows_what_came_of_it(open_site, server, fille
     expect(page.locator(".score")).to_have_text([f"{each['score']:.3f}" for each in shown])
     page.locator(f"article:has(a[href$='{example_id}'])").get_by_role("button", name="Mark wrong").click()
     expect(page.get_by_role("status")).to_contain_text("no longer shown")
+    expect(page.get_by_role("button", name="Marked wrong")).to_be_disabled()
+    expect(page.get_by_role("button", name="Offer it again")).to_be_hidden()
     assert result(namespace.get(f"/examples/{example_id}"))["ok"] is False
     assert page.locator(".graph a").count() == page.locator(".graph path").count() == len(descendants) > 5
     page.locator(".graph a").first.click()
@@ -92,10 +99,13 @@ def test_minting_and_revoking_by_keyboard_alone(open_site, repo):
     [cookie] = reader.context.cookies()
     assert (cookie["httpOnly"], cookie["sameSite"], cookie["path"]) == (True, "Lax", "/ui")
     assert cookie["expires"] == pytest.approx(int(token.partition("=")[2]), abs=5)
+    page.reload()
+    expect(page.locator("#minted")).to_have_text(token)
     tab_to("Revoke")
+    tab_to("Revoke the token")
     assert repo.get(token=token).status_code == 401
     reader.reload()
-    expect(reader.get_by_role("heading", name="Sign in")).to_be_visible()
+    expect(reader.get_by_role("status")).to_contain_text("revoked")
     tab_to("Sign out")
     assert page.context.cookies() == []
 
@@ -135,6 +145,8 @@ def fill_with_markup(namespace, git):
         "error": MARKUP,
         "logs": [MARKUP],
         "log": [call],
+        **dict.fromkeys(("session", "model", "question", "answer"), MARKUP),
+        "labels": {MARKUP.replace("=", ""): MARKUP},
     }
     first = repo.record(**fields, example={"scope": "s", "task": MARKUP, "question": MARKUP})
     cited = f"agent@{first[:12]}, {MARKUP}"
@@ -143,6 +155,8 @@ def fill_with_markup(namespace, git):
         connectors=[MARKUP],
         trailers={"Codemode-Examples": cited, "Other": MARKUP},
     )
+    repo.request("PUT", f"/runs/{first}/verdict", json={"verdict": "right", "note": MARKUP})
+    namespace.mint("*", label=MARKUP)
     work = git.clone(repo)
     work.commit(
         {
@@ -181,6 +195,7 @@ def test_markup_stays_text_on_every_page_and_each_fits_the_screen(open_site, nam
         home,
         f"{home}?search={typed}",
         f"{home}/agent?search={typed}",
+        f"{home}/_runs?search=injected",
         f"{home}/_examples?question={typed}&exclude_task={typed}x",
     ]
     seen, with_markup = set(waiting), set()
@@ -201,13 +216,19 @@ def test_markup_stays_text_on_every_page_and_each_fits_the_screen(open_site, nam
         found = {
             urldefrag(link).url
             for link in links
-            if not re.search(r"/raw\?|ref=[0-9a-f]{40}|ref=refs%2F(tags|heads%2Fmain)", link)
+            if not re.search(
+                r"since=|span=|state=|call=|failed=|&search=|/raw\?|ref=[0-9a-f]{40}|ref=refs%2F(tags|heads%2Fmain)",
+                link,
+            )
         } - seen
         waiting += found
         seen |= found
     assert with_markup >= {
         "",
         "/_runs",
+        "/_session",
+        "/_compare",
+        "/_tokens",
         "/_examples",
         "/_examples/ID",
         "/agent",
@@ -236,3 +257,66 @@ def test_an_image_is_shown(open_site, repo):
     repo.commit([{"path": "shot.png", "base64": base64.b64encode(page.screenshot()).decode()}])
     page.goto(f"{repo.full_name}/files?path=shot.png")
     assert page.locator(".picture").evaluate("image => image.naturalWidth") == 1280
+
+
+def test_filters_stay_through_paging_and_searching_and_two_ticked_runs_are_compared(
+    open_site, server, filled
+):
+    page = open_site(server.url, filled[0].mint("*", "read"))
+    page.get_by_role("link", name="Model").click()
+    page.get_by_role("row", name="large").get_by_role("link").first.click()
+    page.get_by_role("link", name="Older").click()
+    page.get_by_label("Search runs").fill("timeout")
+    page.keyboard.press("Enter")
+    wanted = result(filled[0].get("/runs", model="large", search="timeout"))
+    expect(page.locator("#total")).to_have_text(f"{len(wanted)} runs")
+    expect(page.get_by_label("Model")).to_have_value("large")
+    page.locator(".timeline a").first.click()
+    expect(page.locator("#match mark").first).to_be_in_viewport()
+    page.go_back()
+    for run in wanted[:2]:
+        page.get_by_label(f"Compare {run['sha'][:7]}").check()
+    page.get_by_role("button", name="Compare").click()
+    left, right = (page.locator(".outcome").nth(side).bounding_box() for side in (0, 1))
+    assert left["y"] == right["y"] and left["x"] + left["width"] <= right["x"]
+
+
+def test_runs_that_the_agent_host_failed_or_rolled_back(open_site, server, tmp_path):
+    host = Host(server, tmp_path, "hosted", TOOLS).start()
+    try:
+        agent = Agent(host, "ada")
+        agent.decide("rollback", agent.run("async () => 'undone'")).raise_for_status()
+        agent.run("async () => bank.fail({ code: 'SHUT' })")
+        assert agent.committed() == ["completed", "rolled_back", "error"]
+    finally:
+        host.finish()
+    phone = {"width": 375, "height": 667}
+    page = open_site(server.url, host.token, "/hosted/agent-ada", viewport=phone)
+    expect(page.locator(".timeline .status")).to_have_text(["error", "rolled back", "since rolled back"])
+    page.locator(".timeline a").first.click()
+    expect(page.locator("#result .code")).to_be_in_viewport()
+    expect(page.locator("#failures")).to_contain_text("as asked")
+    page.get_by_role("link", name="Run before").click()
+    expect(page.locator("#code h2")).to_have_text("Code that was taken back")
+    page.get_by_role("link", name="an earlier run").click()
+    expect(page.locator(".notice")).to_contain_text("This run was rolled back")
+
+
+def test_an_empty_server_leads_to_a_token(open_site, new_server):
+    server = new_server()
+    page = open_site(server.url, server.admin)
+    page.get_by_role("link", name="Tokens").click()
+    page.get_by_role("button", name="Mint").dblclick()
+    token = page.locator("#minted").inner_text()
+    assert len(result(Namespace(server).get("/tokens"))) == 1
+    assert Namespace(server).repo().post_run(token).status_code == 201
+
+
+def test_a_file_is_saved_under_its_own_name(open_site, repo):
+    repo.commit([{"path": "Makefile", "content": "all:\n"}, {"path": "wall.bin", "base64": "AAEC"}])
+    page = open_site(repo.server.url, repo.mint("read"))
+    for name, link in (("Makefile", "Download"), ("wall.bin", "Raw")):
+        page.goto(f"{repo.full_name}/files?path={name}")
+        with page.expect_download() as saved:
+            page.get_by_role("link", name=link).click()
+        assert saved.value.suggested_filename == name

@@ -3,65 +3,27 @@
 import json
 import random
 import re
-import shutil
-import socket
 import ssl
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
 import httpx
 import pytest
 
 from artifacts_server.settings import Settings
+from tests.support.nginx import DEPLOY, behind_nginx
 from tests.support.ports import free_port
 from tests.support.server import BIN, ROOT, Namespace, bearer, clean_environment, result, wait_until
 
 pytestmark = pytest.mark.deployment
-DEPLOY = ROOT / "deploy"
-
-
-def listens(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-        return True
-    return False
 
 
 @pytest.fixture(
     params=[("artifacts.conf", "/artifacts"), ("compose.conf", "")], ids=["sub-path", "whole host"]
 )
 def proxied(request, new_server, authority, tmp_path):
-    """A server behind nginx, whose file is changed only in its addresses and folders."""
-    (name, prefix), port = request.param, free_port()
-    server = new_server(public_url=f"https://localhost:{port}{prefix}")
-    issued = authority.ca.issue_cert("localhost")
-    issued.private_key_pem.write_to_path(tmp_path / "privkey.pem")
-    issued.cert_chain_pems[0].write_to_path(tmp_path / "fullchain.pem")
-    site = re.sub(
-        r"(127.0.0.1|artifacts):8418", f"127.0.0.1:{server.port}", (DEPLOY / "nginx" / name).read_text()
-    )
-    site = site.replace("listen 443", f"listen 127.0.0.1:{port}").replace("/etc/ssl/artifacts", str(tmp_path))
-    site = site.replace("/etc/nginx/snippets", str(DEPLOY / "nginx"))
-    folders = "".join(
-        f"{kind}_temp_path {tmp_path}/{kind};"
-        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    (tmp_path / "nginx.conf").write_text(
-        f"daemon off; pid {tmp_path}/pid; events {{}} http {{ access_log off; {folders}\n{site} }}"
-    )
-    command = [
-        shutil.which("nginx") or "/usr/sbin/nginx",
-        "-e",
-        tmp_path / "error.log",
-        "-c",
-        tmp_path / "nginx.conf",
-    ]
-    with subprocess.Popen(command) as nginx:
-        try:
-            wait_until(lambda: listens(port))
-            yield server, server.settings["public_url"], ssl.create_default_context(cafile=authority.file)
-        finally:
-            nginx.terminate()
+    with behind_nginx(*request.param, new_server, authority, tmp_path) as server:
+        yield server, server.settings["public_url"], ssl.create_default_context(cafile=authority.file)
 
 
 def test_git_rest_links_and_pages_work_through_nginx(proxied, authority, git):

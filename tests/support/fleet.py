@@ -54,17 +54,43 @@ def _record(chance, at):
     }
 
 
+def _context(chance, number, record):
+    """Three runs make a session. A few say nothing of themselves."""
+    if number % 17 == 16:
+        return {}
+    model, rate = chance.choice([("small", 2e-7), ("large", 3e-6)])
+    tokens = chance.randint(800, 6000)
+    if number % 5 == 0:
+        mail = {"connector": "mail", "method": "send", "args": {"to": "ops"}, "state": "applied"}
+        record["log"].append(
+            mail | ({"state": "error", "error": "550 mailbox full"} if number % 20 == 0 else {})
+        )
+    return {
+        "session": f"ticket-{number // 3}",
+        "question": record["intent"] if number % 3 == 0 else None,
+        "answer": f"There are {record.get('result', 'no')} such lamps." if number % 3 == 2 else None,
+        "model": model,
+        "usage": {"input_tokens": tokens, "output_tokens": tokens // 9, "cost_usd": tokens * rate},
+        "duration_ms": chance.randint(300, 1500) * (3 if model == "large" else 1),
+        "labels": {"version": "AB"[number > 170], "customer": f"c{chance.randrange(40)}"},
+    }
+
+
 def fill(namespace, runs=300):
     """Returns the first example. Later runs descend from it."""
     chance, now, offered = random.Random(4), time.time() * 1000, []
     times = sorted(now - chance.triangular(0, 46, 6) * 3_600_000 for _ in range(runs))
     for number, at in enumerate(times):
         record, repo = _record(chance, int(at)), namespace.repo(f"agent-{chance.choice(NAMES)}")
+        record |= _context(chance, number, record)
         if offered and number % 25 in (0, 12):
             record["trailers"] = {"Codemode-Examples": chance.choice(offered)[0]}
         if number % 25 == 0 and record["status"] == "completed":
             record["example"] = {"scope": "lamps", "task": f"t{number}", "question": record["intent"]}
         receipt = result(repo.post_run(**record))
+        if number % 4 == 0:
+            verdict = {"verdict": "right" if number % 3 else "wrong"} if number % 25 else {"verdict": "right"}
+            result(repo.request("PUT", f"/runs/{receipt['sha']}/verdict", json=verdict))
         if receipt["example_id"]:
             offered.append((f"{repo.name}@{receipt['sha'][:12]}", receipt["example_id"]))
     return offered[0][1]

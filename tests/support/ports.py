@@ -17,3 +17,8 @@ def free_port():
             claim.detach()  # The UDP port stays bound as the claim, and does not hinder TCP.
             return port
     raise OSError(f"no port is free in {PORTS}")
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

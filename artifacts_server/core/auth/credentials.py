@@ -33,7 +33,7 @@ def _rotate(tx: Transaction) -> SigningKey:
     return key
 
 
-def sign(token: Token, key: SigningKey) -> str:
+def sign(token: Token, key: SigningKey, nonce: str) -> str:
     claims = {
         "jti": token.id,
         "ns": token.namespace,
@@ -42,7 +42,7 @@ def sign(token: Token, key: SigningKey) -> str:
         "examples": token.examples,
         "exp": token.expires_at // 1000,
         # Never stored, so that not even the catalog with its keys can reproduce the token.
-        "nonce": secrets.token_urlsafe(16),
+        "nonce": nonce,
     }
     return TOKEN_PREFIX + jwt.encode(claims, key.secret, ALGORITHM, headers={"kid": key.id})
 

@@ -11,6 +11,7 @@ from artifacts_server.core.auth.credentials import SigningKeys
 from artifacts_server.core.auth.grants import ADMIN, Grant
 from artifacts_server.storage.catalog import tokens
 from artifacts_server.storage.catalog.keys import SigningKey
+from artifacts_server.storage.catalog.tokens import Token
 from artifacts_server.storage.catalog.transaction import Transaction
 
 
@@ -43,3 +44,8 @@ class Passes:
             return ADMIN, claims
         token = tokens.get(tx, claims["by"])
         return (Grant.of(token), claims) if token and token.state(now_ms()) == "active" else None
+
+    def holder(self, tx: Transaction, text: str, purpose: str) -> Token | None:
+        """The token that a pass stands in for, even if that token has been revoked."""
+        claims = credentials.claims_of(tx, text, lambda key: self._secret(key, purpose))
+        return tokens.get(tx, claims["by"]) if claims else None

@@ -1,6 +1,7 @@
 """A browser's sign-in: a pass that also ends when its holder signs out, in every copy."""
 
 import secrets
+from typing import Literal
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.core.auth import credentials
@@ -11,12 +12,22 @@ from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.links import MAX_TTL
 
+Ending = Literal["signed_out", "revoked", "expired"]
+
 _PURPOSE = "session"
 
 
 class Sessions:
     def __init__(self, catalog: Catalog, passes: Passes) -> None:
         self._catalog, self._passes = catalog, passes
+        self._cookie_name = ""
+
+    async def cookie_name(self) -> str:
+        """A browser sends a host's cookies to all of its ports. The nodes of a cluster share one name."""
+        if not self._cookie_name:
+            instance = await self._catalog.read(sessions.instance_id)
+            self._cookie_name = f"artifacts_session_{credentials.digest(instance).hex()[:8]}"
+        return self._cookie_name
 
     async def begin(self, grant: Grant) -> Pass:
         # Without the nonce, signing in again within the second would give the cookie that has just ended.
@@ -26,6 +37,15 @@ class Sessions:
         def read(tx: Transaction) -> Grant | None:
             honoured = self._passes.honour(tx, cookie, _PURPOSE)
             return honoured[0] if honoured and not sessions.has_ended(tx, _digest(cookie)) else None
+
+        return await self._catalog.read(read)
+
+    async def why_ended(self, cookie: str) -> Ending:
+        def read(tx: Transaction) -> Ending:
+            if sessions.has_ended(tx, _digest(cookie)):
+                return "signed_out"
+            token = self._passes.holder(tx, cookie, _PURPOSE)
+            return "revoked" if token and token.revoked_at else "expired"
 
         return await self._catalog.read(read)
 

@@ -1,6 +1,8 @@
 """Minting, listing and revoking tokens."""
 
-from typing import NamedTuple
+import secrets
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.core import names
@@ -27,6 +29,17 @@ class Minted(NamedTuple):
     plaintext: str
 
 
+class Draft(NamedTuple):
+    """What is random in a token."""
+
+    id: str
+    nonce: str
+
+    @classmethod
+    def new(cls) -> "Draft":
+        return cls(names.new_id(), secrets.token_urlsafe(16))
+
+
 def narrowed(inherited: tuple[Limit, ...], own: Limit) -> tuple[Limit, ...]:
     if (own.writes_per_minute, own.max_repos) == (None, None):
         return inherited
@@ -35,12 +48,19 @@ def narrowed(inherited: tuple[Limit, ...], own: Limit) -> tuple[Limit, ...]:
     return (*inherited, own)
 
 
-def signed(minter: Grant, key: SigningKey, namespace: str, repo: Repo | None, request: CreateToken) -> Minted:
+def signed(
+    minter: Grant,
+    key: SigningKey,
+    namespace: str,
+    repo: Repo | None,
+    request: CreateToken,
+    draft: Draft | None = None,
+) -> Minted:
     """It works once its row is stored."""
-    now = now_ms()
+    now, draft = now_ms(), draft or Draft.new()
     wanted_expiry = (now // 1000 + request.ttl) * 1000
     token = Token(
-        id=(token_id := names.new_id()),
+        id=draft.id,
         namespace=namespace,
         pattern=repo.name if repo else request.repo,
         repo_id=repo.id if repo else None,
@@ -53,17 +73,26 @@ def signed(minter: Grant, key: SigningKey, namespace: str, repo: Repo | None, re
         key_id=key.id,
         digest=b"",
         label=request.label,
-        limits=narrowed(minter.limits, Limit(token_id, request.writes_per_minute, request.max_repos)),
+        limits=narrowed(minter.limits, Limit(draft.id, request.writes_per_minute, request.max_repos)),
         refs=minter.refs_for(request.refs),
     )
-    secret = credentials.sign(token, key)
+    return with_secret(token, key, draft)
+
+
+def with_secret(token: Token, key: SigningKey, draft: Draft) -> Minted:
+    secret = credentials.sign(token, key, draft.nonce)
     return Minted(
         token._replace(digest=credentials.digest(secret)), f"{secret}?expires={token.expires_at // 1000}"
     )
 
 
 def mint_within(
-    tx: Transaction, minter: Grant, key: SigningKey, namespace: str, request: CreateToken
+    tx: Transaction,
+    minter: Grant,
+    key: SigningKey,
+    namespace: str,
+    request: CreateToken,
+    draft: Draft | None = None,
 ) -> Minted:
     pattern = name_rules.check_pattern(request.repo)
     repo = repos.by_name(tx, namespace, pattern)
@@ -75,7 +104,7 @@ def mint_within(
     for scope in request.examples:
         minter.require_examples(namespace, scope)
     known = namespaces.get(tx, namespace)
-    minted = signed(minter, key, known.name if known else namespace, repo, request)
+    minted = signed(minter, key, known.name if known else namespace, repo, request, draft)
     tokens.add(tx, [minted.token])
     events.add(tx, [recording.token_created(minter, minted.token)])
     return minted
@@ -84,10 +113,36 @@ def mint_within(
 mint = writing(mint_within, is_frequent=True)
 
 
+def lowest(limits: Sequence[Limit]) -> dict[str, Any]:
+    given = {name: {getattr(each, name) for each in limits} - {None} for name in Limit._fields[1:]}
+    return {name: min(values, default=None) for name, values in given.items()}
+
+
+def shortfalls(token: Token, request: CreateToken) -> Iterator[str]:
+    """How a new token is less than was asked for."""
+    if (
+        token.expires_at < (token.created_at // 1000 + request.ttl) * 1000
+        and "ttl" in request.model_fields_set
+    ):
+        yield "The token expires sooner than was asked: it cannot outlast the token that minted it"
+    for name, least in lowest(token.limits).items():
+        if (getattr(request, name) or 0) > (least or 0):
+            yield f"The token's `{name}` is {least:,}: it cannot exceed the token that minted it"
+    if token.refs is not None and request.refs is None:
+        yield "The token may write only the refs that its minter may"
+
+
 @reading
-def list_tokens(tx: Transaction, selection: Selection, query: ListTokens) -> Page[Token]:
+def waiting_namespaces(tx: Transaction, grant: Grant, limit: int) -> list[str]:
+    """Those that have a token, and no repo yet."""
+    grant.require_admin_token()
+    return tokens.namespaces_without_row(tx, now_ms(), limit)
+
+
+@reading
+def list_tokens(tx: Transaction, selection: Selection, query: ListTokens, search: str = "") -> Page[Token]:
     offset = (query.page - 1) * query.per_page
-    items, total = tokens.page(tx, selection, query.state, now_ms(), offset, query.per_page)
+    items, total = tokens.page(tx, selection, query.state, now_ms(), offset, query.per_page, search)
     return Page(items, query.per_page, page=query.page, total=total)
 
 
@@ -118,16 +173,26 @@ def _offspring(tx: Transaction, token: Token) -> Offspring:
     )
 
 
-def _revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str, descendants: bool) -> Token:
-    """Returns the token as it was. With `descendants`, it may have been revoked before."""
+def _managed(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> Token:
     grant.require_namespace(namespace)
     if token_id != grant.token_id:  # Any token may end itself.
         grant.require_scope("admin")
     token = tokens.get(tx, token_id) if names.is_id(token_id) else None
-    if not token or token.namespace.lower() != namespace.lower() or (token.revoked_at and not descendants):
+    if not token or token.namespace.lower() != namespace.lower():
         raise NotFound("Token not found")
     if not grant.covers(namespace, token.pattern, token.repo_id):
         raise Forbidden("Insufficient permissions: that token covers repos that this one does not")
+    return token
+
+
+read = reading(_managed)
+
+
+def _revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str, descendants: bool) -> Token:
+    """Returns the token as it was. With `descendants`, it may have been revoked before."""
+    token = _managed(tx, grant, namespace, token_id)
+    if token.revoked_at and not descendants:
+        raise NotFound("Token not found")
     if not token.revoked_at:
         _end(tx, grant, token)
     return token

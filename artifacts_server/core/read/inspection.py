@@ -1,7 +1,7 @@
 """The reads that git does for us: diffs, searches, archives and large files."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, BinaryIO
 
@@ -22,6 +22,8 @@ from artifacts_server.wire import content as wire
 from artifacts_server.wire import path_rules
 from artifacts_server.wire.base import commit_datetime
 
+Chooser = Callable[[list[wire.ChangedFile]], Awaitable[list[str]]]
+
 _STATUSES: dict[str, Any] = {"A": "added", "D": "deleted", "R": "renamed"}
 
 
@@ -38,7 +40,10 @@ async def _queries(
         ) from None
 
 
-async def diff(storage: Storage, address: Address, query: wire.ReadDiff, seconds: float) -> wire.Diff:
+async def diff(
+    storage: Storage, address: Address, query: wire.ReadDiff, seconds: float, choose: Chooser | None = None
+) -> wire.Diff:
+    """`choose` says which of the changed files the patch is to hold."""
     path = paths.split(query.path)
 
     def ends(contents: Contents) -> tuple[Repo, Repo, str | None, str]:
@@ -55,16 +60,40 @@ async def diff(storage: Storage, address: Address, query: wire.ReadDiff, seconds
     async with _queries(storage, repo, "diff", seconds, source) as git:
         if query.merge_base and not (old := old and await git.merge_base(old, new)):
             raise NotMergeable("those two have no commit in common", pointer="/merge_base")
-        compared = (old or EMPTY_TREE.id, new, path)
-        changes = await git.changes(*compared)
-        patch, truncated = await git.patch(*compared, query.context) if query.patch else (None, False)
+        compared = (old or EMPTY_TREE.id, new)
+        changes = await git.changes(*compared, path)
+        files = await in_thread(lambda: [_changed_file(change) for change in changes])
+        wanted = [*map(paths.split, await choose(files))] if choose else [path] * query.patch
+        patch, truncated = await git.patch(*compared, wanted, query.context) if wanted else (None, False)
     return wire.Diff(
         from_hash=old,
         to_hash=new,
-        files=await in_thread(lambda: [_changed_file(change) for change in changes]),
+        files=files,
         patch=None if patch is None else patch.decode("utf-8", "replace"),
         truncated=truncated,
     )
+
+
+async def blob_patch(
+    storage: Storage, old: tuple[Repo, str], new: tuple[Repo, str], context: int, seconds: float
+) -> tuple[str, bool]:
+    """Each end is a repo and a blob of it. Returns the hunks, and whether they were cut short."""
+    async with _queries(storage, old[0], "diff", seconds, new[0]) as git:
+        patch, is_cut = await git.blob_patch(old[1], new[1], context)
+    return patch[patch.find(b"\n@@") + 1 :].decode("utf-8", "replace"), is_cut
+
+
+async def whole_log(
+    storage: Storage, address: Address, query: wire.ReadLog, most_counted: int, seconds: float
+) -> tuple[list[wire.Commit], int]:
+    """Unlike Artifacts' log, it has the commits of merged branches too. Returns their count as well."""
+    repo, tip, _ = await locate(storage, address, query.ref, ())
+    async with _queries(storage, repo, "log", seconds) as git:
+        ids, total = (
+            await git.commits(tip, query.offset, query.limit),
+            await git.count_commits(tip, most_counted),
+        )
+    return await content.read(storage, address.get, lambda found: [*map(found.commit, ids)]), total
 
 
 def _changed_file(change: FileChange) -> wire.ChangedFile:

@@ -326,7 +326,7 @@ def _likely_writers(
         line.append(parents[0])
     own = run_rows.commits_among(tx, [(repo.id, oid) for oid in line])
     yield from (oid for oid in line if (repo.id, oid) in own)
-    if newest := run_rows.last_before(tx, repo.id):
+    if newest := run_rows.newest(tx, repo.id):
         yield newest.sha
     yield from (run.sha for run in reversed(incoming[-NEAR_COMMITS:]))
 

@@ -40,6 +40,13 @@ def list_refs(contents: Contents, query: wire.ListRefs) -> Page[wire.Ref]:
     return Page(items, query.limit, cursor).map(to_wire)
 
 
+def numbered_page(contents: Contents, number: int, size: int) -> Page[wire.Ref]:
+    tx, repo_id = contents.tx, contents.repo.id
+    after = refs.name_at(tx, repo_id, (number - 1) * size - 1) if number > 1 else b""
+    rows = [] if after is None else refs.page(tx, repo_id, b"", after, size)
+    return Page(rows, size, page=number, total=refs.count(tx, repo_id)).map(to_wire)
+
+
 def to_wire(ref: Ref) -> wire.Ref:
     is_branch, is_tag = ref.name.startswith(BRANCHES), ref.name.startswith(TAGS)
     return wire.Ref(

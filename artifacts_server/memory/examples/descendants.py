@@ -1,12 +1,13 @@
 """Tracing what came of an example: the runs that were shown it, those that were shown them, and so on."""
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.auth.transactions import reading
+from artifacts_server.memory.examples import records
 from artifacts_server.memory.runs import history
-from artifacts_server.storage.catalog import lineage
+from artifacts_server.storage.catalog import lineage, repos
 from artifacts_server.storage.catalog.examples import Example
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.runs import Descendant
@@ -35,3 +36,12 @@ def descendants(tx: Transaction, grant: Grant, example: Example) -> list[Descend
                     found.append(Descendant(**dict(history.summary(run)), depth=depth, parent_sha=sha))
                 counted |= identities
     return found
+
+
+@reading
+def own_examples(
+    tx: Transaction, grant: Grant, namespace: str, found: Sequence[Descendant]
+) -> dict[str, list[Example]]:
+    """By commit, the examples that were made of those runs in their turn."""
+    ids = {repo.name: repo.id for repo in repos.by_names(tx, {(namespace, run.repo) for run in found})}
+    return {run.sha: records.of_commit(tx, grant, ids.get(run.repo, ""), run.sha) for run in found}

@@ -20,7 +20,7 @@ from artifacts_server.memory.runs import details
 from artifacts_server.memory.runs.run_files import RunFiles
 from artifacts_server.storage.catalog import events, examples, refs, repos, runs
 from artifacts_server.storage.catalog.example_features import Features
-from artifacts_server.storage.catalog.examples import Example, NewExample
+from artifacts_server.storage.catalog.examples import Example, NewExample, State
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import NewRun, Run
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -172,14 +172,41 @@ read = reading(get)
 
 @reading
 def list_examples(tx: Transaction, grant: Grant, namespace: str, query: ListExamples) -> Page[Example]:
-    grant.require_namespace(namespace)
-    if query.scope:
-        grant.require_examples(namespace, query.scope)
-    scopes = [query.scope] if query.scope else grant.example_scopes
+    scopes = _scopes(grant, namespace, query.scope)
     before = cursors.position(query.cursor, "examples")
     rows = examples.page(tx, namespace, scopes, before[1] if before else "", query.limit + 1)
     items, cursor = cursors.cut(rows, query.limit, "examples", lambda example: (0, example.id))
     return Page(items, query.limit, cursor)
+
+
+@reading
+def numbered_page(
+    tx: Transaction,
+    grant: Grant,
+    namespace: str,
+    scope: str | None,
+    state: State | None,
+    number: int,
+    size: int,
+) -> Page[Example]:
+    scopes = _scopes(grant, namespace, scope)
+    rows = examples.page(tx, namespace, scopes, "", size, state=state, offset=(number - 1) * size)
+    return Page(rows, size, page=number, total=examples.count(tx, namespace, scopes, state))
+
+
+def _scopes(grant: Grant, namespace: str, asked: str | None) -> Sequence[str] | None:
+    grant.require_namespace(namespace)
+    if asked:
+        grant.require_examples(namespace, asked)
+    return [asked] if asked else grant.example_scopes
+
+
+def of_commit(tx: Transaction, grant: Grant, repo_id: str, sha: str) -> list[Example]:
+    """The examples of a commit that the grant may see."""
+    return [each for each in examples.of_commit(tx, repo_id, sha) if grant.covers_examples(each.scope)]
+
+
+read_of_commit = reading(of_commit)
 
 
 @reading
@@ -195,6 +222,15 @@ def _mark_by_id(tx: Transaction, actor: Grant, namespace: str, example_id: str, 
 
 
 mark = writing(_mark_by_id, is_frequent=True)
+
+
+@writing
+def withdraw_commit(tx: Transaction, actor: Grant, namespace: str, example_id: str) -> None:
+    """Marks an example wrong, with each other example of its commit that the actor has a say over."""
+    example = _mark_by_id(tx, actor, namespace, example_id, False)
+    for other in of_commit(tx, actor, example.repo_id, example.sha):
+        if other.ok and actor.has(other.marked_scope or "append"):
+            _mark(tx, actor, other, False)
 
 
 def _mark(tx: Transaction, actor: Grant, example: Example, ok: bool) -> Example:

@@ -63,6 +63,7 @@ class ExampleSearch:
         threadpool_limits(1, "blas")  # Its threads would fight the server for the cores.
 
     async def search(self, grant: Grant, namespace: str, request: SearchExamples) -> list[Found]:
+        grant.require_examples(namespace, request.scope)
         key = (namespace.lower(), request.scope)
         question = masking.mask(self._redactor.text(request.question))
 

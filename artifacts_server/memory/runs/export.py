@@ -12,7 +12,7 @@ from artifacts_server.core.auth.grants import Grant
 from artifacts_server.errors import Conflict
 from artifacts_server.memory.runs import history
 from artifacts_server.memory.runs.tagging import Tagging
-from artifacts_server.storage.catalog import events, run_lists, run_texts
+from artifacts_server.storage.catalog import events, run_lists, runs
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.run_lists import Position, RunFilter
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -42,7 +42,7 @@ class Exports:
 
     async def lines(self, grant: Grant, selection: Selection, only: RunFilter) -> AsyncGenerator[bytes, None]:
         progress: _Progress | None = await self._catalog.read(
-            lambda tx: _Progress(run_texts.newest_run(tx), events.newest(tx))
+            lambda tx: _Progress(runs.newest_seq(tx), events.newest(tx))
         )
         while progress:
             async with self._reading.slot():

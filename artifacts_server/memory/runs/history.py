@@ -1,8 +1,9 @@
 """Finding and reading one run."""
 
 import re
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
 
 import msgspec
 
@@ -10,8 +11,7 @@ from artifacts_server.core.auth.transactions import reading
 from artifacts_server.core.read.content import Contents
 from artifacts_server.errors import NotFound
 from artifacts_server.memory.runs.run_files import RunFiles
-from artifacts_server.storage.catalog import run_lists, runs
-from artifacts_server.storage.catalog.repos import Selection
+from artifacts_server.storage.catalog import runs
 from artifacts_server.storage.catalog.runs import Run
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
@@ -20,13 +20,8 @@ from artifacts_server.wire import runs as wire
 from artifacts_server.wire.base import from_epoch_ms, well_formed
 
 COMMIT_PREFIX = re.compile(rf"[0-9a-f]{{{runs.SHORTEST_PREFIX},40}}")
-
-
-class Overview(NamedTuple):
-    times: list[tuple[int, str]]
-    """Of the newest runs, each with its status."""
-    latest: dict[str, list[Run]]
-    """By repo id: its last run, if it has one."""
+# How far from a run its neighbours are looked for.
+NEAR_COMMITS = 200
 
 
 def summary(run: Run) -> wire.RunSummary:
@@ -55,11 +50,22 @@ def _fields(run: Run) -> dict[str, Any]:
 
 
 @reading
-def overview(
-    tx: Transaction, selection: Selection, repo_ids: Sequence[str], since: int, limit: int
-) -> Overview:
-    latest = {repo_id: [run] if (run := runs.last_before(tx, repo_id)) else [] for repo_id in repo_ids}
-    return Overview(run_lists.newest_times(tx, selection, since, limit), latest)
+def newest_of_each(tx: Transaction, repo_ids: Sequence[str]) -> dict[str, Run | None]:
+    return {repo_id: runs.newest(tx, repo_id) for repo_id in repo_ids}
+
+
+def earlier(contents: Contents, run: Run) -> Iterator[Run]:
+    """The runs that lead to this one along first parents, the nearest first."""
+    for oid, _ in islice(contents.first_parents(run.sha), 1, NEAR_COMMITS):
+        if found := runs.by_commit(contents.tx, run.repo_id, oid):
+            yield found
+
+
+def later(contents: Contents, run: Run) -> Run | None:
+    """The run that follows this one. Where its history branches, one on the same branch is preferred."""
+    candidates = runs.following(contents.tx, run, NEAR_COMMITS)
+    candidates.sort(key=lambda each: each.branch != run.branch)
+    return next((each for each in candidates if run.sha == next(earlier(contents, each), each).sha), None)
 
 
 def find(contents: Contents, name: str) -> Run:

@@ -87,7 +87,7 @@ class Indexer:
                 room -= sum(map(len, sources.values()))
                 if room < 0 or len(batch) == BATCH_RUNS:
                     return batch, row.seq, False
-        return batch, run_texts.newest_run(tx), True
+        return batch, run_texts.backlog_end(tx), True
 
     def _terms(self, row: Unindexed, sources: Sources) -> str:
         texts = []

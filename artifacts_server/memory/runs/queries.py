@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -17,11 +17,12 @@ from artifacts_server.memory.runs import history, search_terms
 from artifacts_server.memory.runs.tagging import Tagging
 from artifacts_server.memory.runs.text_index import TextIndex
 from artifacts_server.storage.catalog import repos, run_lists, run_stats
-from artifacts_server.storage.catalog.database import Catalog
+from artifacts_server.storage.catalog.database import Catalog, Work
 from artifacts_server.storage.catalog.repos import Selection
-from artifacts_server.storage.catalog.run_lists import END, RunFilter
+from artifacts_server.storage.catalog.run_lists import END, Position, RunFilter
 from artifacts_server.storage.catalog.run_stats import PERIOD_MS, Group
 from artifacts_server.storage.catalog.run_tags import Kind, Tag
+from artifacts_server.storage.catalog.runs import Run
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page, from_epoch_ms
@@ -31,6 +32,7 @@ from artifacts_server.wire.runs import RunSummary
 MAX_GROUPS = 100_000
 STILL_READING = "The server is still reading the details of some runs, so this answer leaves those out"
 
+T = TypeVar("T")
 Tell = Callable[[str], None]
 
 _TAG_FILTERS: tuple[Kind, ...] = ("session", "model", "called", "failed_in")
@@ -70,16 +72,12 @@ class RunQueries:
         return only
 
     async def page(self, grant: Grant, selection: Selection, query: ListRuns, tell: Tell) -> Page[RunSummary]:
-        before = None
-        if position := cursors.position(query.cursor, "runs"):
-            if not re.fullmatch(r"[0-9]{1,18}", position[1]):
-                raise cursors.invalid()
-            before = (min(int(position[0]), END), int(position[1]))
+        before = position_of(query.cursor)
         only = await self.prepared(grant, selection, query, tell)
 
         def read(tx: Transaction) -> Page[RunSummary]:
             rows = run_lists.page(tx, selection, only, before, query.limit + 1)
-            items, cursor = cursors.cut(rows, query.limit, "runs", lambda run: (run.listed_at, str(run.seq)))
+            items, cursor = rows[: query.limit], cursor_at(rows[-2]) if len(rows) > query.limit else None
             return Page(self._tagging.completed(tx, items), query.limit, cursor).map(history.summary)
 
         return await self._catalog.read(read)
@@ -87,23 +85,43 @@ class RunQueries:
     async def stats(self, grant: Grant, namespace: str, query: ReadStats, tell: Tell) -> list[StatsRow]:
         selection, by = await self.selected(grant, namespace, query.repo), query.by or []
         only = await self.prepared(grant, selection, query, tell, needs_details=True)
+        only = only._replace(once_among=grant.selection(namespace), with_rollbacks=bool(only.status))
 
         def read(tx: Transaction) -> list[StatsRow]:
-            groups = run_stats.groups(tx, grant.selection(namespace), selection, only, by, MAX_GROUPS + 1)
-            if len(groups) > MAX_GROUPS:
-                raise InvalidInput(
-                    f"Invalid by: it makes more than the limit of {MAX_GROUPS:,} groups, so add a filter",
-                    pointer="/by",
-                )
-            rows = [_row(group, by) for group in groups]
+            rows = [_row(group, by) for group in grouped(tx, selection, only, by)]
             return sorted(rows, key=lambda row: [(part is None, part or "") for part in row.key])
 
         if await self._catalog.read(partial(_is_one_fork, selection=selection)):
             tell(
                 "The repo is a fork. A run that it inherited counts for the oldest repo that the token covers"
             )
+        return await self.at_length(read)
+
+    async def at_length(self, work: Work[T]) -> T:
+        """For a read that may pass over all of a namespace's runs."""
         async with self._summing.slot():
-            return await self._catalog.read(read)
+            return await self._catalog.read(work)
+
+
+def cursor_at(run: Run) -> str:
+    return cursors.at("runs", (run.listed_at, str(run.seq)))
+
+
+def position_of(cursor: str | None) -> Position | None:
+    if not (position := cursors.position(cursor, "runs")):
+        return None
+    if not re.fullmatch(r"[0-9]{1,18}", position[1]):
+        raise cursors.invalid()
+    return min(int(position[0]), END), int(position[1])
+
+
+def grouped(tx: Transaction, selection: Selection, only: RunFilter, by: Sequence[str | int]) -> list[Group]:
+    if len(groups := run_stats.groups(tx, selection, only, by, MAX_GROUPS + 1)) > MAX_GROUPS:
+        raise InvalidInput(
+            f"Invalid by: it makes more than the limit of {MAX_GROUPS:,} groups, so add a filter",
+            pointer="/by",
+        )
+    return groups
 
 
 def _is_one_fork(tx: Transaction, selection: Selection) -> bool:
@@ -132,18 +150,21 @@ def _tell_of_huge_runs(tx: Transaction, selection: Selection, only: RunFilter, t
         )
 
 
+def percentiles_ms(durations_us: str | None, *shares: int) -> list[float | None]:
+    """By nearest rank, so that each is the duration of a real run."""
+    durations = sorted(msgspec.json.decode(f"[{durations_us or ''}]"))
+    return [
+        durations[-(-len(durations) * share // 100) - 1] / 1000 if durations else None for share in shares
+    ]
+
+
 def _row(group: Group, by: Sequence[str]) -> StatsRow:
-    durations = sorted(msgspec.json.decode(f"[{group.durations_us or ''}]"))
-
-    def percentile(share: int) -> float | None:
-        """By nearest rank, so that it is the duration of a real run."""
-        return durations[-(-len(durations) * share // 100) - 1] / 1000 if durations else None
-
+    p50, p95 = percentiles_ms(group.durations_us, 50, 95)
     fields: dict[str, Any] = group._asdict() | {
         "key": [*map(_key_text, by, group.key)],
         "cost_usd": round(group.cost_usd, 10),
     }
-    return StatsRow(**fields, p50_ms=percentile(50), p95_ms=percentile(95))
+    return StatsRow(**fields, p50_ms=p50, p95_ms=p95)
 
 
 def _key_text(name: str, value: Any) -> Any:

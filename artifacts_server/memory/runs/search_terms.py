@@ -140,7 +140,7 @@ def _humps(text: str) -> str:
 
 def _of_any_script(text: str, *, every_gram: bool) -> Iterator[str]:
     yield from _SYMBOL.findall(text)
-    text = _folded(_SYMBOL.sub(" ", text))
+    text = folded(_SYMBOL.sub(" ", text))
     for run in set(_UNSPACED_RUN.findall(text)):
         longest = min(len(run), _LONGEST_GRAM)
         for size in range(1, longest + 1) if every_gram else [longest]:
@@ -157,7 +157,7 @@ def _stems(compounds: Set[str]) -> list[str]:
     return terms
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     """Without the differences that a person would not type: case, width, ligatures and accents."""
     bare = _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold())
     return unicodedata.normalize("NFC", bare).translate(_BARE_LETTERS)

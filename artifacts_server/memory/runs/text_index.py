@@ -57,13 +57,13 @@ class TextIndex:
         async with self._catalog.try_lock("indexing runs") as is_ours:
             if is_ours:
                 await self._remove_dropped()
-                await self._add_up_to(await self._catalog.read(run_texts.newest_run), None)
+                await self._add_up_to(await self._catalog.read(run_texts.backlog_end), None)
 
     async def catch_up(self, selection: Selection) -> None:
         """Returns when every run that the selection has by now can be found."""
 
         def goal_of(tx: Transaction) -> int:
-            return run_texts.newest_run(tx) if run_texts.unindexed(tx, selection, 0, 1) else 0
+            return run_texts.backlog_end(tx) if run_texts.unindexed(tx, selection, 0, 1) else 0
 
         try:
             async with asyncio.timeout(SEARCH_WAIT_SECONDS):

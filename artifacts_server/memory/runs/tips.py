@@ -163,7 +163,7 @@ def _read(tx: Transaction, reader: ObjectReader, repo: Repo, commit: str) -> Tip
 
 def _likely_writers(tx: Transaction, reader: ObjectReader, repo: Repo, commit: str) -> list[str]:
     """The branch's last run, and the repo's, which a merge may have brought in."""
-    if not (newest := runs.last_before(tx, repo.id)):
+    if not (newest := runs.newest(tx, repo.id)):
         return []
     line, roots = [commit], shallow.roots(tx, repo.id)
     while (

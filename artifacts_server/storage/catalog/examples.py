@@ -1,7 +1,7 @@
 """Examples, and a log of their changes from which the search index keeps itself current."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from artifacts_server.storage.catalog import example_features, shapes
 from artifacts_server.storage.catalog.example_features import Features
@@ -11,6 +11,8 @@ from artifacts_server.wire.runs import Language, Verdict
 from artifacts_server.wire.tokens import Scope
 
 CHANGES_KEPT = 100_000
+
+State = Literal["offered", "verified", "withdrawn", "marked_wrong"]
 
 
 class Example(NamedTuple):
@@ -38,6 +40,10 @@ class Example(NamedTuple):
     record: Record = Record()
     steps: Sequence[str] = ()
     """The commits whose code it shows. `memory.examples.solutions` fills these in."""
+
+    @property
+    def is_offered(self) -> bool:
+        return bool(self.ok) and not self.rolled_back and self.verdict != "wrong"
 
     @classmethod
     def of(cls, row: Sequence[Any]) -> "Example":
@@ -89,6 +95,13 @@ _STANDING = (
     f"WHEN status = 'rolled_back' OR verdict = 'wrong' THEN {WITHDRAWN} "
     f"WHEN verdict = 'right' THEN {VERIFIED} END), {UNJUDGED}) {_OWN_RUN}) END"
 )
+_STATES: dict[State | None, str] = {
+    None: "TRUE",
+    "offered": f"{_STANDING} != {WITHDRAWN}",
+    "verified": f"{_STANDING} = {VERIFIED}",
+    "withdrawn": f"{_STANDING} = {WITHDRAWN}",
+    "marked_wrong": "NOT ok AND marked_scope IS NOT NULL",
+}
 _CANDIDATE = (
     f"id, task, shape_id, {_STANDING}, coalesce(credit, 0), coalesce(blame, 0), terms, literals, program, "
     "CASE WHEN terms IS NULL THEN question END"
@@ -107,14 +120,31 @@ def find(tx: Transaction, repo_id: str, sha: str, scope: str, task: str, questio
     return Example.of(row) if row else None
 
 
+def _chosen(namespace: str, scopes: Sequence[str] | None, state: State | None) -> tuple[str, list[str]]:
+    within = "" if scopes is None else f"AND scope IN ({marks(scopes)})"
+    return f"FROM examples WHERE namespace = ? {within} AND {_STATES[state]}", [namespace, *(scopes or ())]
+
+
 def page(
-    tx: Transaction, namespace: str, scopes: Sequence[str] | None, before: str, limit: int
+    tx: Transaction,
+    namespace: str,
+    scopes: Sequence[str] | None,
+    before: str,
+    limit: int,
+    *,
+    state: State | None = None,
+    offset: int = 0,
 ) -> list[Example]:
     """Newest first."""
-    within = "" if scopes is None else f"AND scope IN ({marks(scopes)})"
-    ids = f"SELECT id FROM examples WHERE namespace = ? {within} AND id < ? ORDER BY id DESC LIMIT ?"
+    chosen, values = _chosen(namespace, scopes, state)
+    ids = f"SELECT id {chosen} AND id < ? ORDER BY id DESC LIMIT ? OFFSET ?"
     sql = f"{_SELECT} WHERE examples.id {tx.among(ids)} ORDER BY examples.id DESC"
-    return [Example.of(row) for row in tx.rows(sql, namespace, *scopes or (), before or "~", limit)]
+    return [Example.of(row) for row in tx.rows(sql, *values, before or "~", limit, offset)]
+
+
+def count(tx: Transaction, namespace: str, scopes: Sequence[str] | None, state: State | None) -> int:
+    chosen, values = _chosen(namespace, scopes, state)
+    return int(tx.value(f"SELECT count(*) {chosen}", *values))
 
 
 def of_repo(tx: Transaction, repo_id: str) -> list[Example]:

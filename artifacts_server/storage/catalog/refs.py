@@ -32,6 +32,17 @@ def page(tx: Transaction, repo_id: str, prefix: bytes, after: bytes, limit: int)
     ]
 
 
+def count(tx: Transaction, repo_id: str) -> int:
+    return int(tx.value("SELECT count(*) FROM refs WHERE repo_id = ?", repo_id))
+
+
+def name_at(tx: Transaction, repo_id: str, place: int) -> bytes | None:
+    name: bytes | None = tx.value(
+        "SELECT name FROM refs WHERE repo_id = ? ORDER BY name LIMIT 1 OFFSET ?", repo_id, place
+    )
+    return name
+
+
 def in_ranges(tx: Transaction, ranges: Iterable[tuple[str, bytes, bytes]]) -> list[tuple[str, bytes, str]]:
     """Each range is a repo's id, the first name and the name after the last. Gives ids, names and targets."""
     return tx.rows_given(

@@ -8,6 +8,7 @@ from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.run_tags import Tag
 from artifacts_server.storage.catalog.runs import NOT_A_REPEAT, WITH_REPOS, Run
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.wire.run_queries import LABEL
 
 END = 1 << 62
 # So many runs can be fetched and sorted for one page.
@@ -16,6 +17,17 @@ FEW = 2000
 MANY = 20_000
 
 _FROM_REPOS = "FROM repos CROSS JOIN runs ON runs.repo_id = repos.id"
+_IS_LISTED = f"(digest IS NOT NULL OR {NOT_A_REPEAT})"  # Only a push can repeat a run.
+_SAME_EXECUTION = "same.execution_id = runs.execution_id"
+_NOT_A_ROLLBACK = (
+    "(status != 'rolled_back' OR NOT EXISTS (SELECT 1 FROM runs AS same WHERE same.repo_id = runs.repo_id "
+    f"AND {_SAME_EXECUTION} AND same.status != 'rolled_back'))"
+)
+# A commit keeps only the second of its time, so that is all that a pushed copy has.
+_KIN_HAS_IT = (
+    f"EXISTS (SELECT 1 FROM runs AS same WHERE same.repo_id = kin.id AND {_SAME_EXECUTION} "
+    "AND same.status = runs.status AND same.at / 1000 = runs.at / 1000)"
+)
 
 Position = tuple[int, int]
 """A run's `listed_at` and `seq`."""
@@ -31,6 +43,12 @@ class RunFilter(NamedTuple):
     """Only a tagged run can match these."""
     since: int = 0
     until: int = END
+    lacks: str | None = None
+    """"model", or "label:" and a key."""
+    has_failed_calls: bool = False
+    once_among: Selection | None = None
+    """An execution that several of these repos hold is kept only for the oldest of them."""
+    with_rollbacks: bool = True
 
 
 class Source(NamedTuple):
@@ -67,6 +85,8 @@ def source(tx: Transaction, selection: Selection, only: RunFilter) -> Source:
     parts += [(f"{time} < ?", [only.until])] if only.until != END else []
     has_tag = f"EXISTS (SELECT 1 FROM run_tags WHERE tag = ? AND run_listed_at = {time} AND run_seq = {seq})"
     parts += [(has_tag, [tag]) for tag in required if tag != leading]
+    parts += [_only_for_the_oldest(only.once_among)] if only.once_among else []
+    parts += [(_IS_LISTED, [])]
     return Source(
         f"{tables} WHERE {' AND '.join(sql for sql, _ in parts)}",
         [value for _, given in parts for value in given],
@@ -85,7 +105,37 @@ def _on_the_row(tx: Transaction, only: RunFilter) -> dict[str, list[object]]:
     if only.terms:
         matching, query = run_texts.holding(tx, only.terms)
         conditions[f"coalesce(origin, seq) {tx.among(matching)}"] = [query]
+    if only.lacks == "model":
+        conditions["model IS NULL"] = []
+    elif only.lacks:
+        conditions[f"{label_value(tx)} IS NULL"] = [only.lacks.removeprefix(LABEL)]
+    if only.has_failed_calls:
+        conditions["failed_calls > 0"] = []
+    if not only.with_rollbacks:
+        conditions[_NOT_A_ROLLBACK] = []
     return conditions
+
+
+def label_value(tx: Transaction) -> str:
+    """An expression that takes the label's key."""
+    if tx.is_sqlite:
+        return "(SELECT value FROM json_each(labels) WHERE key = ?)"
+    return "(CAST(labels AS json) ->> CAST(? AS TEXT))"
+
+
+def _only_for_the_oldest(covered: Selection) -> tuple[str, list[object]]:
+    """Each search is made only for the few rows that can need it."""
+    is_seen, values = covered.condition("kin.id", "kin")
+
+    def unless_held_by(kin: str) -> str:
+        return f"NOT EXISTS (SELECT 1 FROM repos AS kin WHERE {kin} AND {_KIN_HAS_IT} AND {is_seen})"
+
+    elder = "kin.family = repos.family AND (kin.created_at, kin.id) < (repos.created_at, repos.id)"
+    return (
+        f"(repos.family IS NULL OR {unless_held_by('kin.id = repos.family')}) AND "
+        f"(repos.family IS NULL OR (origin IS NULL AND repos.generation = 0) OR {unless_held_by(elder)})",
+        values * 2,
+    )
 
 
 def _leading_tag(tx: Transaction, selection: Selection, only: RunFilter, required: list[int]) -> int | None:
@@ -134,6 +184,7 @@ def page(
     limit: int,
     *,
     oldest_first: bool = False,
+    offset: int = 0,
 ) -> list[Run]:
     """A repo's runs are in the order of its history, and a namespace's by `listed_at`."""
     if beyond and not selection.repo_id:  # Or the index might be entered at the filter's bound instead.
@@ -149,13 +200,25 @@ def page(
         sql += f" AND ({', '.join(order)}) {comparison} ({', '.join('?' * len(order))})"
         values += beyond[-len(order) :]
     by = ", ".join(f"{column} {direction}" for column in order)
-    rows = tx.rows(f"SELECT {runs.COLUMNS} {sql} AND {NOT_A_REPEAT} ORDER BY {by} LIMIT ?", *values, limit)
+    rows = tx.rows(f"SELECT {runs.COLUMNS} {sql} ORDER BY {by} LIMIT ? OFFSET ?", *values, limit, offset)
     return [*map(Run.of, rows)]
 
 
-def newest_times(tx: Transaction, selection: Selection, since: int, limit: int) -> list[tuple[int, str]]:
-    """Each run's time and status."""
-    covered, values = selection.condition("runs.repo_id")
-    where = f"runs.namespace = ? AND listed_at >= ? AND {covered} AND {NOT_A_REPEAT}"
-    sql = f"SELECT listed_at, status {WITH_REPOS} WHERE {where} ORDER BY listed_at DESC LIMIT ?"
-    return tx.rows(sql, selection.namespace, since, *values, limit)
+def count(tx: Transaction, selection: Selection, only: RunFilter, at_most: int = END) -> int:
+    sql, values, _ = source(tx, selection, only)
+    return int(tx.value(f"SELECT count(*) FROM (SELECT 1 {sql} LIMIT ?) AS counted", *values, at_most))
+
+
+def times(
+    tx: Transaction,
+    selection: Selection,
+    only: RunFilter,
+    limit: int,
+    *,
+    oldest_first: bool = False,
+    offset: int = 0,
+) -> list[int]:
+    sql, values, _ = source(tx, selection, only)
+    order = f"listed_at {'ASC' if oldest_first else 'DESC'}"
+    rows = tx.rows(f"SELECT listed_at {sql} ORDER BY {order} LIMIT ? OFFSET ?", *values, limit, offset)
+    return [time for (time,) in rows]

@@ -29,7 +29,7 @@ class Unindexed(NamedTuple):
     """And so not redacted."""
 
 
-def newest_run(tx: Transaction) -> int:
+def backlog_end(tx: Transaction) -> int:
     """No run that waits to be indexed has a higher number."""
     return (
         tx.value("SELECT max(seq) FROM runs" if tx.is_sqlite else "SELECT max(run_seq) FROM unindexed_runs")
@@ -44,7 +44,7 @@ def progress(tx: Transaction) -> int:
 
 def backlog(tx: Transaction) -> int:
     if tx.is_sqlite:
-        return max(0, newest_run(tx) - progress(tx))
+        return max(0, backlog_end(tx) - progress(tx))
     return int(tx.value("SELECT max(run_seq) - min(run_seq) + 1 FROM unindexed_runs") or 0)
 
 

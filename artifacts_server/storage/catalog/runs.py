@@ -148,12 +148,24 @@ def by_commit(tx: Transaction, repo_id: str, prefix: str) -> Run | None:
     return Run.of(rows[0]) if len(rows) == 1 else None
 
 
-def last_before(tx: Transaction, repo_id: str, seq: int = 1 << 62) -> Run | None:
-    return _one(tx, f"seq < ? AND {NOT_A_REPEAT} ORDER BY seq DESC", repo_id, seq)
+def newest(tx: Transaction, repo_id: str) -> Run | None:
+    return _one(tx, f"{NOT_A_REPEAT} ORDER BY seq DESC", repo_id)
 
 
-def next_in_repo(tx: Transaction, run: Run) -> Run | None:
-    return _one(tx, f"seq > ? AND {NOT_A_REPEAT} ORDER BY seq", run.repo_id, run.seq)
+def newest_seq(tx: Transaction) -> int:
+    return tx.value("SELECT max(seq) FROM runs") or 0
+
+
+def following(tx: Transaction, run: Run, limit: int) -> list[Run]:
+    """The next that its repo was given, on any branch."""
+    sql = f"{SELECT} WHERE runs.repo_id = ? AND seq > ? AND {NOT_A_REPEAT} ORDER BY seq LIMIT ?"
+    return [*map(Run.of, tx.rows(sql, run.repo_id, run.seq, limit))]
+
+
+def of_execution(tx: Transaction, run: Run) -> list[Run]:
+    """Itself, and its rollback or the run that it rolled back."""
+    sql = f"{SELECT} WHERE runs.repo_id = ? AND execution_id = ? AND {NOT_A_REPEAT}"
+    return sorted(map(Run.of, tx.rows(sql, run.repo_id, run.execution_id)), key=lambda each: each.seq)
 
 
 def joined(connectors: Sequence[str]) -> str:

@@ -13,3 +13,7 @@ def has_ended(tx: Transaction, digest: bytes) -> bool:
 
 def remove_expired(tx: Transaction, before: int) -> None:
     tx.run("DELETE FROM ended_sessions WHERE expires_at < ?", before)
+
+
+def instance_id(tx: Transaction) -> str:
+    return str(tx.value("SELECT id FROM instance"))

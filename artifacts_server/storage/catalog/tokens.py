@@ -63,15 +63,27 @@ def get(tx: Transaction, token_id: str) -> Token | None:
 
 
 def page(
-    tx: Transaction, selection: Selection, state: str, now: int, offset: int, limit: int
+    tx: Transaction, selection: Selection, state: str, now: int, offset: int, limit: int, search: str = ""
 ) -> tuple[list[Token], int]:
     """The tokens that reach no further than `selection`, active ones first, and how many there are."""
     covered = "repo_id = ?" if selection.repo_id else r"pattern LIKE ? ESCAPE '\'"
     where = f"namespace = ? AND {covered} AND {_STATES[state].format(now=now)}"
-    values = (selection.namespace, selection.repo_id or like(selection.pattern))
+    values = [selection.namespace, selection.repo_id or like(selection.pattern)]
+    if search:
+        described = "pattern || ' ' || id || ' ' || minted_by || ' ' || coalesce(label, '')"
+        where += f" AND (instr(lower({described}), lower(?)) > 0 OR instr(coalesce(label, ''), ?) > 0)"
+        values += [search, search]
     order = f"({_ACTIVE.format(now=now)}) DESC, id DESC"
     rows = tx.rows(f"{_SELECT} WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?", *values, limit, offset)
     return [_token(row) for row in rows], tx.value(f"SELECT count(*) FROM tokens WHERE {where}", *values)
+
+
+def namespaces_without_row(tx: Transaction, now: int, limit: int) -> list[str]:
+    """Those that have an active token, and wait for their first repo."""
+    is_missing = "NOT EXISTS (SELECT 1 FROM namespaces WHERE name = namespace)"
+    where = f"{_ACTIVE.format(now=now)} AND repo_id IS NULL AND {is_missing}"
+    sql = f"SELECT DISTINCT namespace FROM tokens WHERE {where} ORDER BY namespace LIMIT ?"
+    return [name for (name,) in tx.rows(sql, limit)]
 
 
 def descendants(tx: Transaction, namespace: str, ancestor_id: str) -> list[Token]:

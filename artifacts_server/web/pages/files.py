@@ -1,14 +1,15 @@
+from contextlib import suppress
 from typing import Any
 
 from aiohttp import web
 
 from artifacts_server.core.read import content, inspection, trees
-from artifacts_server.core.read.content import Contents
+from artifacts_server.core.read.content import Blob, Contents
 from artifacts_server.errors import NotFound
 from artifacts_server.git import paths
 from artifacts_server.git.refs import name_to_text
 from artifacts_server.web import downloads
-from artifacts_server.web.pages import listings
+from artifacts_server.web.pages import listings, repos
 from artifacts_server.web.pages.visit import R, Visit, page
 from artifacts_server.wire.content import ListTree, ReadFile
 
@@ -35,10 +36,12 @@ async def files_page(visit: Visit) -> web.Response:
         return found | (
             {"tree": trees.list_entries(contents, query)}
             if entry.is_folder
-            else {"blob": contents.blob(entry.id)}
+            else {"blob": _with_lfs(contents, entry.id)}
         )
 
     values = await content.read(visit.storage, visit.address.get, read)
+    if not path:
+        values |= await repos.heading(visit, values["repo"])
     if blob := values["blob"]:
         values["start"] = await inspection.blob_start(visit.storage, blob, listings.MAX_BYTES)
         is_image = (downloads.passive_type(path[-1]) or "").startswith("image/")
@@ -51,5 +54,14 @@ async def files_page(visit: Visit) -> web.Response:
 async def raw_page(visit: Visit) -> web.StreamResponse:
     query = visit.query(ReadFile)
     path = paths.split(query.path)
-    blob = await content.read(visit.storage, visit.address.get, lambda found: found.file(query.ref, path))
-    return await downloads.send_named(visit, blob, path[-1])
+    blob = await content.read(
+        visit.storage, visit.address.get, lambda found: _with_lfs(found, found.file(query.ref, path).id)
+    )
+    return await downloads.send_named(visit, blob, path[-1], to_save="save" in visit.request.query)
+
+
+def _with_lfs(contents: Contents, oid: str) -> Blob:
+    """A pointer is shown only if the repo lacks the file that it points at."""
+    with suppress(NotFound):
+        return contents.blob(oid, follow_lfs=True)
+    return contents.blob(oid)

@@ -5,6 +5,7 @@ import json
 import re
 import time
 from collections.abc import Iterator
+from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
 
 import pygments
@@ -29,32 +30,54 @@ _LEXERS = {
     **{name: name for name in ("ts", "toml", "sh", "sql", "css", "go")},
     "rs": "rust",
 }
+_MIDDLE_LEFT_OUT = "The middle is left out."
+_FILE_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
 _FILE_HEADER = re.compile(r"^diff --git (?:a/(.*) b/\1$)?")
 _PATCH_LINES = {"diff --git": "file", "@@": "hunk", "+": "added", "-": "removed"}
 
 
+Line = tuple[str, str]
+"""Its CSS class and its text."""
+
+
 class Listing(NamedTuple):
-    lines: list[tuple[str, str]]
-    """Each with its CSS class."""
+    lines: list[Line]
     note: str = ""
+
+    @property
+    def is_cut(self) -> bool:
+        return _MIDDLE_LEFT_OUT in self.note
 
 
 def cut(text: object, limit: int) -> str:
     return whole if len(whole := str(text)) <= limit else f"{whole[:limit]}…"
 
 
+def cut_inside(text: str, limit: int, gap: str = " ") -> str:
+    """It keeps the end too, which is where a traceback says what went wrong."""
+    if len(text) <= limit:
+        return text
+    return (
+        f"{text[: limit // 2]}{gap}[… {len(text) - limit:,} characters left out …]{gap}{text[-limit // 2 :]}"
+    )
+
+
 def code(text: str, extension: str = "", *, is_whole: bool = True) -> Listing:
-    lines, note = _bounded(text, is_whole)
+    return _highlighted(*_bounded(text.removeprefix("\ufeff").replace("\r\n", "\n"), is_whole), extension)
+
+
+def _highlighted(lines: list[str], note: str, extension: str) -> Listing:
     if extension not in _LEXERS:
         return Listing([("", line) for line in lines], note)
     marked = pygments.format(_tokens("\n".join(lines), _LEXERS[extension]), HtmlFormatter(nowrap=True))
     return Listing([("", Markup(line)) for line in marked.removesuffix("\n").split("\n")], note)
 
 
-def _bounded(text: str, is_whole: bool) -> tuple[list[str], str]:
-    lines = text[:MAX_BYTES].removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n").split("\n")
-    shown = [cut(line, MAX_LINE_CHARACTERS) for line in lines[:MAX_LINES]]
-    if not is_whole or len(text) > MAX_BYTES or len(lines) > MAX_LINES:
+def _bounded(text: str, is_whole: bool, max_lines: int = MAX_LINES) -> tuple[list[str], str]:
+    room = MAX_BYTES * max_lines // MAX_LINES
+    lines = text[:room].removesuffix("\n").split("\n")
+    shown = [cut_inside(line, MAX_LINE_CHARACTERS) for line in lines[:max_lines]]
+    if not is_whole or len(text) > room or len(lines) > max_lines:
         return shown, "Only the start is shown."
     return shown, "" if shown == lines else "Long lines are cut."
 
@@ -70,39 +93,72 @@ def _tokens(text: str, lexer: str) -> Iterator[tuple[Any, str]]:
             return
 
 
+def text(item: Any, limit: int = MAX_BYTES) -> Listing:
+    """For what is meant to be text, such as an error or a log."""
+    if not isinstance(item, str) or not item.strip():
+        return value(item, limit)
+    return _excerpted(item.replace("\r\n", "\n"), limit, "")
+
+
 def value(item: Any, limit: int = MAX_BYTES) -> Listing:
-    """Text as it is, and anything else as JSON."""
-    if isinstance(item, str):
-        return code(item[:limit], is_whole=len(item) <= limit)
-    text = _json(item, limit, indent=2)
-    return code(text[:limit], "json", is_whole=len(text) <= limit)
+    """As JSON, so that `"null"` is not taken for `null`. Only text of several lines is shown as it is."""
+    if isinstance(item, str) and "\n" in item.strip():
+        shown = text(item, limit)
+        return shown._replace(note=f"This is text. {shown.note}")
+    spelled = json.dumps(item, ensure_ascii=False)
+    return _excerpted(
+        json.dumps(item, ensure_ascii=False, indent=2) if len(spelled) <= limit else spelled, limit, "json"
+    )
+
+
+def _excerpted(whole: str, limit: int, extension: str) -> Listing:
+    if len(whole) <= limit and whole.count("\n") < MAX_LINES:
+        return _highlighted(whole.removesuffix("\n").split("\n"), "", extension)
+    lines, half = cut_inside(whole, limit, "\n").removesuffix("\n").split("\n"), MAX_LINES // 2
+    if len(lines) > MAX_LINES:
+        lines[half:-half] = ["[… lines left out …]"]
+    return _highlighted(lines, _MIDDLE_LEFT_OUT, "")
 
 
 def one_line(item: Any, limit: int) -> str:
-    return cut(_json(item, limit, indent=None), limit)
+    return cut(json.dumps(item, ensure_ascii=False), limit)
 
 
-def _json(item: Any, limit: int, indent: int | None) -> str:
-    """It stops soon after `limit`, however large the value is."""
-    pieces, room = [], limit
-    for piece in json.JSONEncoder(ensure_ascii=False, indent=indent).iterencode(item):
-        pieces.append(piece)
-        if (room := room - len(piece)) < 0:
-            break
-    return "".join(pieces)
+def patch(whole: str, *, is_whole: bool = True, lines_per_file: int = MAX_LINES) -> Listing:
+    shown, notes = [], set()
+    for section in _FILE_START.split(whole):
+        lines, note = _bounded(section, is_whole, lines_per_file) if section else ([], "")
+        notes.add(note)
+        is_header = section.startswith("diff --git")
+        for line in lines:
+            kind = next((name for start, name in _PATCH_LINES.items() if line.startswith(start)), "")
+            is_header = is_header and kind != "hunk"
+            if not is_header or kind == "file":
+                shown.append((kind, _FILE_HEADER.sub(r"\1", _with_endings(kind, line))))
+            elif not line.startswith(("index ", "--- ", "+++ ")):
+                shown.append(("hunk", line))
+        if note.startswith("Only"):
+            shown.append(("hunk", "[… the rest of this diff is left out …]"))
+    return Listing(shown, max(notes))
 
 
-def patch(text: str, *, is_whole: bool = True) -> Listing:
-    lines, note = _bounded(text, is_whole)
-    shown, kind = [], ""
-    for line in lines:
-        marked = next((name for start, name in _PATCH_LINES.items() if line.startswith(start)), "")
-        is_header = kind == "file" and marked not in ("file", "hunk")
-        if not is_header:
-            shown.append((kind := marked, _FILE_HEADER.sub(r"\1", line)))
-        elif not line.startswith(("index ", "--- ", "+++ ")):
-            shown.append(("hunk", line))
-    return Listing(shown, note)
+def _with_endings(kind: str, line: str) -> str:
+    """A changed line may differ only in what cannot be seen, so that is kept, to be shown as an escape."""
+    return line.replace("\ufeff", r"\ufeff") if kind else line.removesuffix("\r")
+
+
+def side_by_side(hunks: str, *, is_whole: bool) -> tuple[list[tuple[Line, Line]], str]:
+    """The rows of one file's patch, each with the old line and the new one, and a note."""
+    rows: list[tuple[Line, Line]] = []
+    listing = patch(hunks, is_whole=is_whole)
+    lines = [(kind, line[1:]) for kind, line in listing.lines if kind != "hunk" and line[:1] != "\\"]
+    for is_changed, group in groupby(lines, lambda each: bool(each[0])):
+        some = [*group]
+        old, new = ([each for each in some if each[0] != other] for other in ("added", "removed"))
+        rows += (
+            zip_longest(old, new, fillvalue=("absent", "")) if is_changed else zip(some, some, strict=True)
+        )
+    return rows, listing.note
 
 
 def file(start: bytes, size: int, name: str) -> Listing:
@@ -119,8 +175,8 @@ def file(start: bytes, size: int, name: str) -> Listing:
 
 def text_file(start: bytes, size: int, name: str) -> Listing:
     is_whole = len(start) == size
-    text, used = codecs.utf_8_decode(start, "backslashreplace", is_whole)
-    listing = code(text, name.rpartition(".")[2].lower(), is_whole=is_whole)
-    if text.encode() != start[:used]:
+    decoded, used = codecs.utf_8_decode(start, "backslashreplace", is_whole)
+    listing = code(decoded, name.rpartition(".")[2].lower(), is_whole=is_whole)
+    if decoded.encode() != start[:used]:
         return listing._replace(note=f"Bytes that are not UTF-8 are written \\xNN. {listing.note}")
     return listing

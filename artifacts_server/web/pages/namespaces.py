@@ -1,25 +1,37 @@
 from typing import Literal
 
 from aiohttp import web
+from pydantic import Field
 
-from artifacts_server.common.clock import now_ms
-from artifacts_server.common.concurrency import in_thread
+from artifacts_server.common.clock import DAY_MS
+from artifacts_server.common.validation import shaped
+from artifacts_server.core.auth import tokens
 from artifacts_server.core.repos import lifecycle, namespaces
-from artifacts_server.memory.runs import history
+from artifacts_server.errors import NotFound
+from artifacts_server.memory.runs import history, overview
 from artifacts_server.web.pages import plot
 from artifacts_server.web.pages.visit import N, Visit, page
-from artifacts_server.web.rest import runs as run_routes
+from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Query
 from artifacts_server.wire.namespaces import ListNamespaces
 from artifacts_server.wire.repos import ListRepos
-from artifacts_server.wire.run_queries import ListRuns
+from artifacts_server.wire.run_queries import RunFilters
 
 routes = web.RouteTableDef()
 REPOS_PER_PAGE = 25
+MAX_WAITING_NAMESPACES = 200
+SPANS = {"hour": DAY_MS // 24, "day": DAY_MS, "week": 7 * DAY_MS, "month": 30 * DAY_MS}
 
 
-class _Span(Query):
+class _Plotted(Query):
     span: Literal["hour", "day", "week", "month"] | None = None
+    by: str = Field(
+        "status",
+        pattern=shaped(
+            r"^(status|model|connector|label:[^\x00]{1,256})$", "status, model, connector or label:KEY"
+        ),
+    )
+    whole: bool = False
 
 
 @routes.get("/ui/")
@@ -27,35 +39,43 @@ class _Span(Query):
 async def namespaces_page(visit: Visit) -> web.Response:
     if visit.grant.namespace:
         return visit.redirect(visit.grant.namespace)
-    query = visit.query(ListNamespaces)
+    if chosen := visit.request.query.get("namespace", "").strip():
+        return visit.redirect(name_rules.check_namespace(chosen), "_tokens")
+    query = visit.query(ListNamespaces, cursor=None)
+    query.page = query.page or 1
     return await visit.show(
         "namespaces",
         found=await namespaces.list_namespaces(visit.catalog, visit.grant, query),
+        waiting=await tokens.waiting_namespaces(visit.catalog, visit.grant, MAX_WAITING_NAMESPACES),
     )
 
 
 @routes.get(N)
 @page
 async def namespace_page(visit: Visit) -> web.Response:
-    selection, span = visit.grant.selection(visit.namespace), visit.query(_Span).span
-    query = visit.query(ListRepos, limit=REPOS_PER_PAGE, sort="updated_at")
+    await visit.require_namespace()
+    selection, asked = visit.grant.selection(visit.namespace), visit.query(_Plotted)
+    query = visit.query(ListRepos, limit=REPOS_PER_PAGE, sort="updated_at", cursor=None)
     query.page, query.search = query.page or 1, query.search.strip()
     found = await lifecycle.list_repos(visit.catalog, visit.grant, visit.namespace, query)
-    if not visit.grant.namespace:  # A token's own may be waiting for its first write.
-        await namespaces.read(visit.catalog, visit.grant, visit.namespace)
-    period = span and (now_ms() - plot.SPANS[span], now_ms())
-    times, latest = await history.overview(
-        visit.catalog, selection, [repo.id for repo in found.items], period[0] if period else 0, plot.MAX_RUNS
+    try:
+        limits = await namespaces.read_limits(visit.catalog, visit.grant, visit.namespace)
+    except NotFound:
+        limits = None
+    queries, span = visit.services.run_queries, SPANS.get(asked.span or "")
+    await queries.prepared(visit.grant, selection, RunFilters(), visit.tell, needs_details=True)
+    summed = await (queries.at_length if asked.whole else visit.catalog.read)(
+        lambda tx: overview.read(tx, selection, span, asked.by, asked.whole)
     )
-    drawn = await in_thread(plot.plot, times, period)
     return await visit.show(
-        "namespace", query=query, span=span, spans=plot.SPANS, found=found, latest=latest, plot=drawn
+        "namespace",
+        query=query,
+        asked=asked,
+        spans=SPANS,
+        found=found,
+        newest=await history.newest_of_each(visit.catalog, [repo.id for repo in found.items]),
+        limits=limits,
+        overview=summed,
+        most_summed=overview.QUICKLY_SUMMED,
+        plot=plot,
     )
-
-
-@routes.get(N + "/_runs")
-@page
-async def namespace_runs_page(visit: Visit) -> web.Response:
-    query = visit.query(ListRuns)
-    found = await run_routes.search_runs(visit, visit.grant.selection(visit.namespace), query)
-    return await visit.show("runs", query=query, found=found, repo=None)

@@ -1,69 +1,172 @@
-"""Runs over time, as stacked bars."""
+"""An overview as four plots. Each mark knows the filters that list exactly its runs."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple, get_args
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from artifacts_server.common.clock import DAY_MS
-from artifacts_server.wire.base import from_epoch_ms
-from artifacts_server.wire.runs import Status
+from artifacts_server.memory.runs.overview import MINUTE_MS, PLOTTED_SERIES, STEPS, Overview, Period, Sums
+from artifacts_server.web.pages import figures
+from artifacts_server.web.pages.rendering import query_string
+from artifacts_server.wire.base import from_epoch_ms, iso
+from artifacts_server.wire.run_queries import LABEL
 
-MAX_RUNS = 20_000
-MAX_BARS = 60
 LEAST_BARS = 24
-SPANS = {"hour": DAY_MS // 24, "day": DAY_MS, "week": 7 * DAY_MS, "month": 30 * DAY_MS}
-_MINUTE = 60_000
-_STEPS = {
-    "second": 1000,
-    "10 seconds": 10_000,
-    "minute": _MINUTE,
-    "5 minutes": 5 * _MINUTE,
-    "30 minutes": 30 * _MINUTE,
-    "hour": 60 * _MINUTE,
-    "3 hours": 180 * _MINUTE,
-    "12 hours": DAY_MS // 2,
-    "day": DAY_MS,
-    "week": 7 * DAY_MS,
-    "30 days": 30 * DAY_MS,
-    "year": 365 * DAY_MS,
-    "200 years": 200 * 365 * DAY_MS,
-}
+HEIGHT = 100
+
+Filters = dict[str, str]
 
 
-class Piece(NamedTuple):
+class Key(NamedTuple):
+    """Of one series."""
+
+    name: str
+    tone: str
+    filters: Filters | None
+    """None if no filter picks out its runs."""
+    failures: Filters
+    """What to add for its failures."""
+
+    def failed(self, sums: Sums) -> int:
+        return sums.with_failed_calls if "failed_in" in self.failures else sums.failed
+
+
+class Bar(NamedTuple):
+    label: str
+    within: Filters
+    query: str
+
+
+class Mark(NamedTuple):
     bar: int
-    status: str
-    base: int
-    runs: int
-    start: str
+    top: float
+    height: float
+    amount: str
 
 
-class Plot(NamedTuple):
-    bars: int
-    tallest: int
-    pieces: list[Piece]
-    totals: dict[str, int]
+@dataclass
+class Layer:
+    key: Key
+    query: str | None
+    marks: list[Mark]
+
+    @cached_property
+    def tops(self) -> dict[int, float]:
+        return {mark.bar: mark.top for mark in self.marks}
+
+
+class Chart(NamedTuple):
+    title: str
+    highest: str
+    adds_up: bool
+    is_stacked: bool
+    layers: list[Layer]
+
+
+class Plots(NamedTuple):
     step: str
-    labels: list[str]
-    is_cut: bool
+    first_step: int
+    bars: list[Bar]
+    keys: list[Key]
+    charts: list[Chart]
 
 
-def plot(runs: Sequence[tuple[int, str]], span: tuple[int, int] | None) -> Plot | None:
-    """`runs` are newest first. With no span, it covers just them."""
-    if not runs:
-        return None
-    is_cut = len(runs) == MAX_RUNS
-    first, last = (runs[-1][0], runs[0][0]) if not span or is_cut else (span[0], max(span[1], runs[0][0]))
-    name, step = next((name, step) for name, step in _STEPS.items() if (last - first) / step <= MAX_BARS)
-    start = max(0, min(first // step, last // step - LEAST_BARS + 1))
-    bars = last // step - start + 1
-    counts = Counter((at // step - start, status) for at, status in runs)
-    form = "%d %b %Y" if step >= DAY_MS else "%d %b %H:%M" if step >= _MINUTE else "%d %b %H:%M:%S"
-    labels = [f"{from_epoch_ms((start + bar) * step):{form}}".lstrip("0") for bar in range(bars)]
-    pieces, heights, totals = [], Counter[int](), dict.fromkeys(get_args(Status), 0)
-    for (bar, status), count in sorted(counts.items()):
-        pieces.append(Piece(bar, status, heights[bar], count, labels[bar]))
-        heights[bar] += count
-        totals[status] += count
-    ends = [labels[0], labels[bars // 2], labels[-1]]
-    return Plot(bars, max(heights.values()), pieces, totals, name, ends, is_cut)
+def between(since: int, until: int) -> Filters:
+    return {"since": iso(from_epoch_ms(since)), "until": iso(from_epoch_ms(until))}
+
+
+def draw(overview: Overview, split: str) -> Plots:
+    period, step = overview.period, overview.period.step
+    last = (period.until - 1) // step
+    first = (
+        period.since // step if period.is_cut else max(0, min(period.since // step, last - LEAST_BARS + 1))
+    )
+    keys = [_key(split, place, series.value) for place, series in enumerate(overview.series)]
+    drawn = [
+        (key, series.by_step) for key, series in zip(keys, overview.series, strict=True) if series.by_step
+    ]
+    drawn += [(Key("others", "others", None, keys[0].failures), overview.rest)] if overview.rest else []
+
+    def chart(
+        title: str,
+        measure: Callable[[Key, Sums], float | None],
+        spell: Callable[[float], str],
+        *,
+        adds_up: bool = True,
+    ) -> Chart:
+        """A run may call several connectors, so their series do not add up either."""
+        is_stacked = adds_up and split != "connector"
+        amounts = [
+            (
+                key,
+                {number - first: amount for number, sums in steps.items() if (amount := measure(key, sums))},
+            )
+            for key, steps in drawn
+        ]
+        layers, highest = _layers(amounts, is_stacked, spell, of_failures=measure is Key.failed)
+        return Chart(title, spell(highest), adds_up, is_stacked, layers)
+
+    charts = [
+        chart("Runs", lambda _, sums: sums.runs, "{:,.0f}".format),
+        chart(
+            "Runs in which it failed" if split == "connector" else "Failures", Key.failed, "{:,.0f}".format
+        ),
+        chart("Cost", lambda _, sums: sums.cost_usd, figures.dollars),
+        chart("Median duration", lambda _, sums: sums.median_ms, figures.duration, adds_up=False),
+    ]
+    return Plots(
+        STEPS[step], first, [_bar(period, number) for number in range(first, last + 1)], keys, charts
+    )
+
+
+def _key(split: str, place: int, value: str | None) -> Key:
+    tone, failures = f"series{place}" if place < PLOTTED_SERIES else "others", {"status": "error"}
+    name = split.removeprefix(LABEL)
+    if value is None:
+        return Key(f"no {name}", tone, {"lacks": split}, failures)
+    if split == "status":
+        return Key(value.replace("_", " "), value, {"status": value}, failures)
+    if split == "connector":
+        return Key(value or "no name", tone, {"called": value} if value else None, {"failed_in": value})
+    filters = {"model": value} if split == "model" else {"label": f"{name}={value}"}
+    return Key(value if value.strip() else f'"{value}"', tone, filters, failures)
+
+
+def _layers(
+    amounts: list[tuple[Key, dict[int, float]]],
+    is_stacked: bool,
+    spell: Callable[[float], str],
+    *,
+    of_failures: bool,
+) -> tuple[list[Layer], float]:
+    bases, tops = Counter[int](), []
+    for _, by_bar in amounts:
+        tops.append({bar: bases[bar] + amount for bar, amount in by_bar.items()})
+        bases.update(by_bar if is_stacked else {})
+    highest = max((top for each in tops for top in each.values()), default=0)
+    return [
+        Layer(
+            key,
+            (key.filters and query_string(**key.filters | (key.failures if of_failures else {}))) or None,
+            [
+                Mark(
+                    bar,
+                    round(HEIGHT * (1 - top[bar] / highest), 2),
+                    round(HEIGHT * amount / highest, 2),
+                    spell(amount),
+                )
+                for bar, amount in by_bar.items()
+            ],
+        )
+        for (key, by_bar), top in zip(amounts, tops, strict=True)
+        if by_bar
+    ], highest
+
+
+def _bar(period: Period, number: int) -> Bar:
+    step, start = period.step, number * period.step
+    form = "%d %b %Y" if step >= DAY_MS else "%d %b %H:%M" if step >= MINUTE_MS else "%d %b %H:%M:%S"
+    within = between(max(start, period.since), min(start + step, period.until))
+    return Bar(f"{from_epoch_ms(start):{form}}".lstrip("0"), within, query_string(**within, once=True))

@@ -10,8 +10,11 @@ from aiohttp import hdrs, web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from artifacts_server.common.clock import now_ms
+from artifacts_server.git import ref_patterns
+from artifacts_server.memory.runs import details
 from artifacts_server.web.caller import SERVICES
-from artifacts_server.web.pages import listings, styles
+from artifacts_server.web.pages import figures, listings, styles
+from artifacts_server.wire import run_context
 from artifacts_server.wire.base import commit_datetime, from_epoch_ms, iso
 
 HEADERS = {
@@ -28,13 +31,18 @@ _UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 _AGES = ((86_400, "d"), (3600, "h"), (60, "min"))
 
 
-def link(request: web.Request, *parts: str, **query: object) -> str:
+def link(request: web.Request, /, *parts: str, **query: object) -> str:
     """Relative, so that the site works under whatever path a proxy gives it."""
     root = "../" * (request.rel_url.raw_path.count("/") - 2) or "./"
-    given = urlencode(
-        {name: value for name, value in query.items() if value not in (None, "")}, errors="replace"
-    )
+    given = query_string(**query)
     return root + "/".join(quote(part, safe="", errors="replace") for part in parts) + (given and f"?{given}")
+
+
+def query_string(**query: object) -> str:
+    kept = {
+        name: "true" if each is True else each for name, each in query.items() if each or type(each) is int
+    }
+    return urlencode(kept, doseq=True, errors="replace", safe=":@")
 
 
 def redirect(location: str) -> web.Response:
@@ -60,18 +68,32 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals |= {"listings": listings, "style_version": styles.version()}
+    templates.globals |= {
+        "listings": listings,
+        "has_failed": details.has_failed,
+        "style_version": styles.version(),
+    }
     templates.tests["list"] = lambda value: isinstance(value, list)
     templates.filters |= {
         "iso": iso,
         "from_epoch_ms": from_epoch_ms,
         "commit_datetime": commit_datetime,
         "age": _age,
+        "number": "{:,}".format,
+        "dollars": figures.dollars,
+        "duration": figures.duration,
+        "label": run_context.label_text,
+        "patterns": ref_patterns.listed,
         "cut": listings.cut,
-        "file_name": lambda name: name.replace("\n", r"\n").replace("\t", r"\t"),
+        "file_name": _file_name,
         "count": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",
     }
     return templates
+
+
+def _file_name(name: str) -> str:
+    shown = name.replace("\n", r"\n").replace("\t", r"\t")
+    return shown if shown == shown.strip() else f'"{shown}"'
 
 
 def _age(time: datetime) -> str:

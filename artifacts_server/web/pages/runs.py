@@ -1,3 +1,4 @@
+import time
 from typing import Any
 
 from aiohttp import web
@@ -6,100 +7,141 @@ from pydantic import Field
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.read import content, inspection
 from artifacts_server.core.read.content import Contents
-from artifacts_server.memory.runs import history
+from artifacts_server.errors import InvalidInput
+from artifacts_server.memory.examples import records
+from artifacts_server.memory.runs import excerpts, history, search_terms
 from artifacts_server.memory.runs.run_facts import CITED_COMMIT
-from artifacts_server.memory.runs.run_files import (
-    CALLS_FILE,
-    CODE_FILES,
-    RESULT_FILE,
-    RunFiles,
-    call_lines,
-    json_or_text,
-)
-from artifacts_server.storage.catalog import examples, lineage, runs
-from artifacts_server.storage.catalog.repos import Selection
+from artifacts_server.memory.runs.shown import ShownRun
+from artifacts_server.storage.catalog import examples, lineage
+from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import Run
-from artifacts_server.web.pages.visit import R, Visit, page
-from artifacts_server.web.rest import runs as run_routes
-from artifacts_server.wire import run_context, run_message
+from artifacts_server.web.pages import listings
+from artifacts_server.web.pages.visit import N, R, Visit, page
+from artifacts_server.web.rest import inputs
 from artifacts_server.wire.base import Query
-from artifacts_server.wire.content import ReadDiff
-from artifacts_server.wire.run_queries import ListRuns
-from artifacts_server.wire.runs import COMMITS_TRAILER, EXAMPLES_TRAILER, REVERTS_TRAILER
+from artifacts_server.wire.runs import COMMITS_TRAILER, EXAMPLES_TRAILER, REVERTS_TRAILER, Judge
 
 routes = web.RouteTableDef()
 CALLS_PER_PAGE = 50
 MAX_READ_BYTES = 32 << 20
 MAX_DIFFED_BYTES = 1 << 20
 MAX_RELATIVES = 100
+MATCH_SECONDS = 1
 
 
 class _Calls(Query):
     calls: int = Field(0, ge=0)
+    """How many to skip."""
+    call: int | None = Field(None, ge=0)
+    """The one to open."""
+    failed: bool = False
+    search: str = Field("", max_length=1024)
 
 
-@routes.get(R)
-@page
-async def repo_page(visit: Visit) -> web.Response:
-    repo, query = await visit.address.read(visit.catalog), visit.query(ListRuns)
-    found = await run_routes.search_runs(visit, Selection(repo.namespace, repo_id=repo.id), query)
-    return await visit.show("runs", query=query, found=found, repo=repo)
+def _shown(visit: Visit, contents: Contents, name: str) -> ShownRun:
+    [run] = visit.services.tagging.completed(contents.tx, [history.find(contents, name)])
+    return ShownRun(contents.tx, contents.objects, run, MAX_READ_BYTES)
 
 
 @routes.get(R + "/runs/{run}")
 @page
 async def run_page(visit: Visit) -> web.Response:
-    first_call = visit.query(_Calls).calls
+    query = visit.query(_Calls)
 
     def read(contents: Contents) -> dict[str, Any]:
-        run = history.find(contents, visit.request.match_info["run"])
-        files = RunFiles(contents.objects, run.sha)
-        trailers = run_message.read_trailers(files.message.decode("utf-8", "replace"))
+        run = _shown(visit, contents, visit.request.match_info["run"])
+        # A rollback repeats the code of an earlier run.
+        base = next(
+            (each for each in history.earlier(contents, run.row) if each.status != "rolled_back"), None
+        )
+        terms = search_terms.of_query(query.search)
+        match = excerpts.find(run, terms, time.monotonic() + MATCH_SECONDS) if terms else None
         return {
+            "repo": contents.repo,
             "run": run,
-            "trailers": trailers,
-            "run_context": run_context.decode(trailers.get(run_context.CONTEXT_TRAILER.lower(), "")),
-            "before": runs.last_before(contents.tx, run.repo_id, run.seq),
-            "after": runs.next_in_repo(contents.tx, run),
-            "changes": _cited(trailers, COMMITS_TRAILER) + _cited(trailers, REVERTS_TRAILER),
-            **_files(contents, files, first_call),
-            **_relatives(contents, visit.grant, run, _cited(trailers, EXAMPLES_TRAILER)),
+            "base": ShownRun(contents.tx, contents.objects, base, MAX_DIFFED_BYTES) if base else None,
+            "before": next(history.earlier(contents, run.row), None),
+            "after": history.later(contents, run.row),
+            "changes": _cited(run.trailers, COMMITS_TRAILER) + _cited(run.trailers, REVERTS_TRAILER),
+            "match": match,
+            **_calls(run, query, match.call if match and query.call is None else query.call),
+            **_relatives(contents, visit.grant, run.row, _cited(run.trailers, EXAMPLES_TRAILER)),
         }
 
     values = await content.read(visit.storage, visit.address.get, read)
-    diff = None
-    if values["before"] and values["code"] and len(values["code"]) <= MAX_DIFFED_BYTES:
-        compared = {"from": values["before"].sha, "to": values["run"].sha, "path": values["code_file"]}
-        diff = await inspection.diff(
-            visit.storage, visit.address, ReadDiff.model_validate(compared), visit.settings.query_seconds
+    run, base, repo = values["run"], values["base"], values["repo"]
+    has_diff = base and run.row.status != "rolled_back"
+    diff = await _code_diff(visit, (repo, base), (repo, run), context=3) if has_diff else None
+    return await visit.show("run", diff=diff, query=query, per_page=CALLS_PER_PAGE, **values)
+
+
+@routes.post(R + "/runs/{run}")
+@page
+async def judge_run_page(visit: Visit) -> web.Response:
+    await visit.count_write()
+    run = await visit.services.judging.of_run(
+        visit.address, visit.request.match_info["run"], verdict_of(visit)
+    )
+    return visit.redirect(visit.namespace, run.repo, "runs", run.sha)
+
+
+def verdict_of(visit: Visit) -> Judge:
+    verdict = None if visit.form.get("verdict") == "none" else visit.form.get("verdict", "")
+    return inputs.validated(Judge, {"verdict": verdict, "note": verdict and (visit.text("note") or None)})
+
+
+@routes.get(N + "/_compare")
+@page
+async def compare_page(visit: Visit) -> web.Response:
+    if len(names := visit.request.query.getall("run", [])) != 2:
+        raise InvalidInput(f"Go back and tick two runs to compare, not {len(names)}")
+
+    async def read(name: str) -> tuple[Repo, ShownRun]:
+        repo, _, run = name.partition("@")
+        return await content.read(
+            visit.storage, visit.address_of(repo).get, lambda found: (found.repo, _shown(visit, found, run))
         )
-    return await visit.show("run", diff=diff, first_call=first_call, per_page=CALLS_PER_PAGE, **values)
+
+    old, new = sorted(
+        [await read(name) for name in names], key=lambda each: (each[1].row.at, each[1].row.seq)
+    )
+    diff = await _code_diff(visit, old, new, context=listings.MAX_LINES)
+    return await visit.show("compare", pair=(old[1], new[1]), diff=diff, per_page=CALLS_PER_PAGE)
+
+
+async def _code_diff(
+    visit: Visit, old: tuple[Repo, ShownRun], new: tuple[Repo, ShownRun], context: int
+) -> tuple[str, bool] | None:
+    """Of the code itself, since its file's name depends on its language. None if it cannot be compared."""
+    before, after = old[1], new[1]
+    if not (
+        before.code_id
+        and after.code_id
+        and all(0 < len(run.code) <= MAX_DIFFED_BYTES for run in (before, after))
+    ):
+        return None
+    if before.code_id == after.code_id:
+        return "", False
+    ends = (old[0], before.code_id), (new[0], after.code_id)
+    return await inspection.blob_patch(visit.storage, *ends, context, visit.settings.query_seconds)
 
 
 def _cited(trailers: dict[str, str], key: str) -> list[tuple[str, str]]:
     return CITED_COMMIT.findall(trailers.get(key.lower(), ""))[:MAX_RELATIVES]
 
 
-def _files(contents: Contents, files: RunFiles, first_call: int) -> dict[str, Any]:
-    code_file = CODE_FILES[files.language or "js"]
-    infos = {
-        name: contents.objects.describe(oid)
-        for name, oid in files.ids.items()
-        if name in (code_file, CALLS_FILE, RESULT_FILE)
-    }
-    huge = [name for name, info in infos.items() if info and info.size > MAX_READ_BYTES]
-    code, calls, result = (
-        b"" if name in huge else files.contents(name) for name in (code_file, CALLS_FILE, RESULT_FILE)
+def _calls(run: ShownRun, query: _Calls, opened: int | None) -> dict[str, Any]:
+    listed = run.failed_calls if query.failed else range(len(run.call_lines))
+    first = (
+        listed.index(opened) // CALLS_PER_PAGE * CALLS_PER_PAGE
+        if opened is not None and opened in listed
+        else query.calls
     )
-    lines = call_lines(calls)
-    outcome = json_or_text(result or b"{}")
     return {
-        "huge": [name.decode() for name in huge],
-        "code_file": code_file.decode(),
-        "code": code,
-        "call_count": len(lines),
-        "calls": [json_or_text(line) for line in lines[first_call : first_call + CALLS_PER_PAGE]],
-        "outcome": outcome if isinstance(outcome, dict) else {"result": outcome},
+        "opened": opened,
+        "first": first,
+        "listed": len(listed),
+        "numbers": listed[first : first + CALLS_PER_PAGE],
     }
 
 
@@ -111,8 +153,7 @@ def _relatives(contents: Contents, grant: Grant, run: Run, cited: list[tuple[str
         return grant.covers(namespace, each.repo_name, each.repo_id)
 
     def offered(each: Run) -> list[examples.Example]:
-        found = examples.of_commit(tx, each.repo_id, each.sha)
-        return [example for example in found if grant.covers_examples(example.scope)][:MAX_RELATIVES]
+        return records.of_commit(tx, grant, each.repo_id, each.sha)[:MAX_RELATIVES]
 
     parents = lineage.parents(tx, run)[:MAX_RELATIVES]
     shown = [(each if covered(each) else None, offered(each), each.sha) for each in parents]
@@ -125,5 +166,5 @@ def _relatives(contents: Contents, grant: Grant, run: Run, cited: list[tuple[str
         ],
         "offered": offered(run),
         "learners": children[:MAX_RELATIVES],
-        "learner_count": len(children),
+        "has_more_learners": len(children) > MAX_RELATIVES,
     }

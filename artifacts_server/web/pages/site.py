@@ -10,10 +10,16 @@ from artifacts_server.errors import NotFound
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import SERVICES, TOKEN_ID, base_url
 from artifacts_server.web.pages import rendering, styles
-from artifacts_server.web.pages.visit import COOKIE, Visit, page, read_form
+from artifacts_server.web.pages.visit import Visit, page, read_form
 
 routes = web.RouteTableDef()
-_OWN_PAGE = re.compile(r"\w[\w.%-]*(/\w[\w.%-]*)*(\?[!-~]*)?", re.ASCII)
+# Anything else stays below the site's own folder.
+_LEADS_AWAY = re.compile(r"^/|[^!-~]|^[^?]*\\|^([^?]*/)?(\.|%2e){2}([/?#]|$)", re.IGNORECASE)
+_ENDINGS = {
+    "signed_out": "You have signed out.",
+    "revoked": "Your sign-in has ended, because its token was revoked.",
+    "expired": "Your sign-in has ended. It has expired, or its token has, or you signed out in another tab.",
+}
 _ICON = (
     b'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16" fill="#d9620f">'
     b'<path d="M7 3h2v10H7z"/><circle cx="8" cy="3" r="3"/><circle cx="8" cy="13" r="3"/></svg>'
@@ -45,8 +51,11 @@ async def sign_in_page(request: web.Request) -> web.Response:
 
 
 async def _sign_in_form(request: web.Request, problem: str = "", status: int = 200) -> web.Response:
-    values = {"visit": None, "ns": None, "name": None, "next": request.query.get("next"), "problem": problem}
-    return await rendering.render(request, "sign_in", status, **values)
+    notice = _ENDINGS.get(request.query.get("why", ""), "")
+    notice += " The form that you sent was not carried out." if "unsent" in request.query else ""
+    values = {"visit": None, "ns": None, "name": None, "notice": notice, "problem": problem}
+    is_at_its_address = request.path.endswith("/_sign-in")
+    return await rendering.render(request, "sign_in", status, is_at_its_address=is_at_its_address, **values)
 
 
 @routes.post("/ui/_sign-in")
@@ -59,29 +68,41 @@ async def sign_in(request: web.Request) -> web.Response:
         refusal = refusals.as_refusal(failure)
         return await _sign_in_form(request, str(refusal), refusals.status_of(refusal))
     request[TOKEN_ID], wanted = grant.token_id, request.query.get("next", "")
-    response = rendering.redirect(f"./{wanted if _OWN_PAGE.fullmatch(wanted) else ''}")
-    _set_cookie(request, response, session.text, (session.expires_at - now_ms()) // 1000)
+    response = rendering.redirect(f"./{'' if _LEADS_AWAY.search(wanted) else wanted}")
+    await _set_cookie(request, response, session.text, (session.expires_at - now_ms()) // 1000)
     return response
 
 
 @routes.post("/ui/_sign-out")
-@page
-async def sign_out(visit: Visit) -> web.Response:
-    await visit.services.sessions.end(visit.request.cookies[COOKIE])
-    _set_cookie(visit.request, response := visit.redirect("_sign-in"), "", 0)
+async def sign_out(request: web.Request) -> web.Response:
+    """It needs no form key, since the page in an older tab has that of an earlier sign-in."""
+    sessions = request.app[SERVICES].sessions
+    try:
+        await read_form(request)
+        if await sessions.grant_of(cookie := request.cookies.get(await sessions.cookie_name(), "")):
+            await sessions.end(cookie)
+    except Exception as failure:
+        refusal = refusals.as_refusal(failure)
+        return await _sign_in_form(
+            request, f"You are still signed in: {refusal}", refusals.status_of(refusal)
+        )
+    await _set_cookie(request, response := rendering.redirect("_sign-in?why=signed_out"), "", 0)
     return response
 
 
-def _set_cookie(request: web.Request, response: web.Response, value: str, seconds: int) -> None:
+async def _set_cookie(request: web.Request, response: web.Response, value: str, seconds: int) -> None:
     """With no path, the browser keeps it to the site's own folder, wherever a proxy has put that."""
     is_secure = request.headers.get(hdrs.ORIGIN, base_url(request)).startswith("https:")
+    name = await request.app[SERVICES].sessions.cookie_name()
     response.set_cookie(
-        COOKIE, value, max_age=seconds, path="", httponly=True, samesite="Lax", secure=is_secure
+        name, value, max_age=seconds, path="", httponly=True, samesite="Lax", secure=is_secure
     )
 
 
 @page
 async def not_found(visit: Visit) -> web.Response:
     if (path := visit.request.rel_url.raw_path).endswith("/"):
-        return rendering.redirect(rendering.link(visit.request) + path.removeprefix("/ui/").strip("/"))
+        query = visit.request.rel_url.raw_query_string
+        without_slash = path.removeprefix("/ui/").strip("/") + (query and f"?{query}")
+        return rendering.redirect(rendering.link(visit.request) + without_slash)
     raise NotFound("There is no such page")

@@ -1,13 +1,16 @@
+from contextlib import suppress
 from typing import Any
 
 from aiohttp import web
+from pydantic import Field
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.core.auth import tokens
-from artifacts_server.errors import Forbidden, InvalidInput, NotFound
+from artifacts_server.errors import Conflict, Forbidden, InvalidInput, NotFound
 from artifacts_server.web import refusals
 from artifacts_server.web.pages.visit import N, Visit, page
 from artifacts_server.web.rest import inputs
+from artifacts_server.wire.base import NO_NUL
 from artifacts_server.wire.tokens import CreateToken, ListTokens
 
 routes = web.RouteTableDef()
@@ -20,12 +23,19 @@ LIFETIMES = {
 }
 
 
+class _Listed(ListTokens):
+    search: str = Field("", max_length=256, pattern=NO_NUL)
+
+
 async def _show(visit: Visit, status: int = 200, **told: Any) -> web.Response:
-    selection, query, found = visit.grant.selection(visit.namespace), visit.query(ListTokens), None
+    selection, query = visit.grant.selection(visit.namespace), visit.query(_Listed)
+    values = {"found": None, "minted": None, "problem": "", "lifetimes": LIFETIMES, "now": now_ms(), **told}
     if visit.grant.has("admin"):
-        found = await tokens.list_tokens(visit.catalog, selection, query)
-    values = {"minted": None, "problem": "", "lifetimes": LIFETIMES, "now": now_ms(), **told}
-    return await visit.show("tokens", status, query=query, found=found, **values)
+        values["found"] = await tokens.list_tokens(visit.catalog, selection, query, query.search.strip())
+        values["blank_form"] = await visit.services.token_forms.blank(visit.grant)
+    if hint := await visit.hint_if_namespace_is_unknown():
+        visit.tell(f"{hint}. You can mint a token for it, and that token's first write creates it.")
+    return await visit.show("tokens", status, query=query, **values)
 
 
 @routes.get(N + "/_tokens")
@@ -37,26 +47,47 @@ async def tokens_page(visit: Visit) -> web.Response:
 @routes.post(N + "/_tokens")
 @page
 async def mint_token_page(visit: Visit) -> web.Response:
-    form = visit.form
+    form, forms = visit.form, visit.services.token_forms
+    repo = form.get("repo", "").strip().removeprefix(f"{visit.namespace}/")
+    # A pattern lets its token create any repo that fits, unless a quota says otherwise.
+    must_not_create = repo.endswith("*") and form.get("scope") != "read" and "create" not in form
     fields = {
-        "repo": form.get("repo", "").strip().removeprefix(f"{visit.namespace}/"),
+        "repo": repo,
         "scope": form.get("scope"),
         "ttl": int(form["ttl"]) if form.get("ttl") in LIFETIMES else None,
         "examples": form.get("examples", "").replace(",", " ").split(),
+        "label": form.get("label", "").strip() or None,
         "create": "create" in form,
+        "max_repos": 0 if must_not_create else None,
     }
     try:
         request = inputs.validated(CreateToken, fields)
-        minted = await tokens.mint(
-            visit.catalog, visit.grant, await visit.services.keys.current(), visit.namespace, request
-        )
-    except (InvalidInput, NotFound, Forbidden) as refusal:
-        return await _show(visit, refusals.status_of(refusal), problem=str(refusal))
-    return await _show(visit, 201, minted=minted)
+        draft = form.get("draft") or await forms.blank(visit.grant)
+        minted = await forms.mint(visit.grant, visit.namespace, request, draft)
+    except (InvalidInput, NotFound, Forbidden, Conflict) as refusal:
+        advice = ". Tick the box if the token is to create it" if isinstance(refusal, NotFound) else ""
+        return await _show(visit, refusals.status_of(refusal), problem=f"{refusal}{advice}")
+    return await _show(visit, 201, minted=minted, shortfalls=[*tokens.shortfalls(minted.token, request)])
+
+
+@routes.get(N + "/_tokens/{id}/revoke")
+@page
+async def confirm_revocation_page(visit: Visit) -> web.Response:
+    token = await tokens.read(visit.catalog, visit.grant, visit.namespace, visit.request.match_info["id"])
+    made, now = await tokens.offspring(visit.catalog, token), now_ms()
+    alive = (
+        sum(each.state(now) == "active" for each in made.tokens) + len(made.webhooks) + len(made.upstreams)
+    )
+    return await visit.show("revoke", token=token, alive=alive, now=now)
 
 
 @routes.post(N + "/_tokens/{id}/revoke")
 @page
 async def revoke_token_page(visit: Visit) -> web.Response:
-    await tokens.revoke(visit.catalog, visit.grant, visit.namespace, visit.request.match_info["id"])
-    return visit.redirect(visit.namespace, "_tokens")
+    """It ends on the same token's page, so that a second click can do no more."""
+    where = (visit.catalog, visit.grant, visit.namespace, token_id := visit.request.match_info["id"])
+    with suppress(NotFound):  # It is revoked already, or the next page says that there is none.
+        await (
+            tokens.revoke_with_descendants(*where) if "descendants" in visit.form else tokens.revoke(*where)
+        )
+    return visit.redirect(visit.namespace, "_tokens", token_id, "revoke", **visit.given())

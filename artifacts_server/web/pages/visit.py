@@ -9,37 +9,70 @@ from urllib.parse import parse_qsl, urlsplit
 from aiohttp import hdrs, web
 from pydantic import BaseModel
 
+from artifacts_server.core.auth import tokens
 from artifacts_server.core.auth.grants import Grant
-from artifacts_server.errors import Forbidden, InvalidInput
+from artifacts_server.core.repos import namespaces
+from artifacts_server.errors import Forbidden, InvalidInput, NotFound
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import SERVICES, Call, base_url
 from artifacts_server.web.pages import rendering
 from artifacts_server.web.rest import inputs
 from artifacts_server.web.streams import RequestBody
+from artifacts_server.wire.base import PageNumber, Query
+from artifacts_server.wire.tokens import ListTokens
 
 Model = TypeVar("Model", bound=BaseModel)
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 N = "/ui/{namespace}"
 R = N + "/{repo}"
-COOKIE = "artifacts_session"
-MAX_FORM_BYTES = 64 << 10
+MAX_FORM_BYTES = 256 << 10
+
+
+class Paged(Query):
+    page: PageNumber = 1
 
 
 class Visit(Call):
-    def __init__(self, request: web.Request, grant: Grant) -> None:
+    def __init__(self, request: web.Request, grant: Grant, cookie: str) -> None:
         super().__init__(request, grant)
         # Only a page of ours can show it, since only this server can read the cookie.
-        self.form_key = hmac.new(request.cookies[COOKIE].encode(), b"form", "sha256").hexdigest()
+        self.form_key = hmac.new(cookie.encode(), b"form", "sha256").hexdigest()
+        self.base_url = base_url(request)
         self.form: Mapping[str, str] = {}
 
     def query(self, model: type[Model], **fixed: Any) -> Model:
-        """A field that was left blank is not given."""
-        given = [(name, value) for name, value in self.request.query.items() if value.strip()]
+        """A field that was left empty is not given."""
+        given = [(name, value) for name, value in self.request.query.items() if value]
         return inputs.validated(model, inputs.query_fields(model, given) | fixed)
 
-    def redirect(self, *parts: str) -> web.Response:
-        return rendering.redirect(rendering.link(self.request, *parts))
+    def given(self, *without: str) -> dict[str, list[str]]:
+        """The query as it was typed, to be kept in a link."""
+        query = self.request.query
+        kept = {name: [*filter(None, query.getall(name))] for name in query if name not in without}
+        return {name: values for name, values in kept.items() if values}
+
+    def text(self, name: str) -> str:
+        """Of a form's field. A browser sends each line break as CRLF."""
+        return self.form.get(name, "").replace("\r\n", "\n")
+
+    def redirect(self, /, *parts: str, **query: object) -> web.Response:
+        return rendering.redirect(rendering.link(self.request, *parts, **query))
+
+    async def require_namespace(self) -> None:
+        """A token's own namespace may still be waiting for its first write."""
+        self.grant.require_namespace(self.namespace)
+        if hint := await self.hint_if_namespace_is_unknown():
+            raise NotFound(hint)
+
+    async def hint_if_namespace_is_unknown(self) -> str | None:
+        hint = await namespaces.hint_if_missing(self.catalog, self.grant, self.namespace)
+        if not hint or self.grant.namespace:
+            return None
+        active = await tokens.list_tokens(
+            self.catalog, self.grant.selection(self.namespace), ListTokens(per_page=1)
+        )
+        return None if active.total else hint
 
     async def show(self, template: str, status: int = 200, /, **values: Any) -> web.Response:
         place = self.request.match_info
@@ -60,17 +93,29 @@ async def read_form(request: web.Request) -> dict[str, str]:
         raise InvalidInput("That is not a form of this site") from None
 
 
+async def _to_sign_in(request: web.Request, cookie: str) -> web.Response:
+    # A browser drops a cookie that has expired, and then only the page that it comes from tells of a sign-in.
+    came_from = request.headers.get(hdrs.REFERER, "").partition("://")[2].partition("?")[0]
+    was_inside = (
+        came_from.startswith(f"{request.host}/") and "/ui/" in came_from and "/_sign-in" not in came_from
+    )
+    why = await request.app[SERVICES].sessions.why_ended(cookie) if cookie or was_inside else None
+    is_form = request.method == hdrs.METH_POST
+    wanted = None if is_form else request.raw_path.removeprefix("/ui/")
+    return rendering.redirect(rendering.link(request, "_sign-in", next=wanted, why=why, unsent=is_form))
+
+
 def page(handler: Callable[[Visit], Awaitable[web.StreamResponse]]) -> Handler:
     @wraps(handler)
     async def handle(request: web.Request) -> web.StreamResponse:
-        cookie, visit = request.cookies.get(COOKIE, ""), None
+        sessions, visit = request.app[SERVICES].sessions, None
         try:
             # The form comes first, or one that is held back would outlast its session.
             form = await read_form(request) if request.method == hdrs.METH_POST else None
-            if not (grant := await request.app[SERVICES].sessions.grant_of(cookie)):
-                wanted = request.raw_path.removeprefix("/ui/") if request.method == hdrs.METH_GET else None
-                return rendering.redirect(rendering.link(request, "_sign-in", next=wanted))
-            visit = Visit(request, grant)
+            cookie = request.cookies.get(await sessions.cookie_name(), "")
+            if not (grant := await sessions.grant_of(cookie)):
+                return await _to_sign_in(request, cookie)
+            visit = Visit(request, grant, cookie)
             if form is not None:
                 visit.form = form
                 if not hmac.compare_digest(visit.form.get("form_key", "").encode(), visit.form_key.encode()):

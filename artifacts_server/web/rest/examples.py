@@ -63,7 +63,6 @@ async def add_example(call: Call, body: AddExample) -> NewExample:
 
 @api.route("POST", N + "/examples/search")
 async def search_examples(call: Call, body: SearchExamples) -> list[ScoredExample]:
-    call.grant.require_examples(call.namespace, body.scope)
     found = await call.services.examples.search(call.grant, call.namespace, body)
     if not found:
         await _explain_empty_scope(call, body.scope)

@@ -1,12 +1,9 @@
-from collections.abc import Sequence
-from typing import Any
-
 from artifacts_server.common.clock import now_ms
 from artifacts_server.core.auth import tokens
 from artifacts_server.git import ref_patterns
 from artifacts_server.storage.catalog import keys
 from artifacts_server.storage.catalog.repos import Selection
-from artifacts_server.storage.catalog.tokens import Limit, Token
+from artifacts_server.storage.catalog.tokens import Token
 from artifacts_server.web.caller import Call
 from artifacts_server.web.rest.endpoint import Api, N, R
 from artifacts_server.wire.base import Deleted, Page, from_epoch_ms
@@ -36,17 +33,12 @@ def _to_wire(token: Token) -> TokenInfo:
         minted_by=token.minted_by,
         label=token.label,
         refs=_listed(token.refs),
-        **_lowest(token.limits),
+        **tokens.lowest(token.limits),
     )
 
 
 def _listed(refs: str | None) -> list[str] | None:
     return None if refs is None else ref_patterns.listed(refs)
-
-
-def _lowest(limits: Sequence[Limit]) -> dict[str, Any]:
-    given = {name: {getattr(each, name) for each in limits} - {None} for name in Limit._fields[1:]}
-    return {name: min(values, default=None) for name, values in given.items()}
 
 
 def _key_to_wire(key: keys.SigningKey) -> SigningKey:
@@ -59,13 +51,8 @@ async def create_token(call: Call, body: CreateToken) -> NewToken:
     token, plaintext = await tokens.mint(
         call.catalog, call.grant, await call.services.keys.current(), call.namespace, body
     )
-    if token.expires_at < (token.created_at // 1000 + body.ttl) * 1000 and "ttl" in body.model_fields_set:
-        call.tell("The token expires sooner than was asked: it cannot outlast the token that minted it")
-    for name, lowest in _lowest(token.limits).items():
-        if (getattr(body, name) or 0) > (lowest or 0):
-            call.tell(f"The token's `{name}` is {lowest:,}: it cannot exceed the token that minted it")
-    if token.refs is not None and body.refs is None:
-        call.tell("The token may write only the refs that its minter may")
+    for shortfall in tokens.shortfalls(token, body):
+        call.tell(shortfall)
     return NewToken(
         id=token.id, plaintext=plaintext, scope=token.scope, expires_at=from_epoch_ms(token.expires_at)
     )
@@ -131,7 +118,7 @@ async def get_own_token(call: Call) -> Caller:
         examples=list(grant.examples),
         expires_at=from_epoch_ms(grant.expires_at) if grant.expires_at else None,
         refs=_listed(grant.refs),
-        **_lowest(grant.limits),
+        **tokens.lowest(grant.limits),
     )
 
 

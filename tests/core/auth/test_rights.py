@@ -273,14 +273,11 @@ def test_signing_out_ends_every_copy_of_that_cookie_and_no_other(repo):
     site, token = f"{repo.server.url}/ui", repo.mint("read")
 
     def status(cookie):
-        return httpx.get(
-            f"{site}/{repo.full_name}", headers={"Cookie": f"artifacts_session={cookie}"}
-        ).status_code
+        return httpx.get(f"{site}/{repo.full_name}", headers={"Cookie": f"{name}={cookie}"}).status_code
 
     with httpx.Client() as browser:
-        other, copied = (
-            each.post(f"{site}/_sign-in", data={"token": token}).cookies["artifacts_session"]
-            for each in (httpx, browser)
+        [(name, other)], [(_, copied)] = (
+            each.post(f"{site}/_sign-in", data={"token": token}).cookies.items() for each in (httpx, browser)
         )
         key = browser.get(f"{site}/{repo.full_name}").text.partition('"form_key" value="')[2][:64]
         assert browser.post(f"{site}/_sign-out", data={"form_key": key}).status_code == 303

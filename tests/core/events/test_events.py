@@ -40,8 +40,10 @@ def test_a_repos_life(repo, git):
     sha = repo.record(token=minted["plaintext"], id="e1", intent="Count")
     assert repo.post_run(id="e1").status_code == 409
     copy = git.clone(repo)
+    wait_until(lambda: "cloned" in kinds(events(namespace)))  # A read does not wait for its event.
     repo.record()
     copy("-c", "protocol.version=0", "fetch")
+    wait_until(lambda: "fetched" in kinds(events(namespace)))
     copy("fetch")
     repo.fork("fork")
     repo.request("PATCH", json={"description": "d"})

@@ -3,28 +3,12 @@
 import html
 import re
 import subprocess
-from contextlib import ExitStack
 
 import httpx
 import pytest
 
 from tests.support.server import BIN, clean_environment, result
-
-
-@pytest.fixture
-def visit(server):
-    def sign_in(token):
-        client = clients.enter_context(httpx.Client(base_url=f"{server.url}/ui/", timeout=60))
-        assert client.post("_sign-in", data={"token": f" {token}\r\n"}).status_code == 303
-        return client
-
-    with ExitStack() as clients:
-        yield sign_in
-
-
-def text(response, status=200):
-    assert response.status_code == status, response.text
-    return html.unescape(re.sub(r"<[^>]*>", "", response.text))
+from tests.support.site import links, text
 
 
 def test_signing_in(server, repo):
@@ -34,7 +18,7 @@ def test_signing_in(server, repo):
     assert signed_in.headers["Location"] == f"./{repo.full_name}/files?path=a"
     [cookie] = signed_in.cookies.values()
     assert server.admin not in cookie and repo.get(token=cookie).status_code == 401
-    for elsewhere in ("//other.invalid", "https://other.invalid", "../v1", "a/../..", "a\r\nb: c"):
+    for elsewhere in ("//other.invalid", "../v1", "a/../..", "a/%2E%2e/.%2e", "a\\..", "a\r\nb: c"):
         assert (
             httpx.post(wanted.url, params={"next": elsewhere}, data={"token": server.admin}).headers[
                 "Location"
@@ -57,9 +41,13 @@ def test_a_form_needs_the_key_of_its_session(visit, namespace):
 
 def test_a_token_sees_only_what_it_covers(visit, namespace):
     mine, theirs = namespace.create("mine"), namespace.create("theirs")
-    taught = mine.record(example={"scope": "open", "task": "t", "question": "public question"})
+    taught = mine.record(session="s", example={"scope": "open", "task": "t", "question": "public question"})
     hidden = theirs.record(
         intent="private intent",
+        session="s",
+        model="private",
+        labels={"private": 1},
+        log=[{"connector": "private", "method": "m", "error": "private"}],
         trailers={"Codemode-Examples": f"mine@{taught}"},
         example={"scope": "closed", "task": "t", "question": "private question"},
     )
@@ -68,7 +56,9 @@ def test_a_token_sees_only_what_it_covers(visit, namespace):
     client, home = visit(mine.mint("read", examples=["open"])), namespace.name
     for path in (
         "",
+        "?by=model",
         "/_runs",
+        "/_session?session=s",
         "/_examples",
         f"/_examples/{opened}",
         f"/mine/runs/{taught}",
@@ -89,6 +79,9 @@ def test_a_token_sees_only_what_it_covers(visit, namespace):
         f"/theirs/commits/{hidden}",
         "/theirs/raw?ref=main&path=run.js",
         f"/_examples/{closed}",
+        "/theirs/merge",
+        "/_runs?repo=theirs",
+        f"/_compare?run=mine@{taught}&run=theirs@{hidden}",
         "/_examples?scope=closed&question=q",
         "x",
     ):
@@ -98,7 +91,7 @@ def test_a_token_sees_only_what_it_covers(visit, namespace):
 def test_empty_states_give_commands_that_work(visit, namespace, tmp_path):
     client = visit(namespace.mint("*", "admin"))
     (tmp_path / "note.txt").write_text("hello")
-    for path in ("", "/agent-ada/files", "/agent-ada", "/_examples"):
+    for path in ("", "/agent-ada/files", "/agent-ada/runs", "/_examples"):
         page = client.get(namespace.name + path).text
         command = html.unescape(re.search(r'class="empty">.*?<pre[^>]*>(.*?)</pre>', page, re.DOTALL)[1])
         environment = clean_environment(
@@ -160,7 +153,7 @@ def test_huge_binary_and_odd_content_stays_small_and_readable(visit, repo, git):
     client = visit(repo.mint("read"))
     for path, wanted in {
         "": "odd",
-        "/..": "3 completed",
+        "/..": "2 completed",
         f"/runs/{huge}": r"\ud800 \x1b[31m \u202e",
         f"/runs/{huge}?calls=950": '"n": 999',
         f"/runs/{pushed}": "3 calls",
@@ -193,11 +186,28 @@ def test_bad_addresses_get_a_page_that_names_the_cause(visit, repo):
         "/raw?ref=main&path=/",
         "/commits/none",
         "/commits?offset=x",
-        "/branches?cursor=x",
+        "/branches?page=x",
         "/no/such/page",
         "/../_examples/%00",
         "/..?span=x",
         "/..?page=0",
+        "/..?by=label:",
+        "?lacks=x",
+        "?newer=x",
+        "/runs/HEAD?call=x",
+        "/merge",
+        "/commits?ref=none",
+        "/commits/HEAD?path=none",
+        "/../_compare?run=agent@HEAD",
+        "/../_compare?run=agent@none&run=%00",
+        "/../_session",
+        "/../_session?session=none",
+        "/../_runs?repo=none",
+        "/../_examples?state=x",
+        "/../_tokens?search=%00",
+        "/../_tokens/none/revoke",
+        "/../../none/_runs",
+        "/../../none/_examples",
         "/../_tokens?state=x",
         "/../../none",
     ):
@@ -206,3 +216,56 @@ def test_bad_addresses_get_a_page_that_names_the_cause(visit, repo):
         assert "default-src 'none'" in response.headers["Content-Security-Policy"]
     assert client.get(f"{repo.full_name}/", follow_redirects=True).status_code == 200
     assert client.get(f"{repo.server.url}/", follow_redirects=True).url.path == "/ui/"
+
+
+@pytest.mark.parametrize("rest", ["/", "/runs/HEAD~1", "/files/?path=run.js", "/commits?ref=main~1"])
+def test_a_deep_link_survives_signing_in(repo, rest):
+    repo.record(), repo.record()
+    with httpx.Client(follow_redirects=True) as browser:
+        form = browser.get(wanted := f"{repo.server.url}/ui/{repo.full_name}{rest}")
+        arrived = browser.post(form.url, data={"token": repo.server.admin})
+    assert arrived.status_code == 200 and str(arrived.url) == wanted.replace("/?", "?").removesuffix("/")
+
+
+def test_an_ended_sign_in_says_why(visit, repo):
+    minted = result(repo.namespace.request("POST", "/tokens", json={"repo": repo.name}))
+    revoked, copied = (visit(minted["plaintext"]) for _ in range(2))
+    page, cookies = revoked.get(repo.full_name), dict(copied.cookies)
+    # A tab from before the last sign-in has another form key.
+    assert "You have signed out" in text(copied.send_form(page, "_sign-out"))
+    assert "signed out" in text(httpx.get(page.url, cookies=cookies, follow_redirects=True))
+    repo.namespace.request("DELETE", f"/tokens/{minted['id']}")
+    assert "its token was revoked" in text(revoked.get(repo.full_name))
+    assert "was not carried out" in text(
+        revoked.send_form(page, f"{repo.full_name}/runs/HEAD", verdict="right")
+    )
+    # A browser drops a cookie when it expires.
+    assert "has expired" in text(
+        httpx.get(page.url, headers={"Referer": str(page.url)}, follow_redirects=True)
+    )
+    assert "has ended" not in text(httpx.get(page.url, follow_redirects=True))
+    assert copied.post("_sign-out", headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
+
+
+def test_an_empty_server_leads_to_a_first_run_and_has_a_cookie_of_its_own(new_server, visit, site, tmp_path):
+    def run_commands(page, **more):
+        commands = html.unescape(
+            re.findall(r'<pre class="command"[^>]*>(.*?)</pre>', page.text, re.DOTALL)[0]
+        )
+        environment = clean_environment(
+            ARTIFACTS_URL=empty.url, ARTIFACTS_DATA=empty.data, PATH=f"{BIN}:/usr/bin:/bin", **more
+        )
+        subprocess.run(
+            ["bash", "-ec", commands], check=True, cwd=tmp_path, env=environment, capture_output=True
+        )
+
+    empty = new_server()
+    first = visit(empty.admin, empty)
+    assert not set(first.cookies) & set(site.cookies)
+    welcome, form = first.get(""), first.get("", params={"namespace": "team"})
+    assert "Tokens" in [words for _, words in links(welcome)] and "does not exist" in text(form)
+    minted = first.send_form(form, form.url, repo="*", scope="append", ttl="3600", create="on")
+    assert "No repos yet" in text(first.follow(first.get(""), "team"))
+    run_commands(minted, TOKEN=re.search(r'id="minted"[^>]*>([^<]*)', minted.text)[1])
+    run_commands(welcome)
+    assert all("1 completed" in text(first.get(name)) for name in ("team", "demo"))

@@ -1,0 +1,66 @@
+import re
+
+import pytest
+
+from tests.support.server import result
+from tests.support.site import section, text
+
+
+def offer(repo, sha, question, scope="s"):
+    fields = {"repo": repo.name, "sha": sha, "scope": scope, "task": question[:20], "question": question}
+    return result(repo.namespace.request("POST", "/examples", json=fields))["id"]
+
+
+@pytest.mark.parametrize("padding", [0, 3000])
+def test_a_search_is_of_the_question_as_it_was_typed(site, repo, padding):
+    question = f"\nHow many lamps\nare {'très ' * padding}red?"
+    offer(repo, repo.record(), question), offer(repo, repo.record(), "How many lamps are blue?")
+    form = site.get(f"{repo.namespace.name}/_examples")
+    page = site.send_form(form, form.url, question=question.replace("\n", "\r\n"), scope="s")
+    asked = {"scope": "s", "question": question, "min_score": 0.35}
+    wanted = result(repo.namespace.request("POST", "/examples/search", json=asked))
+    assert re.findall(r"</meter>([\d.]+)", page.text) == [f"{each['score']:.3f}" for each in wanted] != []
+    assert f">\n{question}</textarea>" in page.text
+    assert "16000" in text(site.send_form(form, form.url, question="x" * 16_001), 400).replace(",", "")
+
+
+def test_marking_wrong_withdraws_the_commit_and_only_what_can_come_back_is_offered_again(site, repo):
+    home, sha = repo.namespace.name, repo.record(id="e")
+    ids = [offer(repo, sha, "One?"), offer(repo, sha, "Two?"), offer(repo, sha, "Three?", "other")]
+    offer(repo, verified := repo.record(), "Four?")
+    repo.request("PUT", f"/runs/{verified}/verdict", json={"verdict": "right"})
+
+    def listed(**query):
+        return sorted(re.findall(r"\w+(?=\?\s)", text(site.get(f"{home}/_examples", params=query))))
+
+    page = site.get(f"{home}/_examples/{ids[0]}")
+    for _ in range(2):
+        assert "it was marked wrong" in text(site.send_form(page, page.url, ok="false"))
+    assert listed(state="offered") == listed(state="verified") == ["Four"]
+    assert listed(state="marked_wrong", scope="s") == ["One", "Two"] and listed(scope="other") == ["Three"]
+    assert "no longer shown" not in text(site.send_form(page, page.url, ok="true"))
+    site.send_form(page, page.url, ok="false")
+    repo.record(id="e", status="rolled_back")
+    assert "Offer it again" not in text(site.get(page.url))
+    assert "rolled back" in text(site.send_form(page, page.url, ok="true"), 409)
+
+
+def test_an_example_shows_how_its_runs_fared_and_lists_them_all(site, repo):
+    example = offer(repo, taught := repo.record(), "Taught?")
+    learner = repo.namespace.create("a-learner-whose-name-is-longer-than-twenty-characters")
+    run = {"code": "1", "status": "completed", "trailers": {"Codemode-Examples": f"agent@{taught}"}}
+    batch = [run | {"intent": f"Run {number}."} for number in range(160)]
+    shas = [each["sha"] for each in result(learner.request("POST", "/runs/batch", json={"runs": batch}))]
+    for sha, verdict in zip(shas, ("right", "wrong", "wrong"), strict=False):
+        offer(learner, sha, "Learned?")
+        learner.request("PUT", f"/runs/{sha}/verdict", json={"verdict": verdict})
+    pages = [site.get(f"{repo.namespace.name}/_examples/{example}")]
+    assert re.findall(r"Run \d+", section(site.follow(pages[0], "2"), "runs")) == ["Run 1", "Run 2"]
+    assert "record is 1 right and 2 wrong" in text(pages[0]) and f">{learner.name}</text>" in pages[0].text
+    assert re.findall(r">([\w ]+), (?:right|wrong)</text>", pages[0].text) == [
+        "still offered",
+        *["no longer offered"] * 2,
+    ]
+    while "Next" in text(pages[-1]):
+        pages.append(site.follow(pages[-1], "Next"))
+    assert len({name for page in pages for name in re.findall(r"Run \d+", section(page, "runs"))}) == 160
