@@ -17,6 +17,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import islice
 from unittest.mock import patch
+from urllib.parse import urlencode
 
 import httpx
 
@@ -32,6 +33,7 @@ from tests.benchmarks import content
 from tests.benchmarks.support import drain, percentile, processor, running_server
 from tests.support import services
 from tests.support.server import NO_TLS, Namespace, bearer, result
+from tests.support.site import Site
 
 REPOS, WEEKS, EXPORTED = 1000, 10, 20_000
 CONNECTORS = ("stripe", "mail", "search", "db")
@@ -45,8 +47,18 @@ PAGES = [
     {"connector": "none"},
     {"verdict": "wrong"},
     {"label": ["version=A", "version=B"]},
+    {"search": "zebra"},
 ]
 STATS = ["", "label:version", "day,model", "repo", "connector", "day,method", "label:customer", "session"]
+SITE = [
+    *("", "?span=hour", "?span=day", "?span=week", "?by=model", "?by=connector", "?by=label:customer"),
+    *(
+        "?span=week&whole=true",
+        "/_runs?once=true&status=error",
+        "/_runs?count_all=true",
+    ),
+    *("/_session?session=real", "/_examples", "/_tokens", "/agent-7", "/agent-7/commits"),
+]
 
 
 def rows(how_many, owners):
@@ -139,6 +151,25 @@ def ask_all(server, namespace):
             milliseconds(partial(namespace.get, "/stats", since="7d", by=by), 3)
 
 
+def browse(server, namespace):
+    """The runs that it opens are real ones, recorded among the others."""
+    repo, example = namespace.repo("agent-7"), {"scope": "s", "task": "t", "question": "Which one?"}
+    first = repo.record(**content.run(), example=example)
+    for _ in range(5):
+        sha = repo.record(**content.run() | content.context() | {"session": "real", "intent": "zebra"})
+    [offered] = result(namespace.get("/examples", limit=1))
+    drain(server)
+    own = [
+        f"/agent-7/runs/{sha}",
+        f"/_examples/{offered['id']}",
+        f"/_compare?run=agent-7@{first}&run=agent-7@{sha}",
+    ]
+    with closing(Site(server, server.admin)) as site:
+        for path in (*SITE, *(f"/_runs?{urlencode(query, doseq=True)}" for query in PAGES), *own):
+            took = milliseconds(partial(site.get, namespace.name + path), 5)
+            print(f"The site's {path[:70] or 'overview'}: {took:.0f} ms", flush=True)
+
+
 def export(server):
     namespace = Namespace(server, "exported")
     for number in range(EXPORTED // 200):
@@ -169,6 +200,7 @@ def main(how_many="1000000", cluster=""):
         if cluster:
             both[0].sql("VACUUM ANALYZE", environment["ARTIFACTS_DATABASE_URL"])
         ask_all(server.start(), namespace)
+        browse(server, namespace)
         export(server)
 
 

@@ -44,11 +44,11 @@ def test_reading_a_trajectory(open_site, server, filled):
     expect(page.locator(".timeline a")).to_have_text([run["intent"] for run in failed])
     page.locator(".timeline a").first.click()
     expect(page.locator("#code .kd").first).to_have_text("let")
-    expect(page.locator("#diff .added").first).to_contain_text("+ ")
     expect(page.locator("#calls details[open]").first).to_contain_text(
         re.compile('failed.*TIMEOUT.*"cursor": "24"', re.DOTALL)
     )
     page.get_by_role("link", name="Run before").click()
+    expect(page.locator("#diff .added").first).to_contain_text("+ ")
     page.get_by_role("link", name="Run after").click()
     assert page.url.endswith(failed[0]["sha"])
 
@@ -285,8 +285,8 @@ def test_runs_that_the_agent_host_failed_or_rolled_back(open_site, server, tmp_p
     host = Host(server, tmp_path, "hosted", TOOLS).start()
     try:
         agent = Agent(host, "ada")
-        agent.decide("rollback", agent.run("async () => 'undone'")).raise_for_status()
-        agent.run("async () => bank.fail({ code: 'SHUT' })")
+        agent.decide("rollback", agent.run("async () => bank.hold({ amount: 2 })")).raise_for_status()
+        agent.run("async () => test.fail({ code: 'SHUT' })")
         assert agent.committed() == ["completed", "rolled_back", "error"]
     finally:
         host.finish()

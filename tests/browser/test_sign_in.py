@@ -20,7 +20,7 @@ def test_behind_tls_and_a_path_prefix_a_deep_link_survives(open_site, new_server
         assert (cookie["secure"], cookie["path"]) == (True, "/artifacts/ui")
         page.get_by_role("button", name="Right").click()
         expect(page.locator(".facts")).to_contain_text("judged right")
-        page.get_by_role("link", name="demo", exact=True).click()
+        page.locator(".crumbs a", has_text="demo").click()
         page.locator(".tiles .right a").click()
         expect(page.locator(".timeline a")).to_have_text(["The first"])
         page.get_by_role("button", name="Sign out").click()

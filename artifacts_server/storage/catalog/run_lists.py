@@ -17,6 +17,12 @@ FEW = 2000
 MANY = 20_000
 
 _FROM_REPOS = "FROM repos CROSS JOIN runs ON runs.repo_id = repos.id"
+_FROM_HITS = WITH_REPOS.replace(
+    "runs",
+    "(SELECT rowid AS hit FROM ({0}) UNION ALL "
+    "SELECT seq FROM ({0}) AS text CROSS JOIN runs ON origin = text.rowid) CROSS JOIN runs ON seq = hit",
+    1,
+)
 _IS_LISTED = f"(digest IS NOT NULL OR {NOT_A_REPEAT})"  # Only a push can repeat a run.
 _SAME_EXECUTION = "same.execution_id = runs.execution_id"
 _NOT_A_ROLLBACK = (
@@ -54,22 +60,31 @@ class RunFilter(NamedTuple):
 class Source(NamedTuple):
     """The FROM and WHERE of a query. It reaches both `runs` and `repos`."""
 
-    sql: str
+    tables: str
+    where: str
     values: list[object]
     order: tuple[str, ...]
     """The columns by which its index is sorted. A repo's runs are in the order of its history."""
 
+    @property
+    def sql(self) -> str:
+        return f"{self.tables} WHERE {self.where}"
 
-def source(tx: Transaction, selection: Selection, only: RunFilter) -> Source:
+
+def source(tx: Transaction, selection: Selection, only: RunFilter, *, is_for_a_page: bool = False) -> Source:
     covered, values = selection.condition("runs.repo_id")
     conditions = {covered: values} | _on_the_row(tx, only)
     required = [run_tags.number(selection.namespace, tag) for tag in only.tags]
     leading = None if only.terms else _leading_tag(tx, selection, only, required)
-    tables, time, seq = WITH_REPOS, "listed_at", "seq"
+    tables, time, seq, leading_values = WITH_REPOS, "listed_at", "seq", []
     if leading is not None:
         tables = WITH_REPOS.replace("runs", "run_tags AS lead CROSS JOIN runs ON seq = lead.run_seq", 1)
         time, seq = "lead.run_listed_at", "lead.run_seq"
         conditions["lead.tag = ?"] = [leading]
+    elif only.terms and tx.is_sqlite and not selection.repo_id and _hits_lead(tx, only, is_for_a_page):
+        matching, query = run_texts.holding(tx, only.terms)
+        tables, leading_values = _FROM_HITS.format(matching), [query, query]
+        del conditions[_holds(tx, matching)]
     elif not selection.repo_id and not only.terms and _covers_few(tx, selection):
         tables = _FROM_REPOS
     elif not selection.repo_id:
@@ -88,8 +103,9 @@ def source(tx: Transaction, selection: Selection, only: RunFilter) -> Source:
     parts += [_only_for_the_oldest(only.once_among)] if only.once_among else []
     parts += [(_IS_LISTED, [])]
     return Source(
-        f"{tables} WHERE {' AND '.join(sql for sql, _ in parts)}",
-        [value for _, given in parts for value in given],
+        tables,
+        " AND ".join(sql for sql, _ in parts),
+        [*leading_values, *(value for _, given in parts for value in given)],
         (seq,) if selection.repo_id else (time, seq),
     )
 
@@ -104,7 +120,7 @@ def _on_the_row(tx: Transaction, only: RunFilter) -> dict[str, list[object]]:
         conditions["instr(connectors, ?) > 0"] = [runs.joined([only.connector])]
     if only.terms:
         matching, query = run_texts.holding(tx, only.terms)
-        conditions[f"coalesce(origin, seq) {tx.among(matching)}"] = [query]
+        conditions[_holds(tx, matching)] = [query]
     if only.lacks == "model":
         conditions["model IS NULL"] = []
     elif only.lacks:
@@ -114,6 +130,16 @@ def _on_the_row(tx: Transaction, only: RunFilter) -> dict[str, list[object]]:
     if not only.with_rollbacks:
         conditions[_NOT_A_ROLLBACK] = []
     return conditions
+
+
+def _holds(tx: Transaction, matching: str) -> str:
+    return f"coalesce(origin, seq) {tx.among(matching)}"
+
+
+def _hits_lead(tx: Transaction, only: RunFilter, is_for_a_page: bool) -> bool:
+    """A page of a common word fills sooner from the newest runs. A rare word would pass them all."""
+    matching, query = run_texts.holding(tx, only.terms)
+    return not is_for_a_page or tx.value(f"SELECT count(*) FROM ({matching} LIMIT ?)", query, MANY) < MANY
 
 
 def label_value(tx: Transaction) -> str:
@@ -194,7 +220,8 @@ def page(
             else {"until": min(only.until, beyond[0] + 1)}
         )
         only = only._replace(**narrower)  # type: ignore[arg-type]
-    sql, values, order = source(tx, selection, only)
+    chosen = source(tx, selection, only, is_for_a_page=True)
+    sql, values, order = chosen.sql, chosen.values, chosen.order
     comparison, direction = (">", "ASC") if oldest_first else ("<", "DESC")
     if beyond:
         sql += f" AND ({', '.join(order)}) {comparison} ({', '.join('?' * len(order))})"
@@ -205,8 +232,9 @@ def page(
 
 
 def count(tx: Transaction, selection: Selection, only: RunFilter, at_most: int = END) -> int:
-    sql, values, _ = source(tx, selection, only)
-    return int(tx.value(f"SELECT count(*) FROM (SELECT 1 {sql} LIMIT ?) AS counted", *values, at_most))
+    chosen = source(tx, selection, only)
+    sql = f"SELECT count(*) FROM (SELECT 1 {chosen.sql} LIMIT ?) AS counted"
+    return int(tx.value(sql, *chosen.values, at_most))
 
 
 def times(
@@ -218,7 +246,9 @@ def times(
     oldest_first: bool = False,
     offset: int = 0,
 ) -> list[int]:
-    sql, values, _ = source(tx, selection, only)
+    chosen = source(tx, selection, only)
     order = f"listed_at {'ASC' if oldest_first else 'DESC'}"
-    rows = tx.rows(f"SELECT listed_at {sql} ORDER BY {order} LIMIT ? OFFSET ?", *values, limit, offset)
+    rows = tx.rows(
+        f"SELECT listed_at {chosen.sql} ORDER BY {order} LIMIT ? OFFSET ?", *chosen.values, limit, offset
+    )
     return [time for (time,) in rows]

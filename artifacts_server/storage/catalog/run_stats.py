@@ -57,10 +57,10 @@ def groups(
 ) -> list[Group]:
     """A number in `by` is the length of a period, in milliseconds."""
     dialect = _SQLITE if tx.is_sqlite else _POSTGRES
-    sql, values, _ = run_lists.source(tx, selection, only)
+    tables, where, values, _ = run_lists.source(tx, selection, only)
     calls, failed_calls = "calls", "failed_calls"
     if column := "by_method" if "method" in by else "by_connector" if "connector" in by else None:
-        sql = sql.replace(" WHERE ", f" CROSS JOIN {dialect.each.format(column)} WHERE ", 1)
+        tables += f" CROSS JOIN {dialect.each.format(column)}"
         calls, failed_calls = (f"CAST({dialect.item.format(position)} AS BIGINT)" for position in (0, 1))
     sums = [
         "count(*)",
@@ -74,7 +74,7 @@ def groups(
     keys = [_key(tx, name, dialect, "method" in by) for name in by]
     grouping = f"GROUP BY {', '.join(str(number + 1) for number in range(len(by)))}" if by else ""
     rows = tx.rows(
-        f"SELECT {', '.join(keys + sums)} {sql} {grouping} LIMIT ?",
+        f"SELECT {', '.join(keys + sums)} {tables} WHERE {where} {grouping} LIMIT ?",
         *(name.removeprefix(LABEL) for name in by if isinstance(name, str) and name.startswith(LABEL)),
         *(*values, limit),
     )

@@ -23,8 +23,8 @@ def of_executions(tx: Transaction, executions: Iterable[Execution]) -> dict[Exec
 
 def in_session(tx: Transaction, selection: Selection, session: str, limit: int) -> dict[Execution, str]:
     """Each with one of its commits."""
-    sql, values, _ = run_lists.source(tx, selection, RunFilter(tags=[("session", session)]))
-    rows = tx.rows(f"SELECT repo_id, execution_id, sha {sql} LIMIT ?", *values, limit)
+    chosen = run_lists.source(tx, selection, RunFilter(tags=[("session", session)]))
+    rows = tx.rows(f"SELECT repo_id, execution_id, sha {chosen.sql} LIMIT ?", *chosen.values, limit)
     return {(repo_id, execution_id): sha for repo_id, execution_id, sha in rows}
 
 
