@@ -27,7 +27,7 @@ from artifacts_server.wire.base import Cursor
 from artifacts_server.wire.run_queries import InRepo, ListRuns, RunFilters
 from artifacts_server.wire.runs import RunSummary
 
-QUICKLY_COUNTED = 50_000
+QUICKLY_COUNTED = 25_000
 EXCERPT_SECONDS = 0.12
 STEPS_PER_PAGE = 20
 # For a page that shows many runs.

@@ -15,7 +15,7 @@ from artifacts_server.storage.catalog.run_stats import Group
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.run_queries import LABEL
 
-QUICKLY_SUMMED = 15_000
+QUICKLY_SUMMED = 10_000
 MAX_STEPS = 60
 PLOTTED_SERIES, LISTED_SERIES = 7, 30
 FAILING_CALLS = 10
