@@ -7,7 +7,7 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 FROM_DEBIAN = $(AS_ROOT) sh -c 'apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(1)'
 FROM_CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: serve demo bench bench-cluster bench-examples bench-fairness bench-fleet bench-growth bench-recording bench-workspaces cluster-services git-lfs soak test test-browser test-clients test-cluster test-deploy test-frameworks test-install test-newest-git lint
+.PHONY: serve demo bench bench-cluster bench-examples bench-fairness bench-fleet bench-growth bench-recording bench-workspaces cluster-services programs soak test test-browser test-clients test-cluster test-deploy test-frameworks test-install test-newest-git lint
 
 serve: $(VENV)/.installed
 	@exec $(BIN)/artifacts serve
@@ -15,11 +15,11 @@ serve: $(VENV)/.installed
 demo: $(VENV)/.installed
 	@$(BIN)/artifacts demo
 
-test: $(VENV)/.installed-dev git-lfs
+test: $(VENV)/.installed-dev programs
 	$(BIN)/pytest -n 2
 
-git-lfs:
-	@command -v git-lfs >/dev/null || $(call FROM_DEBIAN,git-lfs)
+programs:
+	@(command -v git-lfs && command -v curl && command -v jq) >/dev/null || $(call FROM_DEBIAN,git-lfs curl jq)
 
 test-clients: $(VENV)/.installed-dev tests/clients/node_modules/.installed
 	$(WITH_NODE) $(BIN)/pytest -m clients -n 2
@@ -45,7 +45,7 @@ test-cluster: cluster-services
 		--ignore tests/deployment/test_deploy_files.py
 	$(BIN)/pytest --cluster -n 2 $(ON_BOTH:%=tests/%)
 
-cluster-services: $(VENV)/.installed-dev git-lfs
+cluster-services: $(VENV)/.installed-dev programs
 	@command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null || $(call FROM_DEBIAN,postgresql)
 	@test -x "$(TOOLS)/seaweedfs/bin/weed" || command -v weed >/dev/null || $(FROM_CONDA) "$(TOOLS)/seaweedfs" seaweedfs
 

@@ -6,6 +6,7 @@ import sys
 from inspect import getattr_static
 
 import click
+import pytest
 
 from artifacts_server.cli import artifacts
 from artifacts_server.client import Client
@@ -15,12 +16,39 @@ from artifacts_server.codemode.settings import AgentSettings
 from artifacts_server.settings import Settings
 from artifacts_server.web.rest import ENDPOINTS
 from artifacts_server.web.rest.endpoint import N, R
-from tests.support import readme
+from tests.support import manual, readme
+from tests.support.endpoint import Endpoint
+from tests.support.ports import free_port
 from tests.support.remote import GitRemote
 from tests.support.server import BIN, ROOT, Namespace, clean_environment
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MANUAL = "".join(page.read_text() for page in PAGES)
+MANUAL = "".join(page.read_text() for page in manual.PAGES)
+# For each page, texts that its examples print.
+PRINTED = {
+    "agents.md": ['"status":"completed"', '"answer":"100"', "lamps.wall"],
+    "api.md": ["/git/demo/agent-ada.git"],
+    "audit.md": ["call_failed", "exits with 1"],
+    "cli.md": ['"name": "agent-ada"', "shallow-fork"],
+    "client.md": ["async () => 10"],
+    "connectors.md": ["'result': 2"],
+    "content.md": ["+hello", "refs/tags/v1"],
+    "drive.md": ["art_v1_"],
+    "events.md": ["cf.artifacts.repo.run.recorded", "async () => 11", "whsec_"],
+    "examples.md": ["Unverified example 1", "count-red", "accuracy"],
+    "fleet.md": ["card expired", "How many orders are open?", "day,model,runs"],
+    "git.md": ["Add the weights"],
+    "moving.md": ["/git/demo/agent-ada.git"],
+    "operations.md": ["login('[REDACTED]')", "artifacts_requests_in_flight"],
+    "pages.md": ["art_"],
+    "performance.md": ["commits"],
+    "projects.md": ["<<<<<<<", "+++ b/c.txt"],
+    "repos.md": ["agent-lovelace", "unchanged"],
+    "runs.md": ['"execution_id":"run-1"', "Look up lamp 1"],
+    "sharing.md": ["task-17", "6000"],
+    "tokens.md": ["agent-ada", "k8s-{sub}"],
+}
+# Their examples need frameworks: see tests/frameworks/test_manual.py.
+WITH_FRAMEWORKS = {"README.md", "recording.md", "traces.md"}
 
 
 def test_the_readmes_walk(tmp_path):
@@ -31,14 +59,79 @@ def test_the_readmes_walk(tmp_path):
     for name in ("Makefile", "pyproject.toml"):
         shutil.copy2(ROOT / name, tmp_path)
     (tmp_path / ".venv/.installed").touch()
-    with readme.serving(readme.shell_blocks()[0], tmp_path) as port:
+    with readme.serving(readme.SERVE, tmp_path) as port:
         readme.walk(tmp_path, port)
 
 
-def commands(command, words):
-    if isinstance(command, click.Group):
-        return [each for name, sub in command.commands.items() for each in commands(sub, f"{words} {name}")]
-    return [words]
+def counting_lamps(request):
+    """A model that runs one program, and then answers."""
+    message = {"role": "assistant", "content": "ANSWER: 100"}
+    if request.json()["messages"][-1]["role"] != "tool":
+        name = request.json()["tools"][0]["function"]["name"]
+        call = {"name": name, "arguments": '{"code": "async () => 100"}'}
+        message = {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": call}]}
+    return 200, {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
+
+
+@pytest.mark.parametrize("page", PRINTED)
+def test_a_pages_examples_run(page, new_server, git, authority):
+    server = new_server(environment={"SSL_CERT_FILE": authority.file}, allow_networks="127.0.0.1")
+    folder, origin = server.data.parent, git.init()
+    origin.commit()
+    origin("config", "receive.denyCurrentBranch", "updateInstead")
+    origin("config", "http.receivepack", "true")
+    (folder / "token.txt").write_text("a-password")
+    (folder / ".gitconfig").write_text("[user]\nname = Ada\nemail = ada@example.com\n")
+    with GitRemote(git, authority) as remote, Endpoint(counting_lamps) as model:
+        environment = clean_environment(
+            ARTIFACTS_URL=server.url,
+            ARTIFACTS_MODEL_URL=model.url,
+            ARTIFACTS_MODEL="scripted",
+            HOME=folder,
+            PATH=f"{BIN}:{os.environ['PATH']}",
+        )
+        stand_ins = {
+            ":8418": f":{server.port}",
+            "8787": str(free_port()),
+            "https://example.com/project.git": remote.address(origin),
+            "https://example.com": remote.url,
+            "https://oidc.example.com": remote.url,
+            "--agents 1000": "--agents 10",
+        }
+        printed = manual.run(manual.examples(f"docs/{page}"), folder, environment, stand_ins)
+    assert [each for each in PRINTED[page] if each not in printed] == [], printed
+    if page == "projects.md":
+        assert origin("ls-files").split() == ["counter", "docs/notes.md"] and origin("branch") == "* main"
+        assert Namespace(server).repo("project").read("run.js", "runs") == b"async () => writeNotes()\n"
+
+
+def test_every_page_with_examples_is_run():
+    having = {page.name for page in manual.PAGES if manual.blocks(page, "sh") + manual.blocks(page, "python")}
+    assert having == {*PRINTED, *WITH_FRAMEWORKS}
+
+
+def test_the_shell_examples_that_are_not_run_parse():
+    scripts = [each.text for page in manual.PAGES for each in manual.fenced(page) if each.language == "sh"]
+    subprocess.run(["bash", "-n"], input="".join(scripts), text=True, check=True)
+
+
+def commands(command, words="artifacts"):
+    inside = getattr(command, "commands", {})
+    return {words: command} | {
+        key: value for name, each in inside.items() for key, value in commands(each, f"{words} {name}").items()
+    }
+
+
+def test_the_commands_and_options_that_the_manual_names_exist():
+    known, missing = commands(artifacts), []
+    named = re.findall(r"(?:^|[`(]|\| |=\S+ )(artifacts(?: [a-z][-a-z]*){1,2})([^`|#\n]*)", MANUAL, re.MULTILINE)
+    for words, rest in named:
+        group = words.rpartition(" ")[0]
+        command = known.get(words) or (not isinstance(known.get(group), click.Group) and known.get(group))
+        options = {"--help", *(name for each in getattr(command, "params", ()) for name in each.opts)}
+        if not command or {*re.findall(r" (--[-a-z]+)", rest)} - options:
+            missing.append(words + rest)
+    assert len(named) > 100 and missing == []
 
 
 def test_every_command_route_and_setting_is_documented():
@@ -49,41 +142,17 @@ def test_every_command_route_and_setting_is_documented():
         f"`ARTIFACTS_{name.upper()}`" for name in {**Settings.model_fields, **AgentSettings.model_fields}
     ]
     routes += [f"`{method} /{name}`" for method, name in ROUTES]
-    names = commands(artifacts, "artifacts") + routes + settings + methods
+    names = [f"`artifacts {name}`" for name in artifacts.commands] + routes + settings + methods
     assert [each for each in names if each not in MANUAL] == []
+    assert [words for words, command in commands(artifacts).items() if not command.help] == []
 
 
-def test_the_python_examples_run(new_server, tmp_path):
-    outputs = []
-    for page in ("docs/client.md", "docs/connectors.md"):
-        server = new_server()
-        environment = clean_environment(ARTIFACTS_URL=server.url, ARTIFACTS_TOKEN=server.admin)
-        for program in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
-            outputs.append(
-                subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment)
-            )
-        assert Namespace(server).get("/runs").json()["result"]
-    assert b"async () => 10" in outputs[2]
-
-
-def test_links_lead_somewhere():
-    links = [(page, to) for page in PAGES for to in re.findall(r"\]\(([^:#)]+)(?:#.*?)?\)", page.read_text())]
-    assert links and [to for page, to in links if not (page.parent / to).exists()] == []
-
-
-def test_the_guide_to_projects_runs(new_server, git, authority):
-    server = new_server(environment={"SSL_CERT_FILE": authority.file}, allow_networks="127.0.0.1")
-    origin = git.init()
-    origin.commit()
-    origin("config", "receive.denyCurrentBranch", "updateInstead")
-    origin("config", "http.receivepack", "true")
-    (git.path / "token.txt").write_text("a-password")
-    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/projects.md").read_text(), re.DOTALL))
-    environment = clean_environment(
-        ARTIFACTS_URL=server.url, ARTIFACTS_DATA=server.data, PATH=f"{BIN}:{os.environ['PATH']}"
-    )
-    with GitRemote(git, authority) as remote:
-        script = script.replace("https://example.com/project.git", remote.address(origin))
-        subprocess.run(["bash", "-euo", "pipefail", "-c", script], cwd=git.path, env=environment, check=True)
-    assert origin("ls-files").split() == ["counter", "docs/notes.md"] and origin("branch") == "* main"
-    assert Namespace(server).repo("project").read("run.js", "runs") == b"async () => writeNotes()\n"
+def test_links_and_their_anchors_lead_somewhere():
+    broken, reached = [], set()
+    for page in manual.PAGES:
+        for path, anchor in re.findall(r"\]\(([^:#)]*)(?:#(.*?))?\)", manual.prose(page)):
+            reached.add(target := (page.parent / path).resolve() if path else page)
+            if not target.exists() or (anchor and anchor not in manual.anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+    assert {*(ROOT / "docs").iterdir()} - reached == set()

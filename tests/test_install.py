@@ -27,7 +27,7 @@ def checkout(tmp_path):
 
 
 def test_make_serve_in_a_fresh_clone(checkout):
-    with readme.serving(readme.shell_blocks()[0], checkout) as port:
+    with readme.serving(readme.SERVE, checkout) as port:
         readme.walk(checkout, port)
     assert b"returned 67" in subprocess.check_output(["make", "demo"], cwd=checkout)
     assert subprocess.check_output(["git", "status", "--porcelain"], cwd=checkout) == b""

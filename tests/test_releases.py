@@ -5,17 +5,24 @@ import json
 import pytest
 
 from artifacts_server.client import Outbox
+from tests.support import traces
 from tests.support.agent_host import Agent, Host
 from tests.support.release import LARGE, RELEASES, as_far_as_known, replies, surface
 from tests.support.server import Namespace, result
 
-pytestmark = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name)
+FIRST, *LATER = sorted(RELEASES.iterdir())
 
 
+def for_each(*releases):
+    return pytest.mark.parametrize("release", releases, ids=lambda folder: folder.name)
+
+
+@for_each(FIRST, *LATER)
 def test_nothing_public_has_gone(release):
     assert set((release / "surface.txt").read_text().splitlines()) - set(surface()) == set()
 
 
+@for_each(FIRST, *LATER)
 def test_its_data_opens_whole(release, new_server, git):
     server, expected = new_server(False), json.loads((release / "expected.json").read_text())
     folder, tokens = server.data.parent, expected["tokens"]
@@ -37,3 +44,19 @@ def test_its_data_opens_whole(release, new_server, git):
         assert Agent(host, "ada").value('codemode.run("answer")') == 42
     finally:
         host.finish()
+
+
+@for_each(*LATER)
+def test_its_fleets_data_opens_whole(release, new_server):
+    expected = json.loads((release / "expected.json").read_text())["fleet"]
+    server = new_server(False, trace_settle_seconds=0.3).unpack(release / "data.tar.xz").start()
+    fleet, then = Namespace(server, "fleet"), expected["replies"]
+    assert as_far_as_known(replies(fleet, then), then) == then
+
+    project = fleet.repo("project")
+    assert project.read("weights.bin", lfs=True) == b"weights"
+    tries = [project.commit({"a": ""}, expected["token"], branch=name) for name in ("agent/a", "other")]
+    assert [each.status_code for each in tries] == [201, 403]
+    assert fleet.repo().post_run(id="purged").status_code == 409
+    traces.send(fleet, [expected["root"]]).raise_for_status()
+    assert [run["status"] for run in traces.runs(fleet, 4) if run["repo"] == "agent-shopper"]

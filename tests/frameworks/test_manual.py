@@ -9,14 +9,11 @@ import pytest
 
 from tests.frameworks.model import Model, calling
 from tests.frameworks.workers import miniflare
+from tests.support.manual import blocks
 from tests.support.server import BIN, ROOT, Namespace, clean_environment
 from tests.support.traces import QUESTION, runs
 
 pytestmark = pytest.mark.frameworks
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def run(*command, **environment):
@@ -27,8 +24,8 @@ def run(*command, **environment):
 
 def test_each_way_in(new_server, tmp_path):
     server, page = new_server(trace_settle_seconds=0.3), "docs/recording.md"
-    _, minting, tracing, _ = blocks(page, "sh")
-    script = f"PATH={BIN}:$PATH\n{minting}{tracing}env".replace(":8418", f":{server.port}")
+    [minting], [tracing] = blocks(page, "sh"), blocks("docs/traces.md", "sh")
+    script = f"PATH={BIN}:$PATH\n{tracing}{minting}env".replace(":8418", f":{server.port}")
     exported = dict(
         re.findall(
             r"(?m)^((?:ARTIFACTS|OTEL)_\w+)=(.*)", run("bash", "-ec", script, ARTIFACTS_DATA=server.data)
@@ -44,7 +41,7 @@ def test_each_way_in(new_server, tmp_path):
     ]
     with Model(*replies) as model:
         exported |= {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "unused", "XDG_STATE_HOME": tmp_path}
-        for program in blocks(page, "python"):
+        for program in blocks(page, "python") + blocks("docs/traces.md", "python"):
             (tmp_path / "agent.py").write_text(program)
             run(sys.executable, tmp_path / "agent.py", **exported)
         shutil.copy(ROOT / "deploy/artifacts.mjs", tmp_path)

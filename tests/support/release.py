@@ -20,6 +20,7 @@ from artifacts_server.codemode.host import ROUTES
 from artifacts_server.codemode.settings import AgentSettings
 from artifacts_server.settings import Settings
 from artifacts_server.web.rest import ENDPOINTS
+from tests.support import traces
 from tests.support.agent_host import Agent, Host
 from tests.support.server import ROOT, Namespace, Server, result
 
@@ -29,6 +30,11 @@ LARGE = random.Random(0).randbytes(140_000)
 READS = (
     *("/repos", "/runs", "/runs?search=zebra", "/examples", "/tokens?state=all", "/webhooks"),
     *("/events?type=pushed", "/repos/renamed/runs/HEAD", "/repos/renamed/refs", "/repos/fork/log"),
+)
+# Of the namespace that has what release 0.1.0 could not store.
+FLEET_READS = (
+    *("/repos", "/runs", "/runs?label=version=B&failed_in=stripe", "/stats?by=model", "/examples"),
+    *("/limits", "/tokens", "/issuers", "/events", "/repos/agent/runs/taught", "/repos/project/upstream"),
 )
 _INTERNAL = {
     "Agents": {"declarations", "repo"},
@@ -113,9 +119,33 @@ def fill(namespace):
     return tokens
 
 
-def replies(namespace):
+def fill_fleet(namespace):
+    """Returns a token that is limited to some refs, and a trace's root span that the server still awaits."""
+    result(namespace.request("PUT", "/limits", json={"max_repos": 9, "keep_runs_days": 36_500}))
+    repo, project = namespace.create(), namespace.create("project", runs_branch="runs")
+    context = {"session": "ticket", "model": "small", "labels": {"version": "B"}, "usage": {"cost_usd": 0.5}}
+    example = {"scope": "s", "task": "t", "question": "How many refunds?"}
+    taught = repo.record(id="taught", example=example, **context)
+    failed = {"connector": "stripe", "method": "refund", "state": "error", "error": "declined"}
+    repo.record(id="shown", log=[failed], trailers={"Codemode-Examples": f"agent@{taught}"}, **context)
+    for run, verdict in (("taught", "right"), ("shown", "wrong")):
+        result(repo.request("PUT", f"/runs/{run}/verdict", json={"verdict": verdict, "note": "Checked"}))
+    repo.record(id="purged")
+    result(repo.request("POST", "/purge", json={"run": "purged", "confirm": True}))
+    project.put_lfs("weights.bin", b"weights")
+    result(project.request("PATCH", json={"protected": ["main"]}))
+    result(project.request("PUT", "/upstream", json={"url": "https://127.0.0.1:9/x.git", "password": "none"}))
+    project.fork("task", ttl=86_400)
+    terms = {"issuer": "https://127.0.0.1:9", "audience": "a", "claims": {"sub": "*"}, "repo": "k8s-{sub}"}
+    result(namespace.request("POST", "/issuers", json=terms))
+    root, *spans = traces.shopping().spans
+    traces.send(namespace, spans).raise_for_status()
+    return {"token": project.mint(refs=["agent/*"], label="Limited", writes_per_minute=60), "root": root}
+
+
+def replies(namespace, paths=READS):
     """Without the server's address, which differs each time."""
-    found = {path: result(namespace.request("GET", path)) for path in READS}
+    found = {path: result(namespace.request("GET", path)) for path in paths}
     return json.loads(json.dumps(found).replace(namespace.server.url, ""))
 
 
@@ -134,6 +164,8 @@ def record(release, folder):
     agent.committed()
     agent.host.finish()
     expected = {"tokens": tokens, "replies": replies(namespace)}
+    fleet = Namespace(server, "fleet")
+    expected["fleet"] = fill_fleet(fleet) | {"replies": replies(fleet, FLEET_READS)}
     server.stop()
     with client.Outbox(folder / "outbox.sqlite", server.url, "unsent") as outbox:
         outbox.record("demo/late", {"code": "async () => 'late'", "status": "completed"})
