@@ -19,13 +19,14 @@ from artifacts_server.web.rest.endpoint import N, R
 from tests.support import manual, readme
 from tests.support.endpoint import Endpoint
 from tests.support.ports import free_port
+from tests.support.release import commands, flags
 from tests.support.remote import GitRemote
 from tests.support.server import BIN, ROOT, Namespace, clean_environment
 
 MANUAL = "".join(page.read_text() for page in manual.PAGES)
 # For each page, texts that its examples print.
 PRINTED = {
-    "agents.md": ['"status":"completed"', '"answer":"100"', "lamps.wall"],
+    "agents.md": ['"state": "delivered"', '"answer": "ANSWER: 100"', '"result": "blue"'],
     "api.md": ["/git/demo/agent-ada.git"],
     "audit.md": ["call_failed", "exits with 1"],
     "cli.md": ['"name": "agent-ada"', "shallow-fork"],
@@ -40,10 +41,10 @@ PRINTED = {
     "moving.md": ["/git/demo/agent-ada.git"],
     "operations.md": ["login('[REDACTED]')", "artifacts_requests_in_flight"],
     "pages.md": ["art_"],
-    "performance.md": ["commits"],
+    "performance.md": ["p95"],
     "projects.md": ["<<<<<<<", "+++ b/c.txt"],
     "repos.md": ["agent-lovelace", "unchanged"],
-    "runs.md": ['"execution_id":"run-1"', "Look up lamp 1"],
+    "runs.md": ['"execution_id": "run-1"', "Look up lamp 1"],
     "sharing.md": ["task-17", "6000"],
     "tokens.md": ["agent-ada", "k8s-{sub}"],
 }
@@ -115,21 +116,14 @@ def test_the_shell_examples_that_are_not_run_parse():
     subprocess.run(["bash", "-n"], input="".join(scripts), text=True, check=True)
 
 
-def commands(command, words="artifacts"):
-    inside = getattr(command, "commands", {})
-    return {words: command} | {
-        key: value for name, each in inside.items() for key, value in commands(each, f"{words} {name}").items()
-    }
-
-
 def test_the_commands_and_options_that_the_manual_names_exist():
-    known, missing = commands(artifacts), []
-    named = re.findall(r"(?:^|[`(]|\| |=\S+ )(artifacts(?: [a-z][-a-z]*){1,2})([^`|#\n]*)", MANUAL, re.MULTILINE)
-    for words, rest in named:
-        group = words.rpartition(" ")[0]
-        command = known.get(words) or (not isinstance(known.get(group), click.Group) and known.get(group))
-        options = {"--help", *(name for each in getattr(command, "params", ()) for name in each.opts)}
-        if not command or {*re.findall(r" (--[-a-z]+)", rest)} - options:
+    known, missing = dict(commands()), []
+    pattern = r"(?m)(?:^|[`(]|\| |=\S+ )(artifacts(?: [a-z][-a-z]*){1,2})([^`|#\n]*)"
+    for words, rest in (named := re.findall(pattern, MANUAL)):
+        # The last word may be an argument.
+        before = known.get(words.rpartition(" ")[0])
+        command = known.get(words) or (not isinstance(before, click.Group) and before)
+        if not command or {*re.findall(r" (--[-a-z]+)", rest)} - {"--help", *flags(command)}:
             missing.append(words + rest)
     assert len(named) > 100 and missing == []
 
@@ -144,7 +138,7 @@ def test_every_command_route_and_setting_is_documented():
     routes += [f"`{method} /{name}`" for method, name in ROUTES]
     names = [f"`artifacts {name}`" for name in artifacts.commands] + routes + settings + methods
     assert [each for each in names if each not in MANUAL] == []
-    assert [words for words, command in commands(artifacts).items() if not command.help] == []
+    assert [words for words, command in commands() if not command.help] == []
 
 
 def test_links_and_their_anchors_lead_somewhere():

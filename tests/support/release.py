@@ -67,7 +67,9 @@ def surface():
     yield from (f"agent route {method} /{name}" for method, name in ROUTES)
     for name in Settings.model_fields | AgentSettings.model_fields:
         yield f"setting ARTIFACTS_{name.upper()}"
-    yield from _flags(artifacts, "artifacts")
+    for words, command in commands():
+        yield " ".join([words, *(each for each in flags(command) if each[0] != "-")])
+        yield from (f"{words} {each}" for each in flags(command) if each[0] == "-")
     for module in (audit, client, codemode):
         for name in module.__all__:
             yield from _names(getattr(module, name), f"{module.__name__}.{name}")
@@ -75,12 +77,16 @@ def surface():
         yield f"migration {file.name} {hashlib.sha256(file.read_text().encode()).hexdigest()}"
 
 
-def _flags(command, words):
-    yield " ".join([words, *(flag for each in command.params for flag in each.opts if flag[0] != "-")])
-    yield from (f"{words} {flag}" for each in command.params for flag in each.opts if flag[0] == "-")
+def commands(command=artifacts, words="artifacts"):
+    yield words, command
     if isinstance(command, click.Group):
-        for name, sub in command.commands.items():
-            yield from _flags(sub, f"{words} {name}")
+        for name, inner in command.commands.items():
+            yield from commands(inner, f"{words} {name}")
+
+
+def flags(command):
+    """Its options, and the names of its arguments."""
+    return [flag for each in command.params for flag in (*each.opts, *each.secondary_opts)]
 
 
 def _names(thing, name):
