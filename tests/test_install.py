@@ -93,7 +93,7 @@ def test_the_client_alone(checkout, tmp_path, source, repo):
     assert "price" in call("artifacts", "run", "audit", repo.full_name).stdout
     for command in ("run log", "run stats", "run export", "token create", "repo get"):
         assert call("artifacts", *command.split(), repo.full_name).returncode == 0
-    assert "0.1.0" in call("artifacts", "--version").stdout
+    assert "0.2.0" in call("artifacts", "--version").stdout
     assert "  serve" not in call("artifacts", "--help").stdout
     for command in ("serve --port 0", "check", "agents serve", "demo", "run replay trace.json"):
         assert "install artifacts-server" in call("artifacts", *command.split()).stderr

@@ -59,4 +59,4 @@ def test_its_fleets_data_opens_whole(release, new_server):
     assert [each.status_code for each in tries] == [201, 403]
     assert fleet.repo().post_run(id="purged").status_code == 409
     traces.send(fleet, [expected["root"]]).raise_for_status()
-    assert [run["status"] for run in traces.runs(fleet, 4) if run["repo"] == "agent-shopper"]
+    assert [run["status"] for run in traces.runs(fleet, 2, "agent-shopper")] == ["error", "completed"]

@@ -119,4 +119,4 @@ def test_the_greeting_warns_of_a_short_admin_token_and_gives_the_public_address(
     server.process.terminate()
     greeting = server.process.stdout.read()
     server.stop()
-    assert "https://git.example.com/ui\n" in greeting and "short enough to guess" in greeting
+    assert "open https://git.example.com/ui and" in greeting and "short enough to guess" in greeting
