@@ -15,7 +15,6 @@ from artifacts_server.storage.index_store import IndexStore
 from artifacts_server.storage.pack_store import PackStore
 from artifacts_server.storage.reply_cache import ReplyCache
 from artifacts_server.storage.spool import Spool
-from artifacts_server.storage.sqlite.data_folder import DataFolder
 from artifacts_server.storage.sqlite.database import SqliteCatalog
 from artifacts_server.storage.sqlite.search_file import SearchFile
 from artifacts_server.storage.work_folder import WorkFolder
@@ -50,6 +49,9 @@ def open_storage(settings: Settings, opened: ExitStack) -> Storage:
 
 
 def _open_machine(settings: Settings, opened: ExitStack) -> _Parts:
+    # Not for the index process: the library of migrations loads numpy and pandas, if they are installed.
+    from artifacts_server.storage.sqlite.data_folder import DataFolder
+
     folder = opened.enter_context(closing(DataFolder(settings.data)))
     catalog = opened.enter_context(closing(SqliteCatalog(folder.state)))
     bare = opened.enter_context(closing(BareRepos(folder.path, folder.temporary, catalog, folder.packs)))

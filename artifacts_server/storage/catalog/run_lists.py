@@ -23,6 +23,8 @@ _FROM_HITS = WITH_REPOS.replace(
     "SELECT seq FROM ({0}) AS text CROSS JOIN runs ON origin = text.rowid) CROSS JOIN runs ON seq = hit",
     1,
 )
+# PostgreSQL may take a namespace for small, and would read all its runs if it saw a number as large as that.
+_HIDDEN_NUMBER = "(SELECT ?)"
 _IS_LISTED = f"(digest IS NOT NULL OR {NOT_A_REPEAT})"  # Only a push can repeat a run.
 _SAME_EXECUTION = "same.execution_id = runs.execution_id"
 _NOT_A_ROLLBACK = (
@@ -233,7 +235,7 @@ def page(
 
 def count(tx: Transaction, selection: Selection, only: RunFilter, at_most: int = END) -> int:
     chosen = source(tx, selection, only)
-    sql = f"SELECT count(*) FROM (SELECT 1 {chosen.sql} LIMIT ?) AS counted"
+    sql = f"SELECT count(*) FROM (SELECT 1 {chosen.sql} LIMIT {_HIDDEN_NUMBER}) AS counted"
     return int(tx.value(sql, *chosen.values, at_most))
 
 
@@ -248,7 +250,5 @@ def times(
 ) -> list[int]:
     chosen = source(tx, selection, only)
     order = f"listed_at {'ASC' if oldest_first else 'DESC'}"
-    rows = tx.rows(
-        f"SELECT listed_at {chosen.sql} ORDER BY {order} LIMIT ? OFFSET ?", *chosen.values, limit, offset
-    )
-    return [time for (time,) in rows]
+    sql = f"SELECT listed_at {chosen.sql} ORDER BY {order} LIMIT ? OFFSET {_HIDDEN_NUMBER}"
+    return [time for (time,) in tx.rows(sql, *chosen.values, limit, offset)]
