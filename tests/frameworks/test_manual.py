@@ -26,11 +26,8 @@ def test_each_way_in(new_server, tmp_path):
     server, page = new_server(trace_settle_seconds=0.3), "docs/recording.md"
     [minting], [tracing] = blocks(page, "sh"), blocks("docs/traces.md", "sh")
     script = f"PATH={BIN}:$PATH\n{tracing}{minting}env".replace(":8418", f":{server.port}")
-    exported = dict(
-        re.findall(
-            r"(?m)^((?:ARTIFACTS|OTEL)_\w+)=(.*)", run("bash", "-ec", script, ARTIFACTS_DATA=server.data)
-        )
-    )
+    printed = run("bash", "-ec", script, ARTIFACTS_DATA=server.data, ARTIFACTS_URL=server.url)
+    exported = dict(re.findall(r"(?m)^((?:ARTIFACTS|OTEL)_\w+)=(.*)", printed))
     del exported["ARTIFACTS_DATA"]
     replies = [
         "<code>final_answer(price('lamp') + price('bulb'))</code>",
