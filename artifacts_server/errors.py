@@ -125,14 +125,18 @@ def at_fault(pointer: str, name: str) -> Iterator[None]:
         raise
 
 
-@contextmanager
-def pointing_at(pointer: str) -> Iterator[None]:
-    """As `at_fault`, for a part that has no name."""
-    try:
-        yield
-    except Refusal as refusal:
-        refusal.pointer = pointer + (refusal.pointer or "") or None
-        raise
+class pointing_at:
+    """As `at_fault`, for a part that has no name. A class costs each run less than a generator does."""
+
+    def __init__(self, pointer: str) -> None:
+        self._pointer = pointer
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
+        if isinstance(failure, Refusal):
+            failure.pointer = self._pointer + (failure.pointer or "") or None
 
 
 def is_disk_full(failure: BaseException) -> bool:

@@ -55,7 +55,7 @@ async def _serve(services: Services, listener: socket.socket, log: JsonLog) -> N
     await housekeeping.find_unfinished_work()
     chores = asyncio.create_task(services.work_in_background())
     observer = Observer(services, log)
-    in_flight = InFlight(settings, services.storage, housekeeping.load, observer)
+    in_flight = InFlight(services, observer)
     runner = web.AppRunner(
         create_app(services, in_flight, observer),
         access_log=None,

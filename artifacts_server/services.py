@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from artifacts_server.common.fairness import Slots
+from artifacts_server.common.lockstep import Lockstep
 from artifacts_server.common.threads import Threads
 from artifacts_server.core.auth.access import Destinations
 from artifacts_server.core.auth.credentials import Authenticator, SigningKeys
@@ -124,6 +125,7 @@ class Services:
         self.rewrites = Rewrites(storage, settings, commit_point, self._erasure, admin_token.encode())
         self._delivery = WebhookDelivery(catalog, storage.packs, settings.allow_networks)
 
+        self.lockstep = Lockstep()
         self.parsing = opened.enter_context(closing(Threads(2, "large requests", catalog.pacing)))
         """A namespace's large bodies take turns on one thread: more are no faster, and each keeps memory."""
         self.requests = Slots(max(settings.max_requests, FEWEST_SHARED_REQUESTS), 0, "requests")

@@ -52,6 +52,8 @@ class Shares:
     def fits(self, caller: Caller, amount: int = 1) -> bool:
         if amount > self._free:
             return False
+        if 2 * (self._free - amount) >= self.total:  # Nobody can be over a share yet.
+            return True
         if caller is BACKGROUND or not (of_namespace := self._held.get(caller.namespace)):
             return True
         room = (NAMESPACE_FACTOR * (self._free - amount) - of_namespace - amount) / (NAMESPACE_FACTOR + 1)

@@ -43,8 +43,9 @@ class GitObject(NamedTuple):
 
     @property
     def id(self) -> str:
-        digest = hashlib.sha1(b"%s %d\0" % (_KIND_NAMES[self.kind], len(self.body)))
-        digest.update(self.body)
+        kind, body = self
+        digest = hashlib.sha1(b"%s %d\0" % (_KIND_NAMES[kind], len(body)))
+        digest.update(body)
         return digest.hexdigest()
 
 
@@ -152,12 +153,6 @@ def without_history(body: bytes, message: bytes) -> GitObject:
 
 
 def build_commit(commit: Commit) -> GitObject:
-    lines = [
-        b"tree " + commit.tree.encode(),
-        *(b"parent " + parent.encode() for parent in commit.parents),
-        b"author %s <%s> %d +0000" % commit.author,
-        b"committer %s <%s> %d +0000" % commit.committer,
-        b"",
-        commit.message,
-    ]
-    return GitObject(Kind.COMMIT, b"\n".join(lines))
+    links = "\nparent ".join([commit.tree, *commit.parents]).encode()
+    layout = b"tree %s\nauthor %s <%s> %d +0000\ncommitter %s <%s> %d +0000\n\n%s"
+    return GitObject(Kind.COMMIT, layout % (links, *commit.author, *commit.committer, commit.message))

@@ -37,6 +37,7 @@ from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.storage.opening import Storage
 from artifacts_server.storage.sqlite.state_copy import State
+from artifacts_server.wire import run_message
 
 
 @dataclass
@@ -105,7 +106,7 @@ def _with_calls(
         for sha, facts in missing.items():
             files = RunFiles(reader, sha)
             text = redactor.text(files.message.decode("utf-8", "replace"))
-            found[sha] = run_facts.read(sha, text, facts.at, files.calls()) or facts
+            found[sha] = run_facts.of_message(sha, run_message.read(text), facts.at, files.calls()) or facts
     return found
 
 

@@ -1,6 +1,7 @@
 """Who is calling, and which repo they mean."""
 
 import base64
+from dataclasses import dataclass, field
 
 from aiohttp import hdrs, web
 
@@ -14,27 +15,31 @@ from artifacts_server.wire import name_rules
 
 MAX_MESSAGES = 100
 
+
+@dataclass(slots=True)
+class RequestState:
+    services: Services
+    token_id: str | None = None
+    messages: list[str] = field(default_factory=list)
+    held: list[Release] = field(default_factory=list)
+    """What is given back when the request ends."""
+
+
 SERVICES = web.AppKey("services", Services)
-TOKEN_ID = web.RequestKey("token_id", str)
-MESSAGES = web.RequestKey("messages", list[str])
-HELD = web.RequestKey("held", list[Release])
-"""What is given back when the request ends."""
+STATE = web.RequestKey("state", RequestState)
 
 
 class Call:
     """An authenticated request."""
 
     def __init__(self, request: web.Request, grant: Grant) -> None:
-        self.request = request
-        self.grant = grant
-        self.services = services = request.app[SERVICES]
-        self.settings, self.storage, self.catalog = (
-            services.settings,
-            services.storage,
-            services.storage.catalog,
-        )
-        if TOKEN_ID not in request:
-            request[TOKEN_ID] = grant.token_id
+        self.request, self.grant = request, grant
+        self.state = state = request[STATE]
+        self.services = services = state.services
+        self.settings, self.storage = services.settings, services.storage
+        self.catalog, self.messages = services.storage.catalog, state.messages
+        if state.token_id is None:
+            state.token_id = grant.token_id
             self._take_place()
 
     def _take_place(self) -> None:
@@ -48,25 +53,18 @@ class Call:
                 "the server is busy: too many of this token's or namespace's requests are under way "
                 "(ARTIFACTS_MAX_REQUESTS)"
             )
-        self.request[HELD].append(release)
+        self.state.held.append(release)
 
     @classmethod
     async def authenticate(cls, request: web.Request) -> "Call":
-        grant = await request.app[SERVICES].authenticator.authenticate(presented_token(request))
+        grant = await request[STATE].services.authenticator.authenticate(presented_token(request))
         return cls(request, grant)
-
-    @property
-    def messages(self) -> list[str]:
-        return list(self.request.get(MESSAGES, ()))
 
     def tell(self, message: str) -> None:
         """For what the caller should know, though it is no reason to refuse the request."""
         told = self.messages
         if message not in told and len(told) <= MAX_MESSAGES:
-            self.request[MESSAGES] = [
-                *told,
-                message if len(told) < MAX_MESSAGES else "There are more messages than these",
-            ]
+            told.append(message if len(told) < MAX_MESSAGES else "There are more messages than these")
 
     @property
     def namespace(self) -> str:
@@ -97,8 +95,8 @@ def presented_token(request: web.Request) -> str:
     if not header:
         raise CredentialMissing("Authentication required: send 'Authorization: Bearer <token>'")
     scheme, _, value = header.partition(" ")
-    if scheme.lower() == "bearer" and value.strip():
-        return value.strip()
+    if scheme.lower() == "bearer" and (token := value.strip()):
+        return token
     try:
         if scheme.lower() == "basic":
             return base64.b64decode(value).decode().partition(":")[2]

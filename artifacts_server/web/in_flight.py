@@ -12,12 +12,10 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from artifacts_server.common.fairness import CALLER, Caller
-from artifacts_server.core.upkeep.load import Load
 from artifacts_server.errors import Unavailable
-from artifacts_server.settings import Settings
-from artifacts_server.storage.opening import Storage
+from artifacts_server.services import Services
 from artifacts_server.web import otlp_routes, refusals, streams
-from artifacts_server.web.caller import HELD, SERVICES
+from artifacts_server.web.caller import STATE, RequestState
 from artifacts_server.web.observing import Observer
 
 # What nginx logs for a client that left before its reply.
@@ -25,10 +23,10 @@ CLIENT_LEFT = 499
 
 
 class InFlight:
-    def __init__(self, settings: Settings, storage: Storage, load: Load, observer: Observer) -> None:
-        self._max_requests, self._patience, self._load = settings.max_requests, settings.wait_seconds, load
-        self._health, self._turns = storage.health, storage.catalog.turns
-        self._observer = observer
+    def __init__(self, services: Services, observer: Observer) -> None:
+        self._services, self._observer, self._load = services, observer, services.housekeeping.load
+        self._max_requests, self._patience = services.settings.max_requests, services.settings.wait_seconds
+        self._health, self._turns = services.storage.health, services.storage.catalog.turns
         self._count = 0
         self.is_stopping = False
         self._idle = asyncio.Event()
@@ -42,7 +40,7 @@ class InFlight:
         self._count += 1
         self._load.requests += 1
         CALLER.set(Caller("", "anonymous", self._patience, self._load.requests))
-        held = request[HELD] = []
+        state = request[STATE] = RequestState(self._services)
         try:
             await self._turns.give_way()
             response = (
@@ -60,10 +58,10 @@ class InFlight:
             status = reply.status
             raise
         finally:
-            for release in held:
+            for release in state.held:
                 release()
             self._count -= 1
-            self._observer.observe(request, status, time.perf_counter() - started)
+            self._observer.observe(request, state.token_id, status, time.perf_counter() - started)
             if self.is_stopping and not self._count:
                 self._idle.set()
 
@@ -84,12 +82,12 @@ async def _answer(request: web.Request, handler: Handler) -> web.StreamResponse:
     response = await handler(request)
     if not (size := streams.large_size(request, response)):
         return response
-    replies = request.app[SERVICES].reply_bytes
+    replies = request[STATE].services.reply_bytes
     if release := replies.take_now(size):
-        request[HELD].append(release)
+        request[STATE].held.append(release)
     elif request.method == hdrs.METH_GET:
         del response  # It would keep its memory while it waits, so it is made again.
-        request[HELD].append(await replies.take(size))
+        request[STATE].held.append(await replies.take(size))
         response = await handler(request)
     elif request.method == hdrs.METH_POST and response.status == HTTPStatus.OK:  # Others tell of a write.
         raise Unavailable("the server is busy: too many replies wait for their clients to read them")

@@ -25,7 +25,7 @@ from artifacts_server.errors import Unavailable
 from artifacts_server.services import Services
 from artifacts_server.storage.catalog.namespaces import Namespace
 from artifacts_server.web import refusals
-from artifacts_server.web.caller import SERVICES, TOKEN_ID, presented_token
+from artifacts_server.web.caller import SERVICES, presented_token
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 
@@ -56,12 +56,12 @@ class Observer:
         }
         registry.register(_Counts(services))
 
-    def observe(self, request: web.Request, status: int, seconds: float) -> None:
+    def observe(self, request: web.Request, token_id: str | None, status: int, seconds: float) -> None:
         match = request.match_info
         route = "unknown" if match.http_exception else match.handler.__name__
         self._seconds(route, status).observe(seconds)
         if self._settings.request_log:
-            place = "/".join(match[part][:140] for part in ("namespace", "repo") if part in match)
+            place = "/".join([match[part][:140] for part in ("namespace", "repo") if part in match])
             self._log.add(
                 "info",
                 method=request.method,
@@ -69,7 +69,7 @@ class Observer:
                 repo=self._redacted(place),
                 status=status,
                 ms=round(seconds * 1000, 1),
-                token_id=request.get(TOKEN_ID),
+                token_id=token_id,
                 client=request.remote,
             )
 

@@ -13,7 +13,7 @@ from aiohttp.http import HttpProcessingError
 from artifacts_server.common.concurrency import cancelled, in_thread
 from artifacts_server.errors import InvalidInput, Refusal, Stalled, TooLarge
 from artifacts_server.web import messages
-from artifacts_server.web.caller import HELD, MESSAGES, SERVICES
+from artifacts_server.web.caller import SERVICES, STATE
 from artifacts_server.web.refusals import as_refusal
 
 DISCARD_SECONDS = 60
@@ -35,7 +35,7 @@ class RequestBody:
         self._request = request
         self._content = request.content
         self._reads = 0
-        self._patience = request.app[SERVICES].settings.stall_seconds
+        self._patience = request[STATE].services.settings.stall_seconds
         self._waited = 0.0
         self._progress = 0
 
@@ -89,8 +89,10 @@ async def stream(
     async with aclosing(blocks):
         first = await anext(blocks, None)
         if is_counted and first is not None:
-            request[HELD].append(await request.app[SERVICES].reply_bytes.take(max(len(first), BLOCK_BYTES)))
-        response.headers.update(messages.as_header(request.get(MESSAGES, ())))
+            request[STATE].held.append(
+                await request.app[SERVICES].reply_bytes.take(max(len(first), BLOCK_BYTES))
+            )
+        response.headers.update(messages.as_header(request[STATE].messages))
         return await _send(request, response, first, blocks)
 
 
@@ -128,7 +130,7 @@ async def send_file(
     loop, patience = asyncio.get_running_loop(), request.app[SERVICES].settings.stall_seconds
     spans = (part[start : start + READ_AHEAD_BYTES] for start in range(0, len(part), READ_AHEAD_BYTES))
     reading = asyncio.create_task(in_thread(_read_ahead, file, next(spans, part)))
-    response.headers.update(messages.as_header(request.get(MESSAGES, ())))
+    response.headers.update(messages.as_header(request[STATE].messages))
     try:
         with _aborted_on_failure(request):
             await response.prepare(request)

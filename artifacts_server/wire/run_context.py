@@ -112,6 +112,8 @@ class Context(Body):
 
         The default alone makes no context, so a record that has none keeps the commit id that it always had.
         """
+        if self.model_fields_set.isdisjoint(FIELDS):
+            return {}
         usage = self.usage and {name: count for name, count in vars(self.usage).items() if count is not None}
         fields = {
             "session": self.session,

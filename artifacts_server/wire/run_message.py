@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from artifacts_server.errors import InvalidInput, TooLarge
 from artifacts_server.wire.base import well_formed
@@ -27,17 +28,31 @@ _SNIPPET = re.compile(r"""codemode\.run\(\s*(["'`])([^"'`\n]{1,256})\1""")
 _MISLEADING = re.compile(r"codemode-[a-z-]*\s*:|# -+ >8 -+$", re.IGNORECASE)
 
 
-def of_record(record: RunRecord, execution_id: str, context: str = "") -> str:
+class Message(NamedTuple):
+    text: str
+    subject: str
+    """As `read_subject` gives it."""
+    trailers: dict[str, str]
+    """As `read_trailers` gives them."""
+
+
+def of_record(record: RunRecord, execution_id: str, context: str = "") -> Message:
     """`context` is encoded, and has limits of its own."""
     if record.code is None and not record.log and record.answer is None:
         raise InvalidInput("Invalid code: a run with no calls and no answer must have it", pointer="/code")
     if _one_line(execution_id) != execution_id:
         problem = "an execution id cannot hold control characters, or start or end with a space"
         raise InvalidInput(problem, pointer="/id")
-    text = f"{subject(record)}\n\n{trailers(record, execution_id, context)}"
+    lines = [first := subject(record), ""]
+    by_key: dict[str, str] = {}
+    for key, value in _trailers(record, execution_id, context):
+        if value and (line := _one_line(value)):
+            lines.append(f"{key}: {line}")
+            by_key.setdefault(key.lower(), line)
+    text = "\n".join(lines) + "\n"
     if len(text) - len(context) > MAX_CHARACTERS:
         raise TooLarge.over("the run's subject with its trailers", MAX_CHARACTERS)
-    return text
+    return Message(text, first.rstrip(" \t"), by_key)
 
 
 def subject(record: RunRecord) -> str:
@@ -55,11 +70,6 @@ def _described(record: RunRecord) -> str:
         for call in record.log or ()
     )
     return (record.question or next(names, "") or record.answer or "").strip().partition("\n")[0]
-
-
-def trailers(record: RunRecord, execution_id: str, context: str = "") -> str:
-    given = _trailers(record, execution_id, context)
-    return "".join([f"{key}: {line}\n" for key, value in given if (line := _one_line(value))])
 
 
 def _trailers(record: RunRecord, execution_id: str, context: str) -> Iterator[tuple[str, str]]:
@@ -86,6 +96,10 @@ def _one_line(value: str) -> str:
     if value.isascii() and value.isprintable():
         return value.strip()
     return _BREAKS.sub(" ", well_formed(value)).strip(SPACE)
+
+
+def read(text: str) -> Message:
+    return Message(text, read_subject(text), read_trailers(text))
 
 
 def read_trailers(text: str) -> dict[str, str]:

@@ -26,6 +26,8 @@ def _from_code(code: str, language: str) -> str:
 
 def _shortened(text: str) -> str:
     """Length is counted as JavaScript counts it, in UTF-16 code units."""
+    if len(text) <= SUBJECT_UNITS and text.isascii():
+        return text
     units = text[: SUBJECT_UNITS + 1].encode("utf-16-le", "surrogatepass")
     if len(units) <= 2 * SUBJECT_UNITS:
         return text

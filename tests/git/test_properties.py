@@ -45,7 +45,9 @@ def test_a_message_is_always_a_subject_and_its_own_trailers(code, intent, connec
     record = RunRecord(
         code=code, status="error", intent=intent, connectors=connectors, trailers={"Note": note}
     )
-    subject, trailers = run_message.subject(record), run_message.trailers(record, "id")
+    message = run_message.of_record(record, "id")
+    assert message == run_message.read(message.text)
+    subject, trailers = message.text.split("\n\n")
     assert subject.strip(" \t") and not {"\n", "\r", "\0"} & set(subject.encode().decode())
     keys = [line.partition(": ")[0] for line in trailers.encode().decode().splitlines()]
     assert keys[:2] == [EXECUTION_TRAILER, STATUS_TRAILER]

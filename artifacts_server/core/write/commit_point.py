@@ -193,8 +193,8 @@ def replace_lfs(tx: Transaction, repo: Repo, old_oids: Iterable[str], new: Seque
 
 
 def _size_of(write: Write) -> int:
-    in_rows = sum(len(pack.data) for change in write for pack in change.packs if isinstance(pack, SmallPack))
-    return (
-        sum(max(1, len(change.updates), len(change.runs), len(change.lfs)) for change in write)
-        + in_rows // BYTES_PER_WRITE
-    )
+    rows = in_rows = 0
+    for change in write:
+        rows += max(1, len(change.updates), len(change.runs), len(change.lfs))
+        in_rows += sum([len(pack.data) for pack in change.packs if isinstance(pack, SmallPack)])
+    return rows + in_rows // BYTES_PER_WRITE

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
@@ -27,6 +28,7 @@ _WRAPPED_HINT = Rule(
     lambda _: iter(()),
 )
 _PIECE_BYTES = 64 << 10
+_HINT_OF_MATCH = itemgetter(0)
 _NAME_KEYS = ("name", "key", "header", "Name", "Key")
 _VALUE_KEYS = ("value", "values", "Value")
 
@@ -162,9 +164,9 @@ class Redactor:
         # In overlapping pieces, since a text of nothing but hints would make a list many times its size.
         for start in range(0, len(lowered), _PIECE_BYTES):
             piece = lowered[start : start + _PIECE_BYTES + LONGEST_HINT]
-            found.update(
-                [hint for hint, _, _ in self._hints.find_matches_as_indexes(piece, overlapping=True)]
-            )
+            found.update(map(_HINT_OF_MATCH, self._hints.find_matches_as_indexes(piece, overlapping=True)))
+        if not found:
+            return found
         seen = [self._hinted[position] for position in found]
         return {number for hint, number in seen if hint == hint.lower() or hint in text}
 

@@ -38,32 +38,35 @@ def of(context: Mapping[str, Any], encoded: str, log: Iterable[Any], error: Any)
     """With whether its calls had too many different names for all to be kept."""
     methods: dict[tuple[str, str], list[int]] = {}
     failures: dict[tuple[str, str], Any] = {}
+    calls = failed = 0
     for call in log:
-        if isinstance(call, dict) and call.get("connector") != STEP:
-            name = _name(call.get("connector")), _name(call.get("method"))
+        if isinstance(call, dict) and (connector := call.get("connector")) != STEP:
+            name = _name(connector), _name(call.get("method"))
             counts = methods.setdefault(name, [0, 0])
             counts[0] += 1
+            calls += 1
             if has_failed(call):
                 counts[1] += 1
+                failed += 1
                 failures.setdefault(name, call.get("error"))
     by_connector: dict[str, list[int]] = {}
     by_method: dict[str, list[Any]] = {}
-    for connector, method in islice(failures | methods, MAX_METHODS):
+    for (connector, method), counts in islice((failures | methods).items(), MAX_METHODS):
         dotted = f"{connector}.{method}" if connector and method else connector or method
         for sums in (
             by_connector.setdefault(connector, [0, 0]),
             by_method.setdefault(dotted, [0, 0, connector]),
         ):
-            sums[0] += methods[connector, method][0]
-            sums[1] += methods[connector, method][1]
+            sums[0] += counts[0]
+            sums[1] += counts[1]
     usage, labels = context.get("usage", {}), context.get("labels", {})
     told = [
         {"connector": connector, "method": method, "error": _brief(cause)}
         for (connector, method), cause in islice(failures.items(), MAX_FAILURES)
     ]
     return Details(
-        sum([calls for calls, _ in methods.values()]),
-        sum([failed for _, failed in methods.values()]),
+        calls,
+        failed,
         usage.get("input_tokens"),
         usage.get("output_tokens"),
         usage.get("cost_usd"),
@@ -87,7 +90,8 @@ def _storable(text: str) -> str:
 
 
 def _name(value: Any) -> str:
-    return _storable(value[:MAX_NAME_CHARACTERS]) if isinstance(value, str) else ""
+    name = value[:MAX_NAME_CHARACTERS] if isinstance(value, str) else ""
+    return name if name.isprintable() else _storable(name)
 
 
 def _brief(error: Any) -> str | None:

@@ -78,11 +78,10 @@ class Ingest:
             if not (likely := await self._likely_tips(waiting)) or likely == tried:
                 break
             tried = likely
-            is_small = (
-                sum(len(each.runs) for each in waiting) * (RUN_BYTES + likely.size) <= TREE_BYTES_ON_LOOP
-            )
-            guess = partial(_chain, waiting, likely, is_guess=True)
-            plans = guess() if is_small else await self._catalog.threads.run(guess)
+            if sum([len(each.runs) for each in waiting]) * (RUN_BYTES + likely.size) <= TREE_BYTES_ON_LOOP:
+                plans = _chain(waiting, likely, is_guess=True)
+            else:
+                plans = await self._catalog.threads.run(_chain, waiting, likely, is_guess=True)
             if await self._land(plans, yields=True, is_guess=True):
                 losses, self._contested[key] = 1, True
         while losses < LOSSES_BEFORE_LOCKING and (waiting := _waiting(requests)):
@@ -167,7 +166,7 @@ class Ingest:
             elif plan.runs:
                 [repo] = await self._commit_point.submit(change)
                 with suppress(ValueError):  # It is larger than the whole cache.
-                    self._tips[repo.id] = plan.after.only(plan.moved).over(self._tips.get(repo.id))
+                    self._tips[repo.id] = plan.after.only(plan.moved.keys()).over(self._tips.get(repo.id))
         except Exception as failure:
             for pack in packs:
                 await self._commit_point.discard(pack, failure)
@@ -220,7 +219,7 @@ def _chain(
     for request in requests:
         sent = {(run.facts.execution_id, run.facts.status) for run in request.runs}
         # Whether a repeat is a retry is known only once the first has landed.
-        if not planned.isdisjoint(sent) or len(planned) * known.size > CHAINED_TREE_BYTES:
+        if planned and (not planned.isdisjoint(sent) or len(planned) * known.size > CHAINED_TREE_BYTES):
             break
         try:
             plans.append(planning.plan(request, known, history))

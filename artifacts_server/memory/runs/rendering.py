@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from artifacts_server.common.clock import now_ms
+from artifacts_server.common.lockstep import Steps, finish
 from artifacts_server.core import names
 from artifacts_server.errors import TooLarge
 from artifacts_server.git.objects import GitObject, Kind
 from artifacts_server.git.packs import PackedObject
 from artifacts_server.memory.examples.records import NOTHING_TO_SHOW, ExampleDraft
 from artifacts_server.memory.examples.solutions import calls_as_code
-from artifacts_server.memory.redaction.redactor import Redactor
+from artifacts_server.memory.redaction.redactor import Redaction, Redactor
 from artifacts_server.memory.runs import details, run_facts
 from artifacts_server.memory.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
 from artifacts_server.memory.runs.run_json import RunJson
@@ -19,7 +20,7 @@ from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog.runs import NewRun
 from artifacts_server.wire import js_json, run_context, run_message
 from artifacts_server.wire.base import well_formed
-from artifacts_server.wire.run_context import CONTEXT_TRAILER, MAX_DURATION_MS
+from artifacts_server.wire.run_context import MAX_DURATION_MS
 from artifacts_server.wire.runs import FOLLOWS_TRAILER, RunRecord, epoch_ms, new_execution_id
 
 CLOCK_SKEW_MS = 300_000
@@ -45,13 +46,19 @@ class RenderedRun(NamedTuple):
 
 
 def render(record: RunRecord, settings: Settings, redactor: Redactor) -> RenderedRun:
-    now = now_ms()
-    sent = {name: getattr(record, name) for name in record.model_fields_set - _LATER_FIELDS}
+    return finish(in_steps(record, settings, redactor))
+
+
+def in_steps(record: RunRecord, settings: Settings, redactor: Redactor) -> Steps[RenderedRun]:
+    now, fields = now_ms(), vars(record)
+    sent = {name: fields[name] for name in record.model_fields_set - _LATER_FIELDS}
     writer, duration = RunJson(sent), _duration(record)
+    yield
     context = record.given_context(duration)
     encoded = run_context.encode(context) if context else ""
     first_digest = hashlib.sha256(writer.canonical).digest()[:16]
     digest = hashlib.sha256(first_digest + encoded.encode()).digest()[:16] if context else first_digest
+    yield
     redaction = redactor.begin(writer.canonical.decode() + encoded)
     if redaction.needed:
         context = details.redacted(context, redaction)
@@ -60,30 +67,44 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
         record = record.model_copy(
             update=hidden | {name: context.get(name) for name in ("question", "answer")}
         )
+    yield
     execution_id = redaction.identifier(record.id) if record.id else new_execution_id(now)
-    text = run_message.of_record(record, execution_id, encoded)
+    message = run_message.of_record(record, execution_id, encoded)
+    yield
     stated = record.created_at if record.updated_at is None else record.updated_at
     at = now if stated is None else epoch_ms(stated)
     known, has_too_many = details.of(context, encoded, record.log or (), record.error)
-    brief = text.replace(f"\n{CONTEXT_TRAILER}: {encoded}\n", "\n")  # That line is long, and is read already.
-    facts = run_facts.read("", brief, at, record.log or [], (digest, details.microseconds(duration), known))
+    yield
+    facts = run_facts.of_message(
+        "", message, at, record.log or (), (digest, details.microseconds(duration), known)
+    )
     assert facts, "the message has just been given its trailers"
+    yield
     contents = _files(record, writer, settings)
-    example = None
-    if record.example:
-        code = contents.get(CODE_FILES[record.language], b"").decode() or calls_as_code(record.log or ())
-        if code or known.session:
-            example = ExampleDraft.of(record.example, record.language, code, redaction)
-            if not code or FOLLOWS_TRAILER in (record.trailers or ()):  # Its program is in earlier steps too.
-                example = example._replace(features=example.features._replace(program=None))
+    example = _example(record, contents, redaction, bool(known.session)) if record.example else None
+    yield
     files = {name: _blob(name, body, settings) for name, body in contents.items()}
+    yield
     ref = None if record.branch is None else names.branch_ref(record.branch, "/branch")
     messages = [*_messages(record, at > now + CLOCK_SKEW_MS, has_too_many)]
     if record.example and not example:
         messages.append(f"Ignored the field 'example': the run {NOTHING_TO_SHOW}")
     return RenderedRun(
-        facts, text.encode(), files, redaction.count, example, ref, first_digest, record.sha, messages
+        facts, message.text.encode(), files, redaction.count, example, ref, first_digest, record.sha, messages
     )
+
+
+def _example(
+    record: RunRecord, files: dict[bytes, bytes], redaction: Redaction, has_session: bool
+) -> ExampleDraft | None:
+    """None if the run has nothing to show."""
+    code = files.get(CODE_FILES[record.language], b"").decode() or calls_as_code(record.log or ())
+    if not record.example or not (code or has_session):
+        return None
+    example = ExampleDraft.of(record.example, record.language, code, redaction)
+    if not code or FOLLOWS_TRAILER in (record.trailers or ()):  # Its program is in earlier steps too.
+        return example._replace(features=example.features._replace(program=None))
+    return example
 
 
 def _duration(record: RunRecord) -> float | None:
@@ -120,7 +141,7 @@ def _files(record: RunRecord, writer: RunJson, settings: Settings) -> dict[bytes
 
 def _in_call_order(call: dict[str, Any]) -> dict[str, Any]:
     """Keys that the format does not name, such as a failed call's `error`, follow those it does."""
-    return {key: call[key] for key in _CALL_KEYS if key in call} | call
+    return dict.fromkeys(filter(call.__contains__, _CALL_KEYS)) | call
 
 
 def _outcome(record: RunRecord) -> dict[str, Any]:

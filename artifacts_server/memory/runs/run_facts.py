@@ -9,6 +9,7 @@ from artifacts_server.storage.catalog import runs
 from artifacts_server.storage.catalog.runs import Details, NewRun
 from artifacts_server.wire import run_message
 from artifacts_server.wire.base import LAST_MILLISECOND
+from artifacts_server.wire.run_message import Message
 from artifacts_server.wire.runs import (
     CONNECTORS_TRAILER,
     EXAMPLES_TRAILER,
@@ -29,16 +30,15 @@ CITED_COMMIT = re.compile(
 _CONNECTOR = re.compile(r"[^\x00-\x1f\ud800-\udfff]{1,256}")
 
 
-def read(
+def of_message(
     sha: str,
-    text: str,
+    message: Message,
     at: int,
     calls: Sequence[Any] = (),
     of_record: tuple[bytes | None, int | None, Details | None] = (None, None, None),
 ) -> NewRun | None:
     """None for the message of a commit that is not a run. `of_record` is its digest, duration and details."""
-    trailers = run_message.read_trailers(text)
-    execution_id, status, configured, shown = [trailers.get(key, "") for key in _KEYS]
+    execution_id, status, configured, shown = [message.trailers.get(key, "") for key in _KEYS]
     if not 0 < len(execution_id) <= MAX_ID_CHARACTERS or status not in _STATUSES:
         return None
     called = [call.get("connector") for call in calls if isinstance(call, dict)]
@@ -49,7 +49,7 @@ def read(
         sha,
         execution_id,
         status,
-        run_message.read_subject(text)[:MAX_INTENT_CHARACTERS],
+        message.subject[:MAX_INTENT_CHARACTERS],
         min(at, LAST_MILLISECOND),
         [*filter(_CONNECTOR.fullmatch, names)][:MAX_NAMES],
         CITED_COMMIT.findall(shown)[:MAX_NAMES],
@@ -59,7 +59,9 @@ def read(
 
 def find_runs(commits: Sequence[LoggedCommit], redact: Callable[[str], str] = str) -> list[NewRun]:
     found = (
-        read(commit.id, redact(commit.message.decode("utf-8", "replace")), commit.seconds * 1000)
-        for commit in commits
+        of_message(
+            each.id, run_message.read(redact(each.message.decode("utf-8", "replace"))), each.seconds * 1000
+        )
+        for each in commits
     )
     return [run for run in found if run]

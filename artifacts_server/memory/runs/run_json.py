@@ -5,7 +5,6 @@ Those bytes fix a run's commit id and its digest, so neither may ever depend on 
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -23,11 +22,12 @@ _SORTED = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=dict, 
 class RunJson:
     def __init__(self, sent: Mapping[str, Any]) -> None:
         """`sent` has the fields of one record."""
-        times = [sent.get("created_at"), sent.get("updated_at")]
-        native = b""
-        if _is_spelled_alike([sent.get("log"), sent.get("result")]) and not any(map(_is_tiny, times)):
-            with suppress(UnicodeEncodeError):  # A lone surrogate.
-                native = _NATIVE_SORTED.encode(sent)
+        has_tiny_time = _is_tiny(sent.get("created_at")) or _is_tiny(sent.get("updated_at"))
+        is_alike = not has_tiny_time and _is_spelled_alike([sent.get("log"), sent.get("result")])
+        try:
+            native = _NATIVE_SORTED.encode(sent) if is_alike else b""
+        except UnicodeEncodeError:  # A lone surrogate.
+            native = b""
         self._is_native = bool(native)
         is_unescaped = native and native.isascii() and b"\x7f" not in native
         self.canonical = native if is_unescaped else _SORTED.encode(sent).encode()
@@ -44,23 +44,23 @@ class RunJson:
         return js_json.to_bytes(js_json.indented(value, limit) + "\n")
 
 
-def _is_spelled_alike(values: Iterable[Any]) -> bool:
+def _is_spelled_alike(values: list[Any]) -> bool:
     """Writers differ on whole and extreme floats, on huge integers, and on the place of numbers as keys."""
-    for value in values:
-        kind = type(value)
-        if kind is str:
-            continue
-        if kind is dict:
-            is_alike = not any(map(str.isdigit, value)) and _is_spelled_alike(value.values())
-        elif kind is list:
-            is_alike = _is_spelled_alike(value)
-        elif kind is float:
-            is_alike = 1e-4 <= abs(value) < 1e15 and not value.is_integer()
-        else:
-            is_alike = kind is not int or abs(value) < 1 << 63
-        if not is_alike:
-            return False
-    return True
+    keys: set[str] = set()
+    containers: list[Iterable[Any]] = [values]
+    for container in containers:  # The list grows as more are found.
+        for value in container:
+            if (kind := type(value)) is dict:
+                keys.update(value)
+                containers.append(value.values())
+            elif kind is list:
+                containers.append(value)
+            elif kind is float:
+                if not 1e-4 <= abs(value) < 1e15 or value.is_integer():
+                    return False
+            elif kind is int and abs(value) >= 1 << 63:
+                return False
+    return not any(map(str.isdigit, keys))
 
 
 def _is_tiny(time: object) -> bool:

@@ -6,7 +6,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
-from functools import lru_cache
 from itertools import chain, filterfalse, pairwise
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ LONGEST_TERM = 100
 INCOMPLETE = ".incomplete"
 """A term of each run that is not indexed whole. No search can ask for it."""
 
+_REMEMBERED_CHUNKS = 30_000
 # A regular expression holds Python's lock while it runs, so a long text is taken in pieces.
 _PIECE_CHARACTERS = 32 << 10
 _OVERLAP_CHARACTERS = 1024
@@ -83,12 +83,17 @@ def json_as_text(source: str) -> str:
 
 def of_texts(texts: Iterable[str]) -> Terms:
     """Earlier texts come first, when there is not room for all."""
-    found: dict[str, None] = {}
+    found: set[str] = set()
     for piece in _pieces("\n".join(texts)):
+        new: set[str] = set()
         for reading in readings(piece):
-            found |= dict.fromkeys(_terms(reading.text, for_index=True))
-        if len(found) > MAX_TERMS:
-            return Terms(list(found)[:MAX_TERMS], False)
+            new.update(_terms(reading.text, for_index=True))
+        if len(found) + len(new) > MAX_TERMS and len(new := new - found) > MAX_TERMS - len(found):
+            return Terms([*found, *sorted(new)][:MAX_TERMS], False)
+        if found:
+            found |= new
+        else:
+            found = new
     return Terms(list(found), True)
 
 
@@ -118,20 +123,26 @@ def _terms(text: str, *, for_index: bool) -> Iterable[str]:
         return _of_any_script(f"{text} {_humps(text)}" if for_index else text, every_gram=for_index)
     if not for_index:
         return _of_ascii(text)
-    chunks = set(text.translate(_ASCII_GAPS).split())
-    return chain(*[(_of_chunk if len(each) > LONGEST_TERM else _of_short_chunk)(each) for each in chunks])
+    return chain.from_iterable(map(_CHUNKS.__getitem__, text.translate(_ASCII_GAPS).split()))
 
 
 def _of_ascii(text: str) -> list[str]:
     return _stems(set(_ASCII_COMPOUND.findall(text.lower())))
 
 
-def _of_chunk(chunk: str) -> list[str]:
-    return _of_ascii(chunk if chunk.islower() else f"{chunk} {_humps(chunk)}")
+class _Chunks(dict[str, tuple[str, ...]]):
+    """The terms of each stretch of text between gaps. Most come again and again."""
+
+    def __missing__(self, chunk: str) -> tuple[str, ...]:
+        terms = tuple(_of_ascii(chunk if chunk.islower() else f"{chunk} {_humps(chunk)}"))
+        if len(self) >= _REMEMBERED_CHUNKS:  # Keeping the most recent would double the cost of each lookup.
+            self.clear()
+        if len(chunk) <= LONGEST_TERM:
+            self[chunk] = terms
+        return terms
 
 
-# Most words come again and again.
-_of_short_chunk = lru_cache(30_000)(_of_chunk)
+_CHUNKS = _Chunks()
 
 
 def _humps(text: str) -> str:

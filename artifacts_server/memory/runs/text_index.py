@@ -134,7 +134,8 @@ class _IndexProcess:
                     stdin=PIPE,
                     stdout=PIPE,
                     stderr=PIPE,
-                    start_new_session=True,
+                    # In a session of its own, Linux would give it an equal share, however nice it is.
+                    process_group=0,
                     limit=1 << 20,
                 )
                 await self._converse(process)

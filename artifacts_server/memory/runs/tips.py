@@ -74,10 +74,14 @@ class Tips(NamedTuple):
 
     def over(self, older: "Tips | None") -> "Tips":
         """With as many of the older ones' other branches as are worth keeping."""
-        others = [each for each in older.by_ref.items() if each[0] not in self.by_ref] if older else []
-        return self._replace(by_ref={**dict(others[-KEPT_BRANCHES:]), **self.by_ref}) if others else self
+        if not older or older.by_ref.keys() <= self.by_ref.keys():
+            return self
+        others = [each for each in older.by_ref.items() if each[0] not in self.by_ref]
+        return self._replace(by_ref={**dict(others[-KEPT_BRANCHES:]), **self.by_ref})
 
-    def only(self, kept: Iterable[bytes]) -> "Tips":
+    def only(self, kept: Set[bytes]) -> "Tips":
+        if self.by_ref.keys() <= kept:
+            return self
         return self._replace(by_ref={ref: self.by_ref[ref] for ref in kept if ref in self.by_ref})
 
     @property

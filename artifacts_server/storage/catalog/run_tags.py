@@ -5,6 +5,7 @@ has none until `is_tagged` is set.
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Literal, NamedTuple
 
@@ -35,6 +36,7 @@ class Tagged(NamedTuple):
 COLUMNS = ", ".join(Tagged._fields)
 
 
+@lru_cache(1024)
 def number(namespace: str, tag: Tag) -> int:
     text = f"{namespace.lower()} {tag[0]} {tag[1]}"
     return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
@@ -44,8 +46,12 @@ def _tags(row: Tagged) -> set[Tag]:
     found: set[Tag] = {("connector", name) for name in row.connectors.split("\n") if name}
     if row.status != "completed":  # Most runs are, so a scan by time finds those as soon.
         found.add(("status", row.status))
-    values: dict[Kind, str | None] = {"verdict": row.verdict, "session": row.session, "model": row.model}
-    found.update([(kind, value) for kind, value in values.items() if value])
+    if row.verdict:
+        found.add(("verdict", row.verdict))
+    if row.session:
+        found.add(("session", row.session))
+    if row.model:
+        found.add(("model", row.model))
     if row.labels:
         found.update([("label", f"{key}={value}") for key, value in msgspec.json.decode(row.labels).items()])
     for counts in filter(None, (row.by_connector, row.by_method)):

@@ -79,23 +79,26 @@ class Transaction(ABC):
     def rows_given(self, given: Rows, sql: str) -> list[Any]:
         """`sql` reads the table `given`, whose columns are `column1`, `column2` and so on."""
         found = []
-        for query, values in map(self._as_query, batches(given, ROWS_AT_ONCE)):
+        for start in range(0, len(given), ROWS_AT_ONCE):
+            query, values = self._as_query(given[start : start + ROWS_AT_ONCE])
             found += self.rows(f"WITH given AS ({query}) {sql}", *values)
         return found
 
     def run_given(self, given: Rows, sql: str) -> None:
-        for query, values in map(self._as_query, batches(given, ROWS_AT_ONCE)):
+        for start in range(0, len(given), ROWS_AT_ONCE):
+            query, values = self._as_query(given[start : start + ROWS_AT_ONCE])
             self.run(f"WITH given AS ({query}) {sql}", *values)
 
     def insert_all(self, into: str, rows: Rows, on_conflict: str = "") -> None:
-        for query, values in map(self._as_query, batches(rows, ROWS_AT_ONCE)):
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            query, values = self._as_query(rows[start : start + ROWS_AT_ONCE])
             self.run(f"{self._INSERT} INTO {into} {query} {on_conflict}", *values)
 
     def insert_numbered(self, key: str, into: str, rows: Rows) -> list[int]:
         """Returns what each new row was given for its column `key`."""
         numbers: list[int] = []
-        for some in batches(rows, ROWS_AT_ONCE):
-            query, values = self._as_query(some)
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            query, values = self._as_query(some := rows[start : start + ROWS_AT_ONCE])
             numbers += self._insert_numbered(key, f"{self._INSERT} INTO {into} {query}", values, len(some))
         return numbers
 

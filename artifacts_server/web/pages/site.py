@@ -8,7 +8,7 @@ from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.errors import NotFound
 from artifacts_server.web import refusals
-from artifacts_server.web.caller import SERVICES, TOKEN_ID, base_url
+from artifacts_server.web.caller import SERVICES, STATE, base_url
 from artifacts_server.web.pages import rendering, styles
 from artifacts_server.web.pages.visit import Visit, page, read_form
 
@@ -67,7 +67,7 @@ async def sign_in(request: web.Request) -> web.Response:
     except Exception as failure:
         refusal = refusals.as_refusal(failure)
         return await _sign_in_form(request, str(refusal), refusals.status_of(refusal))
-    request[TOKEN_ID], wanted = grant.token_id, request.query.get("next", "")
+    request[STATE].token_id, wanted = grant.token_id, request.query.get("next", "")
     response = rendering.redirect(f"./{'' if _LEADS_AWAY.search(wanted) else wanted}")
     await _set_cookie(request, response, session.text, (session.expires_at - now_ms()) // 1000)
     return response

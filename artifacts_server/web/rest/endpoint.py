@@ -10,7 +10,7 @@ from aiohttp import web
 from artifacts_server.core.auth.grants import NOBODY
 from artifacts_server.core.repos import namespaces
 from artifacts_server.web import refusals
-from artifacts_server.web.caller import MESSAGES, Call
+from artifacts_server.web.caller import STATE, Call
 from artifacts_server.web.rest import envelope, inputs
 from artifacts_server.wire.base import Page, Query, RightsBody
 
@@ -52,7 +52,7 @@ class Endpoint:
                 return await call.catalog.threads.run(envelope.success, result, self.status, call.messages)
             return envelope.success(result, self.status, call.messages)
         except Exception as failure:
-            return refusals.as_envelope(refusals.as_refusal(failure), request.get(MESSAGES, ()))
+            return refusals.as_envelope(refusals.as_refusal(failure), request[STATE].messages)
 
     async def _read(self, request: web.Request) -> tuple[Call, dict[str, Any]]:
         had_arrived = request.content.is_eof()

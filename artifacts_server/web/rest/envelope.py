@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from aiohttp import web
@@ -33,7 +34,12 @@ def _plain(value: BaseModel | datetime) -> Any:
     """One level only: pydantic's own dump would copy, and limit the depth of, what agents recorded."""
     if isinstance(value, datetime):
         return iso(value)
-    return {field.alias or name: getattr(value, name) for name, field in type(value).model_fields.items()}
+    return {alias: getattr(value, name) for name, alias in _aliases(type(value))}
+
+
+@cache
+def _aliases(model: type[BaseModel]) -> list[tuple[str, str]]:
+    return [(name, field.alias or name) for name, field in model.model_fields.items()]
 
 
 _ENCODER = json.JSONEncoder(default=_plain, check_circular=False)

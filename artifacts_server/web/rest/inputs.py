@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from artifacts_server.common.validation import Problem
 from artifacts_server.core.write.spooling import spool
 from artifacts_server.errors import InvalidInput, InvalidRepoName, InvalidTtl, TooLarge
-from artifacts_server.web.caller import HELD, Call
+from artifacts_server.web.caller import Call
 from artifacts_server.web.streams import RequestBody
 from artifacts_server.wire import js_json
 from artifacts_server.wire.base import Body, RightsBody
@@ -99,14 +99,15 @@ def _tell_of_unknown(
             tell(f"Ignored the unknown {kind} '{stray.name}': {stray.advice}")
 
 
-def is_small_and_here(call: Call) -> bool:
+def is_small_and_here(call: Call, limit: int) -> bool:
     content = call.request.content
-    return content.is_eof() and content.total_bytes <= PARSED_ON_LOOP_BYTES and not content.exception()
+    is_small = content.total_bytes <= min(limit, PARSED_ON_LOOP_BYTES)
+    return is_small and content.is_eof() and not content.exception()
 
 
 async def large_body(call: Call, limit: int, what: str, setting: str, parse: Callable[[bytes], T]) -> T:
     """A large one waits for its turn on disk, so that memory does not grow with the number of callers."""
-    if is_small_and_here(call) and call.request.content.total_bytes <= limit:
+    if is_small_and_here(call, limit):
         return parse(call.request.content.read_nowait())
     body = RequestBody(call.request)
     if (call.request.content_length or 0) > limit:
@@ -120,7 +121,7 @@ async def large_body(call: Call, limit: int, what: str, setting: str, parse: Cal
             file = await cleanup.enter_async_context(call.storage.folder.workspace()) / "body"
             size = await spool(start, body, file, limit, TooLarge.over(what, limit, setting))
         # What is made of it stays in memory until the request ends, perhaps long after it was parsed.
-        call.request[HELD].append(await call.services.body_bytes.take(size))
+        call.state.held.append(await call.services.body_bytes.take(size))
         return await call.services.parsing.run(lambda: parse(file.read_bytes() if file else start))
 
 

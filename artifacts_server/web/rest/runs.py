@@ -1,9 +1,10 @@
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from aiohttp import hdrs, web
 
+from artifacts_server.common.lockstep import Steps, finish
+from artifacts_server.core.auth.access import Destination
 from artifacts_server.core.read import content
 from artifacts_server.core.read.content import Contents
 from artifacts_server.errors import pointing_at
@@ -34,20 +35,30 @@ api = Api()
 
 @api.route("POST", R + "/runs", 201, takes=RunRecord, gives=RunReceipt)
 async def record_run(call: Call) -> web.Response:
-    settings = call.settings
+    settings, limit = call.settings, call.settings.max_run_bytes
 
-    def render(body: bytes) -> list[RenderedRun]:
+    def render(body: bytes) -> Steps[RenderedRun]:
         fields = inputs.parsed(body, settings.max_run_depth, "MAX_RUN_DEPTH")
+        yield
         record = inputs.body_of(call, RunRecord, _as_record(fields))
-        return [rendering.render(record, settings, call.services.redactor)]
+        yield
+        return (yield from rendering.in_steps(record, settings, call.services.redactor))
 
-    [receipt], status = await _ingest(call, render, is_batch=False)
+    is_here = inputs.is_small_and_here(call, limit)
+    destination = await call.services.destinations.authorise(call.address, has_body=is_here)
+    if is_here:
+        run = await call.services.lockstep.run(render(call.request.content.read_nowait()))
+    else:
+        run = await inputs.large_body(
+            call, limit, "the run", "MAX_RUN_BYTES", lambda body: finish(render(body))
+        )
+    [receipt], status = await _ingest(call, destination, [run], is_batch=False)
     return envelope.success(receipt, status, call.messages)
 
 
 @api.route("POST", R + "/runs/batch", 201, takes=RunBatch, gives=list[RunReceipt])
 async def record_runs(call: Call) -> web.Response:
-    settings = call.settings
+    settings, limit = call.settings, call.settings.max_run_bytes
 
     def render(body: bytes) -> list[RenderedRun]:
         fields = inputs.parsed(body, settings.max_run_depth, "MAX_RUN_DEPTH", wrapping=3)
@@ -60,7 +71,10 @@ async def record_runs(call: Call) -> web.Response:
                 rendered.append(rendering.render(record, settings, call.services.redactor))
         return rendered
 
-    return envelope.success(*await _ingest(call, render, is_batch=True), call.messages)
+    is_here = inputs.is_small_and_here(call, limit)
+    destination = await call.services.destinations.authorise(call.address, has_body=is_here)
+    runs = await inputs.large_body(call, limit, "the batch", "MAX_RUN_BYTES", render)
+    return envelope.success(*await _ingest(call, destination, runs, is_batch=True), call.messages)
 
 
 def _as_record(fields: Any) -> Any:
@@ -72,12 +86,9 @@ def _as_record(fields: Any) -> Any:
 
 
 async def _ingest(
-    call: Call, render: Callable[[bytes], list[RenderedRun]], *, is_batch: bool
+    call: Call, destination: Destination, rendered: list[RenderedRun], *, is_batch: bool
 ) -> tuple[list[RunReceipt], int]:
     services = call.services
-    destination = await services.destinations.authorise(call.address, has_body=inputs.is_small_and_here(call))
-    what, limit = "the batch" if is_batch else "the run", call.settings.max_run_bytes
-    rendered = await inputs.large_body(call, limit, what, "MAX_RUN_BYTES", render)
     recorded = await services.ingest.record(destination, rendered, is_batch) if rendered else []
     receipts, scopes, status = [], set(), 200
     for run, (sha, is_new, example_id, messages) in zip(rendered, recorded, strict=True):
