@@ -22,6 +22,8 @@ from artifacts_server.wire import links
 
 AFTER_FAILURE_SECONDS = 5
 REPOS_AT_ONCE = 16
+# A busy server updates one bare repo, and then waits this long. Most are soon behind again.
+BUSY_PAUSE_SECONDS = 0.8
 SWEEP_SECONDS = 600
 CACHE_SECONDS = 1
 SHRINK_SECONDS = 2
@@ -72,16 +74,15 @@ class Housekeeping:
         bare = self._storage.bare
         while True:
             await asyncio.sleep(TICK_SECONDS)
-            pause = AFTER_FAILURE_SECONDS
+            pause: float = AFTER_FAILURE_SECONDS
             with logged_failure("updating a bare repo"):
                 while True:
                     if self.removal.is_due:
                         await self.removal.remove_pending()
-                    # A busy server gives this one repo a tick.
                     some = list(islice(bare.behind, 1 if self.load.is_busy else REPOS_AT_ONCE))
                     if not some or not await bare.catch_up(some) or len(some) < REPOS_AT_ONCE:
                         break
-                pause = 0
+                pause = BUSY_PAUSE_SECONDS if self.load.is_busy else 0
             await asyncio.sleep(pause)
 
     async def _delete_expired_repos(self) -> None:

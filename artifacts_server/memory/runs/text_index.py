@@ -134,8 +134,7 @@ class _IndexProcess:
                     stdin=PIPE,
                     stdout=PIPE,
                     stderr=PIPE,
-                    # In a session of its own, Linux would give it an equal share, however nice it is.
-                    process_group=0,
+                    start_new_session=True,
                     limit=1 << 20,
                 )
                 await self._converse(process)

@@ -173,28 +173,22 @@ def joined(connectors: Sequence[str]) -> str:
 
 
 def add(tx: Transaction, new: Sequence[tuple[Repo, NewRun]], now: int) -> None:
+    listed = [(repo, run, min(run.at, now), joined(run.connectors)) for repo, run in new]
     rows = [
         (
-            *(repo.id, repo.namespace, *run[:5], min(run.at, now), joined(run.connectors), run.digest),
+            *(repo.id, repo.namespace, *run[:5], listed_at, connectors, run.digest),
             *(now, run.duration_us, run.branch, bool(run.details), *(run.details or _UNREAD)),
         )
-        for repo, run in new
+        for repo, run, listed_at, connectors in listed
     ]
     own = "repo_id, namespace, sha, execution_id, status, intent, at, listed_at, connectors, digest"
     into = f"runs ({own}, received_at, duration_us, branch, is_tagged, {_DETAILS})"
+    numbered = zip(tx.insert_numbered("seq", into, rows), listed, strict=True)
     run_tags.add(
         tx,
         [
-            Tagged(
-                seq,
-                repo.namespace,
-                min(run.at, now),
-                run.status,
-                None,
-                joined(run.connectors),
-                *_tagged(run.details),
-            )
-            for seq, (repo, run) in zip(tx.insert_numbered("seq", into, rows), new, strict=True)
+            Tagged(seq, repo.namespace, listed_at, run.status, None, connectors, *_tagged(run.details))
+            for seq, (repo, run, listed_at, connectors) in numbered
             if run.details
         ],
     )
@@ -263,6 +257,15 @@ def first_of_each(tx: Transaction, wanted: Iterable[tuple[str, str, str]]) -> di
         (run.repo_id, run.execution_id, run.status): run
         for run in sorted(map(Run.of, rows), key=lambda run: -run.seq)
     }
+
+
+def executions_among(tx: Transaction, wanted: Iterable[tuple[str, str, str]]) -> set[tuple[str, str, str]]:
+    """As `first_of_each`, from the index alone."""
+    sql = (
+        "SELECT repo_id, execution_id, status FROM given "
+        "CROSS JOIN runs ON repo_id = column1 AND execution_id = column2 AND status = column3 WHERE TRUE"
+    )
+    return set(tx.rows_given([*wanted], sql))
 
 
 def commits_among(tx: Transaction, wanted: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
