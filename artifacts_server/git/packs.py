@@ -92,13 +92,15 @@ class PackFiles(NamedTuple):
 
     def write(self, objects: Iterable[PackedObject]) -> None:
         """Write each object once. Git ignores a pack until its index appears, so that comes last."""
-        entries: dict[bytes, tuple[int, int]] = {}
+        entries: dict[bytes, int] = {}
         with self.pack.open("w+b") as file:
             offset = file.write(bytes(HEADER.size))
             for packed in objects:
                 oid = bytes.fromhex(packed.id)
                 if oid not in entries:
-                    entries[oid] = (offset, zlib.crc32(packed.data))
+                    entries[oid] = offset << 32 | zlib.crc32(
+                        packed.data
+                    )  # A pair would take three times the memory.
                     offset += file.write(packed.data)
             file.seek(0)
             file.write(HEADER.pack(b"PACK", 2, len(entries)))
@@ -112,24 +114,20 @@ class PackFiles(NamedTuple):
         unfinished.replace(self.idx)
 
 
-def _index(entries: Mapping[bytes, tuple[int, int]], pack_checksum: bytes) -> bytes:
+def _index(entries: Mapping[bytes, int], pack_checksum: bytes) -> bytes:
     """Version 2, from each id's offset and CRC. dulwich's writer is slow on small packs."""
-    ids, counts = sorted(entries), [0] * 256
-    offsets: list[int] = []
-    far: list[int] = []
-    for oid in ids:
+    counts = [0] * 256
+    ids, checksums, offsets, far = bytearray(), bytearray(), bytearray(), bytearray()
+    for oid in sorted(entries):
+        offset, checksum = divmod(entries[oid], 1 << 32)
         counts[oid[0]] += 1
-        offset = entries[oid][0]
-        offsets.append(offset if offset < _FAR else _FAR + len(far))
-        far += [offset] if offset >= _FAR else []
-    body = b"".join(
-        [
-            struct.pack(">4sI256I", b"\xfftOc", 2, *accumulate(counts)),
-            *ids,
-            struct.pack(f">{2 * len(ids)}I{len(far)}Q", *[entries[oid][1] for oid in ids], *offsets, *far),
-            pack_checksum,
-        ]
-    )
+        ids += oid
+        checksums += checksum.to_bytes(4)
+        offsets += (offset if offset < _FAR else _FAR + len(far) // 8).to_bytes(4)
+        if offset >= _FAR:
+            far += offset.to_bytes(8)
+    start = struct.pack(">4sI256I", b"\xfftOc", 2, *accumulate(counts))
+    body = b"".join([start, ids, checksums, offsets, far, pack_checksum])
     return body + hashlib.sha1(body).digest()
 
 

@@ -80,6 +80,7 @@ class Rewriter:
         tree = yield from self._without_leftovers(oid, commit.tree, old_parents)
         if tree == commit.tree:
             tree = yield from self._content(tree)
+            self._contents.pop(commit.tree, None)  # Nearly every commit has a root of its own.
         scrubbed = self._scrubbed(body)
         if (tree, scrubbed) != (commit.tree, body):
             self.edited.add(oid)

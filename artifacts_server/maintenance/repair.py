@@ -121,4 +121,5 @@ def _save(
     # A repo's runs are listed in the order of their rows, and the restored ones are not its newest.
     position = {sha: number for number, sha in enumerate(order)}
     rows = sorted(runs.to_carry(tx, repo.id), key=lambda row: position.get(row.sha, len(order)))
-    runs.replace_all(tx, repo.id, pending_removals.add(tx, names.new_id()).repo_id, rows)
+    runs.discard_all(tx, repo.id, pending_removals.add(tx, names.new_id()).repo_id)
+    runs.carry(tx, repo.id, rows)

@@ -1,17 +1,14 @@
 """Replies to clones that are asked for again and again, kept as files up to a total size."""
 
-import os
 import tempfile
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, Callable, Hashable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Hashable
+from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import BinaryIO, NamedTuple
 
 from artifacts_server.common.concurrency import in_thread
 
-# Smaller blocks slow a clone, and each slow client keeps one in memory.
-BLOCK_BYTES = 512 << 10
 MAX_FILES = 128
 REMEMBERED_KEYS = 4096
 
@@ -20,28 +17,30 @@ Key = tuple[str, Hashable]
 """A repo's id, and whatever else decides the reply."""
 
 
+class Kept(NamedTuple):
+    file: BinaryIO
+    """Others read it too, so its position means nothing."""
+    size: int
+
+
 class _Reply:
     """A file with no name, so that it goes when its last reader does, or the process."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._file: IO[bytes] | None = None
+        self.file: BinaryIO | None = None
         self.size = 0
         self.users = 1
 
     def append(self, block: bytes) -> None:
-        self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-        self._file.write(block)
-        self._file.flush()
-
-    def read(self, offset: int) -> bytes:
-        assert self._file
-        return os.pread(self._file.fileno(), BLOCK_BYTES, offset)
+        self.file = self.file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        self.file.write(block)
+        self.file.flush()
 
     def close(self) -> None:
-        if self._file:
+        if self.file:
             with suppress(OSError):
-                self._file.close()
+                self.file.close()
 
     async def release(self) -> None:
         self.users -= 1
@@ -59,14 +58,29 @@ class ReplyCache:
         self.size = 0
         self.hits = 0
 
-    def serve(self, key: Key, produce: Callable[[], Blocks]) -> Blocks:
+    @asynccontextmanager
+    async def open(self, key: Key) -> AsyncIterator[Kept | None]:
+        if not (reply := self._kept.get(key)) or not reply.file:
+            yield None
+            return
+        self._kept.move_to_end(key)
+        self.hits += 1
+        reply.users += 1
+        try:
+            yield Kept(reply.file, reply.size)
+        finally:
+            await reply.release()
+
+    async def keeping(self, key: Key, source: Blocks) -> Blocks:
         """A reply is kept from the second time that it is asked for: most are wanted only once."""
-        if key in self._asked:
-            return self._repeat(key, produce)
+        is_wanted = key in self._asked and key not in self._filling and key not in self._kept
         self._asked[key] = None
+        self._asked.move_to_end(key)
         if len(self._asked) > REMEMBERED_KEYS:
             self._asked.popitem(last=False)
-        return produce()
+        async with aclosing(self._fill(key, source) if is_wanted else source) as blocks:
+            async for block in blocks:
+                yield block
 
     async def forget(self, repo_id: str) -> None:
         self._filling -= {key for key in self._filling if key[0] == repo_id}
@@ -76,23 +90,6 @@ class ReplyCache:
     def close(self) -> None:
         for reply in self._kept.values():
             reply.close()
-
-    async def _repeat(self, key: Key, produce: Callable[[], Blocks]) -> Blocks:
-        if key in self._asked:
-            self._asked.move_to_end(key)
-        if reply := self._kept.get(key):
-            self._kept.move_to_end(key)
-            self.hits += 1
-            reply.users += 1
-            try:
-                for offset in range(0, reply.size, BLOCK_BYTES):
-                    yield await in_thread(reply.read, offset)
-            finally:
-                await reply.release()
-            return
-        async with aclosing(produce() if key in self._filling else self._fill(key, produce())) as blocks:
-            async for block in blocks:
-                yield block
 
     async def _fill(self, key: Key, source: Blocks) -> Blocks:
         """With no room, in the cache or on the disk, the reply goes on and is just not kept."""

@@ -14,9 +14,10 @@ from artifacts_server.errors import InvalidInput, Stalled, TooLarge
 from artifacts_server.git.advertisement import SERVICES, requested_version
 from artifacts_server.git.pktline import FLUSH, packet
 from artifacts_server.git.push_request import PushRequest
+from artifacts_server.storage.reply_cache import Kept
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import Call
-from artifacts_server.web.streams import RequestBody, stream
+from artifacts_server.web.streams import RequestBody, send_file, stream
 
 USUAL_FETCH_BYTES = 1 << 20
 MAX_FETCH_REQUEST_BYTES = 16 << 20
@@ -89,9 +90,15 @@ async def upload_pack(call: Call, address: Address) -> web.StreamResponse:
         repo, ready = await fetch.answer_from_catalog(call.catalog, address, known, version, wants)
         if ready is not None:
             return web.Response(body=ready, headers=headers)
-        reply = fetch.answer_from_git(call.storage, call.grant, repo, version, wants)
+        reply = await held.enter_async_context(
+            fetch.answer_from_git(call.storage, call.grant, repo, version, wants)
+        )
+        response = web.StreamResponse(headers=headers)
+        if isinstance(reply, Kept):
+            response.content_length = reply.size
+            return await send_file(call.request, response, reply.file, range(reply.size))
         try:
-            return await stream(call.request, web.StreamResponse(headers=headers), reply)
+            return await stream(call.request, response, reply)
         except InvalidInput as refusal:
             if not call.request.headers.get(hdrs.USER_AGENT, "").startswith("git/"):
                 raise

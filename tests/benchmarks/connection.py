@@ -3,6 +3,8 @@
 import asyncio
 import re
 
+BLOCK_BYTES = 256 << 10
+
 
 class Connection:
     def __init__(self, port):
@@ -21,7 +23,9 @@ class Connection:
         reply = (await reader.readuntil(b"\r\n\r\n")).lower()
         blocks = []
         if length := re.search(rb"content-length: (\d+)", reply):
-            blocks.append(await reader.readexactly(int(length[1])))
+            for left in range(int(length[1]), 0, -BLOCK_BYTES):
+                blocks.append(await reader.readexactly(min(left, BLOCK_BYTES)))
+                blocks = blocks if keep else blocks[-2:]
         elif b"chunked" in reply:
             while size := int(await reader.readline(), 16):
                 blocks.append(await reader.readexactly(size))

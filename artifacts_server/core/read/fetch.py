@@ -1,8 +1,9 @@
 """Clones and fetches. Refs and small clones come from the catalog; git negotiates and packs the rest."""
 
 import hashlib
-from collections.abc import AsyncGenerator, Callable, Iterable
-from contextlib import aclosing
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from contextlib import aclosing, asynccontextmanager
 from typing import TypeVar
 
 from artifacts_server.common.concurrency import in_thread
@@ -23,12 +24,14 @@ from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.opening import Storage
+from artifacts_server.storage.reply_cache import Blocks, Kept
 from artifacts_server.wire.events import EventType
 
 T = TypeVar("T")
 
 FEW_REFS = 500
 _PACK_START = b"PACK\0\0\0\2"
+_SEARCHED_BYTES = 64 << 10
 
 
 async def advertise(catalog: Catalog, address: Address, service: Service, version: int) -> bytes:
@@ -91,17 +94,34 @@ def _answer(tx: Transaction, repo: Repo, version: int, request: bytes, most: int
     return clone.answer(pack) if clone and pack else None
 
 
+@asynccontextmanager
 async def answer_from_git(
     storage: Storage, actor: Grant, repo: Repo, version: int, request: bytes
-) -> AsyncGenerator[bytes, None]:
-    def produce() -> AsyncGenerator[bytes, None]:
-        return storage.spool.ahead(_upload_pack(storage, repo, version, request))
+) -> AsyncIterator[Kept | Blocks]:
+    """Git's reply to the same clone, if that was kept. Otherwise git runs once the blocks are read."""
+    reply = storage.spool.ahead(_upload_pack(storage, repo, version, request))
+    if b"have " not in request:
+        key = (repo.id, (repo.version, version, await in_thread(lambda: hashlib.sha256(request).digest())))
+        async with storage.replies.open(key) as kept:
+            if kept:
+                _note_transfer(storage.catalog, actor, repo, request, await in_thread(_pack_start, kept))
+                yield kept
+                return
+        reply = storage.replies.keeping(key, reply)
+    yield _noting_transfer(storage, actor, repo, request, reply)
 
-    if b"have " in request:
-        reply = produce()
-    else:
-        key = (repo.version, version, await in_thread(lambda: hashlib.sha256(request).digest()))
-        reply = storage.replies.serve((repo.id, key), produce)
+
+def _pack_start(kept: Kept) -> bytes:
+    """Empty if the reply has no pack."""
+    for offset in range(0, kept.size, _SEARCHED_BYTES):
+        if _PACK_START in os.pread(kept.file.fileno(), _SEARCHED_BYTES + len(_PACK_START), offset):
+            return _PACK_START
+    return b""
+
+
+async def _noting_transfer(
+    storage: Storage, actor: Grant, repo: Repo, request: bytes, reply: Blocks
+) -> Blocks:
     unnoted: bytes | None = b""
     async with aclosing(reply):
         async for block in reply:

@@ -1,12 +1,12 @@
 """Making the history that a plan asks for, and one checked pack of it."""
 
-from contextlib import ExitStack, closing
+from collections.abc import Sequence
+from contextlib import ExitStack, aclosing, closing
 from pathlib import Path
 from typing import NamedTuple
 
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.core.repos import copies
-from artifacts_server.core.write.ref_changes import runs_gained
 from artifacts_server.errors import Conflict, InvalidInput
 from artifacts_server.git import repo_copy, text_search
 from artifacts_server.git.graph import Graph, with_objects_of
@@ -24,6 +24,7 @@ from artifacts_server.storage.bare.bare_folder import BareFolder
 from artifacts_server.storage.catalog import refs, runs, shallow
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.wire.runs import EXECUTION_TRAILER
 
 
 class Before(NamedTuple):
@@ -95,9 +96,14 @@ async def repacked(
         raise Conflict(
             "nothing was changed: that text is also part of git's own format, or of its replacement"
         )
-    kept_runs = {rewriter.renamed.get(sha, sha) for sha in before.runs}
-    if plan.scrubber and not kept_runs <= {
-        run.sha for run in await runs_gained(checked.graph, run_facts.find_runs, tips)
-    }:
+    if plan.scrubber and await _has_lost_runs(checked.graph, tips, before, rewriter):
         raise Conflict("nothing was changed: that text is also part of the trailers that make a commit a run")
     return checked, roots
+
+
+async def _has_lost_runs(graph: Graph, tips: Sequence[str], before: Before, rewriter: Rewriter) -> bool:
+    unseen = {rewriter.renamed.get(sha, sha) for sha in before.runs}
+    async with aclosing(graph.mentioning(EXECUTION_TRAILER, tips, ())) as found:
+        async for commits in found:
+            unseen.difference_update(run.sha for run in await in_thread(run_facts.find_runs, commits))
+    return bool(unseen)

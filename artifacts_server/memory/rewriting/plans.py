@@ -104,7 +104,9 @@ def _purge_run(contents: Contents, name: str) -> Plan:
         for event in _events_of(tx, repo)
         if event.type == "run.recorded" and event.details["executionId"] == execution_id
     ]
-    return Plan(True, runs.commits_of_execution(tx, repo.id, execution_id), events=told)
+    return Plan(
+        True, {sha for _, sha in runs.commits_of_executions(tx, repo.id, [execution_id])}, events=told
+    )
 
 
 async def _trim(storage: Storage, repo: Repo, graph: Graph, keep: int) -> Plan:

@@ -1,6 +1,7 @@
 """Bringing the catalog's rows about a repo into line with its rewritten history."""
 
 from bisect import bisect_left
+from collections import ChainMap
 
 from artifacts_server.core import names
 from artifacts_server.git.rewriter import Rewriter
@@ -19,6 +20,7 @@ from artifacts_server.storage.catalog import (
 )
 from artifacts_server.storage.catalog.pending_removals import PendingRemoval
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.runs import Carried
 from artifacts_server.storage.catalog.transaction import Transaction
 
 
@@ -43,42 +45,42 @@ def follow_events(tx: Transaction, repo: Repo, plan: Plan) -> int:
 
 
 def _follow_runs(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) -> PendingRemoval:
-    scrub = plan.scrubber.text if plan.scrubber else str
-    successors = rewriter.renamed | dict.fromkeys(plan.dropped, purges.NONE_KEPT)
+    successors = ChainMap(dict.fromkeys(plan.dropped, purges.NONE_KEPT), rewriter.renamed)
     # A record's digest covers its example too.
-    of_purged = {*plan.dropped, *rewriter.scrubbed_owners, *(each.sha for each in plan.lost_examples)}
-    unjudged: dict[tuple[str, str], None] = {}
-    kept, purged = [], [(execution_id, purges.NONE_KEPT) for execution_id in plan.former_runs]
-    for row in runs.to_carry(tx, repo.id):
-        sha = successors.get(row.sha, row.sha)
-        if plan.is_purge and row.sha in of_purged:
-            purged.append((row.execution_id, sha))
-            row = row._replace(digest=None)
-            if row.sha in plan.dropped:
-                unjudged[repo.id, row.execution_id] = None
-        if row.sha in rewriter.edited:
-            row = row._replace(
-                origin=None,
-                execution_id=plan.execution_id(row.execution_id),
-                intent=scrub(row.intent),
-                connectors=scrub(row.connectors),
-            )
-        if row.sha not in plan.dropped:
-            kept.append(
-                row._replace(
-                    sha=sha, branch=row.branch and scrub(row.branch), note=row.note and scrub(row.note)
-                )
-            )
+    lost = (each.sha for each in plan.lost_examples)
+    of_purged = {*plan.dropped, *rewriter.scrubbed_owners, *lost} if plan.is_purge else set()
+    hit = runs.executions_of_commits(tx, repo.id, of_purged)
+    unjudged = {(repo.id, execution_id): None for execution_id, sha in hit if sha in plan.dropped}
     examples.note_changes(tx, outcomes.follow(tx, unjudged))
     purges.follow_rewrite(tx, repo.id, successors)
-    # An execution's other commit, its rollback, may come back as it is.
-    barred = {execution_id for execution_id, _ in purged}
-    purges.add_runs(
-        tx, repo.id, purged + [(row.execution_id, row.sha) for row in kept if row.execution_id in barred]
-    )
+    purged = [(execution_id, purges.NONE_KEPT) for execution_id in plan.former_runs]
+    purged += [(execution_id, successors.get(sha, sha)) for execution_id, sha in hit]
+
     discarded = pending_removals.add(tx, names.new_id())
-    runs.replace_all(tx, repo.id, discarded.repo_id, kept)
+    runs.discard_all(tx, repo.id, discarded.repo_id)
+    kept = (row for row in runs.to_carry(tx, discarded.repo_id) if row.sha not in plan.dropped)
+    runs.carry(tx, repo.id, (_carried(row, plan, rewriter, row.sha in of_purged) for row in kept))
+    # An execution's other commit, its rollback, may come back as it is.
+    others = runs.commits_of_executions(tx, repo.id, {execution_id for execution_id, _ in purged})
+    purges.add_runs(tx, repo.id, purged + others)
     return discarded
+
+
+def _carried(row: Carried, plan: Plan, rewriter: Rewriter, is_purged: bool) -> Carried:
+    scrub = plan.scrubber.text if plan.scrubber else str
+    if row.sha in rewriter.edited:
+        row = row._replace(
+            origin=None,
+            execution_id=plan.execution_id(row.execution_id),
+            intent=scrub(row.intent),
+            connectors=scrub(row.connectors),
+        )
+    return row._replace(
+        sha=rewriter.renamed.get(row.sha, row.sha),
+        digest=None if is_purged else row.digest,
+        branch=row.branch and scrub(row.branch),
+        note=row.note and scrub(row.note),
+    )
 
 
 def _follow_examples(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) -> None:

@@ -1,12 +1,13 @@
 """One row per run commit that a repo's refs reach."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from artifacts_server.storage.catalog import run_tags, run_texts
 from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.run_tags import Tagged
-from artifacts_server.storage.catalog.transaction import Transaction, batches, marks
+from artifacts_server.storage.catalog.transaction import ROWS_AT_ONCE, Transaction, batches, marks
 from artifacts_server.wire.runs import Verdict
 from artifacts_server.wire.tokens import Scope
 
@@ -315,28 +316,47 @@ def received_before(tx: Transaction, repo_id: str, before: int) -> dict[str, str
     return dict(tx.rows(sql, repo_id, before))
 
 
-def commits_of_execution(tx: Transaction, repo_id: str, execution_id: str) -> set[str]:
-    rows = tx.rows("SELECT sha FROM runs WHERE repo_id = ? AND execution_id = ?", repo_id, execution_id)
-    return {sha for (sha,) in rows}
+def commits_of_executions(
+    tx: Transaction, repo_id: str, execution_ids: Iterable[str]
+) -> list[tuple[str, str]]:
+    """Each execution id with a commit."""
+    return _pairs(tx, repo_id, "execution_id", execution_ids)
 
 
-def to_carry(tx: Transaction, repo_id: str) -> list[Carried]:
+def executions_of_commits(tx: Transaction, repo_id: str, shas: Iterable[str]) -> list[tuple[str, str]]:
+    """As `commits_of_executions`, from the other side."""
+    return _pairs(tx, repo_id, "sha", shas)
+
+
+def _pairs(tx: Transaction, repo_id: str, column: str, values: Iterable[str]) -> list[tuple[str, str]]:
+    sql = f"SELECT execution_id, sha FROM given CROSS JOIN runs ON repo_id = column1 AND {column} = column2"
+    return tx.rows_given([(repo_id, value) for value in values], f"{sql} WHERE TRUE")
+
+
+def to_carry(tx: Transaction, repo_id: str) -> Iterator[Carried]:
+    """The oldest first, and read a page at a time."""
     columns = "seq, sha, coalesce(origin, seq), execution_id, intent, connectors, digest, branch, note"
-    return [
-        Carried(*row)
-        for row in tx.rows(f"SELECT {columns} FROM runs WHERE repo_id = ? ORDER BY seq", repo_id)
-    ]
+    sql, after = f"SELECT {columns} FROM runs WHERE repo_id = ? AND seq > ? ORDER BY seq LIMIT ?", 0
+    while rows := tx.rows(sql, repo_id, after, ROWS_AT_ONCE):
+        yield from map(Carried._make, rows)
+        after = rows[-1][0]
 
 
-def replace_all(tx: Transaction, repo_id: str, discard_id: str, kept: Sequence[Carried]) -> None:
-    """The new rows are in the order of `kept`. The old ones go to `discard_id`, to be removed later."""
+def discard_all(tx: Transaction, repo_id: str, discard_id: str) -> None:
+    """The rows go to `discard_id`, to be removed later."""
     tx.run("UPDATE runs SET repo_id = ? WHERE repo_id = ?", discard_id, repo_id)
+
+
+def carry(tx: Transaction, repo_id: str, kept: Iterable[Carried]) -> None:
+    """Gives a repo new rows in place of discarded ones, in this order."""
     same = f"namespace, {_SAME}"
-    tx.run_many(
+    sql = (
         f"INSERT INTO runs (repo_id, {', '.join(Carried._fields[1:])}, {same}) "
-        f"SELECT {marks(Carried._fields)}, {same} FROM runs WHERE seq = ? ON CONFLICT DO NOTHING",
-        [(repo_id, *row[1:], row.seq) for row in kept],
+        f"SELECT {marks(Carried._fields)}, {same} FROM runs WHERE seq = ? ON CONFLICT DO NOTHING"
     )
+    rows = ((repo_id, *row[1:], row.seq) for row in kept)
+    while some := [*islice(rows, ROWS_AT_ONCE)]:
+        tx.run_many(sql, some)
     unread = ", ".join(f"{name} = NULL" for name in Details._fields)
     tx.run(f"UPDATE runs SET {unread} WHERE repo_id = ? AND origin IS NULL", repo_id)
 
@@ -347,7 +367,8 @@ def remove_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
 
 
 def remove_some(tx: Transaction, repo_id: str, limit: int) -> int:
-    return _remove(tx, repo_id, "LIMIT ?", limit)
+    """Neighbouring rows share their pages. In any other order, each row would rewrite a page of its own."""
+    return _remove(tx, repo_id, "ORDER BY seq LIMIT ?", limit)
 
 
 def _remove(tx: Transaction, repo_id: str, which: str, *values: object) -> int:
