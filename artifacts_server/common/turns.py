@@ -5,7 +5,9 @@ core to core so often that they get a quarter less done than by taking turns.
 """
 
 import asyncio
+import time
 from collections.abc import Callable
+from contextlib import suppress
 
 # A turn that lasts longer is waiting for something, and requests must not wait with it.
 LONGEST_TURN_SECONDS = 0.01
@@ -14,22 +16,36 @@ LONGEST_TURN_SECONDS = 0.01
 class Turns:
     def __init__(self) -> None:
         self._under_way: set[object] = set()
+        self._deadline = 0.0
         self._over = asyncio.Event()
+        self._alarm: asyncio.TimerHandle | None = None
+        """Set while requests wait. Only then is the loop worth waking."""
 
     def begin(self) -> Callable[[], None]:
-        """Returns what ends the turn. Both are called on the loop."""
+        """Called on the loop. Returns what ends the turn, which any thread may call, and more than once."""
+        loop = asyncio.get_running_loop()
 
         def end() -> None:
-            limit.cancel()
-            self._under_way.discard(end)
-            if not self._under_way:
-                self._over.set()
+            if end in self._under_way:
+                self._under_way.discard(end)
+                if self._alarm and not self._under_way:
+                    with suppress(RuntimeError):  # The loop has ended.
+                        loop.call_soon_threadsafe(self._wake)
 
-        limit = asyncio.get_running_loop().call_later(LONGEST_TURN_SECONDS, end)
         self._under_way.add(end)
-        self._over.clear()
+        self._deadline = time.monotonic() + LONGEST_TURN_SECONDS
         return end
 
     async def give_way(self) -> None:
-        if self._under_way:
-            await self._over.wait()
+        if self._under_way and (left := self._deadline - time.monotonic()) > 0:
+            if not self._alarm:
+                self._over.clear()
+                self._alarm = asyncio.get_running_loop().call_later(left, self._wake)
+            if self._under_way:  # A turn that ended before the alarm was set wakes nobody.
+                await self._over.wait()
+
+    def _wake(self) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm = None
+        self._over.set()

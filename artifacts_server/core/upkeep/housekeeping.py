@@ -74,7 +74,7 @@ class Housekeeping:
         bare = self._storage.bare
         while True:
             await asyncio.sleep(TICK_SECONDS)
-            pause: float = AFTER_FAILURE_SECONDS
+            pause = AFTER_FAILURE_SECONDS
             with logged_failure("updating a bare repo"):
                 while True:
                     if self.removal.is_due:
@@ -82,8 +82,9 @@ class Housekeeping:
                     some = list(islice(bare.behind, 1 if self.load.is_busy else REPOS_AT_ONCE))
                     if not some or not await bare.catch_up(some) or len(some) < REPOS_AT_ONCE:
                         break
-                pause = BUSY_PAUSE_SECONDS if self.load.is_busy else 0
+                pause = 0
             await asyncio.sleep(pause)
+            await self.load.quiet(BUSY_PAUSE_SECONDS)
 
     async def _delete_expired_repos(self) -> None:
         def due(tx: Transaction) -> list[Repo]:

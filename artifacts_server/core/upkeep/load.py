@@ -20,3 +20,9 @@ class Load:
             await asyncio.sleep(TICK_SECONDS)
             is_hot = time.process_time() - cpu > TICK_SECONDS * BUSY_CPU_SHARE
             self.is_busy = is_hot and self.requests - requests >= BUSY_REQUESTS
+
+    async def quiet(self, at_most_seconds: float) -> None:
+        """Waits until the server is not busy."""
+        deadline = time.monotonic() + at_most_seconds
+        while self.is_busy and time.monotonic() < deadline:
+            await asyncio.sleep(TICK_SECONDS)

@@ -17,6 +17,8 @@ from artifacts_server.storage.opening import Storage
 
 RUNS_AT_ONCE = 100
 IDLE_SECONDS = 1
+# Between two steps on a busy server. A query tags the runs that it needs itself.
+BUSY_PAUSE_SECONDS = 5
 QUERY_WAIT_SECONDS = 20
 
 
@@ -44,7 +46,7 @@ class Tagging:
         while namespace := await self._next_namespace(namespace or ""):
             reached = END
             while reached := await self._step(Selection(namespace), reached):
-                await asyncio.sleep(IDLE_SECONDS if self._load.is_busy else 0)
+                await self._load.quiet(BUSY_PAUSE_SECONDS)
 
     async def _next_namespace(self, after: str) -> str | None:
         return await self._catalog.read(partial(runs.next_namespace_untagged, after=after))

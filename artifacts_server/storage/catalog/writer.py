@@ -56,6 +56,8 @@ class Writer:
         self._waiting: list[Write] = []
         self._active = False
         self._turns = turns
+        self.end_turn: Callable[[], None] = lambda: None
+        """Called by the catalog when what is left of a batch is only waiting."""
         self._batches: queue.SimpleQueue[list[Write]] = queue.SimpleQueue()
         self.writes = self.commits = 0
         self._thread = threading.Thread(target=self._write_until_closed, name="catalog-write", daemon=True)
@@ -91,7 +93,7 @@ class Writer:
         batch, self._waiting = self._waiting[: self._max_batch], self._waiting[self._max_batch :]
         self._active = bool(batch)
         if batch:
-            self._end_turn = self._turns.begin()
+            self.end_turn = self._turns.begin()
             self._batches.put(batch)
 
     def _write_until_closed(self) -> None:
@@ -104,12 +106,8 @@ class Writer:
                     write.error, write.succeeded = Unavailable("the catalog could not be written"), None
             on_loop(batch, self._answer, batch)
 
-    def end_turn(self, batch: list[Write]) -> None:
-        """Called by the catalog when what is left of a batch is only waiting."""
-        on_loop(batch, lambda: self._end_turn())
-
     def _answer(self, batch: list[Write]) -> None:
-        self._end_turn()
+        self.end_turn()
         self.answer(batch)
         self._active = False
         if not all(write.done.cancelled() for write in self._waiting):

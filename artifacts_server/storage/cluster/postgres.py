@@ -194,7 +194,7 @@ class PostgresCatalog(Catalog):
                 await self.write_frequent(partial(write_all, notes=notes), count=len(notes))
 
     def _commit(self, batch: list[Write]) -> None:
-        self.writer.end_turn(batch)  # This thread mostly waits for the network.
+        self.writer.end_turn()  # This thread mostly waits for the network.
         # One that was too slow for the database the first time is given longer.
         patience, started = iter([ABANDONED_SECONDS, PATIENT_SECONDS]), time.monotonic()
         try:

@@ -155,7 +155,7 @@ class SqliteCatalog(Catalog):
         try:
             self._writing.execute("BEGIN IMMEDIATE")
             if all(self._attempt(write, guarded) for write in batch):
-                self.writer.end_turn(batch)
+                self.writer.end_turn()
                 self._writing.execute("COMMIT")
                 return
             self._writing.rollback()
