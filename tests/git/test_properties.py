@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import random
+import zlib
 from contextlib import closing, suppress
 
 import pytest
@@ -99,6 +100,44 @@ def test_packs_give_back_their_objects(tmp_path_factory, bodies):
     assert files.pack.read_bytes() == small.data
     with closing(PackReader(files)) as reader:
         assert [reader.read(each.id) for each in objects] == objects
+
+
+@pytest.mark.parametrize("options", [["--delta-base-offset"], []])
+def test_packs_are_read_as_git_reads_them(git, options):
+    chance, copy = random.Random(0), git.init("--bare")
+    script, lines = b"", [chance.randbytes(20).hex().encode() for _ in range(300)]
+    large = chance.randbytes(3 << 20)  # More than one read, and than the reader keeps of bases.
+    for number in range(60):
+        lines[chance.randrange(len(lines))] = chance.randbytes(20).hex().encode()
+        script += b"commit refs/heads/main\ncommitter A <a@example.com> %d +0000\ndata 0\n" % number
+        files = {b"text": b"\n".join(lines), b"empty": b""} | (
+            {b"large": large + lines[0] * number} if number < 3 else {}
+        )
+        script += b"".join(b"M 100644 inline %s\ndata %d\n%s\n" % (n, len(b), b) for n, b in files.items())
+    copy("fast-import", "--quiet", input=script)
+    checksum = copy("pack-objects", "--all", "--no-reuse-delta", *options, "made")
+    files = PackFiles(copy.path / f"made-{checksum}.pack")
+    assert "chain length = 3:" in copy("verify-pack", "--verbose", files.idx)
+    listed = copy("cat-file", "--batch-all-objects", "--batch-check").splitlines()
+    chance.shuffle(listed)
+    with closing(PackReader(files)) as reader:
+        assert sorted(reader.ids()) == sorted(line[:40] for line in listed)
+        for name, kind, size in map(str.split, listed):
+            assert reader.read(name).id == name
+            assert reader.describe(name) == (Kind[kind.upper()], int(size))
+        assert reader.read(ZERO) is reader.describe(ZERO) is None
+
+
+@given(st.integers(12, 900), st.integers(1, 255))
+def test_a_damaged_pack_never_gives_another_body(tmp_path_factory, position, flip):
+    source = GitObject(Kind.BLOB, random.Random(0).randbytes(1000))
+    files = PackFiles(tmp_path_factory.mktemp("pack") / "test.pack")
+    files.write([PackedObject.of(source)])
+    damaged = bytearray(files.pack.read_bytes())
+    damaged[position] ^= flip
+    files.pack.write_bytes(damaged)
+    with closing(PackReader(files)) as reader, suppress(LookupError, ValueError, zlib.error, OSError):
+        assert reader.read(source.id).body == source.body
 
 
 def test_ref_names_are_judged_as_git_judges_them(git):

@@ -72,6 +72,8 @@ class Redaction:
 
     def value(self, value: Any, header: str | None = None) -> Any:
         """Any JSON value, keys included."""
+        if not self.needed:
+            return value
         if isinstance(value, str):
             return self.text(value, header)
         if isinstance(value, list):

@@ -4,6 +4,8 @@ import json
 import stat
 from typing import Any
 
+import msgspec
+
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.wire import js_json
 from artifacts_server.wire.runs import Language
@@ -50,10 +52,18 @@ def call_lines(source: bytes) -> list[bytes]:
 
 def json_or_text(source: bytes) -> Any:
     try:
-        value = json.loads(source)
-        json.dumps(value, allow_nan=False)  # A reply must be JSON, which has no infinity.
+        value = _finite(source)
         if not js_json.deeper_than(value, source, _MAX_DEPTH):
             return value
     except (ValueError, RecursionError):
         pass
     return source.decode("utf-8", "replace")
+
+
+def _finite(source: bytes) -> Any:
+    """A reply must be JSON, which has no infinity. Only Python's reader takes a lone surrogate."""
+    try:
+        return msgspec.json.decode(source)
+    except ValueError:
+        json.dumps(value := json.loads(source), allow_nan=False)
+        return value

@@ -1,0 +1,32 @@
+import asyncio
+
+from artifacts_server.common import turns
+
+
+def test_requests_wait_until_a_thread_ends_the_last_turn(monkeypatch):
+    monkeypatch.setattr(turns, "LONGEST_TURN_SECONDS", 3600)
+
+    async def run():
+        shared = turns.Turns()
+        for _ in range(2):
+            first, second = shared.begin(), shared.begin()
+            waiting = [asyncio.create_task(shared.give_way()) for _ in range(2)]
+            for _ in range(2):
+                await asyncio.to_thread(first)
+            assert not any(each.done() for each in waiting)
+            await asyncio.to_thread(second)
+            await asyncio.gather(*waiting, shared.give_way())
+
+    asyncio.run(run())
+
+
+def test_a_turn_that_never_ends_holds_nobody_up_for_long():
+    async def run():
+        shared = turns.Turns()
+        shared.begin()
+        await shared.give_way()
+        later = asyncio.create_task(shared.give_way())
+        await asyncio.sleep(0)
+        assert later.done()
+
+    asyncio.run(run())
