@@ -1,7 +1,7 @@
 """Doing the same work for several requests, one step at a time.
 
 A whole request is more code than a processor's caches hold. A step that runs for many requests in a row is
-fetched once, and then takes about half as long.
+fetched only once.
 """
 
 import asyncio

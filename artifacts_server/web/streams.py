@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager, suppress
+from itertools import pairwise
 from typing import BinaryIO
 
 from aiohttp import hdrs, web
@@ -23,6 +24,7 @@ LEAST_PROGRESS_BYTES = 4096
 BUFFERED_BYTES = 64 << 10
 BLOCK_BYTES = 256 << 10
 SENDFILE_BYTES = 1 << 20
+QUICK_SECONDS = 0.1
 READ_AHEAD_BYTES = 16 << 20
 
 Blocks = AsyncGenerator[bytes, None]
@@ -127,26 +129,35 @@ async def send_file(
     request: web.Request, response: web.StreamResponse, file: BinaryIO, part: range
 ) -> web.StreamResponse:
     """The kernel copies it to the socket. A thread reads ahead, so that the loop waits for no disk."""
-    loop, patience = asyncio.get_running_loop(), request.app[SERVICES].settings.stall_seconds
-    spans = (part[start : start + READ_AHEAD_BYTES] for start in range(0, len(part), READ_AHEAD_BYTES))
-    reading = asyncio.create_task(in_thread(_read_ahead, file, next(spans, part)))
+    spans = [part[start : start + READ_AHEAD_BYTES] for start in range(0, len(part), READ_AHEAD_BYTES)]
+    reading = asyncio.create_task(in_thread(_read_ahead, file, part[:READ_AHEAD_BYTES]))
     response.headers.update(messages.as_header(request[STATE].messages))
     try:
         with _aborted_on_failure(request):
             await response.prepare(request)
-            for start in part[::SENDFILE_BYTES] if request.method != hdrs.METH_HEAD else ():
-                if not (start - part.start) % READ_AHEAD_BYTES:
-                    await reading
-                    reading = asyncio.create_task(in_thread(_read_ahead, file, next(spans, range(0))))
-                if not request.transport or request.transport.is_closing():
-                    break
-                async with asyncio.timeout(patience):
-                    await loop.sendfile(
-                        request.transport, file, start, min(SENDFILE_BYTES, part.stop - start)
-                    )
+            for span, following in pairwise([*spans, range(0)]) if request.method != hdrs.METH_HEAD else ():
+                await reading
+                reading = asyncio.create_task(in_thread(_read_ahead, file, following))
+                await _send_span(request, file, span)
     finally:
         await cancelled(reading)
     return response
+
+
+async def _send_span(request: web.Request, file: BinaryIO, span: range) -> None:
+    """A client that takes long over a piece gets small ones, or it would pass for stalled."""
+    loop, patience, size = (
+        asyncio.get_running_loop(),
+        request[STATE].services.settings.stall_seconds,
+        BLOCK_BYTES,
+    )
+    while piece := span[:size]:
+        if not request.transport or request.transport.is_closing():
+            raise ConnectionResetError
+        started = loop.time()
+        async with asyncio.timeout(patience):
+            await loop.sendfile(request.transport, file, piece.start, len(piece))
+        span, size = span[size:], SENDFILE_BYTES if loop.time() - started < QUICK_SECONDS else BLOCK_BYTES
 
 
 def _read_ahead(file: BinaryIO, span: range) -> None:

@@ -187,6 +187,7 @@ def test_memory_does_not_grow_with_the_pack(new_server, git):
     repo = Namespace(new_server()).create()
     work = git.init()
     work("config", "core.compression", "0")
+    (work.path / ".git/info/attributes").write_text("* -delta")
     tip = work.commit({f"{number}.bin": random.Random(number).randbytes(20 << 20) for number in range(5)})
     with repo.server.peak_memory() as growth:
         work("push", repo.remote(), "main")

@@ -212,3 +212,17 @@ def test_repeated_clones_come_from_a_bounded_cache(quiet, git):
     namespace.request("DELETE", f"/tokens/{result(repos[0].get('/tokens'))[0]['id']}")
     assert "Authentication failed" in git.fails("clone", repos[0].remote(token))
     wait_until(lambda: not list(quiet.data.glob(".state/tmp/tmp*")))
+
+
+def test_a_kept_reply_is_the_same_and_is_an_event_only_with_a_pack(quiet):
+    repo = Namespace(quiet, "kept").create()
+    push_objects(repo, objects := one_commit(random.Random(0).randbytes(1_400_000)))
+    want = packet(f"want {oid(objects[0])} side-band-64k shallow\n".encode())
+    only_depth, whole = want + packet(b"deepen 1\n") + b"0000", want + b"0000" + packet(b"done\n")
+    hits = quiet.metrics()["artifacts_clone_cache_hits_total"]
+    for request in (only_depth, whole):
+        _, filling, kept = (protocol.post(repo, "git-upload-pack", request).content for _ in range(3))
+        assert kept == filling and (b"PACK" in kept) == (request is whole)
+    assert quiet.metrics()["artifacts_clone_cache_hits_total"] == hits + 2
+    repo.record()  # The events of reads are written with it, if not before.
+    assert len(result(repo.get("/events", type="cloned"))) == 3
