@@ -23,11 +23,7 @@ from artifacts_server.core.write.quotas import Rates
 from artifacts_server.core.write.staged import Staged, rolled_back
 from artifacts_server.errors import Conflict
 from artifacts_server.git.refs import BRANCHES, RefUpdate, name_to_text
-from artifacts_server.storage.catalog import (
-    packs,
-    refs,
-    repos,
-)
+from artifacts_server.storage.catalog import packs, refs, repos
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.packs import StoredPack
 from artifacts_server.storage.catalog.repos import Repo
@@ -35,8 +31,6 @@ from artifacts_server.storage.catalog.transaction import Transaction
 
 # Git opens every pack file, while small packs share a few, so a file brings compaction nearer.
 FILE_PACK_WEIGHT = 10
-
-
 # Guarding more refs than this would cost more than the catalog's lock does.
 MOST_GUARDED_REFS = 250
 
@@ -108,11 +102,9 @@ class Batch:
 
     def has_lost(self, write: Write) -> bool:
         """Once the transaction has ended. A write that was refused may have been so because of a lost one."""
-        parts = (
-            (self._parts.get(repo.id) for repo in map(self._known.repo_of, write) if repo)
-            if self._tx.lost
-            else ()
-        )
+        if not self._tx.lost:
+            return False
+        parts = (self._parts.get(repo.id) for repo in map(self._known.repo_of, write) if repo)
         return any(part and part.number in self._tx.lost for part in parts)
 
     def _judge(self, change: Change, repo: Repo | None) -> _Judged:

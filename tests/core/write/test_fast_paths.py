@@ -225,4 +225,4 @@ def test_a_kept_reply_is_the_same_and_is_an_event_only_with_a_pack(quiet):
         assert kept == filling and (b"PACK" in kept) == (request is whole)
     assert quiet.metrics()["artifacts_clone_cache_hits_total"] == hits + 2
     repo.record()  # The events of reads are written with it, if not before.
-    assert len(result(repo.get("/events", type="cloned"))) == 3
+    assert len(result(repo.namespace.get("/events", type="cloned"))) == 3
