@@ -98,9 +98,8 @@ class PackFiles(NamedTuple):
             for packed in objects:
                 oid = bytes.fromhex(packed.id)
                 if oid not in entries:
-                    entries[oid] = offset << 32 | zlib.crc32(
-                        packed.data
-                    )  # A pair would take three times the memory.
+                    # As one number, since a pair would take three times the memory.
+                    entries[oid] = offset << 32 | zlib.crc32(packed.data)
                     offset += file.write(packed.data)
             file.seek(0)
             file.write(HEADER.pack(b"PACK", 2, len(entries)))

@@ -14,7 +14,7 @@ from aiohttp.http import HttpProcessingError
 from artifacts_server.common.concurrency import cancelled, in_thread
 from artifacts_server.errors import InvalidInput, Refusal, Stalled, TooLarge
 from artifacts_server.web import messages
-from artifacts_server.web.caller import SERVICES, STATE
+from artifacts_server.web.caller import STATE
 from artifacts_server.web.refusals import as_refusal
 
 DISCARD_SECONDS = 60
@@ -91,9 +91,8 @@ async def stream(
     async with aclosing(blocks):
         first = await anext(blocks, None)
         if is_counted and first is not None:
-            request[STATE].held.append(
-                await request.app[SERVICES].reply_bytes.take(max(len(first), BLOCK_BYTES))
-            )
+            state = request[STATE]
+            state.held.append(await state.services.reply_bytes.take(max(len(first), BLOCK_BYTES)))
         response.headers.update(messages.as_header(request[STATE].messages))
         return await _send(request, response, first, blocks)
 
@@ -114,7 +113,7 @@ async def send_large(request: web.Request, whole: web.StreamResponse) -> web.Str
 async def _send(
     request: web.Request, response: web.StreamResponse, block: bytes | None, rest: Blocks | None
 ) -> web.StreamResponse:
-    patience = request.app[SERVICES].settings.stall_seconds
+    patience = request[STATE].services.settings.stall_seconds
     with _aborted_on_failure(request):
         await response.prepare(request)
         while block is not None:
@@ -146,11 +145,8 @@ async def send_file(
 
 async def _send_span(request: web.Request, file: BinaryIO, span: range) -> None:
     """A client that takes long over a piece gets small ones, or it would pass for stalled."""
-    loop, patience, size = (
-        asyncio.get_running_loop(),
-        request[STATE].services.settings.stall_seconds,
-        BLOCK_BYTES,
-    )
+    loop, patience = asyncio.get_running_loop(), request[STATE].services.settings.stall_seconds
+    size = BLOCK_BYTES
     while piece := span[:size]:
         if not request.transport or request.transport.is_closing():
             raise ConnectionResetError

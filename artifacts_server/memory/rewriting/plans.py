@@ -104,9 +104,8 @@ def _purge_run(contents: Contents, name: str) -> Plan:
         for event in _events_of(tx, repo)
         if event.type == "run.recorded" and event.details["executionId"] == execution_id
     ]
-    return Plan(
-        True, {sha for _, sha in runs.commits_of_executions(tx, repo.id, [execution_id])}, events=told
-    )
+    commits = {sha for _, sha in runs.commits_of_executions(tx, repo.id, [execution_id])}
+    return Plan(True, commits, events=told)
 
 
 async def _trim(storage: Storage, repo: Repo, graph: Graph, keep: int) -> Plan:

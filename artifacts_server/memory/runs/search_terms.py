@@ -85,15 +85,11 @@ def of_texts(texts: Iterable[str]) -> Terms:
     """Earlier texts come first, when there is not room for all."""
     found: set[str] = set()
     for piece in _pieces("\n".join(texts)):
-        new: set[str] = set()
-        for reading in readings(piece):
-            new.update(_terms(reading.text, for_index=True))
-        if len(found) + len(new) > MAX_TERMS and len(new := new - found) > MAX_TERMS - len(found):
+        terms = chain.from_iterable([_terms(reading.text, for_index=True) for reading in readings(piece)])
+        new = set(terms) - found
+        if len(found) + len(new) > MAX_TERMS:
             return Terms([*found, *sorted(new)][:MAX_TERMS], False)
-        if found:
-            found |= new
-        else:
-            found = new
+        found |= new
     return Terms(list(found), True)
 
 
