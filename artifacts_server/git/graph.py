@@ -4,8 +4,9 @@ Clients set those dates, and `git rev-list A ^B` trusts them: where they run bac
 lists commits that B does reach. It never leaves one out, so its list serves as the candidates.
 """
 
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing
+from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,7 +62,7 @@ class Graph:
 
     async def is_ancestor(self, old: str, new: str) -> bool:
         """False also when `old` leads to no commit, and so has no history."""
-        return bool(await self._rev_list([old], [], "--max-count=1")) and not await self.only_reachable_from(
+        return any(await self._rev_list([old], [], "--max-count=1")) and not await self.only_reachable_from(
             [old], [new]
         )
 
@@ -69,10 +70,10 @@ class Graph:
         arguments = ("rev-list", "--first-parent", f"--skip={count}", "--max-count=1", start)
         return (await self._git.run(self.repo, *arguments, env=self._env)).decode().strip() or None
 
-    async def first_parents(self, start: str) -> list[str]:
+    async def first_parents(self, start: str) -> Iterator[str]:
         return await self._rev_list([start], [], "--first-parent")
 
-    async def parents_first(self, tips: Sequence[str]) -> list[str]:
+    async def parents_first(self, tips: Sequence[str]) -> Iterator[str]:
         return await self._rev_list(tips, [], "--topo-order", "--reverse")
 
     async def parents(self, tips: Sequence[str]) -> dict[str, list[str]]:
@@ -101,13 +102,14 @@ class Graph:
                         break
         return list(candidates)
 
-    async def _rev_list(self, tips: Sequence[str], hidden: Iterable[str], *options: str) -> list[str]:
+    async def _rev_list(self, tips: Sequence[str], hidden: Iterable[str], *options: str) -> Iterator[str]:
+        """One line at a time, since a list of a long history takes three times the memory."""
         if not tips:
-            return []
+            return iter(())
         output = await self._git.run(
             self.repo, "rev-list", *options, "--stdin", stdin=_range(tips, hidden), env=self._env
         )
-        return output.decode().split()
+        return (line.decode().strip() for line in BytesIO(output))
 
     async def mentioning(
         self, text: str, tips: Sequence[str], hidden: Iterable[str]

@@ -65,7 +65,7 @@ class Rewriter:
                 self.refs.append(Ref(ref.name, target))
 
     def _stand_ins(self, oid: str) -> list[str]:
-        return self._in_place_of.get(oid, [self.renamed.get(oid, oid)])
+        return self._in_place_of.get(oid, []) if oid in self._dropped else [self.renamed.get(oid, oid)]
 
     def _commit(self, oid: str) -> Making[None]:
         body = self._read(oid).body
@@ -73,7 +73,8 @@ class Rewriter:
         old_parents = [] if oid in self._shallow else list(commit.parents)
         parents = [new for old in old_parents for new in self._stand_ins(old)]
         if oid in self._dropped:
-            self._in_place_of[oid] = list(dict.fromkeys(parents))
+            if parents:
+                self._in_place_of[oid] = list(dict.fromkeys(parents))
             if self._own_files:
                 self._leftovers[oid] = self._written(commit.tree, old_parents)
             return

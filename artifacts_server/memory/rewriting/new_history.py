@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, aclosing, closing
 from pathlib import Path
-from typing import NamedTuple
 
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.core.repos import copies
@@ -14,38 +13,20 @@ from artifacts_server.git.objects import EMPTY_TREE, GitObject
 from artifacts_server.git.pack_reader import PackReader
 from artifacts_server.git.packs import PackFiles
 from artifacts_server.git.program import Git
-from artifacts_server.git.refs import Ref
 from artifacts_server.git.rewriter import Rewriter
-from artifacts_server.memory.rewriting.plans import Plan
+from artifacts_server.memory.rewriting.plans import Before, Plan
 from artifacts_server.memory.runs import run_facts
 from artifacts_server.memory.runs.run_files import OWN_FILES
 from artifacts_server.settings import Settings
 from artifacts_server.storage.bare.bare_folder import BareFolder
-from artifacts_server.storage.catalog import refs, runs, shallow
-from artifacts_server.storage.catalog.repos import Repo
-from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.runs import EXECUTION_TRAILER
-
-
-class Before(NamedTuple):
-    repo: Repo
-    refs: list[Ref]
-    shallow: list[str]
-    runs: set[str]
-
-
-def snapshot(tx: Transaction, repo: Repo) -> Before:
-    return Before(
-        repo,
-        refs.under(tx, repo.id),
-        shallow.roots(tx, repo.id),
-        runs.commits(tx, repo.id),
-    )
 
 
 async def rewritten(git: Git, folder: BareFolder, before: Before, plan: Plan, workspace: Path) -> Rewriter:
     """Its new objects are left in `workspace`, as in a quarantine."""
     commits = await Graph(git, folder.path).parents_first([ref.target for ref in before.refs])
+    if not plan.is_purge:  # A trim drops commits with all their ancestors, so nothing stands in for them.
+        commits = (oid for oid in commits if oid not in plan.dropped)
     sources = [folder.pack_files(name) for name in (*folder.stored, *folder.derived.names)]
     readers: list[PackReader] = []
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,14 +12,14 @@ from artifacts_server.core.read.content import Contents
 from artifacts_server.errors import Conflict, InvalidInput, NotFound
 from artifacts_server.git import lfs_pointers, text_search
 from artifacts_server.git.graph import Graph
-from artifacts_server.git.objects import ZERO_ID
+from artifacts_server.git.refs import Ref
 from artifacts_server.memory.rewriting import lfs_files
 from artifacts_server.memory.rewriting.lfs_files import Successor
 from artifacts_server.memory.rewriting.scrubbing import Scrubber
 from artifacts_server.memory.runs import history
 from artifacts_server.memory.runs.run_files import RunFiles
 from artifacts_server.storage.bare.bare_folder import BareFolder
-from artifacts_server.storage.catalog import events, examples, refs, repos, runs, upstreams
+from artifacts_server.storage.catalog import events, examples, refs, repos, runs, shallow, upstreams
 from artifacts_server.storage.catalog.events import Event
 from artifacts_server.storage.catalog.examples import Example
 from artifacts_server.storage.catalog.repos import Repo, Selection
@@ -43,6 +44,17 @@ _NOT_USERS_TEXT = {
     "tokenId",
     "exampleId",
 }
+
+
+class Before(NamedTuple):
+    repo: Repo
+    refs: list[Ref]
+    shallow: list[str]
+    runs: set[str]
+
+
+def snapshot(tx: Transaction, repo: Repo) -> Before:
+    return Before(repo, refs.under(tx, repo.id), shallow.roots(tx, repo.id), runs.commits(tx, repo.id))
 
 
 class Plan(NamedTuple):
@@ -74,7 +86,7 @@ class NothingToPurge(NotFound):
 async def make(
     storage: Storage,
     grant: Grant,
-    repo: Repo,
+    before: Before,
     folder: BareFolder,
     request: Purge | Trim,
     secret: bytes,
@@ -82,8 +94,9 @@ async def make(
     workspace: Path,
 ) -> Plan:
     """`is_staged` says that spans which are not yet runs held the text."""
+    repo = before.repo
     if isinstance(request, Trim):
-        plan = await _trim(storage, repo, Graph(storage.git, folder.path), request.keep)
+        plan = await _trim(before, Graph(storage.git, folder.path), request.keep)
     elif request.text and not request.run:
         return await _purge_text(
             storage, grant, repo, folder, Scrubber(request.text, secret), is_staged, workspace
@@ -108,15 +121,13 @@ def _purge_run(contents: Contents, name: str) -> Plan:
     return Plan(True, commits, events=told)
 
 
-async def _trim(storage: Storage, repo: Repo, graph: Graph, keep: int) -> Plan:
+async def _trim(before: Before, graph: Graph, keep: int) -> Plan:
     """The oldest run that is kept becomes the first commit."""
-    head, of_runs = await storage.catalog.read(
-        lambda tx: (refs.target(tx, repo.id, repo.runs_ref), runs.commits(tx, repo.id))
-    )
-    line = [oid for oid in await graph.first_parents(head) if oid in of_runs] if head != ZERO_ID else []
-    if len(line) <= keep:
+    head = next((ref.target for ref in before.refs if ref.name == before.repo.runs_ref), None)
+    line = (oid for oid in await graph.first_parents(head) if oid in before.runs) if head else ()
+    if len(at_the_cut := [*islice(line, keep - 1, keep + 1)]) < 2:
         return Plan(False)
-    return Plan(False, set(await graph.only_reachable_from([line[keep - 1]], [])) - {line[keep - 1]})
+    return Plan(False, {oid for oid in await graph.parents_first(at_the_cut[:1]) if oid != at_the_cut[0]})
 
 
 async def _purge_text(

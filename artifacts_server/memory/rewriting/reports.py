@@ -6,8 +6,7 @@ from functools import partial
 from artifacts_server.core.auth.access import Address
 from artifacts_server.git.refs import name_to_text
 from artifacts_server.git.rewriter import Rewriter
-from artifacts_server.memory.rewriting.new_history import Before
-from artifacts_server.memory.rewriting.plans import Plan
+from artifacts_server.memory.rewriting.plans import Before, Plan
 from artifacts_server.storage.catalog import repos
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -26,14 +25,15 @@ async def report(
 ) -> Rewrite:
     holders = await _holders(storage, repo, {*plan.tainted, *plan.dropped} if plan.is_purge else set())
     covered = [each for each in holders if address.grant.covers(each.namespace, each.name, each.id)]
+    runs_removed = sum(oid in before.runs for oid in plan.dropped)
     after = {ref.name: ref.target for ref in rewriter.refs}
     return Rewrite(
         applied=False,
-        warning=_warning(plan, before),
+        warning=_warning(plan, runs_removed),
         commits_changed=len(rewriter.renamed),
         commits_removed=len(plan.dropped),
-        runs_removed=len(plan.dropped & before.runs),
-        other_commits_removed=len(plan.dropped - before.runs),
+        runs_removed=runs_removed,
+        other_commits_removed=len(plan.dropped) - runs_removed,
         examples_removed=len(plan.lost_examples),
         lfs_objects_changed=len(plan.lfs_successors),
         refs=[
@@ -48,10 +48,10 @@ async def report(
     )
 
 
-def _warning(plan: Plan, before: Before) -> str:
+def _warning(plan: Plan, runs_removed: int) -> str:
     losses = {
-        "runs": len(plan.dropped & before.runs),
-        "commits that are not runs": len(plan.dropped - before.runs),
+        "runs": runs_removed,
+        "commits that are not runs": len(plan.dropped) - runs_removed,
         "examples": len(plan.lost_examples),
     }
     listed = ", ".join(f"{what}: {count:,}" for what, count in losses.items() if count)

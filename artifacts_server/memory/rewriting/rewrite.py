@@ -17,8 +17,7 @@ from artifacts_server.git.refs import RefUpdate
 from artifacts_server.git.rewriter import Rewriter
 from artifacts_server.memory.rewriting import lfs_files, new_history, plans, reports, rows, staged_spans
 from artifacts_server.memory.rewriting.erasure import Erasure
-from artifacts_server.memory.rewriting.new_history import Before
-from artifacts_server.memory.rewriting.plans import NothingToPurge, Plan
+from artifacts_server.memory.rewriting.plans import Before, NothingToPurge, Plan
 from artifacts_server.memory.rewriting.scrubbing import Scrubber
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import events, packs, purges, refs, repos, shallow
@@ -73,11 +72,11 @@ class Rewrites:
             workspace = await writers_held.enter_async_context(storage.folder.workspace())
             # As a write, so that it comes after any run that was judged before the lock was taken.
             before = await storage.catalog.write(
-                lambda tx: new_history.snapshot(tx, address.confirm(tx, repo, "admin"))
+                lambda tx: plans.snapshot(tx, address.confirm(tx, repo, "admin"))
             )
             async with storage.bare.open(before.repo) as folder:
                 plan = await plans.make(
-                    storage, address.grant, before.repo, folder, request, self._secret, is_staged, workspace
+                    storage, address.grant, before, folder, request, self._secret, is_staged, workspace
                 )
                 rewriter = await new_history.rewritten(storage.git, folder, before, plan, workspace)
                 _require_unprotected(before, rewriter)

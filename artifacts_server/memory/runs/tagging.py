@@ -33,8 +33,11 @@ class Tagging:
         self._steps = KeyedLocks()
 
     async def run(self) -> None:
+        began = time.monotonic()
         while True:
-            await asyncio.sleep(IDLE_SECONDS)
+            # Counted from the last pass's start, so that the runs that came during a long pass need not wait.
+            await asyncio.sleep(began + IDLE_SECONDS - time.monotonic())
+            began = time.monotonic()
             with logged_failure("reading the details of runs"):
                 if await self._next_namespace(""):
                     async with self._catalog.try_lock("tagging runs") as is_ours:

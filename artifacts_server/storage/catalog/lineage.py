@@ -89,7 +89,9 @@ def repoint(tx: Transaction, repo_id: str, prefix: str, sha: str) -> None:
 
 def follow_rewrite(tx: Transaction, repo_id: str, renamed: Mapping[str, str], offered: set[str]) -> None:
     """`offered` are the old ids by which an agent may yet cite a run."""
-    linked = {sha for (sha,) in tx.rows("SELECT sha FROM lineage WHERE repo_id = ?", repo_id)} & set(renamed)
+    linked = {
+        sha for (sha,) in tx.rows("SELECT sha FROM lineage WHERE repo_id = ?", repo_id) if sha in renamed
+    }
     own = "FROM lineage WHERE repo_id = ? AND sha = ?"
     tx.run_many(
         f"INSERT INTO lineage SELECT parent_repo_id, parent_prefix, repo_id, ?, place {own} "

@@ -344,7 +344,7 @@ def to_carry(tx: Transaction, repo_id: str) -> Iterator[Carried]:
 
 def discard_all(tx: Transaction, repo_id: str, discard_id: str) -> None:
     """The rows go to `discard_id`, to be removed later."""
-    tx.run("UPDATE runs SET repo_id = ? WHERE repo_id = ?", discard_id, repo_id)
+    tx.run(f"UPDATE{tx.or_fail} runs SET repo_id = ? WHERE repo_id = ?", discard_id, repo_id)
 
 
 def carry(tx: Transaction, repo_id: str, kept: Iterable[Carried]) -> None:
@@ -358,7 +358,7 @@ def carry(tx: Transaction, repo_id: str, kept: Iterable[Carried]) -> None:
     while some := [*islice(rows, ROWS_AT_ONCE)]:
         tx.run_many(sql, some)
     unread = ", ".join(f"{name} = NULL" for name in Details._fields)
-    tx.run(f"UPDATE runs SET {unread} WHERE repo_id = ? AND origin IS NULL", repo_id)
+    tx.run(f"UPDATE{tx.or_fail} runs SET {unread} WHERE repo_id = ? AND origin IS NULL", repo_id)
 
 
 def remove_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:

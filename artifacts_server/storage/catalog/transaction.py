@@ -42,7 +42,8 @@ class Transaction(ABC):
     is_sqlite: bool
     is_optimistic = False
     """Whether it reads with no lock, and keeps its writes until the end: see `Catalog.write_frequent`."""
-    _INSERT = "INSERT"
+    or_fail = ""
+    """Follows INSERT or UPDATE in a statement that changes many rows."""
 
     def __init__(self) -> None:
         self.callbacks: list[Callable[[], None]] = []
@@ -92,14 +93,16 @@ class Transaction(ABC):
     def insert_all(self, into: str, rows: Rows, on_conflict: str = "") -> None:
         for start in range(0, len(rows), ROWS_AT_ONCE):
             query, values = self._as_query(rows[start : start + ROWS_AT_ONCE])
-            self.run(f"{self._INSERT} INTO {into} {query} {on_conflict}", *values)
+            self.run(f"INSERT{self.or_fail} INTO {into} {query} {on_conflict}", *values)
 
     def insert_numbered(self, key: str, into: str, rows: Rows) -> list[int]:
         """Returns what each new row was given for its column `key`."""
         numbers: list[int] = []
         for start in range(0, len(rows), ROWS_AT_ONCE):
             query, values = self._as_query(some := rows[start : start + ROWS_AT_ONCE])
-            numbers += self._insert_numbered(key, f"{self._INSERT} INTO {into} {query}", values, len(some))
+            numbers += self._insert_numbered(
+                key, f"INSERT{self.or_fail} INTO {into} {query}", values, len(some)
+            )
         return numbers
 
     def value(self, sql: str, *values: object) -> Any:

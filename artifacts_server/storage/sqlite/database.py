@@ -61,7 +61,7 @@ def _first_rows(width: int, count: int) -> str:
 class SqliteTransaction(Transaction):
     is_sqlite = True
     # A failure undoes the whole write anyway, and this spares SQLite a copy of each page that it changes.
-    _INSERT = "INSERT OR FAIL"
+    or_fail = " OR FAIL"
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__()
