@@ -101,7 +101,8 @@ class SqliteCatalog(Catalog):
         self._writing = connect(defaults.catalog_file(state))
         # Writers wait for each checkpoint, and a rarer one copies the busiest pages only once.
         self._writing.execute("PRAGMA wal_autocheckpoint = 10000")
-        self._writing.execute("PRAGMA cache_size = -24000")
+        # In KiB. It holds a full batch's pages, and more would only repeat the system's cache.
+        self._writing.execute("PRAGMA cache_size = -8000")
         self._writing_lock = threading.Lock()
         self.writer = Writer(self._commit_in_turn, self.wake_listeners, MAX_BATCH, self.turns)
         self.locks = KeyedLocks()
