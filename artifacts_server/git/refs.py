@@ -1,6 +1,7 @@
 """Refs, and the rules for their names."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from dulwich.refs import Ref as RefName
@@ -18,6 +19,8 @@ MAX_NAME_BYTES = 1024
 MAX_COMPONENT_BYTES = 250
 
 _ESCAPE = re.compile(rb"\\x([89a-f][0-9a-f]|5c)")
+# dulwich checks a byte at a time, and most writes name the same few branches.
+_has_ref_format = lru_cache(256)(check_ref_format)
 
 
 class Ref(NamedTuple):
@@ -45,7 +48,7 @@ class RefUpdate(NamedTuple):
 def name_problem(name: bytes) -> str | None:
     if len(name) > MAX_NAME_BYTES or any(len(part) > MAX_COMPONENT_BYTES for part in name.split(b"/")):
         return f"a ref name has at most {MAX_NAME_BYTES} bytes, and {MAX_COMPONENT_BYTES} between slashes"
-    if not name.startswith(b"refs/") or name.count(b"/") < 2 or not check_ref_format(RefName(name)):
+    if not name.startswith(b"refs/") or name.count(b"/") < 2 or not _has_ref_format(RefName(name)):
         return "not a valid ref name"
     return None
 

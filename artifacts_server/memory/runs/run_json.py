@@ -50,7 +50,9 @@ def _is_spelled_alike(values: list[Any]) -> bool:
     containers: list[Iterable[Any]] = [values]
     for container in containers:  # The list grows as more are found.
         for value in container:
-            if (kind := type(value)) is dict:
+            if (kind := type(value)) is str:  # As most are.
+                continue
+            if kind is dict:
                 keys.update(value)
                 containers.append(value.values())
             elif kind is list:

@@ -1,4 +1,7 @@
-"""One bare repo on disk, written from a snapshot of the catalog."""
+"""One bare repo on disk, written from a snapshot of the catalog.
+
+Each new agent gets one, so paths are joined as text here: pathlib would cost as much as the writing does.
+"""
 
 import os
 import secrets
@@ -23,16 +26,16 @@ _CONFIG = (
     "# Written by artifacts-server from its catalog. Changes made in this folder are lost.\n"
     "[core]\n\trepositoryformatversion = 0\n\tbare = true\n[fsck]\n"
     + "".join(f"\t{check} = ignore\n" for check in fsck.HARMLESS)
-)
+).encode()
 
 
 def create_empty(path: Path, head: bytes = b"refs/heads/main") -> None:
     path.mkdir(parents=True)
-    (path / MARKER).touch()
+    _write(f"{path}/{MARKER}", b"")
     for folder in ("objects", "objects/pack", "refs"):
-        (path / folder).mkdir()
-    (path / "config").write_text(_CONFIG)
-    (path / "HEAD").write_bytes(b"ref: %s\n" % head)
+        os.mkdir(f"{path}/{folder}")
+    _write(f"{path}/config", _CONFIG)
+    _write(f"{path}/HEAD", b"ref: %s\n" % head)
 
 
 def create_borrowing(path: Path, lender: Path, roots: Sequence[str]) -> None:
@@ -68,7 +71,7 @@ class BareFolder:
     """Packs that only a running git may still want."""
 
     def pack_files(self, name: str) -> PackFiles:
-        return PackFiles(self.path / "objects" / "pack" / f"pack-{name}.pack")
+        return PackFiles(self.path / f"objects/pack/pack-{name}.pack")
 
     def holds(self, repo: Repo) -> bool:
         """After a rewrite, not even an outdated pack may stay in sight: a push could come to rely on it."""
@@ -84,10 +87,11 @@ class BareFolder:
         listed = packs.of_repo(tx, repo.id)
         self._link(store, {pack.file for pack in listed if pack.file})
         self._derive(tx, tuple(pack.id for pack in listed if not pack.file))
-        set_shallow_roots(self.path, shallow.roots(tx, repo.id))
-        _replace(self.path / "packed-refs", _packed_refs(refs.under(tx, repo.id)))
+        if (roots := shallow.roots(tx, repo.id)) or self.repo:
+            set_shallow_roots(self.path, roots)
+        _replace(f"{self.path}/packed-refs", _packed_refs(refs.under(tx, repo.id)))
         if self.repo and self.repo.head != repo.head:
-            _replace(self.path / "HEAD", b"ref: %s\n" % repo.head)
+            _replace(f"{self.path}/HEAD", b"ref: %s\n" % repo.head)
         self.repo = repo
 
     def _looks_whole(self) -> bool:
@@ -146,15 +150,19 @@ class BareFolder:
 
 def set_shallow_roots(repo: Path, roots: Sequence[str]) -> None:
     if roots:
-        _replace(repo / "shallow", "".join(f"{root}\n" for root in roots).encode())
+        _replace(f"{repo}/shallow", "".join(f"{root}\n" for root in roots).encode())
     else:  # Git takes even an empty file to mean that the repo is shallow.
         (repo / "shallow").unlink(missing_ok=True)
 
 
-def _replace(file: Path, contents: bytes) -> None:
-    unfinished = file.with_suffix(".tmp")
-    unfinished.write_bytes(contents)
-    unfinished.replace(file)
+def _write(path: str, contents: bytes) -> None:
+    with open(path, "wb") as file:
+        file.write(contents)
+
+
+def _replace(path: str, contents: bytes) -> None:
+    _write(unfinished := f"{path}.tmp", contents)
+    os.replace(unfinished, path)
 
 
 def _packed_refs(listed: Sequence[Ref]) -> bytes:

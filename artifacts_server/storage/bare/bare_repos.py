@@ -72,9 +72,7 @@ class BareRepos:
         for repo_id in waiting:
             self.behind.pop(repo_id, None)
         try:
-            found = await self._catalog.read(
-                lambda tx: [repo for each in waiting if (repo := repos.by_id(tx, each))]
-            )
+            found = await self._catalog.read(lambda tx: repos.by_ids(tx, waiting))
             waiting = {repo.id for repo in found}
             async with AsyncExitStack() as held:
                 claimed = []

@@ -54,7 +54,7 @@ def _to_wire(call: Call, row: RepoRow, upstream_of: Mapping[str, Upstream] = {})
 @api.route("POST", N + "/repos", 201)
 async def create_repo(call: Call, body: CreateRepo) -> NewRepo:
     row, token = await call.services.lifecycle.create(call.grant, call.namespace, body)
-    return NewRepo(**dict(_to_wire(call, row)), token=token)
+    return NewRepo(**vars(_to_wire(call, row)), token=token)
 
 
 @api.route("GET", N + "/repos")
@@ -80,7 +80,7 @@ async def fork_repo(call: Call, body: ForkRepo) -> NewFork:
     row, token, objects = await call.services.forks.fork(call.address, body)
     if body.default_branch_only and row.runs_ref != row.head:
         call.tell("The fork has only the default branch, and so not the runs on the parent's `runs_branch`")
-    return NewFork(**dict(_to_wire(call, row)), token=token, objects=objects)
+    return NewFork(**vars(_to_wire(call, row)), token=token, objects=objects)
 
 
 @api.route("POST", R + "/shallow-fork", 201, gives=ShallowForked)
@@ -92,7 +92,7 @@ async def shallow_fork(call: Call, body: ShallowFork) -> web.Response:
 @api.route("POST", R + "/import", 201)
 async def import_repo(call: Call, body: ImportRepo) -> NewRepo:
     row, token = await call.services.imports.import_repo(call.address, body, call.tell)
-    return NewRepo(**dict(_to_wire(call, row)), token=token)
+    return NewRepo(**vars(_to_wire(call, row)), token=token)
 
 
 @api.route("POST", R + "/purge")

@@ -35,25 +35,25 @@ api = Api()
 
 @api.route("POST", R + "/runs", 201, takes=RunRecord, gives=RunReceipt)
 async def record_run(call: Call) -> web.Response:
-    settings, limit = call.settings, call.settings.max_run_bytes
-
-    def render(body: bytes) -> Steps[RenderedRun]:
-        fields = inputs.parsed(body, settings.max_run_depth, "MAX_RUN_DEPTH")
-        yield
-        record = inputs.body_of(call, RunRecord, _as_record(fields))
-        yield
-        return (yield from rendering.in_steps(record, settings, call.services.redactor))
-
+    limit = call.settings.max_run_bytes
     is_here = inputs.is_small_and_here(call, limit)
     destination = await call.services.destinations.authorise(call.address, has_body=is_here)
     if is_here:
-        run = await call.services.lockstep.run(render(call.request.content.read_nowait()))
+        run = await call.services.lockstep.run(_render(call, call.request.content.read_nowait()))
     else:
         run = await inputs.large_body(
-            call, limit, "the run", "MAX_RUN_BYTES", lambda body: finish(render(body))
+            call, limit, "the run", "MAX_RUN_BYTES", lambda body: finish(_render(call, body))
         )
     [receipt], status = await _ingest(call, destination, [run], is_batch=False)
     return envelope.success(receipt, status, call.messages)
+
+
+def _render(call: Call, body: bytes) -> Steps[RenderedRun]:
+    fields = inputs.parsed(body, call.settings.max_run_depth, "MAX_RUN_DEPTH")
+    yield
+    record = inputs.body_of(call, RunRecord, _as_record(fields))
+    yield
+    return (yield from rendering.in_steps(record, call.settings, call.services.redactor))
 
 
 @api.route("POST", R + "/runs/batch", 201, takes=RunBatch, gives=list[RunReceipt])
