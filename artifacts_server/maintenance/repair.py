@@ -20,6 +20,7 @@ from artifacts_server.memory.runs.run_files import RunFiles
 from artifacts_server.services import Services
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import (
+    carried_runs,
     examples,
     expired_runs,
     lfs,
@@ -120,6 +121,6 @@ def _save(
     staged.add_runs(tx, [(repo, run) for run in found.values()])
     # A repo's runs are listed in the order of their rows, and the restored ones are not its newest.
     position = {sha: number for number, sha in enumerate(order)}
-    rows = sorted(runs.to_carry(tx, repo.id), key=lambda row: position.get(row.sha, len(order)))
-    runs.discard_all(tx, repo.id, pending_removals.add(tx, names.new_id()).repo_id)
-    runs.carry(tx, repo.id, rows)
+    rows = sorted(carried_runs.of_repo(tx, repo.id), key=lambda row: position.get(row.sha, len(order)))
+    carried_runs.discard_all(tx, repo.id, pending_removals.add(tx, names.new_id()).repo_id)
+    carried_runs.add(tx, repo.id, rows)

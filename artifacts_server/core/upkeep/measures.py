@@ -1,7 +1,12 @@
 """What the metrics count in the catalog."""
 
 from artifacts_server.core.auth.transactions import reading
-from artifacts_server.storage.catalog import namespaces, run_texts, runs, trace_pieces
+from artifacts_server.storage.catalog import (
+    namespaces,
+    run_texts,
+    trace_pieces,
+    untagged_runs,
+)
 from artifacts_server.storage.catalog.namespaces import Namespace
 from artifacts_server.storage.catalog.transaction import Transaction
 
@@ -13,7 +18,7 @@ def in_catalog(tx: Transaction) -> tuple[int, dict[str, int]]:
     """The repos in all namespaces, and each kind of work that waits."""
     return namespaces.count_all_repos(tx), {
         "search_index": run_texts.backlog(tx),
-        "run_details": runs.count_untagged(tx),
+        "run_details": untagged_runs.count(tx),
         "trace_pieces": trace_pieces.count_unrecorded(tx),
     }
 

@@ -19,7 +19,16 @@ from artifacts_server.memory.rewriting.scrubbing import Scrubber
 from artifacts_server.memory.runs import history
 from artifacts_server.memory.runs.run_files import RunFiles
 from artifacts_server.storage.bare.bare_folder import BareFolder
-from artifacts_server.storage.catalog import events, examples, refs, repos, runs, shallow, upstreams
+from artifacts_server.storage.catalog import (
+    carried_runs,
+    events,
+    examples,
+    refs,
+    repos,
+    runs,
+    shallow,
+    upstreams,
+)
 from artifacts_server.storage.catalog.events import Event
 from artifacts_server.storage.catalog.examples import Example
 from artifacts_server.storage.catalog.repos import Repo, Selection
@@ -166,7 +175,7 @@ async def _purge_text(
         ]
         plan = Plan(True, scrubber=scrubber, events=told)
         asking = [each for each in examples.of_repo(tx, repo.id) if plan.loses(each)]
-        of_runs = {text for run in runs.to_carry(tx, repo.id) for text in (run.note, run.branch)}
+        of_runs = {text for run in carried_runs.of_repo(tx, repo.id) for text in (run.note, run.branch)}
         in_fields = scrubber.finds(repo.description, repo.source, *repos.former_names(tx, repo.id), *of_runs)
         return plan._replace(lost_examples=asking), bool(told or asking or in_fields)
 
@@ -186,7 +195,7 @@ async def _purge_text(
 def _former_runs(contents: Contents, plan: Plan, tainted: Set[str]) -> set[str]:
     """Only their events still tell of them."""
     tx, repo, told = contents.tx, contents.repo, {event.seq for event in plan.events}
-    listed = {run.execution_id for run in runs.to_carry(tx, repo.id)}
+    listed = {run.execution_id for run in carried_runs.of_repo(tx, repo.id)}
 
     def held_text(event: Event) -> bool:
         if event.seq in told or (sha := event.details["sha"]) in tainted:

@@ -7,6 +7,7 @@ from artifacts_server.core import names
 from artifacts_server.git.rewriter import Rewriter
 from artifacts_server.memory.rewriting.plans import Plan
 from artifacts_server.storage.catalog import (
+    carried_runs,
     events,
     examples,
     expired_runs,
@@ -18,9 +19,9 @@ from artifacts_server.storage.catalog import (
     runs,
     webhooks,
 )
+from artifacts_server.storage.catalog.carried_runs import Carried
 from artifacts_server.storage.catalog.pending_removals import PendingRemoval
 from artifacts_server.storage.catalog.repos import Repo
-from artifacts_server.storage.catalog.runs import Carried
 from artifacts_server.storage.catalog.transaction import Transaction
 
 
@@ -57,9 +58,9 @@ def _follow_runs(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) ->
     purged += [(execution_id, successors.get(sha, sha)) for execution_id, sha in hit]
 
     discarded = pending_removals.add(tx, names.new_id())
-    runs.discard_all(tx, repo.id, discarded.repo_id)
-    kept = (row for row in runs.to_carry(tx, discarded.repo_id) if row.sha not in plan.dropped)
-    runs.carry(tx, repo.id, (_carried(row, plan, rewriter, row.sha in of_purged) for row in kept))
+    carried_runs.discard_all(tx, repo.id, discarded.repo_id)
+    kept = (row for row in carried_runs.of_repo(tx, discarded.repo_id) if row.sha not in plan.dropped)
+    carried_runs.add(tx, repo.id, (_carried(row, plan, rewriter, row.sha in of_purged) for row in kept))
     # An execution's other commit, its rollback, may come back as it is.
     others = runs.commits_of_executions(tx, repo.id, {execution_id for execution_id, _ in purged})
     purges.add_runs(tx, repo.id, purged + others)

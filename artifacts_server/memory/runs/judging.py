@@ -12,7 +12,15 @@ from artifacts_server.errors import Forbidden, NotFound, TooLarge, Unavailable
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.runs import history
 from artifacts_server.memory.runs.tagging import Tagging
-from artifacts_server.storage.catalog import events, examples, outcomes, repos, runs, verdicts
+from artifacts_server.storage.catalog import (
+    events,
+    examples,
+    outcomes,
+    repos,
+    runs,
+    untagged_runs,
+    verdicts,
+)
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.runs import Judgement, Run
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -40,7 +48,7 @@ class Judging:
             if not (latest := runs.by_commit(tx, repo.id, run.sha)):
                 raise NotFound("Run not found: it was removed or rewritten meanwhile")
             if run.details and not latest.details:  # An example's record goes by the run's session.
-                runs.tag(tx, [run])
+                untagged_runs.tag(tx, [run])
             execution = (repo.id, run.execution_id)
             changed = _judge(tx, credentials.confirmed(tx, address.grant), {execution: run.sha}, request)
             return run._replace(judgement=changed.get(execution, latest.judgement))

@@ -8,7 +8,7 @@ from artifacts_server.common.concurrency import KeyedLocks, logged_failure
 from artifacts_server.core.upkeep.load import Load
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.runs import details
-from artifacts_server.storage.catalog import runs
+from artifacts_server.storage.catalog import untagged_runs
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.run_lists import END
 from artifacts_server.storage.catalog.runs import Run
@@ -52,18 +52,22 @@ class Tagging:
                 await self._load.quiet(BUSY_PAUSE_SECONDS)
 
     async def _next_namespace(self, after: str) -> str | None:
-        return await self._catalog.read(partial(runs.next_namespace_untagged, after=after))
+        return await self._catalog.read(partial(untagged_runs.next_namespace, after=after))
 
     async def catch_up(self, selection: Selection) -> bool:
         """True once each run that the selection has by now is tagged. False if that would take too long."""
-        newest = await self._catalog.read(partial(runs.untagged, selection=selection, before=END, limit=1))
+        newest = await self._catalog.read(
+            partial(untagged_runs.page, selection=selection, before=END, limit=1)
+        )
         if not newest:
             return True
         deadline, goal = time.monotonic() + QUERY_WAIT_SECONDS, newest[0].seq + 1
         reached = goal
         while reached and time.monotonic() < deadline:
             reached = await self._step(selection, reached)
-        return not await self._catalog.read(partial(runs.untagged, selection=selection, before=goal, limit=1))
+        return not await self._catalog.read(
+            partial(untagged_runs.page, selection=selection, before=goal, limit=1)
+        )
 
     def completed(self, tx: Transaction, listed: list[Run]) -> list[Run]:
         """For a few runs that are shown now, and need not wait to be tagged."""
@@ -74,8 +78,8 @@ class Tagging:
         # One step at a time for each namespace, or its queries would do the same work on every thread.
         async with self._steps.hold(selection.namespace.lower()):
             found = await self._catalog.read(
-                lambda tx: self.completed(tx, runs.untagged(tx, selection, before, RUNS_AT_ONCE))
+                lambda tx: self.completed(tx, untagged_runs.page(tx, selection, before, RUNS_AT_ONCE))
             )
             if ready := [run for run in found if run.details]:
-                await self._catalog.write_frequent(partial(runs.tag, completed=ready))
+                await self._catalog.write_frequent(partial(untagged_runs.tag, completed=ready))
         return found[-1].seq if len(found) == RUNS_AT_ONCE else 0

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from artifacts_server.storage.catalog import run_tags, run_texts, runs
+from artifacts_server.storage.catalog import run_tags, run_texts, runs, untagged_runs
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.run_tags import Tag
 from artifacts_server.storage.catalog.runs import NOT_A_REPEAT, WITH_REPOS, Run
@@ -177,7 +177,7 @@ def _leading_tag(tx: Transaction, selection: Selection, only: RunFilter, require
         run_tags.number(selection.namespace, (kind, value)) for kind, value in on_rows.items() if value
     ]
     # These filters also hold for untagged runs, which their tags would miss.
-    is_sure = helpful and (required or not runs.has_untagged(tx, selection.namespace))
+    is_sure = helpful and (required or not untagged_runs.any_in(tx, selection.namespace))
     tags = required + helpful if is_sure else required
     if not tags or (len(tags) == 1 and not selection.repo_id):
         return next(iter(tags), None)

@@ -1,13 +1,12 @@
 """One row per run commit that a repo's refs reach."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from artifacts_server.storage.catalog import run_tags, run_texts
-from artifacts_server.storage.catalog.repos import Repo, Selection
+from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.run_tags import Tagged
-from artifacts_server.storage.catalog.transaction import ROWS_AT_ONCE, Transaction, batches, marks
+from artifacts_server.storage.catalog.transaction import Transaction, batches, marks
 from artifacts_server.wire.runs import Verdict
 from artifacts_server.wire.tokens import Scope
 
@@ -36,6 +35,10 @@ class Details(NamedTuple):
     error: str | None = None
     context: str | None = None
     """JSON: all of its fields."""
+
+    def tagged(self) -> tuple[str | None, str | None, str | None, str | None, str | None]:
+        """The last fields of `Tagged`."""
+        return self.session, self.model, self.labels, self.by_connector, self.by_method
 
 
 class Judgement(NamedTuple):
@@ -97,21 +100,6 @@ class NewRun(NamedTuple):
     branch: str | None = None
 
 
-class Carried(NamedTuple):
-    """A run as a rewrite of its repo leaves it."""
-
-    seq: int
-    sha: str
-    origin: int | None
-    """Whose indexed text it shares. None has it indexed, and its details read, anew."""
-    execution_id: str
-    intent: str
-    connectors: str
-    digest: bytes | None
-    branch: str | None
-    note: str | None
-
-
 WITH_REPOS = "FROM runs CROSS JOIN repos ON repos.id = runs.repo_id"
 _OWN = Run._fields.index("judgement")
 _JUDGED = _OWN + len(Judgement._fields)
@@ -127,8 +115,9 @@ NOT_A_REPEAT = (
 )
 _DETAILS = ", ".join(Details._fields)
 _UNREAD = (None,) * len(Details._fields)
-# What every copy of a row keeps.
-_SAME = f"status, at, listed_at, received_at, duration_us, {', '.join(Judgement._fields[:-1])}, {_DETAILS}"
+KEPT_BY_COPIES = (
+    f"status, at, listed_at, received_at, duration_us, {', '.join(Judgement._fields[:-1])}, {_DETAILS}"
+)
 
 
 def _one(tx: Transaction, condition: str, *values: object) -> Run | None:
@@ -188,62 +177,11 @@ def add(tx: Transaction, new: Sequence[tuple[Repo, NewRun]], now: int) -> None:
     run_tags.add(
         tx,
         [
-            Tagged(seq, repo.namespace, listed_at, run.status, None, connectors, *_tagged(run.details))
+            Tagged(seq, repo.namespace, listed_at, run.status, None, connectors, *run.details.tagged())
             for seq, (repo, run, listed_at, connectors) in numbered
             if run.details
         ],
     )
-
-
-def _tagged(details: Details) -> tuple[str | None, str | None, str | None, str | None, str | None]:
-    return details.session, details.model, details.labels, details.by_connector, details.by_method
-
-
-def has_untagged(tx: Transaction, namespace: str) -> bool:
-    return bool(
-        tx.row(
-            "SELECT 1 FROM runs INDEXED BY runs_untagged WHERE namespace = ? AND NOT is_tagged LIMIT 1",
-            namespace,
-        )
-    )
-
-
-def count_untagged(tx: Transaction) -> int:
-    return int(tx.value("SELECT count(*) FROM runs INDEXED BY runs_untagged WHERE NOT is_tagged"))
-
-
-def next_namespace_untagged(tx: Transaction, after: str) -> str | None:
-    where = "NOT is_tagged AND namespace > ? ORDER BY namespace"
-    found: str | None = tx.value(
-        f"SELECT namespace FROM runs INDEXED BY runs_untagged WHERE {where} LIMIT 1", after
-    )
-    return found
-
-
-def untagged(tx: Transaction, selection: Selection, before: int, limit: int) -> list[Run]:
-    """The newest first, since those are asked about most."""
-    covered, values = selection.condition("repos.id")
-    tables = WITH_REPOS.replace("runs", "runs INDEXED BY runs_untagged", 1)
-    where = f"runs.namespace = ? AND NOT is_tagged AND seq < ? AND {covered}"
-    sql = f"SELECT {COLUMNS} {tables} WHERE {where} ORDER BY seq DESC LIMIT ?"
-    return [*map(Run.of, tx.rows(sql, selection.namespace, before, *values, limit))]
-
-
-def tag(tx: Transaction, completed: Sequence[Run]) -> None:
-    """Saves their details too. A row that has been tagged, rewritten or removed meanwhile is passed over."""
-    tx.lock(*(run.repo_id for run in completed))
-    by_seq = {run.seq: run for run in completed}
-    rows = tx.rows_given(
-        [*zip(by_seq)],
-        f"SELECT repo_id, {run_tags.COLUMNS} FROM given CROSS JOIN runs ON seq = column1 WHERE NOT is_tagged",
-    )
-    waiting = [(Tagged(*row), run) for repo_id, *row in rows if (run := by_seq[row[0]]).repo_id == repo_id]
-    assignments = ", ".join(f"{name} = ?" for name in ("duration_us", *Details._fields))
-    tx.run_many(
-        f"UPDATE runs SET is_tagged = TRUE, {assignments} WHERE seq = ?",
-        [(run.duration_us, *(run.details or Details()), run.seq) for _, run in waiting],
-    )
-    run_tags.add(tx, [Tagged(*row[:6], *_tagged(run.details or Details())) for row, run in waiting])
 
 
 def first_of_each(tx: Transaction, wanted: Iterable[tuple[str, str, str]]) -> dict[tuple[str, str, str], Run]:
@@ -291,7 +229,7 @@ def commits_after(tx: Transaction, repo_id: str, seq: int, limit: int) -> list[t
 
 
 def copy(tx: Transaction, seqs: Sequence[int], fork_id: str, namespace: str) -> None:
-    kept = f"sha, execution_id, intent, connectors, digest, branch, note, {_SAME}"
+    kept = f"sha, execution_id, intent, connectors, digest, branch, note, {KEPT_BY_COPIES}"
     tx.run(
         f"INSERT INTO runs (repo_id, namespace, origin, {kept}) "
         f"SELECT ?, ?, coalesce(origin, seq), {kept} FROM runs WHERE seq IN ({marks(seqs)}) ORDER BY seq",
@@ -331,34 +269,6 @@ def executions_of_commits(tx: Transaction, repo_id: str, shas: Iterable[str]) ->
 def _pairs(tx: Transaction, repo_id: str, column: str, values: Iterable[str]) -> list[tuple[str, str]]:
     sql = f"SELECT execution_id, sha FROM given CROSS JOIN runs ON repo_id = column1 AND {column} = column2"
     return tx.rows_given([(repo_id, value) for value in values], f"{sql} WHERE TRUE")
-
-
-def to_carry(tx: Transaction, repo_id: str) -> Iterator[Carried]:
-    """The oldest first, and read a page at a time."""
-    columns = "seq, sha, coalesce(origin, seq), execution_id, intent, connectors, digest, branch, note"
-    sql, after = f"SELECT {columns} FROM runs WHERE repo_id = ? AND seq > ? ORDER BY seq LIMIT ?", 0
-    while rows := tx.rows(sql, repo_id, after, ROWS_AT_ONCE):
-        yield from map(Carried._make, rows)
-        after = rows[-1][0]
-
-
-def discard_all(tx: Transaction, repo_id: str, discard_id: str) -> None:
-    """The rows go to `discard_id`, to be removed later."""
-    tx.run(f"UPDATE{tx.or_fail} runs SET repo_id = ? WHERE repo_id = ?", discard_id, repo_id)
-
-
-def carry(tx: Transaction, repo_id: str, kept: Iterable[Carried]) -> None:
-    """Gives a repo new rows in place of discarded ones, in this order."""
-    same = f"namespace, {_SAME}"
-    sql = (
-        f"INSERT INTO runs (repo_id, {', '.join(Carried._fields[1:])}, {same}) "
-        f"SELECT {marks(Carried._fields)}, {same} FROM runs WHERE seq = ? ON CONFLICT DO NOTHING"
-    )
-    rows = ((repo_id, *row[1:], row.seq) for row in kept)
-    while some := [*islice(rows, ROWS_AT_ONCE)]:
-        tx.run_many(sql, some)
-    unread = ", ".join(f"{name} = NULL" for name in Details._fields)
-    tx.run(f"UPDATE{tx.or_fail} runs SET {unread} WHERE repo_id = ? AND origin IS NULL", repo_id)
 
 
 def remove_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:

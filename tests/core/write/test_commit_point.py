@@ -19,7 +19,7 @@ from artifacts_server.memory.runs.planning import Request
 from artifacts_server.memory.runs.tips import Tips
 from artifacts_server.services import Services
 from artifacts_server.settings import Settings
-from artifacts_server.storage.catalog import refs, repos, runs
+from artifacts_server.storage.catalog import carried_runs, refs, repos, runs
 from artifacts_server.storage.cluster.sessions import Session
 from artifacts_server.wire.runs import RunRecord
 from tests.support import protocol
@@ -163,7 +163,9 @@ def test_requests_that_arrive_together_end_as_if_they_had_come_in_some_order(par
 
     def stored(tx):
         found = [repos.by_id(tx, each) for each in repos.ids(tx)]
-        return {(repo.name, row.execution_id): row for repo in found for row in runs.to_carry(tx, repo.id)}
+        return {
+            (repo.name, row.execution_id): row for repo in found for row in carried_runs.of_repo(tx, repo.id)
+        }
 
     async def run():
         outcomes = await asyncio.gather(*(send(*each) for each in requests), return_exceptions=True)
