@@ -26,8 +26,6 @@ from artifacts_server.web.observing import Observer
 IDLE_STALLS = 2
 # Lets a connection that was accepted just before a stop signal begin its request.
 ACCEPTED_GRACE_SECONDS = 0.05
-# Most of a request's objects are gone before a collection that waits for this many.
-YOUNG_OBJECTS = 20_000
 # A request takes Python's lock dozens of times, and waits this long each time that a busy thread has it.
 SWITCH_SECONDS = 0.0005
 # These mostly wait for the disk, and a few slow syncs must not take them all.
@@ -67,7 +65,6 @@ async def _serve(services: Services, listener: socket.socket, log: JsonLog) -> N
     site = web.SockSite(runner, listener, backlog=BACKLOG)
     await site.start()
     gc.freeze()  # What was imported never becomes garbage, so collections need not look at it.
-    gc.set_threshold(YOUNG_OBJECTS)
     sys.setswitchinterval(SWITCH_SECONDS)
 
     await stopping.wait()

@@ -130,9 +130,9 @@ class NewRepo(Result):
     name: str
     description: str | None
     default_branch: str
+    expires_at: Time | None = None
     remote: str
     token: str = Field(repr=False)
-    expires_at: Time | None = None
 
 
 class NewFork(NewRepo):

@@ -41,6 +41,7 @@ def can_fork(environment):
 def _zygote(also):
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    environment["OPENBLAS_NUM_THREADS"] = "1"  # Or each fork starts threads that spin for a while.
     with theirs:
         command = [sys.executable, "-W", "error", "-m", __name__, *PRELOADED, *also]
         process = subprocess.Popen(command, stdin=theirs, cwd=ROOT, env=environment)

@@ -71,9 +71,10 @@ class Housekeeping:
             await in_thread(self._storage.folder.mark_clean_stop)
 
     async def _follow_changes(self) -> None:
-        bare = self._storage.bare
+        bare, pause = self._storage.bare, TICK_SECONDS
         while True:
-            await asyncio.sleep(TICK_SECONDS)
+            await asyncio.sleep(pause)
+            await self.load.quiet(BUSY_PAUSE_SECONDS)
             pause = AFTER_FAILURE_SECONDS
             with logged_failure("updating a bare repo"):
                 while True:
@@ -82,9 +83,7 @@ class Housekeeping:
                     some = list(islice(bare.behind, 1 if self.load.is_busy else REPOS_AT_ONCE))
                     if not some or not await bare.catch_up(some) or len(some) < REPOS_AT_ONCE:
                         break
-                pause = 0
-            await asyncio.sleep(pause)
-            await self.load.quiet(BUSY_PAUSE_SECONDS)
+                pause = TICK_SECONDS
 
     async def _delete_expired_repos(self) -> None:
         def due(tx: Transaction) -> list[Repo]:

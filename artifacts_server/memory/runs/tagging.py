@@ -33,16 +33,16 @@ class Tagging:
         self._steps = KeyedLocks()
 
     async def run(self) -> None:
-        began = time.monotonic()
+        pause: float = IDLE_SECONDS
         while True:
-            # Counted from the last pass's start, so that the runs that came during a long pass need not wait.
-            await asyncio.sleep(began + IDLE_SECONDS - time.monotonic())
-            began = time.monotonic()
+            await asyncio.sleep(pause)
+            began, pause = time.monotonic(), IDLE_SECONDS
             with logged_failure("reading the details of runs"):
                 if await self._next_namespace(""):
                     async with self._catalog.try_lock("tagging runs") as is_ours:
                         if is_ours:
                             await self._tag_all()
+                pause -= time.monotonic() - began  # The runs that came during a long pass need not wait.
 
     async def _tag_all(self) -> None:
         namespace: str | None = ""
