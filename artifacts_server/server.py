@@ -35,6 +35,8 @@ DISK_THREADS = 32
 def serve(settings: Settings, announce: Callable[[int], None]) -> None:
     """`announce` is given the port once it is open."""
     allocator.keep_little()
+    # sqlite-utils loads pandas wherever that is installed, which takes 45 MB and serves nothing here.
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     log = JsonLog()
     logging.basicConfig(handlers=[log])
     with closing(log), ExitStack() as opened:

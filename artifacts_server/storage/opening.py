@@ -49,7 +49,7 @@ def open_storage(settings: Settings, opened: ExitStack) -> Storage:
 
 
 def _open_machine(settings: Settings, opened: ExitStack) -> _Parts:
-    # Not for the index process: the library of migrations loads numpy and pandas, if they are installed.
+    # Not for the index process: the library of migrations loads numpy.
     from artifacts_server.storage.sqlite.data_folder import DataFolder
 
     folder = opened.enter_context(closing(DataFolder(settings.data)))

@@ -23,7 +23,12 @@ from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PRELOADED = ["tests.support.guarded", "artifacts_server.client", "artifacts_server.server"]
+PRELOADED = [
+    "tests.support.guarded",
+    "artifacts_server.client",
+    "artifacts_server.server",
+    "artifacts_server.storage.sqlite.data_folder",
+]
 # The interpreter or the loader reads these as it starts.
 _READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ")
 _asking = threading.Lock()
@@ -118,6 +123,7 @@ def run(arguments, *, input, **options):
 
 
 def _serve():
+    sys.modules["pandas"] = None  # As the server has it. Each fork would copy its pages.
     for name in sys.argv[1:]:
         importlib.import_module(name)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
