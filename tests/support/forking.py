@@ -29,6 +29,8 @@ PRELOADED = [
     "artifacts_server.server",
     "artifacts_server.storage.sqlite.data_folder",
 ]
+# Not for servers, where an import that blocks the event loop must still show.
+_FOR_COMMANDS = ("httpcore", "artifacts_server.audit.files", "artifacts_server.codemode.replay")
 # The interpreter or the loader reads these as it starts.
 _READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ")
 _asking = threading.Lock()
@@ -114,7 +116,7 @@ def run(arguments, *, input, **options):
         }
         streams["stdin"].write(input)
         streams["stdin"].seek(0)
-        status = Forked(arguments, guarded=False, **streams, **options).wait()
+        status = Forked(arguments, guarded=False, preloaded=_FOR_COMMANDS, **streams, **options).wait()
         for stream in streams.values():
             stream.seek(0)
         return subprocess.CompletedProcess(
