@@ -8,6 +8,9 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from importlib.util import find_spec
+
+import psutil
 
 from tests.support.protocol import oid, one_commit, packet, push_objects
 from tests.support.server import Namespace, bearer, error, result, wait_until
@@ -91,6 +94,14 @@ def test_many_large_runs_at_once_stay_within_memory(new_server):
     with repo.server.peak_memory() as growth, ThreadPoolExecutor(24) as pool:
         statuses = pool.map(lambda _: repo.request("POST", "/runs", content=body).status_code, range(24))
         assert set(statuses) == {201} and growth() < 120 << 20
+
+
+def test_an_installed_pandas_takes_none_of_the_servers_memory(new_server):
+    server = new_server(start=False)
+    server.python_arguments = ("-m", "artifacts_server")  # A fork would have the tests' own imports.
+    Namespace(server.start()).repo().record()
+    loaded = " ".join(each.path for each in psutil.Process(server.process.pid).memory_maps())
+    assert find_spec("pandas") and "/numpy/" in loaded and "/pandas/" not in loaded
 
 
 def test_the_swarm(namespace):

@@ -1,5 +1,6 @@
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from aiohttp import web
 
@@ -30,31 +31,38 @@ from artifacts_server.wire.upstreams import Upstream
 api = Api()
 
 
-def _to_wire(call: Call, row: RepoRow, upstream_of: Mapping[str, Upstream] = {}) -> Repo:
+def _of_new(call: Call, row: RepoRow) -> dict[str, Any]:
+    """What the reply says of a repo that has just been made."""
+    return {
+        "id": row.id,
+        "name": row.name,
+        "description": row.description,
+        "default_branch": row.default_branch,
+        "expires_at": from_epoch_ms(row.expires_at) if row.expires_at else None,
+        "remote": call.remote(row),
+    }
+
+
+def _to_wire(call: Call, row: RepoRow, upstream_of: Mapping[str, Upstream]) -> Repo:
     return Repo(
-        id=row.id,
-        name=row.name,
-        description=row.description,
-        default_branch=row.default_branch,
+        **_of_new(call, row),
         created_at=from_epoch_ms(row.created_at),
         updated_at=from_epoch_ms(row.updated_at),
         last_push_at=from_epoch_ms(row.last_push_at) if row.last_push_at else None,
         source=row.source,
         read_only=bool(row.read_only),
-        remote=call.remote(row),
         size=row.total_size,
         lfs_size=row.lfs_size,
         protected=ref_patterns.listed(row.protected),
         upstream=upstream_of.get(row.id),
         runs_branch=row.runs_branch,
-        expires_at=from_epoch_ms(row.expires_at) if row.expires_at else None,
     )
 
 
 @api.route("POST", N + "/repos", 201)
 async def create_repo(call: Call, body: CreateRepo) -> NewRepo:
     row, token = await call.services.lifecycle.create(call.grant, call.namespace, body)
-    return NewRepo(**vars(_to_wire(call, row)), token=token)
+    return NewRepo(**_of_new(call, row), token=token)
 
 
 @api.route("GET", N + "/repos")
@@ -80,7 +88,7 @@ async def fork_repo(call: Call, body: ForkRepo) -> NewFork:
     row, token, objects = await call.services.forks.fork(call.address, body)
     if body.default_branch_only and row.runs_ref != row.head:
         call.tell("The fork has only the default branch, and so not the runs on the parent's `runs_branch`")
-    return NewFork(**vars(_to_wire(call, row)), token=token, objects=objects)
+    return NewFork(**_of_new(call, row), token=token, objects=objects)
 
 
 @api.route("POST", R + "/shallow-fork", 201, gives=ShallowForked)
@@ -92,7 +100,7 @@ async def shallow_fork(call: Call, body: ShallowFork) -> web.Response:
 @api.route("POST", R + "/import", 201)
 async def import_repo(call: Call, body: ImportRepo) -> NewRepo:
     row, token = await call.services.imports.import_repo(call.address, body, call.tell)
-    return NewRepo(**vars(_to_wire(call, row)), token=token)
+    return NewRepo(**_of_new(call, row), token=token)
 
 
 @api.route("POST", R + "/purge")
