@@ -1,12 +1,7 @@
 """What the metrics count in the catalog."""
 
 from artifacts_server.core.auth.transactions import reading
-from artifacts_server.storage.catalog import (
-    namespaces,
-    run_texts,
-    trace_pieces,
-    untagged_runs,
-)
+from artifacts_server.storage.catalog import namespaces, run_texts, trace_pieces, untagged_runs
 from artifacts_server.storage.catalog.namespaces import Namespace
 from artifacts_server.storage.catalog.transaction import Transaction
 

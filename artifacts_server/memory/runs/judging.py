@@ -12,15 +12,7 @@ from artifacts_server.errors import Forbidden, NotFound, TooLarge, Unavailable
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.runs import history
 from artifacts_server.memory.runs.tagging import Tagging
-from artifacts_server.storage.catalog import (
-    events,
-    examples,
-    outcomes,
-    repos,
-    runs,
-    untagged_runs,
-    verdicts,
-)
+from artifacts_server.storage.catalog import events, examples, outcomes, repos, runs, untagged_runs, verdicts
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.runs import Judgement, Run
 from artifacts_server.storage.catalog.transaction import Transaction

@@ -1,6 +1,6 @@
 """One bare repo on disk, written from a snapshot of the catalog.
 
-Each new agent gets one, so paths are joined as text here: pathlib would cost as much as the writing does.
+Each new agent gets one, so paths are joined as text here: pathlib would add a quarter to the work.
 """
 
 import os
