@@ -56,18 +56,17 @@ class Tagging:
 
     async def catch_up(self, selection: Selection) -> bool:
         """True once each run that the selection has by now is tagged. False if that would take too long."""
-        newest = await self._catalog.read(
-            partial(untagged_runs.page, selection=selection, before=END, limit=1)
-        )
-        if not newest:
+        if not (newest := await self._newest_untagged(selection, END)):
             return True
-        deadline, goal = time.monotonic() + QUERY_WAIT_SECONDS, newest[0].seq + 1
+        deadline, goal = time.monotonic() + QUERY_WAIT_SECONDS, newest.seq + 1
         reached = goal
         while reached and time.monotonic() < deadline:
             reached = await self._step(selection, reached)
-        return not await self._catalog.read(
-            partial(untagged_runs.page, selection=selection, before=goal, limit=1)
-        )
+        return not await self._newest_untagged(selection, goal)
+
+    async def _newest_untagged(self, selection: Selection, before: int) -> Run | None:
+        found = await self._catalog.read(lambda tx: untagged_runs.page(tx, selection, before, 1))
+        return found[0] if found else None
 
     def completed(self, tx: Transaction, listed: list[Run]) -> list[Run]:
         """For a few runs that are shown now, and need not wait to be tagged."""

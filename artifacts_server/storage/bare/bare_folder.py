@@ -87,8 +87,7 @@ class BareFolder:
         listed = packs.of_repo(tx, repo.id)
         self._link(store, {pack.file for pack in listed if pack.file})
         self._derive(tx, tuple(pack.id for pack in listed if not pack.file))
-        if (roots := shallow.roots(tx, repo.id)) or self.repo:
-            set_shallow_roots(self.path, roots)
+        set_shallow_roots(self.path, shallow.roots(tx, repo.id))
         _replace(f"{self.path}/packed-refs", _packed_refs(refs.under(tx, repo.id)))
         if self.repo and self.repo.head != repo.head:
             _replace(f"{self.path}/HEAD", b"ref: %s\n" % repo.head)
