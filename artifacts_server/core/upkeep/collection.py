@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from artifacts_server.common.clock import DAY_MS, now_ms
-from artifacts_server.common.concurrency import in_thread, logged_failure, uninterrupted
+from artifacts_server.common.concurrency import KeyedLocks, in_thread, logged_failure, uninterrupted
 from artifacts_server.common.fairness import Slots
 from artifacts_server.core.auth import access
 from artifacts_server.core.auth.access import Address
@@ -70,6 +70,7 @@ class Collection:
         self._storage, self._settings, self._commit_point, self._load = storage, settings, commit_point, load
         self._grace_ms = round(settings.event_retention_days * DAY_MS)
         self._slots = Slots(running=3, waiting=64, what="collections")
+        self._under_way = KeyedLocks()
 
     async def run(self) -> None:
         catalog = self._storage.catalog
@@ -115,7 +116,8 @@ class Collection:
         self, repo_id: str, since: int, cut: Cut, *, only_if_worth_it: bool = False
     ) -> tuple[Repo, bool]:
         """With whether no garbage is left from before `since`."""
-        async with self._slots.slot():
+        # Of two collections of one repo at once, the later to finish would be refused.
+        async with self._under_way.hold(repo_id), self._slots.slot():
             repo, is_clean = await self._collect_packs(repo_id, since, cut, only_if_worth_it)
             return await self._collect_lfs(repo, since), is_clean
 

@@ -81,6 +81,8 @@ class Compaction:
         if not repo or repo.new_packs < after_packs:
             return
         async with storage.bare.open(repo) as folder, storage.folder.workspace() as workspace:
+            if not folder.stored.issuperset(pack.file for pack in held if pack.file):
+                raise Conflict("the repo's packs have changed meanwhile")
             derived = folder.derived
             small_bytes = sum(pack.size for pack in held if not pack.file)
             files = files_to_merge(small_bytes, [pack for pack in held if pack.file])
