@@ -37,11 +37,14 @@ from artifacts_server.memory.examples.search import ExampleSearch
 from artifacts_server.memory.examples.solutions import Solutions
 from artifacts_server.memory.examples.vectors import Vectors
 from artifacts_server.memory.redaction.redactor import Redactor
+from artifacts_server.memory.rewriting import late_runs
 from artifacts_server.memory.rewriting.erasure import Erasure
+from artifacts_server.memory.rewriting.forgetting import Forgetting
 from artifacts_server.memory.rewriting.rewrite import Rewrites
 from artifacts_server.memory.runs import run_facts
 from artifacts_server.memory.runs.browsing import Browsing
 from artifacts_server.memory.runs.export import Exports
+from artifacts_server.memory.runs.exported_work import ExportedWork
 from artifacts_server.memory.runs.ingest import Ingest
 from artifacts_server.memory.runs.judging import Judging
 from artifacts_server.memory.runs.queries import RunQueries
@@ -49,6 +52,7 @@ from artifacts_server.memory.runs.retention import Retention
 from artifacts_server.memory.runs.run_files import OWN_FILES
 from artifacts_server.memory.runs.tagging import Tagging
 from artifacts_server.memory.runs.text_index import TextIndex
+from artifacts_server.memory.runs.workspaces import Workspaces
 from artifacts_server.memory.traces.closing import Closing
 from artifacts_server.memory.traces.staging import Staging
 from artifacts_server.settings import Settings
@@ -86,14 +90,15 @@ class Services:
         find_runs = partial(run_facts.find_runs, redact=self.redactor.text)
 
         self.commit_point = commit_point = CommitPoint(storage, self.destinations, settings.max_repo_bytes)
-        self.ingest = Ingest(storage, commit_point)
+        self.ingest = Ingest(
+            storage, commit_point, partial(late_runs.scrubbed, settings, self.redactor, admin_token.encode())
+        )
         self.ref_changes = RefChanges(storage, commit_point, find_runs)
         self.pushes = Pushes(
             storage, settings, SmallPushes(storage, settings, commit_point, find_runs), self.ref_changes
         )
         self.commits = Commits(storage, settings, commit_point, find_runs)
         self.lfs_uploads = LfsUploads(storage, settings, commit_point)
-        self.merges = Merges(storage, settings, commit_point, find_runs, OWN_FILES)
         self.lifecycle = Lifecycle(catalog, commit_point, self.keys)
         self.housekeeping = Housekeeping(storage, settings, commit_point)
         self.forks = Forks(storage, commit_point, self.keys, self.housekeeping.compaction.now)
@@ -114,6 +119,9 @@ class Services:
         self.browsing = Browsing(storage, self.run_queries, self.tagging)
         self.exports = Exports(storage, self.tagging)
         self.judging = Judging(storage, self.redactor, self.tagging)
+        self.exported_work = ExportedWork(catalog, self.redactor)
+        workspaces = Workspaces(storage, settings, self.redactor, self.ingest, self.tagging)
+        self.merges = Merges(storage, settings, commit_point, find_runs, OWN_FILES, workspaces.follow_merge)
         self.staging = Staging(catalog, self.destinations, self.redactor, settings)
         self.closing = Closing(catalog, self.ingest, self.redactor, settings)
         self.vectors = Vectors(catalog, settings)
@@ -123,6 +131,7 @@ class Services:
         self._features = FeatureBackfill(catalog, self.solutions, self.housekeeping.load)
         self._erasure = Erasure(storage, self.housekeeping.removal, self.texts)
         self.rewrites = Rewrites(storage, settings, commit_point, self._erasure, admin_token.encode())
+        self.forgetting = Forgetting(catalog, self.rewrites, self._erasure)
         self._delivery = WebhookDelivery(catalog, storage.packs, settings.allow_networks)
 
         self.lockstep = Lockstep()

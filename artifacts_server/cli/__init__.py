@@ -79,6 +79,8 @@ for _command in (
     artifacts.add_command(distribution.server_only(_command))
 repos.repo.add_command(merges.merge)
 repos.repo.add_command(upstreams.sync)
+namespaces.namespace.add_command(rewrites.purge_namespace)
+namespaces.namespace.add_command(rewrites.allow_text)
 repos.repo.add_command(rewrites.purge_repo)
 repos.repo.add_command(rewrites.trim_repo)
 runs.run.add_command(run_queries.log_runs)

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, Self
 
 from artifacts_server.wire import run_message
 from artifacts_server.wire.js_json import to_bytes
-from artifacts_server.wire.runs import RunRecord
+from artifacts_server.wire.runs import RunRecord, Verdict, deciding_step
 
 Record = dict[str, Any]
 Message = dict[str, Any]
@@ -34,10 +34,10 @@ class Conversations:
         self._opened.close()
 
     def lines(self, verdict: str | None) -> Iterator[bytes]:
-        """With a `verdict`, only the sessions that have it. One wrong step makes a session wrong."""
+        """Yields a line for each session, or for each that has the `verdict`."""
         for steps in self._sessions():
-            given = {step["verdict"] for step in steps}
-            if verdict in (None, next((each for each in ("wrong", "right") if each in given), "none")):
+            deciding = deciding_step(steps, _verdict_for_session)
+            if verdict in (None, _verdict_for_session(deciding) if deciding else "none"):
                 messages = [*_messages(steps)]
                 self.without_question += not messages or messages[0]["role"] != "user"
                 yield to_bytes(json.dumps({"messages": messages}, ensure_ascii=False) + "\n")
@@ -67,6 +67,11 @@ class Conversations:
     def _record_at(self, start: int) -> Record:
         self.file.seek(start)
         return dict(json.loads(self.file.readline()))
+
+
+def _verdict_for_session(step: Record) -> Verdict | None:
+    verdict: Verdict | None = step.get("session_judgement", step)["verdict"]
+    return verdict
 
 
 def _messages(steps: list[Record]) -> Iterator[Message]:

@@ -95,13 +95,13 @@ def run_stats(
     elif as_csv:
         _show_csv(keys, rows)
     elif rows:
-        shown = [dict(zip(keys, row.key, strict=True)) | _readable(row) for row in rows]
+        shown = [dict(zip(keys, row.key, strict=True)) | _readable(row, "session" in keys) for row in rows]
         show_many(shown, [*shown[0]], as_json)
     else:
         click.echo("No runs match.", err=True)
 
 
-def _readable(row: "StatsRow") -> dict[str, str | None]:
+def _readable(row: "StatsRow", is_by_session: bool) -> dict[str, str | None]:
     def share(part: int, whole: int) -> str | None:
         return f"{part / whole:.1%} ({part:,}/{whole:,})" if whole else None
 
@@ -109,6 +109,7 @@ def _readable(row: "StatsRow") -> dict[str, str | None]:
         return None if value is None else f"{value:,.0f}"
 
     return {
+        **({"repo": row.repo} if is_by_session else {}),
         "runs": f"{row.runs:,}",
         "failed": share(row.failed, row.runs),
         "failed calls": share(row.failed_calls, row.calls),
@@ -124,7 +125,8 @@ def _readable(row: "StatsRow") -> dict[str, str | None]:
 def _show_csv(keys: list[str], rows: "list[StatsRow]") -> None:
     from artifacts_server.wire.run_queries import StatsRow
 
-    figures = [name for name in StatsRow.model_fields if name != "key"]
+    figures = [name for name in StatsRow.model_fields if name not in ("key", "repo")]
+    figures += ["repo"] * ("session" in keys)
     text = io.StringIO()
     # Quoted, a text stays one cell also where the spreadsheet splits at semicolons or tabs.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import click
 
 from artifacts_server.cli.connection import with_client
-from artifacts_server.cli.output import json_option, show_json, show_one
-from artifacts_server.cli.repos import repo_argument
+from artifacts_server.cli.output import json_option, printable, show_json, show_one
 
 if TYPE_CHECKING:
     from artifacts_server.audit.files import Located
@@ -27,14 +26,15 @@ def run() -> None:
 
 
 @run.command("push")
-@repo_argument
+@click.argument("repo", metavar="NAMESPACE[/REPO]")
 @click.argument("file", type=click.File("rb"))
+@click.option("--mix", is_flag=True, help="Put the runs of several exported repos into this one.")
 @json_option
 @with_client
-def push_runs(client: "Client", repo: str, file: BinaryIO, as_json: bool) -> None:
+def push_runs(client: "Client", repo: str, file: BinaryIO, mix: bool, as_json: bool) -> None:
     """Record the runs of a file: records, OTLP's JSON, a Claude Code session or an Anthropic transcript.
 
-    '-' is standard input.
+    '-' is standard input. Given only a namespace, an export's runs go to repos of the names that they had.
     """
     from rich.console import Console
     from rich.progress import Progress
@@ -44,17 +44,38 @@ def push_runs(client: "Client", repo: str, file: BinaryIO, as_json: bool) -> Non
     records = read_records(file.read())
     if not records:
         raise click.ClickException("the file holds no runs")
+    by_repo = _by_repo(repo, records, mix)
     receipts: list[RunReceipt] = []
     with Progress(console=Console(stderr=True), disable=not sys.stderr.isatty()) as progress:
         bar = progress.add_task("Recording", total=len(records))
-        for batch in _batches(records):
-            receipts += _send(client, repo, batch, done=len(receipts))
-            progress.advance(bar, len(batch))
+        for target, own in by_repo.items():
+            for batch in _batches(own):
+                receipts += _send(client, target, batch, done=len(receipts))
+                progress.advance(bar, len(batch))
     if as_json:
         show_json([receipt.model_dump() for receipt in receipts])
     else:
         hidden = sum(receipt.redacted for receipt in receipts)
         show_one({"runs": len(receipts), "secrets hidden": hidden, "last commit": receipts[-1].sha}, as_json)
+
+
+def _by_repo(place: str, records: "list[Located]", may_mix: bool) -> "dict[str, list[Located]]":
+    """Decides which repo each record goes to."""
+    by_name: dict[str, list[Located]] = {}
+    for located in records:
+        name = located.record.get("repo")
+        by_name.setdefault(name if isinstance(name, str) else "", []).append(located)
+    if "/" not in place:
+        if unnamed := by_name.get(""):
+            raise click.UsageError(f"{unnamed[0].where} names no repo, so give one as NAMESPACE/REPO")
+        return {f"{place}/{name}": own for name, own in by_name.items()}
+    if len(names := sorted(filter(None, by_name))) > 1 and not may_mix:
+        raise click.ClickException(
+            f"nothing was recorded: the file has the runs of {len(names):,} repos, such as "
+            f"{printable(names[0])} and {printable(names[1])}. "
+            "Give only a namespace to keep them apart, or add --mix"
+        )
+    return {place: records}
 
 
 def _batches(records: "list[Located]") -> "Iterator[list[Located]]":

@@ -27,7 +27,6 @@ _FACTS = (
 )
 
 
-# A session may span a namespace.
 _repo_argument = click.argument("repo", metavar="NAMESPACE[/REPO]")
 
 
@@ -47,7 +46,7 @@ def _found(client: "Client", repo: str, run: str | None) -> "Run":
 @click.command("show")
 @_repo_argument
 @click.argument("run", required=False)
-@click.option("--session", help="Show this session, which may span a namespace's repos.")
+@click.option("--session", help="Show this session. NAMESPACE/* joins those of that name in every repo.")
 @click.option("--alone", is_flag=True, help="Show the run without the rest of its session.")
 @json_option
 @with_client
@@ -68,12 +67,18 @@ def show_run(
         if alone or not (session := found.session):
             _show_steps([found])
             return
-    listed, namespace = collect(partial(client.list_runs, repo, session=session)), repo.partition("/")[0]
+    namespace, _, name = repo.partition("/")
+    listed = collect(partial(client.list_runs, repo.removesuffix("/*"), session=session))
     if not listed:
         raise click.ClickException("Session not found")
     # A fork has its parent's runs too.
     firsts = {each.sha: each.repo for each in listed}
-    steps = [client.get_run(f"{namespace}/{name}", sha) for sha, name in reversed(firsts.items())]
+    if not name and len(having := sorted({*firsts.values()})) > 1:
+        raise click.ClickException(
+            f"{len(having):,} repos have a session of that name: {', '.join(having[:20])}. "
+            f"Name one as {namespace}/REPO, or all as '{namespace}/*'"
+        )
+    steps = [client.get_run(f"{namespace}/{owner}", sha) for sha, owner in reversed(firsts.items())]
     if as_json:
         show_many(steps, [], as_json)
     else:
@@ -119,7 +124,7 @@ def _section(title: str, text: str | None) -> None:
 @click.command("judge")
 @_repo_argument
 @click.argument("run", required=False)
-@click.option("--session", help="Judge each run of this session.")
+@click.option("--session", help="Judge each run of this session. NAMESPACE/* means those of every repo.")
 @click.option("--right", is_flag=True)
 @click.option("--wrong", is_flag=True)
 @click.option("--clear", is_flag=True, help="Take back the verdict.")

@@ -1,5 +1,6 @@
 """The thread that empties an outbox: in batches, in order for each repo, and backing off from failures."""
 
+import json
 import logging
 import random
 import re
@@ -7,9 +8,10 @@ import threading
 import time
 from typing import NamedTuple
 
+from artifacts_server.client import run_json
 from artifacts_server.client.clients import Client
 from artifacts_server.client.failures import ApiError
-from artifacts_server.client.outbox_file import OutboxFile
+from artifacts_server.client.outbox_file import OutboxFile, Waiting
 from artifacts_server.client.requests import Request, many, one, repo_path
 from artifacts_server.wire.runs import RunReceipt
 
@@ -108,12 +110,12 @@ class Delivery:
     def _deliver_some(self, repo: str) -> None:
         key = repo.lower()
         size = self._batch_sizes.get(key, BATCH_RUNS)
-        if not (runs := self._file.oldest_pending(repo, size, BATCH_BYTES)):
+        if not (waiting := self._file.oldest_pending(repo, size, BATCH_BYTES)):
             return
         try:
-            commits = dict(zip(runs, self._send(repo, list(runs.values())), strict=True))
+            commits = dict(zip((each.seq for each in waiting), self._send(repo, waiting), strict=True))
         except Exception as failure:  # The host's token function may raise anything.
-            self._after_failure(repo, list(runs), failure)
+            self._after_failure(repo, waiting, failure)
             return
         self._file.mark_delivered(commits)
         self._backoffs.pop(key, None)
@@ -121,9 +123,14 @@ class Delivery:
         if size * 2 < BATCH_RUNS:
             self._batch_sizes[key] = size * 2
 
-    def _send(self, repo: str, contents: list[bytes]) -> list[str]:
-        """A run goes alone by its own route, where a batch's wrapping cannot put it over the size limit."""
-        path = f"{repo_path(repo)}/runs"
+    def _send(self, repo: str, waiting: list[Waiting]) -> list[str | None]:
+        """Delivers them, and returns the commit of each."""
+        if (first := waiting[0]).kind != "run":
+            judge = self._client.judge_run if first.kind == "run_verdict" else self._client.judge_session
+            judge(repo, first.name, **json.loads(first.content))
+            return [None]
+        path, contents = f"{repo_path(repo)}/runs", [each.content for each in waiting]
+        # A run goes alone by its own route, where a batch's wrapping cannot put it over the size limit.
         if len(contents) == 1:
             return [self._client._send(Request("POST", path, one(RunReceipt), body=contents[0])).sha]
         body = b'{"runs":[%s]}' % b",".join(contents)
@@ -132,11 +139,14 @@ class Delivery:
             for each in self._client._send(Request("POST", f"{path}/batch", many(RunReceipt), body=body))
         ]
 
-    def _after_failure(self, repo: str, seqs: list[int], failure: Exception) -> None:
+    def _after_failure(self, repo: str, waiting: list[Waiting], failure: Exception) -> None:
+        seqs, first = [each.seq for each in waiting], waiting[0]
+        what, is_own_fault = "a run" if first.kind == "run" else "a verdict", _is_about_content(failure)
         key, cause = repo.lower(), str(failure) or type(failure).__name__
         refusal = failure if isinstance(failure, ApiError) else None
         asked_wait = (refusal and refusal.retry_after) or 0
-        if len(seqs) > 1 and _is_about_content(failure):
+        is_own_fault |= first.kind != "run" and bool(refusal and refusal.status == 404 and refusal.code)
+        if len(seqs) > 1 and is_own_fault:
             # The runs before the one at fault go first. A run is judged only when it is sent alone.
             at_fault = _RUN_AT_FAULT.match((refusal and refusal.pointer) or "")
             self._batch_sizes[key] = max(
@@ -144,13 +154,18 @@ class Delivery:
             )
         elif len(seqs) > 1 and refusal and refusal.status == 429:
             self._batch_sizes[key] = len(seqs) // 2  # Fewer may fit a rate or a quota.
-        elif _is_about_content(failure) and not asked_wait:
+        elif refusal and refusal.status == 403 and refusal.pointer == "/example/scope":
+            self._file.replace_content(
+                first.seq, run_json.encode(json.loads(first.content) | {"example": None})
+            )
+            log.warning("a run for %s is recorded without its example: %s", repo, cause)
+        elif is_own_fault and not asked_wait:
             self._file.mark_failed(seqs[0], cause, "set_aside")
-            log.warning("a run for %s was set aside: %s", repo, cause)
+            log.warning("%s for %s was set aside: %s", what, repo, cause)
         else:
             self._file.mark_failed(seqs[0], cause, "pending")
             if not (backoff := self._backoffs.get(key)):
-                log.warning("a run for %s will be retried: %s", repo, cause)
+                log.warning("%s for %s will be retried: %s", what, repo, cause)
             delay = min(backoff.delay * 2, LONGEST_DELAY_SECONDS) if backoff else FIRST_DELAY_SECONDS
             # Spread out, so that a fleet does not return all at once.
             wait = max(delay * random.uniform(0.5, 1), min(asked_wait, LONGEST_DELAY_SECONDS))

@@ -1,4 +1,4 @@
-"""Recording runs so that they survive the agent's crash and the server's absence."""
+"""Recording runs and verdicts so that they survive the agent's crash and the server's absence."""
 
 import asyncio
 import hashlib
@@ -7,16 +7,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import ValidationError
+
 from artifacts_server.client import run_checks, run_json
 from artifacts_server.client.clients import Client
 from artifacts_server.client.delivery import Delivery, log
 from artifacts_server.client.failures import ArtifactsError
-from artifacts_server.client.outbox_file import OutboxEntry, OutboxFile, State
+from artifacts_server.client.outbox_file import Kind, OutboxEntry, OutboxFile, State
 from artifacts_server.client.requests import repo_path
 from artifacts_server.client.transport import TokenSource
 from artifacts_server.common.clock import now_ms
+from artifacts_server.common.validation import Problem
 from artifacts_server.wire.base import well_formed
-from artifacts_server.wire.runs import new_execution_id
+from artifacts_server.wire.runs import Judge, Verdict, new_execution_id
 from artifacts_server.wire.subjects import subject_of
 
 CLOSE_WAIT_SECONDS = 5.0
@@ -54,6 +57,37 @@ class Outbox:
         self._file.add(repo, execution_id, str(fields.get("status")), intent, now, digest, content)
         self._delivery.wake()
         return str(fields["id"])
+
+    def judge_run(
+        self, repo: str, execution_id: str, verdict: Verdict | None, *, note: str | None = None
+    ) -> int:
+        """Queues a verdict behind the repo's runs. Returns its `seq`, once it is safely in the file."""
+        return self._judge("run_verdict", repo, execution_id, verdict, note)
+
+    def judge_session(
+        self, repo: str, session: str, verdict: Verdict | None, *, note: str | None = None
+    ) -> int:
+        """Queues a verdict on a whole session of the repo, as `judge_run` does for one run."""
+        return self._judge("session_verdict", repo, session, verdict, note)
+
+    def _judge(self, kind: Kind, repo: str, name: str, verdict: Verdict | None, note: str | None) -> int:
+        repo_path(repo)
+        try:
+            content = Judge(verdict=verdict, note=note and well_formed(note)).model_dump_json().encode()
+        except ValidationError as invalid:
+            raise ArtifactsError(
+                f"the verdict is not valid: {Problem.first_of(invalid).describe()}"
+            ) from None
+        # No two verdicts count as the same entry, since a later one may repeat an earlier one on purpose.
+        seq = self._file.add(
+            repo, well_formed(name), verdict or "", "", now_ms(), os.urandom(32), content, kind
+        )
+        self._delivery.wake()
+        assert seq
+        return seq
+
+    def state_of(self, seq: int) -> State:
+        return self._file.state_of(seq)
 
     def flush(self, timeout: float | None = None, *, repo: str | None = None) -> bool:
         """Try now, and wait until nothing is pending. False if `timeout` seconds pass first."""
@@ -113,6 +147,19 @@ class AsyncOutbox:
 
     async def record(self, repo: str, record: Mapping[str, Any], *, check: bool = True) -> str:
         return await asyncio.to_thread(self._outbox.record, repo, record, check=check)
+
+    async def judge_run(
+        self, repo: str, execution_id: str, verdict: Verdict | None, *, note: str | None = None
+    ) -> int:
+        return await asyncio.to_thread(self._outbox.judge_run, repo, execution_id, verdict, note=note)
+
+    async def judge_session(
+        self, repo: str, session: str, verdict: Verdict | None, *, note: str | None = None
+    ) -> int:
+        return await asyncio.to_thread(self._outbox.judge_session, repo, session, verdict, note=note)
+
+    async def state_of(self, seq: int) -> State:
+        return await asyncio.to_thread(self._outbox.state_of, seq)
 
     async def flush(self, timeout: float | None = None, *, repo: str | None = None) -> bool:
         return await asyncio.to_thread(self._outbox.flush, timeout, repo=repo)

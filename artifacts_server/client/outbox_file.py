@@ -2,21 +2,22 @@
 
 import sqlite3
 import threading
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, cast
 
 from artifacts_server.client.failures import ArtifactsError
 
-FORMAT = 1
+FORMAT = 2
 DELIVERED_KEPT = 10_000
 
 State = Literal["pending", "delivered", "set_aside"]
+Kind = Literal["run", "run_verdict", "session_verdict"]
 
-_SCHEMA = f"""
-    BEGIN IMMEDIATE;
+_FIRST_FORMAT = """
     CREATE TABLE IF NOT EXISTS outbox (
         seq INTEGER PRIMARY KEY AUTOINCREMENT,
         repo TEXT NOT NULL COLLATE NOCASE,
@@ -32,9 +33,11 @@ _SCHEMA = f"""
         UNIQUE (repo, digest)
     );
     CREATE INDEX IF NOT EXISTS outbox_by_state ON outbox (state, repo, seq);
-    CREATE INDEX IF NOT EXISTS outbox_by_repo ON outbox (repo, seq);
-    PRAGMA user_version = {FORMAT};
-    COMMIT;
+    CREATE INDEX IF NOT EXISTS outbox_by_repo ON outbox (repo, seq)
+"""
+_SECOND_FORMAT = """
+    ALTER TABLE outbox ADD kind TEXT NOT NULL DEFAULT 'run';
+    UPDATE outbox SET intent = '' WHERE state = 'delivered'
 """
 
 
@@ -45,17 +48,28 @@ class OutboxEntry:
     execution_id: str
     status: str
     intent: str
+    """The file keeps no text of a delivered run, so only the process that delivered it knows this."""
     created_at: int
     state: State
     sha: str | None
     error: str | None
     """Why it was set aside, or why the last try to deliver it failed."""
+    kind: Kind = "run"
+    """For a verdict, `execution_id` names the run or the session that it judges."""
+
+
+class Waiting(NamedTuple):
+    seq: int
+    kind: Kind
+    name: str
+    content: bytes
 
 
 class OutboxFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = threading.Lock()
+        self._delivered_intents: OrderedDict[int, str] = OrderedDict()
         with self._explained():
             # Runs wait here unredacted.
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -77,7 +91,20 @@ class OutboxFile:
         for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
             self._db.execute(f"PRAGMA {pragma}")
         if version < FORMAT:
-            self._db.executescript(_SCHEMA)
+            self._migrate()
+
+    def _migrate(self) -> None:
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            [(version,)] = self._db.execute("PRAGMA user_version")  # Another process may have come first.
+            for statement in ";".join([_FIRST_FORMAT, _SECOND_FORMAT][version:]).split(";"):
+                self._db.execute(statement)
+            self._db.execute(f"PRAGMA user_version = {FORMAT}")
+        self._wipe_log()
+
+    def _wipe_log(self) -> None:
+        """Empties the write-ahead log, which still holds what has been deleted."""
+        self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -103,10 +130,16 @@ class OutboxFile:
         created_at: int,
         digest: bytes,
         content: bytes,
-    ) -> None:
-        columns = "repo, execution_id, status, intent, created_at, digest, content"
-        sql = f"INSERT INTO outbox ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-        self._change(sql, repo, execution_id, status, intent, created_at, digest, content)
+        kind: Kind = "run",
+    ) -> int | None:
+        """Returns the new entry's `seq`, or None if the file has it already."""
+        columns = "repo, execution_id, status, intent, created_at, digest, content, kind"
+        sql = f"INSERT INTO outbox ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        with self._lock, self._explained():
+            added = self._db.execute(
+                sql, (repo, execution_id, status, intent, created_at, digest, content, kind)
+            )
+            return added.lastrowid if added.rowcount else None
 
     def waiting_repos(self) -> list[str]:
         """One step of the index for each, however many runs wait."""
@@ -123,33 +156,55 @@ class OutboxFile:
         sql = f"SELECT 1 FROM outbox WHERE state = 'pending' {'AND repo = ?' if repo else ''} LIMIT 1"
         return bool(self._query(sql, *[repo] if repo else []))
 
-    def oldest_pending(self, repo: str, most_runs: int, most_bytes: int) -> dict[int, bytes]:
-        """By `seq`. The first is given whatever its size."""
-        sql = "SELECT seq, content FROM outbox WHERE state = 'pending' AND repo = ? ORDER BY seq LIMIT ?"
-        runs: dict[int, bytes] = {}
+    def oldest_pending(self, repo: str, most_runs: int, most_bytes: int) -> list[Waiting]:
+        """Gives some runs in a row, or one verdict. The first is given whatever its size."""
+        sql = (
+            "SELECT seq, kind, execution_id, content FROM outbox "
+            "WHERE state = 'pending' AND repo = ? ORDER BY seq LIMIT ?"
+        )
+        found: list[Waiting] = []
         with self._lock, self._explained(), closing(self._db.execute(sql, (repo, most_runs))) as rows:
-            for seq, content in rows:
-                if (most_bytes := most_bytes - len(content)) < 0 and runs:
+            for each in map(Waiting._make, rows):
+                most_bytes -= len(each.content)
+                if found and (most_bytes < 0 or {each.kind, found[0].kind} != {"run"}):
                     break
-                runs[seq] = content
-        return runs
+                found.append(each)
+        return found
+
+    def state_of(self, seq: int) -> State:
+        [(state,)] = self._query("SELECT state FROM outbox WHERE seq = ?", seq) or [("delivered",)]
+        return cast(State, state)
+
+    def replace_content(self, seq: int, content: bytes) -> None:
+        self._change("UPDATE outbox SET content = ? WHERE seq = ? AND state = 'pending'", content, seq)
 
     def entries(self, state: State | None, repo: str | None, last: int | None) -> list[OutboxEntry]:
         columns = ", ".join(OutboxEntry.__dataclass_fields__)
         only = {column: value for column, value in (("state", state), ("repo", repo)) if value}
         where = " AND ".join(f"{column} = ?" for column in only) or "TRUE"
         sql = f"SELECT {columns} FROM outbox WHERE {where} ORDER BY seq DESC LIMIT ?"
-        return [OutboxEntry(*row) for row in reversed(self._query(sql, *only.values(), last or -1))]
+        found = (OutboxEntry(*row) for row in reversed(self._query(sql, *only.values(), last or -1)))
+        return [replace(each, intent=self._delivered_intents.get(each.seq, each.intent)) for each in found]
 
-    def mark_delivered(self, commits: Mapping[int, str]) -> None:
-        """Each `seq` with its commit's id, in one transaction and so with one sync."""
-        sql = "UPDATE outbox SET state = 'delivered', sha = ?, error = NULL, content = NULL WHERE seq = ?"
-        with self._lock, self._explained(), self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            self._db.executemany(sql, [(sha, seq) for seq, sha in commits.items()])
-            if any(seq % 1000 == 0 for seq in commits):
-                old = max(commits) - DELIVERED_KEPT
-                self._db.execute("DELETE FROM outbox WHERE state = 'delivered' AND seq <= ?", [old])
+    def mark_delivered(self, commits: Mapping[int, str | None]) -> None:
+        """Notes each entry's commit, and wipes its text from the file."""
+        wiped = "error = NULL, content = NULL, intent = ''"
+        sql = f"UPDATE outbox SET state = 'delivered', sha = ?, {wiped} WHERE seq = ?"
+        with self._lock, self._explained():
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                self._remember_intents([*commits])
+                self._db.executemany(sql, [(sha, seq) for seq, sha in commits.items()])
+                if any(seq % 1000 == 0 for seq in commits):
+                    old = max(commits) - DELIVERED_KEPT
+                    self._db.execute("DELETE FROM outbox WHERE state = 'delivered' AND seq <= ?", [old])
+            self._wipe_log()
+
+    def _remember_intents(self, seqs: list[int]) -> None:
+        sql = f"SELECT seq, intent FROM outbox WHERE seq IN ({', '.join('?' * len(seqs))})"
+        self._delivered_intents.update(self._db.execute(sql, seqs))
+        while len(self._delivered_intents) > DELIVERED_KEPT:
+            self._delivered_intents.popitem(last=False)
 
     def mark_failed(self, seq: int, error: str, state: State) -> None:
         self._change(

@@ -16,7 +16,7 @@ from artifacts_server.client.transport import operation
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.namespaces import Jurisdiction, Limits, Namespace, RepoRetention
 from artifacts_server.wire.repos import Collected, Direction, NewFork, NewRepo, Repo, RepoOrder, ShallowForked
-from artifacts_server.wire.rewrites import Rewrite
+from artifacts_server.wire.rewrites import Allowed, NamespacePurge, Rewrite
 
 # For the calls that work through a whole repo.
 LONG_SECONDS = 86_400
@@ -205,11 +205,43 @@ class RepoOperations:
 
     @operation
     def purge_repo(
-        self, repo: str, *, text: str | None = None, run: str | None = None, confirm: bool = False
+        self,
+        repo: str,
+        *,
+        text: str | None = None,
+        run: str | Sequence[str] | None = None,
+        confirm: bool = False,
     ) -> Request[Rewrite]:
-        """Rewrites history without a text or a run. Without `confirm`, it only says what would happen."""
-        body = json_body(text=text, run=run, confirm=confirm)
+        """Rewrites history without a text or some runs. Without `confirm`, it only says what would happen."""
+        body = json_body(
+            text=text, run=run if run is None or isinstance(run, str) else [*run], confirm=confirm
+        )
         return Request("POST", f"{repo_path(repo)}/purge", one(Rewrite), body=body, patience=LONG_SECONDS)
+
+    @operation
+    def purge_namespace(
+        self,
+        namespace: str,
+        *,
+        text: str | None = None,
+        session: str | None = None,
+        label: str | None = None,
+        repo: str | None = None,
+        confirm: bool = False,
+    ) -> Request[NamespacePurge]:
+        """Purges a text, a session or a `KEY=VALUE` label from every repo that the token covers.
+
+        Without `confirm`, it only says what would go.
+        """
+        body = json_body(text=text, session=session, label=label, repo=repo, confirm=confirm)
+        path = f"{namespace_path(namespace)}/purge"
+        return Request("POST", path, one(NamespacePurge), body=body, patience=LONG_SECONDS)
+
+    @operation
+    def allow_text(self, namespace: str, text: str, *, repo: str | None = None) -> Request[Allowed]:
+        """Lets a purged text be stored again."""
+        path = f"{namespace_path(namespace)}/purge/allow"
+        return Request("POST", path, one(Allowed), body=json_body(text=text, repo=repo))
 
     @operation
     def trim_repo(self, repo: str, keep: int, *, confirm: bool = False) -> Request[Rewrite]:

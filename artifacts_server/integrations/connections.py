@@ -10,7 +10,7 @@ from typing import NamedTuple
 from artifacts_server.client import Client, Outbox, environment
 from artifacts_server.client.transport import TokenSource
 
-# For a search that nobody waits for any more, and for a verdict.
+# For a search that nobody waits for any more.
 REQUEST_SECONDS = 10
 
 

@@ -62,8 +62,11 @@ class Memory(AbstractCapability[Any]):
     def judge(
         self, verdict: Verdict | None, result: AgentRunResult[Any] | None = None, *, note: str | None = None
     ) -> bool:
-        """Judges each step of the run that gave `result`, or of the latest. False if the server did not
-        take the verdict. It blocks, so give it to `asyncio.to_thread` in an event loop."""
+        """Judges each step of the run that gave `result`, or of the latest. False if it is refused.
+
+        The verdict waits in the outbox while the server is away. This blocks for up to ten seconds, so give
+        it to `asyncio.to_thread` in an event loop.
+        """
         task = self._runs.get(result.run_id) if result else self._recorder.latest
         return self._recorder.judge(task, verdict, note)
 

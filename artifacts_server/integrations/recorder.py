@@ -96,7 +96,6 @@ class Recorder:
         )
         if isinstance(found, Exception):
             log.warning("the agent goes on without examples: %s", found)
-        # A run that offers an example to a scope which its token lacks would be set aside whole.
         may_offer = _as_searched(question) and not (isinstance(found, ApiError) and found.status == 403)
         offer = {"scope": self._scope, "question": _as_searched(question)} if may_offer else None
         context = {
@@ -127,14 +126,12 @@ class Recorder:
         try:
             if not execution_ids:
                 raise ArtifactsError("there is no recorded run to judge")
-            if not self.flush(DELIVERY_SECONDS):
-                raise ArtifactsError("its runs have not reached the server yet")
-            for execution_id in execution_ids:
-                self._client.judge_run(self._repo, execution_id, verdict, note=note)
+            queued = [self._outbox.judge_run(self._repo, each, verdict, note=note) for each in execution_ids]
         except ArtifactsError as failure:
             log.warning("the verdict was not stored: %s", failure)
             return False
-        return True
+        self.flush(DELIVERY_SECONDS)  # A search that follows should see the verdict, if the server is there.
+        return all(self._outbox.state_of(seq) != "set_aside" for seq in queued)
 
     def flush(self, timeout: float | None) -> bool:
         return self._outbox.flush(timeout, repo=self._repo)

@@ -42,7 +42,7 @@ class Memory:
         return self._hooks.session
 
     def judge(self, verdict: Verdict | None, *, note: str | None = None) -> bool:
-        """Judges each step of the latest `run`. False if the server did not take the verdict."""
+        """Judges each step of the latest `run`. False if the verdict is refused."""
         return self._recorder.judge(self._recorder.latest, verdict, note)
 
     def flush(self, timeout: float | None = None) -> bool:

@@ -23,6 +23,7 @@ from artifacts_server.storage.catalog import (
     repos,
     run_tags,
     runs,
+    verdicts,
 )
 from artifacts_server.storage.catalog.lfs import LfsObject
 from artifacts_server.storage.catalog.transaction import NotReady
@@ -36,6 +37,7 @@ async def faults(settings: Settings, track: Callable[[Sequence[str]], Iterable[s
         for damage in state.catalog_faults():
             yield f"the catalog: {damage}"
         is_current = state.has_table("lfs_objects")  # A backup of the first release has less to check.
+        has_judgements = state.has_table("judgements")
         with state.reading() as tx:
             ids, miscounted = repos.ids(tx), namespaces.miscounted(tx) if is_current else []
         for name in miscounted:
@@ -46,7 +48,7 @@ async def faults(settings: Settings, track: Callable[[Sequence[str]], Iterable[s
                 if is_current and (fault := _lfs_fault_of(state, repo_id, is_sound)):
                     yield fault
                 folder = BareFolder(Path(scratch, "repo.git"))
-                if fault := await _fault_of(state, git, folder, repo_id, is_current):
+                if fault := await _fault_of(state, git, folder, repo_id, is_current, has_judgements):
                     yield fault
                 folder.erase()
                 state.drop_copies()
@@ -66,7 +68,7 @@ def _lfs_fault_of(state: StoredData, repo_id: str, is_sound: Callable[[LfsObject
 
 
 async def _fault_of(
-    state: StoredData, git: Git, folder: BareFolder, repo_id: str, is_current: bool
+    state: StoredData, git: Git, folder: BareFolder, repo_id: str, is_current: bool, has_judgements: bool
 ) -> str | None:
     with state.reading() as tx:
         if not (repo := repos.by_id(tx, repo_id)):
@@ -75,6 +77,7 @@ async def _fault_of(
         tips, of_runs = [ref.target for ref in refs.under(tx, repo_id)], runs.commits(tx, repo_id)
         unfiltered = run_tags.commits_lacking(tx, repo_id) if is_current else set()
         miscounted = set(outcomes.miscounted(tx, repo_id)) if is_current else set()
+        misjudged = {each for _, each in verdicts.miscopied(tx, repo_id)} if has_judgements else set()
         expired = expired_runs.commits(tx, repo_id) if is_current else set()
         try:
             try:
@@ -101,6 +104,7 @@ async def _fault_of(
         "runs in its history are not listed": in_history - of_runs - expired,
         "listed runs are not in its history": of_runs - in_history,
         "runs are missing from the index of filters": unfiltered,
+        "runs are listed with another verdict than they were given": misjudged,
         "examples have a record that is not the sum of its verdicts": miscounted,
     }
     told = [f"{len(ids):,} {what}, such as {min(ids)}" for what, ids in mismatches.items() if ids]

@@ -31,6 +31,7 @@ from artifacts_server.storage.catalog import (
     repos,
     run_tags,
     runs,
+    verdicts,
 )
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import NewRun
@@ -88,7 +89,8 @@ async def _repair_one(storage: Storage, redactor: Redactor, repo_id: str, done: 
         unfiltered = await storage.catalog.read(lambda tx: run_tags.commits_lacking(tx, repo_id))
         miscounted = await storage.catalog.read(lambda tx: outcomes.miscounted(tx, repo_id))
         lfs_size = await storage.catalog.read(lambda tx: lfs.size_of_repo(tx, repo_id))
-        if missing or strays or unfiltered or miscounted or lfs_size != repo.lfs_size:
+        misjudged = await storage.catalog.read(lambda tx: verdicts.miscopied(tx, repo_id))
+        if missing or strays or unfiltered or misjudged or miscounted or lfs_size != repo.lfs_size:
             found = await storage.catalog.read(
                 lambda tx: _with_calls(tx, storage, redactor, repo, {sha: history[sha] for sha in missing})
             )
@@ -119,6 +121,7 @@ def _save(
     examples.note_changes(tx, outcomes.recount(tx, repo.id))
     staged.remove_runs(tx, repo.id, strays)
     staged.add_runs(tx, [(repo, run) for run in found.values()])
+    verdicts.save(tx, verdicts.miscopied(tx, repo.id))
     # A repo's runs are listed in the order of their rows, and the restored ones are not its newest.
     position = {sha: number for number, sha in enumerate(order)}
     rows = sorted(carried_runs.of_repo(tx, repo.id), key=lambda row: position.get(row.sha, len(order)))

@@ -20,6 +20,7 @@ from artifacts_server.web.observing import Observer
 
 # What nginx logs for a client that left before its reply.
 CLIENT_LEFT = 499
+_READS_BY_POST = ("/blobs", "/examples/search", "/git-upload-pack", "/objects/batch")
 
 
 class InFlight:
@@ -89,7 +90,7 @@ async def _answer(request: web.Request, handler: Handler) -> web.StreamResponse:
         del response  # It would keep its memory while it waits, so it is made again.
         request[STATE].held.append(await replies.take(size))
         response = await handler(request)
-    elif request.method == hdrs.METH_POST and response.status == HTTPStatus.OK:  # Others tell of a write.
+    elif request.path.endswith(_READS_BY_POST):  # Any other reply may tell of a write that has landed.
         raise Unavailable("the server is busy: too many replies wait for their clients to read them")
     return await streams.send_large(request, response) if streams.large_size(request, response) else response
 

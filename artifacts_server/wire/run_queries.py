@@ -43,7 +43,7 @@ def _groupings(given: str) -> list[str]:
 
 _Time = Annotated[int, PlainValidator(_time, json_schema_input_type=str)]
 _Call = Annotated[str, Field(min_length=1, max_length=2 * MAX_NAME_CHARACTERS + 1, pattern=NO_NUL)]
-_Label = Annotated[
+LabelFilter = Annotated[
     str,
     Field(
         max_length=MAX_NAME_CHARACTERS + 1 + MAX_LABEL_CHARACTERS,
@@ -60,7 +60,7 @@ class RunFilters(Query):
     until: _Time | None = None
     session: Name | None = None
     model: Name | None = None
-    label: list[_Label] = Field([], max_length=MAX_LABEL_FILTERS)
+    label: list[LabelFilter] = Field([], max_length=MAX_LABEL_FILTERS)
     called: _Call | None = None
     failed_in: _Call | None = None
     verdict: VerdictFilter | None = None
@@ -85,6 +85,8 @@ class ReadStats(RunFilters, InRepo):
 
 class StatsRow(Result):
     key: list[str | None]
+    repo: str | None = None
+    """The session's, in stats by session."""
     runs: int
     failed: int
     calls: int

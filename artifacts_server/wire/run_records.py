@@ -6,7 +6,7 @@ from typing import Any
 from artifacts_server.wire import run_context, run_message
 from artifacts_server.wire.base import from_epoch_ms, iso
 from artifacts_server.wire.run_context import CONTEXT_TRAILER
-from artifacts_server.wire.runs import CONNECTORS_TRAILER, Run, epoch_ms
+from artifacts_server.wire.runs import CONNECTORS_TRAILER, GivenVerdict, Run, epoch_ms
 
 _OUTCOME = {"result": object, "error": str, "logs": list}
 
@@ -25,7 +25,8 @@ def record_of(run: Run) -> dict[str, Any]:
         record |= {"language": run.language or "js", "code": run.code or ""}
     # A pushed commit may hold anything in its files. What no record could hold is wrapped, not left out.
     record["log"] = [call if isinstance(call, dict) else {"result": call} for call in run.calls]
-    return record | _outcome(run.result) | {"verdict": run.verdict}
+    judgement = run.model_dump(include={*GivenVerdict.model_fields}, exclude_none=True)
+    return record | _outcome(run.result) | {"verdict": None} | judgement
 
 
 def _time(milliseconds: int) -> int | str:

@@ -1,7 +1,8 @@
 import uuid
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, PlainValidator
 from pydantic_core import PydanticCustomError
@@ -18,6 +19,8 @@ from artifacts_server.wire.base import (
 )
 from artifacts_server.wire.run_context import Context, Label
 from artifacts_server.wire.tokens import ExampleScope, Scope
+
+T = TypeVar("T")
 
 MAX_BATCH_RUNS = 1000
 MAX_ID_CHARACTERS = 256
@@ -50,6 +53,7 @@ Status = Literal["completed", "error", "rejected", "rolled_back"]
 Verdict = Literal["right", "wrong"]
 Language = Literal["js", "python"]
 Task = Annotated[str, Field(min_length=1, max_length=256, pattern=NO_NUL)]
+Note = Annotated[str, Field(max_length=MAX_NOTE_CHARACTERS, pattern=NO_NUL)]
 Question = Annotated[str, Field(max_length=MAX_QUESTION_CHARACTERS, pattern=NOT_BLANK)]
 # As milliseconds, these would be in the first months of 1970.
 _SECONDS = (1e9, 1e10)
@@ -83,6 +87,14 @@ def new_execution_id(now_ms: int) -> str:
     return f"exec_{now_ms:016d}_{uuid.uuid4()}"
 
 
+def deciding_step(steps: Sequence[T], verdict_of: Callable[[T], Verdict | None]) -> T | None:
+    """Finds the step whose verdict is the session's: the last that is judged.
+
+    For a step that was judged with its whole session, `verdict_of` must give the session's verdict.
+    """
+    return next(filter(verdict_of, reversed(steps)), None)
+
+
 class RunExample(Body):
     """Offers a run to other agents. `ok` defaults to true unless the run failed or was rejected."""
 
@@ -92,7 +104,21 @@ class RunExample(Body):
     ok: bool | None = None
 
 
-class RunRecord(Context):
+class GivenVerdict(Body):
+    """A verdict as an export states it. Who gave it, and when, is believed only of the `admin` scope."""
+
+    verdict: Verdict | None = None
+    verdict_note: Note | None = None
+    judged_by: Task | None = None
+    judged_scope: Scope | None = None
+    judged_at: RunTime | None = None
+
+
+class ExportedExample(RunExample):
+    mark: GivenVerdict | None = None
+
+
+class RunRecord(GivenVerdict, Context):
     """A Code Mode execution record. A `result` of null is not the same as none."""
 
     code: str | None = Field(None, description="Required, unless there are calls or an answer.")
@@ -110,12 +136,13 @@ class RunRecord(Context):
     trailers: dict[str, str | list[str]] | None = None
     example: RunExample | None = None
     branch: str | None = None
-    # A line of an export has these three. They are not stored.
+    session_judgement: GivenVerdict | None = None
+    examples: list[ExportedExample] | None = Field(None, max_length=MAX_BATCH_RUNS)
+    # A line of an export has these two. They are not stored.
     repo: Any = None
     sha: Any = None
-    verdict: Any = None
 
-    _IGNORABLE = (*run_context.FIELDS, "branch")
+    _IGNORABLE = (*run_context.FIELDS, "branch", *GivenVerdict.model_fields, "session_judgement", "examples")
 
 
 class RunBatch(Body):
@@ -135,13 +162,15 @@ class Judge(Body):
     """A `verdict` of null takes back the present one."""
 
     verdict: Verdict | None
-    note: str | None = Field(None, max_length=MAX_NOTE_CHARACTERS, pattern=NO_NUL)
+    note: Note | None = None
 
 
 class JudgedSession(Result):
     session: str
     verdict: Verdict | None
     runs: int
+    repos: list[str] = Field(default_factory=list)
+    """Those whose session of that name was judged."""
 
 
 class CallFailure(Result):

@@ -1,4 +1,4 @@
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
@@ -102,3 +102,10 @@ class SigningKey(Result):
     id: str
     created_at: Time
     retired_at: Time | None
+
+
+_RANK = {scope: rank for rank, scope in enumerate(get_args(Scope))}
+
+
+def outranks(scope: Scope, other: Scope) -> bool:
+    return _RANK[scope] > _RANK[other]

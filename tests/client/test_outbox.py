@@ -126,13 +126,11 @@ def test_a_refused_run_in_a_batch_holds_up_no_other(repo, path):
     leave_waiting(path, repo.full_name, [odd.get(number, {"id": str(number)}) for number in range(40)])
     with Outbox(path, repo.server.url, repo.mint("append")) as outbox:
         assert outbox.flush(30)
-        unscoped, clash, deep = outbox.entries("set_aside")
-        assert (
-            "payments" in unscoped.error and "other content" in clash.error and "MAX_RUN_DEPTH" in deep.error
-        )
-        assert ids(repo)[::-1] == ["clash", *(str(number) for number in range(40) if number not in odd)]
-        outbox.set_token(repo.mint("append", examples=["payments"]))
-        assert outbox.requeue(unscoped.seq) and outbox.flush(30) and ids(repo)[0] == "unscoped"
+        clash, deep = outbox.entries("set_aside")
+        assert "other content" in clash.error and "MAX_RUN_DEPTH" in deep.error
+        others = ["unscoped" if number == 3 else str(number) for number in range(40) if number not in (4, 30)]
+        assert ids(repo)[::-1] == ["clash", *others] and result(repo.namespace.get("/examples")) == []
+        assert outbox.requeue(clash.seq) and outbox.flush(30) and len(outbox.entries("set_aside")) == 2
 
 
 def test_a_proxys_refusal_sets_nothing_aside(path):

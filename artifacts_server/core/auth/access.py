@@ -21,10 +21,6 @@ class Address(NamedTuple):
     namespace: str
     name: str
 
-    @property
-    def key(self) -> Hashable:
-        return self.grant.token_id, self.namespace, self.name
-
     def find(self, tx: Transaction, scope: Scope) -> Repo | None:
         repo = repos.by_name(tx, self.namespace, self.name)
         self.grant.require(scope, self.namespace, self.name, repo)
@@ -84,20 +80,27 @@ class Destination(NamedTuple):
 
 
 class Destinations:
-    """Authorises writes before their bodies are read. The commit point checks each again."""
+    """Authorises writes before their bodies are read. The commit point checks each again.
+
+    It remembers only which repo a name means. Each request is checked against its own grant.
+    """
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._found: AuthCache[Destination] = AuthCache(catalog)
+        self._found: AuthCache[Repo | None] = AuthCache(catalog)
 
     async def authorise(self, address: Address, *, has_body: bool = False) -> Destination:
         """With `has_body`, the name cannot change hands during an upload, so the repo can be found later."""
-        if has_body and address.grant.pattern.endswith("*"):
-            address.grant.require("append", address.namespace, address.name, None)
-            return self._found.known(address.key) or Destination(address, None)
-        return await self._found.get(address.key, address.destination, keep=lambda found: bool(found.repo))
+        grant, namespace, name = address
+        key = repos.name_key(namespace, name)
+        if has_body and grant.pattern.endswith("*"):
+            repo = self._found.known(key)
+        else:
+            repo = await self._found.get(key, lambda tx: repos.by_name(tx, namespace, name))
+        grant.require("append", namespace, name, repo)
+        return Destination(address, _writable(repo))
 
-    def learner(self) -> Callable[[Hashable, Destination], None]:
+    def learner(self) -> Callable[[Hashable, Repo], None]:
         return self._found.learner()
 
 

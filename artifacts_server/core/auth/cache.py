@@ -16,13 +16,13 @@ CAPACITY = 10_000
 class AuthCache(Generic[T]):
     """A write that notifies `RIGHTS` empties it, by the time that `Catalog.refresh_rights` returns."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, capacity: int = CAPACITY) -> None:
+        self._catalog, self._capacity = catalog, capacity
         self._forget()
         catalog.listen(RIGHTS, self._forget)
 
     def _forget(self) -> None:
-        self._answers: LRUCache[Hashable, T] = LRUCache(CAPACITY)
+        self._answers: LRUCache[Hashable, T] = LRUCache(self._capacity)
 
     async def get(
         self, key: Hashable, work: Callable[[Transaction], T], keep: Callable[[T], bool] = bool

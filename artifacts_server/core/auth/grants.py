@@ -1,16 +1,14 @@
 """What a token allows."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from artifacts_server.errors import Forbidden
 from artifacts_server.git import ref_patterns
 from artifacts_server.git.refs import name_from_text, name_to_text
 from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.tokens import Limit, Token
-from artifacts_server.wire.tokens import Scope
-
-_RANK = {scope: rank for rank, scope in enumerate(get_args(Scope))}
+from artifacts_server.wire.tokens import Scope, outranks
 
 
 class OutsideTokensRefs(Forbidden):
@@ -49,7 +47,7 @@ class Grant(NamedTuple):
         )
 
     def has(self, scope: Scope) -> bool:
-        return _RANK[self.scope] >= _RANK[scope]
+        return not outranks(scope, self.scope)
 
     def covers_namespace(self, namespace: str) -> bool:
         return self.namespace is None or self.namespace.lower() == namespace.lower()
@@ -96,8 +94,8 @@ class Grant(NamedTuple):
 
     @property
     def example_scopes(self) -> Sequence[str] | None:
-        """None for all of them."""
-        return None if self.pattern == "*" else self.examples
+        """None stands for all of them, which a token for `*` has unless it was minted with a list."""
+        return None if self.pattern == "*" and not self.examples else self.examples
 
     def covers_examples(self, scope: str) -> bool:
         return self.example_scopes is None or scope in self.example_scopes

@@ -59,13 +59,15 @@ def signed(
     """It works once its row is stored."""
     now, draft = now_ms(), draft or Draft.new()
     wanted_expiry = (now // 1000 + request.ttl) * 1000
+    # With no list, a token for `*` would have every example scope, and so more than its minter.
+    inherited = (minter.example_scopes or ()) if request.repo == "*" else ()
     token = Token(
         id=draft.id,
         namespace=namespace,
         pattern=repo.name if repo else request.repo,
         repo_id=repo.id if repo else None,
         scope=request.scope,
-        examples=list(dict.fromkeys(request.examples)),
+        examples=list(dict.fromkeys(request.examples or inherited)),
         created_at=now,
         expires_at=min(wanted_expiry, minter.expires_at or wanted_expiry),
         revoked_at=None,

@@ -1,6 +1,7 @@
 """Making a repo from a copy of all its refs and objects. It appears complete, or not at all."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,11 +82,11 @@ class Copies:
             creation=creation._replace(repo=creation.repo._replace(head=copy.head or DEFAULT_HEAD)),
         )
 
-        def save(tx: Transaction) -> Repo:
+        def save(tx: Transaction, change: Change) -> Repo:
             credentials.confirmed(tx, target.grant)
             if namespace and not namespaces.is_still(tx, namespace):
                 raise NotFound("Namespace not found: it was deleted during the import")
-            repo = self._commit_point.land_one(tx, change._replace(packs=new_packs, lfs=new_lfs))
+            repo = self._commit_point.land_one(tx, change)
             shallow.replace(tx, repo.id, copy.shallow)
             return repo
 
@@ -94,6 +95,8 @@ class Copies:
                 self._commit_point.stored(pack) as new_packs,
                 self._commit_point.stored_lfs(lfs_files) as new_lfs,
             ):
-                return await self._storage.catalog.write(save)
+                whole = change._replace(packs=new_packs, lfs=new_lfs)
+                whole = await self._commit_point.screening.screened(whole, is_fresh=True)
+                return await self._storage.catalog.write(partial(save, change=whole))
         except RefsRefused as refused:
             raise InvalidInput(f"the ref {refused}") from None

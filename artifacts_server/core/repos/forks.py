@@ -19,6 +19,7 @@ from artifacts_server.storage.catalog import (
     displacements,
     lfs,
     packs,
+    purged_texts,
     purges,
     refs,
     runs,
@@ -150,7 +151,8 @@ def _plan(tx: Transaction, parent: Repo, target: Address, creation: Creation, re
     repo = creation.repo._replace(
         head=parent.head,
         runs_branch=parent.runs_branch,
-        source=f"artifacts:{parent.namespace}/{parent.name}",
+        source=parent.as_source,
+        parent_id=parent.id,
         family=parent.family or parent.id,
         size=parent.size,
         lfs_size=parent.lfs_size,
@@ -172,4 +174,5 @@ def _copy_the_rest(tx: Transaction, parent: Repo, fork: Repo) -> None:
     lfs.share(tx, parent.id, fork.id)
     shallow.replace(tx, fork.id, shallow.roots(tx, parent.id))
     purges.copy_runs(tx, parent.id, fork.id)
+    purged_texts.copy(tx, parent, fork)
     displacements.note(tx, [fork.id], fork.created_at)  # It has all the parent's objects, if not its refs.

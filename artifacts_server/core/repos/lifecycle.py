@@ -15,9 +15,12 @@ from artifacts_server.errors import NotFound
 from artifacts_server.git import ref_patterns
 from artifacts_server.git.refs import BRANCHES, name_from_text
 from artifacts_server.storage.catalog import (
+    displaced_runs,
     events,
     examples,
+    handovers,
     pending_removals,
+    purged_texts,
     refs,
     repos,
     tokens,
@@ -142,6 +145,7 @@ def _rename(tx: Transaction, grant: Grant, repo: Repo, renamed: Repo) -> None:
     pending_removals.add(tx, repo.id, repo.namespace, repo.name)
     repos.remember_name(tx, repo)
     tokens.bind_waiting(tx, [renamed])
+    repos.follow_rename(tx, renamed)
     tokens.follow_rename(tx, renamed)
     webhooks.follow_rename(tx, renamed)
     trace_pieces.follow_rename(tx, repo.namespace, repo.name, renamed.name)
@@ -162,5 +166,8 @@ def remove(tx: Transaction, grant: Grant, repo: Repo) -> None:
     namespace_rows.count_use(tx, {repo.namespace: -1}, {repo.namespace: -repo.total_size}, now)
     tokens.revoke_of_repo(tx, repo, now)
     upstreams.remove(tx, repo.id)
+    handovers.before_deletion(tx, repo)
     examples.remove_of_repo(tx, repo.id)
+    displaced_runs.remove_all(tx, repo.id)
+    purged_texts.remove_of_repo(tx, repo)
     trace_pieces.remove_of_repo(tx, repo.namespace, repo.name)

@@ -8,6 +8,7 @@ from artifacts_server.storage.catalog import (
     issuers,
     lineage,
     namespaces,
+    purged_texts,
     repos,
     tokens,
     trace_pieces,
@@ -98,5 +99,6 @@ def delete(tx: Transaction, grant: Grant, name: str) -> int:
     issuers.remove_of_namespace(tx, name)
     events.remove_of_namespace(tx, name)
     lineage.remove_of_namespace(tx, name)
+    purged_texts.remove_of_namespace(tx, name)
     trace_pieces.remove_of_namespace(tx, name)
     return unsent

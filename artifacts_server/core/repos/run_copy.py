@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from artifacts_server.core.write.change import Outdated
-from artifacts_server.storage.catalog import expired_runs, lineage, pending_removals, runs
+from artifacts_server.storage.catalog import expired_runs, judgements, lineage, pending_removals, runs
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction, batches
@@ -34,12 +34,14 @@ class RunCopy(NamedTuple):
     def step(self, tx: Transaction, rows: int = ROWS_PER_TRANSACTION) -> "RunCopy":
         parent, fork = self.parent, self.fork
         found = runs.commits_after(tx, parent.id, self.last_seq, rows)
-        wanted = [(seq, sha) for seq, sha in found if sha not in self.left_out]
+        wanted = [row for row in found if row[1] not in self.left_out]
         for some in batches(wanted):
-            runs.copy(tx, [seq for seq, _ in some], fork.id, fork.namespace)
+            seqs, commits, execution_ids = zip(*some, strict=True)
+            runs.copy(tx, seqs, fork.id, fork.namespace)
+            judgements.copy(tx, parent.id, fork.id, execution_ids)
             # Its links would show one namespace the runs of another.
             if fork.namespace.lower() == parent.namespace.lower():
-                lineage.copy(tx, parent.id, fork.id, [sha for _, sha in some])
+                lineage.copy(tx, parent.id, fork.id, commits)
         after = self._replace(
             last_seq=found[-1][0] if found else self.last_seq,
             seen=self.seen + len(found),

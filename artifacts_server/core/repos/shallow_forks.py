@@ -19,7 +19,7 @@ from artifacts_server.git.program import GitFailed
 from artifacts_server.git.quarantine import Quarantine
 from artifacts_server.git.refs import RefUpdate
 from artifacts_server.settings import Settings
-from artifacts_server.storage.catalog import lfs, refs
+from artifacts_server.storage.catalog import lfs, refs, repos
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.opening import Storage
@@ -84,6 +84,8 @@ class ShallowForks:
                 version=plan.repo.version,
             )
             async with self._commit_point.stored(pack) as packs, storage.catalog.locks.hold(plan.repo.id):
+                # First, so that a purge of the source never overlooks this copy.
+                await storage.catalog.write(lambda tx: repos.set_parent(tx, plan.repo.id, plan.source.id))
                 await self._commit_point.submit(change._replace(packs=packs))
         return done, False
 

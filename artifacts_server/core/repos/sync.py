@@ -17,6 +17,7 @@ from artifacts_server.core.write.change import Change
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.core.write.lfs_uploads import LfsUploads
 from artifacts_server.core.write.ref_changes import RefChanges, RefRequest
+from artifacts_server.core.write.screening import HoldsPurgedText
 from artifacts_server.errors import Unavailable
 from artifacts_server.git import lfs_pointers, ref_patterns, repo_copy
 from artifacts_server.git.graph import Graph
@@ -91,13 +92,21 @@ class Syncs:
             moves = {name: sending[name] for name, verdict in verdicts.items() if verdict.status == "updated"}
             diverged = [sending[name] for name, each in verdicts.items() if each.status == "diverged"]
             tips = [*moves.values(), *(diverged if is_pull and order.fetches_diverged else ())]
-            # The files go first, so that nobody sees a pointer without its file.
-            copied, missing = await (self._pull_lfs if is_pull else self._push_lfs)(session, tips, verdicts)
-            refused = await (
-                self._pull(session, moves, tips)
-                if is_pull
-                else session.connection.push(session.scratch, moves)
-            )
+            copied = missing = 0
+            try:
+                # The files go first, so that nobody sees a pointer without its file.
+                copied, missing = await (self._pull_lfs if is_pull else self._push_lfs)(
+                    session, tips, verdicts
+                )
+                refused = await (
+                    self._pull(session, moves, tips)
+                    if is_pull
+                    else session.connection.push(session.scratch, moves)
+                )
+            except HoldsPurgedText as refusal:
+                if not moves:
+                    raise
+                refused = dict.fromkeys(moves, f"{refusal.cause}. Remove it from the upstream's history")
         for name, reason in refused.items():
             verdicts[name] = _Verdict("diverged" if _OVERTAKEN.search(reason) else "refused", reason)
         receiving |= {name: oid for name, oid in moves.items() if name not in refused}

@@ -26,10 +26,20 @@ from artifacts_server.git.packs import CHECKSUM_BYTES, HEADER, PackFiles, SmallP
 from artifacts_server.git.quarantine import Quarantine
 from artifacts_server.settings import Settings
 from artifacts_server.storage.bare import bare_folder
-from artifacts_server.storage.catalog import displacements, events, lfs, packs, refs, repos, shallow
+from artifacts_server.storage.catalog import (
+    displaced_runs,
+    displacements,
+    events,
+    lfs,
+    packs,
+    refs,
+    repos,
+    shallow,
+)
 from artifacts_server.storage.catalog.packs import NewPack
 from artifacts_server.storage.catalog.repos import Repo
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction, batches
+from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.storage.opening import Storage
 from artifacts_server.wire.repos import Collected
 
@@ -119,7 +129,18 @@ class Collection:
         # Of two collections of one repo at once, the later to finish would be refused.
         async with self._under_way.hold(repo_id), self._slots.slot():
             repo, is_clean = await self._collect_packs(repo_id, since, cut, only_if_worth_it)
+            await self._forget_displaced(repo_id)
             return await self._collect_lfs(repo, since), is_clean
+
+    async def _forget_displaced(self, repo_id: str) -> None:
+        """Removes the judgements and examples that waited for commits which are now gone."""
+
+        def gone(tx: Transaction) -> list[str]:
+            with ObjectReader(tx, self._storage.packs, repo_id) as reader:
+                return [sha for sha in displaced_runs.commits(tx, repo_id) if not reader.describe(sha)]
+
+        for some in batches(await self._storage.catalog.read(gone)):
+            await self._storage.catalog.write(partial(displaced_runs.remove, repo_id=repo_id, shas=some))
 
     async def _collect_lfs(self, repo: Repo, since: int) -> Repo:
         """An object that no kept commit points at goes, unless a client has offered it since `since`."""

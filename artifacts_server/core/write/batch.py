@@ -14,6 +14,7 @@ from artifacts_server.core.write.change import (
     Outdated,
     RefsRefused,
     TakesTheLock,
+    Unscreened,
     Write,
     new_repo,
 )
@@ -91,9 +92,11 @@ class Batch:
         """Whether saving it takes reads, or too many guards."""
         if change.lost or change.rewrites or len(change.updates) > MOST_GUARDED_REFS:
             return True
-        return repo is not None and not self._known.judged.isdisjoint(
-            rolled_back([(repo, run) for run in change.runs])
-        )
+        if not repo:
+            return False
+        if any((repo.id, run.sha) in self._known.displaced for run in change.runs):
+            return True
+        return not self._known.judged.isdisjoint(rolled_back([(repo, run) for run in change.runs]))
 
     def _join_parts(self, landed: Sequence[Repo]) -> None:
         if len(numbers := {self._parts[repo.id].number for repo in landed}) > 1:
@@ -122,6 +125,10 @@ class Batch:
             raise RefsRefused(refusals)
         if repo:
             self._require_new_runs(change, repo)
+        if (change.packs or change.lfs) and change.purged_at != self._known.quotas.purged_at(
+            address.namespace
+        ):
+            raise Unscreened
         if change.lfs_source and any(
             self._known.lfs.get((change.lfs_source, each.oid)) != each for each in change.lfs
         ):
@@ -275,13 +282,13 @@ class Batch:
             if (repo.id, run.sha) not in self._known.run_commits:
                 self._known.run_commits.add((repo.id, run.sha))
                 self._known.executions.add((repo.id, run.execution_id, run.status))
-                staged.runs.append((repo, run))
+                staged.runs.append((repo, run._replace(scopes=grant.example_scopes) if run.shown else run))
                 told = {"sha": run.sha, "executionId": run.execution_id, "status": run.status}
                 staged.events.append(recording.about(grant, repo, "run.recorded", **told, intent=run.intent))
         for planned in change.examples:
             example = planned.row._replace(namespace=repo.namespace, repo_id=repo.id)
             staged.examples.append(planned._replace(row=example))
-            if example.marked_scope:
+            if example.mark:
                 staged.events.append(recording.about_example(grant, repo, example, "example.marked"))
 
     # Saving.

@@ -52,6 +52,8 @@ class Change(NamedTuple):
     """The repo's, if the packs rely on objects that the updated refs do not reach."""
     version: int | None = None
     """The repo's, if the plan relies on all of its refs."""
+    purged_at: int = 0
+    """The namespace's, as of the purged texts that its packs and LFS objects are known to be free of."""
     lfs_source: str | None = None
     """The id of the repo whose files `lfs` shares. It must still have them."""
     yields: bool = False
@@ -98,6 +100,11 @@ class LostRace(Refusal):
 
 class TakesTheLock(LostRace):
     """It is of a rare kind, which cannot overlap with others."""
+
+
+class Unscreened(Outdated):
+    def __init__(self) -> None:
+        super().__init__("a text has just been purged from the repo: try again", retry_after=1)
 
 
 class ObjectsGone(Outdated):

@@ -8,11 +8,12 @@ from typing import Any
 from artifacts_server.common.batcher import Batcher
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread, uninterrupted
-from artifacts_server.core.auth.access import Destination, Destinations
+from artifacts_server.core.auth.access import Destinations
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.write.batch import Batch
-from artifacts_server.core.write.change import Change, LostRace, TakesTheLock, Write
+from artifacts_server.core.write.change import Change, LostRace, TakesTheLock, Unscreened, Write
 from artifacts_server.core.write.quotas import Quotas, Rates
+from artifacts_server.core.write.screening import Screening
 from artifacts_server.errors import Conflict, Outage, Refusal, Unavailable
 from artifacts_server.git.packs import PackedObject, PackFiles, SmallPack, fits_small_pack
 from artifacts_server.storage.catalog import lfs, namespaces, packs, repos
@@ -34,6 +35,7 @@ class CommitPoint:
         self._storage, self._destinations, self._max_repo_bytes = storage, destinations, max_repo_bytes
         self._waiting = Batcher(self._commit, BATCH_WRITES, _size_of)
         self._rates = Rates()
+        self.screening = Screening(storage.catalog, storage.packs)
         self.listeners: list[Callable[[Repo], None]] = []
         """Each is told of a repo whose version has risen, once that is durable."""
 
@@ -42,8 +44,15 @@ class CommitPoint:
 
         A caller with the repo's lock cannot leave before then, or its write might land under the next holder.
         """
-        landing = self._keep_trying(write)
-        return await (landing if write[0].yields else uninterrupted(landing))
+        is_fresh = False
+        while True:
+            landing = self._keep_trying(
+                [await self.screening.screened(each, is_fresh=is_fresh) for each in write]
+            )
+            try:
+                return await (landing if write[0].yields else uninterrupted(landing))
+            except Unscreened:
+                is_fresh = True
 
     async def _keep_trying(self, write: Write) -> list[Repo]:
         for _ in range(ATTEMPTS):
@@ -74,8 +83,8 @@ class CommitPoint:
                 outcomes[number] = LostRace()
             elif not isinstance(outcome, Refusal):
                 for change, repo in zip(write, outcome, strict=True):
-                    if not change.destination.repo and not repo.read_only:
-                        learn(change.destination.address.key, Destination(change.destination.address, repo))
+                    if not change.destination.repo:
+                        learn(change.destination.key, repo)
         return outcomes
 
     def land(self, tx: Transaction, writes: Sequence[Write]) -> list[list[Repo] | Refusal]:

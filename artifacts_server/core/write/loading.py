@@ -7,8 +7,17 @@ from artifacts_server.core.auth.credentials import Confirmation
 from artifacts_server.core.write import rules
 from artifacts_server.core.write.change import Change
 from artifacts_server.core.write.quotas import Quotas, Rates
-from artifacts_server.core.write.staged import rolled_back
-from artifacts_server.storage.catalog import expired_runs, lfs, purges, refs, repos, runs, verdicts
+from artifacts_server.core.write.staged import pushed, rolled_back
+from artifacts_server.storage.catalog import (
+    displaced_runs,
+    expired_runs,
+    judgements,
+    lfs,
+    purges,
+    refs,
+    repos,
+    runs,
+)
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.expired_runs import RunKey
 from artifacts_server.storage.catalog.lfs import LfsObject
@@ -28,6 +37,7 @@ class Known:
         self.purged: dict[tuple[str, str], set[str]] = {}
         self.expired: dict[RunKey, str] = {}
         self.judged: set[tuple[str, str]] = set()
+        self.displaced: set[tuple[str, str]] = set()
         self.lfs: dict[tuple[str, str], LfsObject] = {}
         self.locked: set[Hashable] = set()
         tx.together(lambda: self._load(rates, changes))
@@ -89,7 +99,8 @@ class Known:
         self.lfs |= lfs.among(tx, {(repo.id, each.oid) for repo, change in found for each in change.lfs})
         self.locked |= self._catalog.locked_among(tx, {repo.id for repo, change in found if change.yields})
         if tx.is_optimistic:
-            self.judged.update(verdicts.of_executions(tx, rolled_back(gained)))
+            self.judged.update(judgements.of_executions(tx, rolled_back(gained)))
+            self.displaced |= displaced_runs.among(tx, pushed(gained))
 
 
 def _may_have_lost_runs(repo: Repo) -> bool:

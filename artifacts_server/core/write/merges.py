@@ -5,7 +5,7 @@ What the target lacks is first copied to a quarantine, as if it had been pushed.
 
 import asyncio
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.auth.grants import about_ref
 from artifacts_server.core.read import two_repos
 from artifacts_server.core.read.content import Contents
-from artifacts_server.core.write import named_refs, resolving
+from artifacts_server.core.write import named_refs, resolving, rules
 from artifacts_server.core.write.change import Change, ObjectsGone, RefsRefused
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.core.write.commits import new_commit, require_head
@@ -34,7 +34,7 @@ from artifacts_server.git.program import GitFailed
 from artifacts_server.git.quarantine import MissingObjects, Quarantine
 from artifacts_server.git.refs import BRANCHES, RefUpdate, name_to_text
 from artifacts_server.settings import Settings
-from artifacts_server.storage.catalog import lfs, refs, shallow
+from artifacts_server.storage.catalog import lfs, purges, refs, shallow
 from artifacts_server.storage.catalog import runs as run_rows
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.runs import NewRun
@@ -76,6 +76,17 @@ class _Plan(NamedTuple):
     """Its objects include the new commit."""
 
 
+class Landed(NamedTuple):
+    """A merge from another repo that has landed, or that the target had already."""
+
+    source: Repo
+    target: Repo
+    branch: bytes
+
+
+AfterMerge = Callable[[Address, Landed, Callable[[str], None]], Awaitable[None]]
+
+
 class Merges:
     def __init__(
         self,
@@ -84,9 +95,10 @@ class Merges:
         commit_point: CommitPoint,
         find_runs: RunFinder,
         run_files: Sequence[bytes],
+        after_merge: AfterMerge,
     ) -> None:
         self._storage, self._settings, self._commit_point = storage, settings, commit_point
-        self._find_runs, self._run_files = find_runs, run_files
+        self._find_runs, self._run_files, self._after_merge = find_runs, run_files, after_merge
 
     async def merge(
         self, address: Address, request: CreateMerge, edits: Sequence[Edit], tell: Callable[[str], None]
@@ -100,6 +112,8 @@ class Merges:
             tell(_KEPT_RUN_FILES)
         if edits and plan.outcome == "up_to_date":
             tell("Ignored the resolutions: there is nothing to merge")
+        if job.source.id != job.repo.id and not request.dry_run:
+            await self._after_merge(address, Landed(job.source, job.repo, job.branch), tell)
         return Merge(
             result=plan.outcome,
             hash=None if request.dry_run and plan.new not in (plan.old, job.theirs.commit) else plan.new,
@@ -244,6 +258,8 @@ class Merges:
         request, is_squash = job.request, job.request.strategy == "squash"
         target = Side(ours, name_to_text(job.branch.removeprefix(BRANCHES)))
         _require_unchanged(tx, job.repo)
+        if is_squash:  # Its files may be a purged run's, though the commit point is shown no run.
+            _require_unpurged(tx, job.repo, runs)
         fetched = quarantine.files_in(job.workspace) if job.fetched else None
         with DraftReader(tx, self._storage.packs, job.repo.id, merged.objects, fetched) as reader:
             run_files = RunFiles(
@@ -329,6 +345,13 @@ def _likely_writers(
     if newest := run_rows.newest(tx, repo.id):
         yield newest.sha
     yield from (run.sha for run in reversed(incoming[-NEAR_COMMITS:]))
+
+
+def _require_unpurged(tx: Transaction, repo: Repo, incoming: Sequence[NewRun]) -> None:
+    kept = purges.kept_commits(tx, [(repo.id, run.execution_id) for run in incoming])
+    for run in incoming:
+        if run.sha not in kept.get((repo.id, run.execution_id), [run.sha]):
+            raise rules.purged(run.execution_id, ": purge it from the source too")
 
 
 def _require_unchanged(tx: Transaction, *repos: Repo) -> None:

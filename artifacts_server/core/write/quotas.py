@@ -65,6 +65,9 @@ class Quotas:
         """A namespace keeps the case that it was first given."""
         return self._namespaces.setdefault(name.lower(), Namespace(name, "", 0, 0, 0)).name
 
+    def purged_at(self, name: str) -> int:
+        return namespace.purged_at if (namespace := self._namespaces.get(name.lower())) else 0
+
     def admit(
         self,
         grant: Grant,

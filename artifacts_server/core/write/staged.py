@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from artifacts_server.common.clock import now_ms
 from artifacts_server.git.refs import RefUpdate
 from artifacts_server.storage.catalog import (
+    displaced_runs,
     displacements,
     events,
     examples,
@@ -68,14 +69,19 @@ def rolled_back(new: Sequence[tuple[Repo, NewRun]]) -> list[tuple[str, str]]:
     return [(repo.id, run.execution_id) for repo, run in new if run.status == "rolled_back"]
 
 
+def pushed(new: Sequence[tuple[Repo, NewRun]]) -> list[tuple[str, str]]:
+    return [(repo.id, run.sha) for repo, run in new if not run.digest]
+
+
 def add_runs(tx: Transaction, new: Sequence[tuple[Repo, NewRun]]) -> None:
     runs.add(tx, new, now_ms())
     lineage.add(tx, new)
     examples.note_changed_runs(tx, undone := rolled_back(new))
-    if not tx.is_optimistic:  # That takes only rollbacks that have no verdict to inherit.
-        verdicts.spread(tx, undone)
+    if not tx.is_optimistic:  # That takes only runs that have no verdict and no example to get.
+        displaced_runs.bring_back(tx, pushed(new))
+        verdicts.refresh(tx, undone)
 
 
 def remove_runs(tx: Transaction, repo_id: str, commits: Sequence[str]) -> None:
-    examples.remove_of_commits(tx, repo_id, commits)
+    displaced_runs.put_aside(tx, repo_id, commits)
     runs.remove_commits(tx, repo_id, commits)

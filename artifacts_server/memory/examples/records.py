@@ -1,6 +1,6 @@
 """Adding, listing, marking and deleting examples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from artifacts_server.common.clock import now_ms
@@ -10,7 +10,7 @@ from artifacts_server.core.auth.access import Address
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.auth.transactions import reading, writing
 from artifacts_server.core.events import recording
-from artifacts_server.errors import Forbidden, InvalidInput, NotFound
+from artifacts_server.errors import Conflict, Forbidden, InvalidInput, NotFound
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import Kind
 from artifacts_server.memory.examples import features, masking
@@ -18,10 +18,11 @@ from artifacts_server.memory.examples.solutions import calls_as_code
 from artifacts_server.memory.redaction.redactor import Redaction, Redactor
 from artifacts_server.memory.runs import details
 from artifacts_server.memory.runs.run_files import RunFiles
-from artifacts_server.storage.catalog import events, examples, refs, repos, runs
+from artifacts_server.storage.catalog import events, examples, purged_texts, refs, repos, runs
 from artifacts_server.storage.catalog.example_features import Features
 from artifacts_server.storage.catalog.examples import Example, NewExample, State
-from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.judgements import Judgement
+from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.runs import NewRun, Run
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
@@ -57,6 +58,9 @@ class ExampleDraft(NamedTuple):
         masked, code = masking.mask(question), code[:KEPT_CODE_CHARACTERS]
         made = features.of_example(question, masked, code, language)
         return cls(given.scope, task, question, masked.shape, given.ok, language, code, made)
+
+    def holds_any(self, scrub: Callable[[str], str]) -> bool:
+        return any(scrub(text) != text for text in (self.scope, self.task, self.question, self.code))
 
 
 def find(tx: Transaction, repo_id: str, sha: str, draft: ExampleDraft) -> Example | None:
@@ -96,13 +100,15 @@ def add(tx: Transaction, actor: Grant, repo: Repo, sha: str, run: Run | None, dr
         (each for each in siblings if (each.task, each.question) == (draft.task, draft.question)), None
     ):
         return known if draft.ok is None else _mark(tx, actor, known, draft.ok)
+    if draft.holds_any(purged_texts.scrub_for(tx, repo)):
+        raise Conflict("the example holds a text that a purge has removed from this repo for good")
     for sibling in siblings:  # Or a new question would put what was marked wrong on offer again.
         if not sibling.ok:
             _require_say_over(actor, sibling)
     planned = new(actor, sha, run, draft)
     example = planned.row._replace(namespace=repo.namespace, repo_id=repo.id)
     examples.add(tx, [planned._replace(row=example)])
-    if example.marked_scope:
+    if example.mark:
         _announce(tx, actor, example, "example.marked")
     return example
 
@@ -210,6 +216,12 @@ read_of_commit = reading(of_commit)
 
 
 @reading
+def any_hidden(tx: Transaction, grant: Grant, selection: Selection) -> bool:
+    """Says whether these repos have examples in a scope that the grant does not cover."""
+    return grant.example_scopes is not None and examples.any_outside(tx, selection, grant.example_scopes)
+
+
+@reading
 def hint_if_empty(tx: Transaction, grant: Grant, namespace: str, scope: str) -> str | None:
     if examples.any_in(tx, namespace, scope):
         return None
@@ -229,23 +241,27 @@ def withdraw_commit(tx: Transaction, actor: Grant, namespace: str, example_id: s
     """Marks an example wrong, with each other example of its commit that the actor has a say over."""
     example = _mark_by_id(tx, actor, namespace, example_id, False)
     for other in of_commit(tx, actor, example.repo_id, example.sha):
-        if other.ok and actor.has(other.marked_scope or "append"):
+        if other.ok and not (other.mark and other.mark.binds(actor.scope)):
             _mark(tx, actor, other, False)
 
 
 def _mark(tx: Transaction, actor: Grant, example: Example, ok: bool) -> Example:
     """Agreeing with a higher scope's mark leaves it as it is."""
-    if bool(example.ok) == ok and example.marked_scope and not actor.has(example.marked_scope):
+    if bool(example.ok) == ok and example.mark and example.mark.binds(actor.scope):
         return example
     _require_say_over(actor, example)
     tx.lock(example.repo_id)
-    examples.save_mark(tx, marked := _marked(example, actor, ok))
+    marked = _marked(example, actor, ok)
+    assert marked.mark
+    examples.save_mark(tx, example, marked.mark)
     _announce(tx, actor, marked, "example.marked")
     return marked
 
 
 def _marked(example: Example, actor: Grant, ok: bool) -> Example:
-    return example._replace(ok=ok, marked_by=actor.token_id, marked_scope=actor.scope, marked_at=now_ms())
+    return example._replace(
+        ok=ok, mark=Judgement("right" if ok else "wrong", actor.token_id, actor.scope, now_ms())
+    )
 
 
 @writing
@@ -257,10 +273,10 @@ def delete(tx: Transaction, actor: Grant, namespace: str, example_id: str) -> No
 
 
 def _require_say_over(actor: Grant, example: Example) -> None:
-    if example.marked_scope and not actor.has(example.marked_scope):
+    if example.mark and example.mark.binds(actor.scope):
         raise Forbidden(
             f"Insufficient permissions: example {example.id} was marked {'ok' if example.ok else 'wrong'} "
-            f"with the {example.marked_scope} scope, and the token has {actor.scope}"
+            f"with the {example.mark.judged_scope} scope, and the token has {actor.scope}"
         )
 
 

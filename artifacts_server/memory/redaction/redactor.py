@@ -12,8 +12,8 @@ from typing import Any
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
+from artifacts_server.common.readings import COLOUR_SIGNS, Reading, readings
 from artifacts_server.memory.redaction import secret_rules
-from artifacts_server.memory.redaction.readings import COLOUR_SIGNS, Reading, readings
 from artifacts_server.memory.redaction.secret_rules import HEADER_NAME, Rule, Span
 from artifacts_server.settings import Settings
 from artifacts_server.wire.runs import BINARY_TAG, HIDDEN

@@ -45,18 +45,26 @@ class Erasure:
                 return await self._erase_due()
         return False
 
-    async def erase_now(self, repo: Repo) -> bool:
-        """Wipes all that has been deleted so far. False if some of it has to wait."""
+    async def erase_now(self, owner: str) -> bool:
+        """Wipes all that has been deleted so far. False if some of it has to wait, or has failed.
+
+        `owner` is a repo's id, or a namespace's name. The purge has landed, so no failure is its caller's.
+        """
         is_done = False
         try:
-            async with self._turn:
-                await self._storage.catalog.write(lambda tx: purges.add_erasure(tx, repo.id, repo.generation))
-                self._out_of_the_index = set()
-                is_done = await self._erase_due()
+            with logged_failure("erasing purged data"):
+                async with self._turn:
+                    await self._storage.catalog.write(lambda tx: purges.add_erasure(tx, owner, now_ms()))
+                    self._out_of_the_index = set()
+                    is_done = await self._erase_due()
         finally:
             if not is_done:
-                self._unfinished.set()
+                self.take_up()
         return is_done
+
+    def take_up(self) -> None:
+        """Has the background job wipe whatever is due."""
+        self._unfinished.set()
 
     async def _erase_due(self) -> bool:
         catalog = self._storage.catalog
@@ -74,8 +82,10 @@ class Erasure:
 
     async def after_trim(self, repo: Repo, discarded: PendingRemoval) -> bool:
         """Gives back the space. Unlike after a purge, what has to wait is left to housekeeping."""
-        await self._removal.remove_one(discarded)
-        return await self._wipe_old_copies([repo.id])
+        with logged_failure("freeing a trimmed repo's space"):
+            await self._removal.remove_one(discarded)
+            return await self._wipe_old_copies([repo.id])
+        return False
 
     async def _wipe_old_copies(self, repo_ids: Sequence[str]) -> bool:
         """False while a backup or a clone still reads any."""

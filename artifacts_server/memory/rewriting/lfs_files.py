@@ -32,7 +32,7 @@ async def successors(
     """By the oid of each object that holds the text, whether or not a commit points at it."""
     store, found = storage.packs.lfs, {}
     for each in await storage.catalog.read(lambda tx: lfs.of_repo(tx, repo.id)):
-        if await in_thread(scrubber.is_in, store.blocks(each)):
+        if await in_thread(scrubber.finder.is_in_blocks, store.blocks(each)):
             found[each.oid] = await in_thread(_scrubbed, store, each, scrubber, workspace / each.oid)
     return found
 

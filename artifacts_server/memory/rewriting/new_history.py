@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, aclosing, closing
+from functools import partial
 from pathlib import Path
 
 from artifacts_server.common.concurrency import in_thread
@@ -73,7 +74,9 @@ async def repacked(
     pack = await repo_copy.pack_of(git, folder.path, tips, workspace, with_objects_of(workspace))
     roots = [root for root in before.shallow if root not in rewriter.renamed and root not in plan.dropped]
     checked = await copies.check(git, settings, repo_copy.Copy(pack, rewriter.refs, None, roots), workspace)
-    if plan.scrubber and await text_search.objects_holding(git, checked.graph.repo, plan.scrubber.spellings):
+    if plan.scrubber and await text_search.objects_where(
+        git, checked.graph.repo, partial(text_search.holds, plan.scrubber.finder)
+    ):
         raise Conflict(
             "nothing was changed: that text is also part of git's own format, or of its replacement"
         )

@@ -1,17 +1,20 @@
 """What a purge or a trim is to remove."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from artifacts_server.common.finding import TextFinder
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.read import content
 from artifacts_server.core.read.content import Contents
-from artifacts_server.errors import Conflict, InvalidInput, NotFound
+from artifacts_server.errors import Conflict, InvalidInput, NotFound, at_fault
 from artifacts_server.git import lfs_pointers, text_search
 from artifacts_server.git.graph import Graph
+from artifacts_server.git.objects import GitObject, Kind, read_commit
 from artifacts_server.git.refs import Ref
 from artifacts_server.memory.rewriting import lfs_files
 from artifacts_server.memory.rewriting.lfs_files import Successor
@@ -23,6 +26,7 @@ from artifacts_server.storage.catalog import (
     carried_runs,
     events,
     examples,
+    judgements,
     refs,
     repos,
     runs,
@@ -34,10 +38,13 @@ from artifacts_server.storage.catalog.examples import Example
 from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.opening import Storage
+from artifacts_server.wire import run_context, run_message
+from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.events import EVENT_TYPES
 from artifacts_server.wire.lfs import pointer
-from artifacts_server.wire.rewrites import Purge, Trim
-from artifacts_server.wire.runs import HIDDEN
+from artifacts_server.wire.rewrites import Trim
+from artifacts_server.wire.run_context import CONTEXT_TRAILER
+from artifacts_server.wire.runs import EXECUTION_TRAILER, HIDDEN
 
 EVENTS_AT_ONCE = 1000
 # What the server wrote into an event, and where a purged number could stand only by chance.
@@ -92,42 +99,103 @@ class NothingToPurge(NotFound):
     pass
 
 
+class Text(NamedTuple):
+    scrubber: Scrubber
+    is_held_elsewhere: bool = False
+    """Whether the repo is to be rewritten in any case, since its waiting spans held the text."""
+    with_deleted_repos: bool = True
+    """Whether to scrub the events of deleted repos too, which can no longer be purged themselves."""
+
+
+class NamedRuns(NamedTuple):
+    names: Sequence[str]
+
+
+class MatchingRuns(NamedTuple):
+    """The runs of a session, or those with a label."""
+
+    session: str | None
+    label: str | None
+
+    def fit(self, context: Mapping[str, Any]) -> bool:
+        if self.session:
+            return bool(context.get("session") == self.session)
+        labels = context.get("labels") or {}
+        return any(f"{key}={run_context.label_text(value)}" == self.label for key, value in labels.items())
+
+
+Target = Text | NamedRuns | MatchingRuns | Trim
+
+
+def scrubber_of(text: str, secret: bytes) -> Scrubber:
+    try:
+        return Scrubber(TextFinder(well_formed(text)), secret, well_formed(text))
+    except ValueError as problem:
+        raise InvalidInput(f"Invalid text: {problem}", pointer="/text") from None
+
+
 async def make(
-    storage: Storage,
-    grant: Grant,
-    before: Before,
-    folder: BareFolder,
-    request: Purge | Trim,
-    secret: bytes,
-    is_staged: bool,
-    workspace: Path,
+    storage: Storage, grant: Grant, before: Before, folder: BareFolder, target: Target, workspace: Path
 ) -> Plan:
-    """`is_staged` says that spans which are not yet runs held the text."""
-    repo = before.repo
-    if isinstance(request, Trim):
-        plan = await _trim(before, Graph(storage.git, folder.path), request.keep)
-    elif request.text and not request.run:
-        return await _purge_text(
-            storage, grant, repo, folder, Scrubber(request.text, secret), is_staged, workspace
-        )
-    elif request.run and not request.text:
-        plan = await content.read(storage, lambda _: repo, partial(_purge_run, name=request.run))
+    repo, graph = before.repo, Graph(storage.git, folder.path)
+    if isinstance(target, Text):
+        return await _purge_text(storage, grant, repo, folder, target, workspace)
+    if isinstance(target, Trim):
+        plan = await _trim(before, graph, target.keep)
+    elif isinstance(target, MatchingRuns):
+        plan = await _purge_matching(storage, before, graph, target)
     else:
-        raise InvalidInput("give exactly one of text and run")
+        plan = await content.read(storage, lambda _: repo, partial(_purge_named, names=target.names))
     offered = await storage.catalog.read(lambda tx: examples.of_repo(tx, repo.id))
     return plan._replace(lost_examples=[each for each in offered if plan.loses(each)])
 
 
-def _purge_run(contents: Contents, name: str) -> Plan:
-    """A run that was rolled back has two commits."""
-    tx, repo, execution_id = contents.tx, contents.repo, history.find(contents, name).execution_id
+def _purge_named(contents: Contents, names: Sequence[str]) -> Plan:
+    execution_ids = set()
+    for position, name in enumerate(names):
+        with at_fault(f"/run/{position}" if len(names) > 1 else "", name):
+            execution_ids.add(history.find(contents, name).execution_id)
+    return _purge_executions(contents.tx, contents.repo, execution_ids)
+
+
+def _purge_executions(tx: Transaction, repo: Repo, execution_ids: Set[str]) -> Plan:
+    """Plans to remove each commit of the executions, since one that was rolled back has two."""
     told = [
         event._replace(details=event.details | {"intent": HIDDEN})
         for event in _events_of(tx, repo)
-        if event.type == "run.recorded" and event.details["executionId"] == execution_id
+        if event.type == "run.recorded" and event.details["executionId"] in execution_ids
     ]
-    commits = {sha for _, sha in runs.commits_of_executions(tx, repo.id, [execution_id])}
+    commits = {sha for _, sha in runs.commits_of_executions(tx, repo.id, execution_ids)}
     return Plan(True, commits, events=told)
+
+
+async def _purge_matching(storage: Storage, before: Before, graph: Graph, target: MatchingRuns) -> Plan:
+    """Asks git, not the catalog, so that it also finds the runs that no list shows any more."""
+    found: dict[str, str] = {}
+
+    def fits(stored: GitObject) -> bool:
+        if stored.kind != Kind.COMMIT:
+            return False
+        trailers = run_message.read_trailers(read_commit(stored.body).message.decode("utf-8", "replace"))
+        execution_id, context = (
+            trailers.get(key.lower(), "") for key in (EXECUTION_TRAILER, CONTEXT_TRAILER)
+        )
+        if is_fit := bool(execution_id and context) and target.fit(run_context.decode(context)):
+            found[stored.id] = execution_id
+        return is_fit
+
+    if not await text_search.objects_where(storage.git, graph.repo, fits):
+        raise NothingToPurge("The repo has no such run")
+    reached = found.keys() & await graph.parents_first([ref.target for ref in before.refs])
+
+    def plan(tx: Transaction) -> Plan:
+        listed = {each for each, _ in runs.executions_of_commits(tx, before.repo.id, found)}
+        made = _purge_executions(tx, before.repo, listed)
+        # Another run may have taken the id of one that is no longer listed, and must stay.
+        taken = {each for each, _ in runs.commits_of_executions(tx, before.repo.id, {*found.values()})}
+        return made._replace(dropped=made.dropped | reached, former_runs={*found.values()} - taken)
+
+    return await storage.catalog.read(plan)
 
 
 async def _trim(before: Before, graph: Graph, keep: int) -> Plan:
@@ -144,10 +212,11 @@ async def _purge_text(
     grant: Grant,
     repo: Repo,
     folder: BareFolder,
-    scrubber: Scrubber,
-    is_staged: bool,
+    target: Text,
     workspace: Path,
 ) -> Plan:
+    scrubber = copy.copy(target.scrubber)  # Its pointers are this repo's alone.
+
     def in_catalog(tx: Transaction) -> tuple[Plan, bool]:
         if any(
             scrubber.data(name) != name
@@ -165,31 +234,38 @@ async def _purge_text(
             raise Conflict("the repo's upstream holds that text: set it again or delete it first")
         if scrubber.finds(repo.name):
             raise Conflict("the repo's name holds that text: rename it first")
-        # A deleted repo can no longer be purged itself, and its events can still be read.
-        of_deleted = _paged(partial(events.page_of_deleted_repos, tx, grant.selection(repo.namespace)))
-        told = [
-            scrubbed
-            for source in (_events_of(tx, repo), of_deleted)
-            for event in source
-            if (scrubbed := _scrubbed(event, scrubber)) != event
-        ]
+        told = _scrubbed_events(_events_of(tx, repo), scrubber)
+        if target.with_deleted_repos:
+            told += events_of_deleted_repos(tx, grant.selection(repo.namespace), scrubber)
         plan = Plan(True, scrubber=scrubber, events=told)
         asking = [each for each in examples.of_repo(tx, repo.id) if plan.loses(each)]
-        of_runs = {text for run in carried_runs.of_repo(tx, repo.id) for text in (run.note, run.branch)}
-        in_fields = scrubber.finds(repo.description, repo.source, *repos.former_names(tx, repo.id), *of_runs)
+        branches = {run.branch for run in carried_runs.of_repo(tx, repo.id)}
+        names = repo.source, *repos.former_names(tx, repo.id), *branches
+        in_fields = scrubber.finds(*names, *texts_beside_git(tx, repo))
         return plan._replace(lost_examples=asking), bool(told or asking or in_fields)
 
     plan, is_in_catalog = await storage.catalog.read(in_catalog)
-    tainted = await text_search.objects_holding(storage.git, folder.path, scrubber.spellings)
+    tainted = await text_search.objects_where(
+        storage.git, folder.path, partial(text_search.holds, scrubber.finder)
+    )
     if successors := await lfs_files.successors(storage, repo, scrubber, workspace):
         scrubber.pointers = {oid: pointer(new.oid, new.size) for oid, new in successors.items()}
         tips = [ref.target for ref in await storage.catalog.read(lambda tx: refs.under(tx, repo.id))]
         pointers = await lfs_pointers.by_blob(storage.git, folder.path, tips, workspace)
         tainted |= {blob for blob, each in pointers.items() if each.oid in successors}
-    if not (tainted or is_in_catalog or is_staged or successors):
+    if not (tainted or is_in_catalog or target.is_held_elsewhere or successors):
         raise NothingToPurge("The repo does not hold that text", pointer="/text")
     former = await content.read(storage, lambda _: repo, partial(_former_runs, plan=plan, tainted=tainted))
     return plan._replace(tainted=tainted, former_runs=former, lfs_successors=successors)
+
+
+def texts_beside_git(tx: Transaction, repo: Repo) -> set[str | None]:
+    """Gathers what users wrote about a repo and its runs, which only the catalog holds."""
+    texts = {repo.description}
+    for owner in (repo.id, judgements.displaced(repo.id)):
+        texts |= {each.note for both in judgements.of_repo(tx, owner).values() for each in both if each}
+        texts.update(examples.texts(tx, owner))
+    return texts
 
 
 def _former_runs(contents: Contents, plan: Plan, tainted: Set[str]) -> set[str]:
@@ -221,6 +297,15 @@ def _paged(page: Callable[[int, int], list[Event]]) -> Iterator[Event]:
     while some := page(after, EVENTS_AT_ONCE):
         yield from some
         after = some[-1].seq
+
+
+def events_of_deleted_repos(tx: Transaction, selection: Selection, scrubber: Scrubber) -> list[Event]:
+    """Gives those that hold the text, as they are to become."""
+    return _scrubbed_events(_paged(partial(events.page_of_deleted_repos, tx, selection)), scrubber)
+
+
+def _scrubbed_events(listed: Iterable[Event], scrubber: Scrubber) -> list[Event]:
+    return [scrubbed for event in listed if (scrubbed := _scrubbed(event, scrubber)) != event]
 
 
 def _scrubbed(event: Event, scrubber: Scrubber) -> Event:

@@ -4,27 +4,28 @@ from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.common.concurrency import uninterrupted
+from artifacts_server.common.concurrency import in_thread, uninterrupted
 from artifacts_server.common.fairness import Slots
+from artifacts_server.common.finding import TextFinder
 from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.auth.grants import about_ref
 from artifacts_server.core.events import recording
 from artifacts_server.core.write.change import Change
 from artifacts_server.core.write.commit_point import CommitPoint, replace_lfs, replace_packs
-from artifacts_server.errors import Conflict, Forbidden
+from artifacts_server.errors import Conflict, Forbidden, InvalidInput
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import RefUpdate
 from artifacts_server.git.rewriter import Rewriter
 from artifacts_server.memory.rewriting import lfs_files, new_history, plans, reports, rows, staged_spans
 from artifacts_server.memory.rewriting.erasure import Erasure
-from artifacts_server.memory.rewriting.plans import Before, NothingToPurge, Plan
+from artifacts_server.memory.rewriting.plans import Before, NamedRuns, NothingToPurge, Plan, Target, Text
 from artifacts_server.memory.rewriting.scrubbing import Scrubber
 from artifacts_server.settings import Settings
-from artifacts_server.storage.catalog import events, packs, purges, refs, repos, shallow
+from artifacts_server.storage.catalog import events, packs, purged_texts, purges, refs, repos, shallow
 from artifacts_server.storage.catalog.lfs import LfsObject
 from artifacts_server.storage.catalog.packs import NewPack
 from artifacts_server.storage.catalog.pending_removals import PendingRemoval
-from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.opening import Storage
 from artifacts_server.wire.rewrites import Purge, Rewrite, Trim
@@ -47,27 +48,43 @@ class Rewrites:
         self._commit_point, self._erasure = commit_point, erasure
         self._slots = Slots(running=2, waiting=32, what="purges and trims")
 
+    def scrubber_of(self, text: str) -> Scrubber:
+        return plans.scrubber_of(text, self._secret)
+
     async def rewrite(self, address: Address, request: Purge | Trim) -> Rewrite:
         repo = await address.read(self._storage.catalog, "admin")
         address.grant.require_all_refs("purge or trim")
-        async with self._slots.slot():
-            try:
-                return await self._rewrite(address, repo, request)
-            except NothingToPurge as refusal:
-                # What a trim or a deletion removed earlier may still be on the disk.
-                if not await self._erasure.erase_now(repo) and not self._storage.catalog.is_shared:
-                    refusal.args = (
-                        f"{refusal}, but a backup or a clone is keeping deleted data on the disk for now",
-                    )
-                raise
-
-    async def _rewrite(self, address: Address, repo: Repo, request: Purge | Trim) -> Rewrite:
-        storage, is_staged = self._storage, False
-        if isinstance(request, Purge) and request.text and not request.run:
-            is_staged = await staged_spans.purge(
-                storage.catalog, address, repo, Scrubber(request.text), confirm=request.confirm
+        try:
+            return await self.apply(
+                address, repo, await self._target(address, repo, request), request.confirm
             )
-        async with AsyncExitStack() as writers_held:
+        except NothingToPurge as refusal:
+            # What a trim or a deletion removed earlier may still be on the disk.
+            if not await self._erasure.erase_now(repo.id) and not self._storage.catalog.is_shared:
+                refusal.args = (
+                    f"{refusal}, but a backup or a clone is keeping deleted data on the disk for now",
+                )
+            raise
+
+    async def _target(self, address: Address, repo: Repo, request: Purge | Trim) -> Target:
+        if isinstance(request, Trim):
+            return request
+        if request.run and not request.text:
+            return NamedRuns([request.run] if isinstance(request.run, str) else request.run)
+        if request.run or not request.text:
+            raise InvalidInput("give exactly one of text and run")
+        scrubber = await in_thread(self.scrubber_of, request.text)
+        staged = await staged_spans.purge(
+            self._storage.catalog, address.grant, repo.namespace, repo, scrubber, confirm=request.confirm
+        )
+        return Text(scrubber, is_held_elsewhere=bool(staged))
+
+    async def apply(
+        self, address: Address, repo: Repo, target: Target, confirm: bool, *, is_one_of_many: bool = False
+    ) -> Rewrite:
+        """Rewrites one repo. As one of many, it wipes nothing and looks for copies only in its relatives."""
+        storage = self._storage
+        async with self._slots.slot(), AsyncExitStack() as writers_held:
             await writers_held.enter_async_context(storage.writers_held(repo.id))
             workspace = await writers_held.enter_async_context(storage.folder.workspace())
             # As a write, so that it comes after any run that was judged before the lock was taken.
@@ -75,12 +92,12 @@ class Rewrites:
                 lambda tx: plans.snapshot(tx, address.confirm(tx, repo, "admin"))
             )
             async with storage.bare.open(before.repo) as folder:
-                plan = await plans.make(
-                    storage, address.grant, before, folder, request, self._secret, is_staged, workspace
-                )
+                plan = await plans.make(storage, address.grant, before, folder, target, workspace)
                 rewriter = await new_history.rewritten(storage.git, folder, before, plan, workspace)
                 _require_unprotected(before, rewriter)
-                if request.confirm:
+                # Before it lands, since nothing may fail afterwards.
+                report = await reports.report(storage, address.grant, before, plan, rewriter, is_one_of_many)
+                if confirm:
                     checked, roots = await new_history.repacked(
                         storage.git, self._settings, folder, before, plan, rewriter, workspace
                     )
@@ -105,13 +122,12 @@ class Rewrites:
                     )
                 await writers_held.aclose()
                 if plan.is_purge:
-                    return rewritten, await self._erasure.erase_now(rewritten)
+                    return rewritten, not is_one_of_many and await self._erasure.erase_now(rewritten.id)
                 return rewritten, await self._erasure.after_trim(rewritten, discarded)
 
             # A caller that leaves must not leave a purged text on the disk.
-            repo, erased = await uninterrupted(carry_out()) if request.confirm else (before.repo, False)
-        report = await reports.report(storage, address, repo, before, plan, rewriter)
-        return report.model_copy(update={"applied": request.confirm, "erased": erased})
+            repo, erased = await uninterrupted(carry_out()) if confirm else (before.repo, False)
+        return report.model_copy(update={"applied": confirm, "erased": erased, "size": repo.total_size})
 
 
 def _require_unprotected(before: Before, rewriter: Rewriter) -> None:
@@ -157,6 +173,8 @@ def _replace(
     )
     repos.save_settings(tx, repo)
     discarded = rows.follow(tx, repo, plan, rewriter)
+    if plan.scrubber and isinstance(plan.scrubber.finder, TextFinder):
+        purged_texts.add(tx, Selection(repo.namespace, repo_id=repo.id), plan.scrubber.finder)
     if plan.is_purge:
         purges.add_erasure(tx, repo.id, repo.generation)
     reason, removed = "purge" if plan.is_purge else "trim", rows.follow_events(tx, repo, plan)

@@ -8,9 +8,11 @@ from artifacts_server.git.rewriter import Rewriter
 from artifacts_server.memory.rewriting.plans import Plan
 from artifacts_server.storage.catalog import (
     carried_runs,
+    displaced_runs,
     events,
     examples,
     expired_runs,
+    judgements,
     lineage,
     outcomes,
     pending_removals,
@@ -20,6 +22,7 @@ from artifacts_server.storage.catalog import (
     webhooks,
 )
 from artifacts_server.storage.catalog.carried_runs import Carried
+from artifacts_server.storage.catalog.judgements import Judged
 from artifacts_server.storage.catalog.pending_removals import PendingRemoval
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -33,7 +36,22 @@ def follow(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) -> Pendi
     for name in repos.former_names(tx, repo.id):
         if plan.scrubber and plan.scrubber.finds(name):
             repos.forget_name(tx, repo.id, name)
-    return _follow_runs(tx, repo, plan, rewriter)
+    displaced_runs.remove_all(tx, repo.id)
+    discarded = _follow_runs(tx, repo, plan, rewriter)
+    _follow_judgements(tx, repo, plan)
+    return discarded
+
+
+def _follow_judgements(tx: Transaction, repo: Repo, plan: Plan) -> None:
+    before = judgements.of_repo(tx, repo.id)
+    scrub = plan.scrubber.text if plan.scrubber else str
+    after = {
+        (repo.id, plan.execution_id(execution_id)): judged.with_notes(scrub)
+        for (_, execution_id), judged in before.items()
+    }
+    changed = {each: judged for each, judged in after.items() if before.get(each) != judged}
+    judgements.replace(tx, dict.fromkeys(before.keys() - after.keys(), Judged()) | changed)
+    judgements.remove_unlisted(tx, after)
 
 
 def follow_events(tx: Transaction, repo: Repo, plan: Plan) -> int:
@@ -51,11 +69,14 @@ def _follow_runs(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) ->
     lost = (each.sha for each in plan.lost_examples)
     of_purged = {*plan.dropped, *rewriter.scrubbed_owners, *lost} if plan.is_purge else set()
     hit = runs.executions_of_commits(tx, repo.id, of_purged)
-    unjudged = {(repo.id, execution_id): None for execution_id, sha in hit if sha in plan.dropped}
+    unjudged = {(repo.id, execution_id): Judged() for execution_id, sha in hit if sha in plan.dropped}
     examples.note_changes(tx, outcomes.follow(tx, unjudged))
+    if not plan.is_purge:  # An old outbox may send a trimmed run again.
+        expired_runs.add(tx, repo.id, plan.dropped)
     purges.follow_rewrite(tx, repo.id, successors)
     purged = [(execution_id, purges.NONE_KEPT) for execution_id in plan.former_runs]
-    purged += [(execution_id, successors.get(sha, sha)) for execution_id, sha in hit]
+    # A run whose id held the text arrives again under its new id, since it is scrubbed on the way in.
+    purged += [(name, successors.get(sha, sha)) for old, sha in hit for name in {old, plan.execution_id(old)}]
 
     discarded = pending_removals.add(tx, names.new_id())
     carried_runs.discard_all(tx, repo.id, discarded.repo_id)
@@ -80,7 +101,6 @@ def _carried(row: Carried, plan: Plan, rewriter: Rewriter, is_purged: bool) -> C
         sha=rewriter.renamed.get(row.sha, row.sha),
         digest=None if is_purged else row.digest,
         branch=row.branch and scrub(row.branch),
-        note=row.note and scrub(row.note),
     )
 
 

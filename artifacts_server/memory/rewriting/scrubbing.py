@@ -1,17 +1,20 @@
-"""Replacing one text, in each of the forms in which a run may hold it."""
+"""Replacing a purged text, so that JSON stays valid and runs stay distinct."""
 
+import base64
 import hmac
-import html
 import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from urllib.parse import quote, quote_plus
+from typing import Any
 
+from artifacts_server.common.finding import Finder
+from artifacts_server.git import text_search
 from artifacts_server.wire import lfs
+from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.run_context import CONTEXT_TRAILER
-from artifacts_server.wire.runs import EXECUTION_TRAILER, HIDDEN, MAX_ID_CHARACTERS
+from artifacts_server.wire.runs import BINARY_TAG, EXECUTION_TRAILER, HIDDEN, MAX_ID_CHARACTERS
 
 SHORTEST_REMNANT = 6
 
@@ -22,58 +25,18 @@ _JSON_SCALAR = re.compile(rb'"(?P<string>(?:[^"\\]++|\\.)*+)"|[^\s"\[\]{},:]++')
 _JSON_ESCAPE = re.compile(rb"\\u[0-9a-fA-F]{4}|\\.")
 
 
-def _in_json(form: str) -> set[str]:
-    """As JavaScript and Python write it, and as PHP, Go and .NET do."""
-    plain, in_ascii = (json.dumps(form, ensure_ascii=only)[1:-1] for only in (False, True))
-    return {
-        *(plain, in_ascii),
-        in_ascii.replace("/", "\\/"),
-        re.sub("[<>&]", lambda sign: f"\\u{ord(sign[0]):04x}", plain),
-        re.sub(r"(?<=\\u)[0-9a-f]{4}", lambda digits: digits[0].upper(), in_ascii),
-    }
-
-
-def _escaped(text: str) -> set[str]:
-    """As URLs, HTML, Python's bytes and git's paths have it."""
-    in_urls = {quote(text), quote(text, safe=""), quote_plus(text)}
-    return {
-        *in_urls,
-        *(re.sub("%..", lambda escape: escape[0].lower(), form) for form in in_urls),
-        *(html.escape(text, quotes) for quotes in (False, True)),
-        *(
-            "".join(chr(byte) if byte < 128 else spelling % byte for byte in text.encode())
-            for spelling in (r"\x%02x", r"\%03o")
-        ),
-    }
-
-
 class Scrubber:
-    def __init__(self, text: str, secret: bytes = b"") -> None:
-        """`secret` keeps the new id of a run from confirming a guess of its old one."""
-        self._secret = secret
-        forms = {text, re.sub(r"\r?\n", "\n", text), re.sub(r"\r?\n", "\r\n", text), *_escaped(text)}
-        # A JSON string, and one inside another, as in a tool's result that is itself JSON.
-        for _ in range(2):
-            forms = forms.union(*map(_in_json, forms))
-        spellings = {form.encode() for form in forms}
-        with suppress(UnicodeEncodeError):  # A commit may name this encoding, and is then shown decoded.
-            spellings.add(text.encode("cp1252"))
-        self.spellings = sorted(spellings, key=len, reverse=True)
-        self._any = re.compile(b"|".join(map(re.escape, self.spellings)))
-        self._text = text.encode()
+    def __init__(self, finder: Finder, secret: bytes = b"", text: str = "") -> None:
+        """`secret` keeps the new id of a run from confirming a guess of its old one.
+
+        With the `text` itself, it also finds the start of it at the end of a subject that was cut short.
+        """
+        self.finder, self._secret, self._text = finder, secret, text.encode()
         self.pointers: dict[str, str] = {}
         """By the oid of each LFS object that holds the text, the pointer that replaces its own."""
 
     def data(self, data: bytes) -> bytes:
-        return self._any.sub(_HIDDEN, data)
-
-    def is_in(self, blocks: Iterable[bytes]) -> bool:
-        window = b""
-        for block in blocks:
-            window = window[-len(self.spellings[0]) :] + block
-            if any(spelling in window for spelling in self.spellings):
-                return True
-        return False
+        return self.finder.replaced(data, _HIDDEN)
 
     def stream(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
         """As `data`, for a file that does not fit in memory."""
@@ -81,11 +44,11 @@ class Scrubber:
         for block in blocks:
             unread += block
             # A match that starts later than this may go on in the next block.
-            settled = max(0, len(unread) - len(self.spellings[0]))
-            for match in self._any.finditer(unread):
-                if match.start() < settled < match.end():
-                    settled = match.end()
-                    break
+            settled = max(0, len(unread) - self.finder.reach)
+            settled = unread.rfind(b"\n", 0, settled) + 1 or settled
+            settled = next(
+                (end for start, end in self.finder.spans(unread) if start < settled < end), settled
+            )
             yield self.data(unread[:settled])
             unread = unread[settled:]
         yield self.data(unread)
@@ -94,11 +57,33 @@ class Scrubber:
         """JSON and JSON Lines stay valid, also where the text is a bare number or cuts an escape."""
         if (pointer := lfs.read_pointer(data)) and pointer.oid in self.pointers:
             return self.pointers[pointer.oid].encode()
+        data = text_search.TAGGED_BYTES.sub(lambda found: found[1] + self._base64(found[2]), data)
         scrubbed = self.data(data)
         return scrubbed if scrubbed == data or _is_json(scrubbed) or not _is_json(data) else self._json(data)
 
+    def _base64(self, encoded: bytes) -> bytes:
+        with suppress(ValueError):
+            if self.finder.is_in(decoded := base64.b64decode(encoded)):
+                return base64.b64encode(self.data(decoded))
+        return encoded
+
+    def value(self, value: Any) -> Any:
+        """Scrubs a JSON value, with its keys and numbers."""
+        if isinstance(value, list):
+            return [*map(self.value, value)]
+        if isinstance(value, dict):
+            is_bytes = BINARY_TAG in value and isinstance(value.get("data"), str)
+            decoded = (
+                {"data": self._base64(value["data"].encode(errors="replace")).decode()} if is_bytes else {}
+            )
+            return {self.value(key): self.value(each) for key, each in (value | decoded).items()}
+        if value is None or isinstance(value, bool):
+            return value
+        data = well_formed(str(value)).encode()
+        return self.data(data).decode("utf-8", "replace") if self.finder.is_in(data) else value
+
     def _json(self, source: bytes) -> bytes:
-        found = [match.span() for match in self._any.finditer(source)]
+        found = self.finder.spans(source)
         ends = [end for _, end in found]
 
         def scrubbed(scalar: re.Match[bytes]) -> bytes:
@@ -116,13 +101,16 @@ class Scrubber:
         message = _EXECUTION_ID.sub(lambda line: line[1] + self._execution_id(line[2]), message)
         message = _CONTEXT.sub(lambda line: line[1] + self.file(line[2]), message)
         subject, newline, rest = self.data(message).partition(b"\n")
-        if len(line := self._text.partition(b"\n")[0].strip()) >= SHORTEST_REMNANT and subject.endswith(line):
-            subject = subject.removesuffix(line) + _HIDDEN
+        if len(
+            line := self._text.partition(b"\n")[0].strip()
+        ) >= SHORTEST_REMNANT and subject.lower().endswith(line.lower()):
+            subject = subject[: -len(line)] + _HIDDEN
         if subject.endswith(b"..."):
             kept = subject[:-3].removesuffix("\ufffd".encode())
             starts = range(max(0, len(kept) - len(self._text)), len(kept) - SHORTEST_REMNANT + 1)
             subject = next(
-                (kept[:at] + _HIDDEN for at in starts if self._text.startswith(kept[at:])), subject
+                (kept[:at] + _HIDDEN for at in starts if self._text.lower().startswith(kept[at:].lower())),
+                subject,
             )
         return subject + newline + rest
 

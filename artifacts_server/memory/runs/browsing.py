@@ -16,9 +16,11 @@ from artifacts_server.memory.runs.overview import Sums
 from artifacts_server.memory.runs.queries import RunQueries, Tell
 from artifacts_server.memory.runs.shown import ShownRun
 from artifacts_server.memory.runs.tagging import Tagging
-from artifacts_server.storage.catalog import run_lists, runs
+from artifacts_server.storage.catalog import run_lists, run_sessions, runs
+from artifacts_server.storage.catalog.judgements import Judgement
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.run_lists import END, RunFilter
+from artifacts_server.storage.catalog.run_sessions import Session
 from artifacts_server.storage.catalog.runs import Run
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
@@ -62,6 +64,8 @@ class Story(NamedTuple):
     steps: list[ShownRun]
     """One page of them."""
     sums: Sums
+    judgement: Judgement | None
+    """The one that decides the session's verdict."""
 
 
 class Browsing:
@@ -127,9 +131,10 @@ class Browsing:
             rows = run_lists.page(tx, selection, only, None, STEPS_PER_PAGE, oldest_first=True, offset=offset)
             if not rows:
                 raise NotFound("Session not found" if page == 1 else "The session has no such page")
-            return Story(
-                [self._shown(tx, run) for run in rows], Sums.of(queries.grouped(tx, selection, only, []))
-            )
+            sums, repo_id = Sums.of(queries.grouped(tx, selection, only, [])), selection.repo_id
+            steps = run_sessions.steps(tx, Session(repo_id, query.session or "")) if repo_id else []
+            deciding = run_sessions.deciding_judgement(tx, repo_id or "", steps)
+            return Story([self._shown(tx, run) for run in rows], sums, deciding)
 
         return await self._storage.catalog.read(read)
 

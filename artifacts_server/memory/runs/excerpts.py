@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from artifacts_server.common.folding import folded
 from artifacts_server.memory.runs import search_terms
 from artifacts_server.memory.runs.shown import ShownRun
 from artifacts_server.wire import js_json
@@ -29,7 +30,7 @@ def find(run: ShownRun, terms: Sequence[str], deadline: float) -> Excerpt | None
     needles = {word[:-1] if len(word) > 3 else word for term in terms for word in term.split(".")}
 
     def may_match(text: str) -> bool:
-        plain = text.lower() if text.isascii() else search_terms.folded(text)
+        plain = text.lower() if text.isascii() else folded(text)
         return any(needle in plain for needle in needles)
 
     def matches(text: str) -> int:

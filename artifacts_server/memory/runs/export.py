@@ -10,7 +10,7 @@ from artifacts_server.common.fairness import Slots
 from artifacts_server.core.auth import credentials
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.errors import Conflict
-from artifacts_server.memory.runs import history
+from artifacts_server.memory.runs import exported_work, history
 from artifacts_server.memory.runs.tagging import Tagging
 from artifacts_server.storage.catalog import events, run_lists, runs
 from artifacts_server.storage.catalog.repos import Selection
@@ -73,6 +73,7 @@ class Exports:
 
             for run in self._tagging.completed(tx, wanted):
                 record = record_of(history.whole(reader(run.repo_id), run))
+                record |= exported_work.fields_of(tx, grant, run)
                 lines.append(js_json.to_bytes(_ENCODER.encode(record) + "\n"))
                 if (room := room - len(lines[-1])) < 0:
                     last = run

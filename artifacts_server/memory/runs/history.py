@@ -44,7 +44,7 @@ def _fields(run: Run) -> dict[str, Any]:
         fields |= msgspec.json.decode(details.context or "{}")
         fields |= {"error": details.error, "failures": msgspec.json.decode(details.failures or "[]")}
     if judgement := run.judgement:
-        fields |= judgement._asdict() | {"judged_at": from_epoch_ms(judgement.judged_at)}
+        fields |= judgement._asdict() | {"judged_at": from_epoch_ms(judgement.judged_at or 0)}
         fields["verdict_note"] = judgement.note
     return fields
 

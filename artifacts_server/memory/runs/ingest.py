@@ -1,16 +1,18 @@
 """Recording runs, exactly once each: queue by repo, load, plan outside any lock, and land."""
 
 import asyncio
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import partial
 
 from cachetools import LRUCache, TTLCache
 
 from artifacts_server.common.batcher import Batcher
+from artifacts_server.common.finding import Finder
 from artifacts_server.core.auth.access import Destination
 from artifacts_server.core.write.change import Change, Outdated, RefsRefused
 from artifacts_server.core.write.commit_point import CommitPoint
+from artifacts_server.core.write.screening import HoldsPurgedText
 from artifacts_server.errors import UNTIL_MENDED_SECONDS, Conflict, OverLimit, Refusal, pointing_at
 from artifacts_server.git.refs import RefUpdate
 from artifacts_server.memory.examples import records
@@ -35,11 +37,16 @@ LOSSES_BEFORE_LOCKING = 2
 # In a cluster, a guess often loses only because another node took the repo's last run.
 GUESSES = 4
 CONTESTED_REPOS, CONTESTED_SECONDS = 10_000, 5
+SCRUBBED = "A run held a text that was purged from the repo, and is stored without it"
 ANOTHER_BRANCH = "Give the run another `branch`, or set the repo's `runs_branch`"
 
 
+Scrub = Callable[[Sequence[RenderedRun], Finder], list[RenderedRun]]
+
+
 class Ingest:
-    def __init__(self, storage: Storage, commit_point: CommitPoint) -> None:
+    def __init__(self, storage: Storage, commit_point: CommitPoint, scrub: Scrub) -> None:
+        self._scrub = scrub
         self._catalog, self._packs, self._commit_point = storage.catalog, storage.packs, commit_point
         self._queues = Batcher(self._record_all, CHAINED_RUNS, lambda request: len(request.runs))
         self._tips: LRUCache[Hashable, Tips] = LRUCache(
@@ -51,14 +58,42 @@ class Ingest:
         self._peeks = Batcher(self._peek, CHAINED_RUNS)
 
     async def record(
-        self, destination: Destination, rendered: Sequence[RenderedRun], is_batch: bool
+        self,
+        destination: Destination,
+        rendered: Sequence[RenderedRun],
+        is_batch: bool,
+        *,
+        continues: bool = False,
     ) -> list[Recorded]:
-        request, address = Request(destination, rendered, is_batch), destination.address
+        """Records the runs, all or none. A purged text in them is replaced, as a secret would be."""
+        try:
+            return await self._record(destination, rendered, is_batch, continues, False)
+        except HoldsPurgedText:  # The purge came while they waited.
+            return await self._record(destination, rendered, is_batch, continues, True)
+
+    async def _record(
+        self,
+        destination: Destination,
+        sent: Sequence[RenderedRun],
+        is_batch: bool,
+        continues: bool,
+        is_again: bool,
+    ) -> list[Recorded]:
+        rendered = sent
+        if finder := (await self._commit_point.screening.bans(destination, is_fresh=is_again)).finder:
+            rendered = await self._catalog.threads.run(self._scrub, sent, finder)
+        request, address = Request(destination, rendered, is_batch, continues), destination.address
         for position, run in enumerate(rendered):
             if run.example:
                 with pointing_at(f"{request.pointer(position)}/example/scope"):
                     address.grant.require_examples(address.namespace, run.example.scope)
-        return await self._queues.run(request, destination.key)
+        recorded = await self._queues.run(request, destination.key)
+        if rendered is sent:
+            return recorded
+        return [
+            each if run is old else each._replace(messages=[*each.messages, SCRUBBED])
+            for each, run, old in zip(recorded, rendered, sent, strict=True)
+        ]
 
     async def _record_all(self, requests: list[Request]) -> list[list[Recorded] | Exception]:
         """They are for one repo, and each is planned on top of the one before."""
@@ -159,9 +194,11 @@ class Ingest:
             plan.examples,
             runs_ref=before.runs_ref,
             yields=yields,
+            continues=request.continues,
         )
         try:
             if plan.offers:
+                change = await self._commit_point.screening.screened(change, is_fresh=True)
                 await self._catalog.write(partial(self._land_with_offers, plan=plan, change=change))
             elif plan.runs:
                 [repo] = await self._commit_point.submit(change)
@@ -192,7 +229,7 @@ class Ingest:
             if draft := plan.request.runs[position].example:
                 with pointing_at(plan.request.pointer(position)):
                     example = records.add(tx, grant, repo, row.sha, row, draft)
-                plan.recorded[position] = Recorded(row.sha, False, example.id)
+                plan.recorded[position] = Recorded(row.execution_id, row.sha, False, example.id)
 
 
 def _share_refusals(plans: Sequence[Plan]) -> None:

@@ -31,11 +31,12 @@ from artifacts_server.wire.run_context import CONTEXT_TRAILER
 MAX_TREE_BYTES_PER_REQUEST = 32 << 20
 
 _CONTEXT_LINE = re.compile(rb"(?m)^%s: .*\n" % CONTEXT_TRAILER.encode())
-_EXPIRED = "A run was recorded earlier and has since expired (keep_runs_days), so it was not stored again"
+_EXPIRED = "A run was recorded earlier and has since been trimmed or has expired, so it was not stored again"
 _NO_CONTEXT = "A run was recorded earlier without its context, and stays as it was"
 
 
 class Recorded(NamedTuple):
+    execution_id: str
     sha: str
     is_new: bool
     example_id: str | None
@@ -49,6 +50,8 @@ class Request:
     destination: Destination
     runs: Sequence[RenderedRun]
     is_batch: bool
+    continues: bool = False
+    """Whether they are part of a write that a rate has counted already."""
     outcome: list[Recorded] | Exception | None = None
 
     def pointer(self, position: int) -> str:
@@ -86,7 +89,7 @@ class History:
     def _is_retry(self, run: RenderedRun, row: Run) -> bool:
         if row.digest in (run.facts.digest, run.first_digest):
             return True
-        return (not row.digest or run.exported_sha == row.sha) and self._has_same_commit(run, row)
+        return (not row.digest or run.record.sha == row.sha) and self._has_same_commit(run, row)
 
     def _has_same_commit(self, run: RenderedRun, pushed: Run) -> bool:
         files = RunFiles(self._reader, pushed.sha)
@@ -130,13 +133,15 @@ def plan(request: Request, tips: Tips, history: History | None) -> Plan:
                     run.facts.digest != row.digest == run.first_digest,
                 )
                 planned.recorded.append(
-                    Recorded(row.sha, False, example_id, [_NO_CONTEXT] if lacks_context else ())
+                    Recorded(
+                        row.execution_id, row.sha, False, example_id, [_NO_CONTEXT] if lacks_context else ()
+                    )
                 )
                 # A retry must neither mark its example again nor revive a deleted one.
                 if run.example and not example_id and not row.digest:
                     planned.offers[position] = row
             elif history and (sha := history.expired_commit(run)):
-                planned.recorded.append(Recorded(sha, False, None, [_EXPIRED]))
+                planned.recorded.append(Recorded(run.facts.execution_id, sha, False, None, [_EXPIRED]))
             elif first == position:
                 _add_commit(planned, run)
             elif request.runs[first].facts.digest == run.facts.digest:
@@ -161,7 +166,7 @@ def _add_commit(planned: Plan, run: RenderedRun) -> None:
     blobs = tuple([blob.id for blob in run.files.values()])
     planned.after, planned.moved[ref] = planned.after.moved(ref, Tip(commit.id, tip.others, blobs)), commit.id
     branch = None if not run.ref and ref == planned.after.head else name_to_text(ref.removeprefix(BRANCHES))
-    planned.runs.append(row := NewRun._make([commit.id, *run.facts[1:-1], branch]))
+    planned.runs.append(row := run.facts._replace(sha=commit.id, branch=branch))
     example_id = None
     if run.example:
         planned.examples.append(
@@ -169,7 +174,9 @@ def _add_commit(planned: Plan, run: RenderedRun) -> None:
         )
         example_id = planned.examples[-1].row.id
     planned.recorded.append(
-        Recorded(commit.id, True, example_id, [*_overwritten(run, tip)] if tip.foreign else ())
+        Recorded(
+            row.execution_id, commit.id, True, example_id, [*_overwritten(run, tip)] if tip.foreign else ()
+        )
     )
 
 

@@ -46,9 +46,11 @@ class RunQueries:
         self._summing = Slots(running=2, waiting=64, what="requests for stats")
 
     async def selected(self, grant: Grant, namespace: str, repo: str | None) -> Selection:
-        if repo is None:
+        if repo in (None, "*"):
             return grant.selection(namespace)
-        found = await Address(grant, namespace, name_rules.check_repo(repo, "/repo")).read(self._catalog)
+        found = await Address(grant, namespace, name_rules.check_repo(repo or "", "/repo")).read(
+            self._catalog
+        )
         return Selection(found.namespace, repo_id=found.id)
 
     async def prepared(
@@ -88,8 +90,8 @@ class RunQueries:
         only = only._replace(once_among=grant.selection(namespace), with_rollbacks=bool(only.status))
 
         def read(tx: Transaction) -> list[StatsRow]:
-            rows = [_row(group, by) for group in grouped(tx, selection, only, by)]
-            return sorted(rows, key=lambda row: [(part is None, part or "") for part in row.key])
+            rows = [_row(group, by) for group in _by_session_and_repo(tx, selection, only, by)]
+            return sorted(rows, key=lambda row: [(part is None, part or "") for part in (*row.key, row.repo)])
 
         if await self._catalog.read(partial(_is_one_fork, selection=selection)):
             tell(
@@ -122,6 +124,13 @@ def grouped(tx: Transaction, selection: Selection, only: RunFilter, by: Sequence
             pointer="/by",
         )
     return groups
+
+
+def _by_session_and_repo(
+    tx: Transaction, selection: Selection, only: RunFilter, by: list[str]
+) -> list[Group]:
+    """Groups the runs, and keeps apart the sessions of one name in different repos."""
+    return grouped(tx, selection, only, [*by, "session_repo"] if "session" in by else by)
 
 
 def _is_one_fork(tx: Transaction, selection: Selection) -> bool:
@@ -162,6 +171,7 @@ def _row(group: Group, by: Sequence[str]) -> StatsRow:
     p50, p95 = percentiles_ms(group.durations_us, 50, 95)
     fields: dict[str, Any] = group._asdict() | {
         "key": [*map(_key_text, by, group.key)],
+        "repo": group.key[-1] if "session" in by else None,
         "cost_usd": round(group.cost_usd, 10),
     }
     return StatsRow(**fields, p50_ms=p50, p95_ms=p95)

@@ -21,11 +21,12 @@ from artifacts_server.storage.catalog.runs import NewRun
 from artifacts_server.wire import js_json, run_context, run_message
 from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.run_context import MAX_DURATION_MS
-from artifacts_server.wire.runs import FOLLOWS_TRAILER, RunRecord, epoch_ms, new_execution_id
+from artifacts_server.wire.runs import FOLLOWS_TRAILER, GivenVerdict, RunRecord, epoch_ms, new_execution_id
 
 CLOCK_SKEW_MS = 300_000
 
-_LATER_FIELDS = {*run_context.FIELDS, "branch", "repo", "sha", "verdict"}
+_LATER_FIELDS = {*run_context.FIELDS, "branch", "repo", "sha", *GivenVerdict.model_fields}
+_LATER_FIELDS |= {"session_judgement", "examples"}
 _FREE_TEXT = {"code", "intent", "log", "result", "error", "logs", "connectors", "trailers"}
 _CALL_KEYS = ("seq", "connector", "method", "args", "result", "requiresApproval", "ephemeral", "state")
 
@@ -41,7 +42,8 @@ class RenderedRun(NamedTuple):
     """The branch that it names."""
     first_digest: bytes
     """Of the fields that the first release knew. A run that was stored without its context has this one."""
-    exported_sha: object
+    record: RunRecord
+    """As it was sent."""
     messages: list[str]
 
 
@@ -50,7 +52,7 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
 
 
 def in_steps(record: RunRecord, settings: Settings, redactor: Redactor) -> Steps[RenderedRun]:
-    now, fields = now_ms(), vars(record)
+    now, fields, as_sent = now_ms(), vars(record), record
     sent = {name: fields[name] for name in record.model_fields_set - _LATER_FIELDS}
     writer, duration = RunJson(sent), _duration(record)
     yield
@@ -86,11 +88,11 @@ def in_steps(record: RunRecord, settings: Settings, redactor: Redactor) -> Steps
     files = {name: _blob(name, body, settings) for name, body in contents.items()}
     yield
     ref = None if record.branch is None else names.branch_ref(record.branch, "/branch")
-    messages = [*_messages(record, at > now + CLOCK_SKEW_MS, has_too_many)]
+    messages = [*_messages(at > now + CLOCK_SKEW_MS, has_too_many)]
     if record.example and not example:
         messages.append(f"Ignored the field 'example': the run {NOTHING_TO_SHOW}")
     return RenderedRun(
-        facts, message.text.encode(), files, redaction.count, example, ref, first_digest, record.sha, messages
+        facts, message.text.encode(), files, redaction.count, example, ref, first_digest, as_sent, messages
     )
 
 
@@ -114,7 +116,7 @@ def _duration(record: RunRecord) -> float | None:
     return elapsed if 0 <= elapsed <= MAX_DURATION_MS else None
 
 
-def _messages(record: RunRecord, is_in_future: bool, has_too_many_methods: bool) -> Iterator[str]:
+def _messages(is_in_future: bool, has_too_many_methods: bool) -> Iterator[str]:
     if is_in_future:
         yield "A run is dated in the future. It keeps that date, but is listed by when it arrived"
     if has_too_many_methods:
@@ -122,8 +124,6 @@ def _messages(record: RunRecord, is_in_future: bool, has_too_many_methods: bool)
             f"A run calls more than {details.MAX_METHODS} different methods. "
             "Filters and stats know only so many, the failed ones first"
         )
-    if record.verdict is not None:
-        yield "Ignored the field 'verdict': a run is judged after it is recorded, by `artifacts run judge`"
 
 
 def _files(record: RunRecord, writer: RunJson, settings: Settings) -> dict[bytes, bytes]:

@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from itertools import chain, filterfalse, pairwise
@@ -12,7 +11,8 @@ from typing import NamedTuple
 import regex
 from Stemmer import Stemmer
 
-from artifacts_server.memory.redaction.readings import readings
+from artifacts_server.common.folding import UNSPACED, folded
+from artifacts_server.common.readings import readings
 from artifacts_server.wire.runs import BINARY_TAG
 
 MAX_TERMS = 100_000
@@ -27,18 +27,10 @@ _PIECE_CHARACTERS = 32 << 10
 _OVERLAP_CHARACTERS = 1024
 _PIECE_END = re.compile(r"[\s,]")
 
-# These scripts put no space between a word and its neighbours or particles.
-_SCRIPTS = "Han Hiragana Katakana Hangul Thai Lao Khmer Myanmar Tibetan Arabic Hebrew"
-_UNSPACED = "".join(rf"\p{{scx={script}}}" for script in _SCRIPTS.split())
 _LETTER = r"[\p{L}\p{N}\p{M}]"
-_UNSPACED_RUN = regex.compile(rf"(?V1)[{_LETTER}&&[{_UNSPACED}]]+")
+_UNSPACED_RUN = regex.compile(rf"(?V1)[{_LETTER}&&[{UNSPACED}]]+")
 _SYMBOL = regex.compile(r"\p{So}")
 _LONGEST_GRAM = 3
-# Accents, the vowel points of Hebrew and Arabic, and what cannot be seen.
-_IGNORED = regex.compile(
-    r"(?V1)[\u0300-\u036f\u0640\u064b-\u065f\u0670\ufe00-\ufe0f[\p{Cf}--\u200b][\p{Mn}&&\p{Hebrew}]]"
-)
-_BARE_LETTERS = str.maketrans({"\u0131": "i", "\xf8": "o", "\u0142": "l", "\u0111": "d"})
 # A word, or several with one sign between each, such as lamps.get or 2026-01-31.
 _JOINT = r"[-._/:@]"
 _ASCII_GAPS = {code: " " for code in range(128) if not re.match(rf"[A-Za-z0-9]|{_JOINT}", chr(code))}
@@ -162,9 +154,3 @@ def _stems(compounds: Set[str]) -> list[str]:
         stems = stemmer.stemWords([word[:LONGEST_TERM] for word in _JOINTS.split(compound)])
         terms += [*stems, *map(".".join, pairwise(stems))]
     return terms
-
-
-def folded(text: str) -> str:
-    """Without the differences that a person would not type: case, width, ligatures and accents."""
-    bare = _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold())
-    return unicodedata.normalize("NFC", bare).translate(_BARE_LETTERS)

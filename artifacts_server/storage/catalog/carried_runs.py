@@ -20,12 +20,11 @@ class Carried(NamedTuple):
     connectors: str
     digest: bytes | None
     branch: str | None
-    note: str | None
 
 
 def of_repo(tx: Transaction, repo_id: str) -> Iterator[Carried]:
     """The oldest first, and read a page at a time."""
-    columns = "seq, sha, coalesce(origin, seq), execution_id, intent, connectors, digest, branch, note"
+    columns = "seq, sha, coalesce(origin, seq), execution_id, intent, connectors, digest, branch"
     sql, after = f"SELECT {columns} FROM runs WHERE repo_id = ? AND seq > ? ORDER BY seq LIMIT ?", 0
     while rows := tx.rows(sql, repo_id, after, ROWS_AT_ONCE):
         yield from map(Carried._make, rows)

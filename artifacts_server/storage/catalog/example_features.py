@@ -25,7 +25,8 @@ def waiting(tx: Transaction, limit: int) -> list[str]:
     """The examples' ids, the newest first."""
     rows = tx.rows(
         "SELECT example_id FROM example_features INDEXED BY example_features_waiting "
-        "WHERE program IS NULL ORDER BY example_id DESC LIMIT ?",
+        "WHERE program IS NULL AND EXISTS (SELECT 1 FROM examples WHERE id = example_id AND namespace != '') "
+        "ORDER BY example_id DESC LIMIT ?",
         limit,
     )
     return [example_id for (example_id,) in rows]

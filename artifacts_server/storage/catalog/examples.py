@@ -1,14 +1,16 @@
 """Examples, and a log of their changes from which the search index keeps itself current."""
 
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from artifacts_server.storage.catalog import example_features, shapes
+from artifacts_server.storage.catalog import example_features, judgements, shapes
 from artifacts_server.storage.catalog.example_features import Features
+from artifacts_server.storage.catalog.judgements import Judgement
 from artifacts_server.storage.catalog.outcomes import RECORD_COLUMNS, Record
+from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.transaction import Transaction, marks
 from artifacts_server.wire.runs import Language, Verdict
-from artifacts_server.wire.tokens import Scope
 
 CHANGES_KEPT = 100_000
 
@@ -29,10 +31,8 @@ class Example(NamedTuple):
     created_at: int
     language: Language
     code: str
-    marked_by: str | None = None
-    marked_scope: Scope | None = None
-    """Of the token that last set `ok`. None while `ok` has its default."""
-    marked_at: int | None = None
+    mark: Judgement | None = None
+    """Says who last set `ok`. None while `ok` has its default."""
     repo_name: str = ""
     rolled_back: bool = False
     verdict: Verdict | None = None
@@ -47,8 +47,9 @@ class Example(NamedTuple):
 
     @classmethod
     def of(cls, row: Sequence[Any]) -> "Example":
-        own = cls._fields.index("record")
-        return cls._make([*row[:own], Record(*row[own:]), ()])
+        stored, own = len(_STORED), cls._fields.index("record")
+        mark = Judgement(*json.loads(row[stored])) if row[stored] else None
+        return cls._make([*row[:stored], mark, *row[stored + 1 : own], Record(*row[own:]), ()])
 
 
 class NewExample(NamedTuple):
@@ -75,9 +76,9 @@ class Candidate(NamedTuple):
 
 UNJUDGED, VERIFIED, WITHDRAWN = range(3)
 
-_STORED = Example._fields[: Example._fields.index("repo_name")]
+_STORED = Example._fields[: Example._fields.index("mark")]
 _SHAPE = _STORED.index("shape_id")
-_GIVEN = {"shape_id": "(SELECT id FROM shapes WHERE text = {})", "marked_at": "CAST({} AS BIGINT)"}
+_GIVEN = {"shape_id": "(SELECT id FROM shapes WHERE text = {})"}
 _ADD = "INSERT INTO examples SELECT {} FROM given".format(
     ", ".join(_GIVEN.get(name, "{}").format(f"column{number}") for number, name in enumerate(_STORED, 1))
 )
@@ -85,8 +86,13 @@ _CHANGES = "example_changes (namespace, scope, example_id)"
 _OWN_RUN = "FROM runs WHERE runs.repo_id = examples.repo_id AND runs.execution_id = examples.execution_id"
 _ROLLED_BACK = f"EXISTS (SELECT 1 {_OWN_RUN} AND runs.status = 'rolled_back')"
 _WITH_RECORD = "LEFT JOIN example_records ON example_records.example_id = examples.id"
+_MARK = (
+    "FROM judgements WHERE judgements.repo_id = examples.repo_id AND judgements.name = examples.id "
+    "AND subject = 'example'"
+)
 _SELECT = (
-    f"SELECT {', '.join(f'examples.{name}' for name in _STORED)}, repos.name, {_ROLLED_BACK}, "
+    f"SELECT {', '.join(f'examples.{name}' for name in _STORED)}, "
+    f"(SELECT CAST(json_array({judgements.COLUMNS}) AS TEXT) {_MARK}), repos.name, {_ROLLED_BACK}, "
     f"(SELECT max(verdict) {_OWN_RUN}), {RECORD_COLUMNS} "
     f"FROM examples CROSS JOIN repos ON repos.id = examples.repo_id {_WITH_RECORD}"
 )
@@ -100,7 +106,7 @@ _STATES: dict[State | None, str] = {
     "offered": f"{_STANDING} != {WITHDRAWN}",
     "verified": f"{_STANDING} = {VERIFIED}",
     "withdrawn": f"{_STANDING} = {WITHDRAWN}",
-    "marked_wrong": "NOT ok AND marked_scope IS NOT NULL",
+    "marked_wrong": f"NOT ok AND EXISTS (SELECT 1 {_MARK})",
 }
 _CANDIDATE = (
     f"id, task, shape_id, {_STANDING}, coalesce(credit, 0), coalesce(blame, 0), terms, literals, program, "
@@ -155,6 +161,22 @@ def of_commit(tx: Transaction, repo_id: str, sha: str) -> list[Example]:
     return [Example.of(row) for row in tx.rows(f"{_SELECT} WHERE repo_id = ? AND sha = ?", repo_id, sha)]
 
 
+def texts(tx: Transaction, repo_id: str) -> list[str]:
+    """Lists what users wrote into a repo's examples, apart from the code."""
+    rows = tx.rows("SELECT scope, task, question FROM examples WHERE repo_id = ?", repo_id)
+    return [text for row in rows for text in row]
+
+
+def ids_of_commit(tx: Transaction, repo_id: str, sha: str) -> list[str]:
+    return [
+        each for (each,) in tx.rows("SELECT id FROM examples WHERE repo_id = ? AND sha = ?", repo_id, sha)
+    ]
+
+
+def commits(tx: Transaction, repo_id: str) -> set[str]:
+    return {sha for (sha,) in tx.rows("SELECT DISTINCT sha FROM examples WHERE repo_id = ?", repo_id)}
+
+
 def scopes(tx: Transaction, namespace: str, limit: int) -> list[str]:
     sql = "SELECT DISTINCT scope FROM examples WHERE namespace = ? ORDER BY scope LIMIT ?"
     return [scope for (scope,) in tx.rows(sql, namespace, limit)]
@@ -162,6 +184,16 @@ def scopes(tx: Transaction, namespace: str, limit: int) -> list[str]:
 
 def any_in(tx: Transaction, namespace: str, scope: str) -> bool:
     return bool(tx.row("SELECT 1 FROM examples WHERE namespace = ? AND scope = ? LIMIT 1", namespace, scope))
+
+
+def any_outside(tx: Transaction, selection: Selection, scopes: Sequence[str]) -> bool:
+    covered, values = selection.condition()
+    outside = f"AND scope NOT IN ({marks(scopes)})" if scopes else ""
+    sql = (
+        f"SELECT 1 FROM repos CROSS JOIN examples ON examples.repo_id = repos.id "
+        f"WHERE {covered} {outside} LIMIT 1"
+    )
+    return bool(tx.row(sql, *values, *scopes))
 
 
 def any_of_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> bool:
@@ -191,17 +223,28 @@ def add(tx: Transaction, new: Sequence[NewExample]) -> None:
     shapes.ensure(tx, {each.shape for each in new})
     rows = [(*each.row[:_SHAPE], each.shape, *each.row[_SHAPE + 1 : len(_STORED)]) for each in new]
     tx.run_given(rows, _ADD)
+    judgements.save_marks(tx, [(row.repo_id, row.id, row.mark) for row, _, _ in new if row.mark])
     example_features.add(tx, [(each.row.id, each.features) for each in new])
     with tx.in_order():
         tx.insert_all(_CHANGES, [(each.row.namespace, each.row.scope, each.row.id) for each in new])
 
 
-def save_mark(tx: Transaction, example: Example) -> None:
-    tx.run(
-        "UPDATE examples SET ok = ?, marked_by = ?, marked_scope = ?, marked_at = ? WHERE id = ?",
-        *(example.ok, example.marked_by, example.marked_scope, example.marked_at, example.id),
-    )
+def save_mark(tx: Transaction, example: Example, mark: Judgement) -> None:
+    tx.run("UPDATE examples SET ok = ? WHERE id = ?", mark.verdict == "right", example.id)
+    judgements.save_marks(tx, [(example.repo_id, example.id, mark)])
     _log(tx, "id = ?", example.id)
+
+
+def move(tx: Transaction, example_id: str, repo_id: str, sha: str, execution_id: str | None) -> None:
+    """Gives an example to another repo, with its id, mark and record. A displaced one has no namespace."""
+    _log(tx, "id = ?", example_id)
+    tx.run("UPDATE judgements SET repo_id = ? WHERE name = ? AND subject = 'example'", repo_id, example_id)
+    namespace = tx.value("SELECT namespace FROM repos WHERE id = ?", repo_id) or ""
+    tx.run(
+        "UPDATE examples SET namespace = ?, repo_id = ?, sha = ?, execution_id = ? WHERE id = ?",
+        *(namespace, repo_id, sha, execution_id, example_id),
+    )
+    _log(tx, "id = ?", example_id)
 
 
 def note_changes(tx: Transaction, example_ids: Iterable[str]) -> None:
@@ -229,11 +272,12 @@ def remove_of_repo(tx: Transaction, repo_id: str) -> None:
     _remove(tx, "repo_id = ?", repo_id)
 
 
-def remove_of_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
-    """The repo's other examples are logged too: one of these commits may have been their rollback."""
-    cited = {sha for (sha,) in tx.rows("SELECT DISTINCT sha FROM examples WHERE repo_id = ?", repo_id)}
-    for sha in cited.intersection(shas):
-        _remove(tx, "repo_id = ? AND sha = ?", repo_id, sha)
+def displace(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
+    """Takes the examples of these commits out of their repo and their scope."""
+    for sha in commits(tx, repo_id).intersection(shas):
+        for example_id in ids_of_commit(tx, repo_id, sha):
+            move(tx, example_id, judgements.displaced(repo_id), sha, None)
+    # One of these commits may have been the rollback of another example.
     _log(tx, f"repo_id = ? AND {_ROLLED_BACK}", repo_id)
 
 
@@ -243,6 +287,7 @@ def _remove(tx: Transaction, where: str, *values: object) -> None:
     removed = tx.among(f"SELECT id FROM examples WHERE {where}")
     for table in ("example_features", "example_outcomes", "example_records"):
         tx.run(f"DELETE FROM {table} WHERE example_id {removed}", *values)
+    tx.run(f"DELETE FROM judgements WHERE name {removed} AND subject = 'example'", *values)
     tx.run(f"DELETE FROM examples WHERE {where}", *values)
     for (shape_id,) in used:
         shapes.remove_if_unused(tx, shape_id)
@@ -271,7 +316,7 @@ def forget_old_changes(tx: Transaction) -> None:
 
 def candidates_among(tx: Transaction, ids: Sequence[str]) -> list[Candidate]:
     tables = f"given CROSS JOIN examples ON id = column1 {_WITH_FEATURES}"
-    rows = tx.rows_given([*zip(ids)], f"SELECT {_CANDIDATE} FROM {tables} WHERE TRUE")
+    rows = tx.rows_given([*zip(ids)], f"SELECT {_CANDIDATE} FROM {tables} WHERE namespace != ''")
     return sorted(map(Candidate._make, rows))
 
 

@@ -17,7 +17,7 @@ _CITING = (
 
 
 def add(tx: Transaction, new: Sequence[tuple[Repo, NewRun]]) -> None:
-    """Names are resolved now, so that a later reuse of one changes nothing.
+    """Links new runs to what they cite. Names are resolved now, so that a later reuse changes nothing.
 
     A run may have been shown its example before that one's repo was renamed, rewritten or deleted.
     """
@@ -25,19 +25,23 @@ def add(tx: Transaction, new: Sequence[tuple[Repo, NewRun]]) -> None:
     cited = "sha >= column3 AND sha < column3 || 'g'"
     tx.run_given(
         [
-            (repo.namespace, *example, repo.id, run.sha, place)
+            (repo.namespace, *example, repo.id, run.sha, place, _listed(run.scopes))
             for repo, run in new
             for place, example in enumerate(dict.fromkeys(run.shown), 1)
         ],
         "INSERT INTO lineage SELECT parent_id, coalesce("
         f"(SELECT successor FROM former_commits WHERE repo_id = parent_id AND {cited} LIMIT 1), column3"
-        "), column4, column5, column6 FROM ("
+        "), column4, column5, column6, nullif(column7, '') FROM ("
         f"SELECT id AS parent_id, given.* FROM given CROSS JOIN repos ON {named} WHERE TRUE "
         f"UNION SELECT repo_id, given.* FROM given CROSS JOIN former_names ON {named} WHERE "
         "EXISTS (SELECT 1 FROM repos WHERE id = former_names.repo_id) OR "
         f"EXISTS (SELECT 1 FROM lineage WHERE repo_id = former_names.repo_id AND {cited})"
         ") AS named WHERE TRUE ON CONFLICT DO NOTHING",
     )
+
+
+def _listed(scopes: Sequence[str] | None) -> str:
+    return "" if scopes is None else f" {' '.join(scopes)} "
 
 
 def _citing(repo_id: str, sha: str) -> tuple[str, ...]:
@@ -67,9 +71,31 @@ def parents(tx: Transaction, run: Run) -> list[Run]:
 
 def copy(tx: Transaction, source_id: str, fork_id: str, shas: Sequence[str]) -> None:
     tx.run(
-        "INSERT INTO lineage SELECT parent_repo_id, parent_prefix, ?, sha, place "
+        "INSERT INTO lineage SELECT parent_repo_id, parent_prefix, ?, sha, place, scopes "
         f"FROM lineage WHERE repo_id = ? AND sha IN ({marks(shas)})",
         *(fork_id, source_id, *shas),
+    )
+
+
+def follow_merge(tx: Transaction, source_id: str, target_id: str, commits: Mapping[str, str]) -> None:
+    """Gives merged runs the links that they had in the source. `commits` leads from there to the target."""
+    pairs = [(source_id, old, target_id, new) for old, new in commits.items()]
+    own = "(repo_id, sha) IN (SELECT column3, column4 FROM given)"
+    tx.run_given(pairs, f"DELETE FROM lineage WHERE {own}")
+    tx.run_given(
+        pairs,
+        "INSERT INTO lineage SELECT parent_repo_id, parent_prefix, column3, column4, place, scopes "
+        "FROM given "
+        "CROSS JOIN lineage ON repo_id = column1 AND sha = column2 WHERE TRUE ON CONFLICT DO NOTHING",
+    )
+
+
+def follow_example(tx: Transaction, repo_id: str, sha: str, new_repo_id: str, new_sha: str) -> None:
+    """Links the runs that were shown an example to the commit that it has moved to."""
+    tx.run(
+        f"INSERT INTO lineage SELECT ?, ?, repo_id, sha, place, scopes FROM lineage WHERE {_CITING} "
+        "ON CONFLICT DO NOTHING",
+        *(new_repo_id, new_sha, *_citing(repo_id, sha)),
     )
 
 
@@ -81,7 +107,7 @@ def cited_prefixes(tx: Transaction, repo_id: str) -> list[str]:
 def repoint(tx: Transaction, repo_id: str, prefix: str, sha: str) -> None:
     cited = "FROM lineage WHERE parent_repo_id = ? AND parent_prefix = ?"
     tx.run(
-        f"INSERT INTO lineage SELECT ?, ?, repo_id, sha, place {cited} ON CONFLICT DO NOTHING",
+        f"INSERT INTO lineage SELECT ?, ?, repo_id, sha, place, scopes {cited} ON CONFLICT DO NOTHING",
         *(repo_id, sha, repo_id, prefix),
     )
     tx.run(f"DELETE {cited}", repo_id, prefix)
@@ -94,7 +120,7 @@ def follow_rewrite(tx: Transaction, repo_id: str, renamed: Mapping[str, str], of
     }
     own = "FROM lineage WHERE repo_id = ? AND sha = ?"
     tx.run_many(
-        f"INSERT INTO lineage SELECT parent_repo_id, parent_prefix, repo_id, ?, place {own} "
+        f"INSERT INTO lineage SELECT parent_repo_id, parent_prefix, repo_id, ?, place, scopes {own} "
         "ON CONFLICT DO NOTHING",
         [(renamed[sha], repo_id, sha) for sha in linked],
     )

@@ -18,11 +18,13 @@ class Namespace(NamedTuple):
     max_repos: int | None = None
     writes_per_minute: int | None = None
     keep_runs_days: float | None = None
+    purged_at: int = 0
+    """Changes whenever its list of purged texts does."""
 
 
 _COLUMNS = ", ".join(Namespace._fields)
 _SELECT = f"SELECT {_COLUMNS} FROM namespaces"
-_LIMITS = Namespace._fields[Namespace._fields.index("max_bytes") :]
+_LIMITS = Namespace._fields[Namespace._fields.index("max_bytes") : -1]
 _COUNTED = "SELECT coalesce(sum(size + lfs_size), 0) FROM repos WHERE namespace = namespaces.name"
 _REPOS = "SELECT count(*) FROM repos WHERE namespace = namespaces.name"
 _COUNT_USE = (

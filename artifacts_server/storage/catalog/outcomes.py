@@ -1,13 +1,16 @@
 """How the runs that were shown an example were judged, and the sums of that: the example's record.
 
-A trial is a session, or a run that has none. It counts once, with the verdict of its last judged step.
+A trial is a session that was shown the example. It counts once, however many forks hold a copy of it.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from artifacts_server.storage.catalog import run_sessions
+from artifacts_server.storage.catalog.judgements import Execution, Judged
+from artifacts_server.storage.catalog.run_sessions import Step
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.wire.runs import Verdict
 
@@ -29,6 +32,7 @@ class _Outcome(NamedTuple):
     trial: int
     execution: int
     step: int
+    """Among the copies of one trial, the highest counts."""
     place: int
     verdict: Verdict
 
@@ -36,20 +40,29 @@ class _Outcome(NamedTuple):
 RECORD_COLUMNS = ", ".join(f"coalesce({name}, 0)" for name in Record._fields)
 _OUTCOME_COLUMNS = ", ".join(_Outcome._fields)
 _SHOWN = (
-    "SELECT column1, column2, examples.id, runs.session, runs.sha, runs.seq, place FROM given "
-    "CROSS JOIN runs ON runs.repo_id = column1 AND runs.execution_id = column2 "
+    "SELECT column2, examples.id, place, coalesce(family, repos.id), runs.at / 1000, repos.created_at "
+    "FROM given CROSS JOIN runs ON runs.repo_id = column1 AND runs.execution_id = column2 "
     "CROSS JOIN lineage ON lineage.repo_id = runs.repo_id AND lineage.sha = runs.sha "
     "CROSS JOIN examples ON examples.repo_id = parent_repo_id "
     "AND examples.sha >= parent_prefix AND examples.sha < parent_prefix || 'g' "
-    f"WHERE place <= {PLACES_COUNTED}"
+    f"CROSS JOIN repos ON repos.id = runs.repo_id WHERE place <= {PLACES_COUNTED} "
+    # A token without the example's scope was not shown it, whatever its run claims.
+    "AND (scopes IS NULL OR instr(scopes, ' ' || examples.scope || ' ') > 0)"
 )
 
 
-def follow(tx: Transaction, judged: Mapping[tuple[str, str], Verdict | None]) -> set[str]:
-    """Each key is a repo's id and an execution id. Returns the examples whose record may have changed."""
-    keys = [(_number("execution", *execution),) for execution in judged]
+def follow(tx: Transaction, judged: Mapping[Execution, Judged]) -> set[str]:
+    """Counts the sessions of these executions anew, before the judgements are saved.
+
+    Returns the examples whose record may have changed.
+    """
+    executions, new = {*judged}, []
+    for repo_id, steps in run_sessions.of_executions(tx, judged):
+        if shown := tx.rows_given([(repo_id, step.execution_id) for step in steps], _SHOWN):
+            executions.update((repo_id, row[0]) for row in shown)
+            new += _outcomes(tx, repo_id, steps, shown, judged)
+    keys = [(_number("execution", *execution),) for execution in executions]
     of_keys = "FROM given CROSS JOIN example_outcomes ON execution = column1 WHERE TRUE"
-    new = _outcomes(tx, judged)
     trials = {*tx.rows_given(keys, f"SELECT example_id, trial {of_keys}"), *(each[:2] for each in new)}
     if not trials:
         return set()
@@ -70,18 +83,28 @@ def follow(tx: Transaction, judged: Mapping[tuple[str, str], Verdict | None]) ->
     return {*before, *after}
 
 
-def _outcomes(tx: Transaction, judged: Mapping[tuple[str, str], Verdict | None]) -> list[_Outcome]:
-    found: dict[tuple[str, int], _Outcome] = {}
-    rows = tx.rows_given([*judged], _SHOWN)
-    # An execution may have a second commit, its rollback, and may name an example twice.
-    for repo_id, execution_id, example_id, session, sha, seq, place in sorted(rows, key=lambda row: row[5:]):
-        if verdict := judged[repo_id, execution_id]:
+def _outcomes(
+    tx: Transaction,
+    repo_id: str,
+    steps: Sequence[Step],
+    shown: Sequence[Any],
+    unsaved: Mapping[Execution, Judged],
+) -> list[_Outcome]:
+    """Makes one outcome for each example. The step that was first shown it names the trial in every fork."""
+    found: dict[str, _Outcome] = {}
+    # An example is not to blame for the answer to a later question of the conversation.
+    for part in run_sessions.by_question(tx, repo_id, steps):
+        order = {step.execution_id: number for number, step in enumerate(part)}
+        cited = sorted((row for row in shown if row[0] in order), key=lambda row: (order[row[0]], row[2]))
+        deciding = run_sessions.deciding_judgement(tx, repo_id, part, unsaved) if cited else None
+        if not deciding or not deciding.verdict:
+            continue
+        for execution_id, example_id, place, family, second, repo_created_at in cited:
+            trial = _number("trial", family, execution_id, str(second))
             execution = _number("execution", repo_id, execution_id)
-            # The commit is the same in a fork, so judging both copies counts once.
-            trial = _number("session", session) if session else _number("commit", sha)
-            found.setdefault(
-                (example_id, execution), _Outcome(example_id, trial, execution, seq, place, verdict)
-            )
+            # The oldest repo's verdict counts, as it does in stats.
+            first = _Outcome(example_id, trial, execution, -repo_created_at, place, deciding.verdict)
+            found[example_id] = found.get(example_id, first)._replace(verdict=deciding.verdict)
     return [*found.values()]
 
 

@@ -36,6 +36,8 @@ class Repo(NamedTuple):
     protected: str | None = None
     """Patterns of refs."""
     lfs_size: int = 0
+    parent_id: str | None = None
+    """The repo that it was forked from, or that it is a shallow fork of."""
 
     def protects(self, ref: bytes) -> bool:
         return ref_patterns.matches(self.protected, ref)
@@ -49,6 +51,11 @@ class Repo(NamedTuple):
     def runs_ref(self) -> bytes:
         """Where a run that names no branch is committed."""
         return BRANCHES + self.runs_branch.encode() if self.runs_branch else self.head
+
+    @property
+    def as_source(self) -> str:
+        """The `source` of its forks."""
+        return f"artifacts:{self.namespace}/{self.name}"
 
     @property
     def default_branch(self) -> str:
@@ -165,6 +172,13 @@ def page(
     return [Repo(*row) for row in tx.rows(sql, *values, limit, offset)]
 
 
+def after(tx: Transaction, selection: Selection, name: str, limit: int) -> list[Repo]:
+    """Lists the repos whose names follow `name`."""
+    where, values = selection.condition()
+    sql = f"{_SELECT} WHERE {where} AND name > ? ORDER BY name LIMIT ?"
+    return [Repo(*row) for row in tx.rows(sql, *values, name, limit)]
+
+
 def count(tx: Transaction, selection: Selection, search: str = "") -> int:
     if selection == Selection(selection.namespace) and not search:
         return tx.value("SELECT repo_count FROM namespaces WHERE name = ?", selection.namespace) or 0
@@ -180,11 +194,49 @@ def generations(tx: Transaction, repo_ids: Sequence[str]) -> dict[str, int]:
     return dict(tx.rows(f"SELECT id, generation FROM repos WHERE id IN ({marks(repo_ids)})", *repo_ids))
 
 
-def relatives(tx: Transaction, repo: Repo) -> list[Repo]:
-    """Its forks, its parent, and all of theirs."""
-    family = repo.family or repo.id
-    rows = tx.rows(f"{_SELECT} WHERE (family = ? OR id = ?) AND id != ? ORDER BY id", family, family, repo.id)
-    return [Repo(*row) for row in rows]
+def lasting_forks(tx: Transaction, repo: Repo) -> list[Repo]:
+    """Lists a few of its forks: those that expire last, and among them the newest, which has the most."""
+    order = f"coalesce(expires_at, {1 << 62}) DESC, created_at DESC"
+    sql = f"{_SELECT} WHERE parent_id = ? AND family IS NOT NULL AND namespace = ? ORDER BY {order} LIMIT 3"
+    return [Repo(*row) for row in tx.rows(sql, repo.id, repo.namespace)]
+
+
+def descends_from(tx: Transaction, repo: Repo, ancestor: Repo) -> bool:
+    line: Repo | None = repo
+    while line and line.family and ancestor.id not in (line.parent_id, line.family):
+        line = by_id(tx, line.parent_id) if line.parent_id else None
+    return bool(line and line.family)
+
+
+def any_forks(tx: Transaction, namespace: str) -> bool:
+    sql = "SELECT 1 FROM repos INDEXED BY repos_by_family WHERE family IS NOT NULL AND namespace = ? LIMIT 1"
+    return bool(tx.row(sql, namespace))
+
+
+def set_parent(tx: Transaction, repo_id: str, parent_id: str) -> None:
+    """Notes where a shallow fork came from. A fork keeps the parent that it has."""
+    tx.run("UPDATE repos SET parent_id = ? WHERE id = ? AND family IS NULL", parent_id, repo_id)
+
+
+def derived(tx: Transaction, repo: Repo) -> list[Repo]:
+    """Lists the repos that forks and shallow forks connect with this one, in either direction."""
+    found, waiting = {repo.id: repo}, [repo]
+    while waiting:
+        ids = [(each,) for one in waiting for each in {one.id, one.family, one.parent_id} if each]
+        near = [
+            Repo(*row)
+            for column in ("id", "family", "parent_id")
+            for row in tx.rows_given([*{*ids}], f"{_GIVEN} ON {column} = column1 WHERE TRUE")
+        ]
+        waiting = [*{each.id: each for each in near if each.id not in found}.values()]
+        found |= {each.id: each for each in waiting}
+    return [*found.values()][1:]
+
+
+def follow_rename(tx: Transaction, parent: Repo) -> None:
+    tx.run(
+        "UPDATE repos SET source = ? WHERE parent_id = ? AND family IS NOT NULL", parent.as_source, parent.id
+    )
 
 
 def with_new_packs(tx: Transaction, at_least: int) -> dict[str, int]:
@@ -236,6 +288,8 @@ def remove(tx: Transaction, repo: Repo) -> None:
     """Housekeeping finds the repo's other rows, and its folder, through the pending removal."""
     tx.run("DELETE FROM repos WHERE id = ?", repo.id)
     tx.run("DELETE FROM repo_makers WHERE repo_id = ?", repo.id)
+    # Its forks are still descendants of its own parent.
+    tx.run("UPDATE repos SET parent_id = ? WHERE parent_id = ?", repo.parent_id, repo.id)
     remember_name(tx, repo)
     pending_removals.add(tx, repo.id, repo.namespace, repo.name)
     tx.notify(RIGHTS)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from artifacts_server.storage.catalog import run_tags, run_texts, runs, untagged_runs
+from artifacts_server.storage.catalog import repos, run_tags, run_texts, runs, untagged_runs
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.storage.catalog.run_tags import Tag
 from artifacts_server.storage.catalog.runs import NOT_A_REPEAT, WITH_REPOS, Run
@@ -117,7 +117,8 @@ def _on_the_row(tx: Transaction, only: RunFilter) -> dict[str, list[object]]:
     if only.status:
         conditions["status = ?"] = [only.status]
     if only.verdict:
-        conditions["coalesce(verdict, 'none') = ?"] = [only.verdict]
+        verdict, values = counted_verdict(tx, only)
+        conditions[f"coalesce({verdict}, 'none') = ?"] = [*values, only.verdict]
     if only.connector:
         conditions["instr(connectors, ?) > 0"] = [runs.joined([only.connector])]
     if only.terms:
@@ -132,6 +133,20 @@ def _on_the_row(tx: Transaction, only: RunFilter) -> dict[str, list[object]]:
     if not only.with_rollbacks:
         conditions[_NOT_A_ROLLBACK] = []
     return conditions
+
+
+def counted_verdict(tx: Transaction, only: RunFilter) -> tuple[str, list[object]]:
+    """Gives the SQL for a run's verdict. A run that counts for its copies takes theirs if it has none."""
+    if not only.once_among or not repos.any_forks(tx, only.once_among.namespace):
+        return "verdict", []
+    is_seen, values = only.once_among.condition("kin.id", "kin")
+    of_copy = (
+        "SELECT same.verdict FROM judgements CROSS JOIN repos AS kin ON kin.id = judgements.repo_id "
+        f"CROSS JOIN runs AS same ON same.repo_id = kin.id AND {_SAME_EXECUTION} "
+        "WHERE judgements.name = runs.execution_id AND kin.family = coalesce(repos.family, repos.id) "
+        f"AND same.verdict IS NOT NULL AND {runs.IS_SAME_RUN} AND {is_seen} ORDER BY kin.created_at LIMIT 1"
+    )
+    return f"coalesce(runs.verdict, ({of_copy}))", values
 
 
 def _holds(tx: Transaction, matching: str) -> str:
@@ -168,9 +183,10 @@ def _only_for_the_oldest(covered: Selection) -> tuple[str, list[object]]:
 
 def _leading_tag(tx: Transaction, selection: Selection, only: RunFilter, required: list[int]) -> int | None:
     """The tag with the fewest runs, if it is the best way in."""
+    is_own_verdict = only.verdict not in (None, "none") and not counted_verdict(tx, only)[1]
     on_rows: dict[run_tags.Kind, str | None] = {
         "status": None if only.status == "completed" else only.status,
-        "verdict": None if only.verdict == "none" else only.verdict,
+        "verdict": only.verdict if is_own_verdict else None,
         "connector": None if "\n" in (only.connector or "") else only.connector,
     }
     helpful = [

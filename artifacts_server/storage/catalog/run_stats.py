@@ -13,6 +13,7 @@ from artifacts_server.wire.run_queries import LABEL
 PERIOD_MS = {"hour": DAY_MS // 24, "day": DAY_MS}
 
 _COLUMNS = {"repo": "repos.name", "model": "model", "status": "status", "session": "session"}
+_COLUMNS["session_repo"] = "CASE WHEN session IS NOT NULL THEN repos.name END"
 
 
 class Group(NamedTuple):
@@ -62,12 +63,13 @@ def groups(
     if column := "by_method" if "method" in by else "by_connector" if "connector" in by else None:
         tables += f" CROSS JOIN {dialect.each.format(column)}"
         calls, failed_calls = (f"CAST({dialect.item.format(position)} AS BIGINT)" for position in (0, 1))
+    verdict, for_verdict = run_lists.counted_verdict(tx, only)
     sums = [
         "count(*)",
         "count(*) FILTER (WHERE status = 'error')",
         *(f"coalesce(sum({each}), 0)" for each in (calls, failed_calls)),
         f"count(*) FILTER (WHERE {failed_calls} > 0)",
-        *(f"count(*) FILTER (WHERE verdict = '{each}')" for each in ("right", "wrong")),
+        *(f"count(*) FILTER (WHERE {verdict} = '{each}')" for each in ("right", "wrong")),
         *(f"coalesce(sum({each}), 0)" for each in ("input_tokens", "output_tokens", "cost_usd")),
         dialect.durations,
     ]
@@ -76,7 +78,7 @@ def groups(
     rows = tx.rows(
         f"SELECT {', '.join(keys + sums)} {tables} WHERE {where} {grouping} LIMIT ?",
         *(name.removeprefix(LABEL) for name in by if isinstance(name, str) and name.startswith(LABEL)),
-        *(*values, limit),
+        *(*for_verdict, *for_verdict, *values, limit),
     )
     return [Group(row[: len(by)], *row[len(by) :]) for row in rows]
 

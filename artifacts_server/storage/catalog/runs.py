@@ -1,14 +1,14 @@
 """One row per run commit that a repo's refs reach."""
 
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from artifacts_server.storage.catalog import run_tags, run_texts
+from artifacts_server.storage.catalog import judgements, run_tags, run_texts
+from artifacts_server.storage.catalog.judgements import Judgement
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.run_tags import Tagged
 from artifacts_server.storage.catalog.transaction import Transaction, batches, marks
-from artifacts_server.wire.runs import Verdict
-from artifacts_server.wire.tokens import Scope
 
 SHORTEST_PREFIX = 7
 """Of a commit id that names a run."""
@@ -41,14 +41,6 @@ class Details(NamedTuple):
         return self.session, self.model, self.labels, self.by_connector, self.by_method
 
 
-class Judgement(NamedTuple):
-    verdict: Verdict
-    judged_by: str
-    judged_scope: Scope
-    judged_at: int
-    note: str | None
-
-
 class Run(NamedTuple):
     seq: int
     repo_id: str
@@ -73,11 +65,11 @@ class Run(NamedTuple):
     @classmethod
     def of(cls, row: Sequence[Any]) -> "Run":
         """From `COLUMNS`."""
-        judgement, details = row[_OWN:_JUDGED], row[_JUDGED:]
+        judgement, details = row[_OWN], row[_OWN + 1 :]
         return cls._make(
             [
                 *row[:_OWN],
-                Judgement(*judgement) if judgement[0] else None,
+                Judgement(*json.loads(judgement)) if judgement else None,
                 None if details[0] is None else Details(*details),
             ]
         )
@@ -98,14 +90,26 @@ class NewRun(NamedTuple):
     duration_us: int | None = None
     details: Details | None = None
     branch: str | None = None
+    scopes: Sequence[str] | None = None
+    """The example scopes of the token that brings it, or None for all. The commit point fills them in."""
 
 
 WITH_REPOS = "FROM runs CROSS JOIN repos ON repos.id = runs.repo_id"
 _OWN = Run._fields.index("judgement")
-_JUDGED = _OWN + len(Judgement._fields)
-COLUMNS = ", ".join(
-    "repos.name" if name == "repo_name" else f"runs.{name}"
-    for name in (*Run._fields[:_OWN], *Judgement._fields, *Details._fields)
+# A verdict on the run itself comes before its session's, as "run" does before "session".
+SHOWN_JUDGEMENT = (
+    "FROM judgements WHERE judgements.repo_id = runs.repo_id AND judgements.name = runs.execution_id "
+    f"AND {judgements.OF_RUNS} ORDER BY subject LIMIT 1"
+)
+_JOINED = {
+    "repo_name": "repos.name",
+    "judgement": "CASE WHEN runs.verdict IS NOT NULL THEN "
+    f"(SELECT CAST(json_array({judgements.COLUMNS}) AS TEXT) {SHOWN_JUDGEMENT}) END",
+}
+COLUMNS = ", ".join(_JOINED.get(name, f"runs.{name}") for name in (*Run._fields[:-1], *Details._fields))
+# A rewrite or a merge may have given a copy another commit, and a push keeps only the second of its time.
+IS_SAME_RUN = (
+    "same.status = runs.status AND (same.sha = runs.sha OR (same.at = runs.at AND same.intent = runs.intent))"
 )
 SELECT = f"SELECT {COLUMNS} {WITH_REPOS}"
 # codemode-git commits a run again when it misses a reply. Only the first is listed.
@@ -115,9 +119,7 @@ NOT_A_REPEAT = (
 )
 _DETAILS = ", ".join(Details._fields)
 _UNREAD = (None,) * len(Details._fields)
-KEPT_BY_COPIES = (
-    f"status, at, listed_at, received_at, duration_us, {', '.join(Judgement._fields[:-1])}, {_DETAILS}"
-)
+KEPT_BY_COPIES = f"status, at, listed_at, received_at, duration_us, verdict, {_DETAILS}"
 
 
 def _one(tx: Transaction, condition: str, *values: object) -> Run | None:
@@ -221,15 +223,18 @@ def count(tx: Transaction, repo_id: str, last_seq: int = 1 << 62) -> int:
     return int(tx.value("SELECT count(*) FROM runs WHERE repo_id = ? AND seq <= ?", repo_id, last_seq))
 
 
-def commits_after(tx: Transaction, repo_id: str, seq: int, limit: int) -> list[tuple[int, str]]:
-    """Each with its `seq`."""
+def commits_after(tx: Transaction, repo_id: str, seq: int, limit: int) -> list[tuple[int, str, str]]:
+    """Lists a repo's later runs, each as its `seq`, its commit and its execution id."""
     return tx.rows(
-        "SELECT seq, sha FROM runs WHERE repo_id = ? AND seq > ? ORDER BY seq LIMIT ?", repo_id, seq, limit
+        "SELECT seq, sha, execution_id FROM runs WHERE repo_id = ? AND seq > ? ORDER BY seq LIMIT ?",
+        repo_id,
+        seq,
+        limit,
     )
 
 
 def copy(tx: Transaction, seqs: Sequence[int], fork_id: str, namespace: str) -> None:
-    kept = f"sha, execution_id, intent, connectors, digest, branch, note, {KEPT_BY_COPIES}"
+    kept = f"sha, execution_id, intent, connectors, digest, branch, {KEPT_BY_COPIES}"
     tx.run(
         f"INSERT INTO runs (repo_id, namespace, origin, {kept}) "
         f"SELECT ?, ?, coalesce(origin, seq), {kept} FROM runs WHERE seq IN ({marks(seqs)}) ORDER BY seq",
@@ -282,11 +287,14 @@ def remove_some(tx: Transaction, repo_id: str, limit: int) -> int:
 
 
 def _remove(tx: Transaction, repo_id: str, which: str, *values: object) -> int:
-    sql = f"SELECT origin, sha, is_tagged, {run_tags.COLUMNS} FROM runs WHERE repo_id = ? {which}"
+    sql = (
+        f"SELECT origin, sha, execution_id, is_tagged, {run_tags.COLUMNS} FROM runs WHERE repo_id = ? {which}"
+    )
     found = tx.rows(sql, repo_id, *values)
-    if rows := [(seq, origin, sha) for origin, sha, _, seq, *_ in found]:
-        run_tags.remove(tx, [Tagged(*row[3:]) for row in found if row[2]])
+    if rows := [(seq, origin, sha) for origin, sha, _, _, seq, *_ in found]:
+        run_tags.remove(tx, [Tagged(*row[4:]) for row in found if row[3]])
         tx.run(f"DELETE FROM runs WHERE seq IN ({marks(rows)})", *(seq for seq, _, _ in rows))
+        judgements.remove_unlisted(tx, [(repo_id, row[2]) for row in found])
         run_texts.drop_unused(tx, {origin or seq for seq, origin, _ in rows})
         # Lineage outlasts a run, but each deleted fork would leave a copy of it all.
         uncited = (

@@ -1,46 +1,78 @@
-"""A verdict belongs to an execution, so each of its rows in a repo holds the same one."""
+"""Saving verdicts, with all that follows from them: filters, examples' standing and their records."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from artifacts_server.storage.catalog import run_lists, run_tags
-from artifacts_server.storage.catalog.repos import Selection
-from artifacts_server.storage.catalog.run_lists import RunFilter
+from artifacts_server.storage.catalog import examples, judgements, outcomes, purged_texts, run_tags, runs
+from artifacts_server.storage.catalog.judgements import Execution, Judged
+from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.run_tags import Tagged
-from artifacts_server.storage.catalog.runs import Judgement
 from artifacts_server.storage.catalog.transaction import Transaction
 
-Execution = tuple[str, str]
-"""A repo's id and an execution id."""
-
 _OF_GIVEN = "FROM given CROSS JOIN runs ON repo_id = column1 AND execution_id = column2"
-_COLUMNS = ", ".join(Judgement._fields)
 
 
-def of_executions(tx: Transaction, executions: Iterable[Execution]) -> dict[Execution, Judgement]:
-    sql = f"SELECT repo_id, execution_id, {_COLUMNS} {_OF_GIVEN} WHERE verdict IS NOT NULL"
-    return {(row[0], row[1]): Judgement(*row[2:]) for row in tx.rows_given([*executions], sql)}
+def save(tx: Transaction, judged: Mapping[Execution, Judged]) -> None:
+    tx.lock(*{repo_id for repo_id, _ in judged})
+    tagged = _tagged(tx, judged)  # An optimistic transaction must read before it writes.
+    shown = outcomes.follow(tx, judged)
+    judgements.replace(tx, judged)
+    _copy_to_runs(tx, judged, tagged)
+    examples.note_changes(tx, shown)
 
 
-def in_session(tx: Transaction, selection: Selection, session: str, limit: int) -> dict[Execution, str]:
-    """Each with one of its commits."""
-    chosen = run_lists.source(tx, selection, RunFilter(tags=[("session", session)]))
-    rows = tx.rows(f"SELECT repo_id, execution_id, sha {chosen.sql} LIMIT ?", *chosen.values, limit)
-    return {(repo_id, execution_id): sha for repo_id, execution_id, sha in rows}
+def save_without_purged_texts(
+    tx: Transaction, by_id: Mapping[str, Repo], judged: Mapping[Execution, Judged]
+) -> None:
+    """Saves judgements whose notes come from outside their repos."""
+    noted = {repo_id for (repo_id, _), both in judged.items() if any(each and each.note for each in both)}
+    scrubs = {repo_id: purged_texts.scrub_for(tx, by_id[repo_id]) for repo_id in noted}
+    save(tx, {key: both.with_notes(scrubs.get(key[0], str)) for key, both in judged.items()})
 
 
-def save(tx: Transaction, judged: Mapping[Execution, Judgement | None]) -> None:
+def refresh(tx: Transaction, executions: Collection[Execution]) -> None:
+    """Gives the executions' rows, such as a new rollback, the verdicts that their judgements hold."""
+    if found := judgements.of_executions(tx, executions):
+        _copy_to_runs(tx, found, _tagged(tx, found))
+
+
+def _tagged(tx: Transaction, executions: Iterable[Execution]) -> list[tuple[Execution, Tagged]]:
     sql = f"SELECT repo_id, execution_id, {run_tags.COLUMNS} {_OF_GIVEN} WHERE is_tagged"
-    rows = [(Tagged(*row[2:]), judged[row[0], row[1]]) for row in tx.rows_given([*judged], sql)]
-    run_tags.remove(tx, [row for row, _ in rows])
-    run_tags.add(tx, [row._replace(verdict=new.verdict if new else None) for row, new in rows])
-    assignments = ", ".join(f"{name} = ?" for name in Judgement._fields)
+    return [((row[0], row[1]), Tagged(*row[2:])) for row in tx.rows_given([*executions], sql)]
+
+
+def _copy_to_runs(
+    tx: Transaction, judged: Mapping[Execution, Judged], tagged: Sequence[tuple[Execution, Tagged]]
+) -> None:
+    run_tags.remove(tx, [row for _, row in tagged])
+    run_tags.add(tx, [row._replace(verdict=judged[execution].verdict) for execution, row in tagged])
     tx.run_many(
-        f"UPDATE runs SET {assignments} WHERE repo_id = ? AND execution_id = ?",
-        [(*(new or [None] * len(Judgement._fields)), *execution) for execution, new in judged.items()],
+        "UPDATE runs SET verdict = ? WHERE repo_id = ? AND execution_id = ?",
+        [(new.verdict, *execution) for execution, new in judged.items()],
     )
+    examples.note_changed_runs(tx, [*judged])
 
 
-def spread(tx: Transaction, executions: Sequence[Execution]) -> None:
-    """Gives their new rows the verdict that the older ones have."""
-    if judged := of_executions(tx, executions):
-        save(tx, judged)
+def miscopied(tx: Transaction, repo_id: str) -> dict[Execution, Judged]:
+    """Finds the executions whose rows show another verdict than their judgements hold."""
+    shown = f"SELECT said {runs.SHOWN_JUDGEMENT}"
+    sql = (
+        f"SELECT execution_id FROM runs WHERE repo_id = ? AND coalesce(verdict, "
+        f"'') != coalesce(({shown}), '')"
+    )
+    wrong = {(repo_id, execution_id): Judged() for (execution_id,) in tx.rows(sql, repo_id)}
+    return wrong | judgements.of_executions(tx, wrong)
+
+
+def copies(tx: Transaction, repo: Repo, execution_ids: Iterable[str]) -> list[tuple[str, str, str]]:
+    """Finds the same runs in the repo's relatives. Gives each one's repo id, execution id and commit."""
+    of_family = (
+        "SELECT id FROM repos WHERE family = column3 AND id != column1 "
+        "UNION ALL SELECT id FROM repos WHERE id = column3 AND id != column1"
+    )
+    return tx.rows_given(
+        [(repo.id, each, repo.family or repo.id) for each in execution_ids],
+        "SELECT same.repo_id, same.execution_id, same.sha FROM given "
+        "CROSS JOIN runs ON runs.repo_id = column1 AND runs.execution_id = column2 "
+        f"CROSS JOIN runs AS same ON same.repo_id {tx.among(of_family)} AND same.execution_id = column2 "
+        f"WHERE {runs.IS_SAME_RUN}",
+    )

@@ -19,7 +19,7 @@ TABLES = (
     *("example_features", "example_outcomes", "example_records", "trace_pieces"),
     *("events", "events_expired", "webhooks", "former_commits", "purged_runs", "ended_sessions"),
     *("repo_makers", "displacements", "expired_runs", "issuers"),
-    *("lfs_objects", "released_lfs_files", "upstreams"),
+    *("lfs_objects", "released_lfs_files", "upstreams", "judgements", "purged_texts"),
 )
 _NUMBERED = {
     **dict.fromkeys(["vacated_names", "packs", "shapes"], "id"),

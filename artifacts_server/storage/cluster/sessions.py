@@ -92,7 +92,7 @@ def _translated(sql: str) -> str:
     sql = re.sub(r"INDEXED BY \w+ ", "", _ORDERED_JOIN.sub(_looked_up_for_each_row, sql))
     # Also asked for each row: the planner would read the whole inner table once, if it could simplify this.
     sql = sql.replace("EXISTS (SELECT 1 ", "EXISTS (SELECT generate_series(1, 1) ")
-    return sql.replace("instr(", "strpos(")
+    return sql.replace("instr(", "strpos(").replace("json_array(", "json_build_array(")
 
 
 @cached(LRUCache(_TRANSLATED_BYTES, getsizeof=len), lock=Lock())

@@ -1,5 +1,6 @@
 """The SQLite catalog's schema, as numbered migrations. A released migration is never edited."""
 
+import re
 import secrets
 
 from sqlite_utils import Database, Migrations
@@ -512,5 +513,97 @@ def _workspaces(db: Database) -> None:
         );
         CREATE INDEX upstreams_by_due ON upstreams (next_at) WHERE next_at IS NOT NULL;
         CREATE INDEX upstreams_by_namespace ON upstreams (namespace)
+        """,
+    )
+
+
+def _drop_columns(db: Database, table: str, names: list[str]) -> None:
+    """Copies the table once without them. DROP COLUMN needs SQLite 3.35, and copies it for each column."""
+    schema = db.conn.execute("SELECT sql FROM sqlite_master WHERE tbl_name = ? AND sql NOT NULL", [table])
+    create, *indexes = sorted((sql for (sql,) in schema), key=lambda sql: "CREATE TABLE" not in sql)
+    kept = ", ".join(column.name for column in db.table(table).columns if column.name not in names)
+    db.conn.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+    db.conn.execute(re.sub(rf", (?:{'|'.join(names)}) \w+", "", create))
+    db.conn.execute("UPDATE sqlite_sequence SET name = ? WHERE name = ?", [table, f"old_{table}"])
+    db.conn.execute(f"INSERT INTO {table} SELECT {kept} FROM old_{table}")
+    _execute(db, ";".join([f"DROP TABLE old_{table}", *indexes]))
+
+
+@migrations(name="0010_judgements")
+def _judgements(db: Database) -> None:
+    """PostgreSQL's 0009_judgements.sql does the same, and gives the reasons."""
+    _execute(
+        db,
+        """
+        CREATE TABLE judgements (
+            repo_id TEXT NOT NULL,
+            name TEXT NOT NULL,
+            subject TEXT NOT NULL,
+            said TEXT,
+            judged_by TEXT,
+            judged_scope TEXT NOT NULL,
+            judged_at INTEGER,
+            note TEXT,
+            PRIMARY KEY (repo_id, name, subject)
+        ) WITHOUT ROWID;
+        CREATE INDEX judgements_by_name ON judgements (name);
+
+        INSERT INTO judgements
+            SELECT repo_id, execution_id, CASE WHEN min(steps) > 1 THEN 'session' ELSE 'run' END,
+                min(verdict), min(judged_by), min(judged_scope), min(judged_at), min(note)
+            FROM (
+                SELECT runs.*, CASE WHEN session IS NULL THEN 1
+                    ELSE count(*) FILTER (WHERE status != 'rolled_back')
+                    OVER (PARTITION BY repo_id, session, judged_by, judged_at) END AS steps
+                FROM runs WHERE verdict IS NOT NULL
+            ) AS judged GROUP BY repo_id, execution_id;
+        INSERT INTO judgements
+            SELECT repo_id, id, 'example', CASE WHEN ok THEN 'right' ELSE 'wrong' END,
+                marked_by, marked_scope, marked_at, NULL
+            FROM examples WHERE marked_scope IS NOT NULL
+        """,
+    )
+    _drop_columns(db, "runs", ["judged_by", "judged_scope", "judged_at", "note"])
+    _drop_columns(db, "examples", ["marked_by", "marked_scope", "marked_at"])
+    _execute(
+        db,
+        """
+        CREATE INDEX runs_by_session ON runs (repo_id, session) WHERE session IS NOT NULL;
+
+        ALTER TABLE lineage ADD scopes TEXT;
+
+        ALTER TABLE repos ADD parent_id TEXT;
+        UPDATE repos SET parent_id = (
+            SELECT kin.id FROM repos AS kin
+            WHERE (kin.id = repos.family OR kin.family = repos.family) AND kin.id != repos.id
+                AND kin.created_at <= repos.created_at
+                AND (lower('artifacts:' || kin.namespace || '/' || kin.name) = lower(repos.source) OR EXISTS (
+                    SELECT 1 FROM former_names AS former WHERE former.repo_id = kin.id
+                    AND lower('artifacts:' || former.namespace || '/' || former.name) = lower(repos.source)
+                ))
+            ORDER BY kin.created_at DESC LIMIT 1
+        ) WHERE family IS NOT NULL;
+        CREATE INDEX repos_by_parent ON repos (parent_id) WHERE parent_id IS NOT NULL
+        """,
+    )
+
+
+@migrations(name="0011_purged_texts")
+def _purged_texts(db: Database) -> None:
+    """PostgreSQL's 0010_purged_texts.sql does the same, and gives the reasons."""
+    _execute(
+        db,
+        """
+        CREATE TABLE purged_texts (
+            namespace TEXT COLLATE NOCASE NOT NULL,
+            repo_id TEXT NOT NULL,
+            pattern TEXT NOT NULL,
+            length INTEGER NOT NULL,
+            hint INTEGER NOT NULL,
+            digest BLOB NOT NULL,
+            is_short INTEGER NOT NULL,
+            PRIMARY KEY (namespace, repo_id, digest)
+        ) WITHOUT ROWID;
+        ALTER TABLE namespaces ADD purged_at INTEGER NOT NULL DEFAULT 0
         """,
     )

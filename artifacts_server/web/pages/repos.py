@@ -1,10 +1,9 @@
 """What heads a repo's pages."""
 
-from contextlib import suppress
 from typing import Any
 
 from artifacts_server.core.repos import upstreams
-from artifacts_server.errors import Forbidden, NotFound
+from artifacts_server.storage.catalog import repos
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.web.pages.visit import Visit
 
@@ -15,10 +14,13 @@ async def heading(visit: Visit, repo: Repo) -> dict[str, Any]:
 
 
 async def parent_of(visit: Visit, fork: Repo) -> Repo | None:
-    """None also if the token does not cover it, or if its name has gone to another repo."""
-    namespace, _, name = (fork.source or "").removeprefix("artifacts:").partition("/")
-    if fork.family and namespace.lower() == fork.namespace.lower():
-        with suppress(NotFound, Forbidden):
-            found = await visit.address_of(name).read(visit.catalog)
-            return found if found.id != fork.id and fork.family in (found.id, found.family) else None
-    return None
+    """Finds the repo that a fork was made from, if it is in this namespace and the token covers it."""
+    parent = (
+        await visit.catalog.read(lambda tx: repos.by_id(tx, fork.parent_id or "")) if fork.family else None
+    )
+    is_here = parent and parent.namespace == fork.namespace
+    return (
+        parent
+        if parent and is_here and visit.grant.covers(parent.namespace, parent.name, parent.id)
+        else None
+    )

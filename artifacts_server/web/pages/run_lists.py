@@ -33,6 +33,10 @@ async def namespace_runs_page(visit: Visit) -> web.Response:
 @page
 async def session_page(visit: Visit) -> web.Response:
     query = visit.query(_Session)
+    having = await visit.services.judging.session_repos(
+        visit.grant, visit.namespace, query.repo, query.session
+    )
+    query = query.model_copy(update={"repo": having[0].name if len(having) == 1 else query.repo})
     selection = await visit.services.run_queries.selected(visit.grant, visit.namespace, query.repo)
     story = await visit.services.browsing.story(
         visit.grant, selection, RunFilters(session=query.session), query.page, visit.tell
@@ -44,9 +48,10 @@ async def session_page(visit: Visit) -> web.Response:
 @page
 async def judge_session_page(visit: Visit) -> web.Response:
     query = visit.query(_Session)
-    selection = await visit.services.run_queries.selected(visit.grant, visit.namespace, query.repo)
     await visit.count_write()
-    await visit.services.judging.of_session(visit.grant, selection, query.session, verdict_of(visit))
+    await visit.services.judging.of_session(
+        visit.grant, visit.namespace, query.repo, query.session, verdict_of(visit), visit.tell
+    )
     return visit.redirect(visit.namespace, "_session", **visit.given())
 
 

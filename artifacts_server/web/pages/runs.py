@@ -10,6 +10,7 @@ from artifacts_server.core.read.content import Contents
 from artifacts_server.errors import InvalidInput
 from artifacts_server.memory.examples import records
 from artifacts_server.memory.runs import excerpts, history, search_terms
+from artifacts_server.memory.runs.judging import Ruling
 from artifacts_server.memory.runs.run_facts import CITED_COMMIT
 from artifacts_server.memory.runs.shown import ShownRun
 from artifacts_server.storage.catalog import examples, lineage
@@ -85,9 +86,12 @@ async def judge_run_page(visit: Visit) -> web.Response:
     return visit.redirect(visit.namespace, run.repo, "runs", run.sha)
 
 
-def verdict_of(visit: Visit) -> Judge:
+def verdict_of(visit: Visit) -> Ruling:
     verdict = None if visit.form.get("verdict") == "none" else visit.form.get("verdict", "")
-    return inputs.validated(Judge, {"verdict": verdict, "note": verdict and (visit.text("note") or None)})
+    given = inputs.validated(Judge, {"verdict": verdict, "note": verdict and (visit.text("note") or None)})
+    # The form comes with the old note filled in, and that note is about the old verdict.
+    is_old = visit.text("old_verdict") not in ("", verdict) and visit.text("old_note") == given.note
+    return Ruling(given.verdict, None if is_old else given.note)
 
 
 @routes.get(N + "/_compare")

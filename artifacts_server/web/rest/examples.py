@@ -24,10 +24,10 @@ api = Api()
 
 
 def _fields(row: ExampleRow) -> dict[str, Any]:
-    mark = row.marked_scope and Mark(
-        scope=row.marked_scope,
-        token_id=row.marked_by,
-        at=from_epoch_ms(row.marked_at) if row.marked_at else None,
+    mark = row.mark and Mark(
+        scope=row.mark.judged_scope,
+        token_id=row.mark.judged_by,
+        at=from_epoch_ms(row.mark.judged_at) if row.mark.judged_at else None,
     )
     record = Record(right=row.record.times_right, wrong=row.record.times_wrong)
     spelled = {

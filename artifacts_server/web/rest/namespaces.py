@@ -13,6 +13,7 @@ from artifacts_server.wire.namespaces import (
     SetLimits,
     Use,
 )
+from artifacts_server.wire.rewrites import Allowed, AllowText, NamespacePurge, PurgeNamespace
 
 api = Api()
 
@@ -66,6 +67,16 @@ async def set_limits(call: Call, body: SetLimits) -> Limits:
 @api.route("GET", N + "/retention")
 async def preview_retention(call: Call, query: PreviewRetention) -> Page[RepoRetention]:
     return await call.services.retention.preview(call.grant, call.namespace, query)
+
+
+@api.route("POST", N + "/purge")
+async def purge_namespace(call: Call, body: PurgeNamespace) -> NamespacePurge:
+    return await call.services.forgetting.purge(call.grant, call.namespace, body)
+
+
+@api.route("POST", N + "/purge/allow")
+async def allow_text(call: Call, body: AllowText) -> Allowed:
+    return await call.services.forgetting.allow(call.grant, call.namespace, body)
 
 
 @api.route("DELETE", N, 204)

@@ -8,7 +8,9 @@ from artifacts_server.core.auth.access import Destination
 from artifacts_server.core.read import content
 from artifacts_server.core.read.content import Contents
 from artifacts_server.errors import pointing_at
+from artifacts_server.memory.examples import records
 from artifacts_server.memory.runs import history, rendering
+from artifacts_server.memory.runs.judging import Ruling
 from artifacts_server.memory.runs.rendering import RenderedRun
 from artifacts_server.storage.catalog.repos import Selection
 from artifacts_server.web.caller import Call
@@ -91,7 +93,7 @@ async def _ingest(
     services = call.services
     recorded = await services.ingest.record(destination, rendered, is_batch) if rendered else []
     receipts, scopes, status = [], set(), 200
-    for run, (sha, is_new, example_id, messages) in zip(rendered, recorded, strict=True):
+    for run, (execution_id, sha, is_new, example_id, messages) in zip(rendered, recorded, strict=True):
         facts, status = run.facts, 201 if is_new else status
         for message in (*run.messages, *messages):
             call.tell(message)
@@ -100,12 +102,15 @@ async def _ingest(
         receipts.append(
             RunReceipt(
                 sha=sha,
-                execution_id=facts.execution_id,
+                execution_id=execution_id,
                 status=facts.status,
                 redacted=run.redacted,
                 example_id=example_id,
             )
         )
+    scopes |= await services.exported_work.take_in(call.address, rendered, recorded, call.tell)
+    if len({str(run.record.repo) for run in rendered if run.record.repo}) > 1:
+        call.tell("These runs were exported from several repos, and are now all in this one")
     if scopes:
         await services.vectors.embed_new(call.namespace, scopes)
     return receipts, status
@@ -142,6 +147,8 @@ async def export_runs(call: Call, query: ExportRuns) -> web.StreamResponse:
     selection = await _selected(call, query.repo)
     only = await call.services.run_queries.prepared(call.grant, selection, query, call.tell)
     await explain_missing_namespace(call)
+    if await records.any_hidden(call.catalog, call.grant, selection):
+        call.tell("The export leaves out the examples of scopes that the token does not cover")
     response = web.StreamResponse(headers={**INERT, hdrs.CONTENT_TYPE: "application/x-ndjson"})
     return await stream(call.request, response, call.services.exports.lines(call.grant, selection, only))
 
@@ -154,16 +161,18 @@ async def judge_run(call: Call, body: Judge) -> RunSummary:
 
 @api.route("PUT", N + "/sessions/{session:(?s:.+)}/verdict")
 async def judge_session(call: Call, query: InRepo, body: Judge) -> JudgedSession:
-    selection, session = await _selected(call, query.repo), well_formed(call.request.match_info["session"])
+    session = well_formed(call.request.match_info["session"])
     await call.count_write()
-    return await call.services.judging.of_session(call.grant, selection, session, _told(call, body))
+    return await call.services.judging.of_session(
+        call.grant, call.namespace, query.repo, session, _told(call, body), call.tell
+    )
 
 
-def _told(call: Call, body: Judge) -> Judge:
+def _told(call: Call, body: Judge) -> Ruling:
     if body.note and not body.verdict:
         call.tell("Ignored the field 'note': only a verdict can have one")
-        return Judge(verdict=None)
-    return body
+        return Ruling(None)
+    return Ruling(body.verdict, body.note)
 
 
 @api.route("GET", R + "/runs/{run:.+}", large=True)

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from artifacts_server.client import AsyncClient, Client
-from artifacts_server.memory.rewriting.scrubbing import Scrubber
+from artifacts_server.memory.rewriting.plans import scrubber_of
 from tests.support.server import Namespace, bearer, error, message, result, wait_until
 
 LARGE = random.Random(0).randbytes(5 << 20)
@@ -205,13 +205,13 @@ def test_a_purge_reaches_inside_them(new_server, lfs):
 
 
 def test_scrubbing_in_blocks_is_as_scrubbing_the_whole():
-    chance, scrubber = random.Random(0), Scrubber("aab/aa")
+    chance, scrubber = random.Random(0), scrubber_of("aab/aa", b"")
     for _ in range(300):
         data = b"".join(chance.choices([b"a", b"aab/aa", b"b/aa", b"aab%2Faa", b"x" * 30], k=20))
         size = chance.randint(1, 40)
         blocks = [data[start : start + size] for start in range(0, len(data), size)]
         assert b"".join(scrubber.stream(blocks)) == scrubber.data(data)
-        assert scrubber.is_in(blocks) == (scrubber.data(data) != data)
+        assert scrubber.finder.is_in_blocks(blocks) == (scrubber.data(data) != data)
 
 
 @pytest.mark.one_machine

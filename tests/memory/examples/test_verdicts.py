@@ -152,12 +152,10 @@ def test_records_follow_any_order_of_verdicts(repo):
         verdicts[number] = chance.choice(["right", "wrong", None])
         judge(repo, runs[number], verdicts[number])
         example = chance.choice(shown[number] or examples)
-        last = {
-            sessions[each] or each: verdicts[each]
-            for each in range(len(runs))
-            if verdicts[each] and example in shown[each]
-        }
-        counts = Counter(last.values())
+        trials = [session or number for number, session in enumerate(sessions)]
+        last = {trial: verdict for trial, verdict in zip(trials, verdicts, strict=True) if verdict}
+        were_shown = {trial for trial, cited in zip(trials, shown, strict=True) if example in cited}
+        counts = Counter(last.get(trial) for trial in were_shown)
         assert record(repo.namespace, example) == (counts["right"], counts["wrong"])
 
 

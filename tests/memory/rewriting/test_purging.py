@@ -11,7 +11,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from artifacts_server.memory.rewriting.scrubbing import Scrubber
+from artifacts_server.memory.rewriting.plans import scrubber_of
 from artifacts_server.storage.pack_store import FolderStore
 from tests.git.test_properties import json_values
 from tests.memory.rewriting.test_rewrites import rewrite, run_ids
@@ -213,7 +213,7 @@ def test_json_stays_valid_whatever_part_is_purged(value, indent, data):
     start = data.draw(st.integers(0, len(source) - 6))
     text = source[start : start + data.draw(st.integers(6, 20))]
     assume(text.strip('[]{},: \n"'))
-    scrubbed = Scrubber(text).file(source.encode())
+    scrubbed = scrubber_of(text, b"").file(source.encode())
     json.loads(scrubbed)
     assert scrubbed != source.encode()
 
@@ -223,7 +223,7 @@ def test_json_stays_valid_whatever_part_is_purged(value, indent, data):
     [r"p\u00C4ss/w<rd", r"p\u00c4ss\/w<rd", r"pÄss/w\u003crd", "p%C3%84ss%2Fw%3Crd", r"p\\u00c4ss/w<rd"],
 )
 def test_other_writers_spellings_are_purged(spelled):
-    assert Scrubber("pÄss/w<rd").data(f"a {spelled} b".encode()) == b"a [REDACTED] b"
+    assert scrubber_of("pÄss/w<rd", b"").data(f"a {spelled} b".encode()) == b"a [REDACTED] b"
 
 
 def test_a_purge_does_not_unmake_a_run(repo):

@@ -127,8 +127,11 @@ def plain_stats(runs, by):
         for connector, method in names if {"connector", "method"} & set(by) else [(None, None)]:
             of_call = {"connector": connector, "method": method}
             key = tuple(of_call[name] if name in of_call else KEYS[name](run) for name in by)
+            key += (run["repo"] if "session" in by and run.get("session") else None,)
             groups[key].append((run, method or connector))
-    return {key: plain_row(members) for key, members in (groups if by else {(): groups[()]}).items()}
+    return {
+        key: plain_row(members) for key, members in (groups if by else {(None,): groups[(None,)]}).items()
+    }
 
 
 def plain_row(members):
@@ -191,7 +194,10 @@ def test_lists_stats_and_exports_agree_with_a_plain_count(fleet):
         rows = result(
             namespace.request("GET", "/stats", token, params=query + [("by", ",".join(by))] * bool(by))
         )
-        assert {tuple(row.pop("key")): row for row in rows} == plain_stats(runs, by), (query, by)
+        assert {(*row.pop("key"), row.pop("repo")): row for row in rows} == plain_stats(runs, by), (
+            query,
+            by,
+        )
 
 
 @pytest.mark.parametrize(
@@ -345,9 +351,9 @@ def test_an_operators_questions_are_each_one_command(server, namespace, tmp_path
     frame = pandas.read_json(tmp_path / "runs.jsonl", lines=True)
     assert [*frame["verdict"]] == ["right", "wrong", "right"]
     pushed = server.cli("run", "push", f"{place}/copy", tmp_path / "runs.jsonl", "--json")
-    assert [each["sha"] for each in json.loads(pushed.stdout)] == [
-        *frame["sha"]
-    ] and "verdict" in pushed.stderr
+    assert [each["sha"] for each in json.loads(pushed.stdout)] == [*frame["sha"]]
+    copied = result(repo.namespace.repo("copy").get("/runs"))
+    assert [each["verdict"] for each in copied] == ["right", "wrong", "right"]
     one = server.cli("run", "show", repo.full_name, "1", "--json").stdout
     assert frame["sha"][0] in server.cli("run", "push", f"{place}/single", "-", input=one).stdout
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.server import Namespace, error, notes, result
+from tests.support.server import Namespace, error, message, notes, result
 
 
 def judge(repo, run, verdict, token=None, **fields):
@@ -58,10 +58,11 @@ def test_a_session_is_judged_whole_or_not_at_all_within_what_the_token_covers(na
             "PUT", f"/sessions/{session}/verdict", token, json={"verdict": verdict}, params=query
         )
 
-    assert result(judge_session("right"))["runs"] == 2
+    assert error(ambiguous := judge_session("right"))[0] == 409 and "agent-a, agent-b." in message(ambiguous)
+    assert result(judge_session("right", repo="*"))["runs"] == 2
     assert verdicts(namespace) == [None, None, "right", "right"]
     result(judge(namespace.repo("agent-b"), "e", "right"))
-    assert error(judge_session("wrong"))[0] == 403
+    assert error(judge_session("wrong", repo="*"))[0] == 403
     assert verdicts(namespace, verdict="wrong") == []
     assert result(judge_session("wrong", repo="agent-a"))["runs"] == 1
     assert error(judge_session("right", "nothing"))[0] == error(judge_session("right", "%00%ff"))[0] == 404

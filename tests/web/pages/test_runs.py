@@ -104,11 +104,10 @@ def test_a_session_reads_in_order_and_is_judged_whole(site, namespace):
     name, one, two = "a/b ?&", namespace.create("one"), namespace.create("two")
     first = one.record(session=name, question="Question one?", code="step0()", intent="i")
     for number in range(1, 22):
-        (two if number % 2 else one).record(
-            session=name, code=f"step{number}()", intent="i", answer=f"Answer {number}."
-        )
+        one.record(session=name, code=f"step{number}()", intent="i", answer=f"Answer {number}.")
     one.record(session=name, question="Question two?", code="step22()", intent="i", answer="Answer last.")
     one.fork("twin")
+    two.record(session=name, code="step99()", intent="i")
     page = site.follow(page_of(site, one, first), "Its session")
     story = text(page) + text(site.follow(page, "Later steps"))
     said = re.findall(r"Question \w+\?|step\d+|Answer \w+\.", story)

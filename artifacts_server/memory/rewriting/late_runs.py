@@ -1,0 +1,51 @@
+"""Taking purged texts out of runs that arrive after the purge, as from an old outbox."""
+
+from collections.abc import Sequence
+
+from artifacts_server.common.finding import Finder
+from artifacts_server.git import text_search
+from artifacts_server.memory.redaction.redactor import Redactor
+from artifacts_server.memory.rewriting.scrubbing import Scrubber
+from artifacts_server.memory.runs import rendering
+from artifacts_server.memory.runs.rendering import RenderedRun
+from artifacts_server.settings import Settings
+from artifacts_server.wire.base import well_formed
+from artifacts_server.wire.runs import RunRecord
+
+_USERS_TEXT = (
+    *("code", "log", "result", "error", "logs", "connectors", "intent", "trailers"),
+    *("question", "answer", "model", "labels"),
+)
+
+
+def scrubbed(
+    settings: Settings, redactor: Redactor, secret: bytes, runs: Sequence[RenderedRun], finder: Finder
+) -> list[RenderedRun]:
+    scrubber = Scrubber(finder, secret)
+    return [
+        rendering.render(_without_text(run.record, scrubber), settings, redactor)
+        if _holds(run, finder)
+        else run
+        for run in runs
+    ]
+
+
+def _holds(run: RenderedRun, finder: Finder) -> bool:
+    offered = (run.example.task, run.example.question) if run.example else ()
+    texts = [run.message, *(well_formed(each).encode() for each in offered)]
+    return any(map(finder.is_in, texts)) or any(
+        text_search.holds(finder, each.unpack()) for each in run.files.values()
+    )
+
+
+def _without_text(record: RunRecord, scrubber: Scrubber) -> RunRecord:
+    changed = {
+        name: scrubber.value(getattr(record, name)) for name in record.model_fields_set & {*_USERS_TEXT}
+    }
+    # Two ids, or two sessions, must stay different.
+    changed |= {
+        name: scrubber.execution_id(text) for name in ("id", "session") if (text := getattr(record, name))
+    }
+    if record.example and scrubber.finds(record.example.task, record.example.question):
+        changed["example"] = None
+    return record.model_copy(update=changed)

@@ -1,0 +1,160 @@
+"""Bringing a workspace's runs along with a merge, and their verdicts and examples with them.
+
+Runs that the merged history lacks are recorded again, as a pushed export would be. Each step can be repeated,
+so merging again finishes what a crash or a quota cut short.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from artifacts_server.core.auth.access import Address, Destination
+from artifacts_server.core.write.merges import Landed
+from artifacts_server.errors import Refusal
+from artifacts_server.git.refs import BRANCHES
+from artifacts_server.memory.redaction.redactor import Redactor
+from artifacts_server.memory.runs import history, judging, rendering
+from artifacts_server.memory.runs.ingest import Ingest
+from artifacts_server.memory.runs.queries import Tell
+from artifacts_server.memory.runs.rendering import RenderedRun
+from artifacts_server.memory.runs.tagging import Tagging
+from artifacts_server.settings import Settings
+from artifacts_server.storage.catalog import expired_runs, handovers, lineage, purges, repos, runs
+from artifacts_server.storage.catalog.handovers import Copy
+from artifacts_server.storage.catalog.repos import Repo, Selection
+from artifacts_server.storage.catalog.runs import Run
+from artifacts_server.storage.catalog.transaction import Transaction, batches
+from artifacts_server.storage.object_reader import ObjectReader
+from artifacts_server.storage.opening import Storage
+from artifacts_server.wire import run_context
+from artifacts_server.wire.run_records import record_of
+from artifacts_server.wire.runs import RunRecord
+
+SIDE_BRANCH = "merged-runs"
+RUNS_AT_ONCE = 100
+BYTES_AT_ONCE = 8 << 20
+
+
+class _Page(NamedTuple):
+    rendered: list[tuple[Run, RenderedRun]]
+    last_seq: int | None
+    """None after the last page."""
+    unfit: int
+    """How many runs no record can hold."""
+
+
+class Workspaces:
+    def __init__(
+        self, storage: Storage, settings: Settings, redactor: Redactor, ingest: Ingest, tagging: Tagging
+    ) -> None:
+        self._catalog, self._packs, self._settings = storage.catalog, storage.packs, settings
+        self._redactor, self._ingest, self._tagging = redactor, ingest, tagging
+
+    async def follow_merge(self, address: Address, landed: Landed, tell: Tell) -> None:
+        """Raises no refusal, since the merge has landed."""
+        source, target = landed.source, landed.target
+        # A fork that catches up with its parent gets verdicts, but the parent keeps its own examples.
+        is_workspace = not await self._catalog.read(lambda tx: repos.descends_from(tx, target, source))
+        recorded: list[Copy] = []
+        with _told(tell, "some of the source's runs"):
+            if is_workspace:
+                await self._record_lacking(address, landed, recorded, tell)
+        with _told(tell, "the source's verdicts and examples"):
+            shared = await self._catalog.read(lambda tx: handovers.shared(tx, source, target))
+            if copies := [*dict.fromkeys([*shared, *recorded])]:
+                await self._tagging.catch_up(Selection(target.namespace, repo_id=target.id))
+            for some in batches(copies, RUNS_AT_ONCE):
+                await self._catalog.write(partial(_hand_over, address, landed, some, is_workspace))
+
+    async def _record_lacking(
+        self, address: Address, landed: Landed, recorded: list[Copy], tell: Tell
+    ) -> None:
+        branch, new, renamed, unfit = _branch_for_runs(landed), 0, 0, 0
+        last_seq: int | None = 0
+        while last_seq is not None:
+            page = await self._catalog.read(partial(self._page, landed, branch, last_seq))
+            last_seq, unfit = page.last_seq, unfit + page.unfit
+            if page.rendered:
+                receipts = await self._ingest.record(
+                    Destination(address, landed.target),
+                    [each for _, each in page.rendered],
+                    True,
+                    continues=True,
+                )
+                for (run, _), receipt in zip(page.rendered, receipts, strict=True):
+                    recorded.append(Copy(run.execution_id, run.sha, receipt.execution_id, receipt.sha))
+                    new += receipt.is_new
+                    renamed += receipt.is_new and receipt.execution_id != run.execution_id
+        if new:
+            tell(f"Runs that the merged history lacked, and that are now on the branch {branch}: {new:,}")
+        if renamed:
+            tell(f"Runs whose id was taken, and now ends in @{landed.source.name}: {renamed:,}")
+        if unfit:
+            tell(f"Runs that stay behind, because they are too large or are no valid record: {unfit:,}")
+
+    def _page(self, landed: Landed, branch: str, after_seq: int, tx: Transaction) -> _Page:
+        source, target = landed.source, landed.target
+        listed = handovers.lacking(tx, source, target, after_seq, RUNS_AT_ONCE)
+        rendered, unfit, room = [], 0, BYTES_AT_ONCE
+        with ObjectReader(tx, self._packs, source.id) as reader:
+            for run in self._tagging.completed(tx, self._never_removed(tx, listed, target)):
+                record = record_of(history.whole(reader, run)) | {"branch": branch}
+                if handovers.is_id_taken(tx, run, target):
+                    record["id"] = run_context.fitted_name(f"{run.execution_id}@{source.name}")
+                try:
+                    valid = RunRecord.model_validate(record)
+                    rendered.append((run, made := rendering.render(valid, self._settings, self._redactor)))
+                except (Refusal, ValidationError):
+                    unfit += 1
+                    continue
+                if purges.kept_commits(tx, [(target.id, made.facts.execution_id)]):
+                    rendered.pop()
+                elif (room := room - sum(each.describe().size for each in made.files.values())) < 0:
+                    return _Page(rendered, run.seq, unfit)
+        return _Page(rendered, listed[-1].seq if len(listed) == RUNS_AT_ONCE else None, unfit)
+
+    def _never_removed(self, tx: Transaction, listed: list[Run], target: Repo) -> list[Run]:
+        """Leaves out the runs that the target once had, and lost to a purge, a trim, age or a force-push."""
+        purged = purges.kept_commits(tx, [(target.id, run.execution_id) for run in listed])
+        expired = expired_runs.among(tx, [(target.id, run.execution_id, run.digest) for run in listed])
+        as_repeats = runs.commits_among(tx, [(target.id, run.sha) for run in listed])
+        with ObjectReader(tx, self._packs, target.id) as reader:
+            return [
+                run
+                for run in listed
+                if (target.id, run.execution_id) not in purged
+                and (target.id, run.execution_id, run.digest) not in expired
+                and ((target.id, run.sha) in as_repeats or not reader.describe(run.sha))
+            ]
+
+
+def _branch_for_runs(landed: Landed) -> str:
+    """Chooses a branch that holds none of the project's files."""
+    taken = (landed.branch, landed.target.head)
+    named = (landed.target.runs_branch, landed.source.runs_branch)
+    return next((name for name in named if name and BRANCHES + name.encode() not in taken), SIDE_BRANCH)
+
+
+@contextmanager
+def _told(tell: Tell, what: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        tell(f"The merge has landed, but {what} stay behind until you merge again: {refusal}")
+
+
+def _hand_over(
+    address: Address, landed: Landed, copies: Sequence[Copy], is_workspace: bool, tx: Transaction
+) -> None:
+    source, target = landed.source, address.confirm(tx, landed.target, "append")
+    listed = runs.commits_among(tx, [(target.id, each.target_sha) for each in copies])
+    copies = [each for each in copies if (target.id, each.target_sha) in listed]
+    lineage.follow_merge(tx, source.id, target.id, {each.sha: each.target_sha for each in copies})
+    if is_workspace:
+        handovers.move_examples(tx, source, target, copies)
+    commits = {(target.id, each.target_execution_id): each.target_sha for each in copies}
+    newer = handovers.newer_judgements(tx, source, target, copies)
+    judging.save_and_announce(tx, address.grant, {target.id: target}, commits, newer)
