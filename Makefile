@@ -36,9 +36,9 @@ test-browser: cluster-services
 # What touches storage. With --cluster, it runs as on one machine, but on PostgreSQL and a bucket.
 ON_BOTH := core/auth core/events core/repos core/upkeep core/read/test_content.py core/read/test_git_fetch.py \
 	$(addprefix core/write/test_,commit_point.py commits.py dates.py git_push.py lfs.py merges.py quotas.py ref_rules.py) \
-	$(addprefix memory/runs/test_,context.py history.py ingest.py queries.py retention.py search.py text_index.py verdicts.py) memory/rewriting memory/traces \
+	$(addprefix memory/runs/test_,context.py following.py history.py ingest.py queries.py retention.py search.py text_index.py verdicts.py) memory/rewriting memory/traces \
 	$(addprefix memory/examples/test_,examples.py lineage.py solutions.py verdicts.py) $(addprefix web/test_,openapi.py rest.py) web/pages \
-	git/test_properties.py::test_random_writes_leave_exactly_what_was_acknowledged
+	test_features_together.py git/test_properties.py::test_random_writes_leave_exactly_what_was_acknowledged
 
 test-cluster: cluster-services
 	$(BIN)/pytest -m deployment -n 2 tests/storage/test_contract.py tests/deployment \
@@ -68,6 +68,7 @@ test-install: $(VENV)/.installed-dev
 soak: $(VENV)/.installed-dev
 	KILLS=200 FUZZ_EXAMPLES=300 $(BIN)/pytest -n 2 -rP --timeout 3600 tests/test_survival.py tests/core/write/test_fast_paths.py tests/web/test_openapi.py \
 		tests/memory/runs/test_rendering.py tests/core/write/test_merges.py
+	MIXED_STEPS=400 MIXED_SEEDS=12 MIXED_KILLS=0.1 $(BIN)/pytest -n 2 tests/test_features_together.py
 
 bench: $(VENV)/.installed-dev bench-workspaces
 	@test -x /usr/sbin/nginx -a -x /usr/sbin/fcgiwrap || $(call FROM_DEBIAN,nginx-light fcgiwrap)

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import ExitStack, closing
 from functools import partial
 
+from artifacts_server.common.concurrency import keep_running
 from artifacts_server.common.fairness import Slots
 from artifacts_server.common.lockstep import Lockstep
 from artifacts_server.common.threads import Threads
@@ -122,12 +123,12 @@ class Services:
         self.exported_work = ExportedWork(catalog, self.redactor)
         workspaces = Workspaces(storage, settings, self.redactor, self.ingest, self.tagging)
         self.merges = Merges(storage, settings, commit_point, find_runs, OWN_FILES, workspaces.follow_merge)
-        self.staging = Staging(catalog, self.destinations, self.redactor, settings)
+        self.staging = Staging(catalog, self.destinations, commit_point, self.redactor, settings)
         self.closing = Closing(catalog, self.ingest, self.redactor, settings)
         self.vectors = Vectors(catalog, settings)
         self.solutions = Solutions(storage, self.redactor)
         self.examples = ExampleSearch(catalog, self.vectors, self.solutions, self.redactor, settings)
-        self.retention = Retention(storage, commit_point, self.housekeeping.collection, self.solutions)
+        self.retention = Retention(storage, commit_point, self.housekeeping, self.solutions)
         self._features = FeatureBackfill(catalog, self.solutions, self.housekeeping.load)
         self._erasure = Erasure(storage, self.housekeeping.removal, self.texts)
         self.rewrites = Rewrites(storage, settings, commit_point, self._erasure, admin_token.encode())
@@ -146,7 +147,6 @@ class Services:
         try:
             async with asyncio.TaskGroup() as jobs:
                 for part in (
-                    self.housekeeping,
                     self.texts,
                     self.tagging,
                     self.closing,
@@ -157,6 +157,9 @@ class Services:
                     self._erasure,
                     self._delivery,
                 ):
-                    jobs.create_task(part.run())
+                    jobs.create_task(keep_running(part.run))
+                for job in self.housekeeping.jobs():
+                    jobs.create_task(keep_running(job))
         finally:
+            await self.texts.close()
             await self.examples.close()

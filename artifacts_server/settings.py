@@ -84,6 +84,7 @@ class Settings(BaseSettings):
     wait_seconds: float = Field(30, gt=0)
     shutdown_seconds: float = Field(60, gt=0)
     compact_after_packs: int = Field(200, ge=2)
+    overdue_seconds: float = Field(3600, ge=0)
     pack_grace_seconds: float = Field(3600, ge=0)
 
     @property

@@ -26,7 +26,9 @@ services:
     volumes:
       - ./nginx/compose.conf:/etc/nginx/conf.d/default.conf:ro
       - ./nginx/artifacts-proxy.conf:/etc/nginx/snippets/artifacts-proxy.conf:ro
-      - ${TLS_FOLDER:?set TLS_FOLDER to a folder with fullchain.pem and privkey.pem}:/etc/ssl/artifacts:ro
+      # Each file on its own, so that Docker follows links such as certbot's.
+      - ${TLS_FOLDER:?set TLS_FOLDER to a folder with fullchain.pem and privkey.pem}/fullchain.pem:/etc/ssl/artifacts/fullchain.pem:ro
+      - ${TLS_FOLDER}/privkey.pem:/etc/ssl/artifacts/privkey.pem:ro
 
 volumes:
   data:

@@ -1,8 +1,10 @@
 """Crashes, power cuts and full disks."""
 
+import asyncio
 import os
 import random
 import re
+import shutil
 import subprocess
 import time
 from collections import defaultdict
@@ -14,6 +16,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from artifacts_server.common.concurrency import keep_running
 from tests.core.upkeep.test_collection import SECOND, litter
 from tests.memory.examples.test_examples import offer
 from tests.support.protocol import ACCEPTED, ZERO, oid, one_commit, push_objects
@@ -224,3 +227,70 @@ def test_orphans_are_swept(new_server):
     os.utime(old, (0, 0))
     wait_until(lambda: not old.exists())
     assert new.exists()
+
+
+@pytest.mark.parametrize("way", ["delete", "trim", "gc", "purge"])
+def test_there_is_a_way_out_of_a_full_disk(small_disk, way):
+    namespace, chance = Namespace(small_disk), random.Random(0)
+    large, other = namespace.repo("large"), namespace.repo("other")
+    first = large.record(id="first")
+    for number in range(4):
+        large.record(id=str(number), result=chance.randbytes(1_500_000).hex())
+    large.record(id="last")
+    if way == "gc":
+        small_disk.cli("ref", "move", large.full_name, "main", first, ARTIFACTS_TOKEN=small_disk.admin)
+    with suppress(OSError), small_disk.filler.open("wb", buffering=0) as filler:
+        while True:
+            filler.write(bytes(4096))
+    while other.post_run(result=chance.randbytes(5000).hex()).status_code == 201:
+        pass
+    assert small_disk.api.get(f"{small_disk.url}/readyz").status_code == 503
+
+    bodies = {
+        "trim": {"keep": 1, "confirm": True},
+        "gc": {"grace_seconds": 0},
+        "purge": {"run": [*"0123"], "confirm": True},
+    }
+    result(large.request("POST", f"/{way}", json=bodies[way]) if way in bodies else large.request("DELETE"))
+    assert shutil.disk_usage(small_disk.filler.parent).free > 5_000_000
+    assert small_disk.api.get(f"{small_disk.url}/readyz").status_code == 200
+    other.record(result=chance.randbytes(500_000).hex())
+
+
+def test_what_fell_due_during_a_stop_waits_and_is_named(new_server):
+    server = new_server()
+    namespace = Namespace(server)
+    saved, lost = (namespace.create(name, ttl=86_400) for name in ("saved", "lost"))
+    kept = [namespace.repo().record() for _ in range(3)]
+    result(namespace.request("PUT", "/limits", json={"keep_runs_days": 30}))
+    told = len(result(namespace.get("/events")))
+    server.stop()
+    server.python_arguments = (
+        "-c",
+        "import time; real = time.time_ns; time.time_ns = lambda: real() + 400 * 86_400 * 10**9; "
+        "from artifacts_server.cli import main; main()",
+    )
+    server.settings["pack_grace_seconds"] = 0
+    server.start()
+    fresh = namespace.create("fresh", ttl=2)
+    wait_until(lambda: fresh.get().status_code == 404)
+    assert len(result(namespace.get("/runs"))) == len(kept) and len(result(namespace.get("/events"))) > told
+    assert all(
+        name in server.log.read_text() for name in ("demo/saved", "demo/lost", "30 days", "old events")
+    )
+    result(saved.request("PATCH", json={"ttl": None}))
+    server.restart(overdue_seconds=1)
+    wait_until(lambda: lost.get().status_code == 404 and len(result(namespace.get("/runs"))) == 1)
+    result(saved.get())
+
+
+def test_a_failed_job_is_logged_and_starts_again(caplog):
+    attempts = []
+
+    async def job():
+        attempts.append(1)
+        if len(attempts) == 1:
+            raise LookupError("broken")
+
+    asyncio.run(keep_running(job))
+    assert len(attempts) == 2 and "broken" in caplog.text

@@ -1,5 +1,8 @@
 """Importing a repo from this machine. One atomic push creates it, so a failure leaves nothing behind."""
 
+import os
+import re
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,8 +46,40 @@ def import_folder(client: "Client", repo: str, folder: str, *, branch: str | Non
             failure="nothing was imported",
             **user_git.bearing(token),
         )
+        try:
+            _upload_lfs(client, repo, git_dir, wanted)
+        except BaseException:
+            client.delete_repo(repo)
+            raise
     known = default if f"refs/heads/{default}" in refs else None
     return client.update_repo(repo, default_branch=known, **fields)
+
+
+def _upload_lfs(client: "Client", repo: str, git_dir: Path, refs: list[str]) -> None:
+    """Sends the LFS objects that the refs point at. It reads Git LFS's folder, and needs no `git lfs`."""
+    from artifacts_server.wire import lfs
+
+    git = partial(user_git.run, f"--git-dir={git_dir}", failure="nothing was imported")
+    small = (
+        "--objects",
+        "--no-object-names",
+        "--filter=object:type=blob",
+        f"--filter=blob:limit={lfs.POINTER_BYTES}",
+    )
+    tips = git("for-each-ref", "--format=%(objectname)", *(name.removesuffix("*") for name in refs))
+    ids = git("rev-list", *small, "--filter-provided-objects", "--stdin", stdin=f"{tips}\n")
+    blobs = git("cat-file", "--batch=%(objectname)", stdin=f"{ids}\n") if ids else ""
+    pointers = (lfs.read_pointer(os.fsencode(each)) for each in re.split(r"(?m)^[0-9a-f]{40}\n", blobs))
+    common = Path(git("rev-parse", "--path-format=absolute", "--git-common-dir"))
+    store = common / git("config", "--default=lfs", "lfs.storage") / "objects"
+    files = {each.oid: store / each.oid[:2] / each.oid[2:4] / each.oid for each in pointers if each}
+    for oid, path in files.items():
+        if path.exists():
+            with path.open("rb") as file:
+                client.upload_lfs_object(repo, file, oid=oid)
+    if lacking := sum(not path.exists() for path in files.values()):
+        advice = "Run `git lfs fetch --all` in the folder, and then `git lfs push --all` to the new repo"
+        click.echo(f"The repo has {lacking:,} LFS pointers without their files. {advice}.", err=True)
 
 
 def _require_free(client: "Client", repo: str) -> None:

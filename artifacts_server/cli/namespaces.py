@@ -105,7 +105,11 @@ def limit_namespace(client: "Client", namespace: str, yes: bool, as_json: bool, 
 def preview_retention(client: "Client", namespace: str, keep_runs_days: float | None, as_json: bool) -> None:
     """A dry run: say how many runs of each repo would go, and why other old ones would stay."""
     found = collect(partial(client.preview_retention, namespace, keep_runs_days=keep_runs_days))
-    show_many(found, ["repo", "removed", "kept_for_examples", "kept_for_refs", "kept_for_commits"], as_json)
+    show_many(
+        found,
+        ["repo", "removed", "kept_for_examples", "kept_for_refs", "kept_for_upstream", "kept_for_commits"],
+        as_json,
+    )
 
 
 @namespace.command("delete")

@@ -12,9 +12,14 @@ MAX_SHOWN_CHARACTERS = 1000
 _REFUSED_REF = re.compile(r"(?m)^ ! \[[^]]*\] +(\S+) -> \S+ \((.*)\)$")
 
 
-def run(*arguments: str, failure: str, env: Mapping[str, str] = {}) -> str:
+def run(*arguments: str, failure: str, env: Mapping[str, str] = {}, stdin: str | None = None) -> str:
     try:
-        done = subprocess.run(["git", *arguments], capture_output=True, env={**os.environ, **env})
+        done = subprocess.run(
+            ["git", *arguments],
+            input=stdin.encode() if stdin else None,
+            capture_output=True,
+            env={**os.environ, **env},
+        )
     except FileNotFoundError:
         raise click.ClickException("there is no git on PATH") from None
     if done.returncode:

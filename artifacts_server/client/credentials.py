@@ -15,6 +15,8 @@ from artifacts_server.wire.issuers import ExchangedToken
 
 EXCHANGE_SECONDS = 45
 
+_OF_GITHUB = ("ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN")
+
 
 def default_source(url: str | None, data: Path | None = None) -> Callable[[], str]:
     """A workload's token is short-lived, so whoever runs for long keeps this, and not what it gives."""
@@ -33,7 +35,30 @@ def _given_token() -> str | None:
 def _default_token(url: str, data: Path | None) -> str:
     if not _given_token() and (file := os.environ.get("ARTIFACTS_OIDC_TOKEN_FILE")):
         return _exchanged(url, _read(Path(file), "cannot read ARTIFACTS_OIDC_TOKEN_FILE"))
+    if not _given_token() and all(map(os.environ.get, ("ARTIFACTS_OIDC_NAMESPACE", *_OF_GITHUB))):
+        return _exchanged(url, _from_github())
     return lasting_token(data)
+
+
+def _from_github() -> str:
+    """Asks GitHub Actions for a new OIDC token, since each lasts only five minutes."""
+    address, bearer = (os.environ[name] for name in _OF_GITHUB)
+    audience = {"audience": os.environ.get("ARTIFACTS_OIDC_AUDIENCE") or "artifacts"}
+    try:
+        response = httpx.get(
+            httpx.URL(address).copy_merge_params(audience),
+            headers={"Authorization": f"Bearer {bearer}"},
+            timeout=EXCHANGE_SECONDS,
+        )
+        return str(response.raise_for_status().json()["value"])
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as failure:
+        # Its message may quote the request's header.
+        cause = (
+            failure.response.status_code
+            if isinstance(failure, httpx.HTTPStatusError)
+            else type(failure).__name__
+        )
+        raise Unreachable(f"GitHub Actions gave no OIDC token: {cause}") from None
 
 
 def lasting_token(data: Path | None) -> str:

@@ -59,6 +59,17 @@ def advertise(
     return banner + b"".join(packet(line + b"\n") for line in lines) + FLUSH
 
 
+def open_to_sha256(advertisement: bytes) -> bytes:
+    """Lets git begin to push a SHA-256 repo to an empty one, so that the refusal can say what to do.
+
+    Git would otherwise stop at the line that stands for no refs, with an error about the protocol.
+    """
+    line = b"%s %%s\0%s%%s\n" % (ZERO_ID.encode(), b" ".join([*_PUSH, *_COMMON]))
+    return advertisement.replace(
+        packet(line % (b"capabilities^{}", b"")), packet(line % (b".have", b" object-format=sha256"))
+    )
+
+
 @dataclass(frozen=True)
 class RefListing:
     """Protocol v2's `ls-refs` command."""

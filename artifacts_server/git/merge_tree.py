@@ -1,14 +1,17 @@
 """Merging two commits with `git merge-tree`, whose new objects go to a quarantine."""
 
+import os
 import re
+import tempfile
 import zlib
-from contextlib import aclosing
+from collections.abc import Mapping
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.errors import NotMergeable, TooLarge, Unsupported
-from artifacts_server.git.graph import with_objects_of
+from artifacts_server.git.graph import with_objects_of, with_objects_of_repo
 from artifacts_server.git.objects import EMPTY_TREE, GitObject, Kind, TreeEntry
 from artifacts_server.git.packs import PackedObject
 from artifacts_server.git.program import Git, GitFailed
@@ -18,6 +21,9 @@ OLDEST_VERSION = (2, 38)
 MAX_REPORT_BYTES = 8 << 20
 MAX_MERGED_BYTES = 256 << 20
 BASE, OURS, THEIRS = 1, 2, 3
+
+Attributes = Mapping[tuple[bytes, ...], bytes]
+"""The content of each folder's `.gitattributes`."""
 
 _STAGE = re.compile(rb"([0-7]+) (\w{40}) ([123])\t(.*)", re.DOTALL)
 
@@ -41,18 +47,18 @@ def require_support(git: Git) -> None:
         raise Unsupported("merging needs git {}.{} or newer on the server".format(*OLDEST_VERSION))
 
 
-async def merge(git: Git, repo: Path, quarantine: Path, ours: str, theirs: str, attributes: bytes) -> Merged:
-    """`attributes` is a `.gitattributes` file, which git does not look for in a bare repo."""
-    config = {"attr.tree": EMPTY_TREE.id}
+async def merge(
+    git: Git, repo: Path, quarantine: Path, ours: str, theirs: str, attributes: Attributes
+) -> Merged:
+    """Merges two commits. A bare repo has no `.gitattributes`, so git gets a work tree of those."""
+    folder, env, config = repo, with_objects_of(quarantine), {"attr.tree": EMPTY_TREE.id}
     if attributes:
-        await in_thread((file := quarantine / "attributes").write_bytes, attributes)
-        config["core.attributesFile"] = str(file)
+        folder, config = await in_thread(_work_tree, quarantine, attributes), {"core.bare": "false"}
+        env |= with_objects_of_repo(repo) | {"GIT_DIR": str(repo), "GIT_WORK_TREE": str(folder)}
     arguments = ("merge-tree", "--write-tree", "-z", ours, theirs)
     report = bytearray()
     try:
-        output = git.stream(
-            repo, *arguments, env=with_objects_of(quarantine), config=config, memory=MEMORY_BYTES
-        )
+        output = git.stream(folder, *arguments, env=env, config=config, memory=MEMORY_BYTES)
         async with aclosing(output):
             async for block in output:
                 report += block
@@ -66,6 +72,17 @@ async def merge(git: Git, repo: Path, quarantine: Path, ours: str, theirs: str, 
         if failure.status != 1 or not report:  # That status means conflicts.
             raise NotMergeable(f"git cannot merge these commits: {failure}") from None
     return await in_thread(_read, bytes(report), quarantine)
+
+
+def _work_tree(quarantine: Path, attributes: Attributes) -> Path:
+    root = Path(tempfile.mkdtemp(prefix="attributes", dir=quarantine))
+    for names, content in attributes.items():
+        folder = root.joinpath(*map(os.fsdecode, names))
+        with suppress(OSError):  # Git could not check out a path that is too long either.
+            if folder.resolve().is_relative_to(root.resolve()):
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / ".gitattributes").write_bytes(content)
+    return root
 
 
 def _read(report: bytes, quarantine: Path) -> Merged:

@@ -9,7 +9,7 @@ from artifacts_server.errors import InvalidInput
 
 FLUSH = b"0000"
 MAX_PACKET_BYTES = 65520
-DATA_BAND = b"\x01"
+DATA_BAND, PROGRESS_BAND, ERROR_BAND = b"\x01", b"\x02", b"\x03"
 
 _LENGTH = re.compile(rb"[0-9a-fA-F]{4}")
 

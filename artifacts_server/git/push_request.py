@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from artifacts_server.errors import InvalidInput, TooLarge
@@ -15,6 +15,17 @@ MAX_COMMAND_BYTES = 16 << 20
 _COMMAND = re.compile(rb"([0-9a-f]{40}) ([0-9a-f]{40}) ([^\n]{1,4096})")
 
 
+_SHA256_COMMAND = re.compile(rb"[0-9a-f]{64} [0-9a-f]{64} ")
+
+
+class Sha256Push(InvalidInput):
+    def __init__(self) -> None:
+        super().__init__(
+            "this is a SHA-256 repo, and the server takes only SHA-1. Make one with "
+            "'git init --object-format=sha1', and fill it by 'git fast-export --all' and 'git fast-import'"
+        )
+
+
 class ByteStream(Protocol):
     async def read(self, count: int) -> bytes:
         """`count` bytes, or fewer only at the end of the stream."""
@@ -25,6 +36,8 @@ class PushRequest:
     updates: list[RefUpdate]
     capabilities: frozenset[bytes]
     from_shallow_clone: bool
+    pointed_at: set[str] = field(default_factory=set)
+    """The LFS objects that its pack has pointers to, once that has been read."""
 
     @classmethod
     async def read(cls, stream: ByteStream) -> "PushRequest":
@@ -43,6 +56,8 @@ class PushRequest:
                 shallow = True
                 continue
             match = _COMMAND.fullmatch(line)
+            if not match and _SHA256_COMMAND.match(line):
+                raise Sha256Push
             if not match:
                 raise InvalidInput("malformed git request: expected '<old SHA-1> <new SHA-1> <ref>'")
             if match[3] in updates:
@@ -73,6 +88,10 @@ class PushRequest:
             lines.append(b"ng %s %s" % (update.name, _one_line(reason)) if reason else b"ok " + update.name)
         status = b"".join(packet(line + b"\n") for line in lines) + FLUSH if self.wants_report else b""
         return pktline.banded(pktline.DATA_BAND, status) + FLUSH if self._banded else status
+
+    def warning(self, text: str) -> bytes:
+        """Makes a line that git shows to its user, before the report."""
+        return pktline.banded(pktline.PROGRESS_BAND, f"warning: {text}\n".encode()) if self._banded else b""
 
     def refusal(self, cause: str) -> bytes:
         """The report for a push that fails as a whole."""

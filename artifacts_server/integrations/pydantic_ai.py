@@ -8,6 +8,14 @@ from contextlib import suppress
 from typing import Any, ClassVar, Unpack
 from weakref import WeakValueDictionary
 
+import pydantic_ai
+
+# It comes before the imports that an older release would fail at, with no word of the cause.
+if int(pydantic_ai.__version__.partition(".")[0]) < 2:
+    raise ImportError(
+        f"this integration needs pydantic-ai 2.0 or later, and {pydantic_ai.__version__} is installed"
+    )
+
 from pydantic_ai import AgentRunResult, RunContext, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry

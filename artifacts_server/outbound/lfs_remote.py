@@ -3,17 +3,18 @@
 import json
 import ssl
 from base64 import b64encode
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from typing import Literal, Self
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from artifacts_server.errors import NotFound, RemoteWantsCredentials, TooLarge, Unavailable
+from artifacts_server.errors import NotFound, Refusal, RemoteWantsCredentials, TooLarge, Unavailable
 from artifacts_server.outbound import addresses, remote_url
 from artifacts_server.settings import Settings
 from artifacts_server.wire.lfs import MEDIA_TYPE
+from artifacts_server.wire.runs import HIDDEN
 
 BATCH_OBJECTS = 100
 MAX_REPLY_BYTES = 4 << 20
@@ -62,7 +63,7 @@ class LfsRemote:
         self._batch = httpx.URL(f"{url.removesuffix('.git')}.git/info/lfs/objects/batch")
         login = b64encode(f"{username or 'x'}:{password}".encode()).decode()
         self._login = {"Authorization": f"Basic {login}"} if username or password else {}
-        self._allowed = settings.allow_networks
+        self._allowed, self._password = settings.allow_networks, password
         self._http = httpx.AsyncClient(
             verify=tls,
             trust_env=False,
@@ -121,12 +122,18 @@ class LfsRemote:
                     sent.update(self._login)
                 if _origin(url) == _origin(first):
                     sent.update(action.header or {})
+                if "Transfer-Encoding" in sent:  # A request must not have both.
+                    sent.pop("Content-Length", None)
                 sending = remote_url.send(
                     self._http, self._allowed, method, url, body, sent, only_listed=url.scheme == "http"
                 )
                 async with aclosing(await sending) as reply:
                     if not reply.has_redirect_location or method == "PUT":
-                        _require_success(reply.status_code, is_batch=first == self._batch)
+                        if not reply.is_success:
+                            said = await _message(
+                                reply, [sent.get("Authorization", ""), self._password, url.query.decode()]
+                            )
+                            raise _refusal(reply.status_code, said, is_batch=first == self._batch)
                         yield reply
                         return
                     url = addresses.parse_url(str(url.join(reply.headers["Location"])), ["https", "http"])
@@ -142,10 +149,24 @@ def _origin(url: httpx.URL) -> tuple[str, bytes]:
     return url.scheme, url.netloc
 
 
-def _require_success(status: int, *, is_batch: bool) -> None:
+async def _message(reply: httpx.Response, secrets: Iterable[str]) -> str:
+    """Gives the upstream's own words about a failure, without any credential that it repeats."""
+    body = b""
+    async for block in reply.aiter_raw():
+        if len(body := body + block) > MAX_REPLY_BYTES:
+            break
+    try:
+        said = _Error.model_validate_json(body).message
+    except ValidationError:
+        return ""
+    for secret in filter(str.strip, secrets):
+        said = said.replace(secret.split()[-1], HIDDEN)
+    return f": {' '.join(said.split())[:500]}" if said else ""
+
+
+def _refusal(status: int, said: str, *, is_batch: bool) -> Refusal:
     if status in (401, 403):
-        raise RemoteWantsCredentials("the upstream's LFS refused the credentials, or wants some")
+        return RemoteWantsCredentials(f"the upstream's LFS refused the credentials, or wants some{said}")
     if is_batch and status in (404, 405, 410, 422, 501):
-        raise NoLfs("the upstream does not speak Git LFS")
-    if not 200 <= status < 300:
-        raise Unavailable(f"the upstream's LFS answered with the status {status}")
+        return NoLfs(f"the upstream does not speak Git LFS{said}")
+    return Unavailable(f"the upstream's LFS answered with the status {status}{said}")

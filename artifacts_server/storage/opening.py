@@ -53,7 +53,7 @@ def _open_machine(settings: Settings, opened: ExitStack) -> _Parts:
     from artifacts_server.storage.sqlite.data_folder import DataFolder
 
     folder = opened.enter_context(closing(DataFolder(settings.data)))
-    catalog = opened.enter_context(closing(SqliteCatalog(folder.state)))
+    catalog = opened.enter_context(closing(SqliteCatalog(folder.state, folder.reserve.size // 2)))
     bare = opened.enter_context(closing(BareRepos(folder.path, folder.temporary, catalog, folder.packs)))
     return folder, catalog, folder.packs, bare, Health({})
 

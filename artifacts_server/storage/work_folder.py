@@ -17,6 +17,7 @@ from artifacts_server.common.concurrency import opened_in_thread
 from artifacts_server.errors import CannotStart
 from artifacts_server.storage import durable
 from artifacts_server.storage.bare import bare_folder
+from artifacts_server.storage.disk_reserve import DiskReserve
 
 
 def take_lock(state: Path, refusal: str) -> int:
@@ -45,6 +46,9 @@ class WorkFolder(ABC):
         self.empty_repo = self.temporary / "empty.git"
         durable.make_folder(self.state, mode=0o700)
         self._lock = take_lock(self.state, f"another server is already using the data folder {self.path}")
+        self.reserve = DiskReserve(self.state)
+        if self.reserve.is_disk_full():  # Starting takes some room too.
+            self.reserve.release()
 
     def start_afresh(self) -> None:
         shutil.rmtree(self.temporary, ignore_errors=True)

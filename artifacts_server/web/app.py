@@ -2,6 +2,7 @@ from aiohttp import web
 
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.services import Services
+from artifacts_server.storage.disk_reserve import FULL
 from artifacts_server.web import git_routes, lfs_routes, link_routes, otlp_routes, pages, rest
 from artifacts_server.web.caller import SERVICES
 from artifacts_server.web.in_flight import InFlight
@@ -17,7 +18,8 @@ async def health(_: web.Request) -> web.Response:
 
 async def readiness(request: web.Request) -> web.Response:
     """For a load balancer. Unlike `health`, it fails when restarting this server would not help."""
-    outage = request.app[SERVICES].storage.health.outage
+    services = request.app[SERVICES]
+    outage = FULL if await services.housekeeping.room.is_disk_full() else services.storage.health.outage
     if cause := "the server is stopping" if request.app[_IN_FLIGHT].is_stopping else outage:
         return web.json_response({"status": "unavailable", "cause": cause}, status=503)
     return web.json_response({"status": "ok"})

@@ -1,6 +1,7 @@
 """Git's smart HTTP protocol."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import wraps
@@ -11,9 +12,9 @@ from artifacts_server.common.concurrency import cancelled
 from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.read import fetch
 from artifacts_server.errors import InvalidInput, Stalled, TooLarge
-from artifacts_server.git.advertisement import SERVICES, requested_version
-from artifacts_server.git.pktline import FLUSH, packet
-from artifacts_server.git.push_request import PushRequest
+from artifacts_server.git.advertisement import SERVICES, open_to_sha256, requested_version
+from artifacts_server.git.pktline import ERROR_BAND, FLUSH, packet
+from artifacts_server.git.push_request import PushRequest, Sha256Push
 from artifacts_server.storage.reply_cache import Kept
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import Call
@@ -24,6 +25,8 @@ MAX_FETCH_REQUEST_BYTES = 16 << 20
 KEEPALIVE_SECONDS = 5
 
 _REPO = "/git/{namespace}/{repo}"
+# Libraries also call themselves git, with another form of version.
+_GIT_ITSELF = re.compile(r"git/\d+\.\d+\.\d+\S*( \(Apple Git.*)?")
 
 routes = web.RouteTableDef()
 
@@ -70,6 +73,8 @@ async def advertise(call: Call, address: Address) -> web.StreamResponse:
         )
     version = _version(call)
     body = await fetch.advertise(call.catalog, address, service, version)
+    if service == "git-receive-pack" and _GIT_ITSELF.fullmatch(call.request.headers.get(hdrs.USER_AGENT, "")):
+        body = open_to_sha256(body)
     return web.Response(body=body, headers=_headers(f"{service}-advertisement"))
 
 
@@ -111,8 +116,12 @@ async def upload_pack(call: Call, address: Address) -> web.StreamResponse:
 async def receive_pack(call: Call, address: Address) -> web.StreamResponse:
     destination = await call.services.destinations.authorise(address)
     body = RequestBody(call.request)
-    request = await PushRequest.read(body)
     headers = _headers("git-receive-pack-result")
+    try:
+        request = await PushRequest.read(body)
+    except Sha256Push as refusal:
+        await body.discard()
+        return web.Response(body=packet(ERROR_BAND + f"{refusal}\n".encode()), headers=headers)
     if not request.updates:
         return web.Response(headers=headers)
     try:
@@ -120,7 +129,8 @@ async def receive_pack(call: Call, address: Address) -> web.StreamResponse:
     except Exception as failure:
         return web.Response(body=await _refusal(request, body, failure), headers=headers)
     if start is None:
-        return web.Response(body=request.report({}), headers=headers)
+        warning = await call.services.pushes.warning(destination, request)
+        return web.Response(body=warning + request.report({}), headers=headers)
     reply = _push_reply(call, destination, request, start, body)
     return await stream(call.request, web.StreamResponse(headers=headers), reply, is_counted=False)
 
@@ -137,6 +147,7 @@ async def _push_reply(
             while not (await asyncio.wait([applying], timeout=KEEPALIVE_SECONDS))[0]:
                 yield request.keepalive
             report = request.report(applying.result())
+            report = await pushes.warning(destination, request) + report
         except Exception as failure:
             report = await _refusal(request, body, failure)
         yield report

@@ -9,11 +9,11 @@ from aiohttp import hdrs, web
 from artifacts_server.common.clock import now_ms
 from artifacts_server.core.auth.access import Address
 from artifacts_server.core.read import content
-from artifacts_server.errors import Conflict, NotFound, Refusal, Unsupported
+from artifacts_server.errors import Conflict, NotFound, Refusal, TooLarge, Unsupported
 from artifacts_server.web import refusals
 from artifacts_server.web.caller import Call, base_url
 from artifacts_server.web.rest import inputs, lfs
-from artifacts_server.wire.lfs import MEDIA_TYPE, OID, BatchObject, LfsBatch
+from artifacts_server.wire.lfs import MAX_BATCH, MEDIA_TYPE, OID, BatchObject, LfsBatch
 
 _LFS = "/git/{namespace}/{repo}/info/lfs"
 
@@ -45,6 +45,8 @@ def _refused(refusal: Refusal) -> web.Response:
 @_lfs_route
 async def lfs_batch(call: Call, address: Address) -> web.StreamResponse:
     asked = await inputs.small_body(call, LfsBatch)
+    if len(asked.objects) > MAX_BATCH:
+        raise TooLarge(f"the batch has more than the limit of {MAX_BATCH:,} objects")
     await Call.authenticate(call.request)  # The token may have ended while the body was held back.
     if asked.hash_algo not in (None, "sha256"):
         raise Conflict("only the hash_algo sha256 is supported")

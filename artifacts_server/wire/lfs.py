@@ -57,6 +57,6 @@ class BatchObject(Body):
 
 class LfsBatch(Body):
     operation: Literal["download", "upload"]
-    objects: list[BatchObject] = Field(max_length=MAX_BATCH)
+    objects: list[BatchObject]
     transfers: list[str] | None = None
     hash_algo: str | None = None

@@ -63,5 +63,7 @@ class RepoRetention(Result):
     kept_for_examples: int
     kept_for_refs: int
     """A branch or a tag points at each."""
+    kept_for_upstream: int = 0
+    """The repo's upstream, which it pushes to, has yet to get them."""
     kept_for_commits: int
     """Their history holds a commit that must stay."""

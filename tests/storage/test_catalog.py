@@ -11,7 +11,7 @@ from artifacts_server.storage.sqlite.database import SqliteCatalog
 @pytest.fixture
 def catalog(tmp_path):
     versions.migrate(tmp_path / "catalog.sqlite")
-    opened = SqliteCatalog(tmp_path)
+    opened = SqliteCatalog(tmp_path, 1 << 30)
     yield opened
     opened.close()
 

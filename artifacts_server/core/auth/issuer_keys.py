@@ -4,6 +4,7 @@ import asyncio
 import json
 import ssl
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from ipaddress import ip_address
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import httpx
 import jwt
 from cachetools import LRUCache
+from jwt.algorithms import OKPAlgorithm, get_default_algorithms
 
 from artifacts_server.common.concurrency import KeyedLocks, in_thread
 from artifacts_server.errors import InvalidInput, Refusal, Unavailable
@@ -20,8 +22,13 @@ from artifacts_server.outbound.remote_url import RemoteUrl
 ALGORITHMS = {
     "RSA": ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
     "EC": ("ES256", "ES384", "ES512"),
-    "OKP": ("EdDSA",),
+    "OKP": ("EdDSA", "Ed25519", "Ed448"),
 }
+# RFC 9864 names EdDSA by its curve, which PyJWT may not know yet.
+for _name in {*ALGORITHMS["OKP"]} - {*get_default_algorithms()}:
+    jwt.register_algorithm(_name, OKPAlgorithm())
+# SPIFFE has its own word for a key that signs tokens.
+_SIGNING_USES = ("sig", "jwt-svid")
 MAX_KEYS = 100
 MAX_DOCUMENT_BYTES = 1 << 20
 FEWEST_RSA_BITS = 2048
@@ -42,14 +49,27 @@ class Key(NamedTuple):
         return key_id is None or self.id is None or self.id == key_id
 
 
+def is_for_signatures(key: Mapping[str, Any]) -> bool:
+    is_for_encryption = str(key.get("alg")).startswith(("RSA", "ECDH")) or key.get("crv") in (
+        "X25519",
+        "X448",
+    )
+    return key.get("use", "sig") in _SIGNING_USES and not is_for_encryption
+
+
 def usable_keys(key_set: Any) -> list[Key]:
     """Those of a JWK set that are public, asymmetric and for signatures."""
     listed, found = key_set.get("keys") if isinstance(key_set, dict) else None, []
     for each in listed[:MAX_KEYS] if isinstance(listed, list) else ():
         with suppress(jwt.PyJWTError, AttributeError, LookupError, TypeError, ValueError):
-            allowed = tuple(name for name in ALGORITHMS[each["kty"]] if each.get("alg", name) == name)
-            if allowed and each.get("use", "sig") == "sig" and "d" not in each:
-                public = jwt.PyJWK(each).key
+            known = ALGORITHMS[each["kty"]]
+            allowed = tuple(name for name in known if each.get("alg", name) == name)
+            if allowed and is_for_signatures(each) and "d" not in each:
+                is_edwards = each["kty"] == "OKP"
+                allowed, public = (
+                    known if is_edwards else allowed,
+                    jwt.PyJWK(each, "EdDSA" if is_edwards else None).key,
+                )
                 if each["kty"] != "RSA" or public.key_size >= FEWEST_RSA_BITS:
                     found.append(Key(each.get("kid"), allowed, public))
     return found

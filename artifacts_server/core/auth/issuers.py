@@ -1,6 +1,7 @@
 """The OIDC issuers that a namespace trusts. Each mints in the name of the token that added it."""
 
 import json
+from typing import Any
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.core import names
@@ -37,6 +38,11 @@ def _reach(tx: Transaction, namespace: str, terms: CreateIssuer) -> tuple[str, s
     return f"{start}*" if has_claim else start, repo.id if repo else None
 
 
+def _must_be_usable(key: Any) -> bool:
+    """A public key for another purpose is passed over. A secret one must not be stored."""
+    return not isinstance(key, dict) or "d" in key or "k" in key or issuer_keys.is_for_signatures(key)
+
+
 def checked(terms: CreateIssuer) -> str:
     """Returns them as they are stored."""
     name_rules.check_pattern(PLACEHOLDER.sub("x", terms.repo))
@@ -44,9 +50,11 @@ def checked(terms: CreateIssuer) -> str:
         raise TooLarge.over("the issuer", MAX_TERMS_BYTES)
     if terms.keys is None:
         issuer_keys.checked_url(terms.issuer)
-    elif not (usable := issuer_keys.usable_keys(terms.keys)) or len(usable) < len(terms.keys["keys"]):
+    elif not (usable := issuer_keys.usable_keys(terms.keys)) or len(usable) < sum(
+        map(_must_be_usable, terms.keys["keys"])
+    ):
         raise InvalidInput(
-            'Invalid keys: give {"keys": [...]} with only public keys for signatures: '
+            'Invalid keys: give {"keys": [...]} with only public keys, and those for signatures '
             f"RSA of at least {issuer_keys.FEWEST_RSA_BITS:,} bits, EC or Ed25519",
             pointer="/keys",
         )

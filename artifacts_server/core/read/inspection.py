@@ -2,19 +2,21 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, closing, suppress
+from functools import partial
 from typing import Any, BinaryIO
 
-from artifacts_server.common.concurrency import in_thread
+from artifacts_server.common.concurrency import in_thread, opened_in_thread
 from artifacts_server.core.auth.access import Address
-from artifacts_server.core.read import content, two_repos
+from artifacts_server.core.read import content, lfs_archives, two_repos
 from artifacts_server.core.read.content import Blob, Contents
 from artifacts_server.errors import InvalidInput, NotFound, NotMergeable, TooLarge, Unavailable
-from artifacts_server.git import paths
+from artifacts_server.git import lfs_pointers, paths
 from artifacts_server.git.objects import EMPTY_TREE, ZERO_ID, TreeEntry
 from artifacts_server.git.paths import TreePath
 from artifacts_server.git.queries import FileChange, Queries
 from artifacts_server.git.refs import name_from_text, name_to_text
+from artifacts_server.storage.catalog import lfs
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.lfs_store import LfsFolder
 from artifacts_server.storage.opening import Storage
@@ -151,24 +153,39 @@ async def locate(
     return await content.read(storage, address.get, find)
 
 
-def archive(
-    storage: Storage, repo: Repo, commit: str, query: wire.ReadArchive
+async def archive(
+    storage: Storage, repo: Repo, commit: str, query: wire.ReadArchive, tell: Callable[[str], None]
 ) -> AsyncGenerator[bytes, None]:
-    return storage.spool.ahead(_archive(storage, repo, commit, query))
-
-
-async def _archive(
-    storage: Storage, repo: Repo, commit: str, query: wire.ReadArchive
-) -> AsyncGenerator[bytes, None]:
+    """Gives the blocks of a commit's archive, with LFS files in place of their pointers."""
     prefix = b"/".join(paths.split(query.prefix))
     if prefix and (problem := path_rules.problem(prefix)):
         raise InvalidInput(f"Invalid prefix: {problem}", pointer="/prefix")
     async with storage.bare.open(repo) as folder:
-        git = Queries(storage.git, folder.path)
-        output = git.archive(commit, query.format, paths.split(query.path), prefix and prefix + b"/")
-        async with aclosing(output):
-            async for block in output:
-                yield block
+        oids = await lfs_pointers.reached(storage.git, folder.path, [f"{commit}^{{tree}}"], None)
+    held = await storage.catalog.read(lambda tx: lfs.held(tx, repo.id, oids))
+    if lacking := len(oids) - len(held):
+        tell(f"The repo lacks {lacking:,} of the commit's LFS objects, so the archive has their pointers")
+
+    async def from_git(kind: str) -> AsyncGenerator[bytes, None]:
+        async with storage.bare.open(repo) as folder:
+            git = Queries(storage.git, folder.path)
+            output = git.archive(commit, kind, paths.split(query.path), prefix and prefix + b"/")
+            async with aclosing(output):
+                async for block in output:
+                    yield block
+
+    async def with_lfs_files() -> AsyncGenerator[bytes, None]:
+        async with storage.folder.workspace() as workspace:
+            tar = workspace / "pointers.tar"
+            async with opened_in_thread(lambda: tar.open("wb")) as file, aclosing(from_git("tar")) as output:
+                async for block in output:
+                    await in_thread(file.write, block)
+            converted = partial(lfs_archives.converted, tar, query.format, held, storage.packs.lfs)
+            async with opened_in_thread(lambda: closing(converted())) as blocks:
+                while (made := await in_thread(next, filter(None, blocks), None)) is not None:
+                    yield made
+
+    return with_lfs_files() if held else storage.spool.ahead(from_git(query.format))
 
 
 def blob_bytes(storage: Storage, blob: Blob, start: int, stop: int) -> AsyncGenerator[bytes, None]:

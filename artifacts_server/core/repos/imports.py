@@ -1,6 +1,7 @@
 """Importing a repo from an HTTPS remote."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from artifacts_server.common.fairness import Slots
@@ -10,17 +11,19 @@ from artifacts_server.core.repos import lifecycle, remotes
 from artifacts_server.core.repos.copies import Copies
 from artifacts_server.core.write.change import Creation, expiry, new_repo
 from artifacts_server.core.write.commit_point import CommitPoint
-from artifacts_server.errors import InvalidInput, NotFound
+from artifacts_server.core.write.spooling import BLOCK_BYTES, spool_hashed
+from artifacts_server.errors import InvalidInput, NotFound, TooLarge, Unavailable
 from artifacts_server.git import lfs_pointers, repo_copy
 from artifacts_server.git.program import Git
 from artifacts_server.git.refs import BRANCHES, name_from_text, name_problem
 from artifacts_server.git.remote import Remote
 from artifacts_server.git.repo_copy import Copy
+from artifacts_server.outbound.lfs_remote import BATCH_OBJECTS, NoLfs
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import namespaces
 from artifacts_server.storage.catalog.namespaces import Namespace
 from artifacts_server.storage.catalog.repos import Repo
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction, batches
 from artifacts_server.storage.opening import Storage
 from artifacts_server.wire.repos import ImportRepo
 
@@ -57,10 +60,8 @@ class Imports:
                 self._storage.git, self._settings, remote, request, workspace / "clone.git"
             )
             tips = [ref.target for ref in copy.refs]
-            if await lfs_pointers.reached(self._storage.git, workspace / "clone.git", tips, workspace):
-                tell(
-                    "The repo has LFS pointers without their files: set the remote as its upstream, and sync"
-                )
+            pointers = await lfs_pointers.reached(self._storage.git, workspace / "clone.git", tips, workspace)
+            files = await self._download_lfs(remote, pointers, workspace, tell) if pointers else {}
             source = f"git:{remote.url.removesuffix('.git')}.git"
             repo = new_repo(
                 target,
@@ -71,7 +72,43 @@ class Imports:
             )
             token, plaintext = lifecycle.first_token(target.grant, await self._keys.current(), repo)
             creation = Creation(repo, "imported", {"sourceUrl": remote.url}, token)
-            return await self._copies.add(target, creation, copy, workspace, namespace), plaintext
+            return await self._copies.add(target, creation, copy, workspace, namespace, files), plaintext
+
+    async def _download_lfs(
+        self, remote: Remote, sizes: Mapping[str, int], workspace: Path, tell: Callable[[str], None]
+    ) -> dict[str, Path]:
+        """Fetches the LFS objects that the remote has. A remote that lacks some is still imported."""
+        settings, files, cause = self._settings, dict[str, Path](), "the remote does not have them"
+        too_large = TooLarge.over("an LFS object", settings.max_lfs_bytes, "MAX_LFS_BYTES")
+        room = int(settings.max_repo_bytes)
+        try:
+            async with (
+                asyncio.timeout(settings.import_seconds),
+                await remotes.lfs_of(remote, settings) as lfs,
+            ):
+                for some in batches([*sizes], BATCH_OBJECTS):
+                    offers = await lfs.offers("download", {oid: sizes[oid] for oid in some})
+                    for oid in sorted(offers.keys() & {*some}):
+                        if action := (offers[oid].actions or {}).get("download"):
+                            if (room := room - sizes[oid]) < 0:
+                                raise TooLarge.over("the repo", settings.max_repo_bytes, "MAX_REPO_BYTES")
+                            async with lfs.download(action) as body:
+                                limit = min(sizes[oid], settings.max_lfs_bytes)
+                                if (
+                                    await spool_hashed(body, workspace / oid, limit, too_large, BLOCK_BYTES)
+                                    == oid
+                                ):
+                                    files[oid] = workspace / oid
+        except NoLfs as refusal:
+            cause = str(refusal)
+        except TimeoutError:
+            raise Unavailable(
+                f"the LFS files took more than the limit of {settings.import_seconds:g} s "
+                f"(ARTIFACTS_IMPORT_SECONDS)"
+            ) from None
+        if lacking := len(sizes) - len(files):
+            tell(f"The repo has {lacking:,} LFS pointers without their files, since {cause}")
+        return files
 
 
 async def _download(git: Git, settings: Settings, remote: Remote, request: ImportRepo, folder: Path) -> Copy:

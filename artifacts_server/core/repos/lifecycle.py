@@ -162,11 +162,11 @@ def delete(tx: Transaction, grant: Grant, namespace: str, name: str) -> Repo:
 def remove(tx: Transaction, grant: Grant, repo: Repo) -> None:
     now = now_ms()
     events.add(tx, [recording.with_state(grant, repo, "deleted")])
+    handovers.before_deletion(tx, repo)
     repos.remove(tx, repo)
     namespace_rows.count_use(tx, {repo.namespace: -1}, {repo.namespace: -repo.total_size}, now)
     tokens.revoke_of_repo(tx, repo, now)
     upstreams.remove(tx, repo.id)
-    handovers.before_deletion(tx, repo)
     examples.remove_of_repo(tx, repo.id)
     displaced_runs.remove_all(tx, repo.id)
     purged_texts.remove_of_repo(tx, repo)

@@ -2,15 +2,18 @@
 
 import asyncio
 import re
+import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from artifacts_server.common.concurrency import in_thread
 from artifacts_server.errors import InvalidInput, NotAGitRemote, Refusal, Unavailable
 from artifacts_server.git.program import Git, GitFailed
 from artifacts_server.git.quarantine import explain
 from artifacts_server.git.remote import Connection, Remote
 from artifacts_server.outbound import addresses
+from artifacts_server.outbound.lfs_remote import LfsRemote
 from artifacts_server.outbound.tunnel import Tunnel
 from artifacts_server.settings import Settings
 
@@ -44,3 +47,8 @@ async def connected(
         ) from None
     except Refusal as refusal:
         raise tunnel.refusal or refusal from None
+
+
+async def lfs_of(remote: Remote, settings: Settings) -> LfsRemote:
+    tls = await in_thread(ssl.create_default_context)
+    return LfsRemote(remote.url, remote.username, remote.password, settings, tls)

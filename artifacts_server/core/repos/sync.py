@@ -1,7 +1,6 @@
 """One sync with an upstream. Both sides' commits are compared in a scratch repo, and nothing is forced."""
 
 import re
-import ssl
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
@@ -28,7 +27,7 @@ from artifacts_server.git.remote import Connection, Remote
 from artifacts_server.outbound.lfs_remote import BATCH_OBJECTS, LfsRemote, NoLfs
 from artifacts_server.settings import Settings
 from artifacts_server.storage.bare import bare_folder
-from artifacts_server.storage.catalog import lfs, refs, shallow
+from artifacts_server.storage.catalog import expired_runs, lfs, refs, shallow
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction, batches
 from artifacts_server.storage.opening import Storage
@@ -164,6 +163,14 @@ class Syncs:
         for name in differing:
             if name not in verdicts:
                 verdicts[name] = await _verdict(graph, name, receiving.get(name), sending[name], is_pull)
+        if diverged := [name for name, each in verdicts.items() if each.status == "diverged"]:
+            expired = await self._storage.catalog.read(lambda tx: expired_runs.commits(tx, session.repo.id))
+            behind = "the upstream is behind, and retention or a trim has removed the commits that it lacks"
+            verdicts |= {
+                name: _Verdict("unchanged", "this repo is ahead") if is_pull else _Verdict("refused", behind)
+                for name in diverged
+                if remote[name] in expired
+            }
         return verdicts
 
     async def _pull(
@@ -251,8 +258,7 @@ class Syncs:
         )
 
     async def _lfs_remote(self, session: _Session) -> LfsRemote:
-        remote, tls = session.order.remote, await in_thread(ssl.create_default_context)
-        return LfsRemote(remote.url, remote.username, remote.password, self._settings, tls)
+        return await remotes.lfs_of(session.order.remote, self._settings)
 
 
 async def _verdict(graph: Graph, name: bytes, old: str | None, new: str, is_pull: bool) -> _Verdict:

@@ -1,7 +1,9 @@
 """When syncs run, and what is noted of each."""
 
 import asyncio
+import json
 from collections import Counter
+from collections.abc import Mapping
 from functools import partial
 
 from artifacts_server.common.clock import now_ms
@@ -95,18 +97,31 @@ class SyncSchedule:
             raise
         except Exception as failure:
             cause = str(failure) if isinstance(failure, Refusal) else "the server's log has the cause"
-            await self._catalog.write_frequent(partial(note, error=cause, diverged=[]))
+            await self._catalog.write_frequent(partial(note, error=cause, diverged=[], shared={}))
             raise
         error = next(
             (f"{each.ref} was refused: {each.reason}" for each in done.refs if each.status == "refused"), None
         )
         diverged = [each.ref for each in done.refs if each.status == "diverged"]
-        await self._catalog.write_frequent(partial(note, error=error, diverged=diverged[:SHOWN_REFS]))
+        # After a pull that changed nothing, the repo may be ahead, so the sending side says what both have.
+        shared = {
+            each.ref: each.local if done.direction == "push" else each.upstream
+            for each in done.refs
+            if each.status in ("updated", "unchanged")
+        }
+        await self._catalog.write_frequent(
+            partial(note, error=error, diverged=diverged[:SHOWN_REFS], shared=shared)
+        )
         return done
 
 
 def _note(
-    tx: Transaction, address: Address, synced: Upstream, error: str | None, diverged: list[str]
+    tx: Transaction,
+    address: Address,
+    synced: Upstream,
+    error: str | None,
+    diverged: list[str],
+    shared: Mapping[str, str | None],
 ) -> None:
     repo, upstream, now = repos.by_id(tx, synced.repo_id), upstreams.get(tx, synced.repo_id), now_ms()
     if not repo or not upstream or upstream.id != synced.id:
@@ -123,6 +138,10 @@ def _note(
         backoff = min(2 ** min(failures, 32), LONGEST_BACKOFF_SECONDS) if failures else 0
         next_at = now + max(upstream.every, backoff) * 1000
     noted = LastSync(at=from_epoch_ms(now), direction=synced.direction, error=error, diverged=diverged)
+    pushed = json.dumps(json.loads(upstream.pushed or "{}") | dict(shared))
     upstreams.save(
-        tx, upstream._replace(next_at=next_at, failures=failures, last_sync=noted.model_dump_json())
+        tx,
+        upstream._replace(
+            next_at=next_at, failures=failures, last_sync=noted.model_dump_json(), pushed=pushed
+        ),
     )

@@ -17,6 +17,7 @@ from artifacts_server.common.fairness import Slots
 from artifacts_server.core.auth import access
 from artifacts_server.core.auth.access import Address
 from artifacts_server.core.upkeep.load import Load
+from artifacts_server.core.upkeep.overdue import Overdue
 from artifacts_server.core.write.change import Outdated
 from artifacts_server.core.write.commit_point import CommitPoint, replace_lfs, replace_packs
 from artifacts_server.errors import NotFound
@@ -76,7 +77,10 @@ class _State(NamedTuple):
 
 
 class Collection:
-    def __init__(self, storage: Storage, settings: Settings, commit_point: CommitPoint, load: Load) -> None:
+    def __init__(
+        self, storage: Storage, settings: Settings, commit_point: CommitPoint, load: Load, overdue: Overdue
+    ) -> None:
+        self._overdue = overdue
         self._storage, self._settings, self._commit_point, self._load = storage, settings, commit_point, load
         self._grace_ms = round(settings.event_retention_days * DAY_MS)
         self._slots = Slots(running=3, waiting=64, what="collections")
@@ -88,6 +92,8 @@ class Collection:
             await asyncio.sleep(LOOK_SECONDS)
             with logged_failure("looking for garbage"):
                 since = now_ms() - self._grace_ms
+                if (await self._overdue.held()).history:
+                    continue
                 due = await catalog.read(partial(displacements.older_than, before=since, limit=REPOS_AT_ONCE))
                 for repo_id in due[:1] if self._load.is_busy else due:
                     async with catalog.try_lock(f"collecting {repo_id}") as is_ours:

@@ -100,7 +100,9 @@ class Compaction:
                 merged = PackFiles(workspace / f"merged-{checksum.decode().strip()}.pack")
 
             def replace(tx: Transaction) -> None:
-                after = replace_packs(tx, latest := access.latest(tx, repo), merged_ids, new_packs)
+                if (latest := access.latest(tx, repo)).generation != repo.generation:
+                    raise Conflict("the repo's packs have changed meanwhile")
+                after = replace_packs(tx, latest, merged_ids, new_packs)
                 self._commit_point.publish(
                     tx, latest, after._replace(new_packs=after.new_packs - repo.new_packs)
                 )

@@ -2,19 +2,23 @@
 
 import asyncio
 import time
+from functools import partial
 from itertools import islice
 
 from artifacts_server.common.clock import DAY_MS, now_ms
-from artifacts_server.common.concurrency import in_thread, logged_failure
+from artifacts_server.common.concurrency import Job, in_thread, logged_failure
 from artifacts_server.core.auth.grants import SERVER
 from artifacts_server.core.repos import lifecycle
 from artifacts_server.core.upkeep.collection import Collection
 from artifacts_server.core.upkeep.compaction import Compaction
 from artifacts_server.core.upkeep.load import TICK_SECONDS, Load
+from artifacts_server.core.upkeep.overdue import EXPIRED_TOKENS_KEPT_MS, Overdue
 from artifacts_server.core.upkeep.removal import Removal
+from artifacts_server.core.upkeep.room import Room
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import events, examples, keys, repos, sessions, tokens, webhooks
+from artifacts_server.storage.catalog.database import Work
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.opening import Storage
@@ -28,7 +32,6 @@ SWEEP_SECONDS = 600
 CACHE_SECONDS = 1
 SHRINK_SECONDS = 2
 EXPIRY_SECONDS = 0.5
-EXPIRED_TOKENS_KEPT_MS = 7 * DAY_MS
 EVENTS_PER_TRANSACTION = 1000
 
 
@@ -37,8 +40,9 @@ class Housekeeping:
         self._storage, self._settings = storage, settings
         self.load = Load()
         self.removal = Removal(storage.catalog, storage.packs, storage.bare)
+        self.room, self.overdue = Room(storage, self.removal), Overdue(storage.catalog, settings)
         self.compaction = Compaction(storage, commit_point, self.load, settings.compact_after_packs)
-        self.collection = Collection(storage, settings, commit_point, self.load)
+        self.collection = Collection(storage, settings, commit_point, self.load, self.overdue)
         commit_point.listeners.append(lambda repo: storage.bare.note_change(repo.id))
 
     async def find_unfinished_work(self) -> None:
@@ -46,18 +50,19 @@ class Housekeeping:
             for repo_id in await self._storage.catalog.read(repos.ids):
                 self._storage.bare.note_change(repo_id)
 
-    async def run(self) -> None:
-        await asyncio.gather(
-            self._storage.health.watch(),
-            self.load.watch(),
-            self.compaction.run(),
-            self.collection.run(),
-            self._delete_expired_repos(),
-            self._follow_changes(),
-            self._bound_cache(),
-            self._shrink_catalog(),
-            self._sweep_now_and_then(),
-        )
+    def jobs(self) -> list[Job]:
+        return [
+            self._storage.health.watch,
+            self.load.watch,
+            self.room.run,
+            self.compaction.run,
+            self.collection.run,
+            self._delete_expired_repos,
+            self._follow_changes,
+            self._bound_cache,
+            self._shrink_catalog,
+            self._sweep_now_and_then,
+        ]
 
     async def finish(self) -> None:
         """Leave every bare repo current, for whoever reads the folder while the server is stopped."""
@@ -86,18 +91,18 @@ class Housekeeping:
                 pause = TICK_SECONDS
 
     async def _delete_expired_repos(self) -> None:
-        def due(tx: Transaction) -> list[Repo]:
-            return repos.expired(tx, now_ms(), REPOS_AT_ONCE)
-
-        def delete(tx: Transaction) -> None:
+        def delete(tx: Transaction, due: Work[list[Repo]]) -> None:
             for repo in due(tx):
                 lifecycle.remove(tx, SERVER, repo)
 
         while True:
-            await asyncio.sleep(EXPIRY_SECONDS)
             with logged_failure("deleting expired repos"):
+                now, held = now_ms(), await self.overdue.held()
+                due = partial(repos.expired, after=held.expired_until, until=now, limit=REPOS_AT_ONCE)
                 while await self._storage.catalog.read(due):
-                    await self._storage.catalog.write(delete)
+                    async with self.room.made():
+                        await self._storage.catalog.write(partial(delete, due=due))
+            await asyncio.sleep(EXPIRY_SECONDS)
 
     async def _bound_cache(self) -> None:
         while True:
@@ -119,15 +124,17 @@ class Housekeeping:
             with logged_failure("removing expired data"):
                 await self.removal.remove_released_packs(now_ms() - int(grace_seconds * 1000))
                 self.removal.look_again()  # Another node may have left that work unfinished.
-                while await self._storage.catalog.write(self._remove_some_expired):
+                remove_some = partial(self._remove_some_expired, now=now_ms())
+                while not (await self.overdue.held()).history and await self._storage.catalog.write(
+                    remove_some
+                ):
                     pass
                 if time.monotonic() >= next_orphans:
                     await self.removal.remove_orphans()
                     next_orphans = time.monotonic() + self._storage.packs.sweep_seconds
 
-    def _remove_some_expired(self, tx: Transaction) -> bool:
-        """True while there may be more."""
-        now = now_ms()
+    def _remove_some_expired(self, tx: Transaction, now: int) -> bool:
+        """Removes old tokens, keys and events. Returns whether there may be more."""
         tokens.remove_expired(tx, now - EXPIRED_TOKENS_KEPT_MS)
         keys.remove_unused(tx, now - links.MAX_TTL * 1000)
         sessions.remove_expired(tx, now)

@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from itertools import accumulate
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread, logged_failure, opened_in_thread
@@ -25,6 +26,8 @@ from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.pack_store import PackStore
 
 ROWS_PER_TRANSACTION = 200
+# Wiping a row takes as much room in the log as the row had, and the disk may be nearly full.
+BYTES_PER_TRANSACTION = 512 << 10
 
 
 class Removal:
@@ -96,9 +99,13 @@ class Removal:
 def _remove_some_rows(tx: Transaction, pending: PendingRemoval) -> bool:
     """True while there are more."""
     if not repos.by_id(tx, pending.repo_id):
-        held = [pack.id for pack in packs.of_repo(tx, pending.repo_id, ROWS_PER_TRANSACTION)]
-        packs.unlink(tx, pending.repo_id, held, now_ms())
+        held = packs.of_repo(tx, pending.repo_id, ROWS_PER_TRANSACTION)
+        before = accumulate((0 if pack.file else pack.size for pack in held), initial=0)
+        some = [pack.id for pack, size in zip(held, before, strict=False) if size < BYTES_PER_TRANSACTION]
+        packs.unlink(tx, pending.repo_id, some, now_ms())
         if ROWS_PER_TRANSACTION in (len(held), runs.remove_some(tx, pending.repo_id, ROWS_PER_TRANSACTION)):
+            return True
+        if len(some) < len(held):
             return True
         if expired_runs.remove_some(tx, pending.repo_id, ROWS_PER_TRANSACTION):
             return True

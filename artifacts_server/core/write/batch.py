@@ -85,6 +85,7 @@ class Batch:
         landed = [*map(self._stage, judged)]
         if self._tx.is_optimistic:
             self._join_parts(landed)
+        if writes and not write[0].rewrites:
             self._refunds.append((landed[0].id, partial(self._known.quotas.refund, grant, namespace, writes)))
         return landed
 
@@ -294,10 +295,10 @@ class Batch:
     # Saving.
 
     def save(self) -> None:
+        for repo_id, refund in self._refunds:
+            self._tx.if_lost(self._parts[repo_id].number if self._parts else 0, refund)
         if not self._tx.is_optimistic:
             self._staged.save(self._tx, self._now)
-        for repo_id, refund in self._refunds:
-            self._tx.if_lost(self._parts[repo_id].number, refund)
         for part in self._parts.values():
             part.save(self._tx, self._catalog, self._loaded, self._max_repo_bytes, self._now)
 

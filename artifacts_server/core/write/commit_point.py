@@ -21,6 +21,7 @@ from artifacts_server.storage.catalog.lfs import LfsObject
 from artifacts_server.storage.catalog.packs import NewPack, StoredPack
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.disk_reserve import FULL
 from artifacts_server.storage.opening import Storage
 
 # A batch has room for this many ordinary writes. A large one counts for more, so that no batch takes long.
@@ -44,6 +45,8 @@ class CommitPoint:
 
         A caller with the repo's lock cannot leave before then, or its write might land under the next holder.
         """
+        if self._storage.folder.reserve.borrowers and any(each.packs or each.lfs for each in write):
+            raise Unavailable(FULL)
         is_fresh = False
         while True:
             landing = self._keep_trying(

@@ -27,8 +27,8 @@ from artifacts_server.core.write.resolving import Resolved, RunFiles, Side
 from artifacts_server.errors import InvalidInput, NotFound, NotMergeable, TooLarge
 from artifacts_server.git import lfs_pointers, merge_tree, quarantine, repo_copy
 from artifacts_server.git.graph import Graph, LoggedCommit, with_objects_of
-from artifacts_server.git.merge_tree import Merged
-from artifacts_server.git.objects import ZERO_ID, build_commit
+from artifacts_server.git.merge_tree import Attributes, Merged
+from artifacts_server.git.objects import ZERO_ID, GitObject, Kind, build_commit
 from artifacts_server.git.packs import PackedObject, PackFiles, SmallPack
 from artifacts_server.git.program import GitFailed
 from artifacts_server.git.quarantine import MissingObjects, Quarantine
@@ -46,6 +46,9 @@ from artifacts_server.wire.runs import EXECUTION_TRAILER
 
 # How far back the run that wrote a file is looked for.
 NEAR_COMMITS = 1000
+MAX_COMPARED_FOLDERS = 100_000
+# A header of a squash's commit. Git shows it nowhere, and it keeps no object alive.
+_SQUASHED = b"\nsquashed %s"
 _TRAILER = EXECUTION_TRAILER.lower().encode()
 _KEPT_RUN_FILES = (
     "Runs on both sides changed the files of a run, so the target's are kept: the others are in the history"
@@ -187,20 +190,20 @@ class Merges:
                 await storage.catalog.read(lambda tx: _require_unchanged(tx, job.repo, job.source))
                 raise
 
-    def _target(self, tx: Transaction, job: _Job) -> tuple[str, bytes]:
-        """Its commit, and its `.gitattributes`."""
+    def _target(self, tx: Transaction, job: _Job) -> tuple[str, Attributes]:
+        """Reads the target's commit, and those of its `.gitattributes` that the merge can need."""
         _require_unchanged(tx, job.repo)
         ours = refs.target(tx, job.repo.id, job.branch)
         require_head(job.branch, ours, job.request.expected_head)
         if ours == ZERO_ID:
             if job.branch != job.repo.head:
                 raise NotFound(f"Branch not found: {name_to_text(job.branch)}", pointer="/target")
-            return ours, b""
-        with Contents(tx, self._storage.packs, job.repo) as contents:
-            entry = contents.entry(ours, (b".gitattributes",))
-            return ours, (contents.blob(entry.id).body or b"") if entry and stat.S_ISREG(entry.mode) else b""
+            return ours, {}
+        fetched = quarantine.files_in(job.workspace) if job.fetched else None
+        with DraftReader(tx, self._storage.packs, job.repo.id, {}, fetched) as reader:
+            return ours, _attributes(reader, ours, job.theirs.commit)
 
-    async def _plan_in_time(self, job: _Job, path: Path, ours: str, attributes: bytes) -> _Plan:
+    async def _plan_in_time(self, job: _Job, path: Path, ours: str, attributes: Attributes) -> _Plan:
         try:
             async with asyncio.timeout(seconds := self._settings.query_seconds):
                 return await self._plan(job, path, ours, attributes)
@@ -209,7 +212,7 @@ class Merges:
                 f"the merge took more than the limit of {seconds:g} s (ARTIFACTS_QUERY_SECONDS)"
             ) from None
 
-    async def _plan(self, job: _Job, path: Path, ours: str, attributes: bytes) -> _Plan:
+    async def _plan(self, job: _Job, path: Path, ours: str, attributes: Attributes) -> _Plan:
         git, strategy, theirs = self._storage.git, job.request.strategy, job.theirs.commit
         graph = Graph(git, path, job.workspace)
         if ours == ZERO_ID:
@@ -227,6 +230,8 @@ class Merges:
             merged = None if strategy == "ff_only" else await merging
         finally:
             await cancelled(merging)
+        if await self._storage.catalog.read(lambda tx: self._is_squashed_already(tx, job, ours, merged)):
+            return _Plan("up_to_date", ours, ours)
         plan, is_same = await self._storage.catalog.read(lambda tx: self._finish(tx, job, ours, merged, runs))
         # Where dates run backwards, git lists commits as incoming that the target has.
         if (is_same or job.edits) and (
@@ -236,6 +241,12 @@ class Merges:
         if not plan:
             raise NotMergeable("the target has commits that the source lacks, so it cannot be fast-forwarded")
         return plan
+
+    def _is_squashed_already(self, tx: Transaction, job: _Job, ours: str, merged: Merged | None) -> bool:
+        """Looks only where a repeat could be the cause: the merge changes nothing, or cannot be made."""
+        with ObjectReader(tx, self._storage.packs, job.repo.id) as reader:
+            is_suspect = not merged or merged.conflicts or merged.tree == reader.commit(ours).tree
+            return bool(is_suspect) and _was_squashed(tx, reader, job.repo, ours, job.theirs.commit)
 
     async def _incoming(self, graph: Graph, ours: str, theirs: str) -> tuple[set[str] | None, list[NewRun]]:
         """Of the commits that the target would gain: their parents, or None for no commits, and the runs."""
@@ -274,7 +285,10 @@ class Merges:
         )
         parents = [ours] if is_squash else [ours, job.theirs.commit]
         commit = new_commit(job.address.grant, request.author, resolved.tree, parents, message)
-        packed = PackedObject.of(build_commit(commit))
+        body = build_commit(commit).body
+        if is_squash:
+            body = body.replace(b"\n\n", _SQUASHED % job.theirs.commit.encode() + b"\n\n", 1)
+        packed = PackedObject.of(GitObject(Kind.COMMIT, body))
         own = self._find_runs([LoggedCommit(packed.id, commit.committer.seconds, commit.message)])
         resolved.objects.append(packed)
         plan = _Plan(
@@ -332,14 +346,49 @@ class Merges:
             ) from None
 
 
+def _attributes(reader: ObjectReader, ours: str, theirs: str) -> Attributes:
+    """Reads our `.gitattributes` in each folder where the two sides differ."""
+    found = {}
+    waiting: list[tuple[tuple[bytes, ...], str, str | None]] = [
+        ((), reader.commit(ours).tree, reader.commit(theirs).tree)
+    ]
+    for _ in range(MAX_COMPARED_FOLDERS):
+        if not waiting:
+            break
+        path, our_id, their_id = waiting.pop()
+        entries, others = reader.tree(our_id), reader.tree(their_id) if their_id else {}
+        if (own := entries.get(b".gitattributes")) and stat.S_ISREG(own.mode):
+            found[path] = reader.read(own.id).body
+        for name, entry in entries.items():
+            if entry.is_folder and entry != (other := others.get(name)):
+                waiting.append(((*path, name), entry.id, other.id if other and other.is_folder else None))
+    if waiting:
+        raise TooLarge(f"the two sides differ in more than the limit of {MAX_COMPARED_FOLDERS:,} folders")
+    return found
+
+
+def _was_squashed(tx: Transaction, reader: ObjectReader, repo: Repo, ours: str, theirs: str) -> bool:
+    """Says whether a recent commit of the target is the squash of exactly that source commit."""
+    header = _SQUASHED % theirs.encode() + b"\n"
+    return any(
+        header in reader.read(oid).body.partition(b"\n\n")[0] + b"\n" for oid in _line(tx, reader, repo, ours)
+    )
+
+
+def _line(tx: Transaction, reader: ObjectReader, repo: Repo, tip: str) -> list[str]:
+    """Lists a commit and its nearest first parents."""
+    line, roots = [tip], shallow.roots(tx, repo.id)
+    while len(line) < NEAR_COMMITS and line[-1] not in roots and (parents := reader.commit(line[-1]).parents):
+        line.append(parents[0])
+    return line
+
+
 def _likely_writers(
     tx: Transaction, reader: ObjectReader, repo: Repo, ours: str, incoming: Sequence[NewRun]
 ) -> Iterator[str]:
     """Of the run files on both sides. After a squash, the target has those of an earlier incoming run."""
     yield from (run.sha for run in incoming[-1:])
-    line, roots = [ours], shallow.roots(tx, repo.id)
-    while len(line) < NEAR_COMMITS and line[-1] not in roots and (parents := reader.commit(line[-1]).parents):
-        line.append(parents[0])
+    line = _line(tx, reader, repo, ours)
     own = run_rows.commits_among(tx, [(repo.id, oid) for oid in line])
     yield from (oid for oid in line if (repo.id, oid) in own)
     if newest := run_rows.newest(tx, repo.id):

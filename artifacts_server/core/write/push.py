@@ -14,11 +14,13 @@ from artifacts_server.core.write.ref_changes import RefChanges, RefRequest, bare
 from artifacts_server.core.write.small_push import SmallPushes
 from artifacts_server.core.write.spooling import spool
 from artifacts_server.errors import InvalidInput, TooLarge
+from artifacts_server.git import lfs_pointers
 from artifacts_server.git.packs import HEADER, SMALL_PACK_BYTES, PackFiles, SmallPack
 from artifacts_server.git.push_request import ByteStream, PushRequest
 from artifacts_server.git.quarantine import MissingObjects, Quarantine, object_count
 from artifacts_server.settings import Settings
-from artifacts_server.storage.catalog import shallow
+from artifacts_server.storage.catalog import lfs, repos, shallow
+from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.opening import Storage
 
 _CUT_HISTORY = "This repo's history is cut short: if your branch starts before the cut, rebase it"
@@ -79,6 +81,7 @@ class Pushes:
                     if repo and await self._is_cut_short(repo.id):
                         raise InvalidInput(f"{missing}. {_CUT_HISTORY}") from None
                     raise
+                request.pointed_at.update(await self._pointed_at(pack, received.workspace, path))
             generation = repo.generation if repo else None
             try:
                 refused = await self._ref_changes.apply(
@@ -91,6 +94,25 @@ class Pushes:
                 is_again = True
             else:
                 return {name: str(refusal) for name, refusal in refused.items()}
+
+    async def _pointed_at(self, pack: SmallPack | PackFiles | None, quarantine: Path, repo: Path) -> set[str]:
+        if isinstance(pack, PackFiles):
+            return await lfs_pointers.in_quarantine(self._storage.git, repo, quarantine)
+        return await in_thread(lfs_pointers.among, pack.objects()) if pack else set()
+
+    async def warning(self, destination: Destination, request: PushRequest) -> bytes:
+        """Tells of pointers whose LFS objects the repo lacks. A mirror may yet send those."""
+
+        def lacking(tx: Transaction) -> set[str]:
+            repo = destination.repo or repos.by_name(tx, *destination.address[1:])
+            return request.pointed_at - lfs.held(tx, repo.id if repo else "", request.pointed_at).keys()
+
+        if not request.pointed_at or not (oids := await self._storage.catalog.read(lacking)):
+            return b""
+        return request.warning(
+            f"{len(oids):,} LFS objects are missing, such as {min(oids)[:12]}, so a checkout will fail. "
+            "Send them with 'git lfs push --all REMOTE'"
+        )
 
     async def _is_cut_short(self, repo_id: str) -> bool:
         return bool(await self._storage.catalog.read(lambda tx: shallow.roots(tx, repo_id)))

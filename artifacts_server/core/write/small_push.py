@@ -20,6 +20,7 @@ from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.storage.opening import Storage
+from artifacts_server.wire.lfs import read_pointer
 
 # Below this many inflated bytes, handing a pack to a thread costs more than checking it.
 CHECKED_ON_LOOP_BYTES = 16 << 10
@@ -41,12 +42,14 @@ class SmallPushes:
         def with_stored_objects(tx: Transaction) -> Change:
             repo = destination.repo and access.latest(tx, destination.repo)
             with ObjectReader(tx, self._packs, repo.id if repo else "") as stored:
-                change = self._plan(destination, update, pack, SMALL_PACK_BYTES, stored)
+                change = self._plan(destination, update, pack, SMALL_PACK_BYTES, stored, request.pointed_at)
             return change._replace(generation=repo.generation if repo else None)
 
         try:
             try:
-                change = self._plan(destination, update, pack, CHECKED_ON_LOOP_BYTES, None)
+                change = self._plan(
+                    destination, update, pack, CHECKED_ON_LOOP_BYTES, None, request.pointed_at
+                )
             except NotPlain:
                 change = await self._catalog.read(with_stored_objects)
             with suppress(Outdated):  # Somebody has the repo's lock, so this waits in line for it.
@@ -58,12 +61,22 @@ class SmallPushes:
         return True
 
     def _plan(
-        self, destination: Destination, update: RefUpdate, pack: bytes, room: int, stored: ObjectReader | None
+        self,
+        destination: Destination,
+        update: RefUpdate,
+        pack: bytes,
+        room: int,
+        stored: ObjectReader | None,
+        pointed_at: set[str],
     ) -> Change:
         objects = _checked(pack, min(room, self._settings.max_file_bytes), update, stored)
         packed = [each.packed for each in objects.values()]
         if len(objects) > self._settings.max_push_objects or not fits_small_pack(packed):
             raise NotPlain
+        pointers = (
+            read_pointer(each.source.body) for each in objects.values() if each.source.kind == Kind.BLOB
+        )
+        pointed_at.update(each.oid for each in pointers if each)
         runs = self._find_runs(_commits_on_top(objects, update))
         return Change(destination, [update], [update.name], [SmallPack.of(packed)], runs)
 

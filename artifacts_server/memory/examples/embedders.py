@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import Sequence
@@ -17,8 +18,9 @@ from artifacts_server.settings import Settings
 
 REMOTE_TIMEOUT_SECONDS = 30
 LONGEST_RETRY_AFTER_SECONDS = 3600
-# llama.cpp answers 500 for a text that is too long.
-_MAY_BE_THE_TEXTS_FAULT = (400, 413, 422, 500)
+_THE_TEXTS_FAULT = (400, 413, 422)
+# llama.cpp and Ollama answer 500 for a text that is too long, and say so.
+_ABOUT_LENGTH = re.compile(r"too (large|long|many)|context (length|size)|batch size", re.IGNORECASE)
 
 
 class EmbeddingFailed(Exception):
@@ -29,6 +31,10 @@ class EmbeddingFailed(Exception):
 
 class TextRefused(EmbeddingFailed):
     """The cause may be one of the texts rather than the service."""
+
+
+class PerhapsRefused(TextRefused):
+    """The service failed without a reason, which is usually a passing fault of its own."""
 
 
 class Embedder(Protocol):
@@ -56,14 +62,24 @@ class LocalModel:
 
     async def embed(self, texts: Sequence[str]) -> Any:
         async with self._turn:
-            process = self._process = self._process or await self._launch()
-            assert process.stdin and process.stdout
-            process.stdin.write(json.dumps(texts).encode() + b"\n")
-            reply = json.loads(await process.stdout.readline() or b'{"error": "its process ended"}')
+            line = await self._ask(self._process, texts) if self._process else b""
+            if not line:  # There is no process yet, or it has ended since it was last used.
+                await self.close()
+                self._process = await self._launch()
+                line = await self._ask(self._process, texts)
+            reply = json.loads(line or b'{"error": "its process ended"}')
             if "error" in reply:
                 await self.close()
                 raise EmbeddingFailed(reply["error"])
             return reply["vectors"]
+
+    async def _ask(self, process: Process, texts: Sequence[str]) -> bytes:
+        """Returns the reply's line, or nothing if the process ends first."""
+        assert process.stdin and process.stdout
+        if process.returncode is None:
+            process.stdin.write(json.dumps(texts).encode() + b"\n")
+        line = await process.stdout.readline()
+        return line if line.endswith(b"\n") else b""
 
     async def _launch(self) -> Process:
         return await asyncio.create_subprocess_exec(
@@ -101,8 +117,10 @@ class RemoteModel:
             # The body is left out: some services repeat the key in it.
             cause = f"it answered {response.status_code} {response.reason_phrase}"
             wait = retry_after.seconds(response.headers, LONGEST_RETRY_AFTER_SECONDS)
-            is_about_text = response.status_code in _MAY_BE_THE_TEXTS_FAULT and not wait
-            raise TextRefused(cause) if is_about_text else EmbeddingFailed(cause, wait)
+            if wait or response.status_code not in (*_THE_TEXTS_FAULT, 500):
+                raise EmbeddingFailed(cause, wait)
+            is_explained = response.status_code != 500 or _ABOUT_LENGTH.search(response.text[:2000])
+            raise TextRefused(cause) if is_explained else PerhapsRefused(cause)
         try:
             items = response.json()["data"]
             return [item["embedding"] for item in sorted(items, key=lambda item: item.get("index", 0))]

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
+from cachetools import TTLCache
 
 from artifacts_server.common.concurrency import cancelled, logged_failure
 from artifacts_server.errors import Unavailable
 from artifacts_server.memory.examples import embedders
-from artifacts_server.memory.examples.embedders import EmbeddingFailed, TextRefused
+from artifacts_server.memory.examples.embedders import EmbeddingFailed, PerhapsRefused, TextRefused
 from artifacts_server.memory.examples.neighbours import Vector
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import shapes
@@ -29,6 +30,8 @@ ADD_WAIT_SECONDS = 5
 FAILURE_REMEMBERED_SECONDS = 2
 RETRY_SECONDS = 60
 SHORTEST_TRIED_CHARACTERS = 16
+# A text that alone keeps failing for this long, with no reason given, is taken to be refused.
+DOUBT_SECONDS = 120
 
 _QWEN_INSTRUCTION = "Instruct: Find earlier questions that the same program would answer\nQuery:"
 
@@ -45,6 +48,7 @@ class Vectors:
         self._wanted = asyncio.Event()
         self._failure: str | None = None
         self._away_until = 0.0
+        self._failing_since: TTLCache[str, float] = TTLCache(1000, 100 * DOUBT_SECONDS)
 
     async def run(self) -> None:
         """Embeds whatever a request did not: after a change of model, or while there was none."""
@@ -60,7 +64,7 @@ class Vectors:
             await self._embedder.close()
 
     async def of_question(self, shape: str) -> Vector:
-        vector: Vector = (await self._embed([self._instruction + shape]))[0]
+        vector: Vector = (await self._embed([self._instruction + shape], is_kept=False))[0]
         return vector
 
     async def fill_scope(self, namespace: str, scope: str) -> None:
@@ -80,7 +84,7 @@ class Vectors:
         while await self._catalog.read(waiting):
             async with self._turn:
                 if batch := await self._catalog.read(waiting):
-                    await self._save(batch, await self._embed(list(batch.values())))
+                    await self._save(batch, await self._embed(list(batch.values()), is_kept=True))
 
     async def _save(self, batch: dict[int, str], vectors: Vector) -> None:
         stored = {
@@ -88,11 +92,11 @@ class Vectors:
         }
         await self._catalog.write_frequent(lambda tx: shapes.save_vectors(tx, self.model, stored))
 
-    async def _embed(self, texts: Sequence[str]) -> Vector:
+    async def _embed(self, texts: Sequence[str], *, is_kept: bool) -> Vector:
         if self._failure and (left := self._away_until - time.monotonic()) > 0:
             raise Unavailable(self._failure, retry_after=math.ceil(left))
         # A caller that gives up must not interrupt a download, or leave a reply unread in the pipe.
-        call = asyncio.create_task(self._call_model(texts))
+        call = asyncio.create_task(self._call_model(texts, is_kept))
         self._calls.add(call)
         call.add_done_callback(self._forget)
         return await asyncio.shield(call)
@@ -102,9 +106,9 @@ class Vectors:
         if not call.cancelled():
             call.exception()  # Marks it as seen: it has been logged.
 
-    async def _call_model(self, texts: Sequence[str]) -> Vector:
+    async def _call_model(self, texts: Sequence[str], is_kept: bool) -> Vector:
         try:
-            vectors = await self._embed_what_it_takes([text[:EMBEDDED_CHARACTERS] for text in texts])
+            vectors = await self._embed_what_it_takes([text[:EMBEDDED_CHARACTERS] for text in texts], is_kept)
         except (EmbeddingFailed, OSError) as cause:
             failure = f"the embedding model {self.model} is not available: {cause}"
             if failure != self._failure:
@@ -115,20 +119,27 @@ class Vectors:
         self._failure = None
         return vectors
 
-    async def _embed_what_it_takes(self, texts: Sequence[str]) -> Vector:
+    async def _embed_what_it_takes(self, texts: Sequence[str], is_kept: bool) -> Vector:
         """One text that the service refuses must not keep the others from being searched."""
         with suppress(TextRefused):
             return await self._ask(texts)
         no_meaning = np.zeros_like(
             await self._ask(["Is anything embedded?"])
         )  # If not, the service is at fault.
-        return np.concatenate([await self._embed_start(text, no_meaning) for text in texts])
+        return np.concatenate([await self._embed_start(text, no_meaning, is_kept) for text in texts])
 
-    async def _embed_start(self, text: str, no_meaning: Vector) -> Vector:
+    async def _embed_start(self, text: str, no_meaning: Vector, is_kept: bool) -> Vector:
         length = len(text)
         while True:
-            with suppress(TextRefused):
+            try:
                 vector = await self._ask([text[:length]])
+            except PerhapsRefused:
+                since = self._failing_since.setdefault(text, time.monotonic())
+                if is_kept and time.monotonic() < since + DOUBT_SECONDS:
+                    raise
+            except TextRefused:
+                pass
+            else:
                 if length < len(text):
                     log.warning("the embedding model took only the first %d characters of a question", length)
                 return vector

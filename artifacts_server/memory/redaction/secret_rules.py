@@ -51,7 +51,10 @@ def _is_not_inside_base64(match: re.Match[str]) -> bool:
                 text[max(0, start - _CONTEXT_CHARACTERS) : start].replace("\\/", "/")[::-1],
                 text[end : end + _CONTEXT_CHARACTERS].replace("\\/", "/"),
             )
-            around = "".join(alphabet.findall(side)[0] for side in sides)
+            before, after = (alphabet.findall(side)[0] for side in sides)
+            if sides[0].startswith(";base64,"[::-1], len(before)):  # A data URL says what it holds.
+                return False
+            around = before + after
             is_long = len(around) >= 16 and len(around) + end - start >= _SHORTEST_BASE64_LINE
             is_a_name = len(around) < _SHORTEST_BASE64_LINE and around.isupper() and "_" in around
             capitals = sum(map(str.isupper, around)) + 3 * around.count("///")

@@ -5,6 +5,7 @@ stays while any commit before it has to.
 """
 
 import asyncio
+import json
 import time
 from collections.abc import Mapping, Sequence, Set
 from functools import partial
@@ -16,17 +17,20 @@ from artifacts_server.core import cursors
 from artifacts_server.core.auth import access
 from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.auth.grants import SERVER, Grant
-from artifacts_server.core.upkeep.collection import Collection, Cut
+from artifacts_server.core.upkeep.collection import Cut
+from artifacts_server.core.upkeep.housekeeping import Housekeeping
 from artifacts_server.core.write.change import Change, Outdated
 from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.errors import InvalidInput, NotFound
+from artifacts_server.git import ref_patterns
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import PINS, Ref, RefUpdate
 from artifacts_server.memory.examples.solutions import Solutions
-from artifacts_server.storage.catalog import examples, expired_runs, namespaces, refs, repos, runs
+from artifacts_server.storage.catalog import examples, expired_runs, namespaces, refs, repos, runs, upstreams
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction, batches
+from artifacts_server.storage.catalog.upstreams import Upstream
 from artifacts_server.storage.opening import Storage
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.namespaces import PreviewRetention, RepoRetention
@@ -51,10 +55,11 @@ class _Plan(NamedTuple):
 
 class Retention:
     def __init__(
-        self, storage: Storage, commit_point: CommitPoint, collection: Collection, solutions: Solutions
+        self, storage: Storage, commit_point: CommitPoint, housekeeping: Housekeeping, solutions: Solutions
     ) -> None:
         self._storage, self._catalog, self._commit_point = storage, storage.catalog, commit_point
-        self._collection, self._solutions = collection, solutions
+        self._collection, self._solutions = housekeeping.collection, solutions
+        self._overdue, self._room = housekeeping.overdue, housekeeping.room
 
     async def run(self) -> None:
         due: dict[tuple[str, float], float] = {}
@@ -62,7 +67,8 @@ class Retention:
             await asyncio.sleep(LOOK_SECONDS)
             with logged_failure("looking for old runs"):
                 wanted = await self._catalog.read(namespaces.with_retention)
-                due = {rule: due.get(rule, 0) for rule in wanted.items()}
+                held = (await self._overdue.held()).retention
+                due = {rule: due.get(rule, 0) for rule in wanted.items() if rule not in held}
                 for name, days in [rule for rule, when in due.items() if when <= time.monotonic()]:
                     async with self._catalog.try_lock(f"retention of {name}") as is_ours:
                         is_done = not is_ours or await self._cut_namespace(name, days)
@@ -76,7 +82,8 @@ class Retention:
             for repo in found:
                 failures += 1
                 with logged_failure(f"removing the old runs of {name}/{repo.name}"):
-                    await self._carry_out(await self._plan(repo, before), days)
+                    async with self._room.made():
+                        await self._carry_out(await self._plan(repo, before), days)
                     failures -= 1
             after = found[-1].name
         return not failures
@@ -105,7 +112,9 @@ class Retention:
         async with self._storage.bare.open(repo) as folder:
             parents = await Graph(self._storage.git, folder.path).parents([ref.target for ref in listed])
         expired -= await self._catalog.read(lambda tx: runs.commits(tx, repo.id))  # Those were pushed back.
-        return await in_thread(_planned, repo, listed, parents, old, expired, shown)
+        upstream = await self._catalog.read(lambda tx: upstreams.get(tx, repo.id))
+        unpushed = await in_thread(_unpushed, upstream, listed, parents)
+        return await in_thread(_planned, repo, listed, parents, old, expired, shown, unpushed)
 
     async def _shown_by_examples(self, repo: Repo) -> set[str]:
         offered = await self._catalog.read(lambda tx: examples.of_repo(tx, repo.id))
@@ -153,6 +162,20 @@ def _candidates(namespace: str, before: int, after: str, limit: int, tx: Transac
     return [repo for name in names if (repo := repos.by_name(tx, namespace, name))]
 
 
+def _unpushed(
+    upstream: Upstream | None, listed: Sequence[Ref], parents: Mapping[str, Sequence[str]]
+) -> set[str]:
+    """Finds the commits that a push upstream has yet to get. After a cut it could never take them."""
+    if not upstream or upstream.direction != "push":
+        return set()
+    wanted = {ref.peeled or ref.target for ref in listed if ref_patterns.matches(upstream.refs, ref.name)}
+    pushed = {*json.loads(upstream.pushed or "{}").values()}
+    for sha, own in reversed([*parents.items()]):
+        for reached in (wanted, pushed):
+            reached.update(own if sha in reached else ())
+    return wanted - pushed
+
+
 def _planned(
     repo: Repo,
     listed: Sequence[Ref],
@@ -160,10 +183,11 @@ def _planned(
     old: Mapping[str, str],
     expired: Set[str],
     shown: Set[str],
+    unpushed: Set[str],
 ) -> _Plan:
     loose: set[str] = set()  # Old, as is all their history.
     for sha, own in parents.items():
-        if (sha in old or sha in expired) and loose.issuperset(own):
+        if (sha in old or sha in expired) and sha not in unpushed and loose.issuperset(own):
             loose.add(sha)
     pins = {ref.target for ref in listed if ref.name == _pin(ref.target)}
     at_refs = loose & {ref.peeled or ref.target for ref in listed if ref.name != _pin(ref.target)}
@@ -181,7 +205,8 @@ def _planned(
         removed=len(removed),
         kept_for_examples=len(pinned & old.keys()),
         kept_for_refs=len((at_refs - pinned) & old.keys()),
-        kept_for_commits=len(old.keys() - loose),
+        kept_for_commits=len(old.keys() - loose - unpushed),
+        kept_for_upstream=len(old.keys() & unpushed),
     )
     return _Plan(repo, counts, removed, updates, Cut([sha for sha in kept if parents[sha]], loose - kept))
 

@@ -39,19 +39,19 @@ class TextIndex:
 
     async def run(self) -> None:
         idle_at = time.monotonic()
-        try:
-            while True:
-                pause: float = AFTER_FAILURE_SECONDS
-                with logged_failure("indexing runs"):
-                    due = await self._catalog.read(_work_due)
-                    idle_at = idle_at if due else time.monotonic()
-                    is_worth_it = due > FEW_RUNS or time.monotonic() > idle_at + FEW_RUNS_WAIT_SECONDS
-                    if due and (self._process.is_running or is_worth_it):
-                        await self._do_work_due()
-                    pause = IDLE_SECONDS
-                await asyncio.sleep(pause)
-        finally:
-            await self._process.close()
+        while True:
+            pause: float = AFTER_FAILURE_SECONDS
+            with logged_failure("indexing runs"):
+                due = await self._catalog.read(_work_due)
+                idle_at = idle_at if due else time.monotonic()
+                is_worth_it = due > FEW_RUNS or time.monotonic() > idle_at + FEW_RUNS_WAIT_SECONDS
+                if due and (self._process.is_running or is_worth_it):
+                    await self._do_work_due()
+                pause = IDLE_SECONDS
+            await asyncio.sleep(pause)
+
+    async def close(self) -> None:
+        await self._process.close()
 
     async def _do_work_due(self) -> None:
         async with self._catalog.try_lock("indexing runs") as is_ours:

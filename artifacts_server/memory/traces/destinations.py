@@ -1,10 +1,12 @@
 """Which repo a trace's runs go to."""
 
 import re
+from collections.abc import Sequence
 
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.errors import Forbidden
-from artifacts_server.traces.spans import Exported
+from artifacts_server.traces import assembly, tree
+from artifacts_server.traces.spans import Exported, Span
 from artifacts_server.traces.values import text
 from artifacts_server.wire import name_rules
 
@@ -41,3 +43,15 @@ def of_agent(repo: str, agent: str) -> str:
     spelled = re.sub(r"[^A-Za-z0-9._]+", "-", agent).strip("-") or "unnamed"
     name = PREFIX + spelled if covers(repo, PREFIX + spelled) else repo[:-1] + spelled
     return re.sub(r"(?i)\.git\Z", "-git", name[: name_rules.MAX_REPO_NAME])
+
+
+def known(repo: str, spans: Sequence[Span]) -> set[str]:
+    """Names the repos that some spans of one trace are sure to give runs to."""
+    if not any(span.kind != "other" for span in spans):
+        return set()
+    if not is_pattern(repo):
+        return {repo}
+    if not tree.has_ended(spans):  # An agent that has yet to arrive may be the outermost.
+        roots = [span for span in spans if span.kind == "agent" and not span.parent]
+        return {of_agent(repo, span.name or span.service) for span in roots}
+    return {of_agent(repo, work.agent) for work in assembly.assemble("", spans)}

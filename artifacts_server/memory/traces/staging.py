@@ -12,6 +12,8 @@ from artifacts_server.common.concurrency import in_thread
 from artifacts_server.core.auth import credentials
 from artifacts_server.core.auth.access import Address, Destination, Destinations
 from artifacts_server.core.auth.grants import Grant, about_ref
+from artifacts_server.core.write.change import Change
+from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.errors import InvalidInput, Refusal, TooLarge, Unavailable
 from artifacts_server.git.refs import DEFAULT_HEAD
 from artifacts_server.memory.redaction.redactor import Redactor
@@ -40,6 +42,8 @@ class Delivery:
     pieces: list[tuple[Piece, bytes]] = field(default_factory=list)
     agent_spans: dict[str, set[str]] = field(default_factory=dict)
     """Their ids, by trace."""
+    named: dict[str, set[str]] = field(default_factory=dict)
+    """By trace, the repos that its runs will go to, as far as these spans tell."""
     refusals: Counter[str] = field(default_factory=Counter)
     first_refusal: Refusal | None = None
     dropped: int = 0
@@ -52,8 +56,16 @@ class Delivery:
 
 
 class Staging:
-    def __init__(self, catalog: Catalog, found: Destinations, redactor: Redactor, settings: Settings) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        found: Destinations,
+        commit_point: CommitPoint,
+        redactor: Redactor,
+        settings: Settings,
+    ) -> None:
         self._catalog, self._destinations, self._redactor, self._settings = catalog, found, redactor, settings
+        self._commit_point = commit_point
         self._used: TTLCache[str, Counter[str]] = TTLCache(10_000, RECOUNT_SECONDS)
         """Bytes by token, for each namespace. Other nodes' spans are seen at the next count."""
         self.counts: Counter[str] = Counter()
@@ -80,6 +92,7 @@ class Staging:
         for (repo, trace_id), listed in traces.items():
             trace, data = _digest(f"{namespace}/{repo}/{trace_id}".lower().encode()), self._redacted(listed)
             delivery.agent_spans[trace] = of_agent = {span.id for span in listed if span.kind != "other"}
+            delivery.named[trace] = destinations.known(repo, listed)
             facts = (any(map(tree.may_end, listed)), bool(of_agent), len(data) + ROW_BYTES, now, due)
             piece = Piece(trace, _digest(data), namespace, repo, trace_id, grant.token_id, "waiting", *facts)
             delivery.pieces.append((piece, data))
@@ -121,20 +134,36 @@ class Staging:
 
     async def _authorised(self, grant: Grant, namespace: str, delivery: Delivery) -> list[Destination]:
         found = []
-        for repo in {piece.repo for piece, _ in delivery.pieces if not destinations.is_pattern(piece.repo)}:
+        stated = {piece.repo for piece, _ in delivery.pieces if not destinations.is_pattern(piece.repo)}
+        with_runs = {name for names in delivery.named.values() for name in names}
+        for repo in sorted(stated | with_runs):
             try:
                 destination = await self._destinations.authorise(Address(grant, namespace, repo))
                 ref = destination.repo.runs_ref if destination.repo else DEFAULT_HEAD
                 if barred := grant.barrier(destination.repo, ref):
                     raise about_ref(ref, barred)
+                if not destination.repo and repo in with_runs:
+                    await self._claim(destination)
                 found.append(destination)
             except Unavailable:
                 raise
             except Refusal as refusal:
-                lost = [delivery.agent_spans[each.trace] for each, _ in delivery.pieces if each.repo == repo]
-                delivery.refuse(refusal, sum(map(len, lost)))
-                delivery.pieces = [each for each in delivery.pieces if each[0].repo != repo]
+                lost = {
+                    each.trace
+                    for each, _ in delivery.pieces
+                    if each.repo == repo or repo in delivery.named[each.trace]
+                }
+                delivery.refuse(refusal, sum(len(delivery.agent_spans[trace]) for trace in lost))
+                delivery.pieces = [each for each in delivery.pieces if each[0].trace not in lost]
         return found
+
+    async def _claim(self, new: Destination) -> None:
+        """Makes sure that a repo which does not exist yet will fit the quotas when its trace closes."""
+        grant, namespace, _ = new.address
+        if any(limit.max_repos is not None for limit in grant.limits):
+            await self._commit_point.submit(Change(new))  # Or the token's other traces might take its place.
+        else:
+            await self._commit_point.admit(grant, namespace, writes=0, new_repos=1)
 
     async def _within_limit(
         self, grant: Grant, namespace: str, pieces: Sequence[tuple[Piece, bytes]]

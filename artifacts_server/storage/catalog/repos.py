@@ -243,8 +243,9 @@ def with_new_packs(tx: Transaction, at_least: int) -> dict[str, int]:
     return dict(tx.rows("SELECT id, new_packs FROM repos WHERE new_packs >= ?", at_least))
 
 
-def expired(tx: Transaction, now: int, limit: int) -> list[Repo]:
-    return [Repo(*row) for row in tx.rows(f"{_SELECT} WHERE expires_at <= ? LIMIT ?", now, limit)]
+def expired(tx: Transaction, after: int, until: int, limit: int) -> list[Repo]:
+    sql = f"{_SELECT} WHERE expires_at > ? AND expires_at <= ? LIMIT ?"
+    return [Repo(*row) for row in tx.rows(sql, after, until, limit)]
 
 
 def count_by_maker(tx: Transaction, makers: Iterable[str]) -> dict[str, int]:

@@ -167,3 +167,7 @@ def _change(tx: Transaction, sql: str, *values: object) -> None:
 
 def remove_expired(tx: Transaction, before: int) -> None:
     tx.run("DELETE FROM tokens WHERE expires_at < ?", before)
+
+
+def any_expired(tx: Transaction, before: int) -> bool:
+    return bool(tx.row("SELECT 1 FROM tokens WHERE expires_at < ? LIMIT 1", before))

@@ -115,3 +115,10 @@ def remove_of_repo(tx: Transaction, namespace: str, name: str) -> None:
 
 def remove_of_namespace(tx: Transaction, namespace: str) -> None:
     tx.run("DELETE FROM trace_pieces WHERE namespace = ?", namespace)
+
+
+def pull_in(tx: Transaction, now: int, slack_ms: int) -> None:
+    """Makes due the pieces that arrived in what is now the future."""
+    tx.run(
+        "UPDATE trace_pieces SET arrived_at = ?, due_at = ? WHERE arrived_at > ?", now, now, now + slack_ms
+    )

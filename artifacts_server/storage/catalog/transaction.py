@@ -47,6 +47,7 @@ class Transaction(ABC):
 
     def __init__(self) -> None:
         self.callbacks: list[Callable[[], None]] = []
+        self.undos: list[Callable[[], None]] = []
         self.topics: set[str] = set()
         self.lost: set[int] = set()
         """The parts whose guards failed, once it has ended."""
@@ -140,8 +141,9 @@ class Transaction(ABC):
         Inside `in_order` it is asked in its place instead, and its failure undoes every part.
         """
 
-    def if_lost(self, number: int, undo: Callable[[], None]) -> None:  # noqa: B027
-        """For what a part has done outside the transaction."""
+    def if_lost(self, number: int, undo: Callable[[], None]) -> None:
+        """Takes back what a part has done outside the transaction, if that fails or is begun again."""
+        self.undos.append(undo)
 
     def after_commit(self, callback: Callable[[], None]) -> None:
         """Runs on the event loop before the writer is answered, and even if it has left."""

@@ -22,6 +22,8 @@ class Upstream(NamedTuple):
     next_at: int | None
     failures: int = 0
     last_sync: str | None = None
+    pushed: str | None = None
+    """JSON: for each ref, the newest of the repo's commits that the upstream is known to have."""
 
 
 _COLUMNS = ", ".join(Upstream._fields)
@@ -54,3 +56,8 @@ def save(tx: Transaction, upstream: Upstream) -> None:
 
 def remove(tx: Transaction, repo_id: str) -> None:
     tx.run("DELETE FROM upstreams WHERE repo_id = ?", repo_id)
+
+
+def pull_in(tx: Transaction, now: int, slack_ms: int) -> None:
+    """Makes due the syncs that are further off than their schedule allows."""
+    tx.run("UPDATE upstreams SET next_at = ? WHERE next_at > every * 1000 + ?", now, now + slack_ms)

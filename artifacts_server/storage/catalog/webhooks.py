@@ -111,3 +111,8 @@ def remove_if_finished(tx: Transaction, webhook_id: str) -> None:
 
 def remove_of_namespace(tx: Transaction, namespace: str) -> None:
     tx.run("DELETE FROM webhooks WHERE namespace = ?", namespace)
+
+
+def pull_in(tx: Transaction, now: int, longest_ms: int) -> None:
+    """Makes due the retries that are further off than any back-off."""
+    tx.run("UPDATE webhooks SET retry_at = ? WHERE retry_at > ?", now, now + longest_ms)

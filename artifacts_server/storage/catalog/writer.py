@@ -6,7 +6,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from artifacts_server.common.concurrency import logged_failure
@@ -31,9 +31,17 @@ class Write:
     result: Any = None
     error: Exception | None = None
     succeeded: Transaction | None = None
+    undos: list[Callable[[], None]] = field(default_factory=list)
+    """Those of its latest attempt."""
+
+    def undo(self) -> None:
+        while self.undos:
+            self.undos.pop()()
 
     def run(self, tx: Transaction) -> None:
         """Whatever it raises is an `Exception` that a future can hold: others would end the thread."""
+        self.undo()
+        self.undos = tx.undos
         try:
             self.result, self.error, self.succeeded = self.work(tx), None, tx
         except BaseException as failure:
@@ -126,6 +134,8 @@ class Writer:
                     with logged_failure("work after a commit"):
                         callback()
                 self._notify(write.succeeded.topics)
+            else:
+                write.undo()
             if write.done.cancelled():
                 continue
             if write.error is not None:

@@ -6,14 +6,17 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
+import botocore.session
 import obstore
+from botocore.exceptions import BotoCoreError
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
 
-from artifacts_server.errors import Outage, Unavailable
+from artifacts_server.errors import CannotStart, Outage, Unavailable
 from artifacts_server.git.packs import PackFiles
 from artifacts_server.storage import durable
 from artifacts_server.storage.catalog.transaction import VALUES_AT_ONCE
@@ -125,11 +128,36 @@ def _endpoint() -> str:
     return os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
 
 
+def _from_profile() -> dict[str, Any]:
+    """Gives the credentials and region of an AWS profile, since obstore reads only the environment."""
+    session = botocore.session.get_session()
+    if os.environ.get("AWS_ACCESS_KEY_ID") or not (
+        session.profile or "default" in session.available_profiles
+    ):
+        return {}
+    try:
+        found, region = session.get_credentials(), session.get_config_variable("region")
+    except BotoCoreError as failure:
+        raise CannotStart(f"cannot use the AWS profile: {failure}") from None
+
+    def current() -> dict[str, Any]:
+        key, secret, token, *_ = found.get_frozen_credentials()  # It renews those that are about to end.
+        expires_at = datetime.now(UTC) + timedelta(minutes=10)
+        return {"access_key_id": key, "secret_access_key": secret, "token": token, "expires_at": expires_at}
+
+    options = {
+        "credential_provider": found and current,
+        "region": None if "AWS_REGION" in os.environ else region,
+    }
+    return {name: value for name, value in options.items() if value}
+
+
 def _open(url: str) -> obstore.store.ObjectStore:
     if url.startswith("file:"):
         return LocalStore.from_url(url, mkdir=True)
     return S3Store.from_url(
         url,
+        **_from_profile(),
         disable_bulk_delete=True,  # Some services lack that call, and would keep what was purged.
         client_options={
             "allow_http": _endpoint().startswith("http:"),

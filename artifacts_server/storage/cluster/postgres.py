@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import psycopg
 
@@ -50,15 +50,12 @@ ATTEMPTS = 4
 MAX_BATCH = 32
 PROBE_SECONDS = 0.2
 SILENT_SECONDS = 5
-_WHY_NO_WRITES = f"""
-    SELECT CASE
-        WHEN current_setting('transaction_read_only') = 'on' THEN 'it is read-only, as a standby is'
-        WHEN current_setting('synchronous_standby_names') != '' AND EXISTS (
-            SELECT FROM pg_stat_activity
-            WHERE wait_event = 'SyncRep' AND query_start < now() - INTERVAL '{SILENT_SECONDS} s'
-        ) THEN 'its commits wait for a synchronous standby'
-    END
-"""
+_IS_READ_ONLY = "SELECT current_setting('transaction_read_only') = 'on'"
+# PostgreSQL does not say when a wait began, so the probes note when they first saw each.
+_WAITING_FOR_STANDBY = (
+    "SELECT pid, query_start FROM pg_stat_activity WHERE wait_event = 'SyncRep' "
+    "AND current_setting('synchronous_standby_names') != ''"
+)
 
 
 class _TakesNoWrites(Exception):
@@ -101,6 +98,7 @@ class PostgresCatalog(Catalog):
         self._noting: asyncio.Task[None] | None = None
         self._finishing = ThreadPoolExecutor(READERS, "catalog-finish")
         self._rights_version = self._newest_event = -1
+        self._waiting_since: dict[Any, float] = {}
 
     def _read_now(self, work: Work[T]) -> T:
         session = self._readers.idle.get()
@@ -255,8 +253,17 @@ class PostgresCatalog(Catalog):
         """Also keeps this server's locks alive, and tells its listeners of other servers' events."""
 
         def look(tx: Transaction) -> tuple[int, set[str] | None]:
-            obstacle, newest = tx.together(lambda: (tx.value(_WHY_NO_WRITES), events.newest(tx)))
-            if obstacle:
+            is_read_only, waiting, newest = tx.together(
+                lambda: (tx.value(_IS_READ_ONLY), tx.rows(_WAITING_FOR_STANDBY), events.newest(tx))
+            )
+            now = time.monotonic()
+            self._waiting_since = {each: self._waiting_since.get(each, now) for each in waiting}
+            if is_read_only or now - min(self._waiting_since.values(), default=now) > SILENT_SECONDS:
+                obstacle = (
+                    "it is read-only, as a standby is"
+                    if is_read_only
+                    else "its commits wait for a synchronous standby"
+                )
                 self.locks.session.close()
                 raise _TakesNoWrites(obstacle)
             if newest == known or known < 0:

@@ -19,6 +19,7 @@ from artifacts_server.errors import Unavailable
 from artifacts_server.storage.catalog.database import Catalog, Work
 from artifacts_server.storage.catalog.transaction import Rows, Transaction, marks
 from artifacts_server.storage.catalog.writer import Write, Writer
+from artifacts_server.storage.disk_reserve import FULL
 
 T = TypeVar("T")
 READERS = 4
@@ -96,11 +97,12 @@ class SqliteTransaction(Transaction):
 class SqliteCatalog(Catalog):
     is_shared = False
 
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, most_log_bytes: int) -> None:
+        """The log is kept within `most_log_bytes`, so that a full disk's reserve has room to empty it."""
         super().__init__(READERS)
         self._writing = connect(defaults.catalog_file(state))
         # Writers wait for each checkpoint, and a rarer one copies the busiest pages only once.
-        self._writing.execute("PRAGMA wal_autocheckpoint = 10000")
+        self._writing.execute(f"PRAGMA wal_autocheckpoint = {min(10_000, most_log_bytes >> 12)}")
         # In KiB. It holds a full batch's pages, and more would only repeat the system's cache.
         self._writing.execute("PRAGMA cache_size = -8000")
         self._writing_lock = threading.Lock()
@@ -246,7 +248,7 @@ def explained(what: str) -> Iterator[None]:
 
 def _explain(failure: Exception, what: str = "the catalog") -> Exception:
     if getattr(failure, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
-        return Unavailable("the server's disk is full")
+        return Unavailable(FULL)
     if isinstance(failure, sqlite3.OperationalError):
         return Unavailable(f"{what} could not be written: {failure}")
     return failure

@@ -583,7 +583,9 @@ def _judgements(db: Database) -> None:
                 ))
             ORDER BY kin.created_at DESC LIMIT 1
         ) WHERE family IS NOT NULL;
-        CREATE INDEX repos_by_parent ON repos (parent_id) WHERE parent_id IS NOT NULL
+        CREATE INDEX repos_by_parent ON repos (parent_id) WHERE parent_id IS NOT NULL;
+
+        ALTER TABLE upstreams ADD pushed TEXT
         """,
     )
 

@@ -113,7 +113,7 @@ async def download_archive(call: Call, query: ReadArchive) -> web.StreamResponse
         hdrs.CONTENT_TYPE: _ARCHIVE_TYPES[query.format],
         hdrs.CONTENT_DISPOSITION: f'attachment; filename="{repo.name}-{commit[:12]}.{query.format}"',
     }
-    blocks = inspection.archive(call.storage, repo, commit, query)
+    blocks = await inspection.archive(call.storage, repo, commit, query, call.tell)
     return await stream(call.request, web.StreamResponse(headers=headers), blocks)
 
 

@@ -18,6 +18,7 @@ Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 N = "/namespaces/{namespace}"
 R = N + "/repos/{repo}"
+_FREEING_SPACE = ("/purge", "/trim", "/gc", "/limits")
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,11 @@ class Endpoint:
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         try:
             call, arguments = await self._read(request)
-            result = await self.handler(call, **arguments)
+            if self.method == "DELETE" or (self.method != "GET" and self.path.endswith(_FREEING_SPACE)):
+                async with call.services.housekeeping.room.made():
+                    result = await self.handler(call, **arguments)
+            else:
+                result = await self.handler(call, **arguments)
             if isinstance(result, web.StreamResponse):
                 return result
             if not (result.items if isinstance(result, Page) else result != []):

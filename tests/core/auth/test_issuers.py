@@ -253,3 +253,35 @@ def test_the_commands_and_git(namespace, issuer, workload, git, tmp_path):
     [listed] = json.loads(cli("issuer", "list", namespace.name, "--json").stdout)
     cli("issuer", "delete", namespace.name, listed["id"])
     assert "does not trust" in cli("repo", "get", repo.full_name, check=False, **workload).stderr
+
+
+@pytest.mark.parametrize("is_given", [True, False])
+def test_keys_as_real_issuers_publish_them(namespace, issuer, is_given):
+    issuer.keys = [
+        jwk(OTHER_RSA.public_key(), kid="enc", use="enc", alg="RSA-OAEP"),
+        jwk(KEYS["EdDSA"].public_key(), "EdDSA", alg="Ed25519"),
+        jwk(KEYS["ES256"].public_key(), "ES256", use="jwt-svid"),
+    ]
+    result(issuer.trusted_by(namespace, keys={"keys": issuer.keys} if is_given else None), 201)
+    parts = ({"alg": "Ed25519", "kid": "EdDSA"}, issuer.claims())
+    signed = b".".join(jwt.utils.base64url_encode(json.dumps(each).encode()) for each in parts)
+    by_curve = (signed + b"." + jwt.utils.base64url_encode(KEYS["EdDSA"].sign(signed))).decode()
+    for token in (issuer.token("EdDSA"), issuer.token("ES256"), by_curve):
+        result(exchange(namespace, token), 201)
+    assert exchange(namespace, issuer.token(key=OTHER_RSA, kid="enc")).status_code == 401
+
+
+def test_a_job_of_github_actions_asks_for_each_token_anew(namespace, issuer, monkeypatch):
+    result(issuer.trusted_by(namespace), 201)
+    with Endpoint(lambda _: (200, {"value": issuer.token()})) as github:
+        for name in ("ARTIFACTS_TOKEN", "ARTIFACTS_ADMIN_TOKEN"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_URL", f"{github.url}/token?api-version=2.0")
+        monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_TOKEN", "of-the-job")
+        monkeypatch.setenv("ARTIFACTS_OIDC_NAMESPACE", namespace.name)
+        with Client(namespace.server.url) as client:
+            result(namespace.request("DELETE", f"/tokens/{client.get_own_token().id}"))
+            client.record_run(f"{namespace.name}/k8s-ada", {"code": "1", "status": "completed"})
+    assert [(each.path, each.headers["authorization"]) for each in github.received] == [
+        ("/token?api-version=2.0&audience=artifacts", "Bearer of-the-job")
+    ] * 2

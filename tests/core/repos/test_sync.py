@@ -1,9 +1,11 @@
 """Syncing with git http-backend, and with a second server."""
 
+import hashlib
 import json
 
 import pytest
 
+from artifacts_server.wire.lfs import pointer
 from tests.support.endpoint import Endpoint
 from tests.support.remote import GitRemote
 from tests.support.server import Namespace, Server, error, message, notes, result, wait_until
@@ -253,3 +255,52 @@ def test_a_diverged_branch_can_be_merged_and_pushed(repo, second):
     assert repo.read("theirs.bin", lfs=True) == b"theirs"
     assert result(sync(repo, direction="push"))["lfs_objects_missing"] == 1 and second.read("ours.bin")
     assert result(repo.namespace.get("/limits"))["used"]["bytes"] == result(repo.get())["size"]
+
+
+def serve_lfs(remote, objects, upload_status=200):
+    """Gives the remote a Git LFS whose uploads are chunked, as GitLab's are."""
+    serve_git = remote.answer
+
+    def answer(request):
+        if request.path.endswith("/objects/batch"):
+            asked, header = request.json(), {"Transfer-Encoding": "chunked"}
+            is_upload = asked["operation"] == "upload"
+            actions = {
+                each["oid"]: {
+                    "href": f"{remote.url}/lfs/{each['oid']}",
+                    "header": header if is_upload else {},
+                }
+                for each in asked["objects"]
+                if is_upload or each["oid"] in objects
+            }
+            return 200, {
+                "objects": [
+                    {"oid": oid, "actions": {asked["operation"]: each}} for oid, each in actions.items()
+                ]
+            }
+        if not request.path.startswith("/lfs/"):
+            return serve_git(request)
+        if not request.body:
+            return 200, objects[request.path[5:]]
+        if "content-length" in request.headers or upload_status != 200:
+            return max(400, upload_status), {"message": "Your quota is used up"}
+        objects[request.path[5:]] = request.body
+        return 200, {}
+
+    remote.answer = answer
+
+
+def test_an_import_brings_lfs_files_and_a_push_sends_them_chunked(namespace, remote, origin):
+    oid = hashlib.sha256(b"theirs").hexdigest()
+    origin.commit({"a.bin": pointer(oid, 6), "lost.bin": pointer("0" * 64, 1)})
+    origin("checkout", "--detach")
+    serve_lfs(remote, objects := {oid: b"theirs"})
+    repo = namespace.repo()
+    assert "1 LFS pointers" in notes(repo.request("POST", "/import", json={"url": remote.address(origin)}))[0]
+    assert repo.read("a.bin", "main", lfs=True) == b"theirs"
+    result(set_upstream(repo, remote.address(origin), direction="push"))
+    ours = repo.put_lfs("b.bin", b"ours", branch="main")
+    assert result(sync(repo))["lfs_objects"] == 1 and objects[ours] == b"ours"
+    serve_lfs(remote, objects, upload_status=507)
+    repo.put_lfs("c.bin", b"more", branch="main")
+    assert "Your quota is used up" in message(sync(repo))

@@ -20,6 +20,7 @@ from artifacts_server.memory.runs.tips import Tips
 from artifacts_server.services import Services
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import carried_runs, refs, repos, runs
+from artifacts_server.storage.catalog.tokens import Limit
 from artifacts_server.storage.cluster.sessions import Session
 from artifacts_server.wire.runs import RunRecord
 from tests.support import protocol
@@ -254,3 +255,20 @@ def test_a_late_example_is_not_given_to_a_run_that_has_gone_since_its_plan(parts
 
     [recorded] = asyncio.run(run())
     assert recorded.is_new and recorded.example_id
+
+
+@pytest.mark.one_machine
+def test_a_write_is_charged_once_though_its_batch_runs_again(parts):
+    def fails_halfway(tx):
+        tx.run("UPDATE instance SET id = id")
+        raise LookupError
+
+    async def run():
+        limited = ADMIN._replace(limits=(Limit("token", 2, None),))
+        first, second = (planned(parts, to(name, grant=limited), Tips())[0] for name in "ab")
+        landed, _ = await asyncio.gather(
+            land(parts, [first]), parts.storage.catalog.write(fails_halfway), return_exceptions=True
+        )
+        return [*landed, *await land(parts, [second])]
+
+    assert [repo.name for [repo] in asyncio.run(run())] == ["a", "b"]

@@ -265,3 +265,11 @@ def test_a_read_only_repo_refuses_writes(namespace, git):
 def test_git_need_not_send_the_empty_tree(repo, git):
     assert push_objects(repo, [commit(tree(), text=b"a NUL \0 is only a warning")]) == ACCEPTED
     assert repo.record() == git.clone(repo)("rev-parse", "HEAD")
+
+
+def test_git_says_what_is_wrong_with_a_sha256_repo(repo, git):
+    work = git.init("--object-format=sha256")
+    work.commit()
+    assert "--object-format=sha1" in work.fails("push", repo.remote(), "main")
+    repo.record()
+    assert "hash algorithm" in work.fails("push", repo.remote(), "main:other")

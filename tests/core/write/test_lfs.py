@@ -6,6 +6,8 @@ import io
 import json
 import os
 import random
+import tarfile
+import zipfile
 
 import httpx
 import pytest
@@ -280,3 +282,60 @@ def test_the_clients_and_the_cli(repo, tmp_path):
     assert asyncio.run(round_trip(io.BytesIO())) == LARGE[::-1]
     server.cli("commit", "create", repo.full_name, "-m", "m", "--put-lfs", "b.bin", "-", input="piped")
     assert server.cli("file", "get", repo.full_name, "b.bin", "--lfs").stdout == "piped"
+
+
+def test_a_folders_import_brings_its_lfs_files(namespace, lfs):
+    work = with_files(lfs, {"a.bin": b"first", "gone.bin": b"lost"})
+    work.commit({"a.bin": b"second"})
+    next((work.path / ".git/lfs").rglob(hashlib.sha256(b"lost").hexdigest())).unlink()
+    repo = namespace.repo()
+    assert "1 LFS pointers" in namespace.server.cli("repo", "import", repo.full_name, work.path).stderr
+    assert [repo.read("a.bin", ref, lfs=True) for ref in ("HEAD~1", "HEAD")] == [b"first", b"second"]
+
+
+@pytest.mark.parametrize("kind", ["tar", "tar.gz", "zip"])
+def test_an_archive_has_the_lfs_files(repo, kind):
+    large, long_name = random.Random(0).randbytes(3_000_001), "é" * 80 + "/b.txt"
+    result(
+        repo.commit(
+            [{"path": long_name, "content": "text"}, {"path": "run.sh", "content": "x", "mode": "100755"}]
+        )
+    )
+    repo.put_lfs("models/a.bin", large)
+    lost = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1\n"
+    result(repo.commit({"lost.bin": lost}))
+    reply = repo.get("/archive", format=kind, prefix="p")
+    assert "lacks 1" in reply.headers["Artifacts-Messages"]
+    if kind == "zip":
+        with zipfile.ZipFile(io.BytesIO(reply.content)) as archive:
+            files = {each.filename: archive.read(each) for each in archive.infolist() if not each.is_dir()}
+            mode = archive.getinfo("p/run.sh").external_attr >> 16
+    else:
+        with tarfile.open(fileobj=io.BytesIO(reply.content)) as archive:
+            files = {each.name: archive.extractfile(each).read() for each in archive if each.isfile()}
+            mode = archive.getmember("p/run.sh").mode
+    assert files == {
+        f"p/{long_name}": b"text",
+        "p/run.sh": b"x",
+        "p/models/a.bin": large,
+        "p/lost.bin": lost.encode(),
+    }
+    assert mode & 0o100
+
+
+@pytest.mark.parametrize("size", [10, 300_000])
+def test_git_warns_of_a_pointer_without_its_object(repo, lfs, size):
+    work = with_files(lfs, {"a.bin": b"weights", "other": random.Random(0).randbytes(size)})
+    pushed = work.attempt("push", "--no-verify", repo.remote(), "main")
+    assert pushed.returncode == 0 and b"1 LFS objects are missing" in pushed.stderr
+    work.commit({"b.bin": b"more", "other": random.Random(1).randbytes(size)})
+    pushed = work.attempt("push", repo.remote(), "main")
+    assert pushed.returncode == 0 and b"missing" not in pushed.stderr
+
+
+def test_a_push_of_many_lfs_files_is_one_write(repo, lfs):
+    work = with_files(lfs, {f"{number}.bin": f"file {number}" for number in range(150)})
+    token = repo.mint(writes_per_minute=1)
+    work("push", repo.remote(token), "main")
+    assert repo.read("149.bin", lfs=True) == b"file 149" and repo.post_run(token).status_code == 429
+    assert batch(repo, "download", [("0" * 64, 1)] * 1001).status_code == 413

@@ -408,3 +408,35 @@ def test_an_old_git_refuses_only_merges(new_server, tmp_path):
     result(repo.commit({"a": "1"}))
     assert error(reply := repo.merge("main")) == (422, 10108) and "2.38" in message(reply)
     result(repo.get("/diff"))
+
+
+@pytest.mark.parametrize("is_fork", [False, True])
+def test_nested_attributes_apply_as_in_git(repo, is_fork):
+    lines = "".join(f"{number}\n" for number in range(20))
+    names = ("list.txt", "app/list.txt", "app/deep/list.txt", "app/free/list.txt")
+    rules = {"app/.gitattributes": "list.txt -merge\n", "app/free/.gitattributes": "*.txt merge=text\n"}
+    result(repo.commit(rules | dict.fromkeys(names, lines)))
+    source = repo.fork("task") if is_fork else repo
+    result(source.commit(dict.fromkeys(names, "theirs\n" + lines), branch="work"))
+    result(repo.commit(dict.fromkeys(names, lines + "ours\n")))
+    conflicts = repo.merge("work", source_repo=source.name).json()["result"]["conflicts"]
+    assert [each["path"] for each in conflicts] == ["app/deep/list.txt", "app/list.txt"]
+
+
+def test_what_was_squashed_is_up_to_date_for_every_strategy(repo, git):
+    result(repo.commit({"a": "1\n"}))
+    result(repo.fork("task").commit({"a": "2\n"}))
+    result(repo.merge("main", source_repo="task", strategy="squash"), 201)
+    for later in ({"b": "other\n"}, {"a": "3\n"}):
+        for strategy in ("merge", "squash", "ff_only"):
+            assert result(repo.merge("main", source_repo="task", strategy=strategy))["result"] == "up_to_date"
+        result(repo.commit(later))
+    assert result(repo.merge("main", source_repo="task"))["result"] == "up_to_date"
+    assert git.verified_clone(repo)("rev-list", "--count", "main") == "4"
+
+
+def test_a_fork_follows_its_renamed_parent(namespace, repo):
+    fork = repo.fork("task")
+    result(repo.request("PATCH", json={"name": "renamed"}))
+    fork.fork("agent")
+    assert result(fork.get())["source"] == f"artifacts:{namespace.name}/renamed"

@@ -6,6 +6,7 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 from artifacts_server.memory.examples import features, masking
@@ -199,3 +200,28 @@ def test_the_service_is_called_through_the_proxy(new_server, service):
     offer(repo, "count lamps")
     assert tasks(repo.namespace) == ["count lamps"]
     assert service.received[0].path == "http://127.0.0.1:9/v1/embeddings"
+
+
+def test_a_passing_failure_costs_no_part_of_a_text(repo, service):
+    question, failures = "count the lamps on the wall " * 8, [1, 2, 3]
+
+    def flaky(request):
+        is_hit = failures and any("lamps" in text for text in request.json()["input"])
+        return (500, {"error": f"oops {failures.pop()}"}) if is_hit else embeddings(request)
+
+    service.answer = flaky
+    offer(repo, question, "long")
+    wait_until(lambda: search(repo.namespace, "wall").status_code == 200)
+    assert len({text for text in embedded(service) if "lamps" in text}) == 1
+
+
+def test_a_search_follows_the_death_of_the_models_process(new_server):
+    repo = Namespace(new_server()).repo()
+    offer(repo, "count lamps")
+    [model] = (
+        each
+        for each in psutil.Process(repo.server.process.pid).children()
+        if "model_process" in " ".join(each.cmdline())
+    )
+    model.kill()
+    assert tasks(repo.namespace, "count all lamps") == ["count lamps"]

@@ -390,3 +390,9 @@ def test_redaction_can_be_turned_off_and_a_bad_pattern_is_named(new_server):
     repo = Namespace(new_server(redact="false")).repo()
     assert result(repo.get(f"/runs/{repo.record(code=SHAPES[0])}"))["code"] == SHAPES[0] + "\n"
     assert "ARTIFACTS_REDACT_PATTERNS" in new_server(start=False, redact_patterns="(").refusal_to_start()
+
+
+def test_a_short_data_url_that_spells_a_key_stays(repo):
+    url = "data:image/gif;base64,R0lGODlh/AIza" + "Sy0123456789abcdefghijklmnopqrstuvw"
+    repo.record(result=url)
+    assert result(repo.get("/runs/HEAD"))["result"]["result"] == url

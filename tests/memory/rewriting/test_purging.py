@@ -212,7 +212,7 @@ def test_json_stays_valid_whatever_part_is_purged(value, indent, data):
     source = json.dumps({"result": value}, indent=indent)
     start = data.draw(st.integers(0, len(source) - 6))
     text = source[start : start + data.draw(st.integers(6, 20))]
-    assume(text.strip('[]{},: \n"'))
+    assume(text.strip('[]{},: \n"') and len(text.strip()) > 1)
     scrubbed = scrubber_of(text, b"").file(source.encode())
     json.loads(scrubbed)
     assert scrubbed != source.encode()

@@ -159,7 +159,7 @@ def test_refusals_change_nothing(repo, git):
     )
     assert {
         error(rewrite(repo, "purge", **fields))
-        for fields in ({}, {"text": "abc"}, {"text": "abcdef", "run": sha})
+        for fields in ({}, {"text": "a "}, {"text": "abcdef", "run": sha})
     } == {(400, 10100)}
     assert "delete the ref first" in message(rewrite(repo, "purge", text="secret-branch"))
     assert "nothing was changed" in message(rewrite(repo, "purge", text="ACTED]"))

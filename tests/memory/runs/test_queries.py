@@ -357,7 +357,9 @@ def test_an_operators_questions_are_each_one_command(server, namespace, tmp_path
     one = server.cli("run", "show", repo.full_name, "1", "--json").stdout
     assert frame["sha"][0] in server.cli("run", "push", f"{place}/single", "-", input=one).stdout
 
-    [line] = server.cli("run", "export", place, "--format", "chat", "--verdict", "right").stdout.splitlines()
+    [line] = server.cli(
+        "run", "export", repo.full_name, "--format", "chat", "--verdict", "right"
+    ).stdout.splitlines()
     said = json.loads(line)["messages"]
     assert [each["role"] for each in said] == ["user", "assistant", "tool", "assistant", "tool", "assistant"]
     assert (said[0]["content"], said[-1]["content"]) == ("Refund order 7", "Refunded")

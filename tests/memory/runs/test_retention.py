@@ -20,11 +20,12 @@ def preview(namespace, **query):
     return {each.pop("repo"): each for each in result(namespace.get("/retention", **query))}
 
 
-def counts(removed=0, examples=0, refs=0, commits=0):
+def counts(removed=0, examples=0, refs=0, commits=0, upstream=0):
     return {
         "removed": removed,
         "kept_for_examples": examples,
         "kept_for_refs": refs,
+        "kept_for_upstream": upstream,
         "kept_for_commits": commits,
     }
 
@@ -174,3 +175,23 @@ def test_a_branch_from_before_the_cut_is_told_what_to_do(repo, git):
     assert "rebase it" in copy.fails("push", "origin", "work")
     copy("rebase", "--onto", "origin/main", shas[1])
     copy("push", "origin", "work")
+
+
+def test_runs_wait_for_a_push_upstream(server, repo):
+    upstream = Namespace(server, repo.namespace.name + "-upstream").create()
+
+    def push():
+        return [each["status"] for each in result(repo.request("POST", "/sync", json={}))["refs"]]
+
+    result(repo.request("PUT", "/upstream", json={"url": upstream.remote(), "direction": "push"}))
+    pushed = [repo.record() for _ in range(3)]
+    assert push() == ["updated"]
+    waiting = [repo.record() for _ in range(3)]
+    assert preview(repo.namespace, keep_runs_days=1e-9) == {repo.name: counts(removed=3, upstream=3)}
+    cut(repo, waiting)
+    assert push() == ["updated"] and listed(upstream) == pushed + waiting
+
+    repo.request("DELETE", "/upstream").raise_for_status()
+    cut(repo, [repo.record() for _ in range(3)][-1:])
+    result(repo.request("PUT", "/upstream", json={"url": upstream.remote(), "direction": "push"}))
+    assert push() == ["refused"] and "retention" in result(repo.get())["upstream"]["last_sync"]["error"]

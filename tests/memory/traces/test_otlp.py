@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tests.support import traces
+from tests.support.protocol import varint
 from tests.support.server import Namespace, Server, result, wait_until
 from tests.support.traces import JSON, PROTOBUF, Trace, accepted, post, refused, runs, send, settled, shopping
 
@@ -298,3 +299,33 @@ def test_kills_while_traces_close_lose_and_repeat_nothing(new_server):
     settled(namespace.server)
     [total] = result(namespace.get("/stats"))
     assert (total["runs"], total["input_tokens"]) == (180, 90 * 600)
+
+
+def test_a_trace_takes_no_right_from_its_token(new_server):
+    namespace = Namespace(new_server(trace_settle_seconds=0.1))
+    token = namespace.mint("agent-*", "append", examples=["lamps"])
+    accepted(send(namespace, shopping().spans, token))
+    runs(namespace, 2, repo="agent-shopper")
+    example = {"scope": "lamps", "task": "t", "question": "q"}
+    result(namespace.repo("agent-shopper").post_run(token, example=example), 201)
+
+
+@pytest.mark.parametrize("resource", [None, {"artifacts.repo": "agent-named"}])
+def test_spans_for_one_repo_too_many_are_refused(namespace, resource):
+    token = namespace.mint("agent-*", "append", max_repos=1)
+    accepted(send(namespace, shopping("first").spans, token))
+    refusal = send(namespace, shopping("second").spans, token, resource=resource)
+    assert refusal.status_code == 429 and "max_repos" in refusal.text
+
+
+@pytest.mark.one_machine
+@pytest.mark.parametrize("path", [[1, 2, 2], [1], [1, 2, 2, 9]], ids=["spans", "resources", "attributes"])
+def test_millions_of_empty_messages_are_refused_in_little_memory(new_server, path):
+    server, body = new_server(), bytes([path[-1] << 3 | 2, 0]) * 29_000_000
+    for number in path[-2::-1]:
+        body = bytes([number << 3 | 2]) + varint(len(body)) + body
+    with server.peak_memory() as growth:
+        reply = Namespace(server).request(
+            "POST", "/otlp/v1/traces", content=body, headers={"Content-Type": "application/x-protobuf"}
+        )
+    assert reply.status_code == 413 and growth() < 250 << 20

@@ -51,6 +51,9 @@ UPDATE repos SET parent_id = (
 ) WHERE family IS NOT NULL;
 CREATE INDEX repos_by_parent ON repos (parent_id) WHERE parent_id IS NOT NULL;
 
+-- JSON: for each ref, the newest commit that a push has delivered. Retention leaves the later ones.
+ALTER TABLE upstreams ADD pushed TEXT;
+
 -- As at the end of 0001_catalog.sql.
 ALTER TABLE judgements ALTER repo_id SET STATISTICS 0, ALTER name SET STATISTICS 0,
     ALTER subject SET STATISTICS 0;
