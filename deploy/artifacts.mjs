@@ -391,12 +391,9 @@ function memory(api, repo, { runtime, ctx, scope = "default", examples = 3, veri
       const ids = (result ? idsOf.get(result) : latest) ?? [];
       const judged = await harmless("judging", async () => {
         if (!ids.length) throw new Error("there is no recorded run to judge");
-        if (!(await outbox.flush())) throw new Error("the runs have not reached the server yet");
-        for (const id of ids) {
-          const request = { body: { verdict, note }, signal: AbortSignal.timeout(REQUEST_SECONDS * 1000) };
-          await api.result("PUT", `${repoPath(repo)}/runs/${segment(id)}/verdict`, request);
-        }
-        return true;
+        const entries = ids.map((id) => outbox.judge(id, { verdict, note }));
+        await outbox.flush(); // A search that follows should see the verdict, if the server is there.
+        return !entries.some((entry) => entry.isRefused);
       });
       return judged ?? false;
     },
@@ -581,8 +578,22 @@ function newOutbox(repo, prefix, ctx) {
     deliver();
   });
 
+  /** Gives the failure, if the verdict must be sent again. */
+  async function attemptVerdict(entry) {
+    const { id, ...body } = JSON.parse(entry.json);
+    try {
+      const request = { body, signal: AbortSignal.timeout(REQUEST_SECONDS * 1000) };
+      await outbox.api.envelope("PUT", `${repoPath(repo)}/runs/${segment(id)}/verdict`, request);
+    } catch (error) {
+      if (!isAboutTheRun(error) && !(error.status === 404 && error.numericCode)) return error;
+      entry.isRefused = true;
+      console.warn(`artifacts: the verdict on the run ${id} was refused: ${error.message}`);
+    }
+  }
+
   /** Gives the failure, if the run must be sent again. */
   async function attempt(entry) {
+    if (entry.key.endsWith(" verdict")) return attemptVerdict(entry);
     try {
       const request = { json: entry.json, signal: AbortSignal.timeout(REQUEST_SECONDS * 1000) };
       await outbox.api.envelope("POST", `${repoPath(repo)}/runs`, request);
@@ -620,16 +631,24 @@ function newOutbox(repo, prefix, ctx) {
     ctx?.waitUntil?.(delivering);
   }
 
+  function enqueue(json, suffix) {
+    const entry = { key: `${prefix}run ${Date.now()} ${String(count++).padStart(12, "0")}${suffix}`, json, size: json.length };
+    waiting.push(entry);
+    size += json.length;
+    inStorage(() => storage.put(entry.key, json));
+    deliver();
+    return entry;
+  }
+
   const outbox = {
     record(run) {
       const json = encoded(run);
       if (size + json.length > MAX_WAITING_CHARACTERS) throw new Error(`32 MiB of runs already wait, so the run ${run.id} is dropped`);
-      const key = `${prefix}run ${Date.now()} ${String(count++).padStart(12, "0")}`;
-      waiting.push({ key, json, size: json.length });
-      size += json.length;
-      inStorage(() => storage.put(key, json));
-      deliver();
+      enqueue(json, "");
     },
+
+    /** A verdict waits behind the runs. Its entry gets `isRefused` if the server will never take it. */
+    judge: (id, body) => enqueue(JSON.stringify({ id, ...body }), " verdict"),
 
     /** Waits until the server has every run. False if `seconds` pass first. */
     async flush(seconds = 10) {

@@ -65,14 +65,12 @@ def miscopied(tx: Transaction, repo_id: str) -> dict[Execution, Judged]:
 
 def copies(tx: Transaction, repo: Repo, execution_ids: Iterable[str]) -> list[tuple[str, str, str]]:
     """Finds the same runs in the repo's relatives. Gives each one's repo id, execution id and commit."""
-    of_family = (
-        "SELECT id FROM repos WHERE family = column3 AND id != column1 "
-        "UNION ALL SELECT id FROM repos WHERE id = column3 AND id != column1"
-    )
-    return tx.rows_given(
-        [(repo.id, each, repo.family or repo.id) for each in execution_ids],
-        "SELECT same.repo_id, same.execution_id, same.sha FROM given "
+    of_kin = (
+        "SELECT same.repo_id, same.execution_id, same.sha FROM given CROSS JOIN repos AS kin "
+        "ON kin.{} = column3 "
+        "CROSS JOIN runs AS same ON same.repo_id = kin.id AND same.execution_id = column2 "
         "CROSS JOIN runs ON runs.repo_id = column1 AND runs.execution_id = column2 "
-        f"CROSS JOIN runs AS same ON same.repo_id {tx.among(of_family)} AND same.execution_id = column2 "
-        f"WHERE {runs.IS_SAME_RUN}",
+        f"WHERE kin.id != column1 AND {runs.IS_SAME_RUN}"
     )
+    wanted = [(repo.id, each, repo.family or repo.id) for each in execution_ids]
+    return tx.rows_given(wanted, " UNION ALL ".join(map(of_kin.format, ("family", "id"))))
