@@ -11,6 +11,7 @@ from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.tokens import Token
 from artifacts_server.wire.base import from_epoch_ms, iso
 from artifacts_server.wire.events import EventType
+from artifacts_server.wire.runs import Verdict
 
 
 def about(actor: Grant, repo: Repo, kind: EventType, **details: Any) -> Event:
@@ -55,3 +56,7 @@ def about_example(actor: Grant, repo: Repo, example: Example, kind: EventType) -
     return about(
         actor, repo, kind, exampleId=example.id, scope=example.scope, sha=example.sha, ok=bool(example.ok)
     )
+
+
+def judged(actor: Grant, repo: Repo, sha: str, execution_id: str, verdict: Verdict | None) -> Event:
+    return about(actor, repo, "run.judged", sha=sha, executionId=execution_id, verdict=verdict)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from artifacts_server.common.concurrency import in_thread
 from artifacts_server.core.auth import access, credentials
 from artifacts_server.core.auth.access import Address, Destination
 from artifacts_server.core.auth.credentials import SigningKeys
@@ -12,6 +13,8 @@ from artifacts_server.core.repos import lifecycle
 from artifacts_server.core.repos.run_copy import RunCopy
 from artifacts_server.core.write.change import Change, Creation, Outdated, expiry, new_repo
 from artifacts_server.core.write.commit_point import CommitPoint
+from artifacts_server.errors import Conflict
+from artifacts_server.git import text_search
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import ZERO_ID
 from artifacts_server.git.refs import RefUpdate
@@ -96,6 +99,7 @@ class Forks:
             if (
                 _is_in_rows(tx, parent)
                 or tips_of(tx, parent)
+                or purged_texts.new_to(tx, parent, planned)
                 or not RunCopy(parent, planned).step(tx).is_done
             ):
                 raise _NotAtOnce(parent)
@@ -125,6 +129,7 @@ class Forks:
         )
         if await catalog.read(lambda tx: _is_in_rows(tx, parent)):
             await self._compact(parent.id)
+        await self._require_unbanned(parent, planned)
         tips, left_out = await survey()
         async with RunCopy(parent, planned, left_out).ahead(catalog) as copy:
             if forked := await catalog.write(partial(finish, copy=copy, tips=tips, left_out=left_out)):
@@ -134,6 +139,22 @@ class Forks:
                     tips, left_out = await survey()
                     forked = await catalog.write(partial(finish, copy=copy, tips=tips, left_out=left_out))
                 return forked
+
+    async def _require_unbanned(self, parent: Repo, fork: Repo) -> None:
+        """Refuses a parent from outside a namespace's purge that holds the purged text."""
+        storage = self._storage
+        if not (finder := await storage.catalog.read(lambda tx: purged_texts.new_to(tx, parent, fork))):
+            return
+        large = await storage.catalog.read(lambda tx: lfs.of_repo(tx, parent.id))
+        async with storage.bare.open(parent) as folder:
+            in_git = await text_search.objects_where(
+                storage.git, folder.path, partial(text_search.holds, finder)
+            )
+        in_lfs = await in_thread(any, (finder.is_in_blocks(storage.packs.lfs.blocks(each)) for each in large))
+        if in_git or in_lfs:
+            raise Conflict(
+                f"{parent.name} holds a text that a purge has removed from {fork.namespace} for good"
+            )
 
 
 def _is_in_rows(tx: Transaction, repo: Repo) -> bool:

@@ -11,7 +11,7 @@ from artifacts_server.core.auth.transactions import reading, writing
 from artifacts_server.core.events import recording
 from artifacts_server.core.write.change import Change, Creation, expiry, new_repo
 from artifacts_server.core.write.commit_point import CommitPoint
-from artifacts_server.errors import NotFound
+from artifacts_server.errors import Conflict, NotFound
 from artifacts_server.git import ref_patterns
 from artifacts_server.git.refs import BRANCHES, name_from_text
 from artifacts_server.storage.catalog import (
@@ -62,6 +62,13 @@ class Lifecycle:
                 return repo
             if changed._replace(description=repo.description) != repo:
                 grant.require_all_refs("change more of a repo than its description")
+            if (
+                changed.description
+                and purged_texts.scrub_for(tx, repo)(changed.description) != changed.description
+            ):
+                raise Conflict(
+                    "the description holds a text that a purge has removed from this repo for good"
+                )
             if changed.name != repo.name:
                 _rename(tx, grant, repo, changed)
             repos.save_settings(tx, changed)
@@ -162,7 +169,12 @@ def delete(tx: Transaction, grant: Grant, namespace: str, name: str) -> Repo:
 def remove(tx: Transaction, grant: Grant, repo: Repo) -> None:
     now = now_ms()
     events.add(tx, [recording.with_state(grant, repo, "deleted")])
-    handovers.before_deletion(tx, repo)
+    for heir, given in handovers.before_deletion(tx, repo).items():
+        told = [
+            recording.judged(grant, heir, each.target_sha, each.target_execution_id, judged.verdict)
+            for each, judged in given.items()
+        ]
+        events.add(tx, told)
     repos.remove(tx, repo)
     namespace_rows.count_use(tx, {repo.namespace: -1}, {repo.namespace: -repo.total_size}, now)
     tokens.revoke_of_repo(tx, repo, now)

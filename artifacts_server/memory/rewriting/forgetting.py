@@ -3,8 +3,6 @@
 Each repo is purged on its own, so a request that was cut short is finished by sending it again.
 """
 
-from typing import get_args
-
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.common.finding import TextFinder
@@ -17,12 +15,11 @@ from artifacts_server.memory.rewriting.erasure import Erasure
 from artifacts_server.memory.rewriting.plans import MatchingRuns, Target, Text
 from artifacts_server.memory.rewriting.rewrite import Rewrites
 from artifacts_server.memory.rewriting.scrubbing import Scrubber
-from artifacts_server.memory.runs.run_files import OWN_FILES
 from artifacts_server.storage.catalog import events, namespaces, purged_texts, purges, repos
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.transaction import Transaction
-from artifacts_server.wire import name_rules, run_context
+from artifacts_server.wire import name_rules
 from artifacts_server.wire.rewrites import (
     Allowed,
     AllowText,
@@ -32,21 +29,10 @@ from artifacts_server.wire.rewrites import (
     Rewrite,
     Unreached,
 )
-from artifacts_server.wire.run_context import CONTEXT_TRAILER
-from artifacts_server.wire.runs import CONNECTORS_TRAILER, EXECUTION_TRAILER, HIDDEN, STATUS_TRAILER, Status
 
 WARNING = (
     "It cannot be undone. Commit ids change in these repos, so their clones must be made again. "
     "No purge reaches clones, backups, exports or what webhooks have received."
-)
-# What every run has. Banning a part of it would stop all recording.
-_FORMAT = " ".join(
-    [
-        *(HIDDEN, "codemode <codemode@codemode-git.local> refs/heads/main", *get_args(Status)),
-        *(f"{key}:" for key in (EXECUTION_TRAILER, STATUS_TRAILER, CONNECTORS_TRAILER, CONTEXT_TRAILER)),
-        *(name.decode() for name in OWN_FILES),
-        *run_context.FIELDS,
-    ]
 )
 
 
@@ -62,8 +48,6 @@ class Forgetting:
         in_spans: Scrubber | MatchingRuns = MatchingRuns(request.session, request.label)
         if request.text:
             in_spans = await in_thread(self._rewrites.scrubber_of, request.text)
-            if in_spans.finds(_FORMAT):
-                raise InvalidInput("Invalid text: it is part of the format of every run", pointer="/text")
             target = Text(in_spans, with_deleted_repos=False)
         try:
             if isinstance(target, Text) and request.confirm:

@@ -9,12 +9,14 @@ from artifacts_server.memory.rewriting.scrubbing import Scrubber
 from artifacts_server.memory.runs import rendering
 from artifacts_server.memory.runs.rendering import RenderedRun
 from artifacts_server.settings import Settings
+from artifacts_server.wire import js_json
 from artifacts_server.wire.base import well_formed
+from artifacts_server.wire.run_context import Usage
 from artifacts_server.wire.runs import RunRecord
 
 _USERS_TEXT = (
     *("code", "log", "result", "error", "logs", "connectors", "intent", "trailers"),
-    *("question", "answer", "model", "labels"),
+    *("session", "question", "answer", "model", "labels"),
 )
 
 
@@ -42,10 +44,14 @@ def _without_text(record: RunRecord, scrubber: Scrubber) -> RunRecord:
     changed = {
         name: scrubber.value(getattr(record, name)) for name in record.model_fields_set & {*_USERS_TEXT}
     }
-    # Two ids, or two sessions, must stay different.
-    changed |= {
-        name: scrubber.execution_id(text) for name in ("id", "session") if (text := getattr(record, name))
-    }
+    if record.id:
+        changed["id"] = scrubber.execution_id(record.id)
+    # A count or a duration may spell the text by chance, and has no place for a replacement.
+    if record.usage:
+        kept = {name: count for name, count in vars(record.usage).items() if scrubber.value(count) == count}
+        changed["usage"] = Usage(**kept)
+    if scrubber.finds(js_json.compact(rendering.duration_of(record))):
+        changed |= {"duration_ms": None} | ({} if record.updated_at is None else {"created_at": None})
     if record.example and scrubber.finds(record.example.task, record.example.question):
         changed["example"] = None
     return record.model_copy(update=changed)

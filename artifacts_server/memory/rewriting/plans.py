@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from artifacts_server.common.finding import TextFinder
 from artifacts_server.core.auth.grants import Grant
@@ -20,7 +20,7 @@ from artifacts_server.memory.rewriting import lfs_files
 from artifacts_server.memory.rewriting.lfs_files import Successor
 from artifacts_server.memory.rewriting.scrubbing import Scrubber
 from artifacts_server.memory.runs import history
-from artifacts_server.memory.runs.run_files import RunFiles
+from artifacts_server.memory.runs.run_files import OWN_FILES, RunFiles
 from artifacts_server.storage.bare.bare_folder import BareFolder
 from artifacts_server.storage.catalog import (
     carried_runs,
@@ -44,7 +44,7 @@ from artifacts_server.wire.events import EVENT_TYPES
 from artifacts_server.wire.lfs import pointer
 from artifacts_server.wire.rewrites import Trim
 from artifacts_server.wire.run_context import CONTEXT_TRAILER
-from artifacts_server.wire.runs import EXECUTION_TRAILER, HIDDEN
+from artifacts_server.wire.runs import CONNECTORS_TRAILER, EXECUTION_TRAILER, HIDDEN, STATUS_TRAILER, Status
 
 EVENTS_AT_ONCE = 1000
 # What the server wrote into an event, and where a purged number could stand only by chance.
@@ -60,6 +60,16 @@ _NOT_USERS_TEXT = {
     "tokenId",
     "exampleId",
 }
+# What every run has. Banning a part of it would stop all recording.
+_FORMAT = " ".join(
+    [
+        *(HIDDEN, "codemode <codemode@codemode-git.local> refs/heads/main", *get_args(Status)),
+        *(f"{key}:" for key in (EXECUTION_TRAILER, STATUS_TRAILER, CONNECTORS_TRAILER, CONTEXT_TRAILER)),
+        *(name.decode() for name in OWN_FILES),
+        *run_context.FIELDS,
+        "status logs",
+    ]
+)
 
 
 class Before(NamedTuple):
@@ -129,9 +139,14 @@ Target = Text | NamedRuns | MatchingRuns | Trim
 
 def scrubber_of(text: str, secret: bytes) -> Scrubber:
     try:
-        return Scrubber(TextFinder(well_formed(text)), secret, well_formed(text))
+        scrubber = Scrubber(TextFinder(well_formed(text)), secret, well_formed(text))
     except ValueError as problem:
         raise InvalidInput(f"Invalid text: {problem}", pointer="/text") from None
+    if scrubber.finder.is_in(_FORMAT.encode()):
+        raise Conflict(
+            "nothing was changed: that text is part of the files and trailers that make a commit a run"
+        )
+    return scrubber
 
 
 async def make(
@@ -263,7 +278,8 @@ def texts_beside_git(tx: Transaction, repo: Repo) -> set[str | None]:
     """Gathers what users wrote about a repo and its runs, which only the catalog holds."""
     texts = {repo.description}
     for owner in (repo.id, judgements.displaced(repo.id)):
-        texts |= {each.note for both in judgements.of_repo(tx, owner).values() for each in both if each}
+        given = [each for both in judgements.of_repo(tx, owner).values() for each in both if each]
+        texts.update(text for each in given for text in (each.note, each.judged_by))
         texts.update(examples.texts(tx, owner))
     return texts
 

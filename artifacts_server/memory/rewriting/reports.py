@@ -9,7 +9,7 @@ from artifacts_server.git.refs import name_to_text
 from artifacts_server.git.rewriter import Rewriter
 from artifacts_server.memory.rewriting import plans
 from artifacts_server.memory.rewriting.plans import Before, Plan
-from artifacts_server.storage.catalog import lfs, purges, repos, runs, upstreams
+from artifacts_server.storage.catalog import handovers, lfs, purges, repos, runs, upstreams
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.transaction import VALUES_AT_ONCE, Transaction
@@ -84,12 +84,18 @@ async def _holders(
     def read_traces(tx: Transaction) -> _Traces:
         commits = {*plan.dropped, *rewriter.scrubbed_owners}
         listed = filter(None, (runs.by_commit(tx, repo.id, sha) for sha in commits))
+        # A merge may have given either copy's id a suffix.
+        executions = {
+            (name, run.status, run.at // 1000)
+            for run in listed
+            for name in (run.execution_id, handovers.id_apart(tx, run), run.execution_id.rpartition("@")[0])
+        }
         with ObjectReader(tx, storage.packs, repo.id) as reader:
             trees = {reader.commit(sha).tree for sha in plan.dropped}
         return _Traces(
             {*plan.tainted, *plan.dropped},
             trees,
-            {(run.execution_id, run.status, run.at // 1000) for run in listed},
+            executions,
         )
 
     def holds(tx: Transaction, other: Repo, is_related: bool) -> bool:

@@ -138,5 +138,9 @@ def _save(address: Address, lines: Sequence[_Line], tx: Transaction) -> None:
             if not records.find(tx, repo.id, run.sha, draft) and not draft.holds_any(scrub):
                 example = records.add(tx, actor, repo, run.sha, run, draft)
                 if mark:
-                    examples.save_mark(tx, example, mark._replace(note=None))
+                    examples.save_mark(
+                        tx,
+                        example,
+                        mark._replace(note=None, judged_by=mark.judged_by and scrub(mark.judged_by)),
+                    )
     judging.save_and_announce(tx, actor, {repo.id: repo}, commits, new)

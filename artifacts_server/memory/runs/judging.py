@@ -196,14 +196,7 @@ def save_and_announce(
 ) -> None:
     verdicts.save_without_purged_texts(tx, by_id, changed)
     told = [
-        recording.about(
-            actor,
-            by_id[repo_id],
-            "run.judged",
-            sha=commits[repo_id, execution_id],
-            executionId=execution_id,
-            verdict=judged.verdict,
-        )
+        recording.judged(actor, by_id[repo_id], commits[repo_id, execution_id], execution_id, judged.verdict)
         for (repo_id, execution_id), judged in changed.items()
     ]
     events.add(tx, told)

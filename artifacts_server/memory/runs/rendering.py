@@ -54,7 +54,7 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
 def in_steps(record: RunRecord, settings: Settings, redactor: Redactor) -> Steps[RenderedRun]:
     now, fields, as_sent = now_ms(), vars(record), record
     sent = {name: fields[name] for name in record.model_fields_set - _LATER_FIELDS}
-    writer, duration = RunJson(sent), _duration(record)
+    writer, duration = RunJson(sent), duration_of(record)
     yield
     context = record.given_context(duration)
     encoded = run_context.encode(context) if context else ""
@@ -109,7 +109,7 @@ def _example(
     return example
 
 
-def _duration(record: RunRecord) -> float | None:
+def duration_of(record: RunRecord) -> float | None:
     if record.duration_ms is not None or record.created_at is None or record.updated_at is None:
         return record.duration_ms
     elapsed = epoch_ms(record.updated_at) - epoch_ms(record.created_at)

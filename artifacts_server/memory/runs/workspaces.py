@@ -6,7 +6,7 @@ so merging again finishes what a crash or a quota cut short.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -29,7 +29,6 @@ from artifacts_server.storage.catalog.runs import Run
 from artifacts_server.storage.catalog.transaction import Transaction, batches
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.storage.opening import Storage
-from artifacts_server.wire import run_context
 from artifacts_server.wire.run_records import record_of
 from artifacts_server.wire.runs import RunRecord
 
@@ -43,7 +42,7 @@ class _Page(NamedTuple):
     last_seq: int | None
     """None after the last page."""
     unfit: int
-    """How many runs no record can hold."""
+    """How many runs cannot be recorded in the target."""
 
 
 class Workspaces:
@@ -56,11 +55,14 @@ class Workspaces:
     async def follow_merge(self, address: Address, landed: Landed, tell: Tell) -> None:
         """Raises no refusal, since the merge has landed."""
         source, target = landed.source, landed.target
-        # A fork that catches up with its parent gets verdicts, but the parent keeps its own examples.
-        is_workspace = not await self._catalog.read(lambda tx: repos.descends_from(tx, target, source))
+        is_catching_up, is_workspace = await self._catalog.read(
+            lambda tx: (repos.descends_from(tx, target, source), repos.descends_from(tx, source, target))
+        )
         recorded: list[Copy] = []
         with _told(tell, "some of the source's runs"):
-            if is_workspace:
+            if not is_catching_up:
+                await self._tagging.catch_up(Selection(source.namespace, repo_id=source.id))
+                await self._tagging.catch_up(Selection(target.namespace, repo_id=target.id))
                 await self._record_lacking(address, landed, recorded, tell)
         with _told(tell, "the source's verdicts and examples"):
             shared = await self._catalog.read(lambda tx: handovers.shared(tx, source, target))
@@ -91,19 +93,24 @@ class Workspaces:
         if new:
             tell(f"Runs that the merged history lacked, and that are now on the branch {branch}: {new:,}")
         if renamed:
-            tell(f"Runs whose id was taken, and now ends in @{landed.source.name}: {renamed:,}")
+            tell(f"Runs whose id was taken, and now has a suffix: {renamed:,}")
         if unfit:
-            tell(f"Runs that stay behind, because they are too large or are no valid record: {unfit:,}")
+            tell(
+                f"Runs that stay behind, since they are too large or invalid, "
+                f"or a purge bars their id: {unfit:,}"
+            )
 
     def _page(self, landed: Landed, branch: str, after_seq: int, tx: Transaction) -> _Page:
         source, target = landed.source, landed.target
         listed = handovers.lacking(tx, source, target, after_seq, RUNS_AT_ONCE)
         rendered, unfit, room = [], 0, BYTES_AT_ONCE
+        session_in_target = cache(lambda name: handovers.session_in_target(tx, source, name, target))
         with ObjectReader(tx, self._packs, source.id) as reader:
             for run in self._tagging.completed(tx, self._never_removed(tx, listed, target)):
                 record = record_of(history.whole(reader, run)) | {"branch": branch}
-                if handovers.is_id_taken(tx, run, target):
-                    record["id"] = run_context.fitted_name(f"{run.execution_id}@{source.name}")
+                record["id"] = handovers.id_in_target(tx, run, target)
+                if "session" in record:
+                    record["session"] = session_in_target(record["session"])
                 try:
                     valid = RunRecord.model_validate(record)
                     rendered.append((run, made := rendering.render(valid, self._settings, self._redactor)))
@@ -112,21 +119,20 @@ class Workspaces:
                     continue
                 if purges.kept_commits(tx, [(target.id, made.facts.execution_id)]):
                     rendered.pop()
+                    unfit += 1
                 elif (room := room - sum(each.describe().size for each in made.files.values())) < 0:
                     return _Page(rendered, run.seq, unfit)
         return _Page(rendered, listed[-1].seq if len(listed) == RUNS_AT_ONCE else None, unfit)
 
     def _never_removed(self, tx: Transaction, listed: list[Run], target: Repo) -> list[Run]:
-        """Leaves out the runs that the target once had, and lost to a purge, a trim, age or a force-push."""
-        purged = purges.kept_commits(tx, [(target.id, run.execution_id) for run in listed])
+        """Leaves out the runs that the target once had, and lost to a trim, age or a force-push."""
         expired = expired_runs.among(tx, [(target.id, run.execution_id, run.digest) for run in listed])
         as_repeats = runs.commits_among(tx, [(target.id, run.sha) for run in listed])
         with ObjectReader(tx, self._packs, target.id) as reader:
             return [
                 run
                 for run in listed
-                if (target.id, run.execution_id) not in purged
-                and (target.id, run.execution_id, run.digest) not in expired
+                if (target.id, run.execution_id, run.digest) not in expired
                 and ((target.id, run.sha) in as_repeats or not reader.describe(run.sha))
             ]
 
@@ -153,7 +159,7 @@ def _hand_over(
     listed = runs.commits_among(tx, [(target.id, each.target_sha) for each in copies])
     copies = [each for each in copies if (target.id, each.target_sha) in listed]
     lineage.follow_merge(tx, source.id, target.id, {each.sha: each.target_sha for each in copies})
-    if is_workspace:
+    if is_workspace:  # Any other source keeps its examples until it is deleted.
         handovers.move_examples(tx, source, target, copies)
     commits = {(target.id, each.target_execution_id): each.target_sha for each in copies}
     newer = handovers.newer_judgements(tx, source, target, copies)

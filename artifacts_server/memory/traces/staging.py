@@ -17,6 +17,7 @@ from artifacts_server.core.write.commit_point import CommitPoint
 from artifacts_server.errors import InvalidInput, Refusal, TooLarge, Unavailable
 from artifacts_server.git.refs import DEFAULT_HEAD
 from artifacts_server.memory.redaction.redactor import Redactor
+from artifacts_server.memory.rewriting.scrubbing import Scrubber
 from artifacts_server.memory.traces import destinations
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import trace_pieces
@@ -109,7 +110,8 @@ class Staging:
     async def stage(self, grant: Grant, namespace: str, delivery: Delivery) -> None:
         """Raises if none of its spans can be taken. Otherwise the delivery says which were refused."""
         found = await self._authorised(grant, namespace, delivery)
-        pieces = await self._within_limit(grant, namespace, delivery.pieces)
+        clean = [await self._without_purged_texts(grant, found, *each) for each in delivery.pieces]
+        pieces = await self._within_limit(grant, namespace, clean)
         if delivery.first_refusal and not delivery.pieces:
             self.counts["rejected"] += delivery.refusals.total()
             raise delivery.first_refusal
@@ -157,6 +159,18 @@ class Staging:
                 delivery.pieces = [each for each in delivery.pieces if each[0].trace not in lost]
         return found
 
+    async def _without_purged_texts(
+        self, grant: Grant, found: Sequence[Destination], piece: Piece, data: bytes
+    ) -> tuple[Piece, bytes]:
+        # Until the agent's name is known, the start of the token's pattern stands for its repo.
+        unnamed = Destination(Address(grant, piece.namespace, piece.repo.removesuffix("*")), None)
+        for each in [each for each in found if destinations.covers(piece.repo, each.address.name)] or [
+            unnamed
+        ]:
+            if finder := (await self._commit_point.screening.bans(each)).finder:
+                data = await in_thread(_scrubbed, data, Scrubber(finder))
+        return piece, data
+
     async def _claim(self, new: Destination) -> None:
         """Makes sure that a repo which does not exist yet will fit the quotas when its trace closes."""
         grant, namespace, _ = new.address
@@ -186,6 +200,12 @@ class Staging:
             )
         used[grant.token_id] += size
         return pieces
+
+
+def _scrubbed(data: bytes, scrubber: Scrubber) -> bytes:
+    if not scrubber.finder.is_in(data):
+        return data
+    return spans.encode([span.edited(scrubber.value) for span in spans.decode(data)])
 
 
 def _digest(data: bytes) -> str:

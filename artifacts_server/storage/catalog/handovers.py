@@ -1,6 +1,8 @@
 """Passing a run's judgements and examples on to another repo that holds the same run."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from hashlib import sha256
 from typing import NamedTuple
 
 from artifacts_server.storage.catalog import (
@@ -8,16 +10,34 @@ from artifacts_server.storage.catalog import (
     judgements,
     lineage,
     purged_texts,
+    purges,
     repos,
+    run_sessions,
     runs,
     verdicts,
 )
 from artifacts_server.storage.catalog.judgements import Execution, Judged
 from artifacts_server.storage.catalog.repos import Repo
+from artifacts_server.storage.catalog.run_sessions import Session
 from artifacts_server.storage.catalog.runs import Run
 from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.wire import run_context
 
 _IS_LISTED_COPY = f"{runs.IS_SAME_RUN} AND {runs.NOT_A_REPEAT.replace('runs.', 'same.')}"
+
+
+# A copy is listed within the same second.
+# An older repo takes nothing about a run that this one inherited.
+_HEIR = (
+    "SELECT same.repo_id, runs.execution_id, runs.sha, same.execution_id, same.sha FROM runs "
+    "CROSS JOIN runs AS same ON same.namespace = runs.namespace "
+    "AND same.listed_at BETWEEN runs.listed_at - 999 AND runs.listed_at + 999 CROSS JOIN repos "
+    "ON repos.id = same.repo_id "
+    "WHERE runs.repo_id = ? AND runs.sha = ? AND same.repo_id != runs.repo_id "
+    f"AND same.execution_id = runs.execution_id AND {_IS_LISTED_COPY} "
+    "AND (runs.origin IS NULL OR runs.received_at >= (SELECT created_at FROM repos WHERE id = runs.repo_id) "
+    "OR repos.created_at > ?) ORDER BY expires_at IS NOT NULL, repos.created_at LIMIT 1"
+)
 
 
 class Copy(NamedTuple):
@@ -66,15 +86,36 @@ def lacking(tx: Transaction, source: Repo, target: Repo, after_seq: int, limit: 
     return [*map(Run.of, tx.rows(sql, source.id, after_seq, target.id, limit))]
 
 
-def is_id_taken(tx: Transaction, run: Run, target: Repo) -> bool:
-    """Says whether the target uses the run's execution id for another execution."""
+def id_apart(tx: Transaction, run: Run) -> str:
+    """Makes the id under which an execution is merged into a repo that uses its own id for another."""
+    first = runs.of_execution(tx, run)[0]
+    return run_context.fitted_name(f"{run.execution_id}@{sha256(f'{first.at}'.encode()).hexdigest()[:8]}")
+
+
+def id_in_target(tx: Transaction, run: Run, target: Repo) -> str:
+    """Gives the id that a run of another repo has in the target, or is to get there."""
     is_shared = (
         "SELECT 1 FROM runs CROSS JOIN runs AS same ON same.repo_id = ? "
         "AND same.execution_id = runs.execution_id "
         f"WHERE runs.repo_id = ? AND runs.execution_id = ? AND {_IS_LISTED_COPY}"
     )
-    is_used = runs.latest_of_execution(tx, target.id, run.execution_id)
-    return bool(is_used) and not tx.row(is_shared, target.id, run.repo_id, run.execution_id)
+    if tx.row(is_shared, target.id, run.repo_id, run.execution_id):
+        return run.execution_id
+    apart = id_apart(tx, run)
+    is_taken = any(runs.latest_of_execution(tx, target.id, each) for each in (run.execution_id, apart))
+    return apart if is_taken or purges.kept_commits(tx, [(target.id, apart)]) else run.execution_id
+
+
+def session_in_target(tx: Transaction, source: Repo, name: str, target: Repo) -> str:
+    """Gives the name under which a session is merged. The target may have another of the same name."""
+    steps = run_sessions.steps(tx, Session(source.id, name))
+    if first := next(filter(None, (runs.by_commit(tx, source.id, step.sha) for step in steps[:1])), None):
+        copy = runs.latest_of_execution(tx, target.id, id_in_target(tx, first, target))
+        if copy and copy.details and copy.details.session:
+            return copy.details.session
+        if run_sessions.steps(tx, Session(target.id, name), 1):
+            return run_context.fitted_name(f"{name}@{id_apart(tx, first)[-8:]}")
+    return name
 
 
 def newer_judgements(
@@ -104,16 +145,34 @@ def move_examples(tx: Transaction, source: Repo, target: Repo, copies: Sequence[
                 lineage.follow_example(tx, source.id, copy.sha, target.id, copy.target_sha)
 
 
-def before_deletion(tx: Transaction, repo: Repo) -> None:
-    """Leaves a repo's examples and verdicts to its parent or its forks, where those have the same commits.
+def before_deletion(tx: Transaction, repo: Repo) -> dict[Repo, dict[Copy, Judged]]:
+    """Leaves a repo's examples, and a fork's own verdicts, to the other repos that list the same runs.
 
-    A parent takes nothing about the runs that it passed on, since a fork's token has no say in it.
+    It overrules no verdict, since the repo's tokens may have no say there. Returns the verdicts that it gave.
     """
+    left: defaultdict[str, list[Copy]] = defaultdict(list)
+    for sha in sorted(examples.commits(tx, repo.id)):
+        if heir_row := tx.row(_HEIR, repo.id, sha, repo.created_at):
+            left[heir_row[0]].append(Copy(*heir_row[1:]))
     parent = repos.by_id(tx, repo.parent_id) if repo.parent_id else None
-    for heir in [*filter(None, [parent]), *repos.lasting_forks(tx, repo)]:
-        if heir.namespace == repo.namespace:
-            # A copy with another commit has been rewritten, and must not get back what was purged from it.
-            copies = shared(tx, repo, heir, own_only=heir is parent)
-            copies = [each for each in copies if each.sha == each.target_sha]
-            verdicts.save_without_purged_texts(tx, {heir.id: heir}, newer_judgements(tx, repo, heir, copies))
-            move_examples(tx, repo, heir, copies)
+    if parent and parent.namespace == repo.namespace:
+        left[parent.id] += shared(tx, repo, parent, own_only=True)
+    given = {}
+    for heir in repos.by_ids(tx, left):
+        purged = purges.kept_commits(tx, [(heir.id, each.execution_id) for each in left[heir.id]])
+        copies = {(heir.id, each.execution_id): each for each in reversed(left[heir.id])}
+        copies = {execution: each for execution, each in copies.items() if execution not in purged}
+        present = judgements.of_executions(tx, copies)
+        newer = newer_judgements(tx, repo, heir, [*copies.values()])
+        verdicts.save_without_purged_texts(
+            tx, {heir.id: heir}, new := {key: each for key, each in newer.items() if key not in present}
+        )
+        # An example that was judged wrong here must not be offered as right from there.
+        fitting = [
+            each
+            for key, each in copies.items()
+            if key in new or key not in newer or newer[key].verdict != "wrong"
+        ]
+        move_examples(tx, repo, heir, fitting)
+        given[heir] = {copies[key]: each for key, each in new.items()}
+    return given

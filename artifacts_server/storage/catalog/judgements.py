@@ -42,7 +42,16 @@ class Judged(NamedTuple):
         return self.of_session or self.own
 
     def with_notes(self, edit: Callable[[str], str]) -> "Judged":
-        return Judged(*(each._replace(note=edit(each.note)) if each and each.note else each for each in self))
+        """Edits the texts that users wrote. A pushed export may name any judge."""
+        return Judged(
+            *(
+                each
+                and each._replace(
+                    note=each.note and edit(each.note), judged_by=each.judged_by and edit(each.judged_by)
+                )
+                for each in self
+            )
+        )
 
     def supersedes(self, other: "Judged") -> bool:
         """Says which of two copies of a run is right when they meet: the higher scope, and then the later."""

@@ -58,6 +58,13 @@ def _of_repo(tx: Transaction, namespace: str, name: str, repo_id: str | None) ->
     return {Fingerprint(*row) for pattern, *row in rows if not pattern or fnmatchcase(name.lower(), pattern)}
 
 
+def new_to(tx: Transaction, parent: Repo, fork: Repo) -> DigestFinder | None:
+    """Gives what recognises the texts that a fork's name bans, and that its parent may hold."""
+    banned = _of_repo(tx, fork.namespace, fork.name, None)
+    new = banned and banned - _of_repo(tx, parent.namespace, parent.name, parent.id)
+    return DigestFinder(new) if new else None
+
+
 def copy(tx: Transaction, parent: Repo, fork: Repo) -> None:
     """Gives a fork those of its parent's bans that its own name does not bring."""
     inherited = _of_repo(tx, parent.namespace, parent.name, parent.id)

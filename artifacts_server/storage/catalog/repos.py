@@ -194,13 +194,6 @@ def generations(tx: Transaction, repo_ids: Sequence[str]) -> dict[str, int]:
     return dict(tx.rows(f"SELECT id, generation FROM repos WHERE id IN ({marks(repo_ids)})", *repo_ids))
 
 
-def lasting_forks(tx: Transaction, repo: Repo) -> list[Repo]:
-    """Lists a few of its forks: those that expire last, and among them the newest, which has the most."""
-    order = f"coalesce(expires_at, {1 << 62}) DESC, created_at DESC"
-    sql = f"{_SELECT} WHERE parent_id = ? AND family IS NOT NULL AND namespace = ? ORDER BY {order} LIMIT 3"
-    return [Repo(*row) for row in tx.rows(sql, repo.id, repo.namespace)]
-
-
 def descends_from(tx: Transaction, repo: Repo, ancestor: Repo) -> bool:
     line: Repo | None = repo
     while line and line.family and ancestor.id not in (line.parent_id, line.family):

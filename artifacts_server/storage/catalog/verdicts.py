@@ -24,7 +24,7 @@ def save_without_purged_texts(
     tx: Transaction, by_id: Mapping[str, Repo], judged: Mapping[Execution, Judged]
 ) -> None:
     """Saves judgements whose notes come from outside their repos."""
-    noted = {repo_id for (repo_id, _), both in judged.items() if any(each and each.note for each in both)}
+    noted = {repo_id for (repo_id, _), both in judged.items() if both.verdict}
     scrubs = {repo_id: purged_texts.scrub_for(tx, by_id[repo_id]) for repo_id in noted}
     save(tx, {key: both.with_notes(scrubs.get(key[0], str)) for key, both in judged.items()})
 

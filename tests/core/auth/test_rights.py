@@ -68,6 +68,8 @@ def every_request(repo):
         "update_repo": {"description": "new"},
         "fork_repo": {"name": "new"},
         "import_repo": {"url": "https://127.0.0.1:9/never-called"},
+        "purge_namespace": {"text": "a secret", "confirm": True},
+        "allow_text": {"text": "a secret"},
         "purge_repo": {"text": "hunter2zebra", "confirm": True},
         "trim_repo": {"keep": 1, "confirm": True},
         "add_example": EXAMPLE | {"task": "new", "repo": repo.name, "sha": receipt["sha"]},

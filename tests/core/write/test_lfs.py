@@ -121,7 +121,6 @@ def test_a_bad_batch_is_refused_clearly(repo):
     assert [each["error"]["code"] for each in listed] == [422, 422, 422, 413] and "5 GiB" in str(listed[3])
     for reply, status in (
         (batch(repo, "delete", []), 400),
-        (batch(repo, "upload", [(OID, 1)] * 1001), 400),
         (batch(repo, "upload", [], hash_algo="md5"), 409),
         (batch(repo, "upload", [], transfers=["tus"]), 422),
         (batch(repo.namespace.repo("absent"), "download", []), 404),

@@ -170,6 +170,7 @@ def test_only_what_is_needed_leaves_a_fork(project, git):
     result(project.merge("main", source_repo="fork", strategy="squash"), 201)
     assert [project.get(f"/blob/{oid}").status_code for oid in ids] == [404, 404, 200]
     assert project.get(f"/commit/{early}").status_code == 404
+    result(fork.commit({"d": "later"}))
     result(project.merge("main", source_repo="fork"), 201)
     fork.request("DELETE")
     assert [project.get(f"/blob/{oid}").status_code for oid in ids] == [404, 200, 200]

@@ -186,8 +186,9 @@ def test_forgetting_a_text_across_a_namespace(new_server):
     token = namespace.mint("agent-*", "admin")
 
     assert error(purge(namespace, namespace.mint("*", "write"), text=MAIL))[0] == 403
-    for bad in ({}, {"text": MAIL, "session": "s"}, {"label": "x"}, {"text": "Completed"}):
+    for bad in ({}, {"text": MAIL, "session": "s"}, {"label": "x"}):
         assert error(purge(namespace, **bad))[0] == 400
+    assert error(purge(namespace, text="Completed"))[0] == error(purge(ada, text="run.js"))[0] == 409
     preview = result(purge(namespace, token, confirm=False, text=MAIL))
     assert not preview["applied"] and len(result(namespace.get("/runs", search=MAIL))) == 5
     done = result(purge(namespace, token, text=MAIL))
@@ -233,3 +234,21 @@ def test_forgetting_a_session_or_a_label(namespace, what):
     ).status_code == 404
     assert error(bob.post_run(id="displaced", **context))[0] == error(ada.post_run(id="gone"))[0] == 409
     assert result(purge(namespace, **what))["repos"] == []
+
+
+def test_a_ban_holds_for_every_way_in_and_stops_no_run(new_server):
+    server = new_server(trace_settle_seconds=30)
+    namespace, outside = Namespace(server), Namespace(server, "outside").repo()
+    repo = namespace.repo()
+    repo.record(verdict="right", judged_by=MAIL, result=4711)
+    for text in (MAIL, "4711"):
+        assert result(purge(namespace, text=text))["repos"]
+    repo.record(
+        id="e", usage={"input_tokens": 4711, "output_tokens": 5}, createdAt=1e12, updatedAt=1e12 + 4711
+    )
+    assert result(repo.get("/runs/e"))["usage"] == {"output_tokens": 5}
+    assert error(repo.request("PATCH", json={"description": MAIL}))[0] == 409
+    traces.send(namespace, traces.shopping(question=MAIL).spans).raise_for_status()
+    assert server.is_node or server.files_holding(MAIL) == []
+    outside.record(result=MAIL)
+    assert "purge" in message(outside.request("POST", "/fork", json={"namespace": "demo", "name": "copy"}))

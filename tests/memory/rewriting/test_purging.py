@@ -11,7 +11,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from artifacts_server.common.finding import TextFinder
 from artifacts_server.memory.rewriting.plans import scrubber_of
+from artifacts_server.memory.rewriting.scrubbing import Scrubber
 from artifacts_server.storage.pack_store import FolderStore
 from tests.git.test_properties import json_values
 from tests.memory.rewriting.test_rewrites import rewrite, run_ids
@@ -213,7 +215,7 @@ def test_json_stays_valid_whatever_part_is_purged(value, indent, data):
     start = data.draw(st.integers(0, len(source) - 6))
     text = source[start : start + data.draw(st.integers(6, 20))]
     assume(text.strip('[]{},: \n"') and len(text.strip()) > 1)
-    scrubbed = scrubber_of(text, b"").file(source.encode())
+    scrubbed = Scrubber(TextFinder(text)).file(source.encode())
     json.loads(scrubbed)
     assert scrubbed != source.encode()
 

@@ -46,13 +46,45 @@ def test_a_merged_workspace_leaves_its_runs_verdicts_and_examples(namespace, git
 def test_a_workspaces_run_keeps_apart_from_another_with_its_id(namespace):
     parent = namespace.create(runs_branch="runs")
     result(parent.commit({"a": "1"}))
-    for name, verdict in (("one", "right"), ("two", "wrong")):
-        fork = parent.fork(name)
-        fork.record(id="run-1", result=name)
+    for number, verdict in enumerate(("right", "wrong", None)):
+        fork = parent.fork("task")
+        fork.record(id="run-1", result=number, session="1")
         result(judge(fork, "run-1", verdict))
-    for name in ("one", "two", "two"):
-        result(parent.merge("main", source_repo=name))
-    assert verdicts(parent) == {"run-1": "right", "run-1@two": "wrong"}
+        result(parent.merge("main", source_repo="task"))
+        fork.record(id="run-2", result=number, session="1")
+        result(parent.merge("main", source_repo="task"))
+        if verdict:
+            result(fork.request("DELETE"))
+    listed = result(parent.get("/runs"))[::-1]
+    assert [run["verdict"] for run in listed[::2]] == ["right", "wrong", None]
+    assert [run["session"] for run in listed[::2]] == [run["session"] for run in listed[1::2]]
+    assert len({run["session"] for run in listed}) == 3
+
+    purged = result(
+        parent.request("POST", "/purge", json={"run": listed[4]["execution_id"], "confirm": True})
+    )
+    assert purged["forks"] == [fork.full_name]
+    assert "purge" in notes(parent.merge("main", source_repo="task"))[0] and len(verdicts(parent)) == 5
+
+
+def test_only_a_parent_takes_examples_at_a_merge(namespace, repo):
+    repo.record(id="e", example=offer())
+    result(judge(repo, "e", "right"))
+    for name, deleted in (("scratch", "scratch"), ("unrelated", "agent")):
+        result(namespace.create(name).merge("main", source_repo="agent"), 201)
+        result(namespace.repo(deleted).request("DELETE"))
+        assert found(namespace) == [("agent" if name == deleted else name, "t")]
+
+
+def test_a_deleted_fork_overrules_no_verdict(repo):
+    repo.record()
+    fork = repo.fork("task")
+    fork.record(id="e")
+    result(repo.merge("main", source_repo="task"), 201)
+    result(judge(repo, "e", "wrong", repo.mint()))
+    result(judge(fork, "e", "right", fork.mint()))
+    result(fork.request("DELETE"))
+    assert verdicts(repo)["e"] == "wrong"
 
 
 def test_a_merge_brings_back_nothing_that_the_parent_removed(namespace):
