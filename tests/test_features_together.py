@@ -140,8 +140,9 @@ class World:
         # Rewrites and cuts can leave the two sides with no commit in common, or with a purged run.
         if fork.name == "project" or merge(dry_run=True).status_code == 409:
             return
-        if not self.runs_branch and self.purged_runs["project"] & self.listed(fork.name).keys():
-            assert merge().status_code in (200, 201, 409)
+        may_clash = not self.runs_branch and self.purged_runs["project"] != self.purged_runs[fork.name]
+        if may_clash and (reply := merge()).status_code == 409:
+            assert "by a purge" in reply.text
             return
         self.send(merge)
         own = {
@@ -213,7 +214,7 @@ class World:
             assert wanted <= listed.keys() and self.purged_runs[name].isdisjoint(listed)
             assert {run: listed[run]["verdict"] for run in wanted} == {
                 run: self.verdicts.get(run) for run in wanted
-            }
+            }, name
             counted = {run: each["verdict"] for run, each in listed.items()} | counted
             if name == "project":
                 self.was_in_project |= listed.keys()

@@ -108,8 +108,9 @@ _JOINED = {
 }
 COLUMNS = ", ".join(_JOINED.get(name, f"runs.{name}") for name in (*Run._fields[:-1], *Details._fields))
 # A rewrite or a merge may have given a copy another commit, and a push keeps only the second of its time.
+_IS_SAME_TIME = "(same.at IN (runs.at, runs.at / 1000 * 1000) OR runs.at = same.at / 1000 * 1000)"
 IS_SAME_RUN = (
-    "same.status = runs.status AND (same.sha = runs.sha OR (same.at = runs.at AND same.intent = runs.intent))"
+    f"same.status = runs.status AND (same.sha = runs.sha OR ({_IS_SAME_TIME} AND same.intent = runs.intent))"
 )
 SELECT = f"SELECT {COLUMNS} {WITH_REPOS}"
 # codemode-git commits a run again when it misses a reply. Only the first is listed.
