@@ -37,7 +37,7 @@ test-browser: cluster-services
 ON_BOTH := core/auth core/events core/repos core/upkeep core/read/test_content.py core/read/test_git_fetch.py \
 	$(addprefix core/write/test_,commit_point.py commits.py dates.py git_push.py lfs.py merges.py quotas.py ref_rules.py) \
 	$(addprefix memory/runs/test_,context.py following.py history.py ingest.py queries.py retention.py search.py text_index.py verdicts.py) memory/rewriting memory/traces \
-	$(addprefix memory/examples/test_,examples.py lineage.py solutions.py verdicts.py) $(addprefix web/test_,openapi.py rest.py) web/pages \
+	$(addprefix memory/examples/test_,examples.py lineage.py methods.py steps.py verdicts.py) $(addprefix web/test_,openapi.py rest.py) web/pages \
 	test_features_together.py git/test_properties.py::test_random_writes_leave_exactly_what_was_acknowledged
 
 test-cluster: cluster-services

@@ -33,9 +33,9 @@ from artifacts_server.core.write.merges import Merges
 from artifacts_server.core.write.push import Pushes
 from artifacts_server.core.write.ref_changes import RefChanges
 from artifacts_server.core.write.small_push import SmallPushes
-from artifacts_server.memory.examples.features import FeatureBackfill
+from artifacts_server.memory.examples.methods import Methods
+from artifacts_server.memory.examples.preparation import Preparation
 from artifacts_server.memory.examples.search import ExampleSearch
-from artifacts_server.memory.examples.solutions import Solutions
 from artifacts_server.memory.examples.vectors import Vectors
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.rewriting import late_runs
@@ -126,10 +126,12 @@ class Services:
         self.staging = Staging(catalog, self.destinations, commit_point, self.redactor, settings)
         self.closing = Closing(catalog, self.ingest, self.redactor, settings)
         self.vectors = Vectors(catalog, settings)
-        self.solutions = Solutions(storage, self.redactor)
-        self.examples = ExampleSearch(catalog, self.vectors, self.solutions, self.redactor, settings)
-        self.retention = Retention(storage, commit_point, self.housekeeping, self.solutions)
-        self._features = FeatureBackfill(catalog, self.solutions, self.housekeeping.load)
+        self.methods = Methods(storage, self.redactor)
+        self.preparation = Preparation(catalog, self.methods, self.vectors, self.housekeeping.load)
+        self.examples = ExampleSearch(
+            catalog, self.vectors, self.methods, self.preparation, self.redactor, settings
+        )
+        self.retention = Retention(storage, commit_point, self.housekeeping, self.preparation)
         self._erasure = Erasure(storage, self.housekeeping.removal, self.texts)
         self.rewrites = Rewrites(storage, settings, commit_point, self._erasure, admin_token.encode())
         self.forgetting = Forgetting(catalog, self.rewrites, self._erasure)
@@ -153,7 +155,7 @@ class Services:
                     self.vectors,
                     self.retention,
                     self.syncs,
-                    self._features,
+                    self.preparation,
                     self._erasure,
                     self._delivery,
                 ):

@@ -40,6 +40,7 @@ class World:
         self.records, self.verdicts, self.sessions = {}, {}, {}
         self.offered = {}
         """By run, the repo that has its example."""
+        self.expired = {}
         self.secrets, self.purged_texts = [], []
         self.may_be_killed = False
 
@@ -149,6 +150,7 @@ class World:
             run for run in self.has[fork.name] if run.startswith("run-") and run not in self.was_in_project
         }
         self.has["project"] |= own
+        own |= self.listed("project").keys() | self.expired.keys()
         self.offered |= {run: "project" for run in own if self.offered.get(run) == fork.name}
 
     def expire(self):
@@ -197,7 +199,10 @@ class World:
         wait_until(lambda: not any(each["removed"] for each in result(self.namespace.get("/retention"))))
         result(limit(json={}))
         for name, runs in self.has.items():
-            runs &= {run for run, holder in self.offered.items() if holder == name}
+            runs.clear()
+            # An example keeps the verdict that its run had when that expired.
+            gone = {run for run, holder in self.offered.items() if holder == name} - self.listed(name).keys()
+            self.expired |= {run: self.verdicts.get(run) for run in gone - self.expired.keys()}
 
     def restore(self):
         if not (old := self.namespace.server).is_node:
@@ -221,8 +226,9 @@ class World:
         counted, mirrored = Counter(counted.values()), len(self.listed("mirror"))
         assert totals(self.namespace) == (counted.total() + mirrored, counted["right"], counted["wrong"])
         offered = {each["task"]: (each["repo"], each["verdict"]) for each in examples(self.namespace)}
+        verdicts = self.verdicts | self.expired
         assert {run: offered.get(run) for run in self.offered} == {
-            run: (name, self.verdicts.get(run)) for run, name in self.offered.items()
+            run: (name, verdicts.get(run)) for run, name in self.offered.items()
         }
         exported = self.namespace.get("/export").raise_for_status().text
         assert [text for text in self.purged_texts if text in exported] == []

@@ -54,6 +54,7 @@ for _group in (
     upstreams.upstream,
     runs.run,
     examples.example,
+    examples.scope,
     events.event,
     webhooks.webhook,
     tokens.token,

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from artifacts_server.client import Client
 
 scope_option = click.option("--scope", required=True, help="The pool of examples, such as 'lamps'.")
+earlier_option = click.option(
+    "--earlier", multiple=True, help="An earlier question of the conversation. Repeat it, the oldest first."
+)
 
 
 @click.group()
@@ -24,6 +27,7 @@ def example() -> None:
 @scope_option
 @click.option("--task", required=True, help="What it solved. A search gives one example per task.")
 @click.option("--question", help="[default: the run's intent]")
+@earlier_option
 @json_option
 @with_client
 def add_example(
@@ -32,7 +36,12 @@ def add_example(
     """Offer a run, named by execution id, ref or commit id. The default is the newest."""
     found = client.get_run(repo, run)
     added = client.add_example(repo, found.sha, question=question or found.intent, **fields)
-    show_one(added.model_dump(exclude=None if as_json else {"code", "mark", "record", "steps"}), as_json)
+    show_one(
+        added.model_dump(
+            exclude=None if as_json else {"code", "mark", "record", "steps", "calls", "earlier"}
+        ),
+        as_json,
+    )
 
 
 @example.command("search")
@@ -43,18 +52,23 @@ def add_example(
 @click.option("--exclude-task")
 @click.option("--min-score", type=float, help="From 0 to 1.")
 @click.option("--verified", is_flag=True, help="Only those whose run was judged right.")
+@click.option("--tool", "tools", multiple=True, help="A tool that the asker has. Repeat it. [default: all]")
+@earlier_option
+@click.option("--budget", type=click.IntRange(min=0), help="The most characters that --prompt prints.")
 @click.option("--prompt", is_flag=True, help="Print the related ones as a model would be shown them.")
 @json_option
 @with_client
-def search_examples(client: "Client", prompt: bool, as_json: bool, **fields: Any) -> None:
+def search_examples(
+    client: "Client", prompt: bool, budget: int | None, tools: tuple[str, ...], as_json: bool, **fields: Any
+) -> None:
     """Find the examples closest to a question."""
-    from artifacts_server.client import render_examples
+    from artifacts_server.client.prompts import BUDGET, render_examples
     from artifacts_server.wire.examples import RELATED_SCORE
 
-    found = client.search_examples(**fields)
+    found = client.search_examples(tools=tools or None, **fields)
     if prompt:
         least = RELATED_SCORE if fields["min_score"] is None else fields["min_score"]
-        text = render_examples(found, min_score=least)
+        text = render_examples(found, min_score=least, budget=BUDGET if budget is None else budget)
         click.echo(printable(text.replace("\r\n", "\n")), nl=False)
         if unrelated := sum(each.score < least for each in found):
             click.echo(f"Left out {unrelated} with a score below {least}, as unrelated.", err=True)
@@ -105,3 +119,30 @@ def delete_example(client: "Client", namespace: str, example_id: str, as_json: b
     """Delete an example. Its run stays."""
     client.delete_example(namespace, example_id)
     show_one({"deleted": example_id}, as_json)
+
+
+@click.group()
+def scope() -> None:
+    """Pools of examples, and their settings."""
+
+
+@scope.command("list")
+@click.argument("namespace")
+@json_option
+@with_client
+def list_scopes(client: "Client", namespace: str, as_json: bool) -> None:
+    """List the scopes, with their settings and how many examples each has."""
+    show_many(client.list_scopes(namespace), ["scope", "values", "examples", "offered", "verified"], as_json)
+
+
+@scope.command("set")
+@click.argument("namespace")
+@click.argument("scope")
+@click.option(
+    "--values", type=click.Choice(["hidden", "shown"]), help="Whether its examples show people and answers."
+)
+@json_option
+@with_client
+def set_scope(client: "Client", as_json: bool, **fields: Any) -> None:
+    """Change a scope's settings. Those that are not given stay."""
+    show_one(client.set_scope(**fields), as_json)

@@ -107,7 +107,7 @@ def preview_retention(client: "Client", namespace: str, keep_runs_days: float | 
     found = collect(partial(client.preview_retention, namespace, keep_runs_days=keep_runs_days))
     show_many(
         found,
-        ["repo", "removed", "kept_for_examples", "kept_for_refs", "kept_for_upstream", "kept_for_commits"],
+        ["repo", "removed", "kept_for_refs", "kept_for_upstream", "kept_for_commits"],
         as_json,
     )
 

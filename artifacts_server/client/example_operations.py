@@ -1,3 +1,5 @@
+from collections.abc import Iterable, Sequence
+
 from artifacts_server.client.requests import (
     Request,
     given,
@@ -12,7 +14,14 @@ from artifacts_server.client.requests import (
 )
 from artifacts_server.client.transport import operation
 from artifacts_server.wire.base import Page
-from artifacts_server.wire.examples import Example, MarkedExample, NewExample, ScoredExample
+from artifacts_server.wire.examples import (
+    Example,
+    MarkedExample,
+    NewExample,
+    ScopeSummary,
+    ScoredExample,
+    Values,
+)
 from artifacts_server.wire.runs import Descendant
 
 
@@ -23,10 +32,20 @@ def _example_path(namespace: str, example_id: str) -> str:
 class ExampleOperations:
     @operation
     def add_example(
-        self, repo: str, sha: str, *, scope: str, task: str, question: str, ok: bool | None = None
+        self,
+        repo: str,
+        sha: str,
+        *,
+        scope: str,
+        task: str,
+        question: str,
+        ok: bool | None = None,
+        earlier: Sequence[str] = (),
     ) -> Request[NewExample]:
         namespace, name = split_repo(repo)
-        body = json_body(repo=name, sha=sha, scope=scope, task=task, question=question, ok=ok)
+        body = json_body(
+            repo=name, sha=sha, scope=scope, task=task, question=question, ok=ok, earlier=[*earlier] or None
+        )
         return Request("POST", f"{namespace_path(namespace)}/examples", one(NewExample), body=body)
 
     @operation
@@ -40,7 +59,10 @@ class ExampleOperations:
         exclude_task: str | None = None,
         min_score: float | None = None,
         verified: bool = False,
+        tools: Iterable[str] | None = None,
+        earlier: Sequence[str] = (),
     ) -> Request[list[ScoredExample]]:
+        """`tools` are the names that the asker can call, and `earlier` what it was asked before."""
         body = json_body(
             scope=scope,
             question=question,
@@ -48,6 +70,8 @@ class ExampleOperations:
             exclude_task=exclude_task,
             min_score=min_score,
             verified=verified or None,
+            tools=None if tools is None else [*tools],
+            earlier=[*earlier] or None,
         )
         return Request("POST", f"{namespace_path(namespace)}/examples/search", many(ScoredExample), body=body)
 
@@ -76,3 +100,13 @@ class ExampleOperations:
     @operation
     def list_descendants(self, namespace: str, example_id: str) -> Request[list[Descendant]]:
         return Request("GET", f"{_example_path(namespace, example_id)}/descendants", many(Descendant))
+
+    @operation
+    def list_scopes(self, namespace: str) -> Request[list[ScopeSummary]]:
+        return Request("GET", f"{namespace_path(namespace)}/scopes", many(ScopeSummary))
+
+    @operation
+    def set_scope(self, namespace: str, scope: str, *, values: Values | None = None) -> Request[ScopeSummary]:
+        """Changes the settings that are given, and keeps the others."""
+        path = f"{namespace_path(namespace)}/scopes/{segment(scope)}"
+        return Request("PUT", path, one(ScopeSummary), body=json_body(values=values))

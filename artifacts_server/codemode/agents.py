@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from artifacts_server.client.prompts import BUDGET
 from artifacts_server.client.transport import TokenSource
 from artifacts_server.codemode import asking, declarations, engine
 from artifacts_server.codemode.chat import Chat
@@ -127,9 +128,9 @@ class Agents:
 
     async def examples(self, agent: str, question: str, scope: str) -> list[dict[str, Any]]:
         """What `ask` would be shown."""
-        task = self.repo(agent).partition("/")[2]
+        self.repo(agent)  # A name that no agent can have is refused.
         found = await self._client.search_examples(
-            self._namespace, question, scope=scope, exclude_task=task, min_score=RELATED_SCORE
+            self._namespace, question, scope=scope, tools=self._executions.tool_names, min_score=RELATED_SCORE
         )
         return [{"ref": each.ref, "question": each.question, "score": each.score} for each in found]
 
@@ -147,8 +148,9 @@ class Agents:
         steps: int = asking.STEPS,
         session: str | None = None,
         labels: Mapping[str, Label] | None = None,
+        budget: int = BUDGET,
     ) -> dict[str, Any]:
-        """Has the model answer in code. No example of the same `task` is shown: by default, its own.
+        """Has the model answer in code. If a `task` is named, no example of that task is shown.
 
         Its runs form a new session, unless one is named.
         """
@@ -159,7 +161,7 @@ class Agents:
             self._open.push_async_callback(chat.close)
             self._chat = chat
         request = asking.Question(
-            repo, question, scope, task or repo.partition("/")[2], guidelines, language, context
+            repo, question, scope, task, guidelines, language, context, bool(session), budget
         )
         parts = asking.Parts(self._chat, self._executions, self._client, self._outbox)
         api = self.declarations(language)

@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from artifacts_server.client import (
@@ -13,6 +14,7 @@ from artifacts_server.client import (
     examples_trailer,
     render_examples,
 )
+from artifacts_server.client.prompts import PromptOptions
 from artifacts_server.client.requests import given
 from artifacts_server.codemode import prompts, values
 from artifacts_server.codemode.chat import Chat, ModelFailed
@@ -20,8 +22,9 @@ from artifacts_server.codemode.executions import Executions, Outcome
 from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.history import FLUSH_SECONDS
 from artifacts_server.codemode.store import Record
-from artifacts_server.wire.examples import RELATED_SCORE, ScoredExample
-from artifacts_server.wire.runs import Language
+from artifacts_server.wire import run_context
+from artifacts_server.wire.examples import RELATED_SCORE, default_task
+from artifacts_server.wire.runs import EARLIER_KEPT, EXAMPLES_TRAILER, MAX_QUESTION_CHARACTERS, Language
 from artifacts_server.wire.tokens import EXAMPLE_SCOPE
 
 STEPS = 10
@@ -34,11 +37,15 @@ class Question(NamedTuple):
     repo: str
     text: str
     scope: str
-    task: str
+    task: str | None
     guidelines: str
     language: Language
     context: dict[str, Any]
     """The session and labels of its runs."""
+    may_follow: bool
+    """Whether its session may have had earlier questions."""
+    budget: int
+    """The most characters of examples in its prompt."""
 
 
 class Parts(NamedTuple):
@@ -56,7 +63,8 @@ class Inquiry:
             raise AgentError("give a question, and a scope of up to 64 letters, digits, '.', '_' and '-'")
         self._parts, self._question, self._api, self._snippets = parts, question, api, snippets
         self._messages: list[dict[str, Any]] = []
-        self._shown: list[ScoredExample] = []
+        self._earlier: list[str] = []
+        self._prompt, self._trailers = "", dict[str, str]()
         self._outcomes: list[Outcome] = []
         self._tokens = {"input": 0, "output": 0}
         self._warnings: list[str] = []
@@ -70,9 +78,11 @@ class Inquiry:
 
     async def run(self, most_steps: int, *, use_examples: bool, index: bool) -> dict[str, Any]:
         question, steps, error = self._question, 0, None
+        if question.may_follow and (use_examples or index):
+            await self._find_earlier_questions()
         if use_examples:
             await self._find_examples()
-        system = prompts.system(question.language, self._api, self._snippets, render_examples(self._shown))
+        system = prompts.system(question.language, self._api, self._snippets, self._prompt)
         asked = "\n\n".join(filter(None, [question.text, question.guidelines]))
         self._messages = [{"role": "system", "content": system}, {"role": "user", "content": asked}]
         async with self._holding_last:
@@ -93,7 +103,7 @@ class Inquiry:
             "executions": len(self._outcomes),
             "errors": sum(each["status"] == "error" for each in self._outcomes),
             "tokens": self._tokens,
-            "examples": [each.ref for each in self._shown],
+            "examples": [*filter(None, self._trailers.get(EXAMPLES_TRAILER, "").split(", "))],
             "commits": commits,
             "indexed": bool(index and sha) and await self._offer(sha),
             "pending": self._pending(),
@@ -108,18 +118,36 @@ class Inquiry:
             self._unrecorded.update(self._last.get("usage", {}))
             self._last |= given(answer=self._answer, usage=dict(self._unrecorded) or None)
 
+    async def _find_earlier_questions(self) -> None:
+        question = self._question
+        with suppress(
+            ArtifactsError
+        ):  # A new agent has no repo yet, and the search tells of any other cause.
+            listed = await self._parts.client.list_runs(
+                question.repo, session=question.context["session"], limit=100
+            )
+            asked = [run.question.replace("\0", "").strip() for run in reversed(listed.items) if run.question]
+            latest = [text for text, _ in groupby(filter(None, asked))][-EARLIER_KEPT:]
+            self._earlier = [run_context.fitted_text(each, MAX_QUESTION_CHARACTERS) for each in latest]
+
     async def _find_examples(self) -> None:
         question = self._question
         try:
-            self._shown = await self._parts.client.search_examples(
+            found = await self._parts.client.search_examples(
                 question.repo.partition("/")[0],
                 question.text,
                 scope=question.scope,
                 exclude_task=question.task,
                 min_score=RELATED_SCORE,
+                tools=self._parts.executions.tool_names,
+                earlier=self._earlier,
             )
         except ArtifactsError as failure:
             self._warnings.append(f"no examples were shown: {failure}")
+            return
+        options = PromptOptions(budget=question.budget, language=question.language, sandbox="codemode")
+        self._prompt = render_examples(found, **options)
+        self._trailers = examples_trailer(found, **options) if self._prompt else {}
 
     async def _step(self, number: int) -> None:
         chat = self._parts.chat
@@ -157,7 +185,7 @@ class Inquiry:
             return "Error: call codemode with `code`, a string, or call final_answer."
         question = self._question
         intent = " ".join(question.text.split())[:INTENT_CHARACTERS]
-        trailers = examples_trailer(self._shown) if self._shown else None
+        trailers = self._trailers or None
         executions, model = self._parts.executions, self._parts.chat.model_name
         context = {
             **question.context,
@@ -212,7 +240,12 @@ class Inquiry:
         question = self._question
         try:
             await self._parts.client.add_example(
-                question.repo, sha, scope=question.scope, task=question.task, question=question.text
+                question.repo,
+                sha,
+                scope=question.scope,
+                task=question.task or default_task(question.text, self._earlier),
+                question=question.text,
+                earlier=self._earlier,
             )
         except ArtifactsError as failure:
             self._warnings.append(f"the answer's run was not indexed: {failure}")

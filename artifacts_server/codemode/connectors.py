@@ -3,7 +3,7 @@
 import inspect
 import keyword
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, get_type_hints, overload
@@ -82,6 +82,11 @@ class Connector:
         self.tools = {each.name: each for each in made}
         if len(self.tools) < len(made):
             raise ValueError(f"the connector {name} has two tools of one name")
+
+
+def tool_names(connectors: Iterable[Connector]) -> list[str]:
+    """Names the tools as a search for examples takes them."""
+    return [f"{each.name}.{name}" for each in connectors for name in each.tools]
 
 
 def from_function(

@@ -17,7 +17,7 @@ from artifacts_server.client import (
 )
 from artifacts_server.codemode.attempt import Attempt, Runtime
 from artifacts_server.codemode.call_log import in_order
-from artifacts_server.codemode.connectors import RunContext
+from artifacts_server.codemode.connectors import RunContext, tool_names
 from artifacts_server.codemode.drive import runs as drive_runs
 from artifacts_server.codemode.drive.connector import Drive
 from artifacts_server.codemode.drive.workspace import Workspace
@@ -80,6 +80,7 @@ class Executions:
     def __init__(self, runtime: Runtime, client: AsyncClient, outbox: AsyncOutbox) -> None:
         self._runtime, self._store = runtime, runtime.store
         self._client, self._outbox = client, outbox
+        self.tool_names = tool_names(runtime.connectors.values())
         self._running = Slots(runtime.limits.concurrent_runs, WAITING_RUNS, "runs")
         self._held: set[str] = set()
         self._drive = next((each for each in runtime.connectors.values() if isinstance(each, Drive)), None)

@@ -10,8 +10,6 @@ from dulwich.refs import check_ref_format
 from artifacts_server.git.objects import ZERO_ID
 
 BRANCHES = b"refs/heads/"
-# Followed by a commit id. Each holds that commit for an example, after retention has cut its branch.
-PINS = b"refs/retained/"
 TAGS = b"refs/tags/"
 DEFAULT_HEAD = BRANCHES + b"main"
 MAX_NAME_BYTES = 1024

@@ -10,6 +10,8 @@ from weakref import WeakValueDictionary
 
 import pydantic_ai
 
+from artifacts_server.wire.examples import CALLS_ONLY
+
 # It comes before the imports that an older release would fail at, with no word of the cause.
 if int(pydantic_ai.__version__.partition(".")[0]) < 2:
     raise ImportError(
@@ -32,6 +34,7 @@ from artifacts_server.wire.runs import Verdict
 
 __all__ = ["Memory"]
 
+SANDBOX = "pydantic-ai"
 RUN_CODE = "run_code"
 TASKS_THAT_CAN_BE_JUDGED = 10_000
 
@@ -53,18 +56,17 @@ class Memory(AbstractCapability[Any]):
         return None
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        parts = _parts(ctx.messages)
+        asked = [_text(part.content) for part in parts if isinstance(part, UserPromptPart)]
         # A run that resumes after an approval has no prompt of its own.
-        asked = (part.content for part in _parts(ctx.messages)[::-1] if isinstance(part, UserPromptPart))
-        prompt = ctx.prompt or next(asked, ())
-        parts = [prompt] if isinstance(prompt, str) else prompt
-        question = "\n".join([part for part in parts if isinstance(part, str)])
+        *earlier, question = [*asked, _text(ctx.prompt)] if ctx.prompt else asked or [""]
         session = ctx.conversation_id or str(uuid.uuid4())
         with harmless("looking up examples"):
-            task = await self._recorder.begin_async(question, session, "pydantic-ai")
+            task = self._recorder.begin(question, earlier, session, SANDBOX)
             self._runs[ctx.run_id] = task.progress
             if len(self._runs) > TASKS_THAT_CAN_BE_JUDGED:
                 self._runs.popitem(last=False)
-            return _OneRun(task, ctx)
+            return _OneRun(self._recorder, task, ctx)
         return self
 
     def judge(
@@ -86,8 +88,9 @@ class Memory(AbstractCapability[Any]):
 class _OneRun(AbstractCapability[Any]):
     _under_way: ClassVar["WeakValueDictionary[int, _OneRun]"] = WeakValueDictionary()
 
-    def __init__(self, task: Task, ctx: RunContext[Any]) -> None:
+    def __init__(self, recorder: Recorder, task: Task, ctx: RunContext[Any]) -> None:
         super().__init__()
+        self._recorder, self._has_recalled = recorder, False
         self._task, self._meter, self._counted = task, ctx.usage, Counter(_usage(ctx))
         self._under_way[id(self)] = self
         self._messages: Sequence[ModelMessage] = ctx.messages
@@ -97,8 +100,17 @@ class _OneRun(AbstractCapability[Any]):
         """They go into the next run that is recorded."""
         self._turn = asyncio.Lock()
 
-    def get_instructions(self) -> str | None:
-        return self._task.prompt or None
+    def get_instructions(self) -> Callable[[RunContext[Any]], Awaitable[str | None]]:
+        async def examples(ctx: RunContext[Any]) -> str | None:
+            """The agent's tools are known only once its first request is being made."""
+            if not self._has_recalled:
+                self._has_recalled = True
+                with harmless("looking up examples"):
+                    sandbox = SANDBOX if RUN_CODE in ctx.tools else CALLS_ONLY
+                    await self._recorder.recall_async(self._task, _tool_names(ctx), sandbox)
+            return self._task.prompt or None
+
+        return examples
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -200,6 +212,17 @@ class _OneRun(AbstractCapability[Any]):
                 with suppress(ModelRetry), refused.making(part.tool_name, args, is_direct=True):
                     raise ModelRetry(str(part.content))
         return refused.log
+
+
+def _tool_names(ctx: RunContext[Any]) -> list[str] | None:
+    """Names the agent's tools, with those in CodeMode's sandbox. None if that does not list them."""
+    tools = (ctx.tool_manager and ctx.tool_manager.tools) or {}
+    in_code = getattr(tools[RUN_CODE], "wrapped_tools", None) if RUN_CODE in tools else ()
+    return None if in_code is None else [*tools, *in_code]
+
+
+def _text(prompt: str | Sequence[Any]) -> str:
+    return prompt if isinstance(prompt, str) else "\n".join(part for part in prompt if isinstance(part, str))
 
 
 def _is_refusal(part: Any) -> bool:

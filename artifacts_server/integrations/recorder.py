@@ -4,22 +4,24 @@ import asyncio
 import logging
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from functools import partial
 from typing import TypedDict, Unpack
 
 from artifacts_server.client import ApiError, ArtifactsError, run_checks
+from artifacts_server.client.prompts import BUDGET
 from artifacts_server.client.requests import split_repo
 from artifacts_server.client.transport import TokenSource
 from artifacts_server.integrations import connections
+from artifacts_server.integrations.calls import Record
 from artifacts_server.integrations.task import Progress, Task
 from artifacts_server.wire import run_context
 from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.examples import RELATED_SCORE, ScoredExample
 from artifacts_server.wire.run_context import Label
-from artifacts_server.wire.runs import MAX_QUESTION_CHARACTERS, Verdict
+from artifacts_server.wire.runs import EARLIER_KEPT, MAX_QUESTION_CHARACTERS, Verdict
 
 log = logging.getLogger("artifacts_server.integrations")
 
@@ -32,6 +34,7 @@ class Options(TypedDict, total=False):
     scope: str
     examples: int
     verified: bool
+    budget: int
     search_seconds: float
     labels: Mapping[str, Label]
     url: str | None
@@ -54,28 +57,43 @@ class Recorder:
         self.latest: Progress | None = None
         """Of the task that began or finished last. A task outlasts those that it delegates to."""
 
-    def begin(self, question: str, session: str, sandbox: str) -> Task:
-        search = self._search(question)
+    def begin(self, question: str, earlier: Sequence[str], session: str, sandbox: str) -> Task:
+        offer: Record = {"scope": self._scope, "question": _as_searched(question)}
+        if before := [*filter(None, map(_as_searched, earlier[-EARLIER_KEPT:]))]:
+            offer["earlier"] = before
+        context = {
+            "session": run_context.fitted_name(session),
+            "question": run_context.fitted_text(question) or None,
+            "labels": self._options.get("labels"),
+        }
+        task = Task(self._outbox, self._repo, context, sandbox, offer if offer["question"] else None)
+        self.latest = task.progress
+        task.progress.when_finished.append(partial(setattr, self, "latest", task.progress))
+        return task
+
+    def recall(self, task: Task, tools: Collection[str] | None, sandbox: str) -> None:
+        """Gives the task its examples, for an agent that has these tools."""
+        search = self._search(task, tools)
         futures.wait([search], self._seconds)
-        return self._task(question, session, sandbox, search)
+        self._show(task, sandbox, search)
 
-    async def begin_async(self, question: str, session: str, sandbox: str) -> Task:
-        search = self._search(question)
+    async def recall_async(self, task: Task, tools: Collection[str] | None, sandbox: str) -> None:
+        search = self._search(task, tools)
         await asyncio.wait([asyncio.wrap_future(search)], timeout=self._seconds)
-        return self._task(question, session, sandbox, search)
+        self._show(task, sandbox, search)
 
-    def _search(self, question: str) -> _Search:
-        """In a thread, since a request's own timeout is for each read, and not for looking up a name."""
+    def _search(self, task: Task, tools: Collection[str] | None) -> _Search:
+        """Searches in a thread, since a request's timeout is for each read, and not for looking up a name."""
         found: _Search = Future()
-        asked, wanted = _as_searched(question), self._options.get("examples", 3)
+        asked, wanted = task.offer or {}, self._options.get("examples", 3)
 
         def search() -> None:
             try:
                 found.set_result(
                     self._client.search_examples(
                         split_repo(self._repo)[0],
-                        asked,
-                        scope=self._scope,
+                        **asked,
+                        tools=tools,
                         k=wanted,
                         min_score=RELATED_SCORE,
                         verified=self._options.get("verified", False),
@@ -90,24 +108,17 @@ class Recorder:
             found.set_result([])
         return found
 
-    def _task(self, question: str, session: str, sandbox: str, search: _Search) -> Task:
+    def _show(self, task: Task, sandbox: str, search: _Search) -> None:
         found = (
             search.result() if search.done() else TimeoutError(f"the search took over {self._seconds:g} s")
         )
-        if isinstance(found, Exception):
-            log.warning("the agent goes on without examples: %s", found)
-        may_offer = _as_searched(question) and not (isinstance(found, ApiError) and found.status == 403)
-        offer = {"scope": self._scope, "question": _as_searched(question)} if may_offer else None
-        context = {
-            "session": run_context.fitted_name(session),
-            "question": run_context.fitted_text(question) or None,
-            "labels": self._options.get("labels"),
-        }
-        shown = [] if isinstance(found, Exception) else found
-        task = Task(self._outbox, self._repo, context, sandbox, shown, offer)
-        self.latest = task.progress
-        task.progress.when_finished.append(partial(setattr, self, "latest", task.progress))
-        return task
+        if not isinstance(found, Exception):
+            budget = self._options.get("budget", BUDGET)
+            task.show(found, {"budget": budget, "language": "python", "sandbox": sandbox})
+            return
+        log.warning("the agent goes on without examples: %s", found)
+        if isinstance(found, ApiError) and found.status == 403:
+            task.offer = None
 
     def judge(self, task: Progress | None, verdict: Verdict | None, note: str | None) -> bool:
         if verdict not in ("right", "wrong", None):

@@ -1,6 +1,7 @@
 """A memory for smolagents' `CodeAgent`. The names in `__all__` are public."""
 
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -14,10 +15,11 @@ from artifacts_server.integrations.calls import Calls, Record, described
 from artifacts_server.integrations.recorder import Options, Recorder
 from artifacts_server.integrations.task import Task, harmless
 from artifacts_server.traces.programs import ANSWERING, observations
-from artifacts_server.wire.runs import Verdict
+from artifacts_server.wire.runs import EARLIER_KEPT, Verdict
 
 __all__ = ["Memory", "remember"]
 
+SANDBOX = "smolagents"
 INTERRUPTED = "The step was interrupted"
 
 
@@ -57,6 +59,7 @@ class _Hooks:
         self._agent, self.recorder, self.session = agent, recorder, ""
         self._task: Task | None = None
         self._calls = Calls()
+        self._questions: deque[str] = deque(maxlen=EARLIER_KEPT)
         self._run, agent.run = agent.run, self.run
         self._system_prompt, agent.initialize_system_prompt = (
             agent.initialize_system_prompt,
@@ -75,9 +78,14 @@ class _Hooks:
         with harmless("looking up examples"):
             earlier, self._task, self._calls = self._task, None, Calls()
             self.session = self.session if self.session and not reset else str(uuid.uuid4())
-            self._task = self.recorder.begin(self._question_in(str(task)), self.session, "smolagents")
+            if reset:
+                self._questions.clear()
+            question = self._question_in(str(task))
+            self._task = self.recorder.begin(question, [*self._questions], self.session, SANDBOX)
+            self._questions.append(question)
             self._task.model = getattr(self._agent.model, "model_id", None)
             self._task.follows = earlier.follows if earlier and not reset else ""
+            self.recorder.recall(self._task, [*self._agent.tools, *self._agent.managed_agents], SANDBOX)
         with self._failure_recorded():
             outcome = self._run(task, stream, reset, *args, **named)
         return self._streamed(outcome) if stream else outcome

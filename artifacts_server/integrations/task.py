@@ -1,6 +1,5 @@
 """One question that an agent works on. Each of its steps becomes a run, and nothing here raises."""
 
-import hashlib
 import logging
 import threading
 from collections import Counter
@@ -10,10 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from artifacts_server.client import Outbox, examples_trailer, render_examples, run_json
+from artifacts_server.client.prompts import PromptOptions
 from artifacts_server.common.clock import now_ms
 from artifacts_server.integrations.calls import Record, described, kept
 from artifacts_server.wire import run_context
-from artifacts_server.wire.examples import ScoredExample
+from artifacts_server.wire.examples import ScoredExample, default_task
 from artifacts_server.wire.runs import FOLLOWS_TRAILER, SANDBOX_TRAILER, TOOLS
 
 log = logging.getLogger("artifacts_server.integrations")
@@ -46,23 +46,23 @@ class Progress:
 
 class Task:
     def __init__(
-        self,
-        outbox: Outbox,
-        repo: str,
-        context: Record,
-        sandbox: str,
-        shown: Sequence[ScoredExample],
-        offer: Record | None,
+        self, outbox: Outbox, repo: str, context: Record, sandbox: str, offer: Record | None
     ) -> None:
-        self._outbox, self._repo, self._context, self._offer = outbox, repo, context, offer
-        self._trailers = {SANDBOX_TRAILER: sandbox, **examples_trailer(shown)}
+        self._outbox, self._repo, self._context = outbox, repo, context
+        self.offer = offer
+        """The scope, the question and the earlier questions, for its search and its example."""
+        self._trailers = {SANDBOX_TRAILER: sandbox, **examples_trailer([])}
         self._usage: Counter[str] = Counter()
         self._has_worked, self._since = False, now_ms()
-        self.prompt = render_examples(shown)
+        self.prompt = ""
         self.progress = Progress()
         self.model: str | None = None
         self.follows = ""
         """The step whose variables the next one sees."""
+
+    def show(self, examples: Sequence[ScoredExample], options: PromptOptions) -> None:
+        self.prompt = render_examples(examples, **options)
+        self._trailers |= examples_trailer(examples, **options)
 
     def spend(self, usage: Mapping[str, int | float]) -> None:
         """It goes into the next run that is recorded."""
@@ -108,7 +108,7 @@ class Task:
         copy = answer if isinstance(answer, str) else kept(answer)[0]
         said = copy if isinstance(copy, str) else run_json.encode(copy).decode()
         ending: Record = {"answer": run_context.fitted_text(said)}
-        if self._offer and self._has_worked and said and not has_failed:
-            task = hashlib.sha256(self._offer["question"].encode(errors="replace")).hexdigest()[:16]
-            ending["example"] = self._offer | {"task": task}
+        if self.offer and self._has_worked and said and not has_failed:
+            task = default_task(self.offer["question"], self.offer.get("earlier", ()))
+            ending["example"] = self.offer | {"task": task}
         return ending

@@ -1,13 +1,28 @@
+import hashlib
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
 from pydantic import Field
 
 from artifacts_server.common.validation import shaped
 from artifacts_server.wire.base import Body, Cursor, Query, Result, Time
-from artifacts_server.wire.runs import Descendant, Language, Question, RunExample, Task, Verdict
+from artifacts_server.wire.runs import Descendant, Earlier, Language, Question, RunExample, Task, Verdict
 from artifacts_server.wire.tokens import ExampleScope, Scope
 
 SOLUTION_CHARACTERS = 6000
+MAX_TOOLS = 10_000
 RELATED_SCORE = 0.35
 """An example that scores less is about something else, and is left out of prompts."""
+
+
+Values = Literal["hidden", "shown"]
+CALLS_ONLY = "calls"
+"""The `sandbox` of an example whose agent called its tools directly, and wrote no code."""
+
+
+def default_task(question: str, earlier: Sequence[str] = ()) -> str:
+    """Names a task after its question. What "and the blue ones?" asks depends on the question before it."""
+    return hashlib.sha256("\n".join([*earlier[-1:], question]).encode(errors="replace")).hexdigest()[:16]
 
 
 class AddExample(RunExample):
@@ -22,6 +37,25 @@ class SearchExamples(Body):
     exclude_task: Task | None = None
     min_score: float | None = Field(None, allow_inf_nan=False)
     verified: bool = Field(False, description="Only examples whose run was judged right.")
+    tools: list[Annotated[str, Field(max_length=1024)]] | None = Field(
+        None, max_length=MAX_TOOLS, description="What the asker can call: `connector.method`, or a bare name."
+    )
+    earlier: Earlier | None = None
+
+
+class SetScope(Body):
+    """A setting that is left out stays as it is."""
+
+    values: Values | None = None
+
+
+class ScopeSummary(Result):
+    scope: str
+    values: Values
+    examples: int
+    offered: int
+    """Those that a search can give."""
+    verified: int
 
 
 class ListExamples(Query):
@@ -49,6 +83,14 @@ class Record(Result):
     wrong: int = 0
 
 
+class ExampleCall(Result):
+    """A tool that an example called. In `args` and `returns`, a type's name stands for each value."""
+
+    tool: str
+    args: Any = None
+    returns: Any = None
+
+
 class Example(Result):
     id: str
     scope: str
@@ -68,6 +110,12 @@ class Example(Result):
     record: Record = Record()
     steps: list[str] = Field(default_factory=list)
     """The commits that `code` is made of, in order."""
+    earlier: list[str] = Field(default_factory=list)
+    sandbox: str | None = None
+    """The framework whose interpreter the code is for, if that is known."""
+    calls: list[ExampleCall] = Field(default_factory=list)
+    gave_up: bool = False
+    """Whether its answer says that there is none. A search then gives it only if it is verified."""
 
     @property
     def verified(self) -> bool:

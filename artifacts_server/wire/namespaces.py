@@ -60,7 +60,8 @@ class RepoRetention(Result):
 
     repo: str
     removed: int
-    kept_for_examples: int
+    kept_for_examples: int = 0
+    """An example holds its own text, and so keeps no run."""
     kept_for_refs: int
     """A branch or a tag points at each."""
     kept_for_upstream: int = 0

@@ -26,6 +26,9 @@ MAX_BATCH_RUNS = 1000
 MAX_ID_CHARACTERS = 256
 MAX_NOTE_CHARACTERS = 4000
 MAX_QUESTION_CHARACTERS = 16_000
+MAX_EARLIER = 100
+EARLIER_KEPT = 3
+"""Only the latest of the earlier questions are read and stored."""
 
 STEP = "__step"
 """The connector under which `codemode.step` is logged."""
@@ -55,6 +58,10 @@ Language = Literal["js", "python"]
 Task = Annotated[str, Field(min_length=1, max_length=256, pattern=NO_NUL)]
 Note = Annotated[str, Field(max_length=MAX_NOTE_CHARACTERS, pattern=NO_NUL)]
 Question = Annotated[str, Field(max_length=MAX_QUESTION_CHARACTERS, pattern=NOT_BLANK)]
+Earlier = Annotated[
+    list[Question],
+    Field(max_length=MAX_EARLIER, description="The conversation's earlier questions, the oldest first."),
+]
 # As milliseconds, these would be in the first months of 1970.
 _SECONDS = (1e9, 1e10)
 
@@ -102,6 +109,11 @@ class RunExample(Body):
     task: Task
     question: Question
     ok: bool | None = None
+    earlier: Earlier | None = None
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.scope, self.task, self.question, *(self.earlier or ())]
 
 
 class GivenVerdict(Body):

@@ -166,10 +166,15 @@ def test_examples_are_rendered_as_in_python(worker, namespace, verdicts):
     fields = {"id": "e", "scope": "s", "task": "t", "repo": "agent", "sha": "ab" * 20, "language": "js"}
     fields |= {"ok": True, "rolled_back": False, "created_at": "2026-01-01T00:00:00.000Z"}
     fields |= {"question": " Why ```` \N{ELECTRIC LIGHT BULB}?\n", "code": "\N{ELECTRIC LIGHT BULB}`" * 900}
+    calls = [{"tool": "tools.f", "args": {"é": "<string>"}, "returns": ["<number>"]}, {"tool": "a.b"}]
     given = [fields | {"verdict": each, "score": 0.35} for each in verdicts] + [
         fields | {"score": 0.34},
         fields | {"score": 1, "code": ""},
+        fields | {"score": 1, "code": "f('<person_1>')", "earlier": ["Hi"], "calls": calls},
+        fields | {"score": 1, "language": "python", "question": "Why? " * 300, "calls": calls},
     ]
     examples = [*map(ScoredExample.model_validate, given)]
-    expected = [render_examples(examples, max_characters=50), examples_trailer(examples)]
-    assert Agent(worker, namespace).call("render", given) == expected
+    for options in ({"max_characters": 50}, {"budget": 900}, {"language": "js", "sandbox": "codemode"}):
+        expected = [render_examples(examples, **options), examples_trailer(examples, **options)]
+        in_js = {name.replace("_c", "C"): value for name, value in options.items()}
+        assert Agent(worker, namespace).call("render", [given, in_js]) == expected

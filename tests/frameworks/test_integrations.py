@@ -295,3 +295,41 @@ def test_a_managed_agents_question_is_its_own_task(namespace, model):
     model.replies += [as_step("final_answer(42)")]
     ada.agent(QUESTION)
     assert [run["question"] for run in recorded(namespace, ada)] == [QUESTION]
+
+
+def stock(item: str) -> int:
+    """Gives how many of an item are in stock.
+
+    Args:
+        item: Its name.
+    """
+    return 7
+
+
+@both
+def test_an_agent_is_shown_only_what_it_can_run(framework, model, namespace):
+    other = PydanticAi if framework is Smolagents else Smolagents
+    first = other(model, f"{namespace.name}/agent-ada")
+    first.ask()
+    assert first.memory.flush(30)
+    framework(model, f"{namespace.name}/agent-bob", tools=(stock,)).ask(steps=["1"])
+    assert "from other agents" not in model.prompts()[-1]
+    framework(model, f"{namespace.name}/agent-cy").ask(steps=["1"])
+    assert "It made these calls" in model.prompts()[-1] and "lamp = " not in model.prompts()[-1]
+
+
+def test_a_conversations_earlier_questions_are_offered_too(model, namespace):
+    ada, bob = (
+        Smolagents(model, f"{namespace.name}/agent-ada"),
+        PydanticAi(model, f"{namespace.name}/agent-bob"),
+    )
+    ada.ask()
+    model.replies.append(as_step("final_answer(price(item='bulb'))"))
+    ada.agent.run("and a bulb?", reset=False)
+    model.replies += [ANSWER, [calling("run_code", code="await price(item='bulb')")], ANSWER]
+    asyncio.run(
+        bob.agent.run("and a bulb?", message_history=asyncio.run(bob.agent.run(QUESTION)).all_messages())
+    )
+    assert ada.memory.flush(30) and bob.memory.flush(30)
+    listed = result(namespace.get("/examples"))
+    assert [each["earlier"] for each in listed if each["question"] == "and a bulb?"] == [[QUESTION]] * 2

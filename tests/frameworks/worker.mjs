@@ -36,7 +36,7 @@ export class Agent extends DurableObject {
     const memory = connect(server).remember(repo, { runtime: plain ? undefined : runtime, ctx: this.ctx, ...options });
     if (action === "flush") return memory.flush(given);
     if (action === "judge") return this.memory.judge(given);
-    if (action === "render") return [renderExamples(given, { maxCharacters: 50 }), examplesTrailer(given)];
+    if (action === "render") return [renderExamples(...given), examplesTrailer(...given)];
     if (action !== "ask") return runtime[action](given);
 
     this.memory = memory;

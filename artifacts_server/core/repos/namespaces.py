@@ -5,6 +5,7 @@ from artifacts_server.core.auth.transactions import reading, writing
 from artifacts_server.errors import Conflict, NamespaceNotEmpty, NotFound
 from artifacts_server.storage.catalog import (
     events,
+    example_scopes,
     issuers,
     lineage,
     namespaces,
@@ -100,5 +101,6 @@ def delete(tx: Transaction, grant: Grant, name: str) -> int:
     events.remove_of_namespace(tx, name)
     lineage.remove_of_namespace(tx, name)
     purged_texts.remove_of_namespace(tx, name)
+    example_scopes.remove_of_namespace(tx, name)
     trace_pieces.remove_of_namespace(tx, name)
     return unsent

@@ -6,7 +6,7 @@ from artifacts_server.core.auth.grants import SERVER, Grant
 from artifacts_server.core.write.change import Change, StaleRef
 from artifacts_server.errors import UNTIL_MENDED_SECONDS, Conflict, Forbidden, Refusal, TooLarge
 from artifacts_server.git.objects import ZERO_ID
-from artifacts_server.git.refs import BRANCHES, PINS, TAGS, RefUpdate, name_to_text
+from artifacts_server.git.refs import BRANCHES, TAGS, RefUpdate, name_to_text
 from artifacts_server.storage.catalog.repos import Repo
 
 REPLACEMENTS = b"refs/replace/"
@@ -20,8 +20,6 @@ def ref_refusals(
     for update in change.updates:
         if current.get(update.name, ZERO_ID) != update.old:
             refusals[update.name] = StaleRef()
-        elif update.name == PINS + update.old.encode() and update.new != update.old and not change.rewrites:
-            refusals[update.name] = Forbidden("it holds an example's commit: delete the example instead")
         elif denial := _denial(grant, repo, update, change) or _disguise(grant, repo, update, current):
             refusals[update.name] = denial
     allowed = [update for update in change.updates if update.name not in refusals]

@@ -30,7 +30,7 @@ def descendants(tx: Transaction, grant: Grant, example: Example) -> list[Descend
         for run in sorted(
             lineage.children(tx, repo_id, sha), key=lambda run: (run.origin or run.seq, run.repo_id)
         ):
-            identities = {run.sha, run.origin or run.seq, (run.repo_id, run.execution_id, run.status)}
+            identities = {run.sha, run.origin or run.seq, (run.repo_id, run.execution_id)}
             if grant.covers(example.namespace, run.repo_name, run.repo_id):
                 if counted.isdisjoint(identities):
                     found.append(Descendant(**dict(history.summary(run)), depth=depth, parent_sha=sha))

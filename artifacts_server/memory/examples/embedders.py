@@ -14,7 +14,7 @@ import httpx
 
 from artifacts_server.common.concurrency import in_thread, uninterrupted
 from artifacts_server.outbound import retry_after
-from artifacts_server.settings import Settings
+from artifacts_server.settings import DEFAULT_EMBEDDING_MODEL, Settings
 
 REMOTE_TIMEOUT_SECONDS = 30
 LONGEST_RETRY_AFTER_SECONDS = 3600
@@ -38,6 +38,7 @@ class PerhapsRefused(TextRefused):
 
 
 class Embedder(Protocol):
+    name: str
     identity: str
     """Vectors can be compared only if they were made under the same identity."""
 
@@ -55,7 +56,8 @@ class LocalModel:
     """In a process of its own, where loading and running it can hold up nothing else."""
 
     def __init__(self, settings: Settings) -> None:
-        self.identity = settings.embedding_model
+        self.name = settings.embedding_model
+        self.identity = self.name + (" with spelling" if self.name == DEFAULT_EMBEDDING_MODEL else "")
         self._cache = settings.model_cache.expanduser()
         self._process: Process | None = None
         self._turn = asyncio.Lock()
@@ -83,7 +85,7 @@ class LocalModel:
 
     async def _launch(self) -> Process:
         return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", f"{__package__}.model_process", self.identity, self._cache),
+            *(sys.executable, "-P", "-m", f"{__package__}.model_process", self.name, self._cache),
             env={name: value for name, value in os.environ.items() if not name.startswith("ARTIFACTS_")},
             stdin=PIPE,
             stdout=PIPE,
@@ -104,7 +106,7 @@ class RemoteModel:
     def __init__(self, settings: Settings) -> None:
         self._url = (settings.embedding_url or "").rstrip("/").removesuffix("/embeddings") + "/embeddings"
         self._model = settings.embedding_model
-        self.identity = f"{self._model} at {self._url}"
+        self.name = self.identity = f"{self._model} at {self._url}"
         key = settings.embedding_key
         self._headers = {"Content-Type": "application/json"}
         self._headers |= {"Authorization": f"Bearer {key.get_secret_value()}"} if key else {}

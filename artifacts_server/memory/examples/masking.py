@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import Stemmer
 
+from artifacts_server.common.folding import capitals_mark_names
+
 # These scripts do not put spaces between words, so each character counts as one.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"[^\W{_UNSPACED}]"
@@ -21,6 +23,11 @@ _COMPOUND = rf"{_LETTER}+(?:(?:[,:]\d|[-./@]{_LETTER}|://{_LETTER}){_LETTER}*)*"
 _TOKEN = re.compile(rf"(?P<quoted>{_QUOTED})|(?P<word>{_COMPOUND})|(?P<stop>[.?!\n])")
 _IDENTIFIER = re.compile(r"[\d_@/.]")
 NAME, NUMBER = "X", "0"
+STOP_WORDS = (
+    "x 0 a an the and or but of in on at to for from by with as is are was were be been do does did have has "
+    "had can could will would should i we you it they me my our their them this that these those there what "
+    "which who when where how many much any all each please tell show give list also then"
+).split()
 
 
 class Masked(NamedTuple):
@@ -32,8 +39,7 @@ def mask(question: str) -> Masked:
     question = question.strip()
     tokens = list(_TOKEN.finditer(question))
     plain = [token[0] for token in tokens if token["word"] and token[0].isalpha()]
-    # In Title Case or ALL CAPS, a capital letter marks nothing.
-    capitals_count = len(plain) < 3 or sum(word.islower() for word in plain) * 5 >= len(plain)
+    capitals_count = capitals_mark_names(plain)
     pieces: list[str] = []
     literals: set[str] = set()
     position, opens_sentence, previous = 0, True, None
@@ -57,9 +63,14 @@ def _is_literal(word: str, opens_sentence: bool, capitals_count: bool) -> bool:
 
 
 def terms(shape: str) -> frozenset[str]:
-    """The stems of its words, and each pair of neighbours so that their order counts."""
-    stems = Stemmer.Stemmer("english", 0).stemWords(words(shape))  # A stemmer cannot be shared by threads.
-    return frozenset([*stems, *map(" ".join, pairwise(["^", *stems, "$"]))])
+    """Gives the stems of its words, and each pair of neighbours so that their order counts."""
+    own = stems(words(shape))
+    return frozenset([*own, *map(" ".join, pairwise(["^", *own, "$"]))])
+
+
+def stems(listed: list[str]) -> list[str]:
+    found: list[str] = Stemmer.Stemmer("english", 0).stemWords(listed)  # Threads cannot share a stemmer.
+    return found
 
 
 def words(text: str) -> list[str]:

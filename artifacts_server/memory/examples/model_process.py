@@ -3,10 +3,12 @@
 import json
 import os
 import sys
+from functools import partial
 from typing import Any
 
 from loguru import logger
 
+from artifacts_server.memory.examples import spelling
 from artifacts_server.settings import DEFAULT_EMBEDDING_MODEL
 
 
@@ -37,8 +39,12 @@ def main(name: str, cache: str) -> None:
         model = load(name, cache)
         for line in sys.stdin:
             # One at a time: a quantised model's output depends on what else is in the batch.
-            vectors = [vector.tolist() for vector in model.embed(json.loads(line), batch_size=1)]
-            print(json.dumps({"vectors": vectors}), file=replies, flush=True)
+            vectors = model.embed(texts := json.loads(line), batch_size=1)
+            if name == DEFAULT_EMBEDDING_MODEL:
+                vectors = map(
+                    partial(spelling.blended, is_known=model.model.tokenizer.token_to_id), texts, vectors
+                )
+            print(json.dumps({"vectors": [each.tolist() for each in vectors]}), file=replies, flush=True)
     except Exception as failure:
         error = " ".join([str(failure) or type(failure).__name__, *causes[:1]])
         print(json.dumps({"error": " ".join(error.split())[:1000]}), file=replies, flush=True)

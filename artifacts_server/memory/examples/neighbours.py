@@ -21,13 +21,24 @@ class Neighbours:
         self.in_graph = 0
         self._matrix: Column[np.floating[Any]] = Column(np.float32)
         self._sum = np.zeros(1)
+        self._is_summed = Column(np.bool_)
         self._graph: Any = None
         # hnswlib cannot be queried while it is being added to.
         self._graph_lock = threading.Lock()
 
     def extend(self, vectors: Vector) -> None:
         self._matrix.extend(vectors)
-        self._sum = self._sum + vectors.sum(axis=0)
+        self._is_summed.extend(np.zeros(len(vectors)))
+
+    def average(self, rows: Rows) -> None:
+        """Makes `mean` that of these rows, each counted once."""
+        is_wanted = np.zeros(self.count, bool)
+        is_wanted[rows] = True
+        changed = np.flatnonzero(is_wanted != self._is_summed.rows)
+        for start in range(0, len(changed), COMPARED_AT_ONCE):
+            some = changed[start : start + COMPARED_AT_ONCE]
+            self._sum = self._sum + np.where(is_wanted[some], 1.0, -1.0) @ self.of(some)
+        self._is_summed.rows[:] = is_wanted
 
     @property
     def count(self) -> int:
@@ -39,7 +50,7 @@ class Neighbours:
 
     @property
     def mean(self) -> Vector:
-        return (self._sum / self.count).astype(np.float32)
+        return (self._sum / np.count_nonzero(self._is_summed.rows)).astype(np.float32)
 
     def of(self, rows: Rows) -> Vector:
         return self._matrix.rows[rows].astype(np.float32, copy=False)

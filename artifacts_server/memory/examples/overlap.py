@@ -1,7 +1,7 @@
 """How much sets of terms share, as the cosine of two sets: from 0 to 1. A term is a hash of 32 bits."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +50,13 @@ class Overlaps:
         cosines: Numbers = shared / np.sqrt(np.maximum(sizes, 1) * len(asked))
         return cosines
 
+    def has_any(self, terms: Iterable[int]) -> NDArray[np.bool_]:
+        known = [term for term in terms if term in self._rows_of_term or term in self._bitmaps]
+        return self.with_each(bytes(np.array(known, TERM))) > 0 if known else np.zeros(len(self._sets), bool)
+
+    def of(self, row: int) -> set[int]:
+        return as_set(self._sets[row])
+
     def _move_to_bitmap(self, term: int) -> None:
         """For a common term, that is both smaller and quicker to count."""
         has = np.unpackbits(self._bitmaps.get(term, np.zeros(1, np.uint8)), count=len(self._sizes))
@@ -58,9 +65,7 @@ class Overlaps:
 
     def with_all(self, terms: bytes, rows: Rows) -> float:
         """Of the terms that every one of the rows has."""
-        sets = [
-            set(np.frombuffer(each, TERM).tolist()) for each in (terms, *(self._sets[row] for row in rows))
-        ]
+        sets = [as_set(terms), *map(self.of, rows.tolist())]
         return len(set.intersection(*sets)) / max(
             float(np.sqrt(len(sets[0]) * self._sizes.rows[rows].mean())), 1
         )
@@ -78,6 +83,10 @@ class Overlaps:
         cosines: Numbers = has @ has.T / np.outer(lengths, lengths) + np.outer(sizes == 0, sizes == 0)
         np.fill_diagonal(cosines, 1)
         return cosines
+
+
+def as_set(terms: bytes | None) -> set[int]:
+    return set(np.frombuffer(terms or b"", TERM).tolist())
 
 
 def _flattened(sets: Sequence[bytes]) -> tuple[NDArray[np.uint32], Rows]:

@@ -1,19 +1,33 @@
 """Ranking a scope's examples for a question: a shortlist, then similarity, programs and verdicts."""
 
+import re
+from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from artifacts_server.memory.examples import learning, programs, similarity, standings
+from artifacts_server.memory.examples import (
+    features,
+    learning,
+    masking,
+    negation,
+    programs,
+    similarity,
+    standings,
+)
 from artifacts_server.memory.examples.columns import Numbers, Rows
+from artifacts_server.memory.examples.features import ReadQuestion
 from artifacts_server.memory.examples.neighbours import Vector
+from artifacts_server.memory.examples.overlap import as_set
 from artifacts_server.memory.examples.picking import best_of_groups, highest
 from artifacts_server.memory.examples.scope_index import ScopeIndex
 from artifacts_server.memory.examples.similarity import Likeness
+from artifacts_server.memory.examples.tools import Toolbox
 from artifacts_server.storage.catalog.example_features import Features
 from artifacts_server.storage.catalog.examples import VERIFIED, WITHDRAWN
-from artifacts_server.wire.examples import SearchExamples
+from artifacts_server.wire.examples import RELATED_SCORE, SearchExamples
 
 SHORTLIST = 150
 """In shapes."""
@@ -22,28 +36,69 @@ FEW_SHAPES = 2000
 """So many are compared exactly, also where there is a graph."""
 
 
+OPPOSITE_PENALTY = 0.25
+"""The share of its score that a question loses if it negates what the other asks for."""
+OPPOSITE_BETWEEN = (0.4, 0.8)
+"""The similarities over which that penalty sets in. Questions that differ anyway are no opposites."""
+MOST_IF_NEGATION_DIFFERS = 0.85
+MOST_NEGATIONS = 20
+RELATED_PART = 0.25
+"""The least similarity of an example that answers one part of a question with several."""
+UNANSWERED_SHARE = 0.5
+
+_BETWEEN_PARTS = re.compile(
+    r"(?i)\b(?:and|then|also|plus|as well as|along with|und|dann|et|puis|y|и)\b|[?;.] |[。？和并及]|그리고"
+)
+[_ANY_NEGATION] = as_set(features.hashed({negation.ANY}))
+_STOP_WORDS = as_set(features.hashed({*masking.stems(masking.STOP_WORDS)}))
+
+
+def _content_words(text: str) -> set[int]:
+    return as_set(features.hashed({*masking.stems(masking.words(text))})) - _STOP_WORDS
+
+
+def eligible(index: ScopeIndex, request: SearchExamples) -> Rows:
+    """Gives the slots that the request allows, the latest first."""
+    is_eligible = index.standings.rows == VERIFIED if request.verified else index.standings.rows != WITHDRAWN
+    is_eligible &= index.tasks.rows != index.task_numbers.get(request.exclude_task or "", -1)
+    if request.tools is not None:
+        toolbox = Toolbox(request.tools)
+        fits = np.array([toolbox.has_all(each.splitlines()) for each in index.tool_lists], bool)
+        is_eligible &= fits[index.tools.rows]
+    return np.flatnonzero(is_eligible)[::-1]
+
+
+def closest_in_wording(index: ScopeIndex, asked: Features, request: SearchExamples) -> list[str]:
+    slots = _newest_first(index, eligible(index, request))
+    wording = index.wording.with_each(asked.terms)[index.shape_rows.rows[slots]]
+    return [index.ids[slot] for slot in slots[highest(wording, SHORTLIST)]]
+
+
+def _newest_first(index: ScopeIndex, slots: Rows) -> Rows:
+    """Orders slots so that of equals the newest wins, in whatever order this node learned of them."""
+    return np.array(sorted(slots.tolist(), key=index.ids.__getitem__, reverse=True), np.intp)
+
+
 class Ranked(NamedTuple):
     example_id: str
     score: float
 
 
 class Ranking:
-    def __init__(self, index: ScopeIndex, asked: Features, vector: Vector, unrelated_cosine: float) -> None:
-        self._index, self._asked, self._vector = index, asked, vector
+    def __init__(
+        self, index: ScopeIndex, asked: ReadQuestion, vector: Vector, unrelated_cosine: float
+    ) -> None:
+        self._index, self._shape, self._asked, self._vector = index, asked.shape, asked.features, vector
         self._unrelated_cosine = unrelated_cosine
         self._shape_rows, self._tasks = index.shape_rows.rows, index.tasks.rows
-        self._wording = index.wording.with_each(asked.terms)
+        self._wording = index.wording.with_each(self._asked.terms)
 
     def best(self, request: SearchExamples) -> list[Ranked]:
         """The best example of each of the best `k` tasks."""
         index = self._index
-        is_eligible = (
-            index.standings.rows == VERIFIED if request.verified else index.standings.rows != WITHDRAWN
-        )
-        is_eligible &= self._tasks != index.task_numbers.get(request.exclude_task or "", -1)
-        if not is_eligible.any():
+        if not len(allowed := eligible(index, request)):
             return []
-        slots = self._shortlist(np.flatnonzero(is_eligible)[::-1], request.k)  # Of equals, the newest wins.
+        slots = _newest_first(index, self._shortlist(allowed, request.k))
         rows, shape_of = np.unique(self._shape_rows[slots], return_inverse=True)
         vectors = index.vectors.of(rows)
         alike = Likeness(
@@ -51,7 +106,8 @@ class Ranking:
             self._wording[rows][shape_of],
             index.literals.with_each(self._asked.literals)[slots],
         )
-        similarities = self._similarities(alike, slots, vectors, shape_of)
+        similarities = self._despite_negation(self._similarities(alike, slots, vectors, shape_of), slots)
+        shortlist = slots
         misfit = self._misfit(alike, similarities, slots, shape_of)
         scores = similarities if misfit is None else similarities * (1 - misfit)
 
@@ -71,7 +127,50 @@ class Ranking:
             ranked = [
                 (each, float(scores[each])) for each in best_of_groups(scores, self._tasks[slots], request.k)
             ]
-        return [Ranked(index.ids[slots[position]], round(score, 5)) for position, score in ranked]
+        found = [(int(slots[position]), score) for position, score in ranked]
+        if len(found) == request.k > 1:
+            found[-1] = self._another_program(found, shortlist, similarities) or found[-1]
+        return [Ranked(index.ids[slot], round(score, 5)) for slot, score in found]
+
+    def _despite_negation(self, similarities: Numbers, slots: Rows) -> Numbers:
+        index, negated = self._index, as_set(self._asked.negated)
+        is_opposite = index.negated.has_any(as_set(self._asked.terms + self._asked.literals) - negated)[slots]
+        for term in islice(sorted(negated), MOST_NEGATIONS):
+            has_it = (
+                index.wording.has_any([term])[self._shape_rows[slots]] | index.literals.has_any([term])[slots]
+            )
+            is_opposite |= has_it & ~index.negated.has_any([term])[slots]
+        differs = index.negated.has_any([_ANY_NEGATION])[slots] != (_ANY_NEGATION in negated)
+        capped = np.minimum(similarities, MOST_IF_NEGATION_DIFFERS - (1 - similarities) / 4)
+        opposed = similarities * (1 - OPPOSITE_PENALTY * similarity.ramp(similarities, *OPPOSITE_BETWEEN))
+        return np.asarray(np.where(is_opposite, opposed, np.where(differs, capped, similarities)), np.float32)
+
+    def _another_program(
+        self, found: Sequence[tuple[int, float]], slots: Rows, similarities: Numbers
+    ) -> tuple[int, float] | None:
+        """Finds an example for the part of the question that copies of one program leave unanswered."""
+        index, chosen = self._index, [slot for slot, _ in found]
+        program = index.programs.rows[chosen[0]]
+        if not program.any() or (index.programs.rows[chosen] != program).any():
+            return None
+        parts = [part for text in _BETWEEN_PARTS.split(self._shape) if (part := _content_words(text))]
+        if len(parts) < 2:
+            return None
+        is_copy = (index.programs.rows[slots] == program).all(axis=1)
+        copies = np.unique(self._shape_rows[slots[is_copy]])
+        answered = set[int]().union(*map(index.wording.of, copies))
+        # A part is open if the copies' questions lack half of its words.
+        unanswered = set[int]().union(
+            *(part - answered for part in parts if 2 * len(part - answered) >= len(part))
+        )
+        credit, blame = index.credit_and_blame.rows[slots].T
+        is_fit = ~is_copy & ~np.isin(self._tasks[slots], self._tasks[chosen]) & (blame <= credit)
+        is_fit &= index.wording.has_any(unanswered)[self._shape_rows[slots]] & (similarities >= RELATED_PART)
+        for each in highest(np.where(is_fit, similarities, -1), min(CONTENDERS, int(is_fit.sum()))):
+            terms = index.wording.of(self._shape_rows[slots[each]])
+            if len(terms & unanswered) >= UNANSWERED_SHARE * len(unanswered):
+                return int(slots[each]), min(max(float(similarities[each]), RELATED_SCORE), found[-1][1])
+        return None
 
     def _is_verified(self, slots: Rows) -> NDArray[np.bool_]:
         return np.equal(self._index.standings.rows[slots], VERIFIED)

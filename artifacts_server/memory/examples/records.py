@@ -1,5 +1,6 @@
 """Adding, listing, marking and deleting examples."""
 
+import json
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,24 +14,35 @@ from artifacts_server.core.events import recording
 from artifacts_server.errors import Conflict, Forbidden, InvalidInput, NotFound
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import Kind
-from artifacts_server.memory.examples import features, masking
-from artifacts_server.memory.examples.solutions import calls_as_code
+from artifacts_server.memory.examples import features
+from artifacts_server.memory.examples.steps import calls_as_code
 from artifacts_server.memory.redaction.redactor import Redaction, Redactor
 from artifacts_server.memory.runs import details
 from artifacts_server.memory.runs.run_files import RunFiles
-from artifacts_server.storage.catalog import events, examples, purged_texts, refs, repos, runs
+from artifacts_server.storage.catalog import (
+    events,
+    example_scopes,
+    examples,
+    namespaces,
+    purged_texts,
+    refs,
+    repos,
+    runs,
+)
 from artifacts_server.storage.catalog.example_features import Features
-from artifacts_server.storage.catalog.examples import Example, NewExample, State
+from artifacts_server.storage.catalog.example_scopes import ScopeSettings
+from artifacts_server.storage.catalog.examples import UNJUDGED, VERIFIED, Example, NewExample, State
 from artifacts_server.storage.catalog.judgements import Judgement
 from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.runs import NewRun, Run
 from artifacts_server.storage.catalog.transaction import Transaction
 from artifacts_server.storage.object_reader import ObjectReader
 from artifacts_server.storage.opening import Storage
+from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.events import EventType
-from artifacts_server.wire.examples import AddExample, ListExamples
-from artifacts_server.wire.runs import Language, RunExample
+from artifacts_server.wire.examples import AddExample, ListExamples, ScopeSummary, SetScope
+from artifacts_server.wire.runs import EARLIER_KEPT, Language, RunExample
 from artifacts_server.wire.tokens import Scope
 from artifacts_server.wire.unknown_fields import suggestion
 
@@ -44,6 +56,7 @@ class ExampleDraft(NamedTuple):
     scope: str
     task: str
     question: str
+    earlier: Sequence[str]
     shape: str
     ok: bool | None
     language: Language
@@ -55,12 +68,16 @@ class ExampleDraft(NamedTuple):
     def of(cls, given: RunExample, language: Language, code: str, redaction: Redaction) -> "ExampleDraft":
         """`code` is redacted already."""
         task, question = redaction.identifier(given.task), redaction.text(given.question)
-        masked, code = masking.mask(question), code[:KEPT_CODE_CHARACTERS]
-        made = features.of_example(question, masked, code, language)
-        return cls(given.scope, task, question, masked.shape, given.ok, language, code, made)
+        earlier = [redaction.text(each) for each in (given.earlier or [])[-EARLIER_KEPT:]]
+        shape, made = features.read(question, earlier)
+        return cls(
+            given.scope, task, question, earlier, shape, given.ok, language, code[:KEPT_CODE_CHARACTERS], made
+        )
 
     def holds_any(self, scrub: Callable[[str], str]) -> bool:
-        return any(scrub(text) != text for text in (self.scope, self.task, self.question, self.code))
+        return any(
+            scrub(text) != text for text in (self.scope, self.task, self.question, self.code, *self.earlier)
+        )
 
 
 def find(tx: Transaction, repo_id: str, sha: str, draft: ExampleDraft) -> Example | None:
@@ -84,6 +101,7 @@ def new(actor: Grant, sha: str, run: Run | NewRun | None, draft: ExampleDraft) -
         created_at=now,
         language=draft.language,
         code=draft.code,
+        earlier=draft.earlier,
     )
     return NewExample(
         example if draft.ok in (None, is_ok) else _marked(example, actor, not is_ok),
@@ -131,7 +149,7 @@ async def add_commit(
             code = (files.code() or "") if files.language else calls_as_code(files.calls())
         if run and not files.language and not code and not _is_of_a_session(tx, storage, redactor, run):
             raise InvalidInput(f"that run {NOTHING_TO_SHOW}", pointer="/sha")
-        redaction = redactor.begin(f"{request.task} {request.question} {code}")
+        redaction = redactor.begin(" ".join([*request.texts, code]))
         draft = ExampleDraft.of(request, files.language or "js", redaction.text(code), redaction)
         return run, draft, redaction.count
 
@@ -239,13 +257,38 @@ mark = writing(_mark_by_id, is_frequent=True)
 @writing
 def withdraw_commit(tx: Transaction, actor: Grant, namespace: str, example_id: str) -> None:
     """Marks an example wrong, with each other example of its commit that the actor has a say over."""
-    example = _mark_by_id(tx, actor, namespace, example_id, False)
+    example = get(tx, actor, namespace, example_id, "append")
+    now = now_ms()
+    if example.ok or not example.mark:
+        _mark(tx, actor, example, False, now)
     for other in of_commit(tx, actor, example.repo_id, example.sha):
         if other.ok and not (other.mark and other.mark.binds(actor.scope)):
-            _mark(tx, actor, other, False)
+            _mark(tx, actor, other, False, now)
 
 
-def _mark(tx: Transaction, actor: Grant, example: Example, ok: bool) -> Example:
+@writing
+def offer_again(tx: Transaction, actor: Grant, namespace: str, example_id: str) -> None:
+    """Undoes a "wrong" mark, on each example of the commit that got it. With no such mark, marks it ok."""
+    example = get(tx, actor, namespace, example_id, "append")
+    if not (mark := example.mark) or not mark.note or example.ok:
+        if example.rolled_back or example.verdict == "wrong":
+            raise Conflict(
+                "The example cannot be offered again, because its run was rolled back or judged wrong"
+            )
+        _mark(tx, actor, example, True)
+        return
+    _require_say_over(actor, example)
+    for each in of_commit(tx, actor, example.repo_id, example.sha):
+        if each.mark and each.mark.note and each.mark[:-1] == mark[:-1]:
+            was_ok, earlier = json.loads(each.mark.note)
+            if earlier:
+                examples.save_mark(tx, each, Judgement(*earlier))
+            else:
+                examples.remove_mark(tx, each, was_ok)
+            _announce(tx, actor, each._replace(ok=was_ok), "example.marked")
+
+
+def _mark(tx: Transaction, actor: Grant, example: Example, ok: bool, at: int | None = None) -> Example:
     """Agreeing with a higher scope's mark leaves it as it is."""
     if bool(example.ok) == ok and example.mark and example.mark.binds(actor.scope):
         return example
@@ -253,7 +296,9 @@ def _mark(tx: Transaction, actor: Grant, example: Example, ok: bool) -> Example:
     tx.lock(example.repo_id)
     marked = _marked(example, actor, ok)
     assert marked.mark
-    examples.save_mark(tx, example, marked.mark)
+    # The note of a "wrong" mark holds what it replaced, so that it can be undone.
+    replaced = None if ok else json.dumps([bool(example.ok), example.mark and example.mark[:-1]])
+    examples.save_mark(tx, example, marked.mark._replace(judged_at=at or now_ms(), note=replaced))
     _announce(tx, actor, marked, "example.marked")
     return marked
 
@@ -290,3 +335,32 @@ def _announce(tx: Transaction, actor: Grant, example: Example, kind: EventType) 
 def scopes(tx: Transaction, grant: Grant, namespace: str, limit: int) -> Sequence[str]:
     grant.require_namespace(namespace)
     return examples.scopes(tx, namespace, limit) if grant.example_scopes is None else grant.example_scopes
+
+
+@reading
+def summarize_scopes(tx: Transaction, grant: Grant, namespace: str) -> list[ScopeSummary]:
+    grant.require_namespace(namespace)
+    counts, settings = examples.count_by_standing(tx, namespace), example_scopes.of_namespace(tx, namespace)
+    return [
+        ScopeSummary(
+            scope=scope,
+            values="shown" if settings.get(scope, ScopeSettings()).shows_values else "hidden",
+            examples=counts[scope].total(),
+            offered=counts[scope][UNJUDGED] + counts[scope][VERIFIED],
+            verified=counts[scope][VERIFIED],
+        )
+        for scope in sorted({*counts, *settings})
+        if grant.covers_examples(scope)
+    ]
+
+
+@writing
+def set_scope(tx: Transaction, actor: Grant, namespace: str, scope: str, request: SetScope) -> None:
+    """Needs a token for every repo, since a scope holds the examples of any."""
+    actor.require("admin", namespace, "*", None)
+    actor.require_examples(namespace, scope)
+    namespace = namespaces.ensure(tx, name_rules.check_namespace(namespace), now_ms()).name
+    settings = example_scopes.get(tx, namespace, scope)
+    if request.values:
+        settings = settings._replace(shows_values=request.values == "shown")
+    example_scopes.save(tx, namespace, scope, settings)

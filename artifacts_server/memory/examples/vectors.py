@@ -1,6 +1,7 @@
 """Keeping a vector in the catalog for every shape, made by the model that is configured now."""
 
 import asyncio
+import hashlib
 import logging
 import math
 import time
@@ -8,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 
 from artifacts_server.common.concurrency import cancelled, logged_failure
 from artifacts_server.errors import Unavailable
@@ -18,12 +19,13 @@ from artifacts_server.memory.examples.neighbours import Vector
 from artifacts_server.settings import Settings
 from artifacts_server.storage.catalog import shapes
 from artifacts_server.storage.catalog.database import Catalog
-from artifacts_server.storage.catalog.transaction import Transaction
+from artifacts_server.storage.catalog.transaction import Transaction, batches
 
 log = logging.getLogger(__name__)
 
 STORED_AS = np.dtype("<f4")
 BATCH = 16
+UNSTORED_VECTORS = 10_000
 EMBEDDED_CHARACTERS = 2000
 ADD_WAIT_SECONDS = 5
 # After a failure, requests are told of it at once rather than each trying again.
@@ -40,7 +42,7 @@ class Vectors:
     def __init__(self, catalog: Catalog, settings: Settings) -> None:
         self._catalog = catalog
         self._embedder = embedders.choose(settings)
-        self.model = self._embedder.identity
+        self.model, self.name = self._embedder.identity, self._embedder.name
         is_qwen = "qwen3-embedding" in settings.embedding_model.lower()
         self._instruction = settings.embedding_instruction or (_QWEN_INSTRUCTION if is_qwen else "")
         self._calls: set[asyncio.Task[Vector]] = set()
@@ -48,6 +50,7 @@ class Vectors:
         self._wanted = asyncio.Event()
         self._failure: str | None = None
         self._away_until = 0.0
+        self._unstored: LRUCache[bytes, Vector] = LRUCache(UNSTORED_VECTORS)
         self._failing_since: TTLCache[str, float] = TTLCache(1000, 100 * DOUBT_SECONDS)
 
     async def run(self) -> None:
@@ -66,6 +69,15 @@ class Vectors:
     async def of_question(self, shape: str) -> Vector:
         vector: Vector = (await self._embed([self._instruction + shape], is_kept=False))[0]
         return vector
+
+    async def of_unstored(self, texts: Sequence[str]) -> Vector:
+        """Embeds shapes that have no row. It keeps only their digests, so a purge has nothing to find."""
+        keys = {text: hashlib.sha256(text.encode(errors="replace")).digest() for text in texts}
+        found = {text: self._unstored[key] for text, key in keys.items() if key in self._unstored}
+        for some in batches([text for text in keys if text not in found], BATCH):
+            for text, vector in zip(some, await self._embed(some, is_kept=False), strict=True):
+                found[text] = self._unstored[keys[text]] = vector
+        return np.array([found[text] for text in texts])
 
     async def fill_scope(self, namespace: str, scope: str) -> None:
         await self._fill(lambda tx: shapes.waiting_in_scope(tx, self.model, namespace, scope, BATCH))
@@ -110,7 +122,7 @@ class Vectors:
         try:
             vectors = await self._embed_what_it_takes([text[:EMBEDDED_CHARACTERS] for text in texts], is_kept)
         except (EmbeddingFailed, OSError) as cause:
-            failure = f"the embedding model {self.model} is not available: {cause}"
+            failure = f"the embedding model {self.name} is not available: {cause}"
             if failure != self._failure:
                 log.warning("%s", failure)
             wait = (isinstance(cause, EmbeddingFailed) and cause.retry_after) or FAILURE_REMEMBERED_SECONDS

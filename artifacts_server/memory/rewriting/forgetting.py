@@ -15,7 +15,7 @@ from artifacts_server.memory.rewriting.erasure import Erasure
 from artifacts_server.memory.rewriting.plans import MatchingRuns, Target, Text
 from artifacts_server.memory.rewriting.rewrite import Rewrites
 from artifacts_server.memory.rewriting.scrubbing import Scrubber
-from artifacts_server.storage.catalog import events, namespaces, purged_texts, purges, repos
+from artifacts_server.storage.catalog import events, example_scopes, namespaces, purged_texts, purges, repos
 from artifacts_server.storage.catalog.database import Catalog
 from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -92,6 +92,8 @@ class Forgetting:
             assert isinstance(scrubber.finder, TextFinder)
             purged_texts.add(tx, selection, scrubber.finder)
             events.save_texts(tx, told)
+            for scope in filter(scrubber.finds, example_scopes.of_namespace(tx, selection.namespace)):
+                example_scopes.remove(tx, selection.namespace, scope)
             purges.add_erasure(tx, selection.namespace, now_ms())
 
         await self._catalog.write(save)

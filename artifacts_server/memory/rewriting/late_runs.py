@@ -33,7 +33,7 @@ def scrubbed(
 
 
 def _holds(run: RenderedRun, finder: Finder) -> bool:
-    offered = (run.example.task, run.example.question) if run.example else ()
+    offered = (run.example.task, run.example.question, *run.example.earlier) if run.example else ()
     texts = [run.message, *(well_formed(each).encode() for each in offered)]
     return any(map(finder.is_in, texts)) or any(
         text_search.holds(finder, each.unpack()) for each in run.files.values()
@@ -52,6 +52,6 @@ def _without_text(record: RunRecord, scrubber: Scrubber) -> RunRecord:
         changed["usage"] = Usage(**kept)
     if scrubber.finds(js_json.compact(rendering.duration_of(record))):
         changed |= {"duration_ms": None} | ({} if record.updated_at is None else {"created_at": None})
-    if record.example and scrubber.finds(record.example.task, record.example.question):
+    if record.example and scrubber.finds(*record.example.texts):
         changed["example"] = None
     return record.model_copy(update=changed)

@@ -25,6 +25,7 @@ from artifacts_server.storage.bare.bare_folder import BareFolder
 from artifacts_server.storage.catalog import (
     carried_runs,
     events,
+    example_texts,
     examples,
     judgements,
     refs,
@@ -34,6 +35,7 @@ from artifacts_server.storage.catalog import (
     upstreams,
 )
 from artifacts_server.storage.catalog.events import Event
+from artifacts_server.storage.catalog.example_texts import Method
 from artifacts_server.storage.catalog.examples import Example
 from artifacts_server.storage.catalog.repos import Repo, Selection
 from artifacts_server.storage.catalog.transaction import Transaction
@@ -95,14 +97,19 @@ class Plan(NamedTuple):
     former_runs: Set[str] = frozenset()
     """The execution ids of runs that held the text, and that a trim or a force-push has taken away."""
     lfs_successors: Mapping[str, Successor] = {}
+    executions: Set[str] = frozenset()
+    """The ids of the purged runs. Examples may hold them as steps, even if they are no longer listed."""
+    tagged_examples: Set[str] = frozenset()
+    """The ids of the examples that were made of what is purged."""
 
     def execution_id(self, old: str) -> str:
         return self.scrubber.execution_id(old) if self.scrubber else old
 
     def loses(self, example: Example) -> bool:
-        return example.sha in self.dropped or bool(
-            self.scrubber and self.scrubber.finds(example.scope, example.task, example.question)
-        )
+        if example.expired_as and example.id in self.tagged_examples:
+            return True
+        is_dropped = example.sha in self.dropped and (self.is_purge or not example.expired_as)
+        return is_dropped or bool(self.scrubber and self.scrubber.finds(*example.texts))
 
 
 class NothingToPurge(NotFound):
@@ -166,11 +173,21 @@ async def make(
 
 
 def _purge_named(contents: Contents, names: Sequence[str]) -> Plan:
-    execution_ids = set()
+    execution_ids, methods = set(), example_texts.of_repo(contents.tx, contents.repo.id)
     for position, name in enumerate(names):
         with at_fault(f"/run/{position}" if len(names) > 1 else "", name):
-            execution_ids.add(history.find(contents, name).execution_id)
-    return _purge_executions(contents.tx, contents.repo, execution_ids)
+            try:
+                execution_ids.add(history.find(contents, name).execution_id)
+            except NotFound:
+                if not _tagged(methods, example_texts.tag("run", name)):
+                    raise
+                execution_ids.add(name)
+    tagged = _tagged(methods, *(example_texts.tag("run", each) for each in execution_ids))
+    return _purge_executions(contents.tx, contents.repo, execution_ids)._replace(tagged_examples=tagged)
+
+
+def _tagged(methods: Mapping[str, Method], *tags: str) -> set[str]:
+    return {example_id for example_id, method in methods.items() if not {*tags}.isdisjoint(method.tags)}
 
 
 def _purge_executions(tx: Transaction, repo: Repo, execution_ids: Set[str]) -> Plan:
@@ -181,7 +198,7 @@ def _purge_executions(tx: Transaction, repo: Repo, execution_ids: Set[str]) -> P
         if event.type == "run.recorded" and event.details["executionId"] in execution_ids
     ]
     commits = {sha for _, sha in runs.commits_of_executions(tx, repo.id, execution_ids)}
-    return Plan(True, commits, events=told)
+    return Plan(True, commits, events=told, executions=execution_ids)
 
 
 async def _purge_matching(storage: Storage, before: Before, graph: Graph, target: MatchingRuns) -> Plan:
@@ -199,7 +216,15 @@ async def _purge_matching(storage: Storage, before: Before, graph: Graph, target
             found[stored.id] = execution_id
         return is_fit
 
-    if not await text_search.objects_where(storage.git, graph.repo, fits):
+    def expired_examples(tx: Transaction) -> set[str]:
+        tag = example_texts.tag(
+            "session" if target.session else "label", target.session or target.label or ""
+        )
+        expired = [each.id for each in examples.expired(tx, before.repo.id)]
+        return _tagged(example_texts.of_examples(tx, expired), tag)
+
+    tagged = await storage.catalog.read(expired_examples)
+    if not await text_search.objects_where(storage.git, graph.repo, fits) and not tagged:
         raise NothingToPurge("The repo has no such run")
     reached = found.keys() & await graph.parents_first([ref.target for ref in before.refs])
 
@@ -208,7 +233,9 @@ async def _purge_matching(storage: Storage, before: Before, graph: Graph, target
         made = _purge_executions(tx, before.repo, listed)
         # Another run may have taken the id of one that is no longer listed, and must stay.
         taken = {each for each, _ in runs.commits_of_executions(tx, before.repo.id, {*found.values()})}
-        return made._replace(dropped=made.dropped | reached, former_runs={*found.values()} - taken)
+        return made._replace(
+            dropped=made.dropped | reached, former_runs={*found.values()} - taken, tagged_examples=tagged
+        )
 
     return await storage.catalog.read(plan)
 

@@ -3,13 +3,18 @@
 from bisect import bisect_left
 from collections import ChainMap
 
+from msgspec.structs import replace
+
 from artifacts_server.core import names
 from artifacts_server.git.rewriter import Rewriter
+from artifacts_server.memory.examples import expiry
 from artifacts_server.memory.rewriting.plans import Plan
 from artifacts_server.storage.catalog import (
     carried_runs,
     displaced_runs,
     events,
+    example_features,
+    example_texts,
     examples,
     expired_runs,
     judgements,
@@ -22,6 +27,7 @@ from artifacts_server.storage.catalog import (
     webhooks,
 )
 from artifacts_server.storage.catalog.carried_runs import Carried
+from artifacts_server.storage.catalog.example_texts import Method
 from artifacts_server.storage.catalog.judgements import Judged
 from artifacts_server.storage.catalog.pending_removals import PendingRemoval
 from artifacts_server.storage.catalog.repos import Repo
@@ -106,17 +112,37 @@ def _carried(row: Carried, plan: Plan, rewriter: Rewriter, is_purged: bool) -> C
 
 def _follow_examples(tx: Transaction, repo: Repo, plan: Plan, rewriter: Rewriter) -> None:
     scrub = plan.scrubber.text if plan.scrubber else str
-    for each in examples.of_repo(tx, repo.id):
-        if plan.loses(each):
-            examples.remove(tx, each.id)
-        elif new_sha := rewriter.renamed.get(each.sha):
-            examples.repoint(
-                tx,
-                each,
-                new_sha,
-                each.execution_id and plan.execution_id(each.execution_id),
-                scrub(each.code),
-            )
+    if not plan.is_purge:
+        expiry.drop_failed_steps(tx, repo.id, sorted(plan.dropped))
+    methods = example_texts.of_repo(tx, repo.id)
+    for old in examples.of_repo(tx, repo.id):
+        if plan.loses(old):
+            examples.remove(tx, old.id)
+            continue
+        new = old._replace(
+            sha=rewriter.renamed.get(old.sha, old.sha),
+            execution_id=old.execution_id and plan.execution_id(old.execution_id),
+            code=scrub(old.code),
+        )
+        if new != old:
+            examples.update(tx, new)
+        method = methods.get(old.id)
+        if method and (followed := _followed(method, plan, rewriter)) != method:
+            example_texts.save(tx, {old.id: followed})
+            if followed.texts() != method.texts():
+                example_features.forget(tx, old.id)
+                examples.note_changes(tx, [old.id])
+
+
+def _followed(method: Method, plan: Plan, rewriter: Rewriter) -> Method:
+    purged = {*plan.executions, *plan.former_runs} if plan.is_purge and not plan.scrubber else set()
+    steps = [
+        replace(step, sha=rewriter.renamed.get(step.sha, step.sha))
+        for step in method.steps
+        if step.execution_id not in purged and not (plan.is_purge and step.sha in plan.dropped)
+    ]
+    method = replace(method, steps=steps)
+    return method.edited(plan.scrubber.text, plan.execution_id) if plan.scrubber else method
 
 
 def _follow_lineage(tx: Transaction, repo: Repo, rewriter: Rewriter) -> None:

@@ -85,13 +85,13 @@ def _json(value: Any) -> str | None:
     return msgspec.json.encode(value).decode() if value else None
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     return well_formed(text).replace("\0", "\ufffd")
 
 
 def _name(value: Any) -> str:
     name = value[:MAX_NAME_CHARACTERS] if isinstance(value, str) else ""
-    return name if name.isprintable() else _storable(name)
+    return name if name.isprintable() else storable(name)
 
 
 def _brief(error: Any) -> str | None:
@@ -99,7 +99,7 @@ def _brief(error: Any) -> str | None:
         return None
     said = error.get("message", error) if isinstance(error, dict) else error
     text = said if isinstance(said, str) else js_json.compact(said)
-    return _storable(text if len(text) <= ERROR_CHARACTERS else text[: ERROR_CHARACTERS - 3] + "...")
+    return storable(text if len(text) <= ERROR_CHARACTERS else text[: ERROR_CHARACTERS - 3] + "...")
 
 
 def duration_in_id(execution_id: str, at: int) -> int | None:

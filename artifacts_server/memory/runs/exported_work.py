@@ -10,7 +10,7 @@ from artifacts_server.core.auth.access import Address
 from artifacts_server.core.auth.grants import Grant
 from artifacts_server.memory.examples import records
 from artifacts_server.memory.examples.records import ExampleDraft
-from artifacts_server.memory.examples.solutions import calls_as_code
+from artifacts_server.memory.examples.steps import calls_as_code
 from artifacts_server.memory.redaction.redactor import Redactor
 from artifacts_server.memory.runs import judging
 from artifacts_server.memory.runs.planning import Recorded
@@ -40,7 +40,8 @@ def fields_of(tx: Transaction, grant: Grant, run: Run) -> dict[str, Any]:
     if offered := records.of_commit(tx, grant, run.repo_id, run.sha):
         fields["examples"] = [
             {"scope": each.scope, "task": each.task, "question": each.question, "ok": bool(each.ok)}
-            | ({"mark": _stated(each.mark)} if each.mark else {})
+            | ({"earlier": each.earlier} if each.earlier else {})
+            | ({"mark": _stated(each.mark._replace(note=None))} if each.mark else {})
             for each in offered
         ]
     return fields
@@ -66,19 +67,18 @@ class ExportedWork:
 
     async def take_in(
         self, address: Address, rendered: Sequence[RenderedRun], receipts: Sequence[Recorded], tell: Tell
-    ) -> set[str]:
-        """Saves the verdicts and examples of runs that were just recorded. Returns the examples' scopes."""
+    ) -> dict[str, str]:
+        """Saves the verdicts and examples of runs that were just recorded. Returns new examples' scopes."""
         sent = [
             (run, receipt)
             for run, receipt in zip(rendered, receipts, strict=True)
             if run.record.verdict or run.record.examples
         ]
-        scopes = set()
+        offered: dict[str, str] = {}
         for some in batches(sent, RUNS_AT_ONCE):
             lines = await self._catalog.threads.run(self._lines, address.grant, some, tell)
-            await self._catalog.write(partial(_save, address, lines))
-            scopes |= {draft.scope for line in lines for draft, _ in line.examples}
-        return scopes
+            offered |= await self._catalog.write(partial(_save, address, lines))
+        return offered
 
     def _lines(self, grant: Grant, sent: Sequence[tuple[RenderedRun, Recorded]], tell: Tell) -> list[_Line]:
         lines = []
@@ -93,10 +93,8 @@ class ExportedWork:
             )
             for each in record.examples or ():
                 if grant.covers_examples(each.scope):
-                    redaction = self._redactor.begin(f"{each.task} {each.question}")
+                    redaction = self._redactor.begin(" ".join(each.texts))
                     draft = ExampleDraft.of(each, record.language, text, redaction)
-                    # Its program may be in the earlier steps of its session too.
-                    draft = draft._replace(features=draft.features._replace(program=None))
                     drafts.append((draft, self._judgement(grant, each.mark, tell)))
                 else:
                     tell(f"Left out the examples of the scope {each.scope}, which the token does not cover")
@@ -120,14 +118,14 @@ class ExportedWork:
         return Judgement(given.verdict, judged_by, given.judged_scope or grant.scope, at, note)
 
 
-def _save(address: Address, lines: Sequence[_Line], tx: Transaction) -> None:
+def _save(address: Address, lines: Sequence[_Line], tx: Transaction) -> dict[str, str]:
     """Adds only what a run lacks, so that an old file sent again undoes nothing."""
     actor = credentials.confirmed(tx, address.grant)
     repo = address._replace(grant=actor).get(tx, "append")
     listed = {run: line for line in lines if (run := runs.by_commit(tx, repo.id, line.receipt.sha))}
     commits = {(repo.id, run.execution_id): run.sha for run in listed}
     present = judgements.of_executions(tx, commits)
-    new, scrub = {}, purged_texts.scrub_for(tx, repo)
+    new, offered, scrub = {}, {}, purged_texts.scrub_for(tx, repo)
     for run, line in listed.items():
         execution = repo.id, run.execution_id
         if line.judged.supersedes(present.get(execution, Judged())) and (
@@ -137,6 +135,7 @@ def _save(address: Address, lines: Sequence[_Line], tx: Transaction) -> None:
         for draft, mark in line.examples:
             if not records.find(tx, repo.id, run.sha, draft) and not draft.holds_any(scrub):
                 example = records.add(tx, actor, repo, run.sha, run, draft)
+                offered[example.id] = example.scope
                 if mark:
                     examples.save_mark(
                         tx,
@@ -144,3 +143,4 @@ def _save(address: Address, lines: Sequence[_Line], tx: Transaction) -> None:
                         mark._replace(note=None, judged_by=mark.judged_by and scrub(mark.judged_by)),
                     )
     judging.save_and_announce(tx, actor, {repo.id: repo}, commits, new)
+    return offered

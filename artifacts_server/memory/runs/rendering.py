@@ -11,7 +11,7 @@ from artifacts_server.errors import TooLarge
 from artifacts_server.git.objects import GitObject, Kind
 from artifacts_server.git.packs import PackedObject
 from artifacts_server.memory.examples.records import NOTHING_TO_SHOW, ExampleDraft
-from artifacts_server.memory.examples.solutions import calls_as_code
+from artifacts_server.memory.examples.steps import calls_as_code
 from artifacts_server.memory.redaction.redactor import Redaction, Redactor
 from artifacts_server.memory.runs import details, run_facts
 from artifacts_server.memory.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
@@ -21,7 +21,7 @@ from artifacts_server.storage.catalog.runs import NewRun
 from artifacts_server.wire import js_json, run_context, run_message
 from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.run_context import MAX_DURATION_MS
-from artifacts_server.wire.runs import FOLLOWS_TRAILER, GivenVerdict, RunRecord, epoch_ms, new_execution_id
+from artifacts_server.wire.runs import GivenVerdict, RunRecord, epoch_ms, new_execution_id
 
 CLOCK_SKEW_MS = 300_000
 
@@ -54,6 +54,9 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
 def in_steps(record: RunRecord, settings: Settings, redactor: Redactor) -> Steps[RenderedRun]:
     now, fields, as_sent = now_ms(), vars(record), record
     sent = {name: fields[name] for name in record.model_fields_set - _LATER_FIELDS}
+    earlier = "".join(record.example.earlier or ()) if record.example else ""
+    if record.example:  # A record has the same digest in every release.
+        sent["example"] = {name: value for name, value in record.example if name != "earlier"}
     writer, duration = RunJson(sent), duration_of(record)
     yield
     context = record.given_context(duration)
@@ -61,7 +64,7 @@ def in_steps(record: RunRecord, settings: Settings, redactor: Redactor) -> Steps
     first_digest = hashlib.sha256(writer.canonical).digest()[:16]
     digest = hashlib.sha256(first_digest + encoded.encode()).digest()[:16] if context else first_digest
     yield
-    redaction = redactor.begin(writer.canonical.decode() + encoded)
+    redaction = redactor.begin(writer.canonical.decode() + encoded + earlier)
     if redaction.needed:
         context = details.redacted(context, redaction)
         encoded = run_context.encode(context) if context else ""
@@ -103,10 +106,7 @@ def _example(
     code = files.get(CODE_FILES[record.language], b"").decode() or calls_as_code(record.log or ())
     if not record.example or not (code or has_session):
         return None
-    example = ExampleDraft.of(record.example, record.language, code, redaction)
-    if not code or FOLLOWS_TRAILER in (record.trailers or ()):  # Its program is in earlier steps too.
-        return example._replace(features=example.features._replace(program=None))
-    return example
+    return ExampleDraft.of(record.example, record.language, code, redaction)
 
 
 def duration_of(record: RunRecord) -> float | None:

@@ -6,6 +6,7 @@ stays while any commit before it has to.
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import Mapping, Sequence, Set
 from functools import partial
@@ -25,9 +26,10 @@ from artifacts_server.errors import InvalidInput, NotFound
 from artifacts_server.git import ref_patterns
 from artifacts_server.git.graph import Graph
 from artifacts_server.git.objects import ZERO_ID
-from artifacts_server.git.refs import PINS, Ref, RefUpdate
-from artifacts_server.memory.examples.solutions import Solutions
-from artifacts_server.storage.catalog import examples, expired_runs, namespaces, refs, repos, runs, upstreams
+from artifacts_server.git.refs import Ref, RefUpdate
+from artifacts_server.memory.examples import expiry
+from artifacts_server.memory.examples.preparation import Preparation
+from artifacts_server.storage.catalog import expired_runs, namespaces, refs, repos, runs, upstreams
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.transaction import Transaction, batches
 from artifacts_server.storage.catalog.upstreams import Upstream
@@ -41,7 +43,8 @@ CUTS_PER_PERIOD = 30
 RETRY_SECONDS = 60
 REPOS_AT_ONCE = 100
 RUNS_PER_TRANSACTION = 200
-EXAMPLES_PER_READ = 100
+# Release 0.2.0 kept an example's commits under such refs.
+_PIN = re.compile(rb"refs/retained/[0-9a-f]{40}")
 
 
 class _Plan(NamedTuple):
@@ -55,10 +58,14 @@ class _Plan(NamedTuple):
 
 class Retention:
     def __init__(
-        self, storage: Storage, commit_point: CommitPoint, housekeeping: Housekeeping, solutions: Solutions
+        self,
+        storage: Storage,
+        commit_point: CommitPoint,
+        housekeeping: Housekeeping,
+        preparation: Preparation,
     ) -> None:
         self._storage, self._catalog, self._commit_point = storage, storage.catalog, commit_point
-        self._collection, self._solutions = housekeeping.collection, solutions
+        self._collection, self._preparation = housekeeping.collection, preparation
         self._overdue, self._room = housekeeping.overdue, housekeeping.room
 
     async def run(self) -> None:
@@ -83,6 +90,7 @@ class Retention:
                 failures += 1
                 with logged_failure(f"removing the old runs of {name}/{repo.name}"):
                     async with self._room.made():
+                        await self._preparation.of_repo(repo.id)
                         await self._carry_out(await self._plan(repo, before), days)
                     failures -= 1
             after = found[-1].name
@@ -108,20 +116,12 @@ class Retention:
             return access.latest(tx, repo), refs.under(tx, repo.id), old, expired_runs.commits(tx, repo.id)
 
         repo, listed, old, expired = await self._catalog.read(load)
-        shown = await self._shown_by_examples(repo)
         async with self._storage.bare.open(repo) as folder:
             parents = await Graph(self._storage.git, folder.path).parents([ref.target for ref in listed])
         expired -= await self._catalog.read(lambda tx: runs.commits(tx, repo.id))  # Those were pushed back.
         upstream = await self._catalog.read(lambda tx: upstreams.get(tx, repo.id))
         unpushed = await in_thread(_unpushed, upstream, listed, parents)
-        return await in_thread(_planned, repo, listed, parents, old, expired, shown, unpushed)
-
-    async def _shown_by_examples(self, repo: Repo) -> set[str]:
-        offered = await self._catalog.read(lambda tx: examples.of_repo(tx, repo.id))
-        shown = {example.sha for example in offered}
-        for some in batches(offered, EXAMPLES_PER_READ):
-            shown.update(sha for example in await self._solutions.read(some) for sha in example.steps)
-        return shown
+        return await in_thread(_planned, repo, listed, parents, old, expired, unpushed)
 
     async def _carry_out(self, plan: _Plan, days: float) -> None:
         """The oldest rows go last, with the objects, so that a crash leaves the repo due for another cut."""
@@ -130,8 +130,9 @@ class Retention:
         def remove(tx: Transaction, shas: Sequence[str]) -> None:
             latest, namespace = access.latest(tx, repo), namespaces.get(tx, repo.namespace)
             is_wanted = namespace and namespace.keep_runs_days and namespace.keep_runs_days <= days
-            if not is_wanted or examples.any_of_commits(tx, repo.id, shas):
-                raise Outdated("its examples or the namespace's limits have changed meanwhile")
+            if not is_wanted:
+                raise Outdated("the namespace's limits have changed meanwhile")
+            expiry.outlast(tx, repo.id, shas)
             expired_runs.add(tx, repo.id, shas)
             runs.remove_commits(tx, repo.id, shas)
             if not latest.generation:  # Or the commit point would not look for them.
@@ -182,34 +183,24 @@ def _planned(
     parents: Mapping[str, Sequence[str]],
     old: Mapping[str, str],
     expired: Set[str],
-    shown: Set[str],
     unpushed: Set[str],
 ) -> _Plan:
     loose: set[str] = set()  # Old, as is all their history.
     for sha, own in parents.items():
         if (sha in old or sha in expired) and sha not in unpushed and loose.issuperset(own):
             loose.add(sha)
-    pins = {ref.target for ref in listed if ref.name == _pin(ref.target)}
-    at_refs = loose & {ref.peeled or ref.target for ref in listed if ref.name != _pin(ref.target)}
-    # An example's standing depends on its execution's other commit, the rollback.
-    executions = {old[sha] for sha in shown if sha in old}
-    pinned = {sha for sha in loose if sha in shown or old.get(sha) in executions}
+    pins = {ref.name: ref.target for ref in listed if _PIN.fullmatch(ref.name) and ref.target in loose}
+    at_refs = loose & {ref.peeled or ref.target for ref in listed if ref.name not in pins}
     # The commit before those that stay is kept unlisted: a clone that ends there could not fetch otherwise.
     edge = {parent for sha, own in parents.items() if sha not in loose for parent in own if parent in loose}
-    kept = at_refs | pinned | edge
-    removed = [sha for sha in old if sha in loose and sha not in at_refs and sha not in pinned]
-    updates = [RefUpdate(_pin(sha), ZERO_ID, sha) for sha in pinned - pins]
-    updates += [RefUpdate(_pin(sha), sha, ZERO_ID) for sha in (pins & loose) - pinned]
+    kept = at_refs | edge
+    removed = [sha for sha in old if sha in loose and sha not in at_refs]
+    updates = [RefUpdate(name, sha, ZERO_ID) for name, sha in pins.items()]
     counts = RepoRetention(
         repo=repo.name,
         removed=len(removed),
-        kept_for_examples=len(pinned & old.keys()),
-        kept_for_refs=len((at_refs - pinned) & old.keys()),
+        kept_for_refs=len(at_refs & old.keys()),
         kept_for_commits=len(old.keys() - loose - unpushed),
         kept_for_upstream=len(old.keys() & unpushed),
     )
     return _Plan(repo, counts, removed, updates, Cut([sha for sha in kept if parents[sha]], loose - kept))
-
-
-def _pin(sha: str) -> bytes:
-    return PINS + sha.encode()

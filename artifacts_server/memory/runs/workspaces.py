@@ -70,6 +70,9 @@ class Workspaces:
                 await self._tagging.catch_up(Selection(target.namespace, repo_id=target.id))
             for some in batches(copies, RUNS_AT_ONCE):
                 await self._catalog.write(partial(_hand_over, address, landed, some, is_workspace))
+            expired = await self._catalog.read(lambda tx: handovers.of_expired_runs(tx, source))
+            for some in batches(expired if is_workspace else [], RUNS_AT_ONCE):
+                await self._catalog.write(partial(_move_examples, address, landed, some))
 
     async def _record_lacking(
         self, address: Address, landed: Landed, recorded: list[Copy], tell: Tell
@@ -150,6 +153,10 @@ def _told(tell: Tell, what: str) -> Iterator[None]:
         yield
     except Refusal as refusal:
         tell(f"The merge has landed, but {what} stay behind until you merge again: {refusal}")
+
+
+def _move_examples(address: Address, landed: Landed, copies: Sequence[Copy], tx: Transaction) -> None:
+    handovers.move_examples(tx, landed.source, address.confirm(tx, landed.target, "append"), copies)
 
 
 def _hand_over(

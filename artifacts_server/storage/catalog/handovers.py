@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from artifacts_server.storage.catalog import (
+    example_texts,
     examples,
     judgements,
     lineage,
@@ -16,6 +19,7 @@ from artifacts_server.storage.catalog import (
     runs,
     verdicts,
 )
+from artifacts_server.storage.catalog.example_texts import Method
 from artifacts_server.storage.catalog.judgements import Execution, Judged
 from artifacts_server.storage.catalog.repos import Repo
 from artifacts_server.storage.catalog.run_sessions import Session
@@ -139,10 +143,34 @@ def move_examples(tx: Transaction, source: Repo, target: Repo, copies: Sequence[
             same = examples.find(
                 tx, target.id, copy.target_sha, example.scope, example.task, example.question
             )
-            texts = example.scope, example.task, example.question, example.code
-            if not same and all(scrub(text) == text for text in texts):
-                examples.move(tx, example.id, target.id, copy.target_sha, copy.target_execution_id)
+            if same:
+                continue
+            method = example_texts.of_examples(tx, [example.id]).get(example.id)
+            texts = [*example.texts, example.code, *(method.texts() if method else ())]
+            if all(scrub(text) == text for text in texts):
+                examples.move(tx, example.id, target.id, copy.target_sha, copy.target_execution_id or None)
                 lineage.follow_example(tx, source.id, copy.sha, target.id, copy.target_sha)
+                if method:
+                    example_texts.save(tx, {example.id: _in_target(tx, method, source, target)})
+
+
+def _in_target(tx: Transaction, method: Method, source: Repo, target: Repo) -> Method:
+    """Points a method's steps at their copies in the target, and leaves out those that it has purged."""
+    steps = []
+    for step in method.steps:
+        if run := runs.by_commit(tx, source.id, step.sha):
+            name = id_in_target(tx, run, target)
+            if copy := runs.first_of_each(tx, [key := (target.id, name, run.status)]).get(key):
+                step = replace(step, sha=copy.sha, execution_id=name)
+            elif purges.kept_commits(tx, [(target.id, run.execution_id)]):
+                continue
+        steps.append(step)
+    return replace(method, steps=steps)
+
+
+def of_expired_runs(tx: Transaction, source: Repo) -> list[Copy]:
+    """Lets the examples that have outlasted their runs move as the others do."""
+    return [Copy("", sha, "", sha) for sha in {each.sha for each in examples.expired(tx, source.id)}]
 
 
 def before_deletion(tx: Transaction, repo: Repo) -> dict[Repo, dict[Copy, Judged]]:

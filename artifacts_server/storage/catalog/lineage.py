@@ -69,6 +69,16 @@ def parents(tx: Transaction, run: Run) -> list[Run]:
     return [parent for repo_id, prefix in cited if (parent := runs.by_commit(tx, repo_id, prefix))]
 
 
+def expired_parents(tx: Transaction, run: Run) -> list[str]:
+    """Gives the ids of the examples that a run was shown, and that have outlasted their own runs."""
+    sql = (
+        "SELECT id FROM lineage CROSS JOIN examples ON examples.repo_id = parent_repo_id "
+        "AND examples.sha >= parent_prefix AND examples.sha < parent_prefix || 'g' "
+        "WHERE lineage.repo_id = ? AND lineage.sha = ? AND expired_as IS NOT NULL"
+    )
+    return [example_id for (example_id,) in tx.rows(sql, run.repo_id, run.sha)]
+
+
 def copy(tx: Transaction, source_id: str, fork_id: str, shas: Sequence[str]) -> None:
     tx.run(
         "INSERT INTO lineage SELECT parent_repo_id, parent_prefix, ?, sha, place, scopes "

@@ -161,6 +161,22 @@ def of_execution(tx: Transaction, run: Run) -> list[Run]:
     return sorted(map(Run.of, tx.rows(sql, run.repo_id, run.execution_id)), key=lambda each: each.seq)
 
 
+def times_received(tx: Transaction, listed: Iterable[Run]) -> dict[int, int]:
+    """Gives the server's own time of each run's arrival, by its `seq`."""
+    sql = "SELECT seq, received_at FROM given CROSS JOIN runs ON seq = column1 WHERE TRUE"
+    return dict(tx.rows_given([(run.seq,) for run in listed], sql))
+
+
+def failed_among(tx: Transaction, executions: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Finds the executions that were rolled back or judged wrong."""
+    sql = (
+        "SELECT repo_id, execution_id FROM given CROSS JOIN runs ON repo_id = column1 "
+        "AND execution_id = column2 "
+        "WHERE status = 'rolled_back' OR verdict = 'wrong'"
+    )
+    return set(tx.rows_given([*executions], sql))
+
+
 def joined(connectors: Sequence[str]) -> str:
     return "\n" + "".join([f"{name}\n" for name in connectors])
 

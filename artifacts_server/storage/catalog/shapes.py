@@ -1,6 +1,6 @@
 """A shape is a question with its literals masked. Examples of the same shape share its one vector."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
 from artifacts_server.storage.catalog.transaction import Transaction, batches, marks
 
@@ -22,6 +22,12 @@ def each(tx: Transaction, ids: Sequence[int]) -> Iterator[tuple[int, str, bytes 
     """Its id, and its vector after the model that made it."""
     for some in batches(ids):
         yield from tx.rows(f"SELECT id, model, vector FROM shapes WHERE id IN ({marks(some)})", *some)
+
+
+def texts(tx: Transaction, ids: Iterable[int]) -> dict[int, str]:
+    return dict(
+        tx.rows_given([*zip(ids)], "SELECT id, text FROM given CROSS JOIN shapes ON id = column1 WHERE TRUE")
+    )
 
 
 def waiting(tx: Transaction, model: str, limit: int) -> dict[int, str]:

@@ -20,6 +20,7 @@ TABLES = (
     *("events", "events_expired", "webhooks", "former_commits", "purged_runs", "ended_sessions"),
     *("repo_makers", "displacements", "expired_runs", "issuers"),
     *("lfs_objects", "released_lfs_files", "upstreams", "judgements", "purged_texts"),
+    *("example_texts", "example_scopes"),
 )
 _NUMBERED = {
     **dict.fromkeys(["vacated_names", "packs", "shapes"], "id"),

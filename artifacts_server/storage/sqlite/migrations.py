@@ -609,3 +609,29 @@ def _purged_texts(db: Database) -> None:
         ALTER TABLE namespaces ADD purged_at INTEGER NOT NULL DEFAULT 0
         """,
     )
+
+
+@migrations(name="0012_example_texts")
+def _example_texts(db: Database) -> None:
+    """PostgreSQL's 0011_example_texts.sql does the same, and gives the reasons."""
+    _execute(
+        db,
+        """
+        CREATE TABLE example_texts (example_id TEXT PRIMARY KEY, method TEXT NOT NULL);
+        CREATE TABLE example_scopes (
+            namespace TEXT COLLATE NOCASE NOT NULL,
+            scope TEXT NOT NULL,
+            shows_values INTEGER NOT NULL,
+            PRIMARY KEY (namespace, scope)
+        ) WITHOUT ROWID;
+
+        ALTER TABLE examples ADD earlier TEXT;
+        ALTER TABLE examples ADD gave_up INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE examples ADD expired_as TEXT;
+
+        ALTER TABLE example_features ADD negated BLOB;
+        ALTER TABLE example_features ADD tools TEXT;
+        DROP INDEX example_features_waiting;
+        CREATE INDEX example_features_waiting ON example_features (example_id) WHERE tools IS NULL
+        """,
+    )

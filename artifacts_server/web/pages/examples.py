@@ -3,13 +3,14 @@ from typing import Any, Literal
 
 from aiohttp import web
 
-from artifacts_server.errors import Conflict, InvalidInput, Unavailable
+from artifacts_server.errors import InvalidInput, Unavailable
 from artifacts_server.memory.examples import descendants, records
 from artifacts_server.storage.catalog.examples import State
 from artifacts_server.web import refusals
 from artifacts_server.web.pages import graph, rendering
 from artifacts_server.web.pages.visit import N, Paged, Visit, page
 from artifacts_server.web.rest import inputs
+from artifacts_server.wire import js_json
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.examples import RELATED_SCORE, SearchExamples
 from artifacts_server.wire.runs import Descendant
@@ -74,9 +75,9 @@ async def _show_examples(visit: Visit, asked: dict[str, str]) -> web.Response:
         except (InvalidInput, Unavailable) as refusal:
             values["problem"], status = str(refusal), refusals.status_of(refusal)
     else:
-        values["found"] = await records.numbered_page(
-            *where, query.scope, query.state, query.page, EXAMPLES_PER_PAGE
-        )
+        listed = await records.numbered_page(*where, query.scope, query.state, query.page, EXAMPLES_PER_PAGE)
+        shown = {each.id: each for each in await visit.services.methods.read(listed.items)}
+        values["found"] = listed.map(lambda each: shown[each.id])
     offered = sorted({*scopes, asked["scope"]} - {""})
     return await visit.show("examples", status, query=query, asked=asked, scopes=offered, **values)
 
@@ -86,7 +87,7 @@ async def _show_examples(visit: Visit, asked: dict[str, str]) -> web.Response:
 async def example_page(visit: Visit) -> web.Response:
     query, catalog, grant = visit.query(_Followers), visit.catalog, visit.grant
     example = await records.read(catalog, grant, visit.namespace, visit.request.match_info["id"])
-    [example] = await visit.services.solutions.read([example])
+    [example] = await visit.services.methods.read([example])
     found = await descendants.descendants(catalog, grant, example)
     kinds = {kind: [run for run in found if run.depth == 1 and is_of(run)] for kind, is_of in _KINDS.items()}
     chosen, first = kinds[query.runs] if query.runs else found, (query.page - 1) * RUNS_PER_PAGE
@@ -96,7 +97,8 @@ async def example_page(visit: Visit) -> web.Response:
         "example",
         query=query,
         example=example,
-        siblings=[each for each in of_commit if each.id != example.id],
+        as_json=js_json.compact,
+        siblings=await visit.services.methods.read([each for each in of_commit if each.id != example.id]),
         counts={kind: len(runs) for kind, runs in kinds.items()},
         descendant_count=len(found),
         listed=listed,
@@ -112,10 +114,5 @@ async def example_page(visit: Visit) -> web.Response:
 async def mark_example_page(visit: Visit) -> web.Response:
     where = (visit.catalog, visit.grant, visit.namespace, visit.request.match_info["id"])
     await visit.count_write()
-    if visit.form.get("ok") != "true":
-        await records.withdraw_commit(*where)
-    elif (await records.read(*where))._replace(ok=True).is_offered:
-        await records.mark(*where, True)
-    else:
-        raise Conflict("The example cannot be offered again, because its run was rolled back or judged wrong")
+    await (records.offer_again if visit.form.get("ok") == "true" else records.withdraw_commit)(*where)
     return visit.redirect(visit.namespace, "_examples", where[-1])

@@ -4,7 +4,6 @@ from typing import Any
 from aiohttp import web
 from pydantic import Field
 
-from artifacts_server.core.auth.grants import Grant
 from artifacts_server.core.read import content, inspection
 from artifacts_server.core.read.content import Contents
 from artifacts_server.errors import InvalidInput
@@ -66,7 +65,7 @@ async def run_page(visit: Visit) -> web.Response:
             "changes": _cited(run.trailers, COMMITS_TRAILER) + _cited(run.trailers, REVERTS_TRAILER),
             "match": match,
             **_calls(run, query, match.call if match and query.call is None else query.call),
-            **_relatives(contents, visit.grant, run.row, _cited(run.trailers, EXAMPLES_TRAILER)),
+            **_relatives(contents, visit, run.row, _cited(run.trailers, EXAMPLES_TRAILER)),
         }
 
     values = await content.read(visit.storage, visit.address.get, read)
@@ -149,18 +148,22 @@ def _calls(run: ShownRun, query: _Calls, opened: int | None) -> dict[str, Any]:
     }
 
 
-def _relatives(contents: Contents, grant: Grant, run: Run, cited: list[tuple[str, str]]) -> dict[str, Any]:
+def _relatives(contents: Contents, visit: Visit, run: Run, cited: list[tuple[str, str]]) -> dict[str, Any]:
     """Of a run that the token does not cover, only what the trailer itself says is shown."""
-    tx, namespace = contents.tx, contents.repo.namespace
+    tx, namespace, grant = contents.tx, contents.repo.namespace, visit.grant
 
     def covered(each: Run) -> bool:
         return grant.covers(namespace, each.repo_name, each.repo_id)
 
     def offered(each: Run) -> list[examples.Example]:
-        return records.of_commit(tx, grant, each.repo_id, each.sha)[:MAX_RELATIVES]
+        found = records.of_commit(tx, grant, each.repo_id, each.sha)[:MAX_RELATIVES]
+        return visit.services.methods.shown(tx, found)
 
     parents = lineage.parents(tx, run)[:MAX_RELATIVES]
     shown = [(each if covered(each) else None, offered(each), each.sha) for each in parents]
+    outlasting = examples.by_ids(tx, lineage.expired_parents(tx, run)[:MAX_RELATIVES])
+    covered_examples = [each for each in outlasting if grant.covers_examples(each.scope)]
+    shown += [(None, [each], each.sha) for each in visit.services.methods.shown(tx, covered_examples)]
     shown = [each for each in shown if each[0] or each[1]]
     children = [each for each in lineage.children(tx, run.repo_id, run.sha) if covered(each)]
     return {

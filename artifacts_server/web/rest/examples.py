@@ -4,19 +4,23 @@ from artifacts_server.memory.examples import records
 from artifacts_server.memory.examples.descendants import descendants
 from artifacts_server.storage.catalog.examples import Example as ExampleRow
 from artifacts_server.web.caller import Call
+from artifacts_server.web.rest import inputs
 from artifacts_server.web.rest.endpoint import Api, N
 from artifacts_server.wire.base import Deleted, Page, from_epoch_ms
 from artifacts_server.wire.examples import (
     AddExample,
     Example,
+    ExampleCall,
     ListExamples,
     Mark,
     MarkedExample,
     MarkExample,
     NewExample,
     Record,
+    ScopeSummary,
     ScoredExample,
     SearchExamples,
+    SetScope,
 )
 from artifacts_server.wire.runs import Descendant
 
@@ -35,12 +39,13 @@ def _fields(row: ExampleRow) -> dict[str, Any]:
         "created_at": from_epoch_ms(row.created_at),
         "mark": mark,
         "record": record,
+        "calls": [ExampleCall(tool=each.tool, args=each.args, returns=each.returns) for each in row.calls],
     }
     return row._asdict() | spelled
 
 
 async def _solution(call: Call, row: ExampleRow) -> dict[str, Any]:
-    return _fields((await call.services.solutions.read([row]))[0])
+    return _fields((await call.services.methods.read([row]))[0])
 
 
 def _place(call: Call) -> tuple[str, str]:
@@ -57,7 +62,7 @@ async def add_example(call: Call, body: AddExample) -> NewExample:
     address = call.address_of(body.repo, "/repo")
     await call.count_write()
     row, redacted = await records.add_commit(call.storage, call.services.redactor, address, body)
-    await call.services.vectors.embed_new(call.namespace, {body.scope})
+    await call.services.preparation.after_offer(call.namespace, {row.id: row.scope})
     return NewExample(**await _solution(call, row), redacted=redacted)
 
 
@@ -74,7 +79,7 @@ async def list_examples(call: Call, query: ListExamples) -> Page[Example]:
     page = await records.list_examples(call.catalog, call.grant, call.namespace, query)
     if query.scope and not page.items:
         await _explain_empty_scope(call, query.scope)
-    whole = {row.id: row for row in await call.services.solutions.read(page.items)}
+    whole = {row.id: row for row in await call.services.methods.read(page.items)}
     return page.map(lambda row: Example(**_fields(whole[row.id])))
 
 
@@ -103,3 +108,16 @@ async def list_descendants(call: Call) -> list[Descendant]:
     return await descendants(
         call.catalog, call.grant, await records.read(call.catalog, call.grant, *_place(call))
     )
+
+
+@api.route("GET", N + "/scopes")
+async def list_scopes(call: Call) -> list[ScopeSummary]:
+    return await records.summarize_scopes(call.catalog, call.grant, call.namespace)
+
+
+@api.route("PUT", N + "/scopes/{scope}")
+async def set_scope(call: Call, body: SetScope) -> ScopeSummary:
+    scope = inputs.validated(ListExamples, {"scope": call.request.match_info["scope"]}).scope or ""
+    await records.set_scope(call.catalog, call.grant, call.namespace, scope, body)
+    listed = await records.summarize_scopes(call.catalog, call.grant, call.namespace)
+    return next(each for each in listed if each.scope == scope)

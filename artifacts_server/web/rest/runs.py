@@ -92,13 +92,13 @@ async def _ingest(
 ) -> tuple[list[RunReceipt], int]:
     services = call.services
     recorded = await services.ingest.record(destination, rendered, is_batch) if rendered else []
-    receipts, scopes, status = [], set(), 200
+    receipts, offered, status = [], {}, 200
     for run, (execution_id, sha, is_new, example_id, messages) in zip(rendered, recorded, strict=True):
         facts, status = run.facts, 201 if is_new else status
         for message in (*run.messages, *messages):
             call.tell(message)
         if run.example and example_id:
-            scopes.add(run.example.scope)
+            offered[example_id] = run.example.scope
         receipts.append(
             RunReceipt(
                 sha=sha,
@@ -108,11 +108,11 @@ async def _ingest(
                 example_id=example_id,
             )
         )
-    scopes |= await services.exported_work.take_in(call.address, rendered, recorded, call.tell)
+    offered |= await services.exported_work.take_in(call.address, rendered, recorded, call.tell)
     if len({str(run.record.repo) for run in rendered if run.record.repo}) > 1:
         call.tell("These runs were exported from several repos, and are now all in this one")
-    if scopes:
-        await services.vectors.embed_new(call.namespace, scopes)
+    if offered:
+        await services.preparation.after_offer(call.namespace, offered)
     return receipts, status
 
 

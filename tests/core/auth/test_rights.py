@@ -85,6 +85,7 @@ def every_request(repo):
         "create_webhook": hook,
         "collect_garbage": {"grace_seconds": 0},
         "set_limits": {},
+        "set_scope": {},
         "merge": {"source": "side", "dry_run": True},
         "shallow_fork": {"source": {"name": repo.name}},
         "upload_lfs_object": "some bytes",

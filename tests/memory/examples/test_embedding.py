@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from artifacts_server.memory.examples import features, masking
+from artifacts_server.memory.examples import features
 from artifacts_server.memory.examples.ranking import Ranking
 from artifacts_server.memory.examples.scope_index import ScopeIndex
 from artifacts_server.storage.catalog.examples import UNJUDGED, Candidate
@@ -136,12 +136,15 @@ def test_the_graph_finds_what_exact_search_finds():
     ]
     vectors = np.float32([bag_of_words(text, 64) for text in texts] + noise.normal(0, 0.1, (len(texts), 64)))
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    made = [features.of_question(masking.mask(text)) for text in texts]
-    stored = [Candidate(str(n), f"task {n % 500}", n, UNJUDGED, 0, 0, *made[n], None) for n in range(3000)]
+    made = [features.read(text) for text in texts]
+    stored = [
+        Candidate(str(n), f"task {n % 500}", n, UNJUDGED, 0, 0, *made[n].features, None) for n in range(3000)
+    ]
     index = ScopeIndex()
     index.update(stored, range(3000), vectors[:3000])
 
     def found():
+        index.settle()
         request = SearchExamples(scope="s", question="q", k=10)
         rankings = [Ranking(index, made[n], vectors[n], 0).best(request) for n in range(3000, 3020)]
         return [{each.example_id for each in ranked} for ranked in rankings]

@@ -30,12 +30,12 @@ def add(repo, sha, token=None, **fields):
 
 def test_an_example_is_searchable_when_its_call_returns(repo):
     assert tasks(repo.namespace) == []
-    receipt = offer(repo, "How many lamps are flowing?", "count", code="async () => 67")
+    receipt = offer(repo, "How many lamps are flowing?", "count", code="async () => wall()")
     [found] = result(search(repo.namespace, "How many lamps are flowing?"))
     assert (found["id"], found["repo"], found["sha"]) == (receipt["example_id"], repo.name, receipt["sha"])
-    assert (found["code"], found["score"]) == ("async () => 67\n", pytest.approx(1, abs=1e-4))
-    added = result(add(repo, repo.record(language="python", code="1")[:12], task="python"), 201)
-    assert (added["language"], added["code"]) == ("python", "1\n")
+    assert (found["code"], found["score"]) == ("async () => wall()\n", pytest.approx(1, abs=1e-4))
+    added = result(add(repo, repo.record(language="python", code="n")[:12], task="python"), 201)
+    assert (added["language"], added["code"]) == ("python", "n\n")
     assert tasks(repo.namespace) == ["count", "python"]
     assert tasks(repo.namespace, min_score=0.9) == tasks(repo.namespace, k=1) == ["count"]
 

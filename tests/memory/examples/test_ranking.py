@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from artifacts_server.client import examples_trailer, render_examples
-from artifacts_server.memory.examples import features, masking, programs
+from artifacts_server.memory.examples import features, programs
 from artifacts_server.memory.examples.overlap import TERM, Overlaps
 from artifacts_server.memory.examples.picking import best_of_groups, highest
 from artifacts_server.memory.examples.scope_index import ScopeIndex
@@ -98,9 +98,9 @@ def test_overlaps_are_the_cosines_of_sets():
 
 
 def test_a_question_is_compared_before_its_features_are_stored():
-    stored = features.of_question(masking.mask(FLOWING))
+    stored = features.read(FLOWING).features
     index = ScopeIndex()
-    index.update([Candidate("old", "t", 1, UNJUDGED, 0, 0, None, None, None, FLOWING)], [1], np.ones((1, 1)))
+    index.update([Candidate("old", "t", 1, UNJUDGED, 0, 0, *[None] * 5, FLOWING)], [1], np.ones((1, 1)))
     assert index.wording.with_each(stored.terms).tolist() == [1]
 
 
@@ -175,6 +175,7 @@ def test_examples_of_an_earlier_release_get_their_features_after_the_start(new_s
         closing(sqlite3.connect(server.data / ".state/catalog.sqlite")) as db,
         db,
     ):  # As the migration leaves them.
-        db.execute("UPDATE example_features SET terms = NULL, literals = NULL, program = NULL")
+        db.execute("UPDATE example_features SET terms = NULL, literals = NULL, program = NULL, tools = NULL")
+        db.execute("DELETE FROM example_texts")
     server.start()
     wait_until(lambda: answers() == before)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.memory.examples.test_examples import offer, search
+from tests.support.memory import judge, purge
 from tests.support.server import Namespace, message, notes, result, wait_until
 
 SECOND = 1 / 86_400
@@ -88,19 +89,26 @@ def test_a_late_retry_does_not_bring_a_run_back(repo):
         assert listed(each) == shas[-1:]
 
 
-def test_examples_outlive_the_cut_until_they_are_deleted(repo, git):
-    repo.record()
-    example = offer(repo, "How many lamps are on?", code="async () => 67")
+def test_an_example_outlasts_its_runs_and_keeps_nobodys_data(new_server, git):
+    repo = Namespace(new_server()).repo()
+    repo.record(id="bad", code="guess()", session="s")
+    repo.record(code="crm.find('maria@example.com')", session="s")
+    example = offer(repo, "What does Maria Gonzalez owe?", "owed", id="own", code="owed()", session="s")
+    wrong = offer(repo, "What does John Smith owe?", "wrong", id="wrong")
+    for run, verdict in {"bad": "wrong", "own": "right", "wrong": "wrong"}.items():
+        result(judge(repo, run, verdict))
     tip = [repo.record() for _ in range(3)][-1]
-    assert preview(repo.namespace, keep_runs_days=1e-9) == {repo.name: counts(3, examples=1, refs=1)}
-    cut(repo, [example["sha"], tip])
-    result(repo.request("POST", "/gc", json={"grace_seconds": 0}))
-    [found] = result(search(repo.namespace, "How many lamps are on?"))
-    assert (found["sha"], found["code"]) == (example["sha"], "async () => 67\n")
-    git.verified_clone(repo)
-    result(repo.namespace.request("DELETE", f"/examples/{example['example_id']}"))
+    [before] = result(search(repo.namespace, "What does Ann Lee owe?"))
+    assert preview(repo.namespace, keep_runs_days=1e-9) == {repo.name: counts(6, refs=1)}
     cut(repo, [tip])
+    [after] = result(search(repo.namespace, "What does Ann Lee owe?", verified=True))
+    assert after | {"score": 0} == before | {"score": 0} and after["sha"] == example["sha"]
+    assert "crm.find('<email_1>')" in after["code"] and "guess" not in after["code"]
+    assert result(repo.namespace.get(f"/examples/{wrong['example_id']}"))["verdict"] == "wrong"
+    git.verified_clone(repo)
     assert list(git.refs(repo)) == ["refs/heads/main"]
+    result(repo.namespace.request("PUT", "/scopes/lamps", json={"values": "shown"}))
+    assert "aria" not in repo.namespace.get("/examples").text
 
 
 def test_a_projects_commits_and_tags_stay(repo, git):
@@ -115,14 +123,26 @@ def test_a_projects_commits_and_tags_stay(repo, git):
     assert copy("rev-parse", "good", "runs").split() == [side[1], side[3]]
 
 
-def test_a_purge_reaches_a_run_that_only_an_example_keeps(repo, git):
-    repo.record()
-    example = offer(repo, "How many lamps are on?", id="leak", result="hunter2-hunter2")
-    tip = [repo.record() for _ in range(3)][-1]
-    cut(repo, [example["sha"], tip])
-    result(repo.request("POST", "/purge", json={"run": "leak", "confirm": True}))
-    assert b"hunter2" not in git.verified_clone(repo).raw("cat-file", "--batch-all-objects", "--batch")
-    assert result(search(repo.namespace, "How many lamps are on?")) == []
+@pytest.mark.parametrize(
+    "what", [{"run": "leak"}, {"session": "s"}, {"label": "customer=7"}, {"text": "lamps are on"}]
+)
+def test_a_purge_reaches_an_example_whose_run_has_expired(repo, what):
+    offer(repo, "How many lamps are on?", id="leak", session="s", labels={"customer": 7})
+    offer(repo, "How many lamps are there?", "other")
+    cut(repo, [[repo.record() for _ in range(3)][-1]])
+    result(purge(repo if "run" in what else repo.namespace, **what))
+    assert [each["task"] for each in result(search(repo.namespace, "How many lamps are on?"))] == ["other"]
+
+
+def test_an_example_whose_run_has_expired_follows_a_merge(repo):
+    result(repo.commit({"start": "1"}))
+    result(repo.request("POST", "/fork", json={"name": "task"}))
+    fork = repo.namespace.repo("task")
+    offer(fork, "How many lamps are on?", branch="runs")
+    cut(fork, [fork.record(branch="runs")])
+    result(fork.commit({"work": "1"}))
+    result(repo.merge("main", source_repo="task"))
+    assert [each["repo"] for each in result(search(repo.namespace, "How many lamps are on?"))] == [repo.name]
 
 
 def test_the_dry_run_needs_a_period_and_an_admin(repo):
@@ -138,15 +158,15 @@ def test_the_dry_run_needs_a_period_and_an_admin(repo):
 def test_check_repair_and_backup_know_a_cut_repo(new_server, git, tmp_path):
     server, restored = new_server(), new_server(start=False)
     repo = Namespace(server).repo()
-    example = offer(repo, "How many lamps are on?")["sha"]
+    offer(repo, "How many lamps are on?")
     tip = [repo.record(id=f"run{number}") for number in range(4)][-1]
-    cut(repo, [example, tip])
+    cut(repo, [tip])
     server.cli("check")
     server.cli("backup", tmp_path / "backup")
     restored.cli("restore", tmp_path / "backup")
     restored.cli("repair")
     repo = Namespace(restored.start()).repo()
-    assert listed(repo) == [example, tip]
+    assert listed(repo) == [tip] and len(result(search(repo.namespace, "How many lamps are on?"))) == 1
     assert repo.post_run(id="run0").status_code == 200
     git.verified_clone(repo)
 
@@ -158,11 +178,11 @@ def test_another_record_may_use_a_removed_runs_id(repo):
     assert listed(repo) == [tip, again]
 
 
-def test_a_mirror_cannot_push_an_example_away(repo, git):
+def test_the_pins_of_an_earlier_release_go_with_their_runs(repo, git):
     example, tip = offer(repo, "How many lamps are on?")["sha"], [repo.record() for _ in range(2)][-1]
-    mirror = git.clone(repo, "--mirror")
-    cut(repo, [example, tip])
-    assert "delete the example instead" in mirror.fails("push")
+    git.clone(repo)("push", "origin", f"{example}:refs/retained/{example}")
+    cut(repo, [tip])
+    assert list(git.refs(repo)) == ["refs/heads/main"]
     assert len(result(search(repo.namespace, "How many lamps are on?"))) == 1
 
 

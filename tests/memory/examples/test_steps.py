@@ -39,7 +39,8 @@ def test_the_steps_that_worked_are_shown_in_order(repo):
     own = result(add(repo, step("count()"), question=FLOWING), 201)
     assert own["code"] == "// Step 1 of 2\nlook()\n\n// Step 2 of 2\ncount()\n"
     last = step("print(n)", language="python")
-    [found] = result(search(repo.namespace, FLOWING))
+    assert result(search(repo.namespace, FLOWING))[0]["steps"] == [first, own["sha"]]
+    found = result(add(repo, own["sha"], task="offered later"), 201)
     assert found["steps"] == [first, own["sha"], last]
     assert found["code"].endswith("count()\n\n// Step 3 of 3, in python\nprint(n)\n")
 
