@@ -34,14 +34,16 @@ test-browser: cluster-services
 	$(BIN)/pytest -m browser -n 2
 
 # What touches storage. With --cluster, it runs as on one machine, but on PostgreSQL and a bucket.
-ON_BOTH := core/auth core/events core/repos core/upkeep core/read/test_content.py core/read/test_git_fetch.py \
-	$(addprefix core/write/test_,commit_point.py commits.py dates.py git_push.py lfs.py merges.py quotas.py ref_rules.py) \
-	$(addprefix memory/runs/test_,context.py following.py history.py ingest.py queries.py retention.py search.py text_index.py verdicts.py) memory/rewriting memory/traces \
-	$(addprefix memory/examples/test_,examples.py lineage.py methods.py steps.py verdicts.py) $(addprefix web/test_,openapi.py rest.py) web/pages \
-	test_features_together.py git/test_properties.py::test_random_writes_leave_exactly_what_was_acknowledged
+ON_BOTH := $(addprefix server/kernel/,auth repos upkeep read/test_content.py read/test_git_fetch.py) \
+	$(addprefix server/kernel/write/test_,commit_point.py commits.py dates.py git_push.py quotas.py ref_rules.py) \
+	$(addprefix server/features/,events forgetting judgements lfs merges retention text_search traces upstreams) \
+	$(addprefix server/features/runs/test_,context.py history.py ingest.py queries.py) \
+	$(addprefix server/features/examples/test_,examples.py lineage.py methods.py steps.py verdicts.py) \
+	$(addprefix server/web/,test_openapi.py test_rest.py pages) test_features_together.py \
+	server/kernel/git/test_properties.py::test_random_writes_leave_exactly_what_was_acknowledged
 
 test-cluster: cluster-services
-	$(BIN)/pytest -m deployment -n 2 tests/storage/test_contract.py tests/deployment \
+	$(BIN)/pytest -m deployment -n 2 tests/server/kernel/storage/test_contract.py tests/deployment \
 		--ignore tests/deployment/test_deploy_files.py
 	$(BIN)/pytest --cluster -n 2 $(ON_BOTH:%=tests/%)
 
@@ -55,19 +57,19 @@ test-deploy: $(VENV)/.installed-dev
 	$(BIN)/pytest -m deployment -n 2 tests/deployment/test_deploy_files.py
 
 # Git's defaults and wording change, and the machine's own git is usually years old.
-WITH_GIT := maintenance core/read core/repos core/upkeep core/write/test_fast_paths.py core/write/test_git_push.py \
-	core/write/test_merges.py memory/rewriting/test_rewrites.py memory/runs/test_retention.py
+WITH_GIT := maintenance $(addprefix kernel/,read repos upkeep write/test_fast_paths.py write/test_git_push.py) \
+	$(addprefix features/,merges retention upstreams forgetting/test_rewrites.py)
 
 test-newest-git: $(VENV)/.installed-dev
 	@test -x "$(TOOLS)/git/bin/git" || $(FROM_CONDA) "$(TOOLS)/git" git
-	PATH="$(TOOLS)/git/bin:$$PATH" $(BIN)/pytest -n 2 $(WITH_GIT:%=tests/%)
+	PATH="$(TOOLS)/git/bin:$$PATH" $(BIN)/pytest -n 2 $(WITH_GIT:%=tests/server/%)
 
 test-install: $(VENV)/.installed-dev
 	$(BIN)/pytest -m install -n 2
 
 soak: $(VENV)/.installed-dev
-	KILLS=200 FUZZ_EXAMPLES=300 $(BIN)/pytest -n 2 -rP --timeout 3600 tests/test_survival.py tests/core/write/test_fast_paths.py tests/web/test_openapi.py \
-		tests/memory/runs/test_rendering.py tests/core/write/test_merges.py
+	KILLS=200 FUZZ_EXAMPLES=300 $(BIN)/pytest -n 2 -rP --timeout 3600 tests/test_survival.py tests/server/kernel/write/test_fast_paths.py tests/server/web/test_openapi.py \
+		tests/server/features/runs/test_rendering.py tests/server/features/merges
 	MIXED_STEPS=400 MIXED_SEEDS=12 MIXED_KILLS=0.1 $(BIN)/pytest -n 2 tests/test_features_together.py
 
 bench: $(VENV)/.installed-dev bench-workspaces

@@ -13,9 +13,9 @@ from artifacts_server.client import Client
 from artifacts_server.client.transport import operation
 from artifacts_server.codemode.host import ROUTES
 from artifacts_server.codemode.settings import AgentSettings
-from artifacts_server.settings import Settings
-from artifacts_server.web.rest import ENDPOINTS
-from artifacts_server.web.rest.endpoint import N, R
+from artifacts_server.server.kernel.settings import Settings
+from artifacts_server.server.kernel.web.endpoint import N, R
+from artifacts_server.server.web.rest import ENDPOINTS
 from tests.support import manual, readme
 from tests.support.endpoint import Endpoint
 from tests.support.ports import free_port

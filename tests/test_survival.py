@@ -17,8 +17,8 @@ import httpx
 import pytest
 
 from artifacts_server.common.concurrency import keep_running
-from tests.core.upkeep.test_collection import SECOND, litter
-from tests.memory.examples.test_examples import offer
+from tests.server.features.examples.test_examples import offer
+from tests.server.kernel.upkeep.test_collection import SECOND, litter
 from tests.support.protocol import ACCEPTED, ZERO, oid, one_commit, push_objects
 from tests.support.server import ROOT, Namespace, error, message, result, wait_until
 

@@ -66,8 +66,8 @@ def backup(folder: Path, data: Path, as_json: bool) -> None:
 
     With ARTIFACTS_DATABASE_URL and ARTIFACTS_BUCKET_URL, it backs up that cluster.
     """
-    from artifacts_server.maintenance.backups import back_up
-    from artifacts_server.settings import load_settings
+    from artifacts_server.server.kernel.settings import load_settings
+    from artifacts_server.server.maintenance.backups import back_up
 
     with explained():
         show_one(back_up(load_settings(data=data), folder), as_json)
@@ -82,12 +82,12 @@ def restore(folder: Path, data: Path, as_json: bool) -> None:
 
     With ARTIFACTS_DATABASE_URL and ARTIFACTS_BUCKET_URL, it fills that cluster, which must be new.
     """
-    from artifacts_server.maintenance import backups
-    from artifacts_server.settings import load_settings
+    from artifacts_server.server.kernel.settings import load_settings
+    from artifacts_server.server.maintenance import backups
 
     with explained():
         if (settings := load_settings(data=data)).names_a_cluster:
-            from artifacts_server.maintenance import migration
+            from artifacts_server.server.maintenance import migration
 
             show_one(migration.restore(settings, folder, partial(_with_progress, "Packs")), as_json)
         else:
@@ -102,8 +102,8 @@ def check(data: Path, as_json: bool) -> None:
 
     With ARTIFACTS_DATABASE_URL and ARTIFACTS_BUCKET_URL, it checks that cluster.
     """
-    from artifacts_server.maintenance.checking import faults
-    from artifacts_server.settings import load_settings
+    from artifacts_server.server.kernel.settings import load_settings
+    from artifacts_server.server.maintenance.checking import faults
 
     with explained():
         settings = load_settings(data=data)
@@ -119,8 +119,8 @@ def repair(data: Path, as_json: bool) -> None:
 
     With ARTIFACTS_DATABASE_URL and ARTIFACTS_BUCKET_URL, it repairs that cluster.
     """
-    from artifacts_server.maintenance.repair import repair
-    from artifacts_server.settings import load_settings
+    from artifacts_server.server.kernel.settings import load_settings
+    from artifacts_server.server.maintenance.repair import repair
 
     with explained():
         done = asyncio.run(repair(load_settings(data=data), partial(_with_progress, "Repos")))
@@ -144,8 +144,8 @@ def repair(data: Path, as_json: bool) -> None:
 @json_option
 def adopt(folder: Path, data: Path, as_json: bool) -> None:
     """Take in the bare repos at FOLDER/NAMESPACE/REPO.git, runs included, when their catalog is lost."""
-    from artifacts_server.maintenance import adoption
-    from artifacts_server.settings import load_settings
+    from artifacts_server.server.kernel.settings import load_settings
+    from artifacts_server.server.maintenance import adoption
 
     with explained():
         settings = load_settings(data=data)
@@ -162,7 +162,7 @@ def migrate(data: Path, as_json: bool) -> None:
     ARTIFACTS_DATABASE_URL and ARTIFACTS_BUCKET_URL name it.
     """
     with explained():
-        from artifacts_server.maintenance import migration
-        from artifacts_server.settings import load_settings
+        from artifacts_server.server.kernel.settings import load_settings
+        from artifacts_server.server.maintenance import migration
 
         show_one(migration.migrate(load_settings(data=data), partial(_with_progress, "Packs")), as_json)

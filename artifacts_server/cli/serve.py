@@ -10,7 +10,7 @@ from artifacts_server.cli.failures import explained
 from artifacts_server.common import defaults
 
 if TYPE_CHECKING:
-    from artifacts_server.settings import Settings
+    from artifacts_server.server.kernel.settings import Settings
 
 GUESSABLE_CHARACTERS = 16
 
@@ -22,12 +22,12 @@ GUESSABLE_CHARACTERS = 16
 @click.option("--public-url", help="The base of clone URLs, when clients come through a proxy.")
 def serve(**flags: Any) -> None:
     """Run the server. Its other settings are ARTIFACTS_* variables."""
-    from artifacts_server import server
-    from artifacts_server.settings import load_settings
+    from artifacts_server.server import process
+    from artifacts_server.server.kernel.settings import load_settings
 
     with explained():
         settings = load_settings(**flags)
-        server.serve(settings, lambda port: click.echo(_welcome(settings, port)))
+        process.serve(settings, lambda port: click.echo(_welcome(settings, port)))
 
 
 def _welcome(settings: "Settings", port: int) -> str:

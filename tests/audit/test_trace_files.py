@@ -8,7 +8,7 @@ import pytest
 from artifacts_server.audit import audit
 from artifacts_server.audit.files import read_records
 from artifacts_server.client import ArtifactsError
-from tests.memory.traces.test_otlp import assert_shopping
+from tests.server.features.traces.test_otlp import assert_shopping
 from tests.support import traces
 
 _numbers = count()

@@ -19,8 +19,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from artifacts_server.memory.examples import model_process
-from artifacts_server.settings import Settings
+from artifacts_server.server.features.examples.recall import model_process
+from artifacts_server.server.kernel.settings import Settings
 from tests.benchmarks.support import running_server
 from tests.support import helpdesk, questions
 from tests.support.server import Namespace, result

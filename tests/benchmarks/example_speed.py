@@ -9,7 +9,7 @@ import time
 
 import psutil
 
-from artifacts_server.memory.examples.masking import mask
+from artifacts_server.server.features.examples.recall.masking import mask
 from tests.benchmarks.example_quality import add_examples, search
 from tests.benchmarks.support import percentile, running_server
 from tests.support import questions

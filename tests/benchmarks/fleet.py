@@ -22,12 +22,14 @@ from urllib.parse import urlencode
 import httpx
 
 from artifacts_server.common.clock import DAY_MS, now_ms
-from artifacts_server.memory.runs import details
-from artifacts_server.services import Services
-from artifacts_server.settings import Settings
-from artifacts_server.storage.catalog import repos, run_texts, runs
-from artifacts_server.storage.catalog.runs import NewRun
-from artifacts_server.storage.opening import open_index
+from artifacts_server.server.features.runs import details
+from artifacts_server.server.features.runs.sql import runs
+from artifacts_server.server.features.runs.sql.runs import NewRun
+from artifacts_server.server.features.text_search import run_texts
+from artifacts_server.server.kernel.catalog import repos
+from artifacts_server.server.kernel.settings import Settings
+from artifacts_server.server.kernel.storage.opening import open_index
+from artifacts_server.server.wiring import Services
 from artifacts_server.wire import run_context
 from tests.benchmarks import content
 from tests.benchmarks.support import drain, percentile, processor, running_server

@@ -23,7 +23,7 @@ from artifacts_server.client import (
     render_examples,
 )
 from artifacts_server.wire.examples import Example
-from tests.memory.runs.test_history import ids
+from tests.server.features.runs.test_history import ids
 from tests.support.endpoint import Endpoint
 from tests.support.server import ROOT, Namespace, clean_environment, result, wait_until
 

@@ -17,7 +17,7 @@ import pytest
 
 from artifacts_server.client import ArtifactsError, Outbox
 from artifacts_server.client.outbox_file import OutboxFile
-from tests.memory.runs.test_history import ids
+from tests.server.features.runs.test_history import ids
 from tests.support.endpoint import Endpoint
 from tests.support.server import Namespace, result, wait_until
 

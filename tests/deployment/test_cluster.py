@@ -16,10 +16,10 @@ import httpx
 import psycopg
 import pytest
 
-from artifacts_server.storage.cluster.bucket import BucketStore
-from artifacts_server.storage.cluster.moving_in import TABLES
-from tests.core.write.test_dates import DAMAGED, assert_repaired
-from tests.memory.traces.test_otlp import assert_shopping
+from artifacts_server.server.kernel.storage.cluster.bucket import BucketStore
+from artifacts_server.server.kernel.storage.cluster.moving_in import TABLES
+from tests.server.features.traces.test_otlp import assert_shopping
+from tests.server.kernel.write.test_dates import DAMAGED, assert_repaired
 from tests.support import traces
 from tests.support.endpoint import Endpoint
 from tests.support.server import ROOT, Namespace, bearer, error, result, wait_until
@@ -360,7 +360,7 @@ def test_the_first_releases_database_is_upgraded_and_repaired(cluster, new_serve
     """Its rows come from one machine's catalog, which has the same columns."""
     old, url = new_server(False).unpack(DAMAGED), cluster["ARTIFACTS_DATABASE_URL"]
     cluster["ARTIFACTS_BUCKET_URL"] = (old.data.parent / "bucket").as_uri()
-    first = ROOT / "artifacts_server/storage/cluster/migrations/0001_catalog.sql"
+    first = ROOT / "artifacts_server/server/kernel/storage/cluster/migrations/0001_catalog.sql"
     with (
         psycopg.connect(url) as database,
         closing(sqlite3.connect(old.data / ".state/catalog.sqlite")) as rows,

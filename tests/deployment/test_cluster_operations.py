@@ -9,8 +9,8 @@ import httpx
 import psycopg
 import pytest
 
-from artifacts_server.storage.cluster import schema
-from artifacts_server.storage.cluster.bucket import BucketStore
+from artifacts_server.server.kernel.storage.cluster import schema
+from artifacts_server.server.kernel.storage.cluster.bucket import BucketStore
 from tests.support.load import Load
 from tests.support.relay import Relay
 from tests.support.server import Namespace, result, wait_until

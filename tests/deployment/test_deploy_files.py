@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from artifacts_server.settings import Settings
+from artifacts_server.server.kernel.settings import Settings
 from tests.support.nginx import DEPLOY, behind_nginx
 from tests.support.ports import free_port
 from tests.support.server import BIN, ROOT, Namespace, bearer, clean_environment, result, wait_until

@@ -8,19 +8,19 @@ from contextlib import ExitStack, closing, contextmanager
 import psycopg
 import pytest
 
-from artifacts_server.core.auth import tokens
-from artifacts_server.core.auth.access import Address, Destination
-from artifacts_server.core.auth.grants import ADMIN, Grant
-from artifacts_server.core.write.change import Outdated, RefsRefused
 from artifacts_server.errors import CredentialInvalid, Forbidden, NotFound, OverLimit, TooLarge
-from artifacts_server.git.objects import ZERO_ID
-from artifacts_server.git.refs import RefUpdate
-from artifacts_server.memory.runs.tips import Tips
-from artifacts_server.services import Services
-from artifacts_server.settings import Settings
-from artifacts_server.storage.cluster.optimistic import OptimisticTransaction
+from artifacts_server.server.features.runs.tips import Tips
+from artifacts_server.server.kernel.auth import tokens
+from artifacts_server.server.kernel.auth.access import Address, Destination
+from artifacts_server.server.kernel.auth.grants import ADMIN, Grant
+from artifacts_server.server.kernel.git.objects import ZERO_ID
+from artifacts_server.server.kernel.git.refs import RefUpdate
+from artifacts_server.server.kernel.settings import Settings
+from artifacts_server.server.kernel.storage.cluster.optimistic import OptimisticTransaction
+from artifacts_server.server.kernel.write.change import Outdated, RefsRefused
+from artifacts_server.server.wiring import Services
 from artifacts_server.wire.tokens import CreateToken
-from tests.core.write.test_commit_point import planned, to
+from tests.server.kernel.write.test_commit_point import planned, to
 from tests.support import traces
 from tests.support.load import Load
 from tests.support.protocol import one_commit, push_objects

@@ -26,8 +26,8 @@ ROOT = Path(__file__).parents[2]
 PRELOADED = [
     "tests.support.guarded",
     "artifacts_server.client",
-    "artifacts_server.server",
-    "artifacts_server.storage.sqlite.data_folder",
+    "artifacts_server.server.process",
+    "artifacts_server.server.kernel.storage.sqlite.data_folder",
 ]
 # Not for servers, where an import that blocks the event loop must still show.
 _FOR_COMMANDS = ("httpcore", "artifacts_server.audit.files", "artifacts_server.codemode.replay")

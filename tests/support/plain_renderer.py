@@ -7,7 +7,7 @@ import hashlib
 import json
 import re
 
-from artifacts_server.git.objects import (
+from artifacts_server.server.kernel.git.objects import (
     FILE_MODE,
     Commit,
     GitObject,

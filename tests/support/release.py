@@ -18,8 +18,8 @@ from artifacts_server import audit, client, codemode
 from artifacts_server.cli import artifacts
 from artifacts_server.codemode.host import ROUTES
 from artifacts_server.codemode.settings import AgentSettings
-from artifacts_server.settings import Settings
-from artifacts_server.web.rest import ENDPOINTS
+from artifacts_server.server.kernel.settings import Settings
+from artifacts_server.server.web.rest import ENDPOINTS
 from tests.support import traces
 from tests.support.agent_host import Agent, Host
 from tests.support.server import ROOT, Namespace, Server, result
@@ -73,7 +73,7 @@ def surface():
     for module in (audit, client, codemode):
         for name in module.__all__:
             yield from _names(getattr(module, name), f"{module.__name__}.{name}")
-    for file in (ROOT / "artifacts_server/storage/cluster/migrations").iterdir():
+    for file in (ROOT / "artifacts_server/server/kernel/storage/cluster/migrations").iterdir():
         yield f"migration {file.name} {hashlib.sha256(file.read_text().encode()).hexdigest()}"
 
 

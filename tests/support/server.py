@@ -18,7 +18,10 @@ import psutil
 from tests.support import forking
 
 ROOT = forking.ROOT
-CLUSTER = ("artifacts_server.storage.cluster.joining", "artifacts_server.storage.cluster.postgres")
+CLUSTER = (
+    "artifacts_server.server.kernel.storage.cluster.joining",
+    "artifacts_server.server.kernel.storage.cluster.postgres",
+)
 # Loading the authorities for each client of plain HTTP would take a tenth of a second.
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 BIN = Path(sys.executable).parent

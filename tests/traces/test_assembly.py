@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from artifacts_server.client import run_checks
+from artifacts_server.server.features.traces import otlp_protobuf
 from artifacts_server.traces import assembly, conventions, otlp_json, programs
-from artifacts_server.web import otlp_protobuf
 from tests.support import traces
 from tests.support.traces import Trace
 

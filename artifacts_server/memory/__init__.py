@@ -1,1 +1,0 @@
-"""Agents' runs as commits, and the examples that other agents learn from."""

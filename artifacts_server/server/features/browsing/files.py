@@ -1,0 +1,67 @@
+from contextlib import suppress
+from typing import Any
+
+from aiohttp import web
+
+from artifacts_server.errors import NotFound
+from artifacts_server.server.features.browsing import repos
+from artifacts_server.server.kernel.git import paths
+from artifacts_server.server.kernel.git.refs import name_to_text
+from artifacts_server.server.kernel.read import content, inspection, trees
+from artifacts_server.server.kernel.read.content import Blob, Contents
+from artifacts_server.server.kernel.web import downloads, listings
+from artifacts_server.server.kernel.web.visit import R, Visit, page
+from artifacts_server.wire.content import ListTree, ReadFile
+
+routes = web.RouteTableDef()
+ENTRIES_PER_PAGE = 500
+MAX_IMAGE_BYTES = 10 << 20
+
+
+@routes.get(R + "/files")
+@page
+async def files_page(visit: Visit) -> web.Response:
+    query = visit.query(ListTree, limit=ENTRIES_PER_PAGE, recursive=False)
+    path = paths.split(query.path)
+
+    def read(contents: Contents) -> dict[str, Any]:
+        found: dict[str, Any] = {"repo": contents.repo, "tree": None, "blob": None}
+        if query.ref == "HEAD" and not contents.find_commit("HEAD"):
+            return found
+        entry = contents.entry(contents.commit_id(query.ref), path)
+        if not entry:
+            raise NotFound("There is no such file or folder")
+        if not (entry.is_folder or entry.is_blob):
+            raise NotFound("That is a submodule: its files are in another repo")
+        return found | (
+            {"tree": trees.list_entries(contents, query)}
+            if entry.is_folder
+            else {"blob": _with_lfs(contents, entry.id)}
+        )
+
+    values = await content.read(visit.storage, visit.address.get, read)
+    if not path:
+        values |= await repos.heading(visit, values["repo"])
+    if blob := values["blob"]:
+        values["start"] = await inspection.blob_start(visit.storage, blob, listings.MAX_BYTES)
+        is_image = (downloads.passive_type(path[-1]) or "").startswith("image/")
+        values["is_image"] = is_image and blob.size <= MAX_IMAGE_BYTES
+    return await visit.show("files", ref=query.ref, names=[*map(name_to_text, path)], **values)
+
+
+@routes.get(R + "/raw")
+@page
+async def raw_page(visit: Visit) -> web.StreamResponse:
+    query = visit.query(ReadFile)
+    path = paths.split(query.path)
+    blob = await content.read(
+        visit.storage, visit.address.get, lambda found: _with_lfs(found, found.file(query.ref, path).id)
+    )
+    return await downloads.send_named(visit, blob, path[-1], to_save="save" in visit.request.query)
+
+
+def _with_lfs(contents: Contents, oid: str) -> Blob:
+    """A pointer is shown only if the repo lacks the file that it points at."""
+    with suppress(NotFound):
+        return contents.blob(oid, follow_lfs=True)
+    return contents.blob(oid)

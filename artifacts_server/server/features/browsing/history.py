@@ -1,0 +1,140 @@
+"""A repo's branches and commits."""
+
+from typing import Any, NamedTuple
+
+from aiohttp import web
+
+from artifacts_server.errors import TooLarge
+from artifacts_server.server.features.browsing import repos
+from artifacts_server.server.features.runs.sql import runs
+from artifacts_server.server.kernel.auth.access import Address
+from artifacts_server.server.kernel.catalog.repos import Repo
+from artifacts_server.server.kernel.git.objects import Kind
+from artifacts_server.server.kernel.read import content, inspection
+from artifacts_server.server.kernel.read.content import Contents
+from artifacts_server.server.kernel.web import listings
+from artifacts_server.server.kernel.web.visit import Paged, R, Visit, page
+from artifacts_server.server.kernel.write import named_refs
+from artifacts_server.wire import run_message
+from artifacts_server.wire.content import ChangedFile, Commit, Diff, ReadDiff, ReadLog
+from artifacts_server.wire.runs import ROLLBACK_TRAILER, RUN_TRAILER
+
+routes = web.RouteTableDef()
+COMMITS_PER_PAGE = 50
+REFS_PER_PAGE = 100
+MOST_COUNTED_COMMITS = 10_000
+LISTED_FILES = 300
+# Of a diff of several files. Each has a link to its own.
+LINES_PER_FILE = 500
+MAX_DIFFED_FILE_BYTES = 1 << 20
+MAX_DIFFED_BYTES = 6 << 20
+
+
+class Changes(NamedTuple):
+    diff: Diff
+    lines_per_file: int
+    diffed: set[str]
+    most_listed: int = LISTED_FILES
+
+
+@routes.get(R + "/branches")
+@page
+async def branches_page(visit: Visit) -> web.Response:
+    number = visit.query(Paged).page
+
+    def read(contents: Contents) -> dict[str, Any]:
+        found = named_refs.numbered_page(contents, number, REFS_PER_PAGE)
+        tips = {ref.name: ref.peeled_hash or ref.hash for ref in found.items}
+        commits = {
+            name: contents.commit(oid) for name, oid in tips.items() if contents.kind(oid) == Kind.COMMIT
+        }
+        return {"repo": contents.repo, "found": found, "commits": commits}
+
+    values = await content.read(visit.storage, visit.address.get, read)
+    return await visit.show("branches", parent=await repos.parent_of(visit, values["repo"]), **values)
+
+
+@routes.get(R + "/commits")
+@page
+async def commits_page(visit: Visit) -> web.Response:
+    query, seconds = visit.query(ReadLog, limit=COMMITS_PER_PAGE + 1), visit.settings.query_seconds
+    found: list[Commit] = []
+    total = 0
+    head = await content.read(visit.storage, visit.address.get, lambda each: each.find_commit("HEAD"))
+    if head or query.ref != "HEAD":
+        found, total = await inspection.whole_log(
+            visit.storage, visit.address, query, MOST_COUNTED_COMMITS + 1, seconds
+        )
+    return await visit.show(
+        "commits",
+        query=query,
+        found=found,
+        total=total,
+        most_counted=MOST_COUNTED_COMMITS,
+        per_page=COMMITS_PER_PAGE,
+    )
+
+
+@routes.get(R + "/commits/{commit}")
+@page
+async def commit_page(visit: Visit) -> web.Response:
+    def read(contents: Contents) -> dict[str, Any]:
+        commit = contents.commit(contents.commit_id(visit.request.match_info["commit"]))
+        trailers = run_message.read_trailers(commit.message)
+        cause = trailers.get(RUN_TRAILER.lower()) or trailers.get(ROLLBACK_TRAILER.lower(), "")
+        run = runs.by_commit(contents.tx, contents.repo.id, commit.hash)
+        parents = [each for each in commit.parents[:8] if contents.kind(each)]  # History may be cut short.
+        return {
+            "repo": contents.repo,
+            "commit": commit,
+            "parents": parents,
+            "run": run,
+            "cause": cause.partition("@")[::2],
+        }
+
+    values = await content.read(visit.storage, visit.address.get, read)
+    compared = visit.query(
+        ReadDiff, to=values["commit"].hash, source_repo=None, merge_base=False, **{"from": None}
+    )
+    return await visit.show(
+        "commit", changes=await changes(visit, visit.address, compared, values["repo"]), **values
+    )
+
+
+async def changes(visit: Visit, address: Address, query: ReadDiff, source: Repo) -> Changes | None:
+    """None if there are too many. The smallest files come first, so that a large one hides no other."""
+    diffed: set[str] = set()
+
+    async def choose(files: list[ChangedFile]) -> list[str]:
+        if query.path:
+            diffed.update(file.path for file in files)
+            return [query.path]
+        old, new = [
+            await _sizes(visit, each, files[:LISTED_FILES])
+            for each in (address, visit.address_of(source.name))
+        ]
+        sizes = {
+            each.path: (old.get(each.old_hash, 0), new.get(each.new_hash, 0)) for each in files[:LISTED_FILES]
+        }
+        lines, room, chosen = listings.MAX_LINES, MAX_DIFFED_BYTES, list[str]()
+        for file in sorted(files[:LISTED_FILES], key=lambda each: sum(sizes[each.path])):
+            lines -= min(LINES_PER_FILE, (file.additions or 0) + (file.deletions or 0))
+            room -= sum(sizes[file.path])
+            if lines >= 0 and room >= 0 and max(sizes[file.path]) <= MAX_DIFFED_FILE_BYTES:
+                diffed.add(file.path)
+                chosen += filter(None, (file.path, file.old_path))
+        return chosen
+
+    try:
+        diff = await inspection.diff(visit.storage, address, query, visit.settings.query_seconds, choose)
+    except TooLarge:
+        return None
+    return Changes(diff, LINES_PER_FILE if len(diff.files) > 1 else listings.MAX_LINES, diffed)
+
+
+async def _sizes(visit: Visit, address: Address, files: list[ChangedFile]) -> dict[str | None, int]:
+    def read(contents: Contents) -> dict[str | None, int]:
+        ids = {oid for file in files for oid in (file.old_hash, file.new_hash) if oid}
+        return {oid: info.size for oid in ids if (info := contents.objects.describe(oid))}
+
+    return await content.read(visit.storage, address.get, read)

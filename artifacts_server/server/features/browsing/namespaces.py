@@ -1,0 +1,80 @@
+from typing import Literal
+
+from aiohttp import web
+from pydantic import Field
+
+from artifacts_server.common.clock import DAY_MS
+from artifacts_server.common.validation import shaped
+from artifacts_server.errors import NotFound
+from artifacts_server.server.features.runs import history, overview, plot
+from artifacts_server.server.kernel.auth import tokens
+from artifacts_server.server.kernel.repos import lifecycle, namespaces
+from artifacts_server.server.kernel.web.visit import N, Visit, page
+from artifacts_server.wire import name_rules
+from artifacts_server.wire.base import Query
+from artifacts_server.wire.namespaces import ListNamespaces
+from artifacts_server.wire.repos import ListRepos
+from artifacts_server.wire.run_queries import RunFilters
+
+routes = web.RouteTableDef()
+REPOS_PER_PAGE = 25
+MAX_WAITING_NAMESPACES = 200
+SPANS = {"hour": DAY_MS // 24, "day": DAY_MS, "week": 7 * DAY_MS, "month": 30 * DAY_MS}
+
+
+class _Plotted(Query):
+    span: Literal["hour", "day", "week", "month"] | None = None
+    by: str = Field(
+        "status",
+        pattern=shaped(
+            r"^(status|model|connector|label:[^\x00]{1,256})$", "status, model, connector or label:KEY"
+        ),
+    )
+    whole: bool = False
+
+
+@routes.get("/ui/")
+@page
+async def namespaces_page(visit: Visit) -> web.Response:
+    if visit.grant.namespace:
+        return visit.redirect(visit.grant.namespace)
+    if chosen := visit.request.query.get("namespace", "").strip():
+        return visit.redirect(name_rules.check_namespace(chosen), "_tokens")
+    query = visit.query(ListNamespaces, cursor=None)
+    query.page = query.page or 1
+    return await visit.show(
+        "namespaces",
+        found=await namespaces.list_namespaces(visit.catalog, visit.grant, query),
+        waiting=await tokens.waiting_namespaces(visit.catalog, visit.grant, MAX_WAITING_NAMESPACES),
+    )
+
+
+@routes.get(N)
+@page
+async def namespace_page(visit: Visit) -> web.Response:
+    await visit.require_namespace()
+    selection, asked = visit.grant.selection(visit.namespace), visit.query(_Plotted)
+    query = visit.query(ListRepos, limit=REPOS_PER_PAGE, sort="updated_at", cursor=None)
+    query.page, query.search = query.page or 1, query.search.strip()
+    found = await lifecycle.list_repos(visit.catalog, visit.grant, visit.namespace, query)
+    try:
+        limits = await namespaces.read_limits(visit.catalog, visit.grant, visit.namespace)
+    except NotFound:
+        limits = None
+    queries, span = visit.services.run_queries, SPANS.get(asked.span or "")
+    await queries.prepared(visit.grant, selection, RunFilters(), visit.tell, needs_details=True)
+    summed = await (queries.at_length if asked.whole else visit.catalog.read)(
+        lambda tx: overview.read(tx, selection, span, asked.by, asked.whole)
+    )
+    return await visit.show(
+        "namespace",
+        query=query,
+        asked=asked,
+        spans=SPANS,
+        found=found,
+        newest=await history.newest_of_each(visit.catalog, [repo.id for repo in found.items]),
+        limits=limits,
+        overview=summed,
+        most_summed=overview.QUICKLY_SUMMED,
+        plot=plot,
+    )

@@ -1,0 +1,61 @@
+"""Recognising an answer which says that the agent has none."""
+
+import re
+from collections.abc import Sequence
+
+from artifacts_server.common.folding import folded
+from artifacts_server.server.features.examples.hiding import answers, literals
+from artifacts_server.server.features.examples.steps import RecordedStep
+
+# An answer that says so only later has usually answered first.
+OPENING_CHARACTERS = 200
+
+_VERBS = "|".join(
+    "find locate determine answer retrieve access get obtain complete compute calculate help assist provide "
+    "do tell say fetch figure solve identify verify confirm proceed continue finish perform fulfil fulfill "
+    "process look check work".split()
+)
+_PHRASES = (
+    rf"(?:(?:can|could|did|do)(?: ?not|n'?t)|can'?t|failed to) (?:seem to |currently )?(?:{_VERBS})\b",
+    r"(?:can|could)(?: ?not|n'?t|'t) be (?:found|determined|answered|retrieved|completed|done|computed)",
+    r"\b(?:unable|not able|n't able|n't been able|not been able|not possible|impossible) to\b",
+    r"\b(?:i|we) (?:can ?not|can'?t|could ?not|couldn'?t|give up|gave up|have no (?:idea|way|access|tool))\b",
+    r"\b(?:i|we) (?:do not|don'?t) (?:know|have)\b|\bi(?: am|'m) (?:not sure|afraid)\b",
+    r"\b(?:not enough|insufficient|no) (?:information|data) (?:to|is|was|available|found)\b",
+    r"\b(?:information|data|answer) (?:is|was) (?:not |un)available",
+    r"^\W*(?:(?:i am |i'm )?sorry|unfortunately|i apologi[sz]e|error\b\W|giving up|an error occurred)",
+    r"^\W*(?:unknown|n/a|not (?:found|available|sure)|no (?:answer|idea|data|information)(?: found)?|failed"
+    r"|(?:not enough|insufficient) (?:information|data))\W*$",
+    r"\b(?:konnte|kann) (?:\w+ ){0,6}(?:nicht|keine?\w*) (?:\w+ ){0,4}(?:finden|ermitteln|beantworten|helfen)"
+    r"|ich weiss (?:es |das )?nicht|tut mir leid|^leider",
+    r"je (?:n'ai pas (?:pu|trouve|reussi)|ne (?:peux|sais|trouve) pas)|impossible de|^desole",
+    r"\bno (?:lo |la )?(?:pude|puedo|he podido|encontre|se pudo)\b|^no lo se|^lo siento",
+    r"\bnao (?:consegui|consigo|sei|encontrei|foi possivel)\b|\bnon (?:sono riuscit|riesco|ho trovato|lo so)",
+    r"\bik (?:kon|kan) (?:\w+ ){0,4}niet (?:vinden|beantwoorden)|\bnie (?:udalo sie|wiem|moge|znalazl)",
+    r"\bне (?:удалось|могу|смог|знаю|нашел|нашла)",
+    r"无法|無法|找不到|未能|不知道|抱歉",
+    r"見つかりませ|見つけられ|[わ分]かりませ|[でて]きませんでした|申し訳",
+    r"찾을 수 없|찾지 못|모르겠|알 수 없|죄송",
+)
+# Folding would turn \W into \w.
+_GIVING_UP = re.compile(folded("|".join(_PHRASES).replace("\\W", "[^\\w]")))
+
+
+def is_given_up(stated: Sequence[str], last: RecordedStep) -> bool:
+    """Reads the agent's stated answer, or else what its last step returned or wrote as its answer."""
+    result = last.outcome.get("result")
+    if isinstance(result, dict) and len(result) == 1 and result.keys() <= {"answer", "error", "message"}:
+        result = "Error: " if result.get("error") else next(iter(result.values()))
+    said = [*filter(None, stated)] or ([result] if isinstance(result, str) else _written(last))
+    return any(
+        _GIVING_UP.search(folded(each[:OPENING_CHARACTERS].replace("’", "'")).strip()) for each in said
+    )
+
+
+def _written(step: RecordedStep) -> list[str]:
+    """Gives the literal answers of a program that always ends in them."""
+    code = step.code or ""
+    if step.outcome.get("result") is not None or len(re.findall(r"final_answer\(|\breturn\b", code)) > 1:
+        return []
+    found = answers.find(code, literals.tokens(code, step.language or "js"), ())
+    return [code[start:end].strip("\"'`") for start, end, _ in found]

@@ -1,0 +1,324 @@
+"""Replacing people and answers with placeholders, one for each value, in the question and the code."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence, Set
+from itertools import islice
+from typing import Any, NamedTuple
+
+from ahocorasick_rs import AhoCorasick
+
+from artifacts_server.common.folding import folded
+from artifacts_server.common.readings import readings
+from artifacts_server.server.features.examples.hiding import (
+    answers,
+    identifiers,
+    keys,
+    literals,
+    people,
+    word_lists,
+)
+from artifacts_server.server.features.examples.hiding.literals import Literal, Token
+from artifacts_server.wire.runs import Language
+
+ANSWER = "<answer>"
+# Of what the tools returned, only so much is looked through.
+MOST_SEEN_VALUES = 20_000
+
+# Values that stand under a person's key, and are nobody.
+_NOBODY = frozenset(
+    "me all any none null self admin root system assistant unknown count size first last sum min max "
+    "mean nunique "
+    "asc desc str string text int object required optional".split()
+)
+_PATTERN = re.compile(r"[{}$^*\\?\[\]<>|]|%[a-zA-Z](?![a-zA-Z])")
+_NUMBER = re.compile(r"(?<![\w.])\d++(?:\.\d++)?(?!\w)")
+
+
+class Program(NamedTuple):
+    code: str
+    language: Language
+    seen: Sequence[Any] = ()
+    """What its author had been shown by then: the results and the output of earlier steps."""
+    returned: Sequence[Any] = ()
+    """What its own calls returned."""
+    answers: Set[str] = frozenset()
+    """Its result, and the agent's answer, as text."""
+
+
+class _Value(NamedTuple):
+    kind: str
+    identity: str
+    spelling: str
+    needs_its_case: bool
+
+
+class Hiding:
+    """It learns the private values from all of an example's texts, and then hides them in each."""
+
+    def __init__(self, questions: Sequence[str], programs: Sequence[Program], task: str = "") -> None:
+        self._values: dict[str, _Value] = {}
+        self._placeholders: dict[str, str] = {}
+        self._code = "\n".join(each.code for each in programs)
+        self._all = _lowered("\n".join([*questions, self._code]))
+        read = [(each, literals.tokens(each.code, each.language)) for each in programs]
+        found = [[*literals.literals(each.code, tokens)] for each, tokens in read]
+        self._things = {folded(each.value.strip("%")) for own in found for each in own if _is_a_thing(each)}
+        for program in programs:
+            self._learn_from_results([*program.seen, *program.returned])
+        for (program, tokens), own in zip(read, found, strict=True):
+            self._learn_from_code(program, tokens, own)
+        # A word of the code, such as a column in SQL, is no name where the question has it too.
+        self._things |= {folded(token.text) for _, tokens in read for token in tokens if token.kind == "word"}
+        for question in questions:
+            self._learn_from_text(question, is_question=True)
+        # A task's name is often a hash or a number, which tells of nobody.
+        self._learn_from_text(task if "@" in task else re.sub(r"[\d_-]+", " ", task), is_prose=False)
+        self._spellings = [*self._values]
+        self._search = AhoCorasick(self._spellings) if self._values else None
+
+    def _add(self, kind: str, value: str) -> None:
+        if len(value := value.strip(" %")) < 2:
+            return
+        is_digits = kind in ("phone", "card", "number")
+        identity = "".join(filter(str.isdecimal, value)) if is_digits else folded(value)
+        known = self._values.get(_lowered(value))
+        kind, identity = known[:2] if known and " " not in value else (kind, identity)
+        parts = re.split(r"[ ,]+", value) if kind == "person" else []
+        for spelling in (
+            value,
+            folded(value),
+            *(part for part in parts if len(part) > 2 or people.is_uncased(part)),
+        ):
+            # "Maria Price" must not take the column `price` with her.
+            is_a_word = folded(spelling) in word_lists.load().common
+            if spelling == value or not (
+                is_a_word and (spelling.islower() or folded(spelling) in self._things)
+            ):
+                earlier = self._values.get(_lowered(spelling))
+                if len(spelling) > 1 and (
+                    not earlier or (spelling in parts and spelling != value and earlier.identity in identity)
+                ):
+                    self._values[_lowered(spelling)] = _Value(kind, identity, spelling, is_a_word)
+
+    def _learn_from_text(self, text: str, *, is_question: bool = False, is_prose: bool = True) -> None:
+        for reading in readings(text):
+            for kind, value in identifiers.find(reading.text, is_prose=is_prose):
+                self._add(kind, value)
+            for name in people.find(reading.text, is_question=is_question, things=self._things):
+                self._add("person", name)
+
+    def _learn_from_results(self, results: Sequence[Any]) -> None:
+        for key, value in islice(_leaves("", results), MOST_SEEN_VALUES):
+            if (
+                1 < len(value) < 300
+                and _lowered(value) in self._all
+                and (kind := _private_kind(keys.kind_of(key), value))
+            ):
+                self._add(kind, value)
+
+    def _learn_from_code(self, program: Program, tokens: Sequence[Token], found: Sequence[Literal]) -> None:
+        seen = [*islice(_leaves("", program.seen), MOST_SEEN_VALUES)]
+        fields, text = {key for key, _ in seen}, "\n".join(value for _, value in seen)
+        numbers = {*_NUMBER.findall(text)}
+        for each in found:
+            said = keys.kind_of(each.key) if each.key else keys.kind_of_argument(each.called)
+            if each.is_number:
+                if kind := identifiers.kind_of_number(each.value) or _private_kind(said, each.value):
+                    self._add(kind, each.value)
+                elif each.value in numbers and _is_a_figure(each.value):
+                    self._add("value", each.value)
+                continue
+            self._learn_from_text(each.value, is_prose=each.value.count(" ") > 2 and "=" not in each.value)
+            if not each.is_key and (kind := _private_kind(said, each.value)):
+                self._add(kind, each.value)
+            elif (
+                not each.is_key
+                and each.value not in fields
+                and _is_data(each.value, said)
+                and each.value in text
+            ):
+                self._add("value", each.value)
+        for token in tokens:
+            if token.kind == "comment":
+                self._learn_from_text(token.text)
+                for number in numbers.intersection(_NUMBER.findall(token.text)):
+                    if _is_a_figure(number):
+                        self._add("value", number)
+        # A quote in a regular expression can make a string look like code.
+        for kind, value in identifiers.find(program.code, is_prose=False) if "@" in program.code else ():
+            if kind == "email":
+                self._add(kind, value)
+
+    def _places(self, text: str) -> list[tuple[int, int, _Value]]:
+        """Finds the values in a text. Where two overlap, the first and longest stands for both."""
+        found = []
+        for reading in readings(text) if self._search else ():
+            assert self._search
+            for number, start, end in self._search.find_matches_as_indexes(
+                _lowered(reading.text), overlapping=True
+            ):
+                value = self._values[self._spellings[number]]
+                is_same = not value.needs_its_case or reading.text[start:end] == value.spelling
+                if is_same and _is_edge(reading.text, start) and _is_edge(reading.text, end):
+                    found.append((*reading.in_source(start, end), value))
+        places: list[tuple[int, int, _Value]] = []
+        for start, end, value in sorted(found, key=lambda each: (each[0], -each[1])):
+            if places and start < places[-1][1]:
+                places[-1] = places[-1][0], max(end, places[-1][1]), places[-1][2]
+            else:
+                places.append((start, end, value))
+        return places
+
+    def _placeholder(self, value: _Value) -> str:
+        if value.identity not in self._placeholders:
+            count = sum(each.startswith(f"{value.kind}_") for each in self._placeholders.values())
+            self._placeholders[value.identity] = f"{value.kind}_{count + 1}"
+        return self._placeholders[value.identity]
+
+    def text(self, text: str) -> str:
+        return _edited(
+            text, [(start, end, f"<{self._placeholder(each)}>") for start, end, each in self._places(text)]
+        )
+
+    def hides_key(self, key: str, is_repeated: bool) -> bool:
+        """Says whether a key in a tool's result is data. One that several records have names a field."""
+        if self._places(key) or any(identifiers.find(key, is_prose=False)) or _is_data(key, keys.THING):
+            return True
+        is_a_field = (
+            is_repeated or re.search(r"[a-z][A-Z_]", key) or re.search(rf"\b{re.escape(key)}\b", self._code)
+        )
+        is_a_name = people.is_known(key) or _private_kind(keys.NAME, key)
+        return bool(not is_a_field and (is_a_name or not any(map(str.isalpha, key))))
+
+    def code(self, program: Program) -> str:
+        """Hides the values and the answers, so that the code still parses."""
+        code, tokens = program.code, literals.tokens(program.code, program.language)
+        edits = [
+            (start, end, ANSWER if is_inside else f'"{ANSWER}"')
+            for start, end, is_inside in {*answers.find(code, tokens, program.answers)}
+        ]
+        starts, whole = (
+            [each.start for each in tokens],
+            [(start, end) for start, end, text in edits if text != ANSWER],
+        )
+        for start, end, value in self._places(code):
+            if any(first <= start and end <= last for first, last in whole):
+                continue
+            token, name = tokens[max(0, bisect_right(starts, start) - 1)], self._placeholder(value)
+            if token.kind == "number":
+                edits.append((token.start, max(end, token.end), f'"<{name}>"'))
+            elif token.kind == "comment" or (
+                token.kind == "string" and not _is_in_a_field(code, token, start)
+            ):
+                edits.append((start, min(end, token.end - (token.kind == "string")), f"<{name}>"))
+            else:
+                edits.append((start, end, name))
+        return _edited(code, edits)
+
+
+def _edited(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
+    pieces, position = [], 0
+    for start, end, replacement in sorted(edits, key=lambda each: (each[0], -each[1], each[2] == ANSWER)):
+        if start >= position:
+            pieces += [text[position:start], replacement]
+        position = max(position, end)
+    return "".join([*pieces, text[position:]])
+
+
+def _is_in_a_field(code: str, string: Token, place: int) -> bool:
+    """Says whether a place is in the code between the braces of an f-string or a template."""
+    before = code[string.start + 1 : place]
+    opened = before.rpartition("${" if string.text[0] == "`" else "{")
+    is_template = string.text[0] == "`" or code[string.start - 1 : string.start] in ("f", "F")
+    return (
+        is_template and bool(opened[1]) and "}" not in opened[2] and not sum(map(opened[2].count, "\"'")) % 2
+    )
+
+
+def _lowered(text: str) -> str:
+    """Lowers a text without changing its length."""
+    return text.replace("İ", "i").lower()
+
+
+def _is_edge(text: str, place: int) -> bool:
+    """Says whether a value may begin or end here. It may in `mariaBalance`, and in Chinese."""
+    before, after = text[place - 1 : place] if place else "", text[place : place + 1]
+    if before.isdecimal() or after.isdecimal():
+        is_a_fraction = re.search(r"\d\.$", text[max(0, place - 2) : place]) and after.isdecimal()
+        is_cut = before.isdecimal() and re.match(r"\.?\d", text[place : place + 2])
+        return not (is_a_fraction or is_cut)
+    is_in_a_word = before.lower() != before.upper() and after.lower() != after.upper()
+    return not is_in_a_word or (before.islower() and after.isupper())
+
+
+def _leaves(key: str, value: Any) -> Iterator[tuple[str, str]]:
+    """Yields each string and number of a JSON value, with its nearest key."""
+    if isinstance(value, dict):
+        for name, each in value.items():
+            yield from _leaves(str(name), each)
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _leaves(key, each)
+    elif value is not None and not isinstance(value, bool):
+        yield key, str(value)
+
+
+def _is_a_thing(literal: Literal) -> bool:
+    return literal.is_key or (bool(literal.key) and keys.kind_of(literal.key) == keys.THING)
+
+
+def _private_kind(said: str, value: str) -> str | None:
+    """Decides from what its key says whether a value is private, and of which kind."""
+    value = value.strip(" %")
+    if said == keys.THING or not value or len(value) > 300 or (said != "secret" and _PATTERN.search(value)):
+        return None
+    # A field's name, as in a list of columns or a renaming, is no value.
+    if value.lower() in _NOBODY or (
+        not re.search(r"[\d@]", value)
+        and keys.kind_of(value) not in (keys.THING, keys.UNKNOWN)
+        and said != "secret"
+    ):
+        return None
+    if said in (keys.NAME, keys.UNKNOWN):
+        is_plain = not re.search(r"[\d_/=:@]", value) and value.count(" ") < (
+            8 if people.is_uncased(value) else 5
+        )
+        is_proper = (
+            value[0].isupper() and not value.isupper() and folded(value) not in word_lists.load().common
+        )
+        is_likely = said == keys.NAME and (is_proper or people.is_uncased(value))
+        return "person" if is_plain and (is_likely or people.is_known(value)) else None
+    if said == "email":
+        return said if "@" in value else None
+    if said == "person":
+        return (
+            "email" if "@" in value else said if not value.isdecimal() else "id" if len(value) > 2 else None
+        )
+    return (
+        said
+        if len(value) > 2 and (said in ("secret", "id", "address") or any(map(str.isdecimal, value)))
+        else None
+    )
+
+
+def _is_a_figure(number: str) -> bool:
+    """Says whether a number is too particular to be in a tool's result and in the code by chance."""
+    is_a_year = re.fullmatch(r"(19|20)\d\d", number)
+    return not is_a_year and len(number.replace(".", "").strip("0")) >= 3
+
+
+def _is_data(value: str, said: str) -> bool:
+    """Says whether a string from a tool's result is a record's own, and no column's name or enum's value."""
+    words = value.split()
+    has_id = (
+        sum(map(str.isdecimal, value)) >= 3
+        and not identifiers.is_date(value)
+        and not re.fullmatch(r"\D*(19|20)\d\d(-\d\d)?", value)
+    )
+    is_proper = said != keys.THING and len(words) > 1 and all(word[0].isupper() for word in words)
+    return (
+        has_id
+        or len(words) > 3
+        or (is_proper and not word_lists.load().common.issuperset(folded(value).split()))
+    )

@@ -1,0 +1,125 @@
+"""Finding what is known by its form: mail addresses, phone, card and identity numbers, streets and passwords.
+
+A number is hidden unless it is plainly a date or a constant. A checksum would let a mistyped one through.
+"""
+
+import re
+from collections.abc import Iterator
+
+import regex
+
+from artifacts_server.server.features.examples.hiding import word_lists
+
+FEWEST_DIGITS = 7
+
+Found = tuple[str, str]
+"""A kind of value, which names its placeholder, and the value."""
+
+_EMAIL = regex.compile(
+    r"(?<![\p{Latin}\d_.+-])[\p{Latin}\d_][\p{Latin}\d_.+-]{0,63}+@[\p{Latin}\d-]++(?:\.[\p{Latin}\d-]++)++"
+)
+_IBAN = re.compile(r"(?a)\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b")
+_BRITISH_ID = re.compile(r"\b[A-Z]{2}(?: ?\d\d){3} ?[A-Z]\b")
+_DIGITS = re.compile(
+    r"(?<![A-Za-z\d_])[+(]{0,2}\d(?:[ .()/-]{0,2}\d){5,30}+(?: ?(?:x|ext\.? ?)\d{1,6})?(?![A-Za-z\d_])"
+)
+_TOKEN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{6,200}+")
+_YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0?[1-9]|1[0-2])", r"(?:0?[1-9]|[12]\d|3[01])"
+_DATE = re.compile(
+    rf"(?<![\d+])(?<!\d[-./])(?:{_YEAR}([-./]){_MONTH}\1{_DAY}|{_DAY}([-./]){_DAY}\2{_YEAR}"
+    rf"|{_YEAR} ?[-/] ?{_YEAR}|{_YEAR}(?:0[1-9]|1[0-2])(?:[0-2]\d|3[01]))(?:[T ]\d\d?:[\d:.]++Z?)?(?![-.]?\d)"
+)
+_CONSTANT = re.compile(
+    r"\d++\.\d++|[1-9]\d{0,4}0{3,}|1[5-9]\d{8}(?:\d{3})?|[1-9]\d{0,2}(?:([ .])\d{3})?(?:[ .]000)++|9++"
+)
+_AFTER_A_WORD = {
+    "secret": r"pass(?:word|code|phrase|wort)|pwd|mot de passe|contraseña|пароль|密码"
+    r"|pin|otp|cv[vc]|secret|api[ _-]?key",
+    "id": r"ssn|passport|licen[cs]e plate|(?:account|card|member|customer|patient|user|tax|employee|student)"
+    r"[ _-]?(?:id|number|no\.?|ending(?: in)?)|user ?name|login",
+    "birthday": r"born(?: on)?|birth(?:day|date)?|dob|geboren(?: am)?|née? le",
+}
+_VALUE = (
+    r"(?:(?: is| ist| est| es|:| ?=) ?(?P<stated>[^\s\"'`,;(){}]{3,200}+)"
+    r"|(?: is|:| ?=)? ?[\"'“](?P<quoted>[^\"'”\n]{3,200})[\"'”]"
+    r"| #?(?P<bare>(?=[^\s,;]{0,40}\d)[^\s\"'`,;(){}]{3,200}+))"
+)
+_CUES = {kind: re.compile(rf"(?i)(?<![a-z])(?:{words}){_VALUE}") for kind, words in _AFTER_A_WORD.items()}
+_WRITTEN_BIRTHDAY = re.compile(rf"(?i)(?:{_AFTER_A_WORD['birthday']})(?: is|:)? ((?:\w+[ ,.]+){{2}}{_YEAR})")
+_CAPITALISED = r"\p{Lu}[\p{L}'.-]++"
+_NUMBER = r"\d{1,5}(?:[A-Za-z]\b|[/-]\d{1,4})?"
+_TOWN = (
+    r"(?:,? (?:Apt|Suite|Unit|Flat)\.? ?\w++)?"
+    rf"(?:[,\n] ?(?:{_CAPITALISED} ?){{1,3}},? (?:[A-Z]{{2}} )?\d{{4,5}}|[,\n] ?\d{{4,5}} {_CAPITALISED})?"
+)
+_NUMBER_FIRST = regex.compile(
+    rf"\b{_NUMBER} (?:(?:{_CAPITALISED}|\d++(?:st|nd|rd|th)) ){{1,4}}(?P<kind>\p{{L}}++){_TOWN}"
+)
+_STREET = regex.compile(
+    rf"(?:\b{_CAPITALISED}[ -])?\b\p{{Lu}}[\p{{L}}-]*?(?i:stra(?:ß|ss)e|str\.|weg|platz|gasse|allee|ring"
+    rf"|straat|laan|gatan|vägen|gata|veien|vej|gade|katu|tie) {_NUMBER}{_TOWN}"
+    rf"|\b{_NUMBER},? (?i:rue|avenue|boulevard|chemin|impasse|allée|place|quai) "
+    rf"(?:(?:de|du|des|la|le) |[dl]'){{0,2}}\p{{L}}[\p{{L}}-]++(?: {_CAPITALISED}){{0,3}}{_TOWN}"
+    rf"|\b(?:Calle|Avenida|Av\.|Paseo|Plaza|Via|Viale|Piazza|Corso|Rua|Travessa|[uU]l\."
+    rf"|ул\.|улица|пр\.|проспект|пер\.)(?: [\p{{L}}'.-]++){{1,5}},? (?:д\. ?)?{_NUMBER}{_TOWN}"
+    rf"|\p{{Han}}{{2,12}}[路街道巷]\d++号(?:\d++[室楼])?|\p{{Han}}{{2,12}}\d++(?:丁目[\d番号-]*+|-\d++-\d++)"
+    rf"|\p{{Hangul}}++[로길] ?\d++(?:-\d++)?"
+)
+_SHORT_STREET_KINDS = {"st", "rd", "ave", "blvd", "dr", "ln", "ct", "pl", "sq", "boulevard", "close"}
+
+
+def is_constant(number: str) -> bool:
+    """Says whether some digits are about nobody: a fraction, a round number, a time or a power of two."""
+    if number.isdecimal() and len(number) < 22 and (value := int(number)):
+        return bool(_CONSTANT.fullmatch(number)) or 0 in (value & (value - 1), value & (value + 1))
+    return bool(_CONSTANT.fullmatch(number))
+
+
+def is_date(text: str) -> bool:
+    return bool(_DATE.fullmatch(text))
+
+
+def kind_of_number(number: str) -> str | None:
+    """Names what a long number is taken for. None if it may stay."""
+    if (count := sum(map(str.isdecimal, number))) < FEWEST_DIGITS or is_constant(number) or is_date(number):
+        return None
+    if number[0] in "+(":
+        return "phone"
+    return "card" if 14 <= count <= 16 and number[0] != "0" else "number"
+
+
+def find(text: str, *, is_prose: bool) -> Iterator[Found]:
+    """`is_prose` also trusts a word such as "password" to say what follows it."""
+    if "@" in text:
+        yield from (("email", each) for each in _EMAIL.findall(text))
+    for kind, cue in _CUES.items():
+        for match in cue.finditer(text):
+            value = (match["stated"] or match["quoted"] or match["bare"]).rstrip(".?!")
+            is_a_word = value.isalpha() and value.lower() in word_lists.load().common
+            if (
+                (match["quoted"] or is_prose or not value.isalpha())
+                and not is_a_word
+                and value[:1] not in "%$?:<"
+            ):
+                yield kind, value
+    if not any(map(str.isdecimal, text)):
+        return
+    yield from (("birthday", each) for each in _WRITTEN_BIRTHDAY.findall(text))
+    yield from (("account", each) for each in _IBAN.findall(text) if sum(map(str.isdecimal, each)) >= 8)
+    yield from (("id", each) for each in _BRITISH_ID.findall(text))
+    yield from (("address", each[0]) for each in _STREET.finditer(text))
+    kinds = word_lists.load().street_kinds | _SHORT_STREET_KINDS
+    for street in _NUMBER_FIRST.finditer(text):
+        words = street[0].split(",")[0].lower().replace(".", "").split()
+        if ends := [place for place, word in enumerate(words[2:], 3) if word in kinds]:
+            is_whole = street["kind"].lower() in kinds
+            yield "address", street[0] if is_whole else " ".join(street[0].split()[: ends[-1]])
+    undated = _DATE.sub("\n", text)
+    for number in _DIGITS.findall(undated):
+        if named := kind_of_number(number.lstrip("(") if ")" not in number else number):
+            yield named, number.lstrip("(") if ")" not in number else number
+    for token in _TOKEN.findall(undated):
+        digits = sum(map(str.isdecimal, re.sub(rf"(?<!\d){_YEAR}(?!\d)", "", token)))
+        is_a_code = digits >= 3 and len(token) >= 10 and token.isalnum() and token.isupper()
+        if (digits >= 5 or is_a_code) and any(map(str.isalpha, token)):
+            yield "id", token

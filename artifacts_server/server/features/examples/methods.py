@@ -1,0 +1,213 @@
+"""Making an example's text from its steps, and showing it as its scope allows."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import groupby, islice
+from typing import Any
+
+from artifacts_server.server.features.examples import giving_up, steps, value_shapes
+from artifacts_server.server.features.examples.hiding.hiding import Hiding, Program
+from artifacts_server.server.features.examples.sql import example_scopes, example_texts, examples
+from artifacts_server.server.features.examples.sql.example_texts import Call, Method, Step
+from artifacts_server.server.features.examples.sql.examples import Example
+from artifacts_server.server.features.examples.steps import RecordedStep
+from artifacts_server.server.features.runs import details
+from artifacts_server.server.features.runs.sql import runs
+from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.redaction.redactor import Redactor
+from artifacts_server.server.kernel.storage.opening import Storage
+from artifacts_server.wire import js_json, run_context
+from artifacts_server.wire.examples import CALLS_ONLY, SOLUTION_CHARACTERS
+from artifacts_server.wire.run_context import MAX_NAME_CHARACTERS
+from artifacts_server.wire.runs import MAX_QUESTION_CHARACTERS, Language
+
+# For the line above each step, and the one that may follow it.
+HEADING_CHARACTERS = 100
+MAX_CALLS_SHOWN = 100
+
+_COMMENT: dict[Language, str] = {"js": "//", "python": "#"}
+
+
+class Methods:
+    def __init__(self, storage: Storage, redactor: Redactor) -> None:
+        self._catalog, self._packs, self._redactor = storage.catalog, storage.packs, redactor
+
+    def of(self, tx: Transaction, found: Sequence[Example]) -> dict[str, Method]:
+        """Gives each example's stored method, or else makes it."""
+        stored = example_texts.of_examples(tx, [each.id for each in found])
+        return {each.id: stored.get(each.id) or self._made(tx, each) for each in found}
+
+    async def read(self, found: Sequence[Example]) -> list[Example]:
+        return await self._catalog.read(lambda tx: self.shown(tx, found))
+
+    def shown(self, tx: Transaction, found: Sequence[Example]) -> list[Example]:
+        """Gives the examples as others may see them. Whatever gives out an example goes through this."""
+        methods = self.of(tx, found)
+        settings = cache(partial(example_scopes.get, tx))
+        return [
+            _shown(tx, each, methods[each.id], settings(each.namespace, each.scope).shows_values)
+            for each in found
+        ]
+
+    def _made(self, tx: Transaction, example: Example) -> Method:
+        recorded = steps.read(tx, self._packs, self._redactor, example)
+        own = next(step for step in recorded if step.sha == example.sha)
+        parts = _within_budget(
+            [step for step in recorded if step.is_part and (step.code != "" or step is own)], own
+        )
+        answers = [step.context["answer"] for step in recorded if step.is_part and "answer" in step.context]
+        programs = {
+            step.sha: _program(step, recorded, answers, example.language) for step in parts if step.code
+        }
+        asked = {step.context.get("question", "")[:MAX_QUESTION_CHARACTERS] for step in recorded}
+        questions = [example.question, *example.earlier]
+        hiding = Hiding([*questions, *sorted(asked - {*questions})], [*programs.values()], example.task)
+        task, question, *earlier = map(hiding.text, [example.task, *questions])
+        # The code comes second, so that placeholders are numbered as the question has them.
+        hidden = {sha: hiding.code(program) for sha, program in programs.items()}
+        code = "\n".join(hidden.values())
+        return Method(
+            task=task,
+            question=question,
+            earlier=earlier,
+            steps=[
+                Step(
+                    sha=step.sha,
+                    execution_id=step.execution_id,
+                    language=step.language,
+                    hidden=hidden.get(step.sha, step.code),
+                    whole=None if step.code == hidden.get(step.sha, step.code) else step.code,
+                    calls=self._calls(step, hiding, code),
+                )
+                for step in parts
+            ],
+            sandbox=_sandbox(parts, code),
+            gave_up=giving_up.is_given_up(answers[-1:], [step for step in recorded if step.is_part][-1]),
+            tags=sorted({each for step in (own, *parts) for each in _tags(step)}),
+        )
+
+    def _calls(self, step: RecordedStep, hiding: Hiding, code: str) -> list[Call]:
+        """Describes the first call of each tool, or the first whose result was not empty."""
+        chosen: dict[str, dict[str, Any]] = {}
+        for call in step.calls:
+            if (name := steps.name_of(call)) and not chosen.get(name, {}).get("result"):
+                chosen[name] = call
+
+        def shape(call: dict[str, Any], part: str, kept: str) -> Any:
+            found = value_shapes.of(call[part], hiding, kept) if part in call else None
+            return self._redactor.begin(js_json.compact(found)).value(found)
+
+        return [
+            Call(
+                details.storable(name[:MAX_NAME_CHARACTERS]),
+                shape(call, "args", code),
+                shape(call, "result", ""),
+            )
+            for name, call in islice(chosen.items(), MAX_CALLS_SHOWN)
+        ]
+
+
+def _within_budget(parts: Sequence[RecordedStep], own: RecordedStep) -> list[RecordedStep]:
+    """Takes the code from the steps for which there is no room. The example's own run always has its code."""
+    room, kept = SOLUTION_CHARACTERS - len(own.code or "") - 2 * HEADING_CHARACTERS, {own.sha}
+    for step in steps.nearest_first(parts, parts.index(own))[1:]:
+        if step.code and len(step.code) + HEADING_CHARACTERS <= room:
+            room -= len(step.code) + HEADING_CHARACTERS
+            kept.add(step.sha)
+    return [step if step.sha in kept else step._replace(code=None, calls=[]) for step in parts]
+
+
+def _program(
+    step: RecordedStep, session: Sequence[RecordedStep], answers: Sequence[str], language: Language
+) -> Program:
+    before = session[: [each.sha for each in session].index(step.sha)]
+    seen = [value for each in reversed(before) for value in (*_results(each), *_output(each))]
+    result = step.outcome.get("result")
+    given = {*answers, result if isinstance(result, str) else js_json.compact(result)}
+    # An agent that writes no code has seen each result before it makes the next call.
+    seen += [] if step.language else _results(step)[:-1]
+    return Program(step.code or "", step.language or language, seen, _results(step), given)
+
+
+def _results(step: RecordedStep) -> list[Any]:
+    return [call.get("result") for call in step.calls]
+
+
+def _output(step: RecordedStep) -> list[Any]:
+    return [step.outcome.get(name) for name in ("result", "logs", "error")]
+
+
+def _sandbox(parts: Sequence[RecordedStep], code: str) -> str | None:
+    with_code = [step for step in parts if step.language]
+    if not with_code:
+        return CALLS_ONLY
+    stated = with_code[-1].sandbox
+    if stated and stated != "trace":
+        return details.storable(stated[:MAX_NAME_CHARACTERS])
+    is_smolagents = with_code[-1].language == "python" and re.search(r"(?<![\w.])final_answer\(", code)
+    return "smolagents" if is_smolagents else None
+
+
+def _tags(step: RecordedStep) -> Iterator[str]:
+    if step.execution_id:
+        yield example_texts.tag("run", step.execution_id)
+    if "session" in step.context:
+        yield example_texts.tag("session", step.context["session"])
+    for key, value in step.context.get("labels", {}).items():
+        yield example_texts.tag("label", f"{key}={run_context.label_text(value)}")
+
+
+def working_steps(tx: Transaction, example: Example, method: Method) -> list[Step]:
+    """Leaves out the other steps that have since been rolled back, judged wrong or marked wrong."""
+    if not (others := [step for step in method.steps if step.sha != example.sha]):
+        return method.steps
+    failed = runs.failed_among(tx, [(example.repo_id, step.execution_id or "") for step in others])
+    marked = examples.marked_wrong(tx, example.repo_id, [step.sha for step in others])
+    return [
+        step
+        for step in method.steps
+        if step.sha == example.sha
+        or not (step.sha in marked or (example.repo_id, step.execution_id) in failed)
+    ]
+
+
+def _shown(tx: Transaction, example: Example, method: Method, shows_values: bool) -> Example:
+    working = working_steps(tx, example, method)
+    if not shows_values:
+        example = example._replace(task=method.task, question=method.question, earlier=method.earlier)
+    code, language = joined(working, example, shows_values)
+    calls = {call.tool: call for step in reversed(working) for call in reversed(step.calls)}
+    return example._replace(
+        code=code,
+        language=language,
+        gave_up=method.gave_up,
+        steps=[step.sha for step in working if step.hidden or len(method.steps) == 1],
+        sandbox=method.sandbox,
+        calls=[calls[name] for name in dict.fromkeys(call.tool for step in working for call in step.calls)],
+    )
+
+
+def joined(listed: Sequence[Step], example: Example, shows_values: bool) -> tuple[str, Language]:
+    """Gives the steps as one program, and its language: that of the example's own code, if it has any."""
+    listed = [step for step in listed if step.hidden != ""]
+    stated = (step.language for step in reversed(listed) if step.language and not example.code)
+    language = next(stated, example.language)
+    if len(listed) == 1 and listed[0].hidden:
+        return listed[0].code(shows_values) or "", language
+    return "\n".join(_headed(listed, language, shows_values)), language
+
+
+def _headed(listed: Sequence[Step], language: Language, shows_values: bool) -> Iterator[str]:
+    comment = _COMMENT[language]
+    for is_shown, group in groupby(enumerate(listed, 1), lambda each: bool(each[1].hidden)):
+        numbered = dict(group)
+        if is_shown:
+            for number, step in numbered.items():
+                other = "" if step.language in (None, language) else f", in {step.language}"
+                code = (step.code(shows_values) or "").rstrip()
+                yield f"{comment} Step {number} of {len(listed)}{other}\n{code}\n"
+        elif len(numbered) == 1:
+            yield f"{comment} Step {min(numbered)} is left out for length.\n"
+        else:
+            yield f"{comment} Steps {min(numbered)} to {max(numbered)} are left out for length.\n"

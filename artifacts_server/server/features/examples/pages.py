@@ -1,0 +1,116 @@
+from collections.abc import Callable
+from typing import Any, Literal
+
+from aiohttp import web
+
+from artifacts_server.errors import InvalidInput, Unavailable
+from artifacts_server.server.features.examples import descendants, graph, records
+from artifacts_server.server.features.examples.sql.examples import State
+from artifacts_server.server.kernel.web import inputs, refusals, rendering
+from artifacts_server.server.kernel.web.visit import N, Paged, Visit, page
+from artifacts_server.wire import js_json
+from artifacts_server.wire.base import Page
+from artifacts_server.wire.examples import RELATED_SCORE, SearchExamples
+from artifacts_server.wire.runs import Descendant
+from artifacts_server.wire.tokens import ExampleScope
+
+routes = web.RouteTableDef()
+MAX_SCOPES = 200
+EXAMPLES_PER_PAGE = 25
+RUNS_PER_PAGE = 50
+# A longer search cannot have an address of its own.
+MAX_QUERY_CHARACTERS = 4000
+
+_SEARCH_FIELDS = ("question", "scope", "exclude_task", "verified")
+_Kind = Literal["shown", "right", "wrong", "unjudged", "failed"]
+_KINDS: dict[_Kind, Callable[[Descendant], bool]] = {
+    "shown": lambda run: True,
+    "right": lambda run: run.verdict == "right",
+    "wrong": lambda run: run.verdict == "wrong",
+    "unjudged": lambda run: not run.verdict,
+    "failed": lambda run: run.status == "error",
+}
+
+
+class _Listed(Paged):
+    scope: ExampleScope | None = None
+    state: State | None = None
+
+
+class _Followers(Paged):
+    runs: _Kind | None = None
+    """Of those that were shown the example itself. None for all of its descendants."""
+
+
+@routes.get(N + "/_examples")
+@page
+async def examples_page(visit: Visit) -> web.Response:
+    return await _show_examples(visit, {name: visit.request.query.get(name, "") for name in _SEARCH_FIELDS})
+
+
+@routes.post(N + "/_examples")
+@page
+async def search_examples_page(visit: Visit) -> web.Response:
+    asked = {name: visit.text(name) for name in _SEARCH_FIELDS}
+    if len(rendering.query_string(**asked)) <= MAX_QUERY_CHARACTERS:
+        return visit.redirect(visit.namespace, "_examples", **asked)
+    return await _show_examples(visit, asked)
+
+
+async def _show_examples(visit: Visit, asked: dict[str, str]) -> web.Response:
+    await visit.require_namespace()
+    query, where = visit.query(_Listed), (visit.catalog, visit.grant, visit.namespace)
+    scopes = await records.scopes(*where, MAX_SCOPES)
+    values: dict[str, Any] = {"found": None, "closest": None, "problem": ""}
+    status = 200
+    if asked["question"].strip() and (scope := asked["scope"] or next(iter(scopes), None)):
+        fields = {**asked, "scope": scope, "verified": bool(asked["verified"]), "min_score": RELATED_SCORE}
+        try:
+            search = inputs.validated(
+                SearchExamples, fields | {"exclude_task": asked["exclude_task"] or None}
+            )
+            values["closest"] = await visit.services.examples.search(visit.grant, visit.namespace, search)
+        except (InvalidInput, Unavailable) as refusal:
+            values["problem"], status = str(refusal), refusals.status_of(refusal)
+    else:
+        listed = await records.numbered_page(*where, query.scope, query.state, query.page, EXAMPLES_PER_PAGE)
+        shown = {each.id: each for each in await visit.services.methods.read(listed.items)}
+        values["found"] = listed.map(lambda each: shown[each.id])
+    offered = sorted({*scopes, asked["scope"]} - {""})
+    return await visit.show("examples", status, query=query, asked=asked, scopes=offered, **values)
+
+
+@routes.get(N + "/_examples/{id}")
+@page
+async def example_page(visit: Visit) -> web.Response:
+    query, catalog, grant = visit.query(_Followers), visit.catalog, visit.grant
+    example = await records.read(catalog, grant, visit.namespace, visit.request.match_info["id"])
+    [example] = await visit.services.methods.read([example])
+    found = await descendants.descendants(catalog, grant, example)
+    kinds = {kind: [run for run in found if run.depth == 1 and is_of(run)] for kind, is_of in _KINDS.items()}
+    chosen, first = kinds[query.runs] if query.runs else found, (query.page - 1) * RUNS_PER_PAGE
+    listed = Page(chosen[first : first + RUNS_PER_PAGE], RUNS_PER_PAGE, page=query.page, total=len(chosen))
+    of_commit = await records.read_of_commit(catalog, grant, example.repo_id, example.sha)
+    return await visit.show(
+        "example",
+        query=query,
+        example=example,
+        as_json=js_json.compact,
+        siblings=await visit.services.methods.read([each for each in of_commit if each.id != example.id]),
+        counts={kind: len(runs) for kind, runs in kinds.items()},
+        descendant_count=len(found),
+        listed=listed,
+        graph=graph.lay_out(example.sha, found),
+        examples_of=await descendants.own_examples(
+            catalog, grant, visit.namespace, [*found[: graph.MAX_NODES], *listed.items]
+        ),
+    )
+
+
+@routes.post(N + "/_examples/{id}")
+@page
+async def mark_example_page(visit: Visit) -> web.Response:
+    where = (visit.catalog, visit.grant, visit.namespace, visit.request.match_info["id"])
+    await visit.count_write()
+    await (records.offer_again if visit.form.get("ok") == "true" else records.withdraw_commit)(*where)
+    return visit.redirect(visit.namespace, "_examples", where[-1])

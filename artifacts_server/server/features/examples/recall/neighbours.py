@@ -1,0 +1,93 @@
+"""Unit vectors, compared exactly while they are few and through an HNSW graph once they are many."""
+
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from artifacts_server.server.features.examples.recall.columns import Column, Rows
+
+Vector = NDArray[np.float32]
+
+GRAPH_STEP = 128
+COMPARED_AT_ONCE = 1024
+
+
+class Neighbours:
+    """Rows are only ever appended. The graph may lag behind them, and is filled by another thread."""
+
+    def __init__(self) -> None:
+        self.in_graph = 0
+        self._matrix: Column[np.floating[Any]] = Column(np.float32)
+        self._sum = np.zeros(1)
+        self._is_summed = Column(np.bool_)
+        self._graph: Any = None
+        # hnswlib cannot be queried while it is being added to.
+        self._graph_lock = threading.Lock()
+
+    def extend(self, vectors: Vector) -> None:
+        self._matrix.extend(vectors)
+        self._is_summed.extend(np.zeros(len(vectors)))
+
+    def average(self, rows: Rows) -> None:
+        """Makes `mean` that of these rows, each counted once."""
+        is_wanted = np.zeros(self.count, bool)
+        is_wanted[rows] = True
+        changed = np.flatnonzero(is_wanted != self._is_summed.rows)
+        for start in range(0, len(changed), COMPARED_AT_ONCE):
+            some = changed[start : start + COMPARED_AT_ONCE]
+            self._sum = self._sum + np.where(is_wanted[some], 1.0, -1.0) @ self.of(some)
+        self._is_summed.rows[:] = is_wanted
+
+    @property
+    def count(self) -> int:
+        return len(self._matrix)
+
+    @property
+    def dimensions(self) -> int:
+        return int(self._matrix.rows.shape[1]) if self.count else 0
+
+    @property
+    def mean(self) -> Vector:
+        return (self._sum / np.count_nonzero(self._is_summed.rows)).astype(np.float32)
+
+    def of(self, rows: Rows) -> Vector:
+        return self._matrix.rows[rows].astype(np.float32, copy=False)
+
+    def cosines(self, query: Vector, rows: Rows) -> Vector:
+        # Copying a row takes several times as long as comparing it.
+        if len(rows) * 5 > self.count and self._matrix.rows.dtype == np.float32:
+            return np.asarray(self._matrix.rows @ query, np.float32)[rows]
+        parts = np.array_split(rows, len(rows) // COMPARED_AT_ONCE + 1)
+        return np.concatenate([self.of(part) @ query for part in parts])
+
+    def economise(self) -> None:
+        """Once the graph has its own copy, few rows are read here, and half the precision serves."""
+        if self.in_graph > self.count * 0.9:
+            self._matrix.convert(np.float16)
+
+    def likely_nearest(self, query: Vector, count: int) -> Rows | None:
+        """With every row that the graph lacks. None when an exact search is the better way."""
+        if self.in_graph <= max(count, self.count * 0.9) or not self._graph_lock.acquire(blocking=False):
+            return None
+        try:
+            found = self._graph.knn_query(query, k=count, num_threads=1)[0][0]
+            return np.concatenate([found.astype(np.intp), np.arange(self.in_graph, self.count)])
+        except RuntimeError:  # The graph reached fewer than `count` rows.
+            return None
+        finally:
+            self._graph_lock.release()
+
+    def extend_graph(self) -> None:
+        import hnswlib
+
+        start, end = self.in_graph, min(self.count, self.in_graph + GRAPH_STEP)
+        with self._graph_lock:
+            if self._graph is None:
+                self._graph = hnswlib.Index("ip", self.dimensions)
+                self._graph.init_index(self.count, M=16, ef_construction=100)
+            if end > self._graph.get_max_elements():
+                self._graph.resize_index(end * 5 // 4)
+            self._graph.add_items(self._matrix.rows[start:end], np.arange(start, end), num_threads=1)
+            self.in_graph = end

@@ -1,0 +1,262 @@
+"""Ranking a scope's examples for a question: a shortlist, then similarity, programs and verdicts."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from artifacts_server.server.features.examples.recall import (
+    features,
+    learning,
+    masking,
+    negation,
+    programs,
+    similarity,
+    standings,
+)
+from artifacts_server.server.features.examples.recall.columns import Numbers, Rows
+from artifacts_server.server.features.examples.recall.features import ReadQuestion
+from artifacts_server.server.features.examples.recall.neighbours import Vector
+from artifacts_server.server.features.examples.recall.overlap import as_set
+from artifacts_server.server.features.examples.recall.picking import best_of_groups, highest
+from artifacts_server.server.features.examples.recall.scope_index import ScopeIndex
+from artifacts_server.server.features.examples.recall.similarity import Likeness
+from artifacts_server.server.features.examples.sql.example_features import Features
+from artifacts_server.server.features.examples.sql.examples import VERIFIED, WITHDRAWN
+from artifacts_server.server.features.examples.tools import Toolbox
+from artifacts_server.wire.examples import RELATED_SCORE, SearchExamples
+
+SHORTLIST = 150
+"""In shapes."""
+CONTENDERS = 100
+FEW_SHAPES = 2000
+"""So many are compared exactly, also where there is a graph."""
+
+
+OPPOSITE_PENALTY = 0.25
+"""The share of its score that a question loses if it negates what the other asks for."""
+OPPOSITE_BETWEEN = (0.4, 0.8)
+"""The similarities over which that penalty sets in. Questions that differ anyway are no opposites."""
+MOST_IF_NEGATION_DIFFERS = 0.85
+MOST_NEGATIONS = 20
+RELATED_PART = 0.25
+"""The least similarity of an example that answers one part of a question with several."""
+UNANSWERED_SHARE = 0.5
+
+_BETWEEN_PARTS = re.compile(
+    r"(?i)\b(?:and|then|also|plus|as well as|along with|und|dann|et|puis|y|и)\b|[?;.] |[。？和并及]|그리고"
+)
+[_ANY_NEGATION] = as_set(features.hashed({negation.ANY}))
+_STOP_WORDS = as_set(features.hashed({*masking.stems(masking.STOP_WORDS)}))
+
+
+def _content_words(text: str) -> set[int]:
+    return as_set(features.hashed({*masking.stems(masking.words(text))})) - _STOP_WORDS
+
+
+def eligible(index: ScopeIndex, request: SearchExamples) -> Rows:
+    """Gives the slots that the request allows, the latest first."""
+    is_eligible = index.standings.rows == VERIFIED if request.verified else index.standings.rows != WITHDRAWN
+    is_eligible &= index.tasks.rows != index.task_numbers.get(request.exclude_task or "", -1)
+    if request.tools is not None:
+        toolbox = Toolbox(request.tools)
+        fits = np.array([toolbox.has_all(each.splitlines()) for each in index.tool_lists], bool)
+        is_eligible &= fits[index.tools.rows]
+    return np.flatnonzero(is_eligible)[::-1]
+
+
+def closest_in_wording(index: ScopeIndex, asked: Features, request: SearchExamples) -> list[str]:
+    slots = _newest_first(index, eligible(index, request))
+    wording = index.wording.with_each(asked.terms)[index.shape_rows.rows[slots]]
+    return [index.ids[slot] for slot in slots[highest(wording, SHORTLIST)]]
+
+
+def _newest_first(index: ScopeIndex, slots: Rows) -> Rows:
+    """Orders slots so that of equals the newest wins, in whatever order this node learned of them."""
+    return np.array(sorted(slots.tolist(), key=index.ids.__getitem__, reverse=True), np.intp)
+
+
+class Ranked(NamedTuple):
+    example_id: str
+    score: float
+
+
+class Ranking:
+    def __init__(
+        self, index: ScopeIndex, asked: ReadQuestion, vector: Vector, unrelated_cosine: float
+    ) -> None:
+        self._index, self._shape, self._asked, self._vector = index, asked.shape, asked.features, vector
+        self._unrelated_cosine = unrelated_cosine
+        self._shape_rows, self._tasks = index.shape_rows.rows, index.tasks.rows
+        self._wording = index.wording.with_each(self._asked.terms)
+
+    def best(self, request: SearchExamples) -> list[Ranked]:
+        """The best example of each of the best `k` tasks."""
+        index = self._index
+        if not len(allowed := eligible(index, request)):
+            return []
+        slots = _newest_first(index, self._shortlist(allowed, request.k))
+        rows, shape_of = np.unique(self._shape_rows[slots], return_inverse=True)
+        vectors = index.vectors.of(rows)
+        alike = Likeness(
+            self._meaning(vectors @ self._vector)[shape_of],
+            self._wording[rows][shape_of],
+            index.literals.with_each(self._asked.literals)[slots],
+        )
+        similarities = self._despite_negation(self._similarities(alike, slots, vectors, shape_of), slots)
+        shortlist = slots
+        misfit = self._misfit(alike, similarities, slots, shape_of)
+        scores = similarities if misfit is None else similarities * (1 - misfit)
+
+        if self._is_verified(slots).any() or index.credit_and_blame.rows[slots].any():
+            chosen = self._contenders(slots, scores, similarities, request.k)
+            slots, shape_of = slots[chosen], shape_of[chosen]
+            contenders = standings.Contenders(
+                *(scores[chosen], similarities[chosen], self._tasks[slots], self._is_verified(slots)),
+                index.credit_and_blame.rows[slots, 0],
+                index.credit_and_blame.rows[slots, 1],
+                vectors[shape_of],
+                index.wording.among(rows)[np.ix_(shape_of, shape_of)],
+                None if misfit is None else index.programs.rows[slots],
+            )
+            ranked = standings.best(contenders, request.k)
+        else:
+            ranked = [
+                (each, float(scores[each])) for each in best_of_groups(scores, self._tasks[slots], request.k)
+            ]
+        found = [(int(slots[position]), score) for position, score in ranked]
+        if len(found) == request.k > 1:
+            found[-1] = self._another_program(found, shortlist, similarities) or found[-1]
+        return [Ranked(index.ids[slot], round(score, 5)) for slot, score in found]
+
+    def _despite_negation(self, similarities: Numbers, slots: Rows) -> Numbers:
+        index, negated = self._index, as_set(self._asked.negated)
+        is_opposite = index.negated.has_any(as_set(self._asked.terms + self._asked.literals) - negated)[slots]
+        for term in islice(sorted(negated), MOST_NEGATIONS):
+            has_it = (
+                index.wording.has_any([term])[self._shape_rows[slots]] | index.literals.has_any([term])[slots]
+            )
+            is_opposite |= has_it & ~index.negated.has_any([term])[slots]
+        differs = index.negated.has_any([_ANY_NEGATION])[slots] != (_ANY_NEGATION in negated)
+        capped = np.minimum(similarities, MOST_IF_NEGATION_DIFFERS - (1 - similarities) / 4)
+        opposed = similarities * (1 - OPPOSITE_PENALTY * similarity.ramp(similarities, *OPPOSITE_BETWEEN))
+        return np.asarray(np.where(is_opposite, opposed, np.where(differs, capped, similarities)), np.float32)
+
+    def _another_program(
+        self, found: Sequence[tuple[int, float]], slots: Rows, similarities: Numbers
+    ) -> tuple[int, float] | None:
+        """Finds an example for the part of the question that copies of one program leave unanswered."""
+        index, chosen = self._index, [slot for slot, _ in found]
+        program = index.programs.rows[chosen[0]]
+        if not program.any() or (index.programs.rows[chosen] != program).any():
+            return None
+        parts = [part for text in _BETWEEN_PARTS.split(self._shape) if (part := _content_words(text))]
+        if len(parts) < 2:
+            return None
+        is_copy = (index.programs.rows[slots] == program).all(axis=1)
+        copies = np.unique(self._shape_rows[slots[is_copy]])
+        answered = set[int]().union(*map(index.wording.of, copies))
+        # A part is open if the copies' questions lack half of its words.
+        unanswered = set[int]().union(
+            *(part - answered for part in parts if 2 * len(part - answered) >= len(part))
+        )
+        credit, blame = index.credit_and_blame.rows[slots].T
+        is_fit = ~is_copy & ~np.isin(self._tasks[slots], self._tasks[chosen]) & (blame <= credit)
+        is_fit &= index.wording.has_any(unanswered)[self._shape_rows[slots]] & (similarities >= RELATED_PART)
+        for each in highest(np.where(is_fit, similarities, -1), min(CONTENDERS, int(is_fit.sum()))):
+            terms = index.wording.of(self._shape_rows[slots[each]])
+            if len(terms & unanswered) >= UNANSWERED_SHARE * len(unanswered):
+                return int(slots[each]), min(max(float(similarities[each]), RELATED_SCORE), found[-1][1])
+        return None
+
+    def _is_verified(self, slots: Rows) -> NDArray[np.bool_]:
+        return np.equal(self._index.standings.rows[slots], VERIFIED)
+
+    def _meaning(self, cosines: Numbers) -> Numbers:
+        return similarity.ramp(cosines, self._unrelated_cosine, 1)
+
+    def _shortlist(self, eligible: Rows, k: int) -> Rows:
+        """The examples of the closest shapes. They are of `k` tasks, if there are so many."""
+        shape_of, tasks = self._shape_rows[eligible], self._tasks[eligible]
+        is_offered = np.zeros(len(self._wording), bool)
+        is_offered[shape_of] = True
+        offered = np.flatnonzero(is_offered)
+        near = (
+            self._index.vectors.likely_nearest(self._vector, SHORTLIST) if len(offered) > FEW_SHAPES else None
+        )
+        if near is not None:
+            rows = np.union1d(near[is_offered[near]], offered[highest(self._wording[offered], SHORTLIST)])
+            found = self._of_shapes(eligible, rows[highest(self._roughly(rows), SHORTLIST)])
+            if len(np.unique(self._tasks[found[:FEW_SHAPES]])) >= k:
+                return found
+        closeness = np.zeros(len(self._wording), np.float32)
+        closeness[offered] = self._roughly(offered)
+        of_tasks = shape_of[best_of_groups(closeness[shape_of], tasks, k)]
+        return self._of_shapes(
+            eligible, np.concatenate([offered[highest(closeness[offered], SHORTLIST)], of_tasks])
+        )
+
+    def _roughly(self, rows: Rows) -> Numbers:
+        return similarity.roughly(
+            self._meaning(self._index.vectors.cosines(self._vector, rows)), self._wording[rows]
+        )
+
+    def _of_shapes(self, slots: Rows, rows: Rows) -> Rows:
+        is_wanted = np.zeros(len(self._wording), bool)
+        is_wanted[rows] = True
+        return slots[is_wanted[self._shape_rows[slots]]]
+
+    def _similarities(self, alike: Likeness, slots: Rows, vectors: Vector, shape_of: Rows) -> Numbers:
+        mean = self._index.vectors.mean
+        usual = float(mean @ mean)
+        belongs = similarity.ramp(
+            self._meaning(self._vector @ mean), 0, max(usual - self._unrelated_cosine, 0.01)
+        )
+        centrality = belongs * (vectors @ mean - usual) / (1 - self._unrelated_cosine)
+        witnesses = self._shape_rows[slots[highest(alike.wording, similarity.TEMPLATE_WITNESSES)]]
+        return similarity.score(
+            alike._replace(meaning=similarity.without_hubs(alike.meaning, centrality[shape_of])),
+            self._index.wording.with_all(self._asked.terms, witnesses),
+        )
+
+    def _misfit(self, alike: Likeness, similarities: Numbers, slots: Rows, shape_of: Rows) -> Numbers | None:
+        """None where programs say nothing. One example speaks for each shape: a verified one, if any."""
+        index = self._index
+        speakers = best_of_groups(similarities + self._is_verified(slots), shape_of, len(slots))
+        speakers = speakers[index.programs.rows[slots[speakers]].any(axis=1)]
+        agreement = programs.agreement(index.programs.rows[slots[speakers]])
+        rows = self._shape_rows[slots[speakers]]
+        vectors = index.vectors.of(rows)
+        among = Likeness(
+            self._meaning(vectors @ vectors.T),
+            index.wording.among(rows),
+            index.literals.among(slots[speakers]),
+        )
+        if not (trust := learning.trust(among, agreement)):
+            return None
+        learned = trust * learning.misfit(Likeness(*(each[speakers] for each in alike)), among, agreement)
+        # A shape with no program neither leads nor trails its closest neighbours.
+        of_shapes = np.full(
+            shape_of.max() + 1, np.median(learned[: similarity.TEMPLATE_WITNESSES]), np.float32
+        )
+        of_shapes[shape_of[speakers]] = learned
+        return of_shapes[shape_of]
+
+    def _contenders(self, slots: Rows, scores: Numbers, similarities: Numbers, k: int) -> Rows:
+        """The positions of those that verdicts may put first, by falling score."""
+        tasks, is_verified = self._tasks[slots], self._is_verified(slots)
+        credit, blame = self._index.credit_and_blame.rows[slots].T
+        found = [best_of_groups(scores, tasks, k + CONTENDERS)]
+        for is_wanted in (blame == 0, credit > blame, is_verified):
+            wanted = np.flatnonzero(is_wanted)
+            found.append(wanted[highest(similarities[wanted], CONTENDERS)])
+        positions = np.unique(np.concatenate(found))
+        of_those_tasks = np.flatnonzero(is_verified & np.isin(tasks, tasks[positions]))
+        verified = of_those_tasks[
+            best_of_groups(scores[of_those_tasks], tasks[of_those_tasks], len(positions))
+        ]
+        positions = np.union1d(positions, verified)
+        return positions[np.argsort(-scores[positions], kind="stable")]

@@ -1,0 +1,114 @@
+"""One scope's examples in memory. A shape has a row. An example has a slot, even once it is withdrawn."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from artifacts_server.server.features.examples.recall import features, programs
+from artifacts_server.server.features.examples.recall.columns import Column
+from artifacts_server.server.features.examples.recall.neighbours import Neighbours, Vector
+from artifacts_server.server.features.examples.recall.overlap import Overlaps
+from artifacts_server.server.features.examples.sql.examples import WITHDRAWN, Candidate
+from artifacts_server.server.features.examples.sql.outcomes import WHOLE_SHARE
+
+WASTED_SHARE = 0.25
+
+_NO_PROGRAM = bytes(programs.HASHES * programs.STORED_AS.itemsize)
+
+
+class ScopeIndex:
+    def __init__(self) -> None:
+        self.seen_change = 0
+        # By row.
+        self.vectors = Neighbours()
+        self.wording = Overlaps()
+        # By slot.
+        self.ids: list[str] = []
+        self.literals = Overlaps()
+        self.negated = Overlaps()
+        self.shape_rows = Column(np.intp)
+        self.tasks = Column(np.intp)
+        self.tools = Column(np.int32)
+        self.standings = Column(np.int8)
+        self.credit_and_blame = Column(np.float32)
+        self.programs = Column(np.uint16)
+        self._questions = Column(np.int64)
+        """A hash of what a slot cannot change. An example whose question is read anew gets a new slot."""
+
+        self.task_numbers: dict[str, int] = {}
+        self.tool_lists: dict[str, int] = {}
+        self._row_of_shape: dict[int, int] = {}
+        self._slot_of_id: dict[str, int] = {}
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def is_wasteful(self) -> bool:
+        return int(np.count_nonzero(self.standings.rows == WITHDRAWN)) > WASTED_SHARE * len(self)
+
+    def shapes_lacking(self, found: Iterable[Candidate]) -> set[int]:
+        return {each.shape_id for each in found if each.standing != WITHDRAWN} - self._row_of_shape.keys()
+
+    def update(self, found: Sequence[Candidate], new_shapes: Sequence[int], vectors: Vector) -> None:
+        """`new_shapes` are those that it lacks, in the order of `vectors`."""
+        offered = [_with_features(each) for each in found if each.standing != WITHDRAWN]
+        if new_shapes:
+            terms = {each.shape_id: each.terms or b"" for each in offered}
+            self._row_of_shape.update(
+                {shape: row for row, shape in enumerate(new_shapes, self.vectors.count)}
+            )
+            self.wording.extend([terms[shape] for shape in new_shapes])
+            self.vectors.extend(vectors)
+        if offered:
+            self._add_slots([each for each in offered if not self._has_slot(each)])
+            slots = [self._slot_of_id[each.id] for each in offered]
+            self.standings.rows[slots] = [each.standing for each in offered]
+            self.tools.rows[slots] = [_number(self.tool_lists, each.tools or "") for each in offered]
+            shares = np.array([(each.credit, each.blame) for each in offered], np.float32)
+            self.credit_and_blame.rows[slots] = shares / WHOLE_SHARE
+            signatures = b"".join([each.program or _NO_PROGRAM for each in offered])
+            self.programs.rows[slots] = np.frombuffer(signatures, programs.STORED_AS).reshape(len(slots), -1)
+
+    def settle(self) -> None:
+        """Ends a series of changes. Only the shapes that are on offer now count towards the mean."""
+        self.vectors.average(self.shape_rows.rows[self.standings.rows != WITHDRAWN])
+
+    def _has_slot(self, example: Candidate) -> bool:
+        slot = self._slot_of_id.get(example.id)
+        return slot is not None and self._questions.rows[slot] == _question_hash(example)
+
+    def _add_slots(self, new: Sequence[Candidate]) -> None:
+        self._slot_of_id.update({each.id: slot for slot, each in enumerate(new, len(self))})
+        self.ids += [each.id for each in new]
+        self._questions.extend([*map(_question_hash, new)])
+        self.literals.extend([each.literals or b"" for each in new])
+        self.negated.extend([each.negated or b"" for each in new])
+        self.shape_rows.extend([self._row_of_shape[each.shape_id] for each in new])
+        self.tasks.extend([_number(self.task_numbers, each.task) for each in new])
+        self.tools.extend(np.zeros(len(new)))
+        self.standings.extend(np.zeros(len(new)))
+        self.credit_and_blame.extend(np.zeros((len(new), 2)))
+        self.programs.extend(np.zeros((len(new), programs.HASHES), np.uint16))
+
+    def withdraw(self, example_ids: Iterable[str]) -> None:
+        slots = [self._slot_of_id[each] for each in example_ids if each in self._slot_of_id]
+        self.standings.rows[slots] = WITHDRAWN
+
+    def withdraw_all(self) -> None:
+        self.standings.rows[:] = WITHDRAWN
+
+
+def _number(numbers: dict[str, int], name: str) -> int:
+    return numbers.setdefault(name, len(numbers))
+
+
+def _question_hash(example: Candidate) -> int:
+    return hash((example.shape_id, example.task, example.literals, example.negated or b""))
+
+
+def _with_features(example: Candidate) -> Candidate:
+    if example.question is None:
+        return example
+    made = features.read(example.question).features
+    return example._replace(terms=made.terms, literals=made.literals, negated=made.negated)

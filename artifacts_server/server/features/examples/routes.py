@@ -1,0 +1,123 @@
+from typing import Any
+
+from artifacts_server.server.features.examples import records
+from artifacts_server.server.features.examples.descendants import descendants
+from artifacts_server.server.features.examples.sql.examples import Example as ExampleRow
+from artifacts_server.server.kernel.web import inputs
+from artifacts_server.server.kernel.web.caller import Call
+from artifacts_server.server.kernel.web.endpoint import Api, N
+from artifacts_server.wire.base import Deleted, Page, from_epoch_ms
+from artifacts_server.wire.examples import (
+    AddExample,
+    Example,
+    ExampleCall,
+    ListExamples,
+    Mark,
+    MarkedExample,
+    MarkExample,
+    NewExample,
+    Record,
+    ScopeSummary,
+    ScoredExample,
+    SearchExamples,
+    SetScope,
+)
+from artifacts_server.wire.runs import Descendant
+
+api = Api()
+
+
+def _fields(row: ExampleRow) -> dict[str, Any]:
+    mark = row.mark and Mark(
+        scope=row.mark.judged_scope,
+        token_id=row.mark.judged_by,
+        at=from_epoch_ms(row.mark.judged_at) if row.mark.judged_at else None,
+    )
+    record = Record(right=row.record.times_right, wrong=row.record.times_wrong)
+    spelled = {
+        "repo": row.repo_name,
+        "created_at": from_epoch_ms(row.created_at),
+        "mark": mark,
+        "record": record,
+        "calls": [ExampleCall(tool=each.tool, args=each.args, returns=each.returns) for each in row.calls],
+    }
+    return row._asdict() | spelled
+
+
+async def _solution(call: Call, row: ExampleRow) -> dict[str, Any]:
+    return _fields((await call.services.methods.read([row]))[0])
+
+
+def _place(call: Call) -> tuple[str, str]:
+    return call.namespace, call.request.match_info["id"]
+
+
+async def _explain_empty_scope(call: Call, scope: str) -> None:
+    if hint := await records.hint_if_empty(call.catalog, call.grant, call.namespace, scope):
+        call.tell(hint)
+
+
+@api.route("POST", N + "/examples", 201)
+async def add_example(call: Call, body: AddExample) -> NewExample:
+    address = call.address_of(body.repo, "/repo")
+    await call.count_write()
+    row, redacted = await records.add_commit(call.storage, call.services.redactor, address, body)
+    await call.services.preparation.after_offer(call.namespace, {row.id: row.scope})
+    return NewExample(**await _solution(call, row), redacted=redacted)
+
+
+@api.route("POST", N + "/examples/search")
+async def search_examples(call: Call, body: SearchExamples) -> list[ScoredExample]:
+    found = await call.services.examples.search(call.grant, call.namespace, body)
+    if not found:
+        await _explain_empty_scope(call, body.scope)
+    return [ScoredExample(**_fields(row), score=score) for row, score in found]
+
+
+@api.route("GET", N + "/examples")
+async def list_examples(call: Call, query: ListExamples) -> Page[Example]:
+    page = await records.list_examples(call.catalog, call.grant, call.namespace, query)
+    if query.scope and not page.items:
+        await _explain_empty_scope(call, query.scope)
+    whole = {row.id: row for row in await call.services.methods.read(page.items)}
+    return page.map(lambda row: Example(**_fields(whole[row.id])))
+
+
+@api.route("GET", N + "/examples/{id}")
+async def get_example(call: Call) -> Example:
+    return Example(**await _solution(call, await records.read(call.catalog, call.grant, *_place(call))))
+
+
+@api.route("PATCH", N + "/examples/{id}")
+async def mark_example(call: Call, body: MarkExample) -> MarkedExample:
+    await call.count_write()
+    row = await records.mark(call.catalog, call.grant, *_place(call), body.ok)
+    return MarkedExample(
+        **await _solution(call, row), descendants=await descendants(call.catalog, call.grant, row)
+    )
+
+
+@api.route("DELETE", N + "/examples/{id}")
+async def delete_example(call: Call) -> Deleted:
+    await records.delete(call.catalog, call.grant, *_place(call))
+    return Deleted(id=call.request.match_info["id"])
+
+
+@api.route("GET", N + "/examples/{id}/descendants")
+async def list_descendants(call: Call) -> list[Descendant]:
+    return await descendants(
+        call.catalog, call.grant, await records.read(call.catalog, call.grant, *_place(call))
+    )
+
+
+@api.route("GET", N + "/scopes")
+async def list_scopes(call: Call) -> list[ScopeSummary]:
+    return await records.summarize_scopes(call.catalog, call.grant, call.namespace)
+
+
+@api.route("PUT", N + "/scopes/{scope}")
+async def set_scope(call: Call, body: SetScope) -> ScopeSummary:
+    scope = inputs.validated(ListExamples, {"scope": call.request.match_info["scope"]}).scope or ""
+    await records.set_scope(call.catalog, call.grant, call.namespace, scope, body)
+    listed = await records.summarize_scopes(call.catalog, call.grant, call.namespace)
+    return next(each for each in listed if each.scope == scope)

@@ -1,0 +1,51 @@
+"""What a search compares of each example. It follows from the question and the method."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from artifacts_server.server.kernel.catalog.transaction import Transaction
+
+
+class Features(NamedTuple):
+    terms: bytes
+    literals: bytes
+    program: bytes | None = None
+    """Empty for a run with no code and no calls."""
+    negated: bytes | None = None
+    tools: str | None = None
+    """The names that it calls, one to a line. None until the example has been prepared."""
+
+
+_WAITING = (
+    "FROM example_features INDEXED BY example_features_waiting WHERE tools IS NULL "
+    "AND EXISTS (SELECT 1 FROM examples WHERE id = example_id AND {})"
+)
+
+
+def add(tx: Transaction, new: Sequence[tuple[str, Features]]) -> None:
+    tx.insert_all("example_features", [(example_id, *features) for example_id, features in new])
+
+
+def forget(tx: Transaction, example_id: str) -> None:
+    """Has them made again, after the example's text has changed."""
+    emptied = ", ".join(f"{name} = NULL" for name in Features._fields)
+    tx.run(f"UPDATE example_features SET {emptied} WHERE example_id = ?", example_id)
+
+
+def waiting(tx: Transaction, limit: int, repo_id: str | None = None) -> list[str]:
+    """Lists the examples that have yet to be prepared, the newest first."""
+    chosen = _WAITING.format("repo_id = ?" if repo_id else "namespace != ?")
+    rows = tx.rows(f"SELECT example_id {chosen} ORDER BY example_id DESC LIMIT ?", repo_id or "", limit)
+    return [example_id for (example_id,) in rows]
+
+
+def waiting_among(tx: Transaction, example_ids: Iterable[str]) -> list[str]:
+    tables = "given CROSS JOIN example_features ON example_id = column1"
+    rows = tx.rows_given([*zip(example_ids)], f"SELECT example_id FROM {tables} WHERE tools IS NULL")
+    return [example_id for (example_id,) in rows]
+
+
+def save(tx: Transaction, made: Mapping[str, Features]) -> None:
+    updated = ", ".join(f"{name} = ?" for name in Features._fields)
+    rows = [(*features, example_id) for example_id, features in made.items()]
+    tx.run_many(f"UPDATE example_features SET {updated} WHERE example_id = ?", rows)

@@ -1,0 +1,104 @@
+"""An example's own text, its *method*. It is made once, and outlasts the runs that it was made of."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.wire.runs import Language
+
+
+class Call(Struct, omit_defaults=True):
+    tool: str
+    args: Any = None
+    returns: Any = None
+
+
+class Step(Struct, omit_defaults=True):
+    sha: str
+    execution_id: str | None
+    """None once its run has expired."""
+    language: Language | None
+    """None for a step that only made calls."""
+    hidden: str | None
+    """Its code without people and answers. None if the step is left out for length."""
+    whole: str | None = None
+    """Its code as it ran, where that differs."""
+    calls: list[Call] = []
+
+    def code(self, shows_values: bool) -> str | None:
+        return (shows_values and self.whole) or self.hidden
+
+
+class Method(Struct, omit_defaults=True):
+    """Its task and questions have their values hidden. The example's row has them whole."""
+
+    task: str
+    question: str
+    earlier: list[str]
+    steps: list[Step]
+    sandbox: str | None = None
+    gave_up: bool = False
+    tags: list[str] = []
+    """Digests of its runs' ids, session and labels, by which a purge finds it after they have expired."""
+
+    def edited(self, edit: Callable[[str], str], execution_id: Callable[[str], str] = str) -> "Method":
+        """Applies `edit` to each text that users wrote."""
+        steps = [
+            replace(
+                step,
+                execution_id=step.execution_id and execution_id(step.execution_id),
+                hidden=step.hidden and edit(step.hidden),
+                whole=step.whole and edit(step.whole),
+                calls=[Call(*_edited([each.tool, each.args, each.returns], edit)) for each in step.calls],
+            )
+            for step in self.steps
+        ]
+        sandbox = self.sandbox and edit(self.sandbox)
+        task, question, *earlier = map(edit, [self.task, self.question, *self.earlier])
+        return replace(self, task=task, question=question, earlier=earlier, steps=steps, sandbox=sandbox)
+
+    def texts(self) -> list[str]:
+        found: list[str] = []
+
+        def note(text: str) -> str:
+            found.append(text)
+            return text
+
+        self.edited(note, note)
+        return found
+
+
+def _edited(value: Any, edit: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {edit(key): _edited(each, edit) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_edited(each, edit) for each in value]
+    return edit(value) if isinstance(value, str) else value
+
+
+def tag(kind: Literal["run", "session", "label"], value: str) -> str:
+    return hashlib.sha256(f"{kind} {value}".encode(errors="replace")).hexdigest()[:16]
+
+
+def of_examples(tx: Transaction, example_ids: Iterable[str]) -> dict[str, Method]:
+    sql = "SELECT example_id, method FROM given CROSS JOIN example_texts ON example_id = column1 WHERE TRUE"
+    return _decoded(tx.rows_given([*zip(example_ids)], sql))
+
+
+def of_repo(tx: Transaction, repo_id: str) -> dict[str, Method]:
+    sql = "SELECT id, method FROM examples CROSS JOIN example_texts ON example_id = id WHERE repo_id = ?"
+    return _decoded(tx.rows(sql, repo_id))
+
+
+def _decoded(rows: Iterable[tuple[str, str]]) -> dict[str, Method]:
+    return {example_id: msgspec.json.decode(method, type=Method) for example_id, method in rows}
+
+
+def save(tx: Transaction, methods: Mapping[str, Method]) -> None:
+    rows = [(example_id, msgspec.json.encode(each).decode()) for example_id, each in methods.items()]
+    tx.insert_all("example_texts", rows, "ON CONFLICT (example_id) DO UPDATE SET method = excluded.method")

@@ -1,0 +1,73 @@
+"""Which tools an example needs, and whether an asker has them."""
+
+import builtins
+import keyword
+import sys
+from collections.abc import Iterable, Iterator
+
+from artifacts_server.server.features.examples.hiding import literals
+from artifacts_server.server.features.examples.sql.example_texts import Call
+from artifacts_server.wire.runs import TOOLS, Language
+
+# Any sandbox of their language has these, or has its own way to do the same.
+_BUILT_IN = frozenset(
+    [
+        *dir(builtins),
+        *keyword.kwlist,
+        *sys.stdlib_module_names,
+        *"""codemode final_answer console function catch switch typeof void new of do throw delete this match
+        parseInt parseFloat isNaN isFinite setTimeout structuredClone encodeURIComponent decodeURIComponent
+        atob btoa require ceil floor sqrt log exp sin cos tan pd np""".split(),
+    ]
+)
+
+
+def needed(code: str, language: Language, calls: Iterable[Call]) -> list[str]:
+    """Names the tools that were called. The code adds those of a branch not taken, or of a missing log."""
+    called = {call.tool.removeprefix(f"{TOOLS}.") for call in calls}
+    connectors = {name.partition(".")[0] for name in called if "." in name}
+    written = {
+        name for name in _free_calls(code, language) if not called or name.partition(".")[0] in connectors
+    }
+    names = {name.removeprefix(f"{TOOLS}.") for name in written} | called
+    return sorted(
+        name.replace("\n", " ")
+        for name in names
+        if name.partition(".")[0] not in ("codemode", "final_answer")
+    )
+
+
+def _free_calls(code: str, language: Language) -> Iterator[str]:
+    """Yields `name` and `name.method` for each name that the program calls and never binds."""
+    texts = [
+        "",
+        *(each.text for each in literals.tokens(code, language) if each.kind != "comment"),
+        "",
+        "",
+        "",
+    ]
+    calls, bound = [], set()
+    for place, text in enumerate(texts):
+        if not text.isidentifier() or texts[place - 1] == "." or text in _BUILT_IN or text[0].isupper():
+            continue
+        following = texts[place + 1 : place + 4]
+        if following[0] == "(" and texts[place - 1] not in ("def", "function"):
+            calls.append((text, text))
+        elif following[::2] == [".", "("]:
+            calls.append((text, f"{text}.{following[1]}"))
+        elif following[0] != ":" or texts[place - 1] not in "{,":  # An object's key binds nothing.
+            bound.add(text)
+    return (name for root, name in calls if root not in bound)
+
+
+class Toolbox:
+    """The tools that an asker has. A bare name stands for a method of that name, or for a whole connector."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = {name.removeprefix(f"{TOOLS}.") for name in names}
+
+    def has_all(self, names: Iterable[str]) -> bool:
+        return all(
+            not self._names.isdisjoint([name, name.partition(".")[0], name.rpartition(".")[2]])
+            for name in names
+        )

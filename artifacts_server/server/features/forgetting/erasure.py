@@ -1,0 +1,102 @@
+"""Wiping from the disk what the catalog has let go of.
+
+Deleted bytes linger in the search index, the catalog's log, old packs and bare repos. A purge notes in its
+own transaction that they are to be wiped, so a crash or a running backup only puts that off.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+
+from artifacts_server.common.clock import now_ms
+from artifacts_server.common.concurrency import logged_failure
+from artifacts_server.server.features.forgetting import purges
+from artifacts_server.server.features.text_search.text_index import TextIndex
+from artifacts_server.server.kernel.catalog.pending_removals import PendingRemoval
+from artifacts_server.server.kernel.catalog.repos import Repo
+from artifacts_server.server.kernel.storage.opening import Storage
+from artifacts_server.server.kernel.upkeep.removal import Removal
+
+FIRST_RETRY_SECONDS = 0.5
+LONGEST_RETRY_SECONDS = 60
+
+
+class Erasure:
+    def __init__(self, storage: Storage, removal: Removal, texts: TextIndex) -> None:
+        self._storage, self._removal, self._texts = storage, removal, texts
+        self._turn = asyncio.Lock()
+        self._unfinished = asyncio.Event()
+        self._out_of_the_index: set[tuple[str, int]] = set()
+        """The erasures whose slowest step need not be done again."""
+
+    async def run(self) -> None:
+        """Takes up what a crash left, and then whatever a purge could not finish."""
+        while True:
+            pause = FIRST_RETRY_SECONDS
+            while not await self._try_in_background():
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, LONGEST_RETRY_SECONDS)
+            await self._unfinished.wait()
+
+    async def _try_in_background(self) -> bool:
+        with logged_failure("erasing purged data"):
+            async with self._turn:
+                self._unfinished.clear()
+                return await self._erase_due()
+        return False
+
+    async def erase_now(self, owner: str) -> bool:
+        """Wipes all that has been deleted so far. False if some of it has to wait, or has failed.
+
+        `owner` is a repo's id, or a namespace's name. The purge has landed, so no failure is its caller's.
+        """
+        is_done = False
+        try:
+            with logged_failure("erasing purged data"):
+                async with self._turn:
+                    await self._storage.catalog.write(lambda tx: purges.add_erasure(tx, owner, now_ms()))
+                    self._out_of_the_index = set()
+                    is_done = await self._erase_due()
+        finally:
+            if not is_done:
+                self.take_up()
+        return is_done
+
+    def take_up(self) -> None:
+        """Has the background job wipe whatever is due."""
+        self._unfinished.set()
+
+    async def _erase_due(self) -> bool:
+        catalog = self._storage.catalog
+        if not (due := await catalog.read(purges.erasures)):
+            return True
+        is_done = await self._removal.remove_pending()
+        if not self._out_of_the_index.issuperset(due):
+            is_done &= await self._texts.erase_dropped()
+            self._out_of_the_index = set(due) if is_done else set()
+        is_done &= await self._wipe_old_copies([repo_id for repo_id, _ in due])
+        # A cluster's database wipes its log in its own time, so there is nothing to wait for.
+        if is_done or catalog.is_shared:
+            await catalog.write(partial(purges.remove_erasures, done=due))
+        return is_done
+
+    async def after_trim(self, repo: Repo, discarded: PendingRemoval) -> bool:
+        """Gives back the space. Unlike after a purge, what has to wait is left to housekeeping."""
+        with logged_failure("freeing a trimmed repo's space"):
+            await self._removal.remove_one(discarded)
+            return await self._wipe_old_copies([repo.id])
+        return False
+
+    async def _wipe_old_copies(self, repo_ids: Sequence[str]) -> bool:
+        """False while a backup or a clone still reads any."""
+        storage, removal = self._storage, self._removal
+        for repo_id in repo_ids:
+            await storage.replies.forget(repo_id)
+        rebuilt, released = await storage.bare.catch_up(repo_ids), now_ms()
+        if not await removal.may_delete_packs():  # Writers would wait in vain for the log to be emptied.
+            return False
+        # With the log empty there is no older reader, so no pack needs its grace period.
+        if not (await storage.catalog.empty_log() and await removal.remove_released_packs(released)):
+            return False
+        await removal.remove_orphans()
+        return rebuilt

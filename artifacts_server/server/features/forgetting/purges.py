@@ -1,0 +1,64 @@
+"""What a purge leaves in the catalog: the runs that may not come back, and the erasing still to do."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+
+from artifacts_server.server.kernel.catalog.transaction import Transaction
+
+NONE_KEPT = ""
+
+
+def _digest(execution_id: str) -> bytes:
+    """The id itself may hold the purged text."""
+    return hashlib.sha256(execution_id.encode()).digest()[:16]
+
+
+def add_runs(tx: Transaction, repo_id: str, purged: Iterable[tuple[str, str]]) -> None:
+    """Each is an execution id, and the commit that the purge left of it."""
+    tx.run_many(
+        "INSERT INTO purged_runs VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+        [(repo_id, _digest(execution_id), kept_sha) for execution_id, kept_sha in purged],
+    )
+
+
+def kept_commits(tx: Transaction, executions: Iterable[tuple[str, str]]) -> dict[tuple[str, str], set[str]]:
+    """By repo id and execution id, for those that were purged: the commits that the purge left of each."""
+    by_digest = {(repo_id, _digest(execution_id)): execution_id for repo_id, execution_id in executions}
+    kept: dict[tuple[str, str], set[str]] = {}
+    for repo_id, digest, sha in tx.rows_given(
+        [*by_digest],
+        "SELECT repo_id, execution_digest, kept_sha FROM given "
+        "CROSS JOIN purged_runs ON repo_id = column1 AND execution_digest = column2 WHERE TRUE",
+    ):
+        kept.setdefault((repo_id, by_digest[repo_id, digest]), set()).add(sha)
+    return kept
+
+
+def follow_rewrite(tx: Transaction, repo_id: str, renamed: Mapping[str, str]) -> None:
+    rows = tx.rows("SELECT execution_digest, kept_sha FROM purged_runs WHERE repo_id = ?", repo_id)
+    remove_runs(tx, repo_id)
+    tx.run_many(
+        "INSERT INTO purged_runs VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+        [(repo_id, digest, renamed.get(sha, sha)) for digest, sha in rows],
+    )
+
+
+def copy_runs(tx: Transaction, source_id: str, fork_id: str) -> None:
+    sql = "INSERT INTO purged_runs SELECT ?, execution_digest, kept_sha FROM purged_runs WHERE repo_id = ?"
+    tx.run(sql, fork_id, source_id)
+
+
+def remove_runs(tx: Transaction, repo_id: str) -> None:
+    tx.run("DELETE FROM purged_runs WHERE repo_id = ?", repo_id)
+
+
+def add_erasure(tx: Transaction, repo_id: str, generation: int) -> None:
+    tx.run("INSERT INTO erasures VALUES (?, ?) ON CONFLICT DO NOTHING", repo_id, generation)
+
+
+def erasures(tx: Transaction) -> list[tuple[str, int]]:
+    return tx.rows("SELECT repo_id, generation FROM erasures")
+
+
+def remove_erasures(tx: Transaction, done: Iterable[tuple[str, int]]) -> None:
+    tx.run_many("DELETE FROM erasures WHERE repo_id = ? AND generation = ?", done)

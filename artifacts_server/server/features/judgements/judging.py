@@ -1,0 +1,196 @@
+"""Saying that a run, or a whole session, was right or wrong."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from artifacts_server.common.clock import now_ms
+from artifacts_server.errors import Conflict, Forbidden, NotFound, TooLarge, Unavailable
+from artifacts_server.server.features.judgements.sql import judgements, verdicts
+from artifacts_server.server.features.judgements.sql.judgements import Execution, Judged, Judgement
+from artifacts_server.server.features.runs import history
+from artifacts_server.server.features.runs.queries import Tell
+from artifacts_server.server.features.runs.sql import run_sessions, runs, untagged_runs
+from artifacts_server.server.features.runs.sql.run_sessions import MAX_STEPS, Session
+from artifacts_server.server.features.runs.sql.runs import Run
+from artifacts_server.server.features.runs.tagging import Tagging
+from artifacts_server.server.kernel import recording
+from artifacts_server.server.kernel.auth import access, credentials
+from artifacts_server.server.kernel.auth.access import Address
+from artifacts_server.server.kernel.auth.grants import Grant
+from artifacts_server.server.kernel.catalog import events, repos
+from artifacts_server.server.kernel.catalog.repos import Repo, Selection
+from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.read import content
+from artifacts_server.server.kernel.read.content import Contents
+from artifacts_server.server.kernel.redaction.redactor import Redactor
+from artifacts_server.server.kernel.storage.opening import Storage
+from artifacts_server.wire import name_rules
+from artifacts_server.wire.runs import JudgedSession, RunSummary, Verdict
+
+ALL_REPOS = "*"
+
+
+class Ruling(NamedTuple):
+    """A verdict that a caller asks for."""
+
+    verdict: Verdict | None
+    note: str | None = None
+
+
+class Judging:
+    def __init__(self, storage: Storage, redactor: Redactor, tagging: Tagging) -> None:
+        self._storage, self._redactor, self._tagging = storage, redactor, tagging
+
+    async def of_run(self, address: Address, name: str, ruling: Ruling) -> RunSummary:
+        catalog = self._storage.catalog
+
+        def find(found: Contents) -> tuple[Repo, Run, Run]:
+            listed = history.find(found, name)
+            return found.repo, listed, self._tagging.completed(found.tx, [listed])[0]
+
+        repo, listed, run = await content.read(self._storage, lambda tx: address.get(tx, "append"), find)
+        if run.details and not listed.details:  # An example's record goes by the run's session.
+            await catalog.write_frequent(partial(untagged_runs.tag, completed=[run]))
+        ruling = self._redacted(ruling)
+
+        def save(tx: Transaction) -> Run:
+            latest = address.confirm(tx, repo, "append")
+            if not runs.by_commit(tx, repo.id, run.sha):
+                raise NotFound("Run not found: it was removed or rewritten meanwhile")
+            actor, execution = credentials.confirmed(tx, address.grant), (repo.id, run.execution_id)
+            own, of_session = _judge(tx, actor, [latest], {execution: run.sha}, ruling, False)[execution]
+            shown = own or of_session
+            return run._replace(judgement=shown if shown and shown.verdict else None)
+
+        return history.summary(await catalog.write_frequent(save))
+
+    async def session_repos(self, grant: Grant, namespace: str, repo: str | None, name: str) -> list[Repo]:
+        """Finds the repos whose session a caller means. With no `repo`, only one may have that name."""
+        catalog, selection = self._storage.catalog, grant.selection(namespace)
+        if repo not in (None, ALL_REPOS):
+            found = await Address(grant, namespace, name_rules.check_repo(repo or "", "/repo")).read(catalog)
+            selection = Selection(found.namespace, repo_id=found.id)
+        if not await self._tagging.catch_up(selection):
+            raise Unavailable(
+                "the server is still reading the details of some runs, which may be the session's"
+            )
+
+        def read(tx: Transaction) -> list[Repo]:
+            if not (names := run_sessions.repos_having(tx, selection, name)):
+                raise NotFound("Session not found")
+            if len(names) > 1 and not repo:
+                listed = ", ".join(names[:20]) + (", and more" if len(names) > 20 else "")
+                raise Conflict(
+                    f"{len(names):,} repos have a session of that name: {listed}. "
+                    f"Name one as the repo, or {ALL_REPOS} for all of them",
+                    pointer="/repo",
+                )
+            return sorted(
+                repos.by_names(tx, [(namespace, each) for each in names]), key=lambda each: each.name
+            )
+
+        return await catalog.read(read)
+
+    async def of_session(
+        self, grant: Grant, namespace: str, repo: str | None, name: str, ruling: Ruling, tell: Tell
+    ) -> JudgedSession:
+        """Judges all the runs that the session has by now, or none."""
+        grant.require_scope("append")
+        having, ruling = await self.session_repos(grant, namespace, repo, name), self._redacted(ruling)
+
+        def save(tx: Transaction) -> dict[Execution, Judged]:
+            commits = {
+                (each.id, step.execution_id): step.sha
+                for each in having
+                for step in run_sessions.steps(tx, Session(each.id, name), MAX_STEPS + 1)
+            }
+            if len(commits) > MAX_STEPS:
+                raise TooLarge(
+                    f"the session has more than the limit of {MAX_STEPS:,} runs: judge them one by one"
+                )
+            latest = [access.latest(tx, each) for each in having]
+            return _judge(tx, credentials.confirmed(tx, grant), latest, commits, ruling, True)
+
+        judged = await self._storage.catalog.write_frequent(save)
+        if kept := sum(each.verdict != ruling.verdict for each in judged.values()):
+            tell(f"Steps that keep their own verdict, because it has a note: {kept:,}")
+        return JudgedSession(
+            session=name, verdict=ruling.verdict, runs=len(judged), repos=[each.name for each in having]
+        )
+
+    def _redacted(self, ruling: Ruling) -> Ruling:
+        return ruling._replace(note=self._redactor.text(ruling.note) if ruling.note else None)
+
+
+def _judge(
+    tx: Transaction,
+    actor: Grant,
+    named: Sequence[Repo],
+    commits: Mapping[Execution, str],
+    ruling: Ruling,
+    is_of_session: bool,
+) -> dict[Execution, Judged]:
+    """Judges the executions, and each copy of them that the actor could judge as well."""
+    for repo in named:
+        actor.require("append", repo.namespace, repo.name, repo)
+    copies = {
+        (repo_id, execution_id): sha
+        for repo in named
+        for repo_id, execution_id, sha in verdicts.copies(
+            tx, repo, [each for of, each in commits if of == repo.id]
+        )
+    }
+    by_id = {repo.id: repo for repo in named} | {
+        repo.id: repo
+        for repo in repos.by_ids(tx, {repo_id for repo_id, _ in copies})
+        if repo.namespace == named[0].namespace and actor.covers(repo.namespace, repo.name, repo.id)
+    }
+    everywhere = {each: sha for each, sha in {**copies, **commits}.items() if each[0] in by_id}
+    before = dict.fromkeys(everywhere, Judged()) | judgements.of_executions(tx, everywhere)
+    new = Judgement(ruling.verdict, actor.token_id, actor.scope, now_ms(), ruling.note)
+    after = dict(before)
+    for execution, old in before.items():
+        if not (binding := next((each for each in old if each and each.binds(actor.scope)), None)):
+            after[execution] = _replaced(old, new, is_of_session)
+        elif execution in commits and (
+            binding.verdict != new.verdict or new.note not in (None, binding.note)
+        ):
+            raise Forbidden(
+                f"Insufficient permissions: execution {execution[1]} was judged {binding.verdict} "
+                f"with the {binding.judged_scope} scope, and the token has {actor.scope}",
+                pointer="/verdict",
+            )
+    changed = {each: now for each, now in after.items() if _undated(now) != _undated(before[each])}
+    save_and_announce(tx, actor, by_id, everywhere, changed)
+    return {each: changed.get(each, before[each]) for each in commits}
+
+
+def _replaced(old: Judged, new: Judgement, is_of_session: bool) -> Judged:
+    """Gives an execution's judgements after a new one."""
+    # A step's explained verdict outlasts its session's, unless a wrong session would keep a verified example.
+    own = old.own
+    if is_of_session and own and own.note and (own.verdict, new.verdict) != ("right", "wrong"):
+        return Judged(own, new if new.verdict else None)
+    if not new.verdict:
+        return Judged(new) if old.verdict else old
+    return Judged(None, new) if is_of_session else Judged(new)
+
+
+def _undated(judged: Judged) -> list[Judgement | None]:
+    return [each and each._replace(judged_at=0) for each in judged]
+
+
+def save_and_announce(
+    tx: Transaction,
+    actor: Grant,
+    by_id: Mapping[str, Repo],
+    commits: Mapping[Execution, str],
+    changed: Mapping[Execution, Judged],
+) -> None:
+    verdicts.save_without_purged_texts(tx, by_id, changed)
+    told = [
+        recording.judged(actor, by_id[repo_id], commits[repo_id, execution_id], execution_id, judged.verdict)
+        for (repo_id, execution_id), judged in changed.items()
+    ]
+    events.add(tx, told)

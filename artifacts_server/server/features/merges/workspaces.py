@@ -1,0 +1,177 @@
+"""Bringing a workspace's runs along with a merge, and their verdicts and examples with them.
+
+Runs that the merged history lacks are recorded again, as a pushed export would be. Each step can be repeated,
+so merging again finishes what a crash or a quota cut short.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from artifacts_server.errors import Refusal
+from artifacts_server.server.features.forgetting import purges
+from artifacts_server.server.features.judgements import judging
+from artifacts_server.server.features.merges import handovers
+from artifacts_server.server.features.merges.handovers import Copy
+from artifacts_server.server.features.merges.merges import Landed
+from artifacts_server.server.features.runs import history, rendering
+from artifacts_server.server.features.runs.ingest import Ingest
+from artifacts_server.server.features.runs.queries import Tell
+from artifacts_server.server.features.runs.rendering import RenderedRun
+from artifacts_server.server.features.runs.sql import expired_runs, lineage, runs
+from artifacts_server.server.features.runs.sql.runs import Run
+from artifacts_server.server.features.runs.tagging import Tagging
+from artifacts_server.server.kernel.auth.access import Address, Destination
+from artifacts_server.server.kernel.catalog import repos
+from artifacts_server.server.kernel.catalog.repos import Repo, Selection
+from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
+from artifacts_server.server.kernel.git.refs import BRANCHES
+from artifacts_server.server.kernel.redaction.redactor import Redactor
+from artifacts_server.server.kernel.settings import Settings
+from artifacts_server.server.kernel.storage.object_reader import ObjectReader
+from artifacts_server.server.kernel.storage.opening import Storage
+from artifacts_server.wire.run_records import record_of
+from artifacts_server.wire.runs import RunRecord
+
+SIDE_BRANCH = "merged-runs"
+RUNS_AT_ONCE = 100
+BYTES_AT_ONCE = 8 << 20
+
+
+class _Page(NamedTuple):
+    rendered: list[tuple[Run, RenderedRun]]
+    last_seq: int | None
+    """None after the last page."""
+    unfit: int
+    """How many runs cannot be recorded in the target."""
+
+
+class Workspaces:
+    def __init__(
+        self, storage: Storage, settings: Settings, redactor: Redactor, ingest: Ingest, tagging: Tagging
+    ) -> None:
+        self._catalog, self._packs, self._settings = storage.catalog, storage.packs, settings
+        self._redactor, self._ingest, self._tagging = redactor, ingest, tagging
+
+    async def follow_merge(self, address: Address, landed: Landed, tell: Tell) -> None:
+        """Raises no refusal, since the merge has landed."""
+        source, target = landed.source, landed.target
+        is_catching_up, is_workspace = await self._catalog.read(
+            lambda tx: (repos.descends_from(tx, target, source), repos.descends_from(tx, source, target))
+        )
+        recorded: list[Copy] = []
+        with _told(tell, "some of the source's runs"):
+            if not is_catching_up:
+                await self._tagging.catch_up(Selection(source.namespace, repo_id=source.id))
+                await self._tagging.catch_up(Selection(target.namespace, repo_id=target.id))
+                await self._record_lacking(address, landed, recorded, tell)
+        with _told(tell, "the source's verdicts and examples"):
+            shared = await self._catalog.read(lambda tx: handovers.shared(tx, source, target))
+            if copies := [*dict.fromkeys([*shared, *recorded])]:
+                await self._tagging.catch_up(Selection(target.namespace, repo_id=target.id))
+            for some in batches(copies, RUNS_AT_ONCE):
+                await self._catalog.write(partial(_hand_over, address, landed, some, is_workspace))
+            expired = await self._catalog.read(lambda tx: handovers.of_expired_runs(tx, source))
+            for some in batches(expired if is_workspace else [], RUNS_AT_ONCE):
+                await self._catalog.write(partial(_move_examples, address, landed, some))
+
+    async def _record_lacking(
+        self, address: Address, landed: Landed, recorded: list[Copy], tell: Tell
+    ) -> None:
+        branch, new, renamed, unfit = _branch_for_runs(landed), 0, 0, 0
+        last_seq: int | None = 0
+        while last_seq is not None:
+            page = await self._catalog.read(partial(self._page, landed, branch, last_seq))
+            last_seq, unfit = page.last_seq, unfit + page.unfit
+            if page.rendered:
+                receipts = await self._ingest.record(
+                    Destination(address, landed.target),
+                    [each for _, each in page.rendered],
+                    True,
+                    continues=True,
+                )
+                for (run, _), receipt in zip(page.rendered, receipts, strict=True):
+                    recorded.append(Copy(run.execution_id, run.sha, receipt.execution_id, receipt.sha))
+                    new += receipt.is_new
+                    renamed += receipt.is_new and receipt.execution_id != run.execution_id
+        if new:
+            tell(f"Runs that the merged history lacked, and that are now on the branch {branch}: {new:,}")
+        if renamed:
+            tell(f"Runs whose id was taken, and now has a suffix: {renamed:,}")
+        if unfit:
+            tell(
+                f"Runs that stay behind, since they are too large or invalid, "
+                f"or a purge bars their id: {unfit:,}"
+            )
+
+    def _page(self, landed: Landed, branch: str, after_seq: int, tx: Transaction) -> _Page:
+        source, target = landed.source, landed.target
+        listed = handovers.lacking(tx, source, target, after_seq, RUNS_AT_ONCE)
+        rendered, unfit, room = [], 0, BYTES_AT_ONCE
+        session_in_target = cache(lambda name: handovers.session_in_target(tx, source, name, target))
+        with ObjectReader(tx, self._packs, source.id) as reader:
+            for run in self._tagging.completed(tx, self._never_removed(tx, listed, target)):
+                record = record_of(history.whole(reader, run)) | {"branch": branch}
+                record["id"] = handovers.id_in_target(tx, run, target)
+                if "session" in record:
+                    record["session"] = session_in_target(record["session"])
+                try:
+                    valid = RunRecord.model_validate(record)
+                    rendered.append((run, made := rendering.render(valid, self._settings, self._redactor)))
+                except (Refusal, ValidationError):
+                    unfit += 1
+                    continue
+                if purges.kept_commits(tx, [(target.id, made.facts.execution_id)]):
+                    rendered.pop()
+                    unfit += 1
+                elif (room := room - sum(each.describe().size for each in made.files.values())) < 0:
+                    return _Page(rendered, run.seq, unfit)
+        return _Page(rendered, listed[-1].seq if len(listed) == RUNS_AT_ONCE else None, unfit)
+
+    def _never_removed(self, tx: Transaction, listed: list[Run], target: Repo) -> list[Run]:
+        """Leaves out the runs that the target once had, and lost to a trim, age or a force-push."""
+        expired = expired_runs.among(tx, [(target.id, run.execution_id, run.digest) for run in listed])
+        as_repeats = runs.commits_among(tx, [(target.id, run.sha) for run in listed])
+        with ObjectReader(tx, self._packs, target.id) as reader:
+            return [
+                run
+                for run in listed
+                if (target.id, run.execution_id, run.digest) not in expired
+                and ((target.id, run.sha) in as_repeats or not reader.describe(run.sha))
+            ]
+
+
+def _branch_for_runs(landed: Landed) -> str:
+    """Chooses a branch that holds none of the project's files."""
+    taken = (landed.branch, landed.target.head)
+    named = (landed.target.runs_branch, landed.source.runs_branch)
+    return next((name for name in named if name and BRANCHES + name.encode() not in taken), SIDE_BRANCH)
+
+
+@contextmanager
+def _told(tell: Tell, what: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        tell(f"The merge has landed, but {what} stay behind until you merge again: {refusal}")
+
+
+def _move_examples(address: Address, landed: Landed, copies: Sequence[Copy], tx: Transaction) -> None:
+    handovers.move_examples(tx, landed.source, address.confirm(tx, landed.target, "append"), copies)
+
+
+def _hand_over(
+    address: Address, landed: Landed, copies: Sequence[Copy], is_workspace: bool, tx: Transaction
+) -> None:
+    source, target = landed.source, address.confirm(tx, landed.target, "append")
+    listed = runs.commits_among(tx, [(target.id, each.target_sha) for each in copies])
+    copies = [each for each in copies if (target.id, each.target_sha) in listed]
+    lineage.follow_merge(tx, source.id, target.id, {each.sha: each.target_sha for each in copies})
+    if is_workspace:  # Any other source keeps its examples until it is deleted.
+        handovers.move_examples(tx, source, target, copies)
+    commits = {(target.id, each.target_execution_id): each.target_sha for each in copies}
+    newer = handovers.newer_judgements(tx, source, target, copies)
+    judging.save_and_announce(tx, address.grant, {target.id: target}, commits, newer)

@@ -1,0 +1,157 @@
+"""What lists, filters and stats need to know of a run, whether it came as a record or as a commit."""
+
+import re
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import groupby, islice
+from typing import Any
+
+import msgspec
+
+from artifacts_server.server.features.runs.run_files import CALLS_FILE, RESULT_FILE, RunFiles
+from artifacts_server.server.features.runs.sql.runs import Details, Run
+from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.redaction.redactor import Redaction, Redactor
+from artifacts_server.server.kernel.storage.object_reader import ObjectReader
+from artifacts_server.server.kernel.storage.pack_store import PackStore
+from artifacts_server.wire import js_json, run_context, run_message
+from artifacts_server.wire.base import well_formed
+from artifacts_server.wire.run_context import CONTEXT_TRAILER, MAX_DURATION_MS, MAX_NAME_CHARACTERS
+from artifacts_server.wire.runs import STEP
+
+MAX_METHODS = 256
+MAX_FAILURES = 20
+ERROR_CHARACTERS = 500
+# Of a pushed file. Ingest takes less than this, unless its limit has been raised.
+MAX_READ_BYTES = 32 << 20
+
+_TIMED_ID = re.compile(r"exec_([0-9]{16})_")
+
+
+def has_failed(call: Mapping[str, Any]) -> bool:
+    """Code Mode leaves a call that threw in the state `executing`."""
+    return call.get("state") in ("error", "executing") or bool(call.get("error"))
+
+
+def of(context: Mapping[str, Any], encoded: str, log: Iterable[Any], error: Any) -> tuple[Details, bool]:
+    """With whether its calls had too many different names for all to be kept."""
+    methods: dict[tuple[str, str], list[int]] = {}
+    failures: dict[tuple[str, str], Any] = {}
+    calls = failed = 0
+    for call in log:
+        if isinstance(call, dict) and (connector := call.get("connector")) != STEP:
+            name = _name(connector), _name(call.get("method"))
+            counts = methods.setdefault(name, [0, 0])
+            counts[0] += 1
+            calls += 1
+            if has_failed(call):
+                counts[1] += 1
+                failed += 1
+                failures.setdefault(name, call.get("error"))
+    by_connector: dict[str, list[int]] = {}
+    by_method: dict[str, list[Any]] = {}
+    for (connector, method), counts in islice((failures | methods).items(), MAX_METHODS):
+        dotted = f"{connector}.{method}" if connector and method else connector or method
+        for sums in (
+            by_connector.setdefault(connector, [0, 0]),
+            by_method.setdefault(dotted, [0, 0, connector]),
+        ):
+            sums[0] += counts[0]
+            sums[1] += counts[1]
+    usage, labels = context.get("usage", {}), context.get("labels", {})
+    told = [
+        {"connector": connector, "method": method, "error": _brief(cause)}
+        for (connector, method), cause in islice(failures.items(), MAX_FAILURES)
+    ]
+    return Details(
+        calls,
+        failed,
+        usage.get("input_tokens"),
+        usage.get("output_tokens"),
+        usage.get("cost_usd"),
+        context.get("session"),
+        context.get("model"),
+        _json({key: run_context.label_text(value) for key, value in labels.items()}),
+        _json(by_connector),
+        _json(by_method),
+        _json(told),
+        _brief(error),
+        encoded or None,
+    ), len(methods) > MAX_METHODS
+
+
+def _json(value: Any) -> str | None:
+    return msgspec.json.encode(value).decode() if value else None
+
+
+def storable(text: str) -> str:
+    return well_formed(text).replace("\0", "\ufffd")
+
+
+def _name(value: Any) -> str:
+    name = value[:MAX_NAME_CHARACTERS] if isinstance(value, str) else ""
+    return name if name.isprintable() else storable(name)
+
+
+def _brief(error: Any) -> str | None:
+    if not error:
+        return None
+    said = error.get("message", error) if isinstance(error, dict) else error
+    text = said if isinstance(said, str) else js_json.compact(said)
+    return storable(text if len(text) <= ERROR_CHARACTERS else text[: ERROR_CHARACTERS - 3] + "...")
+
+
+def duration_in_id(execution_id: str, at: int) -> int | None:
+    """Code Mode's ids hold the time of their start. Ours are made on arrival, and then give no duration."""
+    started = _TIMED_ID.match(execution_id)
+    return at - int(started[1]) if started and 0 < at - int(started[1]) <= MAX_DURATION_MS else None
+
+
+def microseconds(duration_ms: float | None) -> int | None:
+    return None if duration_ms is None else round(duration_ms * 1000)
+
+
+def completed(tx: Transaction, packs: PackStore, redactor: Redactor, listed: Sequence[Run]) -> list[Run]:
+    """The same runs, each with its details unless a pack file is missing."""
+    read: dict[int, Run] = {}
+    unread = sorted((run for run in listed if not run.details), key=lambda run: run.repo_id)
+    for repo_id, of_repo in groupby(unread, lambda run: run.repo_id):
+        with suppress(FileNotFoundError), ObjectReader(tx, packs, repo_id) as reader:
+            for run in of_repo:
+                try:
+                    read[run.seq] = _read(reader, redactor, run)
+                except (LookupError, ValueError, zlib.error):  # It is damaged, as `artifacts check` will say.
+                    read[run.seq] = run._replace(details=Details())
+    return [read.get(run.seq, run) for run in listed]
+
+
+def _read(reader: ObjectReader, redactor: Redactor, run: Run) -> Run:
+    files = RunFiles(reader, run.sha)
+    trailers = run_message.read_trailers(files.message.decode("utf-8", "replace"))
+    context = run_context.decode(trailers.get(CONTEXT_TRAILER.lower(), ""))
+    log = files.calls() if files.size(CALLS_FILE) <= MAX_READ_BYTES else []
+    outcome = files.result() if files.size(RESULT_FILE) <= MAX_READ_BYTES else None
+    error = outcome.get("error") if isinstance(outcome, dict) else None
+    if not run.digest:  # It was pushed, and so not redacted.
+        keys = ("connector", "method", "state", "error")
+        log = [{key: call[key] for key in keys if key in call} for call in log if isinstance(call, dict)]
+        redaction = redactor.begin(js_json.compact([context, log, error]))
+        context, log, error = redacted(context, redaction), redaction.value(log), redaction.value(error)
+    duration = microseconds(context.get("duration_ms"))
+    if duration is None:
+        # A commit's date is in whole seconds, which would make a short run's duration mostly error.
+        is_exact = run.digest or run.at % 1000
+        guessed = microseconds(duration_in_id(run.execution_id, run.at)) if is_exact else None
+        duration = guessed if run.duration_us is None else run.duration_us
+    details, _ = of(context, run_context.encode(context) if context else "", log, error)
+    return run._replace(duration_us=duration, details=details)
+
+
+def redacted(context: Mapping[str, Any], redaction: Redaction) -> dict[str, Any]:
+    """Two sessions that differ only in their secrets stay different."""
+    hidden: dict[str, Any] = {
+        name: redaction.identifier(value) if name == "session" else redaction.value(value)
+        for name, value in context.items()
+    }
+    return hidden | ({"labels": dict(sorted(hidden["labels"].items()))} if "labels" in hidden else {})

@@ -1,0 +1,184 @@
+from contextlib import suppress
+from typing import Any
+
+from aiohttp import hdrs, web
+
+from artifacts_server.common.lockstep import Steps, finish
+from artifacts_server.errors import pointing_at
+from artifacts_server.server.features.examples import records
+from artifacts_server.server.features.judgements.judging import Ruling
+from artifacts_server.server.features.runs import history, rendering
+from artifacts_server.server.features.runs.rendering import RenderedRun
+from artifacts_server.server.kernel.auth.access import Destination
+from artifacts_server.server.kernel.catalog.repos import Selection
+from artifacts_server.server.kernel.read import content
+from artifacts_server.server.kernel.read.content import Contents
+from artifacts_server.server.kernel.web import envelope, inputs
+from artifacts_server.server.kernel.web.caller import Call
+from artifacts_server.server.kernel.web.downloads import INERT
+from artifacts_server.server.kernel.web.endpoint import Api, N, R, explain_missing_namespace
+from artifacts_server.server.kernel.web.streams import stream
+from artifacts_server.wire.base import Page, well_formed
+from artifacts_server.wire.run_queries import ExportRuns, InRepo, ListRuns, ReadStats, StatsRow
+from artifacts_server.wire.run_records import record_of
+from artifacts_server.wire.runs import (
+    MAX_BATCH_RUNS,
+    Judge,
+    JudgedSession,
+    Run,
+    RunBatch,
+    RunReceipt,
+    RunRecord,
+    RunSummary,
+)
+
+api = Api()
+
+
+@api.route("POST", R + "/runs", 201, takes=RunRecord, gives=RunReceipt)
+async def record_run(call: Call) -> web.Response:
+    limit = call.settings.max_run_bytes
+    is_here = inputs.is_small_and_here(call, limit)
+    destination = await call.services.destinations.authorise(call.address, has_body=is_here)
+    if is_here:
+        run = await call.services.lockstep.run(_render(call, call.request.content.read_nowait()))
+    else:
+        run = await inputs.large_body(
+            call, limit, "the run", "MAX_RUN_BYTES", lambda body: finish(_render(call, body))
+        )
+    [receipt], status = await _ingest(call, destination, [run], is_batch=False)
+    return envelope.success(receipt, status, call.messages)
+
+
+def _render(call: Call, body: bytes) -> Steps[RenderedRun]:
+    fields = inputs.parsed(body, call.settings.max_run_depth, "MAX_RUN_DEPTH")
+    yield
+    record = inputs.body_of(call, RunRecord, _as_record(fields))
+    yield
+    return (yield from rendering.in_steps(record, call.settings, call.services.redactor))
+
+
+@api.route("POST", R + "/runs/batch", 201, takes=RunBatch, gives=list[RunReceipt])
+async def record_runs(call: Call) -> web.Response:
+    settings, limit = call.settings, call.settings.max_run_bytes
+
+    def render(body: bytes) -> list[RenderedRun]:
+        fields = inputs.parsed(body, settings.max_run_depth, "MAX_RUN_DEPTH", wrapping=3)
+        if isinstance(listed := fields.get("runs"), list) and len(listed) <= MAX_BATCH_RUNS:
+            fields["runs"] = [*map(_as_record, listed)]
+        batch = inputs.body_of(call, RunBatch, fields)
+        rendered = []
+        for position, record in enumerate(batch.runs):
+            with pointing_at(f"/runs/{position}"):
+                rendered.append(rendering.render(record, settings, call.services.redactor))
+        return rendered
+
+    is_here = inputs.is_small_and_here(call, limit)
+    destination = await call.services.destinations.authorise(call.address, has_body=is_here)
+    runs = await inputs.large_body(call, limit, "the batch", "MAX_RUN_BYTES", render)
+    return envelope.success(*await _ingest(call, destination, runs, is_batch=True), call.messages)
+
+
+def _as_record(fields: Any) -> Any:
+    """A run as `GET R/runs/{run}` gives it can be sent again too."""
+    if isinstance(fields, dict) and "execution_id" in fields and "sha" in fields and "calls" in fields:
+        with suppress(ValueError, OverflowError):
+            return record_of(Run.model_validate(fields))
+    return fields
+
+
+async def _ingest(
+    call: Call, destination: Destination, rendered: list[RenderedRun], *, is_batch: bool
+) -> tuple[list[RunReceipt], int]:
+    services = call.services
+    recorded = await services.ingest.record(destination, rendered, is_batch) if rendered else []
+    receipts, offered, status = [], {}, 200
+    for run, (execution_id, sha, is_new, example_id, messages) in zip(rendered, recorded, strict=True):
+        facts, status = run.facts, 201 if is_new else status
+        for message in (*run.messages, *messages):
+            call.tell(message)
+        if run.example and example_id:
+            offered[example_id] = run.example.scope
+        receipts.append(
+            RunReceipt(
+                sha=sha,
+                execution_id=execution_id,
+                status=facts.status,
+                redacted=run.redacted,
+                example_id=example_id,
+            )
+        )
+    offered |= await services.exported_work.take_in(call.address, rendered, recorded, call.tell)
+    if len({str(run.record.repo) for run in rendered if run.record.repo}) > 1:
+        call.tell("These runs were exported from several repos, and are now all in this one")
+    if offered:
+        await services.preparation.after_offer(call.namespace, offered)
+    return receipts, status
+
+
+@api.route("GET", R + "/runs", large=True)
+async def list_repo_runs(call: Call, query: ListRuns) -> Page[RunSummary]:
+    return await search_runs(call, await _selected(call, call.address.name), query)
+
+
+@api.route("GET", N + "/runs", large=True)
+async def list_runs(call: Call, query: ListRuns) -> Page[RunSummary]:
+    return await search_runs(call, call.grant.selection(call.namespace), query)
+
+
+async def search_runs(call: Call, selection: Selection, query: ListRuns) -> Page[RunSummary]:
+    return await call.services.run_queries.page(call.grant, selection, query, call.tell)
+
+
+async def _selected(call: Call, repo: str | None) -> Selection:
+    return await call.services.run_queries.selected(call.grant, call.namespace, repo)
+
+
+@api.route("GET", N + "/stats", large=True)
+async def run_stats(call: Call, query: ReadStats) -> list[StatsRow]:
+    rows = await call.services.run_queries.stats(call.grant, call.namespace, query, call.tell)
+    if not any(row.runs for row in rows):
+        await explain_missing_namespace(call)
+    return rows
+
+
+@api.route("GET", N + "/export", gives=bytes)
+async def export_runs(call: Call, query: ExportRuns) -> web.StreamResponse:
+    selection = await _selected(call, query.repo)
+    only = await call.services.run_queries.prepared(call.grant, selection, query, call.tell)
+    await explain_missing_namespace(call)
+    if await records.any_hidden(call.catalog, call.grant, selection):
+        call.tell("The export leaves out the examples of scopes that the token does not cover")
+    response = web.StreamResponse(headers={**INERT, hdrs.CONTENT_TYPE: "application/x-ndjson"})
+    return await stream(call.request, response, call.services.exports.lines(call.grant, selection, only))
+
+
+@api.route("PUT", R + "/runs/{run:.+}/verdict")
+async def judge_run(call: Call, body: Judge) -> RunSummary:
+    await call.count_write()
+    return await call.services.judging.of_run(call.address, call.request.match_info["run"], _told(call, body))
+
+
+@api.route("PUT", N + "/sessions/{session:(?s:.+)}/verdict")
+async def judge_session(call: Call, query: InRepo, body: Judge) -> JudgedSession:
+    session = well_formed(call.request.match_info["session"])
+    await call.count_write()
+    return await call.services.judging.of_session(
+        call.grant, call.namespace, query.repo, session, _told(call, body), call.tell
+    )
+
+
+def _told(call: Call, body: Judge) -> Ruling:
+    if body.note and not body.verdict:
+        call.tell("Ignored the field 'note': only a verdict can have one")
+        return Ruling(None)
+    return Ruling(body.verdict, body.note)
+
+
+@api.route("GET", R + "/runs/{run:.+}", large=True)
+async def get_run(call: Call) -> Run:
+    def read(contents: Contents) -> Run:
+        run = history.find(contents, call.request.match_info["run"])
+        return history.whole(contents.objects, *call.services.tagging.completed(contents.tx, [run]))
+
+    return await content.read(call.storage, call.address.get, read)

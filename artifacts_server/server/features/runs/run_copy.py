@@ -1,0 +1,81 @@
+"""Copying a repo's run rows to its fork, a few at a time so that other writers are not held up.
+
+Until the fork lands, no query finds them, since no repo has their id.
+"""
+
+from collections.abc import AsyncIterator, Set
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import NamedTuple
+
+from artifacts_server.server.features.judgements.sql import judgements
+from artifacts_server.server.features.runs.sql import expired_runs, lineage, runs
+from artifacts_server.server.kernel.catalog import pending_removals
+from artifacts_server.server.kernel.catalog.database import Catalog
+from artifacts_server.server.kernel.catalog.repos import Repo
+from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
+from artifacts_server.server.kernel.write.change import Outdated
+
+ROWS_PER_TRANSACTION = 250
+# Larger transactions write the indexes' pages fewer times.
+ROWS_WHEN_ALONE = 5000
+
+
+class RunCopy(NamedTuple):
+    """How far it has come. A step gives a new one, since its transaction may fail or run again."""
+
+    parent: Repo
+    fork: Repo
+    left_out: Set[str] = frozenset()
+    last_seq: int = 0
+    seen: int = 0
+    copied: int = 0
+    last_expired: tuple[bytes, str] = (b"", "")
+    is_done: bool = False
+
+    def step(self, tx: Transaction, rows: int = ROWS_PER_TRANSACTION) -> "RunCopy":
+        parent, fork = self.parent, self.fork
+        found = runs.commits_after(tx, parent.id, self.last_seq, rows)
+        wanted = [row for row in found if row[1] not in self.left_out]
+        for some in batches(wanted):
+            seqs, commits, execution_ids = zip(*some, strict=True)
+            runs.copy(tx, seqs, fork.id, fork.namespace)
+            judgements.copy(tx, parent.id, fork.id, execution_ids)
+            # Its links would show one namespace the runs of another.
+            if fork.namespace.lower() == parent.namespace.lower():
+                lineage.copy(tx, parent.id, fork.id, commits)
+        after = self._replace(
+            last_seq=found[-1][0] if found else self.last_seq,
+            seen=self.seen + len(found),
+            copied=self.copied + len(wanted),
+            is_done=False,
+        )
+        if len(found) == rows:
+            return after
+        expired = expired_runs.copy(tx, parent.id, fork.id, self.last_expired, rows)
+        return after._replace(
+            last_expired=expired[-1] if expired else self.last_expired,
+            is_done=len(expired) < rows,
+        )
+
+    @asynccontextmanager
+    async def ahead(self, catalog: Catalog) -> AsyncIterator["RunCopy"]:
+        """Unless the fork lands inside, its rows are removed afterwards, also after a crash."""
+        async with catalog.locks.hold(self.fork.id):
+            await catalog.write(lambda tx: pending_removals.add(tx, self.fork.id))
+            copy = self
+            while not copy.is_done:
+                rows = ROWS_WHEN_ALONE if catalog.pacing.is_alone() else ROWS_PER_TRANSACTION
+                async with catalog.pacing.one_of_many():
+                    copy = await catalog.write(partial(copy.step, rows=rows))
+            yield copy
+
+    def finish(self, tx: Transaction, left_out: Set[str]) -> None:
+        """Catches up with the parent, in the transaction that lands the fork."""
+        counts = runs.count(tx, self.parent.id, self.last_seq), runs.count(tx, self.fork.id)
+        if counts != (self.seen, self.copied) or not self.left_out <= left_out:
+            raise Outdated("the repo's history changed while it was being forked: try again", retry_after=1)
+        runs.remove_commits(tx, self.fork.id, [*(left_out - self.left_out)])
+        copy = self._replace(left_out=left_out, is_done=False)
+        while not copy.is_done:
+            copy = copy.step(tx)

@@ -1,0 +1,67 @@
+"""What a commit's message says of its run. It is the same however the commit came."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
+
+from artifacts_server.server.features.runs.sql import runs
+from artifacts_server.server.features.runs.sql.runs import Details, NewRun
+from artifacts_server.server.kernel.git.graph import LoggedCommit
+from artifacts_server.wire import run_message
+from artifacts_server.wire.base import LAST_MILLISECOND
+from artifacts_server.wire.run_message import Message
+from artifacts_server.wire.runs import (
+    CONNECTORS_TRAILER,
+    EXAMPLES_TRAILER,
+    EXECUTION_TRAILER,
+    MAX_ID_CHARACTERS,
+    STATUS_TRAILER,
+    Status,
+)
+
+MAX_INTENT_CHARACTERS = 4096
+MAX_NAMES = 256
+
+_KEYS = [key.lower() for key in (EXECUTION_TRAILER, STATUS_TRAILER, CONNECTORS_TRAILER, EXAMPLES_TRAILER)]
+_STATUSES = get_args(Status)
+CITED_COMMIT = re.compile(
+    rf"(?<![\w./-])([\w.-]{{1,128}})@([0-9a-f]{{{runs.SHORTEST_PREFIX},40}})\b", re.ASCII
+)
+_CONNECTOR = re.compile(r"[^\x00-\x1f\ud800-\udfff]{1,256}")
+
+
+def of_message(
+    sha: str,
+    message: Message,
+    at: int,
+    calls: Sequence[Any] = (),
+    of_record: tuple[bytes | None, int | None, Details | None] = (None, None, None),
+) -> NewRun | None:
+    """None for the message of a commit that is not a run. `of_record` is its digest, duration and details."""
+    execution_id, status, configured, shown = [message.trailers.get(key, "") for key in _KEYS]
+    if not 0 < len(execution_id) <= MAX_ID_CHARACTERS or status not in _STATUSES:
+        return None
+    called = [call.get("connector") for call in calls if isinstance(call, dict)]
+    names = dict.fromkeys(
+        [*map(str.strip, configured.split(",")), *[name for name in called if isinstance(name, str)]]
+    )
+    return NewRun(
+        sha,
+        execution_id,
+        status,
+        message.subject[:MAX_INTENT_CHARACTERS],
+        min(at, LAST_MILLISECOND),
+        [*filter(_CONNECTOR.fullmatch, names)][:MAX_NAMES],
+        CITED_COMMIT.findall(shown)[:MAX_NAMES],
+        *of_record,
+    )
+
+
+def find_runs(commits: Sequence[LoggedCommit], redact: Callable[[str], str] = str) -> list[NewRun]:
+    found = (
+        of_message(
+            each.id, run_message.read(redact(each.message.decode("utf-8", "replace"))), each.seconds * 1000
+        )
+        for each in commits
+    )
+    return [run for run in found if run]

@@ -1,0 +1,50 @@
+"""Replacing all of a repo's run rows, as a rewrite or a repair does."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from artifacts_server.server.features.runs.sql.runs import KEPT_BY_COPIES, Details
+from artifacts_server.server.kernel.catalog.transaction import ROWS_AT_ONCE, Transaction, marks
+
+
+class Carried(NamedTuple):
+    """A run as a rewrite of its repo leaves it."""
+
+    seq: int
+    sha: str
+    origin: int | None
+    """Whose indexed text it shares. None has it indexed, and its details read, anew."""
+    execution_id: str
+    intent: str
+    connectors: str
+    digest: bytes | None
+    branch: str | None
+
+
+def of_repo(tx: Transaction, repo_id: str) -> Iterator[Carried]:
+    """The oldest first, and read a page at a time."""
+    columns = "seq, sha, coalesce(origin, seq), execution_id, intent, connectors, digest, branch"
+    sql, after = f"SELECT {columns} FROM runs WHERE repo_id = ? AND seq > ? ORDER BY seq LIMIT ?", 0
+    while rows := tx.rows(sql, repo_id, after, ROWS_AT_ONCE):
+        yield from map(Carried._make, rows)
+        after = rows[-1][0]
+
+
+def discard_all(tx: Transaction, repo_id: str, discard_id: str) -> None:
+    """The rows go to `discard_id`, to be removed later."""
+    tx.run(f"UPDATE{tx.or_fail} runs SET repo_id = ? WHERE repo_id = ?", discard_id, repo_id)
+
+
+def add(tx: Transaction, repo_id: str, kept: Iterable[Carried]) -> None:
+    """Gives a repo new rows in place of discarded ones, in this order."""
+    same = f"namespace, {KEPT_BY_COPIES}"
+    sql = (
+        f"INSERT INTO runs (repo_id, {', '.join(Carried._fields[1:])}, {same}) "
+        f"SELECT {marks(Carried._fields)}, {same} FROM runs WHERE seq = ? ON CONFLICT DO NOTHING"
+    )
+    rows = ((repo_id, *row[1:], row.seq) for row in kept)
+    while some := [*islice(rows, ROWS_AT_ONCE)]:
+        tx.run_many(sql, some)
+    unread = ", ".join(f"{name} = NULL" for name in Details._fields)
+    tx.run(f"UPDATE{tx.or_fail} runs SET {unread} WHERE repo_id = ? AND origin IS NULL", repo_id)

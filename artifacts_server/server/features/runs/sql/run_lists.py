@@ -1,0 +1,272 @@
+"""Choosing runs by a filter, from the index that leads to the fewest."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from artifacts_server.server.features.runs.sql import run_tags, runs, untagged_runs
+from artifacts_server.server.features.runs.sql.run_tags import Tag
+from artifacts_server.server.features.runs.sql.runs import NOT_A_REPEAT, WITH_REPOS, Run
+from artifacts_server.server.features.text_search import run_texts
+from artifacts_server.server.kernel.catalog import repos
+from artifacts_server.server.kernel.catalog.repos import Selection
+from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.wire.run_queries import LABEL
+
+END = 1 << 62
+# So many runs can be fetched and sorted for one page.
+FEW = 2000
+# Tags are compared by their runs up to this many.
+MANY = 20_000
+
+_FROM_REPOS = "FROM repos CROSS JOIN runs ON runs.repo_id = repos.id"
+_FROM_HITS = WITH_REPOS.replace(
+    "runs",
+    "(SELECT rowid AS hit FROM ({0}) UNION ALL "
+    "SELECT seq FROM ({0}) AS text CROSS JOIN runs ON origin = text.rowid) CROSS JOIN runs ON seq = hit",
+    1,
+)
+# PostgreSQL may take a namespace for small, and would read all its runs if it saw a number as large as that.
+_HIDDEN_NUMBER = "(SELECT ?)"
+_IS_LISTED = f"(digest IS NOT NULL OR {NOT_A_REPEAT})"  # Only a push can repeat a run.
+_SAME_EXECUTION = "same.execution_id = runs.execution_id"
+_NOT_A_ROLLBACK = (
+    "(status != 'rolled_back' OR NOT EXISTS (SELECT 1 FROM runs AS same WHERE same.repo_id = runs.repo_id "
+    f"AND {_SAME_EXECUTION} AND same.status != 'rolled_back'))"
+)
+# A commit keeps only the second of its time, so that is all that a pushed copy has.
+_KIN_HAS_IT = (
+    f"EXISTS (SELECT 1 FROM runs AS same WHERE same.repo_id = kin.id AND {_SAME_EXECUTION} "
+    "AND same.status = runs.status AND same.at / 1000 = runs.at / 1000)"
+)
+
+Position = tuple[int, int]
+"""A run's `listed_at` and `seq`."""
+
+
+class RunFilter(NamedTuple):
+    status: str | None = None
+    connector: str | None = None
+    verdict: str | None = None
+    """It may be "none", for the runs that nobody has judged."""
+    terms: Sequence[str] = ()
+    tags: Sequence[Tag] = ()
+    """Only a tagged run can match these."""
+    since: int = 0
+    until: int = END
+    lacks: str | None = None
+    """"model", or "label:" and a key."""
+    has_failed_calls: bool = False
+    once_among: Selection | None = None
+    """An execution that several of these repos hold is kept only for the oldest of them."""
+    with_rollbacks: bool = True
+
+
+class Source(NamedTuple):
+    """The FROM and WHERE of a query. It reaches both `runs` and `repos`."""
+
+    tables: str
+    where: str
+    values: list[object]
+    order: tuple[str, ...]
+    """The columns by which its index is sorted. A repo's runs are in the order of its history."""
+
+    @property
+    def sql(self) -> str:
+        return f"{self.tables} WHERE {self.where}"
+
+
+def source(tx: Transaction, selection: Selection, only: RunFilter, *, is_for_a_page: bool = False) -> Source:
+    covered, values = selection.condition("runs.repo_id")
+    conditions = {covered: values} | _on_the_row(tx, only)
+    required = [run_tags.number(selection.namespace, tag) for tag in only.tags]
+    leading = None if only.terms else _leading_tag(tx, selection, only, required)
+    tables, time, seq, leading_values = WITH_REPOS, "listed_at", "seq", []
+    if leading is not None:
+        tables = WITH_REPOS.replace("runs", "run_tags AS lead CROSS JOIN runs ON seq = lead.run_seq", 1)
+        time, seq = "lead.run_listed_at", "lead.run_seq"
+        conditions["lead.tag = ?"] = [leading]
+    elif only.terms and tx.is_sqlite and not selection.repo_id and _hits_lead(tx, only, is_for_a_page):
+        matching, query = run_texts.holding(tx, only.terms)
+        tables, leading_values = _FROM_HITS.format(matching), [query, query]
+        del conditions[_holds(tx, matching)]
+    elif not selection.repo_id and not only.terms and _covers_few(tx, selection):
+        tables = _FROM_REPOS
+    elif not selection.repo_id:
+        # PostgreSQL can go from the terms to their runs, and should not read the namespace's index as well.
+        conditions[f"{'repos' if only.terms and not tx.is_sqlite else 'runs'}.namespace = ?"] = [
+            selection.namespace
+        ]
+    elif not only.terms and _has_few_in_time(tx, selection.namespace, only):
+        tables = WITH_REPOS.replace("runs", "runs INDEXED BY runs_by_time", 1)
+        conditions["runs.namespace = ?"] = [selection.namespace]
+    parts = [*conditions.items()]
+    parts += [(f"{time} >= ?", [only.since])] if only.since else []
+    parts += [(f"{time} < ?", [only.until])] if only.until != END else []
+    has_tag = f"EXISTS (SELECT 1 FROM run_tags WHERE tag = ? AND run_listed_at = {time} AND run_seq = {seq})"
+    parts += [(has_tag, [tag]) for tag in required if tag != leading]
+    parts += [_only_for_the_oldest(only.once_among)] if only.once_among else []
+    parts += [(_IS_LISTED, [])]
+    return Source(
+        tables,
+        " AND ".join(sql for sql, _ in parts),
+        [*leading_values, *(value for _, given in parts for value in given)],
+        (seq,) if selection.repo_id else (time, seq),
+    )
+
+
+def _on_the_row(tx: Transaction, only: RunFilter) -> dict[str, list[object]]:
+    conditions: dict[str, list[object]] = {}
+    if only.status:
+        conditions["status = ?"] = [only.status]
+    if only.verdict:
+        verdict, values = counted_verdict(tx, only)
+        conditions[f"coalesce({verdict}, 'none') = ?"] = [*values, only.verdict]
+    if only.connector:
+        conditions["instr(connectors, ?) > 0"] = [runs.joined([only.connector])]
+    if only.terms:
+        matching, query = run_texts.holding(tx, only.terms)
+        conditions[_holds(tx, matching)] = [query]
+    if only.lacks == "model":
+        conditions["model IS NULL"] = []
+    elif only.lacks:
+        conditions[f"{label_value(tx)} IS NULL"] = [only.lacks.removeprefix(LABEL)]
+    if only.has_failed_calls:
+        conditions["failed_calls > 0"] = []
+    if not only.with_rollbacks:
+        conditions[_NOT_A_ROLLBACK] = []
+    return conditions
+
+
+def counted_verdict(tx: Transaction, only: RunFilter) -> tuple[str, list[object]]:
+    """Gives the SQL for a run's verdict. A run that counts for its copies takes theirs if it has none."""
+    if not only.once_among or not repos.any_forks(tx, only.once_among.namespace):
+        return "verdict", []
+    is_seen, values = only.once_among.condition("kin.id", "kin")
+    of_copy = (
+        "SELECT same.verdict FROM judgements CROSS JOIN repos AS kin ON kin.id = judgements.repo_id "
+        f"CROSS JOIN runs AS same ON same.repo_id = kin.id AND {_SAME_EXECUTION} "
+        "WHERE judgements.name = runs.execution_id AND kin.family = coalesce(repos.family, repos.id) "
+        f"AND same.verdict IS NOT NULL AND {runs.IS_SAME_RUN} AND {is_seen} ORDER BY kin.created_at LIMIT 1"
+    )
+    return f"coalesce(runs.verdict, ({of_copy}))", values
+
+
+def _holds(tx: Transaction, matching: str) -> str:
+    return f"coalesce(origin, seq) {tx.among(matching)}"
+
+
+def _hits_lead(tx: Transaction, only: RunFilter, is_for_a_page: bool) -> bool:
+    """A page of a common word fills sooner from the newest runs. A rare word would pass them all."""
+    matching, query = run_texts.holding(tx, only.terms)
+    return not is_for_a_page or tx.value(f"SELECT count(*) FROM ({matching} LIMIT ?)", query, MANY) < MANY
+
+
+def label_value(tx: Transaction) -> str:
+    """An expression that takes the label's key."""
+    if tx.is_sqlite:
+        return "(SELECT value FROM json_each(labels) WHERE key = ?)"
+    return "(CAST(labels AS json) ->> CAST(? AS TEXT))"
+
+
+def _only_for_the_oldest(covered: Selection) -> tuple[str, list[object]]:
+    """Each search is made only for the few rows that can need it."""
+    is_seen, values = covered.condition("kin.id", "kin")
+
+    def unless_held_by(kin: str) -> str:
+        return f"NOT EXISTS (SELECT 1 FROM repos AS kin WHERE {kin} AND {_KIN_HAS_IT} AND {is_seen})"
+
+    elder = "kin.family = repos.family AND (kin.created_at, kin.id) < (repos.created_at, repos.id)"
+    return (
+        f"(repos.family IS NULL OR {unless_held_by('kin.id = repos.family')}) AND "
+        f"(repos.family IS NULL OR (origin IS NULL AND repos.generation = 0) OR {unless_held_by(elder)})",
+        values * 2,
+    )
+
+
+def _leading_tag(tx: Transaction, selection: Selection, only: RunFilter, required: list[int]) -> int | None:
+    """The tag with the fewest runs, if it is the best way in."""
+    is_own_verdict = only.verdict not in (None, "none") and not counted_verdict(tx, only)[1]
+    on_rows: dict[run_tags.Kind, str | None] = {
+        "status": None if only.status == "completed" else only.status,
+        "verdict": only.verdict if is_own_verdict else None,
+        "connector": None if "\n" in (only.connector or "") else only.connector,
+    }
+    helpful = [
+        run_tags.number(selection.namespace, (kind, value)) for kind, value in on_rows.items() if value
+    ]
+    # These filters also hold for untagged runs, which their tags would miss.
+    is_sure = helpful and (required or not untagged_runs.any_in(tx, selection.namespace))
+    tags = required + helpful if is_sure else required
+    if not tags or (len(tags) == 1 and not selection.repo_id):
+        return next(iter(tags), None)
+    most = FEW if selection.repo_id else MANY
+    count, tag = min((run_tags.count(tx, each, only.since, only.until, most), each) for each in tags)
+    return None if selection.repo_id and count == FEW else tag
+
+
+def _covers_few(tx: Transaction, selection: Selection) -> bool:
+    """Then the way in is through its repos. By time, it would pass all the namespace's other runs."""
+    if selection.pattern == "*":
+        return False
+    covered, values = selection.condition()
+    rows = f"SELECT 1 {_FROM_REPOS} WHERE {covered} LIMIT ?"
+    return bool(tx.value(f"SELECT count(*) FROM ({rows}) AS few", *values, FEW) < FEW)
+
+
+def _has_few_in_time(tx: Transaction, namespace: str, only: RunFilter) -> bool:
+    if (only.since, only.until) == (0, END):
+        return False
+    rows = "SELECT 1 FROM runs WHERE namespace = ? AND listed_at >= ? AND listed_at < ? LIMIT ?"
+    return bool(
+        tx.value(f"SELECT count(*) FROM ({rows}) AS few", namespace, only.since, only.until, FEW) < FEW
+    )
+
+
+def page(
+    tx: Transaction,
+    selection: Selection,
+    only: RunFilter,
+    beyond: Position | None,
+    limit: int,
+    *,
+    oldest_first: bool = False,
+    offset: int = 0,
+) -> list[Run]:
+    """A repo's runs are in the order of its history, and a namespace's by `listed_at`."""
+    if beyond and not selection.repo_id:  # Or the index might be entered at the filter's bound instead.
+        narrower = (
+            {"since": max(only.since, beyond[0])}
+            if oldest_first
+            else {"until": min(only.until, beyond[0] + 1)}
+        )
+        only = only._replace(**narrower)  # type: ignore[arg-type]
+    chosen = source(tx, selection, only, is_for_a_page=True)
+    sql, values, order = chosen.sql, chosen.values, chosen.order
+    comparison, direction = (">", "ASC") if oldest_first else ("<", "DESC")
+    if beyond:
+        sql += f" AND ({', '.join(order)}) {comparison} ({', '.join('?' * len(order))})"
+        values += beyond[-len(order) :]
+    by = ", ".join(f"{column} {direction}" for column in order)
+    rows = tx.rows(f"SELECT {runs.COLUMNS} {sql} ORDER BY {by} LIMIT ? OFFSET ?", *values, limit, offset)
+    return [*map(Run.of, rows)]
+
+
+def count(tx: Transaction, selection: Selection, only: RunFilter, at_most: int = END) -> int:
+    chosen = source(tx, selection, only)
+    sql = f"SELECT count(*) FROM (SELECT 1 {chosen.sql} LIMIT {_HIDDEN_NUMBER}) AS counted"
+    return int(tx.value(sql, *chosen.values, at_most))
+
+
+def times(
+    tx: Transaction,
+    selection: Selection,
+    only: RunFilter,
+    limit: int,
+    *,
+    oldest_first: bool = False,
+    offset: int = 0,
+) -> list[int]:
+    chosen = source(tx, selection, only)
+    order = f"listed_at {'ASC' if oldest_first else 'DESC'}"
+    sql = f"SELECT listed_at {chosen.sql} ORDER BY {order} LIMIT ? OFFSET {_HIDDEN_NUMBER}"
+    return [time for (time,) in tx.rows(sql, *chosen.values, limit, offset)]

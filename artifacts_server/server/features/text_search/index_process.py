@@ -1,0 +1,142 @@
+"""The child process that indexes runs, so that the server's writer and its core are spared the work.
+
+It reads its settings and then its steps from standard input, pickled. It answers each with a line of JSON.
+"""
+
+import json
+import os
+import pickle
+import re
+import sys
+import threading
+import traceback
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import cache, partial
+from typing import Any
+
+from artifacts_server.errors import Outage, Refusal
+from artifacts_server.server.features.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE, RunFiles
+from artifacts_server.server.features.text_search import run_texts, search_terms
+from artifacts_server.server.features.text_search.index_store import IndexStore
+from artifacts_server.server.features.text_search.run_texts import Unindexed
+from artifacts_server.server.features.text_search.search_terms import INDEXED_BYTES_PER_FILE
+from artifacts_server.server.kernel.catalog.repos import Selection
+from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.redaction.redactor import Redactor
+from artifacts_server.server.kernel.storage.object_reader import ObjectReader
+from artifacts_server.server.kernel.storage.opening import open_index
+from artifacts_server.wire.run_context import CONTEXT_TRAILER
+
+BATCH_RUNS = 200
+BATCH_BYTES = 2 << 20
+# So that a search need not wait for a step that another namespace's huge run makes long.
+STEPS_AT_ONCE = 4
+NICENESS = 10
+
+_CONTEXT = re.compile(rf"(?m)^{CONTEXT_TRAILER}: (.*)")
+
+Sources = dict[bytes, bytes]
+"""A run's files by name, and its message under none. A damaged run has nothing."""
+
+
+class Indexer:
+    def __init__(self, store: IndexStore, redactor: Redactor) -> None:
+        self._store, self._redactor = store, redactor
+
+    def add_some(self, selection: Selection | None, after: int) -> tuple[int, bool, list[str]]:
+        """Returns the `seq` that it has reached, whether that is the end, and any warnings."""
+        batch, reached, is_done = self._store.read(
+            partial(self._read_batch, selection=selection, after=after)
+        )
+        texts = {row.text_id: self._terms(row, sources) for row, sources in batch}
+        with self._store.turn() as tx:
+            # Asked again inside the turn. A purge may have come between, and its text must not come back.
+            wanted = self._store.read(partial(run_texts.still_wanted, text_ids=texts))
+            run_texts.add(tx, {text_id: texts[text_id] for text_id in wanted})
+            if not selection:
+                run_texts.advance(tx, reached)
+        warnings = [
+            f"the run {row.sha} is damaged, and cannot be indexed" for row, found in batch if not found
+        ]
+        return reached, is_done, warnings
+
+    def remove(self, text_ids: list[int]) -> None:
+        with self._store.turn() as tx:
+            run_texts.remove(tx, text_ids)
+
+    def wipe(self) -> bool:
+        return self._store.wipe()
+
+    def _read_batch(
+        self, tx: Transaction, selection: Selection | None, after: int
+    ) -> tuple[list[tuple[Unindexed, Sources]], int, bool]:
+        """It does no more than read, since an open snapshot keeps the catalog's log from being reused."""
+        batch: list[tuple[Unindexed, Sources]] = []
+        rows, room = run_texts.unindexed(tx, selection, after, BATCH_RUNS), BATCH_BYTES
+        with ExitStack() as opened:
+
+            @cache
+            def reader(repo_id: str) -> ObjectReader:
+                return opened.enter_context(ObjectReader(tx, self._store.packs, repo_id))
+
+            for row in rows:
+                batch.append((row, sources := _sources(reader(row.repo_id), row.sha)))
+                room -= sum(map(len, sources.values()))
+                if room < 0 or len(batch) == BATCH_RUNS:
+                    return batch, row.seq, False
+        return batch, run_texts.backlog_end(tx), True
+
+    def _terms(self, row: Unindexed, sources: Sources) -> str:
+        texts = []
+        # The shortest first, so that a huge file cannot crowd out the rest.
+        for name, source in sorted(sources.items(), key=lambda item: len(item[1])):
+            text = source[:INDEXED_BYTES_PER_FILE].decode("utf-8", "replace")
+            if name in (CALLS_FILE, RESULT_FILE):
+                text = search_terms.json_as_text(text)
+            elif not name:
+                text = _CONTEXT.sub(lambda line: search_terms.json_as_text(line[1]), text)
+            texts.append(self._redactor.text(text) if row.pushed else text)
+        terms, is_whole = search_terms.of_texts(texts)
+        if not sources or not is_whole or max(map(len, sources.values())) > INDEXED_BYTES_PER_FILE:
+            terms.append(search_terms.INCOMPLETE)
+        return " ".join(terms)
+
+
+def _sources(reader: ObjectReader, sha: str) -> Sources:
+    """A damaged run must not hold up every later one. A missing pack file may come back, so that fails."""
+    with suppress(LookupError, ValueError, zlib.error):
+        files = RunFiles(reader, sha)
+        names = (*CODE_FILES.values(), RESULT_FILE, CALLS_FILE)
+        return {b"": files.message} | {
+            name: files.contents(name)[: INDEXED_BYTES_PER_FILE + 1] for name in names
+        }
+    return {}
+
+
+def main() -> None:
+    os.nice(NICENESS)
+    steps = sys.stdin.buffer
+    settings, admin_token = pickle.load(steps)
+    indexer = Indexer(open_index(settings), Redactor(settings, admin_token))
+    threads, answering = ThreadPoolExecutor(STEPS_AT_ONCE), threading.Lock()
+
+    def answer(number: int, step: str, arguments: tuple[Any, ...]) -> None:
+        try:
+            reply = {"result": getattr(indexer, step)(*arguments)}
+        except (Refusal, OSError) as failure:
+            reply = {"outage" if isinstance(failure, Outage) else "refusal": str(failure)}
+        except Exception:
+            reply = {"fault": traceback.format_exc()}
+        with answering:
+            print(json.dumps([number, reply]), flush=True)
+
+    with suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            threads.submit(answer, *pickle.load(steps))
+    os._exit(0)  # The server is gone. A step that is under way is undone, and done again later.
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""What both kinds of catalog offer: transactions that are kept off the event loop, and news of them."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from functools import partial
+from typing import TypeVar
+
+from artifacts_server.common.concurrency import KeyedLocks, logged_failure
+from artifacts_server.common.threads import Pacing, Threads
+from artifacts_server.common.turns import Turns
+from artifacts_server.errors import Unavailable
+from artifacts_server.server.kernel.catalog.transaction import NotReady, Transaction
+from artifacts_server.server.kernel.catalog.writer import Writer
+
+T = TypeVar("T")
+Work = Callable[[Transaction], T]
+"""It may be run again, so it must act only through its transaction."""
+
+
+class Catalog(ABC):
+    is_shared: bool
+    """Whether other servers write to it too."""
+    writer: Writer
+    locks: KeyedLocks
+    """Each is held by one task of one server."""
+
+    def __init__(self, readers: int) -> None:
+        self.turns, self.pacing = Turns(), Pacing()
+        self.threads = Threads(readers, "reads", self.pacing)
+        """The readers' threads. They also do long work on what was read."""
+        self.seconds_locked = {"keys": 0.0, "tail": 0.0, "all": 0.0}
+        """How long a node's writes have held each of a cluster's locks."""
+        self._listeners: dict[str, set[Callable[[], None]]] = {}
+
+    async def read(self, work: Work[T]) -> T:
+        return await when_ready(self._read, work)
+
+    async def read_briefly(self, work: Work[T]) -> T:
+        """For the many small reads of git's protocol. They share a thread, so none may take long."""
+        return await when_ready(self._read_briefly, work)
+
+    async def write(self, work: Work[T], *, count: int = 1) -> T:
+        """Returns once `work` is durable. Writes take effect one after another. Metrics use `count`."""
+        return await when_ready(partial(self.writer.submit, count=count), work)
+
+    async def write_frequent(self, work: Work[T], *, count: int = 1) -> T:
+        """As `write`, but in a cluster it overlaps with other frequent writes, and is optimistic.
+
+        It reads with no lock, and its writes apply only if those reads still give the same. So `work` must
+        `lock` a key for whatever it reads or updates that another frequent write may change. It must not
+        rely on a counter such as a repo's version or size, and may only add to one.
+        """
+        return await self.write(work, count=count)
+
+    def may_delete_files(self, tx: Transaction) -> bool:
+        """False while a backup or a check of a cluster runs. One machine's lock is the pack store's."""
+        return True
+
+    def locked_among(self, tx: Transaction, keys: Iterable[Hashable]) -> set[Hashable]:
+        """Asked inside a write, so that whoever takes the lock later also writes later."""
+        return {key for key in keys if key in self.locks}
+
+    def require_unlocked(self, tx: Transaction, key: Hashable) -> None:  # noqa: B027
+        """The guard of an optimistic transaction that has asked `locked_among`."""
+
+    def write_unawaited(self, work: Work[None]) -> None:
+        """For a note about a read, which must go on even when nothing can be written. It reads nothing."""
+        with suppress(Unavailable):
+            self.writer.submit(work, urgent=False).cancel()
+
+    def listen(self, topic: str, wake: Callable[[], None]) -> None:
+        self._listeners.setdefault(topic, set()).add(wake)
+
+    @contextmanager
+    def listening(self, topic: str) -> Iterator[asyncio.Event]:
+        heard = asyncio.Event()
+        self.listen(topic, heard.set)
+        try:
+            yield heard
+        finally:
+            self._listeners[topic].remove(heard.set)
+            if not self._listeners[topic]:
+                del self._listeners[topic]
+
+    def wake_listeners(self, topics: Iterable[str] | None = None) -> None:
+        for topic in tuple(self._listeners) if topics is None else topics:
+            for wake in tuple(self._listeners.get(topic, ())):
+                with logged_failure("waking a listener"):
+                    wake()
+
+    def _read(self, work: Work[T]) -> Awaitable[T]:
+        return self.threads.run(self._read_now, work)
+
+    @abstractmethod
+    def _read_now(self, work: Work[T]) -> T: ...
+
+    def _read_briefly(self, work: Work[T]) -> Awaitable[T]:
+        return self._read(work)
+
+    @abstractmethod
+    async def refresh_rights(self) -> None:
+        """Returns once listeners know of every change to `RIGHTS` that any server has acknowledged."""
+
+    @abstractmethod
+    def try_lock(self, job: str) -> AbstractAsyncContextManager[bool]:
+        """False while another server is at that job."""
+
+    @abstractmethod
+    async def empty_log(self) -> bool:
+        """Whether what was deleted is now off the disk, with no older reader left."""
+
+    @abstractmethod
+    async def shrink(self) -> None:
+        """Gives the space of deleted rows back to the file system."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+async def when_ready(run: Callable[[Work[T]], Awaitable[T]], work: Work[T]) -> T:
+    while True:
+        try:
+            return await run(work)
+        except NotReady as first:
+            await asyncio.to_thread(first.prepare)

@@ -1,0 +1,69 @@
+from collections.abc import Iterable, Mapping
+
+from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.git.objects import ZERO_ID
+from artifacts_server.server.kernel.git.refs import MAX_NAME_BYTES, Ref, RefUpdate
+
+
+def target(tx: Transaction, repo_id: str, name: bytes) -> str:
+    """`ZERO_ID` when the ref does not exist."""
+    return tx.value("SELECT target FROM refs WHERE repo_id = ? AND name = ?", repo_id, name) or ZERO_ID
+
+
+def get(tx: Transaction, repo_id: str, name: bytes) -> Ref | None:
+    row = tx.row("SELECT name, target, peeled FROM refs WHERE repo_id = ? AND name = ?", repo_id, name)
+    return Ref(*row) if row else None
+
+
+def under(tx: Transaction, repo_id: str, prefix: bytes = b"refs/", limit: int = 1 << 62) -> list[Ref]:
+    """In name order. `prefix` ends in a slash, and "0" is the character after it."""
+    sql = "SELECT name, target, peeled FROM refs WHERE repo_id = ? AND name >= ? AND name < ? ORDER BY name"
+    return [Ref(*row) for row in tx.rows(f"{sql} LIMIT ?", repo_id, prefix, prefix[:-1] + b"0", limit)]
+
+
+def page(tx: Transaction, repo_id: str, prefix: bytes, after: bytes, limit: int) -> list[Ref]:
+    """In name order. Unlike in `under`, the prefix may end anywhere."""
+    sql = (
+        "SELECT name, target, peeled FROM refs WHERE repo_id = ? AND name >= ? AND name < ? AND name > ? "
+        "ORDER BY name LIMIT ?"
+    )
+    return [
+        Ref(*row) for row in tx.rows(sql, repo_id, prefix, prefix + b"\xff" * MAX_NAME_BYTES, after, limit)
+    ]
+
+
+def count(tx: Transaction, repo_id: str) -> int:
+    return int(tx.value("SELECT count(*) FROM refs WHERE repo_id = ?", repo_id))
+
+
+def name_at(tx: Transaction, repo_id: str, place: int) -> bytes | None:
+    name: bytes | None = tx.value(
+        "SELECT name FROM refs WHERE repo_id = ? ORDER BY name LIMIT 1 OFFSET ?", repo_id, place
+    )
+    return name
+
+
+def in_ranges(tx: Transaction, ranges: Iterable[tuple[str, bytes, bytes]]) -> list[tuple[str, bytes, str]]:
+    """Each range is a repo's id, the first name and the name after the last. Gives ids, names and targets."""
+    return tx.rows_given(
+        [*ranges],
+        "SELECT repo_id, name, target FROM given "
+        "CROSS JOIN refs ON repo_id = column1 AND name >= column2 AND name < column3 WHERE TRUE",
+    )
+
+
+def save(tx: Transaction, moved: Mapping[tuple[str, bytes], RefUpdate]) -> None:
+    """By repo id and name. Only the commit point calls this, once it has compared them."""
+    tx.run_given(
+        [key for key, update in moved.items() if update.deletes],
+        "DELETE FROM refs WHERE (repo_id, name) IN (SELECT column1, column2 FROM given)",
+    )
+    tx.insert_all(
+        "refs",
+        [(*key, update.new, update.peeled) for key, update in moved.items() if not update.deletes],
+        "ON CONFLICT (repo_id, name) DO UPDATE SET target = excluded.target, peeled = excluded.peeled",
+    )
+
+
+def remove_all(tx: Transaction, repo_id: str) -> None:
+    tx.run("DELETE FROM refs WHERE repo_id = ?", repo_id)

@@ -1,0 +1,147 @@
+"""Packs that are built and read in this process."""
+
+import hashlib
+import struct
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+from dulwich.object_format import SHA1
+from dulwich.pack import pack_object_header
+from isal import isal_zlib
+
+from artifacts_server.server.kernel.git.objects import GitObject, Kind, ObjectInfo
+from artifacts_server.server.kernel.git.pack_entries import read_entry_header
+
+HEADER = struct.Struct(">4sII")
+SMALL_PACK_BYTES = 128 << 10
+SMALL_PACK_OBJECTS = 256
+CHECKSUM_BYTES = 20
+_BLOCK_BYTES = 64 << 10
+_FAR = 1 << 31
+_STORED_BYTES = 400
+_INDEX_ENTRY = struct.Struct(">20sII")
+
+
+class PackedObject(NamedTuple):
+    """One whole object as a pack holds it: never a delta, so it can move between packs."""
+
+    id: str
+    data: bytes
+
+    @classmethod
+    def of(cls, source: GitObject) -> "PackedObject":
+        return cls(source.id, _entry_header(source.kind, len(source.body)) + _deflated(source.body))
+
+    def unpack(self) -> GitObject:
+        header = read_entry_header(self.data)
+        return GitObject(Kind(header.type), zlib.decompress(self.data[header.end :]))
+
+    def describe(self) -> ObjectInfo:
+        header = read_entry_header(self.data)
+        return ObjectInfo(Kind(header.type), header.size)
+
+
+class SmallPack(NamedTuple):
+    """A valid pack of whole objects, and for each object its id, offset and length."""
+
+    data: bytes
+    listing: bytes
+
+    @classmethod
+    def of(cls, objects: Iterable[PackedObject]) -> "SmallPack":
+        unique = dict(objects)
+        listing = []
+        offset = HEADER.size
+        for oid, data in unique.items():
+            listing.append(_INDEX_ENTRY.pack(bytes.fromhex(oid), offset, len(data)))
+            offset += len(data)
+        body = b"".join([HEADER.pack(b"PACK", 2, len(unique)), *unique.values()])
+        return cls(body + hashlib.sha1(body).digest(), b"".join(listing))
+
+    def objects(self) -> Iterator[PackedObject]:
+        for oid, span in read_listing(self.listing):
+            yield PackedObject(oid, self.data[span])
+
+
+def fits_small_pack(objects: Iterable[PackedObject]) -> bool:
+    """Whether their pack, with its header and checksum, may go into a row of the catalog."""
+    return HEADER.size + sum([len(each.data) for each in objects]) + CHECKSUM_BYTES <= SMALL_PACK_BYTES
+
+
+def read_listing(listing: bytes) -> Iterator[tuple[str, slice]]:
+    for oid, offset, length in _INDEX_ENTRY.iter_unpack(listing):
+        yield oid.hex(), slice(offset, offset + length)
+
+
+class PackFiles(NamedTuple):
+    """A `.pack` file and the `.idx` beside it."""
+
+    pack: Path
+
+    @property
+    def idx(self) -> Path:
+        return self.pack.with_suffix(".idx")
+
+    def count_objects(self) -> int:
+        with self.pack.open("rb") as file:
+            return count_objects(file.read(HEADER.size))
+
+    def write(self, objects: Iterable[PackedObject]) -> None:
+        """Write each object once. Git ignores a pack until its index appears, so that comes last."""
+        entries: dict[bytes, int] = {}
+        with self.pack.open("w+b") as file:
+            offset = file.write(bytes(HEADER.size))
+            for packed in objects:
+                oid = bytes.fromhex(packed.id)
+                if oid not in entries:
+                    # As one number, since a pair would take three times the memory.
+                    entries[oid] = offset << 32 | zlib.crc32(packed.data)
+                    offset += file.write(packed.data)
+            file.seek(0)
+            file.write(HEADER.pack(b"PACK", 2, len(entries)))
+            file.seek(0)
+            digest = hashlib.sha1()
+            while block := file.read(_BLOCK_BYTES):
+                digest.update(block)
+            file.write(digest.digest())
+        unfinished = self.pack.with_suffix(".tmp")
+        unfinished.write_bytes(_index(entries, digest.digest()))
+        unfinished.replace(self.idx)
+
+
+def _index(entries: Mapping[bytes, int], pack_checksum: bytes) -> bytes:
+    """Version 2, from each id's offset and CRC. dulwich's writer is slow on small packs."""
+    counts = [0] * 256
+    ids, checksums, offsets, far = bytearray(), bytearray(), bytearray(), bytearray()
+    for oid in sorted(entries):
+        offset, checksum = divmod(entries[oid], 1 << 32)
+        counts[oid[0]] += 1
+        ids += oid
+        checksums += checksum.to_bytes(4)
+        offsets += (offset if offset < _FAR else _FAR + len(far) // 8).to_bytes(4)
+        if offset >= _FAR:
+            far += offset.to_bytes(8)
+    start = struct.pack(">4sI256I", b"\xfftOc", 2, *accumulate(counts))
+    body = b"".join([start, ids, checksums, offsets, far, pack_checksum])
+    return body + hashlib.sha1(body).digest()
+
+
+def count_objects(pack_start: bytes) -> int:
+    return int(HEADER.unpack_from(pack_start)[2])
+
+
+@lru_cache(16_384)
+def _entry_header(kind: Kind, size: int) -> bytes:
+    return bytes(pack_object_header(kind, None, size, SHA1))
+
+
+def _deflated(body: bytes) -> bytes:
+    if len(body) > _STORED_BYTES:
+        return isal_zlib.compress(body)  # As zlib's, and about as small, in a third of the time.
+    # One stored block: so little would hardly shrink, and compressing lets go of Python's lock.
+    lengths = struct.pack("<HH", len(body), len(body) ^ 0xFFFF)
+    return b"\x78\x01\x01" + lengths + body + zlib.adler32(body).to_bytes(4)

@@ -1,0 +1,124 @@
+"""Importing a repo from an HTTPS remote."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from artifacts_server.common.fairness import Slots
+from artifacts_server.errors import InvalidInput, NotFound, TooLarge, Unavailable
+from artifacts_server.server.kernel.auth.access import Address
+from artifacts_server.server.kernel.auth.credentials import SigningKeys
+from artifacts_server.server.kernel.catalog import namespaces
+from artifacts_server.server.kernel.catalog.namespaces import Namespace
+from artifacts_server.server.kernel.catalog.repos import Repo
+from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
+from artifacts_server.server.kernel.git import lfs_pointers, repo_copy
+from artifacts_server.server.kernel.git.program import Git
+from artifacts_server.server.kernel.git.refs import BRANCHES, name_from_text, name_problem
+from artifacts_server.server.kernel.git.remote import Remote
+from artifacts_server.server.kernel.git.repo_copy import Copy
+from artifacts_server.server.kernel.outbound.lfs_remote import BATCH_OBJECTS, NoLfs
+from artifacts_server.server.kernel.repos import lifecycle, remotes
+from artifacts_server.server.kernel.repos.copies import Copies
+from artifacts_server.server.kernel.settings import Settings
+from artifacts_server.server.kernel.storage.opening import Storage
+from artifacts_server.server.kernel.write.change import Creation, expiry, new_repo
+from artifacts_server.server.kernel.write.commit_point import CommitPoint
+from artifacts_server.server.kernel.write.spooling import BLOCK_BYTES, spool_hashed
+from artifacts_server.wire.repos import ImportRepo
+
+
+class Imports:
+    def __init__(
+        self,
+        storage: Storage,
+        settings: Settings,
+        commit_point: CommitPoint,
+        copies: Copies,
+        keys: SigningKeys,
+    ) -> None:
+        self._commit_point = commit_point
+        self._storage, self._settings, self._copies, self._keys = storage, settings, copies, keys
+        self._slots = Slots(running=4, waiting=64, what="imports")
+
+    async def import_repo(
+        self, target: Address, request: ImportRepo, tell: Callable[[str], None]
+    ) -> tuple[Repo, str]:
+        def begin(tx: Transaction) -> Namespace | None:
+            lifecycle.require_free(tx, target)
+            return namespaces.get(tx, target.namespace)
+
+        namespace = await self._storage.catalog.read(begin)
+        remote = remotes.checked(request.url, request.username, request.password, ["https"])
+        if request.branch is not None and name_problem(BRANCHES + name_from_text(request.branch)):
+            raise InvalidInput("Invalid branch name", pointer="/branch")
+        await self._commit_point.admit(
+            target.grant, target.namespace, writes=1, size=1, new_repos=1, only_ask=True
+        )
+        async with self._slots.slot(), self._storage.folder.workspace() as workspace:
+            copy = await _download(
+                self._storage.git, self._settings, remote, request, workspace / "clone.git"
+            )
+            tips = [ref.target for ref in copy.refs]
+            pointers = await lfs_pointers.reached(self._storage.git, workspace / "clone.git", tips, workspace)
+            files = await self._download_lfs(remote, pointers, workspace, tell) if pointers else {}
+            source = f"git:{remote.url.removesuffix('.git')}.git"
+            repo = new_repo(
+                target,
+                description=request.description,
+                read_only=request.read_only,
+                source=source,
+                expires_at=expiry(request.ttl),
+            )
+            token, plaintext = lifecycle.first_token(target.grant, await self._keys.current(), repo)
+            creation = Creation(repo, "imported", {"sourceUrl": remote.url}, token)
+            return await self._copies.add(target, creation, copy, workspace, namespace, files), plaintext
+
+    async def _download_lfs(
+        self, remote: Remote, sizes: Mapping[str, int], workspace: Path, tell: Callable[[str], None]
+    ) -> dict[str, Path]:
+        """Fetches the LFS objects that the remote has. A remote that lacks some is still imported."""
+        settings, files, cause = self._settings, dict[str, Path](), "the remote does not have them"
+        too_large = TooLarge.over("an LFS object", settings.max_lfs_bytes, "MAX_LFS_BYTES")
+        room = int(settings.max_repo_bytes)
+        try:
+            async with (
+                asyncio.timeout(settings.import_seconds),
+                await remotes.lfs_of(remote, settings) as lfs,
+            ):
+                for some in batches([*sizes], BATCH_OBJECTS):
+                    offers = await lfs.offers("download", {oid: sizes[oid] for oid in some})
+                    for oid in sorted(offers.keys() & {*some}):
+                        if action := (offers[oid].actions or {}).get("download"):
+                            if (room := room - sizes[oid]) < 0:
+                                raise TooLarge.over("the repo", settings.max_repo_bytes, "MAX_REPO_BYTES")
+                            async with lfs.download(action) as body:
+                                limit = min(sizes[oid], settings.max_lfs_bytes)
+                                if (
+                                    await spool_hashed(body, workspace / oid, limit, too_large, BLOCK_BYTES)
+                                    == oid
+                                ):
+                                    files[oid] = workspace / oid
+        except NoLfs as refusal:
+            cause = str(refusal)
+        except TimeoutError:
+            raise Unavailable(
+                f"the LFS files took more than the limit of {settings.import_seconds:g} s "
+                f"(ARTIFACTS_IMPORT_SECONDS)"
+            ) from None
+        if lacking := len(sizes) - len(files):
+            tell(f"The repo has {lacking:,} LFS pointers without their files, since {cause}")
+        return files
+
+
+async def _download(git: Git, settings: Settings, remote: Remote, request: ImportRepo, folder: Path) -> Copy:
+    async with remotes.connected(git, settings, remote, folder.parent, "the import") as connection:
+        await connection.clone(folder, request.branch, request.depth)
+        copy = await repo_copy.of_folder(git, folder, folder.parent)
+    if request.branch and not copy.head:  # Git also takes a tag for a branch.
+        raise NotFound("Branch not found in the remote", pointer="/branch")
+    if request.depth and copy.head not in [ref.name for ref in copy.refs]:
+        raise NotFound(
+            "The remote has no default branch: name one, or leave out the depth", pointer="/branch"
+        )
+    return copy

@@ -1,0 +1,200 @@
+"""The pack store of a cluster."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import botocore.session
+import obstore
+from botocore.exceptions import BotoCoreError
+from obstore.exceptions import BaseError
+from obstore.store import LocalStore, S3Store
+
+from artifacts_server.errors import CannotStart, Outage, Unavailable
+from artifacts_server.server.kernel.catalog.transaction import VALUES_AT_ONCE
+from artifacts_server.server.kernel.git.packs import PackFiles
+from artifacts_server.server.kernel.storage import durable
+from artifacts_server.server.kernel.storage.cluster.pack_cache import PackCache
+from artifacts_server.server.kernel.storage.lfs_store import LfsStore
+from artifacts_server.server.kernel.storage.pack_store import PackStore
+
+AWAY = "the bucket is not available"
+PART_BYTES = 8 << 20
+PROBE_SECONDS = 2
+SILENT_SECONDS = 5
+_INSTANCE, _PACKS, _LFS = "instance", "packs", "lfs"
+
+
+class Lost(Unavailable):
+    pass
+
+
+class BucketStore(PackStore):
+    # A node may stand still between its upload and its transaction, and listing a bucket is paid for.
+    orphan_seconds = sweep_seconds = 86_400
+
+    def __init__(self, url: str, cache: Path) -> None:
+        self.cache = PackCache(cache, lambda file: self.parts(_key(file)))
+        self._probing = ThreadPoolExecutor(1, "bucket-probe")
+        self._url, self._store = url, _open(url)
+        self.lfs = _LfsBucket(self._store)
+
+    def instance(self) -> str | None:
+        with _explained(), suppress(FileNotFoundError):
+            return bytes(obstore.get(self._store, _INSTANCE).bytes()).decode().strip()
+        return None
+
+    def claim(self, instance: str) -> None:
+        _upload(self._store, _INSTANCE, f"{instance}\n".encode())
+
+    async def probe(self) -> float:
+        try:
+            asked = asyncio.get_running_loop().run_in_executor(self._probing, self.instance)
+            if not await asyncio.wait_for(asked, SILENT_SECONDS):
+                raise Outage(AWAY) from FileNotFoundError("it has lost its instance id")
+        except TimeoutError:
+            raise Outage(AWAY) from None
+        return PROBE_SECONDS
+
+    def put_as(self, name: str, source: PackFiles) -> None:
+        for file, copy in zip((source.pack, source.idx), self.cache.files(name), strict=True):
+            _upload(self._store, _key(copy), file)
+        self.cache.keep(name, source)  # Whoever wrote it is likely to read it.
+
+    def open_all(self, names: Sequence[str]) -> list[PackFiles]:
+        return self.cache.open_all(names)
+
+    def parts(self, key: str) -> Iterator[memoryview]:
+        with _explained():
+            try:
+                size = obstore.head(self._store, key)["size"]
+            except FileNotFoundError:
+                raise Lost(f"the bucket has lost {key}: put it back from a backup") from None
+            for start in range(0, size, PART_BYTES):
+                end = min(size, start + PART_BYTES)
+                yield memoryview(obstore.get_range(self._store, key, start=start, end=end))
+
+    def discard(self, name: str) -> None:
+        self.cache.evict(name)
+        for file in self.cache.files(name):
+            with _explained(), suppress(FileNotFoundError):
+                obstore.delete(self._store, _key(file))
+
+    def older_than(self, seconds: float) -> Iterator[list[str]]:
+        return _older_than(self._store, _PACKS, seconds)
+
+    def abort_uploads(self, seconds: float) -> None:
+        if self._url.startswith("s3:"):
+            from artifacts_server.server.kernel.storage.cluster import (
+                unfinished_uploads,
+            )  # Its library is large.
+
+            unfinished_uploads.abort(self._url, _endpoint(), (_PACKS, _LFS), time.time() - seconds)
+
+    def try_lock_for_deletion(self) -> AbstractContextManager[bool]:
+        """A cluster's lock is the catalog's."""
+        return nullcontext(True)
+
+
+class _LfsBucket(LfsStore):
+    """No node keeps a copy, since git never reads these."""
+
+    block_bytes = 4 << 20
+
+    def __init__(self, store: obstore.store.ObjectStore) -> None:
+        self._store = store
+
+    def put_as(self, name: str, source: Path) -> None:
+        _upload(self._store, f"{_LFS}/{name}", source)
+
+    def read(self, name: str, start: int, stop: int) -> bytes:
+        with _explained(), suppress(FileNotFoundError):
+            return bytes(obstore.get_range(self._store, f"{_LFS}/{name}", start=start, end=stop))
+        raise FileNotFoundError(name)
+
+    def discard(self, name: str) -> None:
+        with _explained(), suppress(FileNotFoundError):
+            obstore.delete(self._store, f"{_LFS}/{name}")
+
+    def older_than(self, seconds: float) -> Iterator[list[str]]:
+        return _older_than(self._store, _LFS, seconds)
+
+
+def _endpoint() -> str:
+    return os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
+
+
+def _from_profile() -> dict[str, Any]:
+    """Gives the credentials and region of an AWS profile, since obstore reads only the environment."""
+    session = botocore.session.get_session()
+    if os.environ.get("AWS_ACCESS_KEY_ID") or not (
+        session.profile or "default" in session.available_profiles
+    ):
+        return {}
+    try:
+        found, region = session.get_credentials(), session.get_config_variable("region")
+    except BotoCoreError as failure:
+        raise CannotStart(f"cannot use the AWS profile: {failure}") from None
+
+    def current() -> dict[str, Any]:
+        key, secret, token, *_ = found.get_frozen_credentials()  # It renews those that are about to end.
+        expires_at = datetime.now(UTC) + timedelta(minutes=10)
+        return {"access_key_id": key, "secret_access_key": secret, "token": token, "expires_at": expires_at}
+
+    options = {
+        "credential_provider": found and current,
+        "region": None if "AWS_REGION" in os.environ else region,
+    }
+    return {name: value for name, value in options.items() if value}
+
+
+def _open(url: str) -> obstore.store.ObjectStore:
+    if url.startswith("file:"):
+        return LocalStore.from_url(url, mkdir=True)
+    return S3Store.from_url(
+        url,
+        **_from_profile(),
+        disable_bulk_delete=True,  # Some services lack that call, and would keep what was purged.
+        client_options={
+            "allow_http": _endpoint().startswith("http:"),
+            "connect_timeout": "3s",
+            "timeout": "30s",
+        },
+        retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
+    )
+
+
+def _upload(store: obstore.store.ObjectStore, key: str, contents: Path | bytes) -> None:
+    with _explained():
+        obstore.put(store, key, contents, chunk_size=PART_BYTES, max_concurrency=2)
+        if isinstance(store, LocalStore) and (root := store.prefix):  # obstore does not sync.
+            for path in {root / key, (root / key).parent, root}:
+                durable.sync(path)
+
+
+def _older_than(store: obstore.store.ObjectStore, prefix: str, seconds: float) -> Iterator[list[str]]:
+    cutoff = time.time() - seconds
+    with _explained():
+        for page in obstore.list(store, prefix, chunk_size=VALUES_AT_ONCE):
+            if old := [
+                Path(each["path"]).stem for each in page if each["last_modified"].timestamp() <= cutoff
+            ]:
+                yield old
+
+
+def _key(file: Path) -> str:
+    return f"{_PACKS}/{file.name}"
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (BaseError, OSError) as failure:
+        raise Outage(AWAY) from failure

@@ -1,0 +1,131 @@
+"""Large packs, as immutable files with random names. On one machine they are in a folder."""
+
+import fcntl
+import secrets
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+
+from artifacts_server.server.kernel.catalog.packs import StoredPack
+from artifacts_server.server.kernel.catalog.transaction import batches
+from artifacts_server.server.kernel.git.packs import PackFiles
+from artifacts_server.server.kernel.storage import durable
+from artifacts_server.server.kernel.storage.lfs_store import LfsFolder, LfsStore
+
+_SUFFIXES = (".pack", ".idx", ".unfinished")
+# A file's time comes from a coarser clock than ours.
+_CLOCK_SLACK_SECONDS = 0.05
+
+
+class PackStore(ABC):
+    orphan_seconds: float
+    """A pack is stored moments before its transaction. This is far longer than that can take."""
+    sweep_seconds: float
+    """How often it is worth going through every name."""
+    lfs: LfsStore
+    """Kept beside the packs, and held whenever they are."""
+
+    def orphan_age(self) -> float:
+        """The seconds after which a pack that the catalog does not list never will be."""
+        return self.orphan_seconds
+
+    def put(self, source: PackFiles) -> StoredPack:
+        """The name is random, not a checksum, so a sweep can never race with the same pack's return."""
+        self.put_as(name := secrets.token_hex(20), source)
+        return StoredPack(name, source.pack.stat().st_size, source.count_objects())
+
+    @abstractmethod
+    def put_as(self, name: str, source: PackFiles) -> None:
+        """Returns once it is durable."""
+
+    @abstractmethod
+    def open_all(self, names: Sequence[str]) -> list[PackFiles]:
+        """On this machine's disk. It may raise `NotReady`, so it is for use inside a transaction."""
+
+    @abstractmethod
+    def discard(self, name: str) -> None: ...
+
+    @abstractmethod
+    def older_than(self, seconds: float) -> Iterator[Sequence[str]]:
+        """The names of whole and unfinished packs, some at a time."""
+
+    @abstractmethod
+    def instance(self) -> str | None:
+        """The id of the catalog that it belongs with."""
+
+    @abstractmethod
+    def claim(self, instance: str) -> None: ...
+
+    @abstractmethod
+    def try_lock_for_deletion(self) -> AbstractContextManager[bool]:
+        """False while a backup or a check needs every pack to stay. Otherwise none begins until this ends."""
+
+    def abort_uploads(self, seconds: float) -> None:  # noqa: B027
+        """Those that began so long ago, and that `older_than` does not list."""
+
+    def holds_packs(self) -> bool:
+        return any(self.older_than(-self.orphan_seconds))
+
+
+class FolderStore(PackStore):
+    orphan_seconds = 600
+    sweep_seconds = 0
+    lfs: LfsFolder
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.lfs = folder, LfsFolder(folder.with_name("lfs"))
+        self._instance_file = folder / "instance"
+        self._opened_at = time.time()
+
+    def orphan_age(self) -> float:
+        """Only this process stores packs here, so none from before its start is still on its way."""
+        return min(self.orphan_seconds, time.time() - self._opened_at + _CLOCK_SLACK_SECONDS)
+
+    def instance(self) -> str | None:
+        return self._instance_file.read_text().strip() if self._instance_file.exists() else None
+
+    def claim(self, instance: str) -> None:
+        durable.make_folder(self.folder)
+        durable.write_private(self._instance_file, instance + "\n")
+
+    def files(self, name: str) -> PackFiles:
+        return PackFiles(self.folder / f"{name}.pack")
+
+    def open_all(self, names: Sequence[str]) -> list[PackFiles]:
+        return [self.files(name) for name in names]
+
+    def put_as(self, name: str, source: PackFiles) -> None:
+        stored = self.files(name)
+        source.idx.touch()
+        source.pack.touch()
+        durable.link({source.idx: stored.idx, source.pack: stored.pack})
+
+    def discard(self, name: str) -> None:
+        for suffix in _SUFFIXES:
+            (self.folder / f"{name}{suffix}").unlink(missing_ok=True)
+
+    def older_than(self, seconds: float) -> Iterator[Sequence[str]]:
+        cutoff, names = time.time() - seconds, []
+        for path in self.folder.glob("*"):
+            with suppress(FileNotFoundError):  # A refused write removes its own.
+                names += [path.stem] if path.suffix in _SUFFIXES and path.stat().st_mtime <= cutoff else []
+        yield from batches(names)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """While any process is inside this, no listed pack is deleted."""
+        with self._instance_file.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            yield
+
+    @contextmanager
+    def try_lock_for_deletion(self) -> Iterator[bool]:
+        with self._instance_file.open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield False
+            else:
+                yield True

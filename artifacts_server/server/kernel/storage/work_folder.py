@@ -1,0 +1,96 @@
+"""What every server needs of its data folder: to be alone in it, and room for temporary files."""
+
+import fcntl
+import os
+import secrets
+import shutil
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from artifacts_server.common import defaults
+from artifacts_server.common.concurrency import opened_in_thread
+from artifacts_server.errors import CannotStart
+from artifacts_server.server.kernel.storage import durable
+from artifacts_server.server.kernel.storage.bare import bare_folder
+from artifacts_server.server.kernel.storage.disk_reserve import DiskReserve
+
+
+def take_lock(state: Path, refusal: str) -> int:
+    """The kernel drops this lock with the process, so a crash leaves none behind."""
+    descriptor = os.open(state / "lock", os.O_CREAT | os.O_RDWR, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise CannotStart(refusal) from None
+    return descriptor
+
+
+def new_admin_token() -> str:
+    return f"art_admin_{secrets.token_hex(32)}"
+
+
+class WorkFolder(ABC):
+    repos_are_current: bool
+    """Whether no bare repo was left behind the catalog."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.state = defaults.state_folder(self.path)
+        self.temporary = defaults.temporary_folder(self.state)
+        self.empty_repo = self.temporary / "empty.git"
+        durable.make_folder(self.state, mode=0o700)
+        self._lock = take_lock(self.state, f"another server is already using the data folder {self.path}")
+        self.reserve = DiskReserve(self.state)
+        if self.reserve.is_disk_full():  # Starting takes some room too.
+            self.reserve.release()
+
+    def start_afresh(self) -> None:
+        shutil.rmtree(self.temporary, ignore_errors=True)
+        bare_folder.create_empty(self.empty_repo)
+
+    @asynccontextmanager
+    async def workspace(self) -> AsyncIterator[Path]:
+        """A temporary folder on the pack store's file system, so that its files can be linked there."""
+        async with opened_in_thread(self._new_workspace) as path:
+            yield Path(path)
+
+    def _new_workspace(self) -> tempfile.TemporaryDirectory[str]:
+        self.mend()
+        return tempfile.TemporaryDirectory(dir=self.temporary)
+
+    def free_bytes(self) -> int:
+        self.mend()
+        return shutil.disk_usage(self.path).free
+
+    @abstractmethod
+    def mend(self) -> None:
+        """Puts back what somebody may have removed while the server runs."""
+
+    def admin_token(self, configured: SecretStr | None) -> str:
+        if not configured:
+            return self.own_admin_token()
+        self.replace_admin_token(token := configured.get_secret_value())
+        return token
+
+    @abstractmethod
+    def own_admin_token(self) -> str:
+        """For a server that has none configured. It is made when first needed."""
+
+    def replace_admin_token(self, configured: str) -> None:
+        """A token that was replaced must not come back at a start that lacks the setting."""
+        file = defaults.admin_token_file(self.path)
+        if file.exists() and file.read_text(encoding="utf-8-sig").strip() != configured:
+            file.unlink()
+            durable.sync(self.state)
+
+    @abstractmethod
+    def mark_clean_stop(self) -> None: ...
+
+    def close(self) -> None:
+        os.close(self._lock)

@@ -1,0 +1,111 @@
+"""Merging a repo's many packs into few."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+
+from artifacts_server.common.concurrency import KeyedLocks, logged_failure
+from artifacts_server.errors import Conflict
+from artifacts_server.server.kernel.auth import access
+from artifacts_server.server.kernel.catalog import packs, repos
+from artifacts_server.server.kernel.catalog.packs import Pack
+from artifacts_server.server.kernel.catalog.repos import Repo
+from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.git.packs import PackFiles
+from artifacts_server.server.kernel.storage.opening import Storage
+from artifacts_server.server.kernel.upkeep.load import TICK_SECONDS, Load
+from artifacts_server.server.kernel.write.commit_point import CommitPoint, replace_packs
+
+# A busy server still compacts a repo that has this many times the usual number of packs.
+URGENT_FACTOR = 20
+
+
+def files_to_merge(small_bytes: int, files: Sequence[Pack]) -> list[Pack]:
+    """Leave each pack at least twice the size of all smaller ones, so big packs are seldom rewritten."""
+    ascending = sorted(files, key=lambda pack: pack.size)
+    count, smaller = 0, small_bytes
+    for position, pack in enumerate(ascending, 1):
+        if pack.size < 2 * smaller:
+            count = position
+        smaller += pack.size
+    return ascending[:count]
+
+
+class Compaction:
+    def __init__(self, storage: Storage, commit_point: CommitPoint, load: Load, after_packs: int) -> None:
+        self._storage, self._commit_point, self._load, self._after_packs = (
+            storage,
+            commit_point,
+            load,
+            after_packs,
+        )
+        self.due: dict[str, int] = {}
+        """The ids of repos, and their new packs."""
+        self._asked = KeyedLocks()
+        commit_point.listeners.append(self._note_change)
+
+    def _note_change(self, repo: Repo) -> None:
+        if repo.new_packs >= self._after_packs:
+            self.due[repo.id] = repo.new_packs
+
+    async def run(self) -> None:
+        catalog = self._storage.catalog
+        if not catalog.is_shared:  # A cluster may have millions. Each is noticed again at its next write.
+            with logged_failure("compaction"):
+                self.due |= await catalog.read(lambda tx: repos.with_new_packs(tx, self._after_packs))
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            for repo_id, new_packs in list(self.due.items()):
+                if not self._load.is_busy or new_packs >= self._after_packs * URGENT_FACTOR:
+                    with logged_failure("compaction"):
+                        async with (
+                            self._asked.hold(repo_id),
+                            catalog.try_lock(f"compacting {repo_id}") as is_ours,
+                        ):
+                            if is_ours:
+                                await self._compact(repo_id, self._after_packs)
+                    if self.due.get(repo_id) == new_packs:  # Otherwise it has had more since.
+                        del self.due[repo_id]
+
+    async def now(self, repo_id: str) -> None:
+        async with self._asked.hold(repo_id):
+            with suppress(Conflict):  # Another node has done it meanwhile.
+                await self._compact(repo_id, 1)
+
+    async def _compact(self, repo_id: str, after_packs: int) -> None:
+        """Every object is kept, so a push checked against the old packs is still sound after."""
+        storage = self._storage
+        repo, held = await storage.catalog.read(
+            lambda tx: (repos.by_id(tx, repo_id), packs.of_repo(tx, repo_id))
+        )
+        if not repo or repo.new_packs < after_packs:
+            return
+        async with storage.bare.open(repo) as folder, storage.folder.workspace() as workspace:
+            if not folder.stored.issuperset(pack.file for pack in held if pack.file):
+                raise Conflict("the repo's packs have changed meanwhile")
+            derived = folder.derived
+            small_bytes = sum(pack.size for pack in held if not pack.file)
+            files = files_to_merge(small_bytes, [pack for pack in held if pack.file])
+            merged_ids = [*derived.small_packs, *(pack.id for pack in files)]
+            names = [*derived.names, *(pack.file for pack in files)]
+            merged = None
+            if names:
+                checksum = await storage.git.run(
+                    folder.path,
+                    *("pack-objects", "--stdin-packs", "--delta-base-offset", "--quiet"),
+                    str(workspace / "merged"),
+                    stdin="".join(f"pack-{name}.pack\n" for name in names).encode(),
+                    config={"pack.threads": "1"},
+                )
+                merged = PackFiles(workspace / f"merged-{checksum.decode().strip()}.pack")
+
+            def replace(tx: Transaction) -> None:
+                if (latest := access.latest(tx, repo)).generation != repo.generation:
+                    raise Conflict("the repo's packs have changed meanwhile")
+                after = replace_packs(tx, latest, merged_ids, new_packs)
+                self._commit_point.publish(
+                    tx, latest, after._replace(new_packs=after.new_packs - repo.new_packs)
+                )
+
+            async with self._commit_point.stored(merged) as new_packs:
+                await storage.catalog.write_frequent(replace)

@@ -1,0 +1,119 @@
+"""Removing what no repo holds any more, a little at a time so that other writers are not held up."""
+
+import asyncio
+from functools import partial
+from itertools import accumulate
+
+from artifacts_server.common.clock import now_ms
+from artifacts_server.common.concurrency import in_thread, logged_failure, opened_in_thread
+from artifacts_server.server.features.forgetting import purges
+from artifacts_server.server.features.runs.sql import expired_runs, lineage, runs
+from artifacts_server.server.kernel.catalog import (
+    displacements,
+    lfs,
+    packs,
+    pending_removals,
+    refs,
+    repos,
+    shallow,
+)
+from artifacts_server.server.kernel.catalog.database import Catalog
+from artifacts_server.server.kernel.catalog.pending_removals import PendingRemoval
+from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.storage.bare.bare_repos import BareRepos
+from artifacts_server.server.kernel.storage.pack_store import PackStore
+
+ROWS_PER_TRANSACTION = 200
+# Wiping a row takes as much room in the log as the row had, and the disk may be nearly full.
+BYTES_PER_TRANSACTION = 512 << 10
+
+
+class Removal:
+    def __init__(self, catalog: Catalog, store: PackStore, bare: BareRepos) -> None:
+        self._catalog, self._store, self._bare = catalog, store, bare
+        self._deleting_packs = asyncio.Lock()
+        self.is_due = True
+        catalog.listen(pending_removals.TOPIC, self.look_again)
+
+    def look_again(self) -> None:
+        self.is_due = True
+
+    async def remove_pending(self) -> bool:
+        """False if any has to wait."""
+        self.is_due, unfinished = False, True
+        try:
+            found = await self._catalog.read(pending_removals.every)
+            unfinished = not all([await self.remove_one(pending) for pending in found])
+        finally:
+            self.is_due |= unfinished
+        return not unfinished
+
+    async def remove_one(self, pending: PendingRemoval) -> bool:
+        """False while git is still reading its folder, or a fork is still being given its rows."""
+        if pending.name and not await self._bare.vacate(pending.namespace, pending.name):
+            return False
+        if not pending.name and await self._catalog.write(
+            lambda tx: bool(self._catalog.locked_among(tx, [pending.repo_id]))
+        ):
+            return False
+        while await self._catalog.write(partial(_remove_some_rows, pending=pending)):
+            pass
+        return True
+
+    async def may_delete_packs(self) -> bool:
+        """False while a backup or a check holds them."""
+        async with self._deleting_packs, opened_in_thread(self._store.try_lock_for_deletion) as may_delete:
+            return may_delete
+
+    async def remove_released_packs(self, before: int) -> bool:
+        """False if a backup or a check holds the packs, and nothing was removed."""
+
+        def forget(tx: Transaction) -> tuple[list[str], list[str]] | None:
+            if not self._catalog.may_delete_files(tx):
+                return None
+            return packs.remove_released(tx, before), lfs.remove_released(tx, before)
+
+        async with self._deleting_packs, opened_in_thread(self._store.try_lock_for_deletion) as may_delete:
+            if not may_delete or not (released := await self._catalog.write(forget)):
+                return False
+            for discard, files in zip((self._store.discard, self._store.lfs.discard), released, strict=True):
+                for file in files:
+                    await in_thread(discard, file)
+        return True
+
+    async def remove_orphans(self) -> None:
+        """What a crash left between the pack store and the catalog."""
+        async with self._catalog.try_lock("removing orphans") as is_ours:
+            for store, unknown in ((self._store, packs.unknown), (self._store.lfs, lfs.unknown)):
+                pages = store.older_than(self._store.orphan_age())
+                while is_ours and (names := await in_thread(next, pages, None)):
+                    for name in await self._catalog.read(partial(unknown, names=names)):
+                        await in_thread(store.discard, name)
+            if is_ours:
+                with logged_failure("aborting uploads"):
+                    await in_thread(self._store.abort_uploads, self._store.orphan_age())
+
+
+def _remove_some_rows(tx: Transaction, pending: PendingRemoval) -> bool:
+    """True while there are more."""
+    if not repos.by_id(tx, pending.repo_id):
+        held = packs.of_repo(tx, pending.repo_id, ROWS_PER_TRANSACTION)
+        before = accumulate((0 if pack.file else pack.size for pack in held), initial=0)
+        some = [pack.id for pack, size in zip(held, before, strict=False) if size < BYTES_PER_TRANSACTION]
+        packs.unlink(tx, pending.repo_id, some, now_ms())
+        if ROWS_PER_TRANSACTION in (len(held), runs.remove_some(tx, pending.repo_id, ROWS_PER_TRANSACTION)):
+            return True
+        if len(some) < len(held):
+            return True
+        if expired_runs.remove_some(tx, pending.repo_id, ROWS_PER_TRANSACTION):
+            return True
+        if large := lfs.of_repo(tx, pending.repo_id, limit=ROWS_PER_TRANSACTION):
+            lfs.unlink(tx, pending.repo_id, [each.oid for each in large], now_ms())
+            return True
+        displacements.remove(tx, pending.repo_id)
+        refs.remove_all(tx, pending.repo_id)
+        shallow.replace(tx, pending.repo_id, [])
+        purges.remove_runs(tx, pending.repo_id)
+        lineage.forget_unless_linked(tx, pending.repo_id)
+    pending_removals.remove(tx, pending)
+    return False

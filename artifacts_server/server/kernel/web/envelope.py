@@ -1,0 +1,54 @@
+"""Cloudflare's envelope around every JSON reply."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+from aiohttp import web
+from pydantic import BaseModel
+
+from artifacts_server.server.kernel.web import messages
+from artifacts_server.wire.base import Page, iso
+
+
+def success(
+    result: BaseModel | list[Any] | dict[str, Any] | Page[Any] | None, status: int, told: Sequence[str]
+) -> web.Response:
+    if result is None:
+        return web.Response(status=204, headers=messages.as_header(told))
+    envelope: dict[str, Any] = {
+        "result": result,
+        "success": True,
+        "errors": [],
+        "messages": messages.to_wire(told),
+    }
+    if isinstance(result, Page):
+        envelope |= {"result": result.items, "result_info": _result_info(result)}
+    body = _ENCODER.encode(envelope).encode() + b"\n"
+    return web.Response(status=status, body=body, content_type="application/json")
+
+
+def _plain(value: BaseModel | datetime) -> Any:
+    """One level only: pydantic's own dump would copy, and limit the depth of, what agents recorded."""
+    if isinstance(value, datetime):
+        return iso(value)
+    return {alias: getattr(value, name) for name, alias in _aliases(type(value))}
+
+
+@cache
+def _aliases(model: type[BaseModel]) -> list[tuple[str, str]]:
+    return [(name, field.alias or name) for name, field in model.model_fields.items()]
+
+
+_ENCODER = json.JSONEncoder(default=_plain, check_circular=False)
+
+
+def _result_info(page: Page[Any]) -> dict[str, Any]:
+    info: dict[str, Any] = {"per_page": page.per_page, "count": len(page.items)}
+    if page.cursor:
+        info["cursor"] = page.cursor
+    if page.total is not None:
+        info |= {"page": page.page, "total_pages": -(-page.total // page.per_page), "total_count": page.total}
+    return info

@@ -1,0 +1,105 @@
+"""From a template to a page in which nothing that a user or an agent wrote can be more than text."""
+
+import re
+from datetime import datetime
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from aiohttp import hdrs, web
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from artifacts_server.common.clock import now_ms
+from artifacts_server.server.features.runs import details
+from artifacts_server.server.kernel.git import ref_patterns
+from artifacts_server.server.kernel.web import figures, listings, styles
+from artifacts_server.server.kernel.web.caller import SERVICES
+from artifacts_server.wire import run_context
+from artifacts_server.wire.base import commit_datetime, from_epoch_ms, iso
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; "
+        "frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    hdrs.CACHE_CONTROL: "no-store",
+}
+# Controls, those that reorder text, and halves of surrogate pairs are shown as escapes.
+_UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_AGES = ((86_400, "d"), (3600, "h"), (60, "min"))
+
+
+def link(request: web.Request, /, *parts: str, **query: object) -> str:
+    """Relative, so that the site works under whatever path a proxy gives it."""
+    root = "../" * (request.rel_url.raw_path.count("/") - 2) or "./"
+    given = query_string(**query)
+    return root + "/".join(quote(part, safe="", errors="replace") for part in parts) + (given and f"?{given}")
+
+
+def query_string(**query: object) -> str:
+    kept = {
+        name: "true" if each is True else each for name, each in query.items() if each or type(each) is int
+    }
+    return urlencode(kept, doseq=True, errors="replace", safe=":@")
+
+
+def redirect(location: str) -> web.Response:
+    return web.Response(status=303, headers={**HEADERS, hdrs.LOCATION: location})
+
+
+async def render(request: web.Request, template: str, status: int = 200, /, **values: Any) -> web.Response:
+    def fill() -> bytes:
+        page = _templates().get_template(f"{template}.html").render(link=partial(link, request), **values)
+        return _UNSEEN.sub(lambda match: match[0].encode("unicode_escape").decode(), page).encode()
+
+    body = await request.app[SERVICES].storage.catalog.threads.run(fill)
+    return web.Response(status=status, body=body, content_type="text/html", charset="utf-8", headers=HEADERS)
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=FileSystemLoader([*Path(__file__).parents[2].glob("*/*/templates")]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals |= {
+        "listings": listings,
+        "has_failed": details.has_failed,
+        "style_version": styles.version(),
+    }
+    templates.tests["list"] = lambda value: isinstance(value, list)
+    templates.filters |= {
+        "iso": iso,
+        "from_epoch_ms": from_epoch_ms,
+        "commit_datetime": commit_datetime,
+        "age": _age,
+        "number": "{:,}".format,
+        "dollars": figures.dollars,
+        "duration": figures.duration,
+        "label": run_context.label_text,
+        "patterns": ref_patterns.listed,
+        "cut": listings.cut,
+        "file_name": _file_name,
+        "count": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",
+    }
+    return templates
+
+
+def _file_name(name: str) -> str:
+    shown = name.replace("\n", r"\n").replace("\t", r"\t")
+    return shown if shown == shown.strip() else f'"{shown}"'
+
+
+def _age(time: datetime) -> str:
+    seconds = now_ms() // 1000 - int(time.timestamp())
+    if abs(seconds) > 14 * 86_400:
+        return f"{time.day} {time:%b} {time.year}"
+    span = next((f"{abs(seconds) // size} {unit}" for size, unit in _AGES if abs(seconds) >= size), None)
+    return "just now" if not span else f"{span} ago" if seconds > 0 else f"in {span}"

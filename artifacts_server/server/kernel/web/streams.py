@@ -1,0 +1,173 @@
+"""Reading and writing bodies without letting a stalled or endless client hold on to anything."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from itertools import pairwise
+from typing import BinaryIO
+
+from aiohttp import hdrs, web
+from aiohttp.http import HttpProcessingError
+
+from artifacts_server.common.concurrency import cancelled, in_thread
+from artifacts_server.errors import InvalidInput, Refusal, Stalled, TooLarge
+from artifacts_server.server.kernel.web import messages
+from artifacts_server.server.kernel.web.caller import STATE
+from artifacts_server.server.kernel.web.refusals import as_refusal
+
+DISCARD_SECONDS = 60
+READS_PER_TURN = 32
+# Sending less than this counts as stalling, or a byte now and then would hold a request open for ever.
+LEAST_PROGRESS_BYTES = 4096
+BUFFERED_BYTES = 64 << 10
+BLOCK_BYTES = 256 << 10
+SENDFILE_BYTES = 1 << 20
+QUICK_SECONDS = 0.1
+READ_AHEAD_BYTES = 16 << 20
+
+Blocks = AsyncGenerator[bytes, None]
+
+
+class RequestBody:
+    """aiohttp has already undone any Content-Encoding, so sizes here are after decompression."""
+
+    def __init__(self, request: web.Request) -> None:
+        self._request = request
+        self._content = request.content
+        self._reads = 0
+        self._patience = request[STATE].services.settings.stall_seconds
+        self._waited = 0.0
+        self._progress = 0
+
+    async def read(self, count: int) -> bytes:
+        blocks = []
+        while count and (block := await self.some(count)):
+            blocks.append(block)
+            count -= len(block)
+        return b"".join(blocks)
+
+    async def read_all(self, limit: int, what: str) -> bytes:
+        if (self._request.content_length or 0) <= limit and len(body := await self.read(limit + 1)) <= limit:
+            return body
+        raise TooLarge.over(what, limit)
+
+    async def discard(self) -> None:
+        """Git reads a reply only after it has sent everything, so a refusal has to wait for that."""
+        with suppress(TimeoutError, Refusal):
+            async with asyncio.timeout(DISCARD_SECONDS):
+                while await self.some(1 << 16):
+                    pass
+
+    async def some(self, count: int) -> bytes:
+        # Asking for little at a time also bounds how much aiohttp inflates ahead.
+        count = min(count, 1 << 18)
+        self._reads += 1
+        if self._reads % READS_PER_TURN == 0:
+            await asyncio.sleep(0)  # A body that is all there already would otherwise keep the loop.
+        try:
+            if not (block := self._content.read_nowait(count)) and not self._content.at_eof():
+                started = time.monotonic()
+                async with asyncio.timeout(self._patience - self._waited):
+                    block = await self._content.read(count)
+                self._waited += time.monotonic() - started
+            self._progress += len(block)
+            if self._progress >= LEAST_PROGRESS_BYTES:
+                self._waited, self._progress = 0, 0
+            return block
+        except TimeoutError:
+            raise Stalled(
+                f"the request sent next to nothing for {self._patience:g} s (ARTIFACTS_STALL_SECONDS)"
+            ) from None
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            raise InvalidInput("the request's body is cut short, or is not in its stated encoding") from None
+
+
+async def stream(
+    request: web.Request, response: web.StreamResponse, blocks: Blocks, *, is_counted: bool = True
+) -> web.StreamResponse:
+    """A failure before the first block is raised. After it, only a broken connection can tell of one."""
+    async with aclosing(blocks):
+        first = await anext(blocks, None)
+        if is_counted and first is not None:
+            state = request[STATE]
+            state.held.append(await state.services.reply_bytes.take(max(len(first), BLOCK_BYTES)))
+        response.headers.update(messages.as_header(request[STATE].messages))
+        return await _send(request, response, first, blocks)
+
+
+def large_size(request: web.Request, response: web.StreamResponse) -> int:
+    """0 for a reply that the connection's buffers take at once, or that has been sent."""
+    body = response.body if isinstance(response, web.Response) and request.method != hdrs.METH_HEAD else None
+    return len(body) if isinstance(body, bytes) and len(body) > BUFFERED_BYTES else 0
+
+
+async def send_large(request: web.Request, whole: web.StreamResponse) -> web.StreamResponse:
+    assert isinstance(whole, web.Response) and isinstance(whole.body, bytes)
+    response = web.StreamResponse(status=whole.status, headers=whole.headers)
+    response.content_length = len(whole.body)
+    return await _send(request, response, whole.body, None)
+
+
+async def _send(
+    request: web.Request, response: web.StreamResponse, block: bytes | None, rest: Blocks | None
+) -> web.StreamResponse:
+    patience = request[STATE].services.settings.stall_seconds
+    with _aborted_on_failure(request):
+        await response.prepare(request)
+        while block is not None:
+            for start in range(0, len(block), BLOCK_BYTES):
+                async with asyncio.timeout(patience):
+                    await response.write(memoryview(block)[start : start + BLOCK_BYTES])
+            block = await anext(rest, None) if rest else None
+    return response
+
+
+async def send_file(
+    request: web.Request, response: web.StreamResponse, file: BinaryIO, part: range
+) -> web.StreamResponse:
+    """The kernel copies it to the socket. A thread reads ahead, so that the loop waits for no disk."""
+    spans = [part[start : start + READ_AHEAD_BYTES] for start in range(0, len(part), READ_AHEAD_BYTES)]
+    reading = asyncio.create_task(in_thread(_read_ahead, file, part[:READ_AHEAD_BYTES]))
+    response.headers.update(messages.as_header(request[STATE].messages))
+    try:
+        with _aborted_on_failure(request):
+            await response.prepare(request)
+            for span, following in pairwise([*spans, range(0)]) if request.method != hdrs.METH_HEAD else ():
+                await reading
+                reading = asyncio.create_task(in_thread(_read_ahead, file, following))
+                await _send_span(request, file, span)
+    finally:
+        await cancelled(reading)
+    return response
+
+
+async def _send_span(request: web.Request, file: BinaryIO, span: range) -> None:
+    """A client that takes long over a piece gets small ones, or it would pass for stalled."""
+    loop, patience = asyncio.get_running_loop(), request[STATE].services.settings.stall_seconds
+    size = BLOCK_BYTES
+    while piece := span[:size]:
+        if not request.transport or request.transport.is_closing():
+            raise ConnectionResetError
+        started = loop.time()
+        async with asyncio.timeout(patience):
+            await loop.sendfile(request.transport, file, piece.start, len(piece))
+        span, size = span[size:], SENDFILE_BYTES if loop.time() - started < QUICK_SECONDS else BLOCK_BYTES
+
+
+def _read_ahead(file: BinaryIO, span: range) -> None:
+    unused = bytearray(BLOCK_BYTES)
+    for start in span[::BLOCK_BYTES]:
+        os.preadv(file.fileno(), [unused], start)
+
+
+@contextmanager
+def _aborted_on_failure(request: web.Request) -> Iterator[None]:
+    try:
+        yield
+    except Exception as failure:
+        if not isinstance(failure, TimeoutError | ConnectionError):
+            as_refusal(failure)
+        if request.transport:
+            request.transport.abort()

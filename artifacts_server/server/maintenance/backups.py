@@ -1,0 +1,66 @@
+"""A backup has the layout of `.state`: the catalog, the packs, the LFS files and the admin token."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from artifacts_server.common import defaults
+from artifacts_server.errors import CannotStart
+from artifacts_server.server.kernel.catalog import namespaces
+from artifacts_server.server.kernel.settings import Settings
+from artifacts_server.server.kernel.storage import durable, work_folder
+from artifacts_server.server.kernel.storage.sqlite.state_copy import State
+from artifacts_server.server.kernel.storage.stored_data import StoredData
+from artifacts_server.server.maintenance import sources
+
+
+def back_up(settings: Settings, folder: Path) -> dict[str, int]:
+    with sources.opened(settings) as source:
+        instance, target = source.instance(), State(folder)
+        if folder.resolve().is_relative_to(settings.data.resolve()):
+            raise CannotStart("a backup must be outside the data folder")
+        is_empty = {path.name for path in folder.glob("*")} <= {"lock", "lost+found"}
+        # Only a server makes a `tmp`, and its data must not be replaced.
+        if not is_empty and (target.packs.instance() != instance or (folder / "tmp").exists()):
+            raise CannotStart(f"{folder} is neither empty nor an earlier backup of this server")
+        return _copy(source, target)
+
+
+def restore(folder: Path, data: Path) -> dict[str, int]:
+    source, target = State(folder), State(defaults.state_folder(data))
+    require_unused(target, source.instance())
+    if faults := source.catalog_faults():
+        raise CannotStart(f"the backup's catalog is damaged: {faults[0]}")
+    return _copy(source, target)
+
+
+def require_unused(target: State, instance: str | None) -> None:
+    """Bare repos there may be newer than the backup, and a server would overwrite them."""
+    data = target.folder.parent
+    if (
+        target.catalog_file.exists()
+        or target.packs.instance() not in (None, instance)
+        or any(data.glob("[!.]*"))
+    ):
+        raise CannotStart(f"{data} is in use: restore into a new or empty data folder")
+
+
+def _copy(source: StoredData, target: State) -> dict[str, int]:
+    durable.make_folder(target.folder, mode=0o700)
+    with _locked(target.folder):
+        copied, lfs_copied = target.fill_from(source)
+        if token := source.admin_token():
+            durable.write_private(target.folder / defaults.ADMIN_TOKEN_NAME, f"{token}\n")
+        with target.reading() as tx:
+            counts = {"repos": namespaces.count_all_repos(tx), "packs copied": copied}
+        return counts | ({"LFS files copied": lfs_copied} if lfs_copied else {})
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = work_folder.take_lock(folder, f"{folder} is being used by another process")
+    try:
+        yield
+    finally:
+        os.close(descriptor)

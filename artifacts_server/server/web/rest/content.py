@@ -1,0 +1,129 @@
+from aiohttp import hdrs, web
+
+from artifacts_server.server.kernel.git import paths
+from artifacts_server.server.kernel.read import content, inspection, snapshots, trees
+from artifacts_server.server.kernel.web import downloads
+from artifacts_server.server.kernel.web.caller import Call
+from artifacts_server.server.kernel.web.endpoint import Api, R
+from artifacts_server.server.kernel.web.streams import stream
+from artifacts_server.wire.content import (
+    MAX_LOG_COMMITS,
+    BlobBytes,
+    Commit,
+    Diff,
+    Grep,
+    GrepResult,
+    ListTree,
+    ReadArchive,
+    ReadBlobs,
+    ReadBytes,
+    ReadDiff,
+    ReadFile,
+    ReadLog,
+    ReadSnapshot,
+    Snapshot,
+    TreeEntry,
+    TreeListing,
+)
+
+_ARCHIVE_TYPES = {"tar": "application/x-tar", "tar.gz": "application/gzip", "zip": "application/zip"}
+
+api = Api()
+
+
+def _hash(call: Call) -> str:
+    return content.check_hash(call.request.match_info["hash"])
+
+
+@api.route("GET", R + "/log", large=True)
+async def read_log(call: Call, query: ReadLog) -> list[Commit]:
+    commits = await content.log(call.storage, call.address, query)
+    if not commits and not query.offset:
+        call.tell(f"No commit goes by the name '{query.ref[:200]}'")
+    elif len(commits) == MAX_LOG_COMMITS < query.limit:
+        call.tell(f"A log has at most {MAX_LOG_COMMITS:,} commits: ask for the next with `offset`")
+    return commits
+
+
+@api.route("GET", R + "/commit/{hash}")
+async def read_commit(call: Call) -> Commit:
+    return await content.read(call.storage, call.address.get, lambda found: found.commit(_hash(call)))
+
+
+@api.route("GET", R + "/tree/{hash}", large=True)
+async def read_tree(call: Call) -> list[TreeEntry]:
+    return await content.read(
+        call.storage, call.address.get, lambda found: trees.one_level(found, _hash(call))
+    )
+
+
+@api.route("GET", R + "/tree", large=True)
+async def list_tree(call: Call, query: ListTree) -> TreeListing:
+    listing = await content.read(
+        call.storage, call.address.get, lambda found: trees.list_entries(found, query)
+    )
+    if query.modified:
+        await inspection.date_entries(
+            call.storage, call.address, query.ref, listing, call.settings.query_seconds
+        )
+    return listing
+
+
+@api.route("GET", R + "/blob/{hash}", gives=bytes)
+async def read_blob(call: Call, query: ReadBytes) -> web.StreamResponse:
+    blob = await content.read(
+        call.storage, call.address.get, lambda found: found.blob(_hash(call), follow_lfs=query.lfs)
+    )
+    return await downloads.send(call, blob, immutable=True)
+
+
+@api.route("GET", R + "/file", gives=bytes)
+async def read_file(call: Call, query: ReadFile) -> web.StreamResponse:
+    path = paths.split(query.path)
+    blob = await content.read(
+        call.storage, call.address.get, lambda found: found.file(query.ref, path, follow_lfs=query.lfs)
+    )
+    return await downloads.send(call, blob)
+
+
+@api.route("GET", R + "/raw/{ref:[^/]+}/{path:.+}", gives=bytes)
+async def read_raw(call: Call, query: ReadBytes) -> web.StreamResponse:
+    ref, path = call.request.match_info["ref"], paths.split(call.request.match_info["path"])
+    blob = await content.read(
+        call.storage, call.address.get, lambda found: found.file(ref, path, follow_lfs=query.lfs)
+    )
+    return await downloads.send_named(call, blob, path[-1])
+
+
+@api.route("GET", R + "/diff", large=True)
+async def read_diff(call: Call, query: ReadDiff) -> Diff:
+    return await inspection.diff(call.storage, call.address, query, call.settings.query_seconds)
+
+
+@api.route("GET", R + "/grep", large=True)
+async def grep(call: Call, query: Grep) -> GrepResult:
+    return await inspection.grep(call.storage, call.address, query, call.settings.query_seconds)
+
+
+@api.route("GET", R + "/archive", gives=bytes)
+async def download_archive(call: Call, query: ReadArchive) -> web.StreamResponse:
+    repo, commit, _ = await inspection.locate(call.storage, call.address, query.ref, paths.split(query.path))
+    headers = {
+        **downloads.INERT,
+        hdrs.CONTENT_TYPE: _ARCHIVE_TYPES[query.format],
+        hdrs.CONTENT_DISPOSITION: f'attachment; filename="{repo.name}-{commit[:12]}.{query.format}"',
+    }
+    blocks = await inspection.archive(call.storage, repo, commit, query, call.tell)
+    return await stream(call.request, web.StreamResponse(headers=headers), blocks)
+
+
+@api.route("POST", R + "/blobs", large=True)
+async def read_blobs(call: Call, body: ReadBlobs) -> list[BlobBytes]:
+    return await content.read(call.storage, call.address.get, lambda found: found.blobs(body.hashes))
+
+
+@api.route("GET", R + "/snapshot")
+async def read_snapshot(call: Call, query: ReadSnapshot) -> Snapshot:
+    return await content.read(
+        call.storage, call.address.get, lambda found: snapshots.take(found, call.grant, query.at)
+    )

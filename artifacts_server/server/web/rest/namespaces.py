@@ -1,0 +1,87 @@
+from artifacts_server.server.kernel.catalog.namespaces import Namespace as NamespaceRow
+from artifacts_server.server.kernel.repos import namespaces
+from artifacts_server.server.kernel.web.caller import Call
+from artifacts_server.server.kernel.web.endpoint import Api, N
+from artifacts_server.wire.base import Page, from_epoch_ms
+from artifacts_server.wire.namespaces import (
+    CreateNamespace,
+    Limits,
+    ListNamespaces,
+    Namespace,
+    PreviewRetention,
+    RepoRetention,
+    SetLimits,
+    Use,
+)
+from artifacts_server.wire.rewrites import Allowed, AllowText, NamespacePurge, PurgeNamespace
+
+api = Api()
+
+
+def _to_wire(row: NamespaceRow) -> Namespace:
+    return Namespace(
+        namespace=row.name,
+        jurisdiction=row.jurisdiction,
+        repo_count=row.repo_count,
+        created_at=from_epoch_ms(row.created_at),
+        updated_at=from_epoch_ms(row.updated_at),
+    )
+
+
+@api.route("POST", "/namespaces", 201)
+async def create_namespace(call: Call, body: CreateNamespace) -> Namespace:
+    row = await namespaces.create(call.catalog, call.grant, body.namespace, body.jurisdiction)
+    return _to_wire(row)
+
+
+@api.route("GET", "/namespaces")
+async def list_namespaces(call: Call, query: ListNamespaces) -> Page[Namespace]:
+    page = await namespaces.list_namespaces(call.catalog, call.grant, query)
+    return page.map(_to_wire)
+
+
+@api.route("GET", N)
+async def get_namespace(call: Call) -> Namespace:
+    return _to_wire(await namespaces.read(call.catalog, call.grant, call.namespace))
+
+
+def _limits(row: NamespaceRow) -> Limits:
+    used = Use(bytes=row.used_bytes, repos=row.repo_count)
+    return Limits(**{name: getattr(row, name) for name in SetLimits.model_fields}, used=used)
+
+
+@api.route("GET", N + "/limits")
+async def get_limits(call: Call) -> Limits:
+    return _limits(await namespaces.read_limits(call.catalog, call.grant, call.namespace))
+
+
+@api.route("PUT", N + "/limits")
+async def set_limits(call: Call, body: SetLimits) -> Limits:
+    before, after = await namespaces.set_limits(call.catalog, call.grant, call.namespace, body)
+    for name in SetLimits.model_fields:
+        if name not in body.model_fields_set and getattr(before, name) is not None:
+            call.tell(f"Lifted `{name}`, since the request left it out")
+    return _limits(after)
+
+
+@api.route("GET", N + "/retention")
+async def preview_retention(call: Call, query: PreviewRetention) -> Page[RepoRetention]:
+    return await call.services.retention.preview(call.grant, call.namespace, query)
+
+
+@api.route("POST", N + "/purge")
+async def purge_namespace(call: Call, body: PurgeNamespace) -> NamespacePurge:
+    return await call.services.forgetting.purge(call.grant, call.namespace, body)
+
+
+@api.route("POST", N + "/purge/allow")
+async def allow_text(call: Call, body: AllowText) -> Allowed:
+    return await call.services.forgetting.allow(call.grant, call.namespace, body)
+
+
+@api.route("DELETE", N, 204)
+async def delete_namespace(call: Call) -> None:
+    if unsent := await namespaces.delete(call.catalog, call.grant, call.namespace):
+        call.tell(
+            f"The namespace's webhooks are deleted with it. Events that they had yet to get: {unsent:,}"
+        )

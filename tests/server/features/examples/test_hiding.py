@@ -1,0 +1,209 @@
+"""People and answers go, and what teaches stays. The people are generated."""
+
+import ast
+import json
+
+import pytest
+from faker import Faker
+from hypothesis import given
+from hypothesis import strategies as st
+
+from artifacts_server.server.features.examples.hiding.hiding import Hiding, Program
+
+QUESTIONS = {
+    "en_US": "What is the balance of {}?",
+    "en_IN": "{} asked for a refund. How much?",
+    "de_DE": "Wie hoch ist der Kontostand von {} im Lager?",
+    "fr_FR": "Quel est le solde de {} ?",
+    "es_ES": "¿Cuál es el saldo de {}?",
+    "pt_BR": "Qual é o saldo de {}?",
+    "pl_PL": "Jakie saldo ma {}?",
+    "tr_TR": "{} adlı müşterinin bakiyesi nedir?",
+    "vi_VN": "Số dư của {} là bao nhiêu?",
+    "ru_RU": "Какой баланс у клиента {}?",
+    "el_GR": "Ποιο είναι το υπόλοιπο για {};",
+    "zh_CN": "请问{}的余额是多少？",
+    "ja_JP": "{}の残高はいくらですか？",
+    "ko_KR": "{}의 잔액은 얼마입니까?",
+    "ar_SA": "ما هو رصيد {}؟",
+    "he_IL": "מה היתרה של {}?",
+    "hi_IN": "{} का बैलेंस क्या है?",
+    "th_TH": "ยอดเงินของ{} คือเท่าไร",
+}
+
+
+def hidden(question, code, language="python", **more):
+    hiding = Hiding([question], [program := Program(code, language, **more)])
+    return hiding.text(question), hiding.code(program)
+
+
+def people(locale, count=25):
+    fake = Faker(locale)
+    fake.seed_instance(0)
+    for _ in range(count):
+        parts = fake.first_name(), fake.last_name()
+        if locale in ("zh_CN", "ko_KR", "ja_JP"):
+            yield fake, (" " if locale == "ja_JP" else "").join(parts[::-1])
+        else:
+            yield fake, " ".join(parts)
+
+
+@pytest.mark.parametrize("locale", QUESTIONS)
+def test_a_name_that_the_code_uses_has_one_placeholder(locale):
+    for _, name in people(locale):
+        for code in (
+            f"crm.find(name={name!r})",
+            f"find_customer({json.dumps(name)})",
+            f"db.query(\"SELECT 1 WHERE customer = '{name}'\")",
+        ):
+            if "'" not in name:
+                question, shown = hidden(QUESTIONS[locale].format(name), code)
+                assert "<person_1>" in question and "<person_1>" in shown, (name, question, shown)
+                assert not any(part in question + shown for part in name.split() if len(part) > 2)
+                ast.parse(shown)
+
+
+@pytest.mark.parametrize("locale", QUESTIONS)
+def test_a_name_that_only_the_question_has_goes(locale):
+    left = [
+        name for _, name in people(locale) if name in hidden(QUESTIONS[locale].format(name), "balance(7)")[0]
+    ]
+    assert left == []
+
+
+@pytest.mark.parametrize(
+    "locale", ["en_US", "en_GB", "de_DE", "fr_FR", "es_ES", "it_IT", "pt_BR", "ru_RU", "zh_CN", "ko_KR"]
+)
+def test_numbers_and_addresses_go(locale):
+    for fake, _ in people(locale):
+        for value in (fake.email(), fake.phone_number(), fake.credit_card_number(), fake.ssn(), fake.iban()):
+            question, code = hidden(f"Look up {value} please", f"look_up({value!r})")
+            assert value not in question + code and ast.parse(code), (value, question)
+        street = fake.street_address()
+        assert street not in "".join(hidden(f"Ship it to {street}", f"ship(address={street!r})"))
+
+
+@pytest.mark.parametrize(
+    ("question", "code", "private"),
+    [
+        (
+            "Is anybody at 221B Baker Street, or at Hauptstraße 5, or 12 rue de la Paix?",
+            "x()",
+            ["Baker", "Haupt", "Paix"],
+        ),
+        ("My password is hunter2zebra and my PIN 4711", "log_in(7, pin=4711)", ["hunter2", "4711"]),
+        ("Delete my last email from yuki", "email.search_emails(query='yuki')", ["yuki"]),
+        (
+            "what does maria gonzalez owe?",
+            "# maria first\nmaria_balance = f(1)\nprint(f'{maria_balance}')",
+            ["maria", "gonz"],
+        ),
+        (
+            "Ask Dr. Oyelaran, born on 3 May 1984, about Zxbq Adewunmi",
+            "x()",
+            ["Oyelaran", "1984", "Adewunmi"],
+        ),
+        (
+            "Who is it?",
+            "mail(to='Zxbq', body='Dear Maria Gonzalez, call +49 30 901820')",
+            ["Maria", "Gonz", "901820"],
+        ),
+        (
+            "Balance of José García?",
+            r"find('Jos\u00e9 Garc\u00eda'); find('JOSE GARCIA')",
+            ["Jos", "Garc", "GARCIA"],
+        ),
+        ("Charge it", "charge(card=4111111111111111, customer_id='cus_9x')", ["4111", "cus_9x"]),
+    ],
+)
+def test_what_is_private_goes(question, code, private):
+    shown = hidden(question, code)
+    assert [each for each in private if each in "".join(shown)] == [] and ast.parse(shown[1])
+
+
+def test_what_was_copied_from_a_result_goes():
+    seen = [
+        {"rows": [{"holder": "Zxbq Qwv", "id": "A-7731", "owed": 1204.5, "status": "In Review"}]},
+        ["Order Date"],
+    ]
+    code = "pay('Zxbq Qwv', 'A-7731', 1204.5 * 100, status='In Review', sort='Order Date')"
+    assert hidden("Pay the first", code, seen=seen)[1] == (
+        "pay('<person_1>', '<value_1>', \"<value_2>\" * 100, status='In Review', sort='Order Date')"
+    )
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        ("final_answer('Maria Gonzalez (SSN 078-05-1120) owes 120')", 'final_answer("<answer>")'),
+        ("x = f(2)\nfinal_answer(answer=-2.5)", 'x = f(2)\nfinal_answer(answer="<answer>")'),
+        ("total = 120\nfinal_answer(total)", 'total = "<answer>"\nfinal_answer(total)'),
+        (
+            "final_answer({'owed': 120, 'by': ['a']})",
+            "final_answer({'owed': \"<answer>\", 'by': [\"<answer>\"]})",
+        ),
+        ("final_answer(f'{n:.2f} of 120')", "final_answer(f'{n:.2f} of <answer>')"),
+        ("f(1)\n'red'", 'f(1)\n"<answer>"'),
+        ("f(1)\nprint(120)", 'f(1)\nprint("<answer>")'),
+        ("async () => 10", 'async () => "<answer>"'),
+        (
+            "async () => { await f(1); return { owed: 120, rows }; }",
+            'async () => { await f(1); return { owed: "<answer>", rows }; }',
+        ),
+    ],
+)
+def test_a_literal_answer_goes(code, shown):
+    assert hidden("How much?", code, "js" if code.startswith("async") else "python")[1] == shown
+
+
+@pytest.mark.parametrize(
+    ("question", "code"),
+    [
+        ("How many red lamps are there?", "async () => (await lamps.list({ wax: 'red' })).length"),
+        (
+            "How many Green lamps were Shipped in March 2023?",
+            "len(lamps.list(color='Green', status='Shipped', month='March'))",
+        ),
+        (
+            "Which orders are In Progress in Lyon or New York?",
+            "orders.list(state='In Progress', city=['Lyon', 'New York'])",
+        ),
+        ("What is the mean Unit Price by Customer Name?", "df.groupby('Customer Name')['Unit Price'].mean()"),
+        (
+            "Sum the price",
+            "db.query(\"SELECT first_name, email, SUM(price) FROM customers WHERE status = 'ACTIVE'\")",
+        ),
+        (
+            "Fees from 2023-01-01 to 31.12.2023, in EUR?",
+            "fees(start='2023-01-01T00:00:00Z', fmt='%Y-%m-%d', to='EUR')",
+        ),
+        (
+            "How long, in days?",
+            "t = (a - 1700000000) / 86400 / 1000000 + 3.14159265 * 1048576 + 2147483647\nfinal_answer(t)",
+        ),
+        ("Count by customer", "df.rename(columns={'name': 'customer_name'}).agg({'customer': 'count'})"),
+        ("Wie viele Lampen sind im Lager?", "final_answer(round(lager.zaehle('Lampen')[0] / 2, 2))"),
+        ("库存中有多少红色的灯？", "lamps.count(color='红色', unit='kg')"),
+        (
+            "Does Visa cost more, by ISO-8601 week?",
+            "total = 0\nfor x in fees(scheme='Visa'):\n    total += x\nfinal_answer(total)",
+        ),
+        (
+            "Rank them",
+            "async () => "
+            "{ const f = (x) => { if (x > 9) return 'high'; return 0; }; return rows.map(f).join(', '); }",
+        ),
+        (
+            "Check the address",
+            r"re.match(r'[\w.]+@[\w.]+', row['email']); get(user=user, fields=['name', 'phone'])",
+        ),
+    ],
+)
+def test_what_teaches_stays(question, code):
+    assert hidden(question, code, "js" if code.startswith("async") else "python") == (question, code)
+
+
+@given(st.text(), st.text("\"'`\\{}()[]$f#/*=:,.+-@ \n019aM") | st.text(), st.sampled_from(["js", "python"]))
+def test_any_text_is_hidden_without_an_error(question, code, language):
+    shown = hidden(f"{question} maria@example.com", f"{code}\nreturn {code} maria@example.com", language)
+    assert "maria@example.com" not in "".join(shown)

@@ -1,0 +1,131 @@
+"""A count on the overview opens exactly its runs, and a list keeps its filters."""
+
+import re
+import time
+
+import pytest
+
+from artifacts_server.wire.run_queries import RunFilters
+from tests.support import fleet
+from tests.support.server import Namespace, result
+from tests.support.site import links, listed_runs, text, total
+
+
+@pytest.fixture(scope="module")
+def filled(server):
+    """With all that makes two ways of counting differ."""
+    fleet.fill(namespace := Namespace(server, "counted"), 130)
+    repo = namespace.repo("agent-ada")
+    for status in ("completed", "rolled_back"):
+        repo.record(id="undone", status=status, usage={"cost_usd": 5}, labels={"version": " "}, model="a&b=c")
+    repo.fork("agent-twin").record()
+    repo.record(updatedAt=86_400_000, intent="Badly dated")
+    repo.record(updatedAt=4_000_000_000_000)
+    return namespace
+
+
+@pytest.mark.parametrize(
+    "query",
+    ["", "span=hour", "span=day&by=model", "span=week&by=connector", "by=label:version", "by=label:customer"],
+)
+@pytest.mark.parametrize("pattern", ["*", "agent-t*"])
+def test_every_count_opens_its_runs(visit, filled, query, pattern):
+    site = visit(filled.mint(pattern, "read"))
+    page = site.get(f"counted?{query}")
+    counts = {
+        address: int(number[1].replace(",", ""))
+        for address, words in links(page)
+        if "/_runs?" in address and (number := re.match(r"([\d,]+)(?: [^:]*)?$", words))
+    }
+    # The marks of the first two plots are counts too.
+    for figure in re.findall(r"<figure>.*?</figure>", page.text, re.DOTALL)[:2]:
+        marks = re.findall(r'href="([^"]*)" tabindex="-1"><title>[^<]*: (\d+)<', figure)[::7]
+        counts |= {
+            str(page.url.join(address.replace("&amp;", "&"))): int(number) for address, number in marks
+        }
+    assert len(counts) > 5
+    for address, number in [*counts.items()][:15] + [*counts.items()][15::4]:
+        assert total(site.get(f"{address}&limit=1")) == number, address
+
+
+def test_the_overview_agrees_with_stats_and_sets_a_stray_date_aside(site, filled):
+    page = site.get("counted")
+    [stats] = result(filled.get("/stats", since="1971-01-01"))
+    assert f"{stats['runs']} runs" in text(page) and f"${stats['cost_usd']:.2f}cost" in text(page)
+    assert "one mark for each hour" in text(page) and "Badly dated" in text(site.follow(page, "1 run"))
+    failed = len(result(filled.get("/runs", failed_in="mail.send")))
+    twins = len(result(filled.repo("agent-twin").get("/runs", failed_in="mail.send")))
+    assert re.search(rf"mail\.send\s+failed in {failed - twins} runs", text(page))
+
+
+def test_a_busy_period_is_cut_and_says_so(new_server, visit):
+    server = new_server(False)
+    server.python_arguments = (
+        "-c",
+        "from artifacts_server.server.features.runs import browsing, overview; overview.QUICKLY_SUMMED = 40; "
+        "browsing.QUICKLY_COUNTED = 50; from artifacts_server.cli import main; main()",
+    )
+    fleet.fill(Namespace(server.start()), 60)
+    site = visit(server.admin, server)
+    cut = site.get("demo")
+    counted = int(re.search(r"(\d+) runs\n", text(cut))[1])
+    assert (
+        "more than 40 runs" in text(cut)
+        and 30 < counted <= 40
+        and total(site.follow(cut, str(counted))) == counted
+    )
+    assert "60 runs" in text(site.follow(cut, "Plot the whole period"))
+    assert "More than 50 runs" in text(listing := site.get("demo/_runs"))
+    assert total(site.follow(listing, "Count them all")) == 60
+
+
+def test_a_list_shows_and_keeps_every_filter_and_pages_both_ways(site, filled):
+    every = {
+        "status": "completed",
+        "verdict": "none",
+        "connector": "lamps",
+        "search": "lamps",
+        "since": "9d",
+        "until": "0s",
+        "session": "s",
+        "model": "m",
+        "label": ["a=1", "b=2"],
+        "called": "c",
+        "failed_in": "f",
+    }
+    assert every.keys() == RunFilters.model_fields.keys()
+    page = site.get("counted/_runs", params=every)
+    assert "No run matches" in text(page) and '<details class="more" open' in page.text
+    for name, given in every.items():
+        for value in given if isinstance(given, list) else [given]:
+            assert f'name="{name}" value="{value}"' in page.text or f'value="{value}" selected' in page.text
+
+    query = {"called": "lamps", "label": "version=A", "search": "flowing", "limit": 9}
+    wanted = [f"{run['repo']}@{run['sha']}" for run in result(filled.get("/runs", **query | {"limit": 200}))]
+    pages = [site.get("counted/_runs", params=query)]
+    while "Older" in text(pages[-1]):
+        pages.append(site.follow(pages[-1], "Older"))
+    assert [run for each in pages for run in listed_runs(each)] == wanted and len(pages) > 2
+    assert {*map(total, pages)} == {len(wanted)}
+    page = pages.pop()
+    while pages:
+        assert listed_runs(page := site.follow(page, "Newer")) == listed_runs(pages.pop())
+    assert "Newer" not in text(page)
+
+
+def test_a_wrong_filter_is_named(site, filled):
+    page = site.get("counted/_runs", params={"since": "yesterday", "model": "large"})
+    assert "Invalid since" in text(page, 400) and 'value="yesterday"' in page.text
+    assert "Ignored 'modle'" in text(site.get("counted/_runs?modle=large"))
+    assert "did you mean 'counted'" in text(site.get("countde/_runs"), 404).lower()
+
+
+def test_use_is_shown_against_the_limits(site, repo):
+    repo.record(updatedAt=time.time() * 1000)
+    result(
+        repo.namespace.request(
+            "PUT", "/limits", json={"max_repos": 1, "max_bytes": 10**6, "keep_runs_days": 30}
+        )
+    )
+    shown = " ".join(text(site.get(repo.namespace.name)).split())
+    assert "of 1.0 MB" in shown and "1 of 1 full" in shown and "30 days" in shown
