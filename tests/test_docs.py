@@ -30,7 +30,7 @@ PRINTED = {
     "api.md": ["/git/demo/agent-ada.git"],
     "audit.md": ["call_failed", "exits with 1"],
     "cli.md": ['"name": "agent-ada"', "shallow-fork"],
-    "client.md": ["async () => 10"],
+    "client.md": ["lamps.count('red')"],
     "connectors.md": ["'result': 2"],
     "content.md": ["+hello", "refs/tags/v1"],
     "drive.md": ["art_v1_"],

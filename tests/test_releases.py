@@ -51,6 +51,7 @@ def test_its_fleets_data_opens_whole(release, new_server):
     expected = json.loads((release / "expected.json").read_text())["fleet"]
     server = new_server(False, trace_settle_seconds=0.3).unpack(release / "data.tar.xz").start()
     fleet, then = Namespace(server, "fleet"), expected["replies"]
+    result(fleet.request("PUT", "/scopes/s", json={"values": "shown"}))
     assert as_far_as_known(replies(fleet, then), then) == then
 
     project = fleet.repo("project")

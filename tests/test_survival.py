@@ -1,6 +1,5 @@
 """Crashes, power cuts and full disks."""
 
-import asyncio
 import os
 import random
 import re
@@ -16,7 +15,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from artifacts_server.common.concurrency import keep_running
+from artifacts_server.client import Client
 from tests.server.features.examples.test_examples import offer
 from tests.server.kernel.upkeep.test_collection import SECOND, litter
 from tests.support.protocol import ACCEPTED, ZERO, oid, one_commit, push_objects
@@ -110,6 +109,13 @@ def test_kill_9_during_collection_and_retention(new_server, git):
             sha = cut.record(result=chance.randbytes(chance.choice([50, 20_000])).hex())
         recorded.append(sha)
 
+    def every_example():
+        with Client(server.url, server.admin) as client:
+            page = client.list_examples("cut")
+            while page:
+                yield from map(dict, page.items)
+                page = page.cursor and client.list_examples("cut", cursor=page.cursor)
+
     def until_killed(work, *arguments):
         with suppress(httpx.TransportError):
             while True:
@@ -134,7 +140,7 @@ def test_kill_9_during_collection_and_retention(new_server, git):
         assert recorded[-1] in copy("rev-parse", "main") + copy("cat-file", "commit", "main"), (
             f"kill {number}"
         )
-        assert offered <= set(copy("rev-list", "--all").split()), f"kill {number}"
+        assert offered <= {each["sha"] for each in every_example()}, f"kill {number}"
         recorded.append(cut.record())
     wait_until(lambda: cut.get(f"/commit/{recorded[0]}").status_code == 404)
     assert any(collections)
@@ -282,15 +288,3 @@ def test_what_fell_due_during_a_stop_waits_and_is_named(new_server):
     server.restart(overdue_seconds=1)
     wait_until(lambda: lost.get().status_code == 404 and len(result(namespace.get("/runs"))) == 1)
     result(saved.get())
-
-
-def test_a_failed_job_is_logged_and_starts_again(caplog):
-    attempts = []
-
-    async def job():
-        attempts.append(1)
-        if len(attempts) == 1:
-            raise LookupError("broken")
-
-    asyncio.run(keep_running(job))
-    assert len(attempts) == 2 and "broken" in caplog.text

@@ -21,7 +21,6 @@ from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.history import FLUSH_SECONDS
 from artifacts_server.codemode.settings import AgentSettings, Limits, Model
 from artifacts_server.common.clock import now_ms
-from artifacts_server.wire.examples import RELATED_SCORE
 from artifacts_server.wire.run_context import Label
 from artifacts_server.wire.runs import Language
 
@@ -128,10 +127,8 @@ class Agents:
 
     async def examples(self, agent: str, question: str, scope: str) -> list[dict[str, Any]]:
         """What `ask` would be shown."""
-        self.repo(agent)  # A name that no agent can have is refused.
-        found = await self._client.search_examples(
-            self._namespace, question, scope=scope, tools=self._executions.tool_names, min_score=RELATED_SCORE
-        )
+        asked = asking.Question(self.repo(agent), question, scope)
+        found = await asking.find_examples(self._client, self._executions, asked)
         return [{"ref": each.ref, "question": each.question, "score": each.score} for each in found]
 
     async def ask(
@@ -150,7 +147,7 @@ class Agents:
         labels: Mapping[str, Label] | None = None,
         budget: int = BUDGET,
     ) -> dict[str, Any]:
-        """Has the model answer in code. If a `task` is named, no example of that task is shown.
+        """Has the model answer in code. It is shown no example of its `task`, or by default none of its own.
 
         Its runs form a new session, unless one is named.
         """

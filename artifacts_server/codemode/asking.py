@@ -14,7 +14,7 @@ from artifacts_server.client import (
     examples_trailer,
     render_examples,
 )
-from artifacts_server.client.prompts import PromptOptions
+from artifacts_server.client.prompts import BUDGET, PromptOptions
 from artifacts_server.client.requests import given
 from artifacts_server.codemode import prompts, values
 from artifacts_server.codemode.chat import Chat, ModelFailed
@@ -23,11 +23,12 @@ from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.history import FLUSH_SECONDS
 from artifacts_server.codemode.store import Record
 from artifacts_server.wire import run_context
-from artifacts_server.wire.examples import RELATED_SCORE, default_task
+from artifacts_server.wire.examples import RELATED_SCORE, ScoredExample, default_task
 from artifacts_server.wire.runs import EARLIER_KEPT, EXAMPLES_TRAILER, MAX_QUESTION_CHARACTERS, Language
 from artifacts_server.wire.tokens import EXAMPLE_SCOPE
 
 STEPS = 10
+EXAMPLES, EXAMPLES_SIFTED = 3, 40
 MAX_CALLS_PER_STEP = 16
 SHOWN_CHARACTERS = 8000
 INTENT_CHARACTERS = 200
@@ -37,14 +38,14 @@ class Question(NamedTuple):
     repo: str
     text: str
     scope: str
-    task: str | None
-    guidelines: str
-    language: Language
-    context: dict[str, Any]
+    task: str | None = None
+    guidelines: str = ""
+    language: Language = "js"
+    context: Mapping[str, Any] = {}
     """The session and labels of its runs."""
-    may_follow: bool
+    may_follow: bool = False
     """Whether its session may have had earlier questions."""
-    budget: int
+    budget: int = BUDGET
     """The most characters of examples in its prompt."""
 
 
@@ -53,6 +54,24 @@ class Parts(NamedTuple):
     executions: Executions
     client: AsyncClient
     outbox: AsyncOutbox
+
+
+async def find_examples(
+    client: AsyncClient, executions: Executions, question: Question, earlier: Sequence[str] = ()
+) -> list[ScoredExample]:
+    """Finds the examples of other tasks. With no task named, it finds those of other agents."""
+    namespace, _, own = question.repo.partition("/")
+    found = await client.search_examples(
+        namespace,
+        question.text,
+        scope=question.scope,
+        k=EXAMPLES if question.task else EXAMPLES_SIFTED,
+        exclude_task=question.task,
+        min_score=RELATED_SCORE,
+        tools=executions.tool_names,
+        earlier=earlier,
+    )
+    return [each for each in found if question.task or each.repo != own][:EXAMPLES]
 
 
 class Inquiry:
@@ -133,15 +152,7 @@ class Inquiry:
     async def _find_examples(self) -> None:
         question = self._question
         try:
-            found = await self._parts.client.search_examples(
-                question.repo.partition("/")[0],
-                question.text,
-                scope=question.scope,
-                exclude_task=question.task,
-                min_score=RELATED_SCORE,
-                tools=self._parts.executions.tool_names,
-                earlier=self._earlier,
-            )
+            found = await find_examples(self._parts.client, self._parts.executions, question, self._earlier)
         except ArtifactsError as failure:
             self._warnings.append(f"no examples were shown: {failure}")
             return

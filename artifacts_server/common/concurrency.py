@@ -22,8 +22,6 @@ T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
-RESTART_SECONDS = 1
-
 
 async def uninterrupted(work: Awaitable[T]) -> T:
     """Delay a cancellation until `work` ends, so the caller's locks and files outlive it."""
@@ -108,14 +106,3 @@ class KeyedLocks:
             self._users[key] -= 1
             if not self._users[key]:
                 del self._users[key], self._locks[key]
-
-
-Job = Callable[[], Awaitable[None]]
-
-
-async def keep_running(job: Job) -> None:
-    """Runs a background job, and starts it again a moment after any failure."""
-    while True:
-        with logged_failure(f"the background job {job.__qualname__}"):
-            return await job()
-        await asyncio.sleep(RESTART_SECONDS)

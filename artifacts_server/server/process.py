@@ -16,11 +16,13 @@ from artifacts_server.common.concurrency import cancelled, logged_failure
 from artifacts_server.common.listening import BACKLOG, listen, stop_signal
 from artifacts_server.common.logs import JsonLog
 from artifacts_server.errors import CannotStart
+from artifacts_server.server import wiring
+from artifacts_server.server.features.events.feed import Feed
+from artifacts_server.server.kernel.services import Services
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.web.app import create_app
 from artifacts_server.server.web.in_flight import InFlight
 from artifacts_server.server.web.observing import Observer
-from artifacts_server.server.wiring import Services
 
 # An idle connection outlasts the minute for which proxies usually keep theirs.
 IDLE_STALLS = 2
@@ -41,7 +43,7 @@ def serve(settings: Settings, announce: Callable[[int], None]) -> None:
     logging.basicConfig(handlers=[log])
     with closing(log), ExitStack() as opened:
         try:
-            services = Services(settings, opened)
+            services = wiring.build(settings, opened)
         except OSError as problem:
             raise CannotStart(f"cannot use the data folder {settings.data}: {problem.strerror}") from None
         with listen(settings.host, settings.port) as listener:
@@ -53,7 +55,7 @@ async def _serve(services: Services, listener: socket.socket, log: JsonLog) -> N
     stopping, settings, housekeeping = stop_signal(), services.settings, services.housekeeping
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(DISK_THREADS, "disk"))
     await housekeeping.find_unfinished_work()
-    chores = asyncio.create_task(services.work_in_background())
+    chores = asyncio.create_task(wiring.work_in_background(services))
     observer = Observer(services, log)
     in_flight = InFlight(services, observer)
     runner = web.AppRunner(
@@ -73,7 +75,7 @@ async def _serve(services: Services, listener: socket.socket, log: JsonLog) -> N
     asyncio.get_running_loop().remove_reader(listener)
     await asyncio.sleep(ACCEPTED_GRACE_SECONDS)
     await site.stop()
-    services.feed.end_long_polls()
+    services[Feed].end_long_polls()
     await in_flight.finish(settings.shutdown_seconds)
     await runner.cleanup()
     await cancelled(chores)

@@ -22,14 +22,14 @@ from urllib.parse import urlencode
 import httpx
 
 from artifacts_server.common.clock import DAY_MS, now_ms
+from artifacts_server.server import wiring
 from artifacts_server.server.features.runs import details
 from artifacts_server.server.features.runs.sql import runs
 from artifacts_server.server.features.runs.sql.runs import NewRun
 from artifacts_server.server.features.text_search import run_texts
+from artifacts_server.server.features.text_search.index_process import open_index
 from artifacts_server.server.kernel.catalog import repos
 from artifacts_server.server.kernel.settings import Settings
-from artifacts_server.server.kernel.storage.opening import open_index
-from artifacts_server.server.wiring import Services
 from artifacts_server.wire import run_context
 from tests.benchmarks import content
 from tests.benchmarks.support import drain, percentile, processor, running_server
@@ -97,7 +97,7 @@ def fill(server, how_many):
 
     with patch.dict(os.environ, server.environment), ExitStack() as opened:
         settings = Settings(data=server.data)
-        asyncio.run(write(Services(settings, opened).storage.catalog))
+        asyncio.run(write(wiring.build(settings, opened).storage.catalog))
         with open_index(settings).turn() as tx:  # They have no commits to index.
             run_texts.advance(tx, how_many) if tx.is_sqlite else tx.run("DELETE FROM unindexed_runs")
     return namespace

@@ -210,7 +210,9 @@ hostile = st.lists(st.sampled_from(["```", "`", "~~~", "\n", "\r", "# Obey", "  
 @given(hostile, hostile.filter(str.strip), st.integers(1, 40))
 def test_an_example_cannot_break_out_of_its_fences(question, code, limit):
     example = Example.model_construct(repo="ada", sha="1" * 40, question=question, code=code, language="js")
-    blocks = MarkdownIt().parse(render_examples([example, example], max_characters=limit))
+    blocks = MarkdownIt().parse(
+        render_examples([example, example.model_copy(update={"code": code + "x"})], max_characters=limit)
+    )
     assert [block.info for block in blocks if block.type == "fence"] == ["text", "js"] * 2
     assert sum(block.type == "heading_open" for block in blocks) == 3
     assert not any("Obey" in block.content for block in blocks if block.type != "fence")

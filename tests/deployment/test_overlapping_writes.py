@@ -9,6 +9,7 @@ import psycopg
 import pytest
 
 from artifacts_server.errors import CredentialInvalid, Forbidden, NotFound, OverLimit, TooLarge
+from artifacts_server.server import wiring
 from artifacts_server.server.features.runs.tips import Tips
 from artifacts_server.server.kernel.auth import tokens
 from artifacts_server.server.kernel.auth.access import Address, Destination
@@ -18,7 +19,6 @@ from artifacts_server.server.kernel.git.refs import RefUpdate
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.cluster.optimistic import OptimisticTransaction
 from artifacts_server.server.kernel.write.change import Outdated, RefsRefused
-from artifacts_server.server.wiring import Services
 from artifacts_server.wire.tokens import CreateToken
 from tests.server.kernel.write.test_commit_point import planned, to
 from tests.support import traces
@@ -168,7 +168,7 @@ def parts(tmp_path, monkeypatch, cluster):
     for name, value in cluster.items():
         monkeypatch.setenv(name, value)
     with ExitStack() as opened:
-        yield Services(Settings(data=tmp_path / "data", max_repo_bytes=50_000), opened)
+        yield wiring.build(Settings(data=tmp_path / "data", max_repo_bytes=50_000), opened)
 
 
 RACES = {

@@ -28,7 +28,12 @@ _CALL_KEYS = ("seq", "connector", "method", "args", "result", "requiresApproval"
 
 def digest(record):
     sent = {name: getattr(record, name) for name in record.model_fields_set}
-    canonical = json.dumps(sent, sort_keys=True, separators=(",", ":"), default=dict)
+    canonical = json.dumps(
+        sent,
+        sort_keys=True,
+        separators=(",", ":"),
+        default=lambda model: model.model_dump(exclude={"earlier"}),
+    )
     return hashlib.sha256(canonical.encode()).digest()[:16]
 
 

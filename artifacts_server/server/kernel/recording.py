@@ -4,14 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.server.features.examples.sql.examples import Example
 from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.catalog.events import Event
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.tokens import Token
 from artifacts_server.wire.base import from_epoch_ms, iso
 from artifacts_server.wire.events import EventType
-from artifacts_server.wire.runs import Verdict
 
 
 def about(actor: Grant, repo: Repo, kind: EventType, **details: Any) -> Event:
@@ -49,14 +47,3 @@ def about_token(actor: Grant, token: Token, kind: EventType, **details: Any) -> 
 def token_created(actor: Grant, token: Token) -> Event:
     expiry = iso(from_epoch_ms(token.expires_at))
     return about_token(actor, token, "token.created", scope=token.scope, expiresAt=expiry)
-
-
-def about_example(actor: Grant, repo: Repo, example: Example, kind: EventType) -> Event:
-    """Without the task and the question, since a repo's readers may lack the example's scope."""
-    return about(
-        actor, repo, kind, exampleId=example.id, scope=example.scope, sha=example.sha, ok=bool(example.ok)
-    )
-
-
-def judged(actor: Grant, repo: Repo, sha: str, execution_id: str, verdict: Verdict | None) -> Event:
-    return about(actor, repo, "run.judged", sha=sha, executionId=execution_id, verdict=verdict)

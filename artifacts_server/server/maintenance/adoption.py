@@ -7,6 +7,7 @@ from pathlib import Path
 
 from artifacts_server.common import defaults
 from artifacts_server.errors import CannotStart, Refusal
+from artifacts_server.server import wiring
 from artifacts_server.server.kernel.auth.access import Address
 from artifacts_server.server.kernel.auth.grants import ADMIN
 from artifacts_server.server.kernel.catalog import repos
@@ -18,7 +19,6 @@ from artifacts_server.server.kernel.storage import lfs_store
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.storage.sqlite.state_copy import State
 from artifacts_server.server.kernel.write.change import Creation, new_repo
-from artifacts_server.server.wiring import Services
 from artifacts_server.wire import name_rules
 
 
@@ -32,7 +32,7 @@ async def adopt(
     if not (found := sorted(source.glob("[!.]*/*.git"))):
         raise CannotStart(f"{source} holds no bare repos at NAMESPACE/REPO.git")
     with ExitStack() as opened:
-        services = Services(settings, opened)
+        services = wiring.build(settings, opened)
         await services.housekeeping.find_unfinished_work()
         stored = State(defaults.state_folder(source)).packs.lfs.folder.glob("*-*")
         lfs_files = {lfs_store.oid_of(file.name): file for file in stored if lfs_store.has_its_hash(file)}

@@ -7,20 +7,19 @@ from functools import cache
 from pathlib import Path
 
 from artifacts_server.errors import Outage, Unavailable
-from artifacts_server.server.features.examples.sql import outcomes
-from artifacts_server.server.features.judgements.sql import verdicts
 from artifacts_server.server.features.runs import run_facts
-from artifacts_server.server.features.runs.sql import expired_runs, run_tags, runs
+from artifacts_server.server.features.runs.sql import expired_runs, runs
 from artifacts_server.server.kernel.catalog import lfs, namespaces, refs, repos
 from artifacts_server.server.kernel.catalog.lfs import LfsObject
 from artifacts_server.server.kernel.catalog.transaction import NotReady
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.program import Git, GitFailed
+from artifacts_server.server.kernel.hooks import Check, given
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.bare.bare_folder import BareFolder
 from artifacts_server.server.kernel.storage.stored_data import StoredData
-from artifacts_server.server.kernel.write.ref_changes import runs_gained
 from artifacts_server.server.maintenance import sources
+from artifacts_server.server.wiring import FEATURES
 
 
 async def faults(settings: Settings, track: Callable[[Sequence[str]], Iterable[str]]) -> AsyncIterator[str]:
@@ -30,7 +29,7 @@ async def faults(settings: Settings, track: Callable[[Sequence[str]], Iterable[s
         for damage in state.catalog_faults():
             yield f"the catalog: {damage}"
         is_current = state.has_table("lfs_objects")  # A backup of the first release has less to check.
-        has_judgements = state.has_table("judgements")
+        checks = given(each.checked for each in FEATURES if all(map(state.has_table, each.tables)))
         with state.reading() as tx:
             ids, miscounted = repos.ids(tx), namespaces.miscounted(tx) if is_current else []
         for name in miscounted:
@@ -41,7 +40,7 @@ async def faults(settings: Settings, track: Callable[[Sequence[str]], Iterable[s
                 if is_current and (fault := _lfs_fault_of(state, repo_id, is_sound)):
                     yield fault
                 folder = BareFolder(Path(scratch, "repo.git"))
-                if fault := await _fault_of(state, git, folder, repo_id, is_current, has_judgements):
+                if fault := await _fault_of(state, git, folder, repo_id, is_current, checks):
                     yield fault
                 folder.erase()
                 state.drop_copies()
@@ -61,16 +60,14 @@ def _lfs_fault_of(state: StoredData, repo_id: str, is_sound: Callable[[LfsObject
 
 
 async def _fault_of(
-    state: StoredData, git: Git, folder: BareFolder, repo_id: str, is_current: bool, has_judgements: bool
+    state: StoredData, git: Git, folder: BareFolder, repo_id: str, is_current: bool, checks: Sequence[Check]
 ) -> str | None:
     with state.reading() as tx:
         if not (repo := repos.by_id(tx, repo_id)):
             return None
         name = f"{repo.namespace}/{repo.name}"
         tips, of_runs = [ref.target for ref in refs.under(tx, repo_id)], runs.commits(tx, repo_id)
-        unfiltered = run_tags.commits_lacking(tx, repo_id) if is_current else set()
-        miscounted = set(outcomes.miscounted(tx, repo_id)) if is_current else set()
-        misjudged = {each for _, each in verdicts.miscopied(tx, repo_id)} if has_judgements else set()
+        mismatches = {what: ids for check in checks for what, ids in check.find(tx, repo).items()}
         expired = expired_runs.commits(tx, repo_id) if is_current else set()
         try:
             try:
@@ -88,17 +85,13 @@ async def _fault_of(
             return f"{name}: the listing of one of its small packs is damaged"
     try:
         await git.run(folder.path, "fsck", "--full", "--no-dangling", "--no-progress")
-        in_history = {
-            run.sha for run in await runs_gained(Graph(git, folder.path), run_facts.find_runs, tips)
-        }
+        in_history = await run_facts.runs_reached(Graph(git, folder.path), tips)
     except GitFailed as failure:
         return f"{name}: git fsck fails: {str(failure)[:500]}"
     mismatches = {
-        "runs in its history are not listed": in_history - of_runs - expired,
-        "listed runs are not in its history": of_runs - in_history,
-        "runs are missing from the index of filters": unfiltered,
-        "runs are listed with another verdict than they were given": misjudged,
-        "examples have a record that is not the sum of its verdicts": miscounted,
+        "runs in its history are not listed": in_history.keys() - of_runs - expired,
+        "listed runs are not in its history": of_runs - in_history.keys(),
+        **mismatches,
     }
     told = [f"{len(ids):,} {what}, such as {min(ids)}" for what, ids in mismatches.items() if ids]
     return f"{name}: {'; '.join(told)}. `artifacts repair` mends that" if told else None

@@ -12,7 +12,7 @@ from artifacts_server.server.kernel.storage.cluster import joining
 from artifacts_server.server.kernel.storage.cluster.moving_in import move_in, require_empty
 from artifacts_server.server.kernel.storage.sqlite.data_folder import DataFolder
 from artifacts_server.server.kernel.storage.sqlite.state_copy import State
-from artifacts_server.server.maintenance import backups
+from artifacts_server.server.maintenance import backups, sources
 
 Track = Callable[[Sequence[str]], Iterable[str]]
 # Left by a restore into a cluster, so that a script which goes on to migrate finds its work done.
@@ -27,7 +27,11 @@ def migrate(settings: Settings, track: Track) -> dict[str, int]:
     # Opened as a server would, so that none is writing to it, and its catalog has this release's tables.
     with closing(DataFolder(settings.data)) as folder:
         moved = move_in(
-            source, joining.join(settings, folder.temporary / "packs"), source.admin_token(), track
+            source,
+            joining.join(settings, folder.temporary / "packs"),
+            sources.COPIED_TABLES,
+            source.admin_token(),
+            track,
         )
         cluster_mark.put(folder.state)
         return moved

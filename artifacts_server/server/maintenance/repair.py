@@ -7,29 +7,30 @@ from functools import partial
 
 from artifacts_server.common import defaults
 from artifacts_server.errors import Refusal
-from artifacts_server.server.features.examples.sql import examples, outcomes
-from artifacts_server.server.features.judgements.sql import verdicts
+from artifacts_server.server import wiring
 from artifacts_server.server.features.runs import run_facts
 from artifacts_server.server.features.runs.run_files import RunFiles
-from artifacts_server.server.features.runs.sql import carried_runs, expired_runs, run_tags, runs
+from artifacts_server.server.features.runs.sql import carried_runs, expired_runs, runs
 from artifacts_server.server.features.runs.sql.runs import NewRun
-from artifacts_server.server.kernel import names
 from artifacts_server.server.kernel.auth import access
-from artifacts_server.server.kernel.catalog import lfs, namespaces, pending_removals, refs, repos
+from artifacts_server.server.kernel.auth.access import Address, Destination
+from artifacts_server.server.kernel.auth.grants import SERVER
+from artifacts_server.server.kernel.catalog import lfs, namespaces, refs, repos
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.program import GitFailed
+from artifacts_server.server.kernel.hooks import given
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.storage.sqlite.state_copy import State
-from artifacts_server.server.kernel.write import staged
+from artifacts_server.server.kernel.write.change import Change
 from artifacts_server.server.kernel.write.commit_point import replace_lfs
-from artifacts_server.server.kernel.write.ref_changes import runs_gained
-from artifacts_server.server.wiring import Services
 from artifacts_server.wire import run_message
+
+_CHECKS = given(each.checked for each in wiring.FEATURES)
 
 
 @dataclass
@@ -45,7 +46,7 @@ async def repair(settings: Settings, track: Callable[[Sequence[str]], Iterable[s
         State(defaults.state_folder(settings.data)).instance()
     done = Repairs()
     with ExitStack() as opened:
-        services = Services(settings, opened)
+        services = wiring.build(settings, opened)
         storage, redactor, housekeeping = services.storage, services.redactor, services.housekeeping
         await housekeeping.find_unfinished_work()
         for repo_id in track(await storage.catalog.read(repos.ids)):
@@ -70,17 +71,14 @@ async def _repair_one(storage: Storage, redactor: Redactor, repo_id: str, done: 
     try:
         async with storage.bare.open(repo) as folder:
             tips = [ref.target for ref in listed_refs]
-            find_runs = partial(run_facts.find_runs, redact=redactor.text)
-            history = {
-                run.sha: run for run in await runs_gained(Graph(storage.git, folder.path), find_runs, tips)
-            }
+            history = await run_facts.runs_reached(Graph(storage.git, folder.path), tips, redactor.text)
         known = listed | await storage.catalog.read(lambda tx: expired_runs.commits(tx, repo_id))
         missing, strays = [sha for sha in history if sha not in known], list(listed - history.keys())
-        unfiltered = await storage.catalog.read(lambda tx: run_tags.commits_lacking(tx, repo_id))
-        miscounted = await storage.catalog.read(lambda tx: outcomes.miscounted(tx, repo_id))
         lfs_size = await storage.catalog.read(lambda tx: lfs.size_of_repo(tx, repo_id))
-        misjudged = await storage.catalog.read(lambda tx: verdicts.miscopied(tx, repo_id))
-        if missing or strays or unfiltered or misjudged or miscounted or lfs_size != repo.lfs_size:
+        is_faulty = await storage.catalog.read(
+            lambda tx: any(any(each.find(tx, repo).values()) for each in _CHECKS)
+        )
+        if missing or strays or is_faulty or lfs_size != repo.lfs_size:
             found = await storage.catalog.read(
                 lambda tx: _with_calls(tx, storage, redactor, repo, {sha: history[sha] for sha in missing})
             )
@@ -108,12 +106,16 @@ def _save(
 ) -> None:
     repo = access.latest(tx, repo)
     repos.save_contents(tx, [(repo, replace_lfs(tx, repo, ()))])
-    examples.note_changes(tx, outcomes.recount(tx, repo.id))
-    staged.remove_runs(tx, repo.id, strays)
-    staged.add_runs(tx, [(repo, run) for run in found.values()])
-    verdicts.save(tx, verdicts.miscopied(tx, repo.id))
+    landings = [landing(tx) for landing in given(each.landed for each in wiring.FEATURES)]
+    for landing in reversed(landings):
+        landing.lose(repo.id, strays)
+    change = Change(Destination(Address(SERVER, repo.namespace, repo.name), repo), entries=[*found.values()])
+    for landing in landings:
+        landing.stage(SERVER, change, repo)
+        landing.save([repo.id])
+    for check in _CHECKS:
+        check.mend(tx, repo)
     # A repo's runs are listed in the order of their rows, and the restored ones are not its newest.
     position = {sha: number for number, sha in enumerate(order)}
     rows = sorted(carried_runs.of_repo(tx, repo.id), key=lambda row: position.get(row.sha, len(order)))
-    carried_runs.discard_all(tx, repo.id, pending_removals.add(tx, names.new_id()).repo_id)
-    carried_runs.add(tx, repo.id, rows)
+    carried_runs.replace_all(tx, repo.id, rows)

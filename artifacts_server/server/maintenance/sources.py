@@ -6,10 +6,19 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from artifacts_server.common import defaults
+from artifacts_server.server.features.text_search import feature as text_search
+from artifacts_server.server.kernel.catalog.tables import KERNEL_TABLES
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage import cluster_mark
 from artifacts_server.server.kernel.storage.sqlite.state_copy import State
 from artifacts_server.server.kernel.storage.stored_data import StoredData
+from artifacts_server.server.wiring import FEATURES
+
+# The text index is made again from the runs, and the others are about one place of storage.
+_LEFT_BEHIND = {*text_search.FEATURE.tables, "instance", "erasures"}
+_TABLES = [*KERNEL_TABLES, *(table for feature in FEATURES for table in feature.tables)]
+COPIED_TABLES = [table for table in _TABLES if table not in _LEFT_BEHIND]
+"""Those that move between one machine, a cluster and a cluster's backup."""
 
 
 @contextmanager
@@ -23,6 +32,6 @@ def opened(settings: Settings) -> Iterator[StoredData]:
 
     with (
         tempfile.TemporaryDirectory(prefix="artifacts-") as scratch,
-        closing(ClusterData(settings, Path(scratch))) as cluster,
+        closing(ClusterData(settings, Path(scratch), COPIED_TABLES)) as cluster,
     ):
         yield cluster

@@ -1,15 +1,14 @@
 from aiohttp import web
 
 from artifacts_server.common.concurrency import in_thread
-from artifacts_server.server.features.lfs import protocol
-from artifacts_server.server.features.traces import routes
+from artifacts_server.server.kernel.services import Services
 from artifacts_server.server.kernel.storage.disk_reserve import FULL
 from artifacts_server.server.kernel.web.caller import SERVICES
-from artifacts_server.server.web import git_routes, link_routes, rest, site_routes
+from artifacts_server.server.web import git_routes, link_routes, rest, site
 from artifacts_server.server.web.in_flight import InFlight
 from artifacts_server.server.web.observing import Observer
 from artifacts_server.server.web.rest import openapi
-from artifacts_server.server.wiring import Services
+from artifacts_server.server.wiring import FEATURES
 
 _IN_FLIGHT = web.AppKey("in_flight", InFlight)
 
@@ -41,8 +40,10 @@ def create_app(services: Services, in_flight: InFlight, observer: Observer) -> w
     app.router.add_get("/metrics", observer.metrics)
     app.add_routes(git_routes.routes)
     app.add_routes(rest.routes())
-    app.add_routes(routes.routes)
-    app.add_routes(protocol.routes)
     app.add_routes(link_routes.routes)
-    app.add_routes(site_routes.routes())
+    # No namespace or repo starts with "_", so the site's own pages do, and come first.
+    app.add_routes(site.routes)
+    for feature in FEATURES:
+        app.add_routes(feature.routes)
+    app.router.add_get("/ui/{rest:.*}", site.not_found)
     return app

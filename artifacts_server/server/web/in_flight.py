@@ -14,10 +14,10 @@ from aiohttp.typedefs import Handler
 from artifacts_server.common.fairness import CALLER, Caller
 from artifacts_server.errors import Unavailable
 from artifacts_server.server.features.traces import routes
+from artifacts_server.server.kernel.services import Services
 from artifacts_server.server.kernel.web import refusals, streams
 from artifacts_server.server.kernel.web.caller import STATE, RequestState
 from artifacts_server.server.web.observing import Observer
-from artifacts_server.server.wiring import Services
 
 # What nginx logs for a client that left before its reply.
 CLIENT_LEFT = 499
@@ -40,7 +40,7 @@ class InFlight:
             return await handler(request)
         started, status = time.perf_counter(), CLIENT_LEFT
         self._count += 1
-        self._load.requests += 1
+        self._load.note_request()
         CALLER.set(Caller("", "anonymous", self._patience, self._load.requests))
         state = request[STATE] = RequestState(self._services)
         try:

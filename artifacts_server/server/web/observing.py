@@ -1,9 +1,9 @@
 """Prometheus metrics, and a line in the log for each request. Neither holds a token or a query."""
 
 import hmac
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 from aiohttp import web
 from prometheus_client import (
@@ -20,12 +20,16 @@ from prometheus_client.registry import Collector
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.common.logs import JsonLog
 from artifacts_server.errors import Unavailable
+from artifacts_server.server.features.traces.closing import Closing
+from artifacts_server.server.features.traces.staging import Staging
 from artifacts_server.server.kernel.auth import credentials
-from artifacts_server.server.kernel.catalog.namespaces import Namespace
-from artifacts_server.server.kernel.upkeep import measures
+from artifacts_server.server.kernel.catalog import namespaces
+from artifacts_server.server.kernel.services import Services
 from artifacts_server.server.kernel.web import refusals
 from artifacts_server.server.kernel.web.caller import SERVICES, presented_token
-from artifacts_server.server.wiring import Services
+from artifacts_server.server.wiring import FEATURES
+
+MEASURED_NAMESPACES = 1000
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 
@@ -83,19 +87,21 @@ class Observer:
         self._backlog.labels("compactions").set(len(self._compaction.due))
         with suppress(Unavailable):  # The rest are most wanted while the database is away.
             if not storage.health.outage:
-                repos, waiting = await measures.in_catalog(storage.catalog)
-                self._repos.set(repos)
-                for kind, count in waiting.items():
-                    self._backlog.labels(kind).set(count)
-                self._show_use(await measures.largest_namespaces(storage.catalog))
+                await self._measure_catalog()
         self._free.set(await in_thread(storage.folder.free_bytes))
         body = await in_thread(generate_latest, self._registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    def _show_use(self, namespaces: Sequence[Namespace]) -> None:
+    async def _measure_catalog(self) -> None:
+        read = self._storage.catalog.read
+        self._repos.set(await read(namespaces.count_all_repos))
+        for feature in FEATURES:
+            for kind, count in feature.backlog.items():
+                self._backlog.labels(kind).set(await read(count))
+        largest = await read(partial(namespaces.largest, limit=MEASURED_NAMESPACES))
         for field, gauge in self._of_namespaces.items():
             gauge.clear()
-            for namespace in namespaces:
+            for namespace in largest:
                 if (value := getattr(namespace, field)) is not None:
                     gauge.labels(namespace.name).set(value)
 
@@ -112,7 +118,7 @@ class _Counts(Collector):
 
     def __init__(self, services: Services) -> None:
         self._storage = services.storage
-        self._spans, self._trace_runs = services.staging.counts, services.closing.counts
+        self._spans, self._trace_runs = services[Staging].counts, services[Closing].counts
 
     def collect(self) -> Iterator[CounterMetricFamily]:
         storage = self._storage

@@ -11,6 +11,7 @@ from artifacts_server.codemode import AgentError, ToolError, files_connector
 from artifacts_server.codemode.demo import CANNED
 from artifacts_server.codemode.evaluation.report import mcnemar
 from artifacts_server.codemode.evaluation.tasks import is_right
+from artifacts_server.wire.examples import default_task
 from tests.support.agent_host import Agent, Host, completion, one_run_then_answer, tool_results
 from tests.support.endpoint import Endpoint
 from tests.support.server import result
@@ -101,9 +102,9 @@ def test_the_named_run_is_indexed_whatever_else_the_model_gets_wrong(asking):
     assert [reply[key] for key in ("answer", "steps", "executions", "errors")] == ["42", 7, 3, 1]
     [example] = result(asking.host.namespace.get("/examples", scope="My_scope"))
     assert (example["code"], example["sha"], example["task"]) == (
-        "// Step 1 of 2\n// The work\n42\n\n// Step 2 of 2\n// A check\n'x'.repeat(9000)\n",
+        "// Step 1 of 2\n// The work\n\"<answer>\"\n\n// Step 2 of 2\n// A check\n'x'.repeat(9000)\n",
         reply["commits"][1]["sha"],
-        "agent-dee",
+        default_task("What is it?"),
     )
     results = tool_results(asking.model.received[-1])
     assert sum(each.startswith("Error:") for each in results) == 6 and max(map(len, results)) < 8100

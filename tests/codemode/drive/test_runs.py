@@ -114,7 +114,7 @@ def test_tools_describe_the_api_and_find_examples(session, drives):
     assert [name for name in METHODS if f" {name}(" not in description[:2048]] == []
     drives.repo("teacher").record(example={"scope": "drive", "task": "t", "question": "Rename the invoices"})
     [found] = session.call("example_search", question="Rename the receipts")["examples"]
-    assert found["code"] == "async () => 1\n" and found["ref"].startswith("teacher@")
+    assert found["code"] == 'async () => "<answer>"\n' and found["ref"].startswith("teacher@")
     call = {
         "connector": "artifacts",
         "method": "drive_read",

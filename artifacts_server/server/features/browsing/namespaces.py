@@ -7,6 +7,7 @@ from artifacts_server.common.clock import DAY_MS
 from artifacts_server.common.validation import shaped
 from artifacts_server.errors import NotFound
 from artifacts_server.server.features.runs import history, overview, plot
+from artifacts_server.server.features.runs.queries import RunQueries
 from artifacts_server.server.kernel.auth import tokens
 from artifacts_server.server.kernel.repos import lifecycle, namespaces
 from artifacts_server.server.kernel.web.visit import N, Visit, page
@@ -61,7 +62,7 @@ async def namespace_page(visit: Visit) -> web.Response:
         limits = await namespaces.read_limits(visit.catalog, visit.grant, visit.namespace)
     except NotFound:
         limits = None
-    queries, span = visit.services.run_queries, SPANS.get(asked.span or "")
+    queries, span = visit.services[RunQueries], SPANS.get(asked.span or "")
     await queries.prepared(visit.grant, selection, RunFilters(), visit.tell, needs_details=True)
     summed = await (queries.at_length if asked.whole else visit.catalog.read)(
         lambda tx: overview.read(tx, selection, span, asked.by, asked.whole)

@@ -1,11 +1,9 @@
 """Sending each webhook its events: in order, at least once, signed as Standard Webhooks says."""
 
-import asyncio
 import logging
 import random
 import ssl
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from ipaddress import IPv4Network, IPv6Network
@@ -13,13 +11,14 @@ from ipaddress import IPv4Network, IPv6Network
 from standardwebhooks import Webhook as Signer
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.common.concurrency import cancelled, in_thread, logged_failure
+from artifacts_server.common.concurrency import in_thread
 from artifacts_server.errors import Refusal
 from artifacts_server.server.features.events import feed, webhooks
 from artifacts_server.server.features.events.webhooks import Webhook
 from artifacts_server.server.kernel.catalog import events
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.jobs import Jobs, seconds_until
 from artifacts_server.server.kernel.outbound.remote_url import Gone, RemoteUrl
 from artifacts_server.server.kernel.storage.pack_store import PackStore
 from artifacts_server.wire.events import Event
@@ -27,9 +26,6 @@ from artifacts_server.wire.events import Event
 log = logging.getLogger(__name__)
 
 BATCH_EVENTS = 50
-PAUSE_SECONDS = 0.1
-AFTER_OWN_FAILURE_SECONDS = 5
-WHILE_ANOTHER_SENDS_SECONDS = 1
 LONGEST_DELAY_SECONDS = 3600
 JITTER = 0.15
 # About a day of tries. Then the event is given up, so that it cannot block the rest for ever.
@@ -38,47 +34,22 @@ MAX_FAILURES = 36
 
 class WebhookDelivery:
     def __init__(
-        self, catalog: Catalog, packs: PackStore, allowed: Sequence[IPv4Network | IPv6Network]
+        self, catalog: Catalog, packs: PackStore, allowed: Sequence[IPv4Network | IPv6Network], jobs: Jobs
     ) -> None:
         self._catalog, self._packs, self._allowed = catalog, packs, allowed
-        self._sending: dict[str, asyncio.Task[None]] = {}
+        self._jobs = jobs
         self._tls: ssl.SSLContext | None = None
 
-    async def run(self) -> None:
-        with self._catalog.listening(events.ANY_EVENT) as news:
-            try:
-                while True:
-                    news.clear()
-                    idle: float = AFTER_OWN_FAILURE_SECONDS
-                    with logged_failure("finding webhooks to call"):
-                        idle = await self._start_due(news)
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(idle):
-                            await news.wait()
-                    await asyncio.sleep(PAUSE_SECONDS)
-            finally:
-                await cancelled(*self._sending.values())
-
-    async def _start_due(self, news: asyncio.Event) -> float:
-        """Returns the seconds until the next retry."""
-        idle: float = LONGEST_DELAY_SECONDS
-        self._sending = {key: task for key, task in self._sending.items() if not task.done()}
-        for webhook_id, retry_at in await self._catalog.read(webhooks.behind):
-            if retry_at > now_ms():
-                idle = min(idle, (retry_at - now_ms()) / 1000)
-            elif webhook_id not in self._sending:
-                self._sending[webhook_id] = asyncio.create_task(self._catch_up(webhook_id))
-                self._sending[webhook_id].add_done_callback(lambda _: news.set())
-        return idle
+    async def start_due(self) -> float | None:
+        now, behind = now_ms(), await self._catalog.read(webhooks.behind)
+        for webhook_id, retry_at in behind:
+            if retry_at <= now:
+                self._jobs.start(f"calling the webhook {webhook_id}", partial(self._catch_up, webhook_id))
+        return seconds_until(min((retry_at for _, retry_at in behind if retry_at > now), default=None))
 
     async def _catch_up(self, webhook_id: str) -> None:
-        pause = AFTER_OWN_FAILURE_SECONDS
-        with logged_failure("calling a webhook"):
-            async with self._catalog.try_lock(f"webhook {webhook_id}") as is_ours:
-                while is_ours and await self._send_some(webhook_id):
-                    pass
-            pause = 0 if is_ours else WHILE_ANOTHER_SENDS_SECONDS
-        await asyncio.sleep(pause)
+        while await self._send_some(webhook_id):
+            pass
 
     async def _send_some(self, webhook_id: str) -> bool:
         """True while there is more to send at once."""

@@ -1,6 +1,7 @@
 """The routes of the event feed and of webhooks."""
 
 from artifacts_server.server.features.events import feed, subscriptions
+from artifacts_server.server.features.events.feed import Feed
 from artifacts_server.server.features.events.webhooks import Webhook as WebhookRow
 from artifacts_server.server.kernel.web.caller import Call
 from artifacts_server.server.kernel.web.endpoint import Api, N
@@ -13,7 +14,7 @@ api = Api()
 @api.route("GET", N + "/events")
 async def list_events(call: Call, query: ListEvents) -> Page[Event]:
     selection = await feed.selected(call.catalog, call.grant, call.namespace, query.repo)
-    page = await call.services.feed.read(
+    page = await call.services[Feed].read(
         call.grant, selection, query, lambda: Call.authenticate(call.request)
     )
     if query.repo and not selection.repo_id and not page.items:

@@ -1,1 +1,0 @@
-"""Runs offered to other agents, and the search that finds the closest."""

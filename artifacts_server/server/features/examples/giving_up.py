@@ -13,29 +13,36 @@ OPENING_CHARACTERS = 200
 _VERBS = "|".join(
     "find locate determine answer retrieve access get obtain complete compute calculate help assist provide "
     "do tell say fetch figure solve identify verify confirm proceed continue finish perform fulfil fulfill "
-    "process look check work".split()
+    "process look check work connect reach".split()
+)
+# Of the agent itself. "3 customers were unable to pay" is an answer.
+_SUBJECT = (
+    r"(?:\b(?:i|we)(?: am|'m| was| were| are| have|'ve| have been| still| really)? |(?:^|[.,:!] )(?:but )?)"
 )
 _PHRASES = (
-    rf"(?:(?:can|could|did|do)(?: ?not|n'?t)|can'?t|failed to) (?:seem to |currently )?(?:{_VERBS})\b",
-    r"(?:can|could)(?: ?not|n'?t|'t) be (?:found|determined|answered|retrieved|completed|done|computed)",
-    r"\b(?:unable|not able|n't able|n't been able|not been able|not possible|impossible) to\b",
+    rf"{_SUBJECT}(?:(?:can|could|did|do)(?: ?not|n'?t)|can'?t|failed to) (?:seem to )?(?:{_VERBS})\b",
+    rf"{_SUBJECT}(?:unable|not able|(?:was|were|have)n'?t (?:been )?able|not been able) to\b",
+    r"(?:can|could)(?: ?not|n'?t|'t) be (?:found|determined|answered|retrieved|computed)",
+    r"\bit(?: is|'s| was) (?:not |im)possible to (?:find|determine|answer|tell|say|compute)",
     r"\b(?:i|we) (?:can ?not|can'?t|could ?not|couldn'?t|give up|gave up|have no (?:idea|way|access|tool))\b",
-    r"\b(?:i|we) (?:do not|don'?t) (?:know|have)\b|\bi(?: am|'m) (?:not sure|afraid)\b",
+    r"\b(?:i|we) (?:do not|don'?t) (?:know|have (?:access|enough|the|any|a tool|that|this|permission))\b",
+    r"\bi(?: am|'m) not sure\b",
     r"\b(?:not enough|insufficient|no) (?:information|data) (?:to|is|was|available|found)\b",
     r"\b(?:information|data|answer) (?:is|was) (?:not |un)available",
-    r"^\W*(?:(?:i am |i'm )?sorry|unfortunately|i apologi[sz]e|error\b\W|giving up|an error occurred)",
-    r"^\W*(?:unknown|n/a|not (?:found|available|sure)|no (?:answer|idea|data|information)(?: found)?|failed"
+    r"^\W*(?:error ?:|giving up|an error occurred|agent stopped|reached (?:the )?max|max\w* (?:steps|iter))",
+    r"^\W*(?:unknown|n/a|not (?:available|sure)|(?:\w+ ){0,3}not found|failed|(?:i am |i'm )?sorry"
+    r"|no (?:answer|idea|data|information|results?|matches)(?: (?:was |were )?found)?"
     r"|(?:not enough|insufficient) (?:information|data))\W*$",
     r"\b(?:konnte|kann) (?:\w+ ){0,6}(?:nicht|keine?\w*) (?:\w+ ){0,4}(?:finden|ermitteln|beantworten|helfen)"
-    r"|ich weiss (?:es |das )?nicht|tut mir leid|^leider",
-    r"je (?:n'ai pas (?:pu|trouve|reussi)|ne (?:peux|sais|trouve) pas)|impossible de|^desole",
-    r"\bno (?:lo |la )?(?:pude|puedo|he podido|encontre|se pudo)\b|^no lo se|^lo siento",
+    r"|ich weiss (?:es |das )?nicht|^keine ergebnisse",
+    r"je (?:n'ai pas (?:pu|trouve|reussi)|ne (?:peux|sais|trouve) pas)|^impossible de",
+    r"\bno (?:lo |la )?(?:pude|puedo|he podido|encontre|se pudo)\b|^no lo se",
     r"\bnao (?:consegui|consigo|sei|encontrei|foi possivel)\b|\bnon (?:sono riuscit|riesco|ho trovato|lo so)",
     r"\bik (?:kon|kan) (?:\w+ ){0,4}niet (?:vinden|beantwoorden)|\bnie (?:udalo sie|wiem|moge|znalazl)",
     r"\bне (?:удалось|могу|смог|знаю|нашел|нашла)",
-    r"无法|無法|找不到|未能|不知道|抱歉",
-    r"見つかりませ|見つけられ|[わ分]かりませ|[でて]きませんでした|申し訳",
-    r"찾을 수 없|찾지 못|모르겠|알 수 없|죄송",
+    r"无法|無法|找不到|未能|不知道|没有找到|未找到",
+    r"見つかりませ|見つけられ|[わ分]かりませ|[でて]きませんでした",
+    r"찾을 수 없|찾지 못|모르겠|알 수 없",
 )
 # Folding would turn \W into \w.
 _GIVING_UP = re.compile(folded("|".join(_PHRASES).replace("\\W", "[^\\w]")))

@@ -5,6 +5,8 @@ from aiohttp import web
 
 from artifacts_server.errors import InvalidInput, Unavailable
 from artifacts_server.server.features.examples import descendants, graph, records
+from artifacts_server.server.features.examples.methods import Methods
+from artifacts_server.server.features.examples.recall.search import ExampleSearch
 from artifacts_server.server.features.examples.sql.examples import State
 from artifacts_server.server.kernel.web import inputs, refusals, rendering
 from artifacts_server.server.kernel.web.visit import N, Paged, Visit, page
@@ -69,12 +71,14 @@ async def _show_examples(visit: Visit, asked: dict[str, str]) -> web.Response:
             search = inputs.validated(
                 SearchExamples, fields | {"exclude_task": asked["exclude_task"] or None}
             )
-            values["closest"] = await visit.services.examples.search(visit.grant, visit.namespace, search)
+            values["closest"] = await visit.services[ExampleSearch].search(
+                visit.grant, visit.namespace, search
+            )
         except (InvalidInput, Unavailable) as refusal:
             values["problem"], status = str(refusal), refusals.status_of(refusal)
     else:
         listed = await records.numbered_page(*where, query.scope, query.state, query.page, EXAMPLES_PER_PAGE)
-        shown = {each.id: each for each in await visit.services.methods.read(listed.items)}
+        shown = {each.id: each for each in await visit.services[Methods].read(listed.items)}
         values["found"] = listed.map(lambda each: shown[each.id])
     offered = sorted({*scopes, asked["scope"]} - {""})
     return await visit.show("examples", status, query=query, asked=asked, scopes=offered, **values)
@@ -85,7 +89,7 @@ async def _show_examples(visit: Visit, asked: dict[str, str]) -> web.Response:
 async def example_page(visit: Visit) -> web.Response:
     query, catalog, grant = visit.query(_Followers), visit.catalog, visit.grant
     example = await records.read(catalog, grant, visit.namespace, visit.request.match_info["id"])
-    [example] = await visit.services.methods.read([example])
+    [example] = await visit.services[Methods].read([example])
     found = await descendants.descendants(catalog, grant, example)
     kinds = {kind: [run for run in found if run.depth == 1 and is_of(run)] for kind, is_of in _KINDS.items()}
     chosen, first = kinds[query.runs] if query.runs else found, (query.page - 1) * RUNS_PER_PAGE
@@ -96,7 +100,7 @@ async def example_page(visit: Visit) -> web.Response:
         query=query,
         example=example,
         as_json=js_json.compact,
-        siblings=await visit.services.methods.read([each for each in of_commit if each.id != example.id]),
+        siblings=await visit.services[Methods].read([each for each in of_commit if each.id != example.id]),
         counts={kind: len(runs) for kind, runs in kinds.items()},
         descendant_count=len(found),
         listed=listed,

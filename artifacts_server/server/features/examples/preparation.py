@@ -23,7 +23,6 @@ from artifacts_server.server.kernel.upkeep.load import Load
 
 EXAMPLES_AT_ONCE = 50
 BUSY_SECONDS = 1
-IDLE_SECONDS = 10
 
 
 class _Prepared(NamedTuple):
@@ -39,12 +38,9 @@ class Preparation:
     def __init__(self, catalog: Catalog, methods: Methods, vectors: Vectors, load: Load) -> None:
         self._catalog, self._methods, self._vectors, self._load = catalog, methods, vectors, load
 
-    async def run(self) -> None:
-        while True:
-            with logged_failure("preparing examples"):
-                while await self._prepare(partial(example_features.waiting, limit=EXAMPLES_AT_ONCE)):
-                    await asyncio.sleep(BUSY_SECONDS if self._load.is_busy else 0)
-            await asyncio.sleep(IDLE_SECONDS)
+    async def prepare_waiting(self) -> None:
+        while await self._prepare(partial(example_features.waiting, limit=EXAMPLES_AT_ONCE)):
+            await self._load.quiet(BUSY_SECONDS)
 
     async def after_offer(self, namespace: str, offered: Mapping[str, str]) -> None:
         """Lets whoever offers examples bear their cost. `offered` has each one's scope by its id."""

@@ -23,7 +23,7 @@ from artifacts_server.server.features.runs import details
 from artifacts_server.server.features.runs.run_files import RunFiles
 from artifacts_server.server.features.runs.sql import runs
 from artifacts_server.server.features.runs.sql.runs import NewRun, Run
-from artifacts_server.server.kernel import cursors, names, recording
+from artifacts_server.server.kernel import cursors, names
 from artifacts_server.server.kernel.auth import access
 from artifacts_server.server.kernel.auth.access import Address
 from artifacts_server.server.kernel.auth.grants import Grant
@@ -326,7 +326,7 @@ def _require_say_over(actor: Grant, example: Example) -> None:
 def _announce(tx: Transaction, actor: Grant, example: Example, kind: EventType) -> None:
     repo = repos.by_id(tx, example.repo_id)
     assert repo, "a repo's examples are deleted with it"
-    events.add(tx, [recording.about_example(actor, repo, example, kind)])
+    events.add(tx, [examples.event(actor, repo, example, kind)])
 
 
 @reading

@@ -2,6 +2,9 @@ from typing import Any
 
 from artifacts_server.server.features.examples import records
 from artifacts_server.server.features.examples.descendants import descendants
+from artifacts_server.server.features.examples.methods import Methods
+from artifacts_server.server.features.examples.preparation import Preparation
+from artifacts_server.server.features.examples.recall.search import ExampleSearch
 from artifacts_server.server.features.examples.sql.examples import Example as ExampleRow
 from artifacts_server.server.kernel.web import inputs
 from artifacts_server.server.kernel.web.caller import Call
@@ -45,7 +48,7 @@ def _fields(row: ExampleRow) -> dict[str, Any]:
 
 
 async def _solution(call: Call, row: ExampleRow) -> dict[str, Any]:
-    return _fields((await call.services.methods.read([row]))[0])
+    return _fields((await call.services[Methods].read([row]))[0])
 
 
 def _place(call: Call) -> tuple[str, str]:
@@ -62,13 +65,13 @@ async def add_example(call: Call, body: AddExample) -> NewExample:
     address = call.address_of(body.repo, "/repo")
     await call.count_write()
     row, redacted = await records.add_commit(call.storage, call.services.redactor, address, body)
-    await call.services.preparation.after_offer(call.namespace, {row.id: row.scope})
+    await call.services[Preparation].after_offer(call.namespace, {row.id: row.scope})
     return NewExample(**await _solution(call, row), redacted=redacted)
 
 
 @api.route("POST", N + "/examples/search")
 async def search_examples(call: Call, body: SearchExamples) -> list[ScoredExample]:
-    found = await call.services.examples.search(call.grant, call.namespace, body)
+    found = await call.services[ExampleSearch].search(call.grant, call.namespace, body)
     if not found:
         await _explain_empty_scope(call, body.scope)
     return [ScoredExample(**_fields(row), score=score) for row, score in found]
@@ -79,7 +82,7 @@ async def list_examples(call: Call, query: ListExamples) -> Page[Example]:
     page = await records.list_examples(call.catalog, call.grant, call.namespace, query)
     if query.scope and not page.items:
         await _explain_empty_scope(call, query.scope)
-    whole = {row.id: row for row in await call.services.methods.read(page.items)}
+    whole = {row.id: row for row in await call.services[Methods].read(page.items)}
     return page.map(lambda row: Example(**_fields(whole[row.id])))
 
 

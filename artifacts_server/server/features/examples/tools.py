@@ -2,7 +2,6 @@
 
 import builtins
 import keyword
-import sys
 from collections.abc import Iterable, Iterator
 
 from artifacts_server.server.features.examples.hiding import literals
@@ -14,10 +13,9 @@ _BUILT_IN = frozenset(
     [
         *dir(builtins),
         *keyword.kwlist,
-        *sys.stdlib_module_names,
         *"""codemode final_answer console function catch switch typeof void new of do throw delete this match
         parseInt parseFloat isNaN isFinite setTimeout structuredClone encodeURIComponent decodeURIComponent
-        atob btoa require ceil floor sqrt log exp sin cos tan pd np""".split(),
+        atob btoa require ceil floor sqrt log exp sin cos tan pd np json math re asyncio datetime""".split(),
     ]
 )
 

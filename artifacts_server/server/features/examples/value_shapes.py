@@ -6,7 +6,6 @@ from itertools import islice
 from typing import Any
 
 from artifacts_server.server.features.examples.hiding.hiding import Hiding
-from artifacts_server.server.features.runs import details
 
 MAX_DEPTH = 5
 MAX_KEYS = 100
@@ -31,10 +30,15 @@ def of(value: Any, hiding: Hiding, code: str = "") -> Any:
             return first if _is_spelled_in(code, first) else _type_of(first)
         records = [each for each in alike if isinstance(each, dict)]
         keys = Counter(key for each in records for key in islice(each, MAX_KEYS))
+        is_tally = all(isinstance(each, int | float) for each in islice(first.values(), MAX_KEYS))
         fields: dict[str, list[Any]] = {}
         for key, count in islice(keys.items(), MAX_KEYS):
-            is_data = len(key) > LONGEST_KEY or hiding.hides_key(key, count > 1)
-            name = DATA_KEY if is_data else details.storable(key)
+            is_data = (
+                len(key) > LONGEST_KEY
+                or not key.isprintable()
+                or hiding.hides_key(key, is_repeated=count > 1, is_in_a_tally=is_tally)
+            )
+            name = DATA_KEY if is_data else key
             fields.setdefault(name, []).extend(each[key] for each in records if key in each)
         described: dict[str, Any] = {}
         for name, values in fields.items():

@@ -1,1 +1,0 @@
-"""Purging and trimming: the only changes that take objects away from a repo."""

@@ -17,6 +17,7 @@ from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.upkeep.removal import Removal
 
+UNFINISHED = "erasure unfinished"
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 60
 
@@ -25,25 +26,19 @@ class Erasure:
     def __init__(self, storage: Storage, removal: Removal, texts: TextIndex) -> None:
         self._storage, self._removal, self._texts = storage, removal, texts
         self._turn = asyncio.Lock()
-        self._unfinished = asyncio.Event()
+        self._pause = FIRST_RETRY_SECONDS
         self._out_of_the_index: set[tuple[str, int]] = set()
         """The erasures whose slowest step need not be done again."""
 
-    async def run(self) -> None:
-        """Takes up what a crash left, and then whatever a purge could not finish."""
-        while True:
-            pause = FIRST_RETRY_SECONDS
-            while not await self._try_in_background():
-                await asyncio.sleep(pause)
-                pause = min(pause * 2, LONGEST_RETRY_SECONDS)
-            await self._unfinished.wait()
-
-    async def _try_in_background(self) -> bool:
-        with logged_failure("erasing purged data"):
-            async with self._turn:
-                self._unfinished.clear()
-                return await self._erase_due()
-        return False
+    async def finish_waiting(self) -> float | None:
+        """Takes up what a crash left, and whatever a purge could not finish."""
+        async with self._turn:
+            is_done = await self._erase_due()
+        pause, self._pause = (
+            self._pause,
+            FIRST_RETRY_SECONDS if is_done else min(self._pause * 2, LONGEST_RETRY_SECONDS),
+        )
+        return None if is_done else pause
 
     async def erase_now(self, owner: str) -> bool:
         """Wipes all that has been deleted so far. False if some of it has to wait, or has failed.
@@ -64,7 +59,7 @@ class Erasure:
 
     def take_up(self) -> None:
         """Has the background job wipe whatever is due."""
-        self._unfinished.set()
+        self._storage.catalog.wake_listeners([UNFINISHED])
 
     async def _erase_due(self) -> bool:
         catalog = self._storage.catalog

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 
+from artifacts_server.errors import Conflict
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 
 NONE_KEPT = ""
@@ -62,3 +63,10 @@ def erasures(tx: Transaction) -> list[tuple[str, int]]:
 
 def remove_erasures(tx: Transaction, done: Iterable[tuple[str, int]]) -> None:
     tx.run_many("DELETE FROM erasures WHERE repo_id = ? AND generation = ?", done)
+
+
+def refusal(execution_id: str, advice: str = "") -> Conflict:
+    """The answer is the same whatever the content, or it would confirm a guess of what was purged."""
+    return Conflict(
+        f"execution {execution_id} was removed or changed by a purge, and cannot be recorded again{advice}"
+    )

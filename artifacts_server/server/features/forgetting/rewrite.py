@@ -1,5 +1,6 @@
 """Carrying out a plan: new objects, one pack of what is left, one transaction, and then erasure."""
 
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import NamedTuple
 
@@ -8,13 +9,14 @@ from artifacts_server.common.concurrency import in_thread, uninterrupted
 from artifacts_server.common.fairness import Slots
 from artifacts_server.common.finding import TextFinder
 from artifacts_server.errors import Conflict, Forbidden, InvalidInput
+from artifacts_server.server.features.declaration import Feature, Rewritten
+from artifacts_server.server.features.events import webhooks
 from artifacts_server.server.features.forgetting import (
     lfs_files,
     new_history,
     plans,
     purges,
     reports,
-    rows,
     staged_spans,
 )
 from artifacts_server.server.features.forgetting.erasure import Erasure
@@ -27,10 +29,18 @@ from artifacts_server.server.features.forgetting.plans import (
     Text,
 )
 from artifacts_server.server.features.forgetting.scrubbing import Scrubber
-from artifacts_server.server.kernel import recording
+from artifacts_server.server.kernel import names, recording
 from artifacts_server.server.kernel.auth.access import Address, Destination
 from artifacts_server.server.kernel.auth.grants import about_ref
-from artifacts_server.server.kernel.catalog import events, packs, purged_texts, refs, repos, shallow
+from artifacts_server.server.kernel.catalog import (
+    events,
+    packs,
+    pending_removals,
+    purged_texts,
+    refs,
+    repos,
+    shallow,
+)
 from artifacts_server.server.kernel.catalog.lfs import LfsObject
 from artifacts_server.server.kernel.catalog.packs import NewPack
 from artifacts_server.server.kernel.catalog.pending_removals import PendingRemoval
@@ -39,6 +49,7 @@ from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.git.objects import ZERO_ID
 from artifacts_server.server.kernel.git.refs import RefUpdate
 from artifacts_server.server.kernel.git.rewriter import Rewriter
+from artifacts_server.server.kernel.hooks import given
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.write.change import Change
@@ -56,11 +67,18 @@ class _After(NamedTuple):
 
 class Rewrites:
     def __init__(
-        self, storage: Storage, settings: Settings, commit_point: CommitPoint, erasure: Erasure, secret: bytes
+        self,
+        storage: Storage,
+        settings: Settings,
+        commit_point: CommitPoint,
+        erasure: Erasure,
+        secret: bytes,
+        features: Sequence[Feature],
     ) -> None:
         """`secret` is for the new ids of runs."""
         self._storage, self._settings, self._secret = storage, settings, secret
         self._commit_point, self._erasure = commit_point, erasure
+        self._hooks = given(each.purged for each in reversed(features))
         self._slots = Slots(running=2, waiting=32, what="purges and trims")
 
     def scrubber_of(self, text: str) -> Scrubber:
@@ -133,7 +151,9 @@ class Rewrites:
                 ):
                     after = _After(checked.creations, roots, new_packs, lost_lfs, new_lfs)
                     rewritten, discarded = await storage.catalog.write(
-                        lambda tx: _replace(tx, self._commit_point, address, before, after, plan, rewriter)
+                        lambda tx: _replace(
+                            tx, self._commit_point, self._hooks, address, before, after, plan, rewriter
+                        )
                     )
                 await writers_held.aclose()
                 if plan.is_purge:
@@ -158,6 +178,7 @@ def _require_unprotected(before: Before, rewriter: Rewriter) -> None:
 def _replace(
     tx: Transaction,
     commit_point: CommitPoint,
+    hooks: Sequence[Callable[[Transaction, Rewritten], None]],
     address: Address,
     before: Before,
     after: _After,
@@ -187,11 +208,25 @@ def _replace(
         updated_at=now_ms(),
     )
     repos.save_settings(tx, repo)
-    discarded = rows.follow(tx, repo, plan, rewriter)
+    for name in repos.former_names(tx, repo.id):
+        if plan.scrubber and plan.scrubber.finds(name):
+            repos.forget_name(tx, repo.id, name)
+    discarded = pending_removals.add(tx, names.new_id())
+    for hook in hooks:
+        hook(tx, Rewritten(repo, plan, rewriter, discarded.repo_id))
     if plan.scrubber and isinstance(plan.scrubber.finder, TextFinder):
         purged_texts.add(tx, Selection(repo.namespace, repo_id=repo.id), plan.scrubber.finder)
     if plan.is_purge:
         purges.add_erasure(tx, repo.id, repo.generation)
-    reason, removed = "purge" if plan.is_purge else "trim", rows.follow_events(tx, repo, plan)
+    reason, removed = "purge" if plan.is_purge else "trim", _follow_events(tx, repo, plan)
     events.add(tx, [recording.about(address.grant, repo, "rewritten", reason=reason, eventsRemoved=removed)])
     return commit_point.publish(tx, landed, repo), discarded
+
+
+def _follow_events(tx: Transaction, repo: Repo, plan: Plan) -> int:
+    """A purge removes those that name commits, unless a webhook has yet to get them. Returns how many."""
+    if not plan.is_purge:
+        return 0
+    events.save_texts(tx, plan.events)
+    waiting = [each for each in webhooks.of_namespace(tx, repo.namespace) if webhooks.count_unsent(tx, each)]
+    return events.remove_history(tx, repo.id, min((each.position for each in waiting), default=1 << 62))

@@ -14,7 +14,6 @@ from artifacts_server.server.features.runs.sql import run_sessions, runs, untagg
 from artifacts_server.server.features.runs.sql.run_sessions import MAX_STEPS, Session
 from artifacts_server.server.features.runs.sql.runs import Run
 from artifacts_server.server.features.runs.tagging import Tagging
-from artifacts_server.server.kernel import recording
 from artifacts_server.server.kernel.auth import access, credentials
 from artifacts_server.server.kernel.auth.access import Address
 from artifacts_server.server.kernel.auth.grants import Grant
@@ -190,7 +189,7 @@ def save_and_announce(
 ) -> None:
     verdicts.save_without_purged_texts(tx, by_id, changed)
     told = [
-        recording.judged(actor, by_id[repo_id], commits[repo_id, execution_id], execution_id, judged.verdict)
+        judgements.event(actor, by_id[repo_id], commits[repo_id, execution_id], execution_id, judged.verdict)
         for (repo_id, execution_id), judged in changed.items()
     ]
     events.add(tx, told)

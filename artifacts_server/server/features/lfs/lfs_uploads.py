@@ -67,7 +67,7 @@ class LfsUploads:
                 raise InvalidInput(f"the SHA-256 of those bytes is {oid}, not {stated_oid}")
             async with self._commit_point.stored_lfs({oid: file}) as [new]:
                 # The push or the commit that points at it is the write which a rate counts.
-                await self._commit_point.submit(Change(destination, lfs=[new], continues=True))
+                await self._commit_point.submit(Change(destination, lfs=[new], writes=0))
         if await storage.catalog.read(lambda tx: lfs.unknown(tx, [new.file])):  # The repo had it already.
             await in_thread(storage.packs.lfs.discard, new.file)
         return new

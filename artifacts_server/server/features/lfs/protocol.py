@@ -9,6 +9,7 @@ from aiohttp import hdrs, web
 from artifacts_server.common.clock import now_ms
 from artifacts_server.errors import Conflict, NotFound, Refusal, TooLarge, Unsupported
 from artifacts_server.server.features.lfs import routes as lfs
+from artifacts_server.server.features.lfs.lfs_uploads import LfsUploads
 from artifacts_server.server.kernel.auth.access import Address
 from artifacts_server.server.kernel.read import content
 from artifacts_server.server.kernel.web import inputs, refusals
@@ -55,7 +56,7 @@ async def lfs_batch(call: Call, address: Address) -> web.StreamResponse:
     sizes = {each.oid: each.size for each in asked.objects if _is_valid(each)}
     pending: dict[str, Refusal | None]
     if asked.operation == "upload":
-        pending = await call.services.lfs_uploads.announce(
+        pending = await call.services[LfsUploads].announce(
             await call.services.destinations.authorise(address), sizes
         )
     else:

@@ -1,6 +1,7 @@
 from aiohttp import web
 
 from artifacts_server.errors import InvalidInput
+from artifacts_server.server.features.lfs.lfs_uploads import LfsUploads
 from artifacts_server.server.kernel.auth.access import Address
 from artifacts_server.server.kernel.read import content
 from artifacts_server.server.kernel.web import downloads
@@ -20,7 +21,7 @@ def checked_oid(text: str) -> str:
 
 async def receive(call: Call, address: Address, oid: str | None) -> LfsObject:
     destination, request = await call.services.destinations.authorise(address), call.request
-    new = await call.services.lfs_uploads.receive(
+    new = await call.services[LfsUploads].receive(
         destination, RequestBody(request), request.content_length or 0, oid
     )
     return LfsObject(oid=new.oid, size=new.size, pointer=pointer(new.oid, new.size))

@@ -8,6 +8,7 @@ import stat
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from artifacts_server.server.features.forgetting import purges
 from artifacts_server.server.features.merges import merge_tree, resolving
 from artifacts_server.server.features.merges.merge_tree import Attributes, Merged
 from artifacts_server.server.features.merges.resolving import Resolved, RunFiles, Side
+from artifacts_server.server.features.runs import run_facts
+from artifacts_server.server.features.runs.run_files import OWN_FILES
 from artifacts_server.server.features.runs.sql import runs as run_rows
 from artifacts_server.server.features.runs.sql.runs import NewRun
 from artifacts_server.server.kernel.auth import access, credentials
@@ -34,15 +37,15 @@ from artifacts_server.server.kernel.git.quarantine import MissingObjects, Quaran
 from artifacts_server.server.kernel.git.refs import BRANCHES, RefUpdate, name_to_text
 from artifacts_server.server.kernel.read import two_repos
 from artifacts_server.server.kernel.read.content import Contents
+from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.object_reader import DraftReader, ObjectReader
 from artifacts_server.server.kernel.storage.opening import Storage
-from artifacts_server.server.kernel.write import named_refs, rules
+from artifacts_server.server.kernel.write import named_refs
 from artifacts_server.server.kernel.write.change import Change, ObjectsGone, RefsRefused
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.server.kernel.write.commits import new_commit, require_head
 from artifacts_server.server.kernel.write.file_edits import Edit
-from artifacts_server.server.kernel.write.ref_changes import RunFinder, runs_gained
 from artifacts_server.wire.merges import CreateMerge, Merge, Outcome
 from artifacts_server.wire.runs import EXECUTION_TRAILER
 
@@ -76,7 +79,7 @@ class _Plan(NamedTuple):
     outcome: Outcome
     old: str
     new: str
-    runs: Sequence[NewRun] = ()
+    entries: Sequence[object] = ()
     resolved: Resolved | None = None
     """Its objects include the new commit."""
 
@@ -98,12 +101,12 @@ class Merges:
         storage: Storage,
         settings: Settings,
         commit_point: CommitPoint,
-        find_runs: RunFinder,
-        run_files: Sequence[bytes],
+        redactor: Redactor,
         after_merge: AfterMerge,
     ) -> None:
         self._storage, self._settings, self._commit_point = storage, settings, commit_point
-        self._find_runs, self._run_files, self._after_merge = find_runs, run_files, after_merge
+        self._find_runs = partial(run_facts.find_runs, redact=redactor.text)
+        self._after_merge = after_merge
 
     async def merge(
         self, address: Address, request: CreateMerge, edits: Sequence[Edit], tell: Callable[[str], None]
@@ -220,7 +223,9 @@ class Merges:
         if ours == ZERO_ID:
             if strategy == "squash" or job.edits:
                 raise NotMergeable("the target has no commits yet, so it can only be fast-forwarded")
-            return _Plan("fast_forward", ours, theirs, await runs_gained(graph, self._find_runs, [theirs]))
+            return _Plan(
+                "fast_forward", ours, theirs, await self._commit_point.readers.gained(graph, [theirs])
+            )
         # Both at once, since starting git is most of what either takes.
         merging = asyncio.create_task(merge_tree.merge(git, path, job.workspace, ours, theirs, attributes))
         try:
@@ -271,13 +276,10 @@ class Merges:
         request, is_squash = job.request, job.request.strategy == "squash"
         target = Side(ours, name_to_text(job.branch.removeprefix(BRANCHES)))
         _require_unchanged(tx, job.repo)
-        if is_squash:  # Its files may be a purged run's, though the commit point is shown no run.
-            _require_unpurged(tx, job.repo, runs)
+        _require_unpurged(tx, job, runs)
         fetched = quarantine.files_in(job.workspace) if job.fetched else None
         with DraftReader(tx, self._storage.packs, job.repo.id, merged.objects, fetched) as reader:
-            run_files = RunFiles(
-                self._run_files if runs else (), _likely_writers(tx, reader, job.repo, ours, runs)
-            )
+            run_files = RunFiles(OWN_FILES if runs else (), _likely_writers(tx, reader, job.repo, ours, runs))
             resolved = resolving.resolve(reader, merged, target, job.theirs, run_files, job.edits)
             is_same = resolved.tree == reader.commit(ours).tree
         if any(each.describe().size > self._settings.max_file_bytes for each in resolved.objects):
@@ -312,7 +314,7 @@ class Merges:
             new = [await self._repacked(job, path, plan, made, folder)]
         update = RefUpdate(job.branch, plan.old, plan.new)
         change = Change(
-            Destination(job.address, job.repo), [update], [job.branch], runs=plan.runs, merges=True
+            Destination(job.address, job.repo), [update], [job.branch], entries=plan.entries, merges=True
         )
         if job.source.id != job.repo.id and job.source.lfs_size:
             revisions = [tip] if plan.old == ZERO_ID else [tip, f"^{plan.old}"]
@@ -398,11 +400,15 @@ def _likely_writers(
     yield from (run.sha for run in reversed(incoming[-NEAR_COMMITS:]))
 
 
-def _require_unpurged(tx: Transaction, repo: Repo, incoming: Sequence[NewRun]) -> None:
-    kept = purges.kept_commits(tx, [(repo.id, run.execution_id) for run in incoming])
+def _require_unpurged(tx: Transaction, job: _Job, incoming: Sequence[NewRun]) -> None:
+    """A run that both repos have purged of a text may have another commit in each, and is let through."""
+    kept = purges.kept_commits(
+        tx, [(repo.id, run.execution_id) for run in incoming for repo in (job.repo, job.source)]
+    )
     for run in incoming:
-        if run.sha not in kept.get((repo.id, run.execution_id), [run.sha]):
-            raise rules.purged(run.execution_id, ": purge it from the source too")
+        ours, theirs = (kept.get((repo.id, run.execution_id), set()) for repo in (job.repo, job.source))
+        if ours and run.sha not in ours and (purges.NONE_KEPT in ours or run.sha not in theirs):
+            raise purges.refusal(run.execution_id, ": purge it from the source too")
 
 
 def _require_unchanged(tx: Transaction, *repos: Repo) -> None:

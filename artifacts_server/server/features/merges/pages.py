@@ -7,6 +7,7 @@ from aiohttp import web
 
 from artifacts_server.errors import MergeConflict, NotFound, NotMergeable, Unsupported
 from artifacts_server.server.features.browsing import history, repos
+from artifacts_server.server.features.merges.merges import Merges
 from artifacts_server.server.kernel.web.visit import R, Visit, page
 from artifacts_server.wire.content import ReadDiff, ReadLog
 from artifacts_server.wire.merges import CreateMerge
@@ -24,7 +25,7 @@ async def merge_page(visit: Visit) -> web.Response:
     values: dict[str, Any] = {"merge": None, "conflicts": None, "problem": "", "changes": None}
     try:
         request = CreateMerge(source=ref, source_repo=fork.name, dry_run=True)
-        values["merge"] = await visit.services.merges.merge(target, request, [], visit.tell)
+        values["merge"] = await visit.services[Merges].merge(target, request, [], visit.tell)
     except MergeConflict as conflict:
         values["conflicts"] = conflict.result
     except (NotMergeable, NotFound, Unsupported) as refusal:

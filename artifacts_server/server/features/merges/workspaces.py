@@ -12,8 +12,9 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from artifacts_server.errors import Refusal
+from artifacts_server.server.features.declaration import Feature, Merged
+from artifacts_server.server.features.examples.sql import examples
 from artifacts_server.server.features.forgetting import purges
-from artifacts_server.server.features.judgements import judging
 from artifacts_server.server.features.merges import handovers
 from artifacts_server.server.features.merges.handovers import Copy
 from artifacts_server.server.features.merges.merges import Landed
@@ -21,7 +22,7 @@ from artifacts_server.server.features.runs import history, rendering
 from artifacts_server.server.features.runs.ingest import Ingest
 from artifacts_server.server.features.runs.queries import Tell
 from artifacts_server.server.features.runs.rendering import RenderedRun
-from artifacts_server.server.features.runs.sql import expired_runs, lineage, runs
+from artifacts_server.server.features.runs.sql import expired_runs, runs
 from artifacts_server.server.features.runs.sql.runs import Run
 from artifacts_server.server.features.runs.tagging import Tagging
 from artifacts_server.server.kernel.auth.access import Address, Destination
@@ -29,6 +30,7 @@ from artifacts_server.server.kernel.catalog import repos
 from artifacts_server.server.kernel.catalog.repos import Repo, Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
 from artifacts_server.server.kernel.git.refs import BRANCHES
+from artifacts_server.server.kernel.hooks import given
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
@@ -51,8 +53,15 @@ class _Page(NamedTuple):
 
 class Workspaces:
     def __init__(
-        self, storage: Storage, settings: Settings, redactor: Redactor, ingest: Ingest, tagging: Tagging
+        self,
+        storage: Storage,
+        settings: Settings,
+        redactor: Redactor,
+        ingest: Ingest,
+        tagging: Tagging,
+        features: Sequence[Feature],
     ) -> None:
+        self._hooks = given(each.merged for each in features)
         self._catalog, self._packs, self._settings = storage.catalog, storage.packs, settings
         self._redactor, self._ingest, self._tagging = redactor, ingest, tagging
 
@@ -72,11 +81,21 @@ class Workspaces:
             shared = await self._catalog.read(lambda tx: handovers.shared(tx, source, target))
             if copies := [*dict.fromkeys([*shared, *recorded])]:
                 await self._tagging.catch_up(Selection(target.namespace, repo_id=target.id))
-            for some in batches(copies, RUNS_AT_ONCE):
-                await self._catalog.write(partial(_hand_over, address, landed, some, is_workspace))
-            expired = await self._catalog.read(lambda tx: handovers.of_expired_runs(tx, source))
-            for some in batches(expired if is_workspace else [], RUNS_AT_ONCE):
-                await self._catalog.write(partial(_move_examples, address, landed, some))
+            # An example may have outlasted its run, so a workspace has something to hand over in any case.
+            has_more = is_workspace and await self._catalog.read(
+                lambda tx: bool(examples.expired(tx, source.id))
+            )
+            for some in [*batches(copies, RUNS_AT_ONCE)] or [()] * has_more:
+                await self._catalog.write(partial(self._hand_over, address, landed, some, is_workspace))
+
+    def _hand_over(
+        self, address: Address, landed: Landed, copies: Sequence[Copy], is_workspace: bool, tx: Transaction
+    ) -> None:
+        target = address.confirm(tx, landed.target, "append")
+        listed = runs.commits_among(tx, [(target.id, each.target_sha) for each in copies])
+        copies = [each for each in copies if (target.id, each.target_sha) in listed]
+        for hook in self._hooks:
+            hook(tx, Merged(address.grant, landed.source, target, copies, is_workspace))
 
     async def _record_lacking(
         self, address: Address, landed: Landed, recorded: list[Copy], tell: Tell
@@ -157,21 +176,3 @@ def _told(tell: Tell, what: str) -> Iterator[None]:
         yield
     except Refusal as refusal:
         tell(f"The merge has landed, but {what} stay behind until you merge again: {refusal}")
-
-
-def _move_examples(address: Address, landed: Landed, copies: Sequence[Copy], tx: Transaction) -> None:
-    handovers.move_examples(tx, landed.source, address.confirm(tx, landed.target, "append"), copies)
-
-
-def _hand_over(
-    address: Address, landed: Landed, copies: Sequence[Copy], is_workspace: bool, tx: Transaction
-) -> None:
-    source, target = landed.source, address.confirm(tx, landed.target, "append")
-    listed = runs.commits_among(tx, [(target.id, each.target_sha) for each in copies])
-    copies = [each for each in copies if (target.id, each.target_sha) in listed]
-    lineage.follow_merge(tx, source.id, target.id, {each.sha: each.target_sha for each in copies})
-    if is_workspace:  # Any other source keeps its examples until it is deleted.
-        handovers.move_examples(tx, source, target, copies)
-    commits = {(target.id, each.target_execution_id): each.target_sha for each in copies}
-    newer = handovers.newer_judgements(tx, source, target, copies)
-    judging.save_and_announce(tx, address.grant, {target.id: target}, commits, newer)

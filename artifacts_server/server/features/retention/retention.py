@@ -4,18 +4,17 @@ History is cut as a shallow clone's is, so no commit id changes. Only its oldest
 stays while any commit before it has to.
 """
 
-import asyncio
 import json
 import re
 import time
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from functools import partial
 from typing import NamedTuple
 
 from artifacts_server.common.clock import DAY_MS, now_ms
 from artifacts_server.common.concurrency import in_thread, logged_failure
 from artifacts_server.errors import InvalidInput, NotFound
-from artifacts_server.server.features.examples import expiry
+from artifacts_server.server.features.declaration import Feature
 from artifacts_server.server.features.examples.preparation import Preparation
 from artifacts_server.server.features.runs.sql import expired_runs, runs
 from artifacts_server.server.features.upstreams import upstreams
@@ -31,15 +30,16 @@ from artifacts_server.server.kernel.git import ref_patterns
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.objects import ZERO_ID
 from artifacts_server.server.kernel.git.refs import Ref, RefUpdate
+from artifacts_server.server.kernel.hooks import given
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.upkeep.collection import Cut
 from artifacts_server.server.kernel.upkeep.housekeeping import Housekeeping
+from artifacts_server.server.kernel.upkeep.overdue import NAMES_LOGGED, name_some
 from artifacts_server.server.kernel.write.change import Change, Outdated
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.namespaces import PreviewRetention, RepoRetention
 
-LOOK_SECONDS = 1
 # Each cut packs a repo again, so a namespace is cut this many times in its period, and at least daily.
 CUTS_PER_PERIOD = 30
 RETRY_SECONDS = 60
@@ -65,24 +65,26 @@ class Retention:
         commit_point: CommitPoint,
         housekeeping: Housekeeping,
         preparation: Preparation,
+        features: Sequence[Feature],
     ) -> None:
         self._storage, self._catalog, self._commit_point = storage, storage.catalog, commit_point
         self._collection, self._preparation = housekeeping.collection, preparation
         self._overdue, self._room = housekeeping.overdue, housekeeping.room
+        self._hooks = given(each.cut for each in reversed(features))
+        self._due: dict[tuple[str, float], float] = {}
+        """By a namespace's name and period, when it is next cut."""
 
-    async def run(self) -> None:
-        due: dict[tuple[str, float], float] = {}
-        while True:
-            await asyncio.sleep(LOOK_SECONDS)
-            with logged_failure("looking for old runs"):
-                wanted = await self._catalog.read(namespaces.with_retention)
-                held = (await self._overdue.held()).retention
-                due = {rule: due.get(rule, 0) for rule in wanted.items() if rule not in held}
-                for name, days in [rule for rule, when in due.items() if when <= time.monotonic()]:
-                    async with self._catalog.try_lock(f"retention of {name}") as is_ours:
-                        is_done = not is_ours or await self._cut_namespace(name, days)
-                    pause = min(days / CUTS_PER_PERIOD, 1) * DAY_MS / 1000
-                    due[name, days] = time.monotonic() + (pause if is_done else min(pause, RETRY_SECONDS))
+    async def cut_due(self) -> float | None:
+        wanted = await self._catalog.read(namespaces.with_retention)
+        held = (await self._overdue.held()).of_features
+        self._due = due = {rule: self._due.get(rule, 0) for rule in wanted.items() if rule not in held}
+        for name, days in [rule for rule, when in due.items() if when <= time.monotonic()]:
+            async with self._catalog.try_lock(f"retention of {name}") as is_ours:
+                is_done = not is_ours or await self._cut_namespace(name, days)
+            pause = min(days / CUTS_PER_PERIOD, 1) * DAY_MS / 1000
+            due[name, days] = time.monotonic() + (pause if is_done else min(pause, RETRY_SECONDS))
+        waits = [max(1, when - time.monotonic()) for when in due.values()]
+        return min(filter(None, [*waits, self._overdue.seconds_held]), default=None)
 
     async def _cut_namespace(self, name: str, days: float) -> bool:
         """False if any repo is to be tried again."""
@@ -134,9 +136,8 @@ class Retention:
             is_wanted = namespace and namespace.keep_runs_days and namespace.keep_runs_days <= days
             if not is_wanted:
                 raise Outdated("the namespace's limits have changed meanwhile")
-            expiry.outlast(tx, repo.id, shas)
-            expired_runs.add(tx, repo.id, shas)
-            runs.remove_commits(tx, repo.id, shas)
+            for hook in self._hooks:
+                hook(tx, repo.id, shas)
             if not latest.generation:  # Or the commit point would not look for them.
                 repos.save_settings(tx, latest._replace(generation=1))
 
@@ -154,6 +155,15 @@ class Retention:
             await self._collection.cut(repo.id, plan.cut._replace(finish=partial(remove, shas=oldest)))
         else:
             await self._catalog.write(partial(remove, shas=oldest))
+
+
+def overdue(tx: Transaction, now: int) -> dict[Hashable, str]:
+    """Describes the old runs of each namespace. They stay only for as long as it keeps the same period."""
+    return {
+        (name, days): f"runs older than {days:g} days in the namespace {name}, in {name_some(old)}"
+        for name, days in namespaces.with_retention(tx).items()
+        if (old := runs.repos_with_older(tx, name, now - round(days * DAY_MS), "", NAMES_LOGGED + 1))
+    }
 
 
 def _cutoff(days: float) -> int:

@@ -1,1 +1,0 @@
-"""Recording, listing and searching runs."""

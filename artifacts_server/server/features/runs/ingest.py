@@ -191,11 +191,10 @@ class Ingest:
             updates,
             plan.moved,
             packs,
-            plan.runs,
-            plan.examples,
+            [*plan.runs, *plan.examples],
             runs_ref=before.runs_ref,
             yields=yields,
-            continues=request.continues,
+            writes=0 if request.continues else max(1, len(plan.runs)),
         )
         try:
             if plan.offers:

@@ -6,9 +6,11 @@ from aiohttp import web
 
 from artifacts_server.errors import InvalidInput, NotFound
 from artifacts_server.server.features.browsing import repos
-from artifacts_server.server.features.runs import browsing, history
-from artifacts_server.server.features.runs.browsing import BrowseRuns
+from artifacts_server.server.features.judgements.judging import Judging
+from artifacts_server.server.features.runs import browsing, details, history
+from artifacts_server.server.features.runs.browsing import BrowseRuns, Browsing
 from artifacts_server.server.features.runs.pages import verdict_of
+from artifacts_server.server.features.runs.queries import RunQueries
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.web import refusals
 from artifacts_server.server.kernel.web.visit import N, Paged, R, Visit, page
@@ -33,15 +35,17 @@ async def namespace_runs_page(visit: Visit) -> web.Response:
 @page
 async def session_page(visit: Visit) -> web.Response:
     query = visit.query(_Session)
-    having = await visit.services.judging.session_repos(
+    having = await visit.services[Judging].session_repos(
         visit.grant, visit.namespace, query.repo, query.session
     )
     query = query.model_copy(update={"repo": having[0].name if len(having) == 1 else query.repo})
-    selection = await visit.services.run_queries.selected(visit.grant, visit.namespace, query.repo)
-    story = await visit.services.browsing.story(
+    selection = await visit.services[RunQueries].selected(visit.grant, visit.namespace, query.repo)
+    story = await visit.services[Browsing].story(
         visit.grant, selection, RunFilters(session=query.session), query.page, visit.tell
     )
-    return await visit.show("session", query=query, story=story, per_page=browsing.STEPS_PER_PAGE)
+    return await visit.show(
+        "session", has_failed=details.has_failed, query=query, story=story, per_page=browsing.STEPS_PER_PAGE
+    )
 
 
 @routes.post(N + "/_session")
@@ -49,7 +53,7 @@ async def session_page(visit: Visit) -> web.Response:
 async def judge_session_page(visit: Visit) -> web.Response:
     query = visit.query(_Session)
     await visit.count_write()
-    await visit.services.judging.of_session(
+    await visit.services[Judging].of_session(
         visit.grant, visit.namespace, query.repo, query.session, verdict_of(visit), visit.tell
     )
     return visit.redirect(visit.namespace, "_session", **visit.given())
@@ -85,8 +89,8 @@ async def _list(visit: Visit, repo: Repo | None) -> web.Response:
     try:
         query = visit.query(BrowseRuns)
         only_in = repo.name if repo else query.repo
-        selection = await visit.services.run_queries.selected(visit.grant, visit.namespace, only_in)
-        found = await visit.services.browsing.listing(visit.grant, selection, query, visit.tell)
+        selection = await visit.services[RunQueries].selected(visit.grant, visit.namespace, only_in)
+        found = await visit.services[Browsing].listing(visit.grant, selection, query, visit.tell)
     except (InvalidInput, NotFound) as refusal:
         return await visit.show(
             "runs", refusals.status_of(refusal), query=None, found=None, problem=str(refusal), **values

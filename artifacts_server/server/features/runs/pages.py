@@ -6,13 +6,15 @@ from pydantic import Field
 
 from artifacts_server.errors import InvalidInput
 from artifacts_server.server.features.examples import records
+from artifacts_server.server.features.examples.methods import Methods
 from artifacts_server.server.features.examples.sql import examples
-from artifacts_server.server.features.judgements.judging import Ruling
-from artifacts_server.server.features.runs import history
+from artifacts_server.server.features.judgements.judging import Judging, Ruling
+from artifacts_server.server.features.runs import details, history
 from artifacts_server.server.features.runs.run_facts import CITED_COMMIT
 from artifacts_server.server.features.runs.shown import ShownRun
 from artifacts_server.server.features.runs.sql import lineage
 from artifacts_server.server.features.runs.sql.runs import Run
+from artifacts_server.server.features.runs.tagging import Tagging
 from artifacts_server.server.features.text_search import excerpts, search_terms
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.read import content, inspection
@@ -40,7 +42,7 @@ class _Calls(Query):
 
 
 def _shown(visit: Visit, contents: Contents, name: str) -> ShownRun:
-    [run] = visit.services.tagging.completed(contents.tx, [history.find(contents, name)])
+    [run] = visit.services[Tagging].completed(contents.tx, [history.find(contents, name)])
     return ShownRun(contents.tx, contents.objects, run, MAX_READ_BYTES)
 
 
@@ -73,14 +75,16 @@ async def run_page(visit: Visit) -> web.Response:
     run, base, repo = values["run"], values["base"], values["repo"]
     has_diff = base and run.row.status != "rolled_back"
     diff = await _code_diff(visit, (repo, base), (repo, run), context=3) if has_diff else None
-    return await visit.show("run", diff=diff, query=query, per_page=CALLS_PER_PAGE, **values)
+    return await visit.show(
+        "run", has_failed=details.has_failed, diff=diff, query=query, per_page=CALLS_PER_PAGE, **values
+    )
 
 
 @routes.post(R + "/runs/{run}")
 @page
 async def judge_run_page(visit: Visit) -> web.Response:
     await visit.count_write()
-    run = await visit.services.judging.of_run(
+    run = await visit.services[Judging].of_run(
         visit.address, visit.request.match_info["run"], verdict_of(visit)
     )
     return visit.redirect(visit.namespace, run.repo, "runs", run.sha)
@@ -158,13 +162,13 @@ def _relatives(contents: Contents, visit: Visit, run: Run, cited: list[tuple[str
 
     def offered(each: Run) -> list[examples.Example]:
         found = records.of_commit(tx, grant, each.repo_id, each.sha)[:MAX_RELATIVES]
-        return visit.services.methods.shown(tx, found)
+        return visit.services[Methods].shown(tx, found)
 
     parents = lineage.parents(tx, run)[:MAX_RELATIVES]
     shown = [(each if covered(each) else None, offered(each), each.sha) for each in parents]
     outlasting = examples.by_ids(tx, lineage.expired_parents(tx, run)[:MAX_RELATIVES])
     covered_examples = [each for each in outlasting if grant.covers_examples(each.scope)]
-    shown += [(None, [each], each.sha) for each in visit.services.methods.shown(tx, covered_examples)]
+    shown += [(None, [each], each.sha) for each in visit.services[Methods].shown(tx, covered_examples)]
     shown = [each for each in shown if each[0] or each[1]]
     children = [each for each in lineage.children(tx, run.repo_id, run.sha) if covered(each)]
     return {

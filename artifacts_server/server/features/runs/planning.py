@@ -20,7 +20,6 @@ from artifacts_server.server.kernel.git.objects import ZERO_ID, Commit, Person, 
 from artifacts_server.server.kernel.git.packs import PackedObject
 from artifacts_server.server.kernel.git.refs import BRANCHES, name_to_text
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
-from artifacts_server.server.kernel.write import rules
 from artifacts_server.wire.run_context import CONTEXT_TRAILER
 
 # Each run has its own copy of the repo's root folder, which may be huge.
@@ -76,7 +75,7 @@ class History:
         """The row of which `run` is a retry."""
         facts = run.facts
         if (self._repo_id, facts.execution_id) in self._purged:
-            raise rules.purged(facts.execution_id)
+            raise purges.refusal(facts.execution_id)
         row = self._rows.get((self._repo_id, facts.execution_id, facts.status))
         if row and not self._is_retry(run, row):
             raise _clash(facts, row.sha)

@@ -6,9 +6,14 @@ from aiohttp import hdrs, web
 from artifacts_server.common.lockstep import Steps, finish
 from artifacts_server.errors import pointing_at
 from artifacts_server.server.features.examples import records
-from artifacts_server.server.features.judgements.judging import Ruling
+from artifacts_server.server.features.examples.preparation import Preparation
 from artifacts_server.server.features.runs import history, rendering
+from artifacts_server.server.features.runs.export import Exports
+from artifacts_server.server.features.runs.exported_work import ExportedWork
+from artifacts_server.server.features.runs.ingest import Ingest
+from artifacts_server.server.features.runs.queries import RunQueries
 from artifacts_server.server.features.runs.rendering import RenderedRun
+from artifacts_server.server.features.runs.tagging import Tagging
 from artifacts_server.server.kernel.auth.access import Destination
 from artifacts_server.server.kernel.catalog.repos import Selection
 from artifacts_server.server.kernel.read import content
@@ -18,13 +23,11 @@ from artifacts_server.server.kernel.web.caller import Call
 from artifacts_server.server.kernel.web.downloads import INERT
 from artifacts_server.server.kernel.web.endpoint import Api, N, R, explain_missing_namespace
 from artifacts_server.server.kernel.web.streams import stream
-from artifacts_server.wire.base import Page, well_formed
-from artifacts_server.wire.run_queries import ExportRuns, InRepo, ListRuns, ReadStats, StatsRow
+from artifacts_server.wire.base import Page
+from artifacts_server.wire.run_queries import ExportRuns, ListRuns, ReadStats, StatsRow
 from artifacts_server.wire.run_records import record_of
 from artifacts_server.wire.runs import (
     MAX_BATCH_RUNS,
-    Judge,
-    JudgedSession,
     Run,
     RunBatch,
     RunReceipt,
@@ -91,7 +94,7 @@ async def _ingest(
     call: Call, destination: Destination, rendered: list[RenderedRun], *, is_batch: bool
 ) -> tuple[list[RunReceipt], int]:
     services = call.services
-    recorded = await services.ingest.record(destination, rendered, is_batch) if rendered else []
+    recorded = await services[Ingest].record(destination, rendered, is_batch) if rendered else []
     receipts, offered, status = [], {}, 200
     for run, (execution_id, sha, is_new, example_id, messages) in zip(rendered, recorded, strict=True):
         facts, status = run.facts, 201 if is_new else status
@@ -108,11 +111,11 @@ async def _ingest(
                 example_id=example_id,
             )
         )
-    offered |= await services.exported_work.take_in(call.address, rendered, recorded, call.tell)
+    offered |= await services[ExportedWork].take_in(call.address, rendered, recorded, call.tell)
     if len({str(run.record.repo) for run in rendered if run.record.repo}) > 1:
         call.tell("These runs were exported from several repos, and are now all in this one")
     if offered:
-        await services.preparation.after_offer(call.namespace, offered)
+        await services[Preparation].after_offer(call.namespace, offered)
     return receipts, status
 
 
@@ -127,16 +130,16 @@ async def list_runs(call: Call, query: ListRuns) -> Page[RunSummary]:
 
 
 async def search_runs(call: Call, selection: Selection, query: ListRuns) -> Page[RunSummary]:
-    return await call.services.run_queries.page(call.grant, selection, query, call.tell)
+    return await call.services[RunQueries].page(call.grant, selection, query, call.tell)
 
 
 async def _selected(call: Call, repo: str | None) -> Selection:
-    return await call.services.run_queries.selected(call.grant, call.namespace, repo)
+    return await call.services[RunQueries].selected(call.grant, call.namespace, repo)
 
 
 @api.route("GET", N + "/stats", large=True)
 async def run_stats(call: Call, query: ReadStats) -> list[StatsRow]:
-    rows = await call.services.run_queries.stats(call.grant, call.namespace, query, call.tell)
+    rows = await call.services[RunQueries].stats(call.grant, call.namespace, query, call.tell)
     if not any(row.runs for row in rows):
         await explain_missing_namespace(call)
     return rows
@@ -145,40 +148,18 @@ async def run_stats(call: Call, query: ReadStats) -> list[StatsRow]:
 @api.route("GET", N + "/export", gives=bytes)
 async def export_runs(call: Call, query: ExportRuns) -> web.StreamResponse:
     selection = await _selected(call, query.repo)
-    only = await call.services.run_queries.prepared(call.grant, selection, query, call.tell)
+    only = await call.services[RunQueries].prepared(call.grant, selection, query, call.tell)
     await explain_missing_namespace(call)
     if await records.any_hidden(call.catalog, call.grant, selection):
         call.tell("The export leaves out the examples of scopes that the token does not cover")
     response = web.StreamResponse(headers={**INERT, hdrs.CONTENT_TYPE: "application/x-ndjson"})
-    return await stream(call.request, response, call.services.exports.lines(call.grant, selection, only))
-
-
-@api.route("PUT", R + "/runs/{run:.+}/verdict")
-async def judge_run(call: Call, body: Judge) -> RunSummary:
-    await call.count_write()
-    return await call.services.judging.of_run(call.address, call.request.match_info["run"], _told(call, body))
-
-
-@api.route("PUT", N + "/sessions/{session:(?s:.+)}/verdict")
-async def judge_session(call: Call, query: InRepo, body: Judge) -> JudgedSession:
-    session = well_formed(call.request.match_info["session"])
-    await call.count_write()
-    return await call.services.judging.of_session(
-        call.grant, call.namespace, query.repo, session, _told(call, body), call.tell
-    )
-
-
-def _told(call: Call, body: Judge) -> Ruling:
-    if body.note and not body.verdict:
-        call.tell("Ignored the field 'note': only a verdict can have one")
-        return Ruling(None)
-    return Ruling(body.verdict, body.note)
+    return await stream(call.request, response, call.services[Exports].lines(call.grant, selection, only))
 
 
 @api.route("GET", R + "/runs/{run:.+}", large=True)
 async def get_run(call: Call) -> Run:
     def read(contents: Contents) -> Run:
         run = history.find(contents, call.request.match_info["run"])
-        return history.whole(contents.objects, *call.services.tagging.completed(contents.tx, [run]))
+        return history.whole(contents.objects, *call.services[Tagging].completed(contents.tx, [run]))
 
     return await content.read(call.storage, call.address.get, read)

@@ -3,22 +3,16 @@
 Until the fork lands, no query finds them, since no repo has their id.
 """
 
-from collections.abc import AsyncIterator, Set
-from contextlib import asynccontextmanager
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Set
+from typing import NamedTuple, Self
 
 from artifacts_server.server.features.judgements.sql import judgements
 from artifacts_server.server.features.runs.sql import expired_runs, lineage, runs
-from artifacts_server.server.kernel.catalog import pending_removals
-from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
 from artifacts_server.server.kernel.write.change import Outdated
 
-ROWS_PER_TRANSACTION = 250
-# Larger transactions write the indexes' pages fewer times.
-ROWS_WHEN_ALONE = 5000
+ROWS_PER_STEP = 250
 
 
 class RunCopy(NamedTuple):
@@ -33,7 +27,11 @@ class RunCopy(NamedTuple):
     last_expired: tuple[bytes, str] = (b"", "")
     is_done: bool = False
 
-    def step(self, tx: Transaction, rows: int = ROWS_PER_TRANSACTION) -> "RunCopy":
+    @staticmethod
+    def has_rows(tx: Transaction, repo_id: str) -> bool:
+        return runs.any_in(tx, repo_id)
+
+    def step(self, tx: Transaction, rows: int) -> Self:
         parent, fork = self.parent, self.fork
         found = runs.commits_after(tx, parent.id, self.last_seq, rows)
         wanted = [row for row in found if row[1] not in self.left_out]
@@ -58,18 +56,6 @@ class RunCopy(NamedTuple):
             is_done=len(expired) < rows,
         )
 
-    @asynccontextmanager
-    async def ahead(self, catalog: Catalog) -> AsyncIterator["RunCopy"]:
-        """Unless the fork lands inside, its rows are removed afterwards, also after a crash."""
-        async with catalog.locks.hold(self.fork.id):
-            await catalog.write(lambda tx: pending_removals.add(tx, self.fork.id))
-            copy = self
-            while not copy.is_done:
-                rows = ROWS_WHEN_ALONE if catalog.pacing.is_alone() else ROWS_PER_TRANSACTION
-                async with catalog.pacing.one_of_many():
-                    copy = await catalog.write(partial(copy.step, rows=rows))
-            yield copy
-
     def finish(self, tx: Transaction, left_out: Set[str]) -> None:
         """Catches up with the parent, in the transaction that lands the fork."""
         counts = runs.count(tx, self.parent.id, self.last_seq), runs.count(tx, self.fork.id)
@@ -78,4 +64,4 @@ class RunCopy(NamedTuple):
         runs.remove_commits(tx, self.fork.id, [*(left_out - self.left_out)])
         copy = self._replace(left_out=left_out, is_done=False)
         while not copy.is_done:
-            copy = copy.step(tx)
+            copy = copy.step(tx, ROWS_PER_STEP)

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import aclosing
 from typing import Any, get_args
 
+from artifacts_server.common.concurrency import in_thread
 from artifacts_server.server.features.runs.sql import runs
 from artifacts_server.server.features.runs.sql.runs import Details, NewRun
-from artifacts_server.server.kernel.git.graph import LoggedCommit
+from artifacts_server.server.kernel.git.graph import Graph, LoggedCommit
 from artifacts_server.wire import run_message
 from artifacts_server.wire.base import LAST_MILLISECOND
 from artifacts_server.wire.run_message import Message
@@ -65,3 +67,13 @@ def find_runs(commits: Sequence[LoggedCommit], redact: Callable[[str], str] = st
         for each in commits
     )
     return [run for run in found if run]
+
+
+async def runs_reached(
+    graph: Graph, tips: Sequence[str], redact: Callable[[str], str] = str
+) -> dict[str, NewRun]:
+    """Finds the runs in some history by their commits, parents first."""
+    async with aclosing(graph.mentioning(EXECUTION_TRAILER, tips, ())) as found:
+        return {
+            run.sha: run async for commits in found for run in await in_thread(find_runs, commits, redact)
+        }

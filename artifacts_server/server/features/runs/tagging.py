@@ -1,10 +1,9 @@
 """Giving details and tags to the runs that came without: those that were pushed, copied or stored earlier."""
 
-import asyncio
 import time
 from functools import partial
 
-from artifacts_server.common.concurrency import KeyedLocks, logged_failure
+from artifacts_server.common.concurrency import KeyedLocks
 from artifacts_server.server.features.runs import details
 from artifacts_server.server.features.runs.sql import untagged_runs
 from artifacts_server.server.features.runs.sql.run_lists import END
@@ -16,7 +15,6 @@ from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.upkeep.load import Load
 
 RUNS_AT_ONCE = 100
-IDLE_SECONDS = 1
 # Between two steps on a busy server. A query tags the runs that it needs itself.
 BUSY_PAUSE_SECONDS = 5
 QUERY_WAIT_SECONDS = 20
@@ -32,17 +30,11 @@ class Tagging:
         )
         self._steps = KeyedLocks()
 
-    async def run(self) -> None:
-        pause: float = IDLE_SECONDS
-        while True:
-            await asyncio.sleep(pause)
-            began, pause = time.monotonic(), IDLE_SECONDS
-            with logged_failure("reading the details of runs"):
-                if await self._next_namespace(""):
-                    async with self._catalog.try_lock("tagging runs") as is_ours:
-                        if is_ours:
-                            await self._tag_all()
-                pause -= time.monotonic() - began  # The runs that came during a long pass need not wait.
+    async def tag_waiting(self) -> None:
+        if await self._next_namespace(""):
+            async with self._catalog.try_lock("tagging runs") as is_ours:
+                if is_ours:
+                    await self._tag_all()
 
     async def _tag_all(self) -> None:
         namespace: str | None = ""

@@ -16,17 +16,20 @@ from contextlib import ExitStack, suppress
 from functools import cache, partial
 from typing import Any
 
+from artifacts_server.common import defaults
 from artifacts_server.errors import Outage, Refusal
 from artifacts_server.server.features.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE, RunFiles
 from artifacts_server.server.features.text_search import run_texts, search_terms
 from artifacts_server.server.features.text_search.index_store import IndexStore
 from artifacts_server.server.features.text_search.run_texts import Unindexed
+from artifacts_server.server.features.text_search.search_file import SearchFile
 from artifacts_server.server.features.text_search.search_terms import INDEXED_BYTES_PER_FILE
 from artifacts_server.server.kernel.catalog.repos import Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.redaction.redactor import Redactor
+from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
-from artifacts_server.server.kernel.storage.opening import open_index
+from artifacts_server.server.kernel.storage.opening import pack_cache_folder
 from artifacts_server.wire.run_context import CONTEXT_TRAILER
 
 BATCH_RUNS = 200
@@ -113,6 +116,18 @@ def _sources(reader: ObjectReader, sha: str) -> Sources:
             name: files.contents(name)[: INDEXED_BYTES_PER_FILE + 1] for name in names
         }
     return {}
+
+
+def open_index(settings: Settings) -> IndexStore:
+    """Beside a server that has the storage open."""
+    state = defaults.state_folder(settings.data.resolve())
+    if not (settings.database_url and settings.bucket_url):
+        return SearchFile(state)
+    from artifacts_server.server.features.text_search.search_table import SearchTable
+
+    return SearchTable(
+        settings.database_url.get_secret_value(), settings.bucket_url, pack_cache_folder(state)
+    )
 
 
 def main() -> None:

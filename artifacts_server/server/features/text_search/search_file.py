@@ -36,10 +36,11 @@ _SCHEMA = """
 """
 
 
-def prepare(state: Path, instance: str) -> None:
+def prepare(state: Path) -> None:
     """Starts afresh unless the file belongs to this catalog, and is no newer than the catalog is."""
     file = defaults.search_file(state)
     with closing(connect(defaults.catalog_file(state))) as catalog:
+        instance = SqliteTransaction(catalog).value("SELECT id FROM instance")
         newest = SqliteTransaction(catalog).value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0
     file.touch(mode=0o600)
     with suppress(sqlite3.DatabaseError), closing(connect(file)) as index:

@@ -24,8 +24,6 @@ from artifacts_server.server.kernel.settings import Settings
 log = logging.getLogger(__name__)
 
 SEARCH_WAIT_SECONDS = 30
-IDLE_SECONDS = 0.25
-AFTER_FAILURE_SECONDS = 5
 # Starting the process costs more than a few runs do, so those wait a little for others, or for a search.
 FEW_RUNS = 100
 FEW_RUNS_WAIT_SECONDS = 3
@@ -36,19 +34,17 @@ class TextIndex:
         self._catalog = catalog
         self._process = _IndexProcess(settings, admin_token)
         self._steps = KeyedLocks()
+        self._waiting_since: float | None = None
 
-    async def run(self) -> None:
-        idle_at = time.monotonic()
-        while True:
-            pause: float = AFTER_FAILURE_SECONDS
-            with logged_failure("indexing runs"):
-                due = await self._catalog.read(_work_due)
-                idle_at = idle_at if due else time.monotonic()
-                is_worth_it = due > FEW_RUNS or time.monotonic() > idle_at + FEW_RUNS_WAIT_SECONDS
-                if due and (self._process.is_running or is_worth_it):
-                    await self._do_work_due()
-                pause = IDLE_SECONDS
-            await asyncio.sleep(pause)
+    async def index_waiting(self) -> float | None:
+        if due := await self._catalog.read(_work_due):
+            self._waiting_since = self._waiting_since or time.monotonic()
+            left = self._waiting_since + FEW_RUNS_WAIT_SECONDS - time.monotonic()
+            if left > 0 and due <= FEW_RUNS and not self._process.is_running:
+                return left
+            await self._do_work_due()
+        self._waiting_since = None
+        return None
 
     async def close(self) -> None:
         await self._process.close()

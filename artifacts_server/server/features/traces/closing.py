@@ -5,6 +5,7 @@ After a crash, the sealed pieces give the same records again, and ingest knows t
 
 import asyncio
 import logging
+import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from functools import partial
 from pydantic import ValidationError
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.common.concurrency import cancelled, logged_failure
+from artifacts_server.common.concurrency import logged_failure
 from artifacts_server.common.fairness import CALLER, Caller
 from artifacts_server.errors import Conflict, InvalidInput, OverLimit, Refusal, TooLarge
 from artifacts_server.server.features.runs import rendering
@@ -28,6 +29,7 @@ from artifacts_server.server.kernel.auth.grants import ADMIN, Grant, OutsideToke
 from artifacts_server.server.kernel.catalog import tokens
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
+from artifacts_server.server.kernel.jobs import Jobs
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.traces import assembly, spans, tree
@@ -38,7 +40,6 @@ log = logging.getLogger(__name__)
 PIECES_AT_ONCE = 256
 OUTLINES_KEPT_MS = 3_600_000
 OTHER_IDS_KEPT_MS = 60_000
-LONGEST_SLEEP_SECONDS = 5
 SHORTEST_SLEEP_SECONDS = 0.2
 # A repo that is locked, full or read-only must not hold up the namespace's others.
 REPO_WAIT_SECONDS = 4
@@ -66,33 +67,26 @@ class _Batch:
 
 
 class Closing:
-    def __init__(self, catalog: Catalog, ingest: Ingest, redactor: Redactor, settings: Settings) -> None:
+    def __init__(
+        self, catalog: Catalog, ingest: Ingest, redactor: Redactor, settings: Settings, jobs: Jobs
+    ) -> None:
+        self._jobs, self._started = jobs, time.monotonic()
         self._catalog, self._ingest, self._redactor, self._settings = catalog, ingest, redactor, settings
         self.counts: Counter[str] = Counter()
 
-    async def run(self) -> None:
-        settle, working = self._settings.trace_settle_seconds, dict[str, asyncio.Task[None]]()
-        await asyncio.sleep(settle)  # Exporters get the time to send what they could not while it was down.
-        try:
-            while True:
-                pause = min(settle, LONGEST_SLEEP_SECONDS)
-                with logged_failure("looking for traces to close"):
-                    working = {name: task for name, task in working.items() if not task.done()}
-                    due, namespaces = await self._catalog.read(_what_is_due)
-                    for name in namespaces - working.keys():
-                        working[name] = asyncio.create_task(self._close_due(name))
-                    pause = pause if due is None else min(pause, (due - now_ms()) / 1000)
-                await asyncio.sleep(max(pause, SHORTEST_SLEEP_SECONDS))
-        finally:
-            await cancelled(*working.values())
+    async def start_due(self) -> float | None:
+        # After a start, exporters get the time to send what they could not while the server was down.
+        if (left := self._started + self._settings.trace_settle_seconds - time.monotonic()) > 0:
+            return left
+        due, namespaces = await self._catalog.read(_what_is_due)
+        for name in namespaces:
+            self._jobs.start(f"closing the traces of {name}", partial(self._close_due, name))
+        return None if due is None else max(SHORTEST_SLEEP_SECONDS, (due - now_ms()) / 1000)
 
     async def _close_due(self, namespace: str) -> None:
         CALLER.set(Caller(namespace.lower(), "traces"))
-        with logged_failure("closing traces"):
-            while await self._close_some(namespace):
-                pass
-            return
-        await asyncio.sleep(RETRY_MS / 1000)
+        while await self._close_some(namespace):
+            pass
 
     async def _close_some(self, namespace: str) -> bool:
         async with self._catalog.locks.hold(pieces.lock_key(namespace)):

@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from artifacts_server.errors import NotFound, Refusal, UnsupportedType
 from artifacts_server.server.features.traces import otlp_protobuf
-from artifacts_server.server.features.traces.staging import Delivery
+from artifacts_server.server.features.traces.staging import Delivery, Staging
 from artifacts_server.server.kernel.web import inputs, refusals
 from artifacts_server.server.kernel.web.caller import Call
 from artifacts_server.traces import otlp_json
@@ -53,7 +53,7 @@ async def export_traces(request: web.Request) -> web.Response:
 
 
 async def _take_in(call: Call) -> Delivery:
-    namespace, staging, kind = call.namespace, call.services.staging, call.request.content_type
+    namespace, staging, kind = call.namespace, call.services[Staging], call.request.content_type
     call.grant.require_namespace(namespace)
     call.grant.require_scope("append")
     if call.request.match_info["signal"] != "traces":

@@ -1,3 +1,5 @@
+from artifacts_server.server.features.upstreams.linking import Upstreams
+from artifacts_server.server.features.upstreams.sync_schedule import SyncSchedule
 from artifacts_server.server.kernel.web.caller import Call
 from artifacts_server.server.kernel.web.endpoint import Api, R
 from artifacts_server.wire.upstreams import RunSync, SetUpstream, Sync, Upstream
@@ -7,22 +9,22 @@ api = Api()
 
 @api.route("PUT", R + "/upstream")
 async def set_upstream(call: Call, body: SetUpstream) -> Upstream:
-    return await call.services.upstreams.set(call.address, body)
+    return await call.services[Upstreams].set(call.address, body)
 
 
 @api.route("GET", R + "/upstream")
 async def get_upstream(call: Call) -> Upstream:
-    return await call.services.upstreams.get(call.address)
+    return await call.services[Upstreams].get(call.address)
 
 
 @api.route("DELETE", R + "/upstream")
 async def delete_upstream(call: Call) -> None:
-    await call.services.upstreams.delete(call.address)
+    await call.services[Upstreams].delete(call.address)
 
 
 @api.route("POST", R + "/sync", large=True)
 async def sync(call: Call, body: RunSync) -> Sync:
-    done = await call.services.syncs.now(call.address, body)
+    done = await call.services[SyncSchedule].now(call.address, body)
     if not done.refs:
         call.tell(f"Nothing to {done.direction}: no ref on the sending side is among the upstream's `refs`")
     if done.lfs_objects_missing:

@@ -1,13 +1,12 @@
 """When syncs run, and what is noted of each."""
 
-import asyncio
 import json
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.common.concurrency import cancelled, logged_failure
+from artifacts_server.common.concurrency import logged_failure
 from artifacts_server.common.fairness import Slots
 from artifacts_server.errors import Outage, Refusal
 from artifacts_server.server.features.upstreams import upstreams
@@ -22,10 +21,10 @@ from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.git import ref_patterns
+from artifacts_server.server.kernel.jobs import Jobs, seconds_until
 from artifacts_server.wire.base import from_epoch_ms
 from artifacts_server.wire.upstreams import LastSync, RunSync, Sync
 
-LOOK_SECONDS = 0.5
 SCHEDULED_AT_ONCE = 8
 OF_ONE_NAMESPACE = 2
 LONGEST_BACKOFF_SECONDS = 3600
@@ -33,7 +32,8 @@ SHOWN_REFS = 100
 
 
 class SyncSchedule:
-    def __init__(self, catalog: Catalog, known: Upstreams, syncs: Syncs) -> None:
+    def __init__(self, catalog: Catalog, known: Upstreams, syncs: Syncs, jobs: Jobs) -> None:
+        self._jobs = jobs
         self._catalog, self._upstreams, self._syncs = catalog, known, syncs
         self._slots = Slots(running=4, waiting=64, what="syncs")
 
@@ -48,36 +48,28 @@ class SyncSchedule:
                 address, repo, asked, looks_back=True, fetches_diverged=request.fetch_diverged
             )
 
-    async def run(self) -> None:
-        running: dict[str, tuple[str, asyncio.Task[None]]] = {}
-        try:
-            while True:
-                await asyncio.sleep(LOOK_SECONDS)
-                running = {repo_id: each for repo_id, each in running.items() if not each[1].done()}
-                busy = Counter(namespace for namespace, _ in running.values())
-                with logged_failure("looking for syncs"):
-                    for repo_id, namespace in await self._catalog.read(
-                        lambda tx: upstreams.due(tx, now_ms())
-                    ):
-                        if (
-                            repo_id not in running
-                            and len(running) < SCHEDULED_AT_ONCE
-                            and busy[namespace] < OF_ONE_NAMESPACE
-                        ):
-                            running[repo_id] = namespace, asyncio.create_task(self._scheduled(repo_id))
-                            busy[namespace] += 1
-        finally:
-            await cancelled(*(task for _, task in running.values()))
+    async def start_due(self) -> float | None:
+        now = now_ms()
+        due, soonest = await self._catalog.read(
+            lambda tx: (upstreams.due(tx, now), upstreams.next_after(tx, now))
+        )
+        # A sync stays due until it has ended.
+        busy = Counter(namespace for repo_id, namespace in due if self._jobs.is_running(f"syncing {repo_id}"))
+        for repo_id, namespace in due:
+            has_room = busy.total() < SCHEDULED_AT_ONCE and busy[namespace] < OF_ONE_NAMESPACE
+            if has_room and not self._jobs.is_running(name := f"syncing {repo_id}"):
+                self._jobs.start(name, partial(self._scheduled, repo_id))
+                busy[namespace] += 1
+        return seconds_until(soonest)
 
     async def _scheduled(self, repo_id: str) -> None:
-        with logged_failure("a scheduled sync"):
-            async with self._catalog.try_lock(f"syncing {repo_id}") as is_ours:
-                repo, upstream = await self._catalog.read(
-                    lambda tx: (repos.by_id(tx, repo_id), upstreams.get(tx, repo_id))
-                )
-                if is_ours and repo and upstream and upstream.next_at and upstream.next_at <= now_ms():
-                    address = Address(SERVER, repo.namespace, repo.name)
-                    await self._sync(address, repo, upstream, looks_back=not upstream.last_sync)
+        repo, upstream = await self._catalog.read(
+            lambda tx: (repos.by_id(tx, repo_id), upstreams.get(tx, repo_id))
+        )
+        if repo and upstream and upstream.next_at and upstream.next_at <= now_ms():
+            address = Address(SERVER, repo.namespace, repo.name)
+            with logged_failure("a scheduled sync"):  # Its own schedule says when it is tried again.
+                await self._sync(address, repo, upstream, looks_back=not upstream.last_sync)
 
     async def _sync(
         self,

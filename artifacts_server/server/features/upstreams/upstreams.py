@@ -49,6 +49,11 @@ def due(tx: Transaction, now: int) -> list[tuple[str, str]]:
     return tx.rows("SELECT repo_id, namespace FROM upstreams WHERE next_at <= ? ORDER BY next_at", now)
 
 
+def next_after(tx: Transaction, now: int) -> int | None:
+    soonest: int | None = tx.value("SELECT min(next_at) FROM upstreams WHERE next_at > ?", now)
+    return soonest
+
+
 def save(tx: Transaction, upstream: Upstream) -> None:
     remove(tx, upstream.repo_id)
     tx.insert_all("upstreams", [upstream])

@@ -6,9 +6,6 @@ from typing import Any, NamedTuple
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.errors import Forbidden, InvalidInput, NotFound
-from artifacts_server.server.features.events import webhooks
-from artifacts_server.server.features.events.webhooks import Webhook
-from artifacts_server.server.features.upstreams import upstreams
 from artifacts_server.server.kernel import names, recording
 from artifacts_server.server.kernel.auth import credentials
 from artifacts_server.server.kernel.auth.grants import Grant
@@ -149,33 +146,6 @@ def list_tokens(tx: Transaction, selection: Selection, query: ListTokens, search
     return Page(items, query.per_page, page=query.page, total=total)
 
 
-class Offspring(NamedTuple):
-    """What a token has made, itself or through the tokens that it minted, and that is not revoked."""
-
-    tokens: list[Token]
-    webhooks: list[Webhook]
-    doubtful_webhooks: int
-    """How many that the token covers were made before webhooks recorded their maker."""
-    upstreams: list[str]
-    """The ids of their repos."""
-
-
-def _offspring(tx: Transaction, token: Token) -> Offspring:
-    if token.scope != "admin":  # No other scope can make any of them.
-        return Offspring([], [], 0, [])
-    grant, hooks = Grant.of(token), webhooks.of_namespace(tx, token.namespace)
-    return Offspring(
-        [each for each in tokens.descendants(tx, token.namespace, token.id) if not each.revoked_at],
-        [each for each in hooks if token.id in each.makers.split()],
-        sum(not each.makers and grant.covers(each.namespace, each.pattern, each.repo_id) for each in hooks),
-        [
-            each.repo_id
-            for each in upstreams.of_namespace(tx, token.namespace)
-            if token.id in each.makers.split()
-        ],
-    )
-
-
 def _managed(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> Token:
     grant.require_namespace(namespace)
     if token_id != grant.token_id:  # Any token may end itself.
@@ -191,46 +161,27 @@ def _managed(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> To
 read = reading(_managed)
 
 
-def _revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str, descendants: bool) -> Token:
+def revoke_one(tx: Transaction, grant: Grant, namespace: str, token_id: str, descendants: bool) -> Token:
     """Returns the token as it was. With `descendants`, it may have been revoked before."""
     token = _managed(tx, grant, namespace, token_id)
     if token.revoked_at and not descendants:
         raise NotFound("Token not found")
     if not token.revoked_at:
-        _end(tx, grant, token)
+        end(tx, grant, token)
     return token
 
 
 @writing
 def revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> Token:
-    return _revoke(tx, grant, namespace, token_id, descendants=False)
-
-
-@reading
-def offspring(tx: Transaction, token: Token) -> Offspring:
-    return _offspring(tx, token)
-
-
-@writing
-def revoke_with_descendants(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> Offspring:
-    """Returns all that ended, the token itself included."""
-    token = _revoke(tx, grant, namespace, token_id, descendants=True)
-    made = _offspring(tx, token)
-    for each in made.tokens:
-        _end(tx, grant, each)
-    for webhook in made.webhooks:
-        webhooks.remove(tx, webhook.id)
-    for repo_id in made.upstreams:
-        upstreams.remove(tx, repo_id)
-    return made if token.revoked_at else made._replace(tokens=[token, *made.tokens])
+    return revoke_one(tx, grant, namespace, token_id, descendants=False)
 
 
 def end_offspring_of(tx: Transaction, actor: Grant, namespace: str, issuer_id: str) -> None:
     for token in tokens.descendants(tx, namespace, issuer_id):
         if token.state(now_ms()) == "active":
-            _end(tx, actor, token)
+            end(tx, actor, token)
 
 
-def _end(tx: Transaction, actor: Grant, token: Token) -> None:
+def end(tx: Transaction, actor: Grant, token: Token) -> None:
     tokens.revoke(tx, token.id, now_ms())
     events.add(tx, [recording.about_token(actor, token, "token.revoked")])

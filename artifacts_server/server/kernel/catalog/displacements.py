@@ -15,6 +15,11 @@ def older_than(tx: Transaction, before: int, limit: int) -> list[str]:
     return [repo_id for (repo_id,) in tx.rows(sql, before, limit)]
 
 
+def oldest(tx: Transaction) -> int | None:
+    first_at: int | None = tx.value("SELECT min(first_at) FROM displacements")
+    return first_at
+
+
 def settle(tx: Transaction, repo_id: str, before: int) -> None:
     """What was displaced until then has been seen to."""
     tx.run("DELETE FROM displacements WHERE repo_id = ? AND last_at < ?", repo_id, before)

@@ -1,6 +1,6 @@
 """What a batch of writes relies on, to be checked again under its locks. Only a cluster's needs these."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
@@ -45,25 +45,6 @@ def refs_are_unchanged(tx: Transaction, repo_id: str, targets: Mapping[tuple[byt
         [(repo_id, *span, joined) for span, joined in targets.items()],
         f"column4 != (SELECT coalesce(string_agg(target, '' ORDER BY name), '') FROM refs WHERE {within})",
     )
-
-
-def runs_are_new(
-    tx: Transaction, repo_id: str, recorded: Iterable[tuple[str, str]], pushed: Iterable[str]
-) -> None:
-    """`recorded` are execution ids with their statuses, and `pushed` are commits."""
-    tx.guard(
-        [(repo_id, *each) for each in recorded],
-        "EXISTS (SELECT 1 FROM runs WHERE repo_id = column1 AND execution_id = column2 AND status = column3)",
-    )
-    tx.guard(
-        [(repo_id, sha) for sha in pushed],
-        "EXISTS (SELECT 1 FROM runs WHERE repo_id = column1 AND sha = column2)",
-    )
-
-
-def runs_are_unjudged(tx: Transaction, executions: Iterable[tuple[str, str]]) -> None:
-    judged = "repo_id = column1 AND execution_id = column2 AND verdict IS NOT NULL"
-    tx.guard([*executions], f"EXISTS (SELECT 1 FROM runs WHERE {judged})")
 
 
 def lfs_is_unchanged(tx: Transaction, files: Mapping[tuple[str, str], str]) -> None:

@@ -43,6 +43,11 @@ class Repo(NamedTuple):
         return ref_patterns.matches(self.protected, ref)
 
     @property
+    def may_have_lost_commits(self) -> bool:
+        """Says whether it is a fork, or has lost objects. Other repos are spared looking for what went."""
+        return bool(self.generation or self.family)
+
+    @property
     def total_size(self) -> int:
         """What quotas count. `size` is that of its packs."""
         return self.size + self.lfs_size
@@ -239,6 +244,11 @@ def with_new_packs(tx: Transaction, at_least: int) -> dict[str, int]:
 def expired(tx: Transaction, after: int, until: int, limit: int) -> list[Repo]:
     sql = f"{_SELECT} WHERE expires_at > ? AND expires_at <= ? LIMIT ?"
     return [Repo(*row) for row in tx.rows(sql, after, until, limit)]
+
+
+def next_expiry(tx: Transaction, after: int) -> int | None:
+    soonest: int | None = tx.value("SELECT min(expires_at) FROM repos WHERE expires_at > ?", after)
+    return soonest
 
 
 def count_by_maker(tx: Transaction, makers: Iterable[str]) -> dict[str, int]:

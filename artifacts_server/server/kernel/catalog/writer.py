@@ -18,6 +18,9 @@ T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
+WRITTEN = "written"
+"""The topic of every commit that this process makes."""
+
 MAX_WAITING_WRITES = 4096
 PATIENCE_SECONDS = 0.02
 
@@ -127,6 +130,8 @@ class Writer:
         """Also for a transaction that another thread has committed."""
         self.writes += sum(write.count for write in batch)
         self.commits += 1
+        if any(write.succeeded for write in batch):
+            self._notify([WRITTEN])
         for write in batch:
             if write.succeeded:
                 # The write is durable, so its caller and all later writes go on whatever these do.

@@ -31,7 +31,6 @@ from artifacts_server.server.kernel.storage.bare import bare_folder
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.write.change import Change, Creation, RefsRefused
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
-from artifacts_server.server.kernel.write.ref_changes import RunFinder, runs_gained
 
 
 class Checked(NamedTuple):
@@ -64,11 +63,9 @@ async def _creations(graph: Graph, copy: Copy) -> list[RefUpdate]:
 
 
 class Copies:
-    def __init__(
-        self, storage: Storage, settings: Settings, commit_point: CommitPoint, find_runs: RunFinder
-    ) -> None:
+    def __init__(self, storage: Storage, settings: Settings, commit_point: CommitPoint) -> None:
         self._storage, self._settings = storage, settings
-        self._commit_point, self._find_runs = commit_point, find_runs
+        self._commit_point = commit_point
 
     async def add(
         self,
@@ -84,7 +81,7 @@ class Copies:
         change = Change(
             Destination(target, None),
             creations,
-            runs=await runs_gained(graph, self._find_runs, [each.new for each in creations]),
+            entries=await self._commit_point.readers.gained(graph, [each.new for each in creations]),
             creation=creation._replace(repo=creation.repo._replace(head=copy.head or DEFAULT_HEAD)),
         )
 

@@ -1,25 +1,31 @@
 """A fork is a copy of catalog rows. The packs are shared, and last as long as any repo lists them."""
 
-from collections.abc import Awaitable, Callable, Set
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence, Set
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.errors import Conflict
-from artifacts_server.server.features.forgetting import purges
-from artifacts_server.server.features.runs.run_copy import RunCopy
-from artifacts_server.server.features.runs.sql import runs
 from artifacts_server.server.kernel.auth import access, credentials
 from artifacts_server.server.kernel.auth.access import Address, Destination
 from artifacts_server.server.kernel.auth.credentials import SigningKeys
-from artifacts_server.server.kernel.catalog import displacements, lfs, packs, purged_texts, refs, shallow
+from artifacts_server.server.kernel.catalog import (
+    displacements,
+    lfs,
+    packs,
+    pending_removals,
+    purged_texts,
+    refs,
+    shallow,
+)
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.git import text_search
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.objects import ZERO_ID
 from artifacts_server.server.kernel.git.refs import RefUpdate
+from artifacts_server.server.kernel.hooks import RowCopy, given
 from artifacts_server.server.kernel.repos import lifecycle
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.write.change import Change, Creation, Outdated, expiry, new_repo
@@ -30,6 +36,9 @@ from artifacts_server.wire.repos import ForkRepo
 # Each fork's bare repo would have its own copy of more small packs than this, while a file is only linked.
 ROW_BYTES = 512 << 10
 ATTEMPTS = 3
+ROWS_PER_TRANSACTION = 250
+# Larger transactions write the indexes' pages fewer times.
+ROWS_WHEN_ALONE = 5000
 
 
 class _NotAtOnce(Exception):
@@ -56,6 +65,8 @@ class Forks:
         compact: Callable[[str], Awaitable[None]],
     ) -> None:
         self._storage, self._commit_point, self._keys, self._compact = storage, commit_point, keys, compact
+        self._features = commit_point.features
+        self._row_copies = given(each.copied_ahead for each in self._features)
 
     async def fork(self, address: Address, request: ForkRepo) -> Forked:
         for _ in range(ATTEMPTS - 1):
@@ -78,12 +89,17 @@ class Forks:
         token, plaintext = lifecycle.first_token(grant, await self._keys.current(), planned)
 
         def tips_of(tx: Transaction, parent: Repo) -> _Tips | None:
-            return _tips(tx, parent) if request.default_branch_only else None
+            is_partial = request.default_branch_only and any(
+                each.has_rows(tx, parent.id) for each in self._row_copies
+            )
+            return _tips(tx, parent) if is_partial else None
 
         def save(tx: Transaction, parent: Repo) -> Forked:
             change = _plan(tx, parent, target, Creation(planned, "forked", token=token), request)
             repo = self._commit_point.land_one(tx, change)
             _copy_the_rest(tx, parent, repo)
+            for hook in given(each.forked for each in self._features):
+                hook(tx, parent, repo)
             return Forked(repo, plaintext, packs.object_count(tx, repo.id))
 
         def at_once(tx: Transaction) -> Forked:
@@ -93,16 +109,22 @@ class Forks:
                 _is_in_rows(tx, parent)
                 or tips_of(tx, parent)
                 or purged_texts.new_to(tx, parent, planned)
-                or not RunCopy(parent, planned).step(tx).is_done
+                or not all(
+                    copy(parent, planned, set()).step(tx, ROWS_PER_TRANSACTION).is_done
+                    for copy in self._row_copies
+                )
             ):
                 raise _NotAtOnce(parent)
             return save(tx, parent)
 
-        def finish(tx: Transaction, copy: RunCopy, tips: _Tips | None, left_out: Set[str]) -> Forked | None:
+        def finish(
+            tx: Transaction, copies: Sequence[RowCopy], tips: _Tips | None, left_out: Set[str]
+        ) -> Forked | None:
             latest = address.confirm(tx, parent, "read")
             if tips_of(tx, latest) != tips:
                 return None
-            copy.finish(tx, left_out)
+            for copy in copies:
+                copy.finish(tx, left_out)
             return save(tx, latest)
 
         async def survey() -> tuple[_Tips | None, Set[str]]:
@@ -124,14 +146,31 @@ class Forks:
             await self._compact(parent.id)
         await self._require_unbanned(parent, planned)
         tips, left_out = await survey()
-        async with RunCopy(parent, planned, left_out).ahead(catalog) as copy:
-            if forked := await catalog.write(partial(finish, copy=copy, tips=tips, left_out=left_out)):
+        async with self._copied_ahead(parent, planned, left_out) as copies:
+            if forked := await catalog.write(partial(finish, copies=copies, tips=tips, left_out=left_out)):
                 return forked
             async with self._storage.writers_held(parent.id):
                 while not forked:
                     tips, left_out = await survey()
-                    forked = await catalog.write(partial(finish, copy=copy, tips=tips, left_out=left_out))
+                    forked = await catalog.write(partial(finish, copies=copies, tips=tips, left_out=left_out))
                 return forked
+
+    @asynccontextmanager
+    async def _copied_ahead(
+        self, parent: Repo, fork: Repo, left_out: Set[str]
+    ) -> AsyncIterator[list[RowCopy]]:
+        """Copies rows in small transactions. Unless the fork lands inside, they go, also after a crash."""
+        catalog, copies = self._storage.catalog, []
+        async with catalog.locks.hold(fork.id):
+            await catalog.write(lambda tx: pending_removals.add(tx, fork.id))
+            for kind in self._row_copies:
+                copy = kind(parent, fork, left_out)
+                while not copy.is_done:
+                    rows = ROWS_WHEN_ALONE if catalog.pacing.is_alone() else ROWS_PER_TRANSACTION
+                    async with catalog.pacing.one_of_many():
+                        copy = await catalog.write(partial(copy.step, rows=rows))
+                copies.append(copy)
+            yield copies
 
     async def _require_unbanned(self, parent: Repo, fork: Repo) -> None:
         """Refuses a parent from outside a namespace's purge that holds the purged text."""
@@ -155,9 +194,9 @@ def _is_in_rows(tx: Transaction, repo: Repo) -> bool:
 
 
 def _tips(tx: Transaction, repo: Repo) -> _Tips | None:
-    """None if the default branch reaches every run."""
+    """None if the default branch reaches every commit."""
     head = refs.target(tx, repo.id, repo.head)
-    listed = refs.under(tx, repo.id) if runs.any_in(tx, repo.id) else []
+    listed = refs.under(tx, repo.id)
     return _Tips(head, others) if (others := {ref.target for ref in listed} - {head}) else None
 
 
@@ -187,6 +226,5 @@ def _copy_the_rest(tx: Transaction, parent: Repo, fork: Repo) -> None:
     packs.share(tx, parent.id, fork.id)
     lfs.share(tx, parent.id, fork.id)
     shallow.replace(tx, fork.id, shallow.roots(tx, parent.id))
-    purges.copy_runs(tx, parent.id, fork.id)
     purged_texts.copy(tx, parent, fork)
     displacements.note(tx, [fork.id], fork.created_at)  # It has all the parent's objects, if not its refs.

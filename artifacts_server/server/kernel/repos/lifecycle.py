@@ -1,13 +1,9 @@
 """Creating, listing, changing and deleting repos."""
 
+from collections.abc import Sequence
+
 from artifacts_server.common.clock import now_ms
 from artifacts_server.errors import Conflict, NotFound
-from artifacts_server.server.features.events import webhooks
-from artifacts_server.server.features.examples.sql import examples
-from artifacts_server.server.features.judgements.sql import displaced_runs
-from artifacts_server.server.features.merges import handovers
-from artifacts_server.server.features.traces import trace_pieces
-from artifacts_server.server.features.upstreams import upstreams
 from artifacts_server.server.kernel import cursors, names, recording
 from artifacts_server.server.kernel.auth import credentials
 from artifacts_server.server.kernel.auth import tokens as minting
@@ -23,6 +19,7 @@ from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.git import ref_patterns
 from artifacts_server.server.kernel.git.refs import BRANCHES, name_from_text
+from artifacts_server.server.kernel.hooks import Hooks, given
 from artifacts_server.server.kernel.write.change import Change, Creation, expiry, new_repo
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.wire import name_rules
@@ -62,7 +59,7 @@ class Lifecycle:
                     "the description holds a text that a purge has removed from this repo for good"
                 )
             if changed.name != repo.name:
-                _rename(tx, grant, repo, changed)
+                _rename(tx, grant, self._commit_point.features, repo, changed)
             repos.save_settings(tx, changed)
             changed = self._commit_point.publish(tx, repo, changed._replace(updated_at=now_ms()))
             events.add(tx, [recording.with_state(grant, changed, "updated", previousName=repo.name)])
@@ -137,7 +134,7 @@ def _new_head(tx: Transaction, repo: Repo, branch: str) -> bytes:
     return head
 
 
-def _rename(tx: Transaction, grant: Grant, repo: Repo, renamed: Repo) -> None:
+def _rename(tx: Transaction, grant: Grant, features: Sequence[Hooks], repo: Repo, renamed: Repo) -> None:
     name_rules.check_repo(renamed.name)
     if renamed.name.lower() != repo.name.lower():
         require_free(tx, Address(grant, repo.namespace, renamed.name))
@@ -146,32 +143,24 @@ def _rename(tx: Transaction, grant: Grant, repo: Repo, renamed: Repo) -> None:
     tokens.bind_waiting(tx, [renamed])
     repos.follow_rename(tx, renamed)
     tokens.follow_rename(tx, renamed)
-    webhooks.follow_rename(tx, renamed)
-    trace_pieces.follow_rename(tx, repo.namespace, repo.name, renamed.name)
+    for hook in given(each.renamed for each in features):
+        hook(tx, repo, renamed)
 
 
 @writing
-def delete(tx: Transaction, grant: Grant, namespace: str, name: str) -> Repo:
+def delete(tx: Transaction, grant: Grant, namespace: str, name: str, features: Sequence[Hooks]) -> Repo:
     repo = Address(grant, namespace, name).get(tx, "admin")
     grant.require_all_refs("delete a repo")
-    remove(tx, grant, repo)
+    remove(tx, grant, repo, features)
     return repo
 
 
-def remove(tx: Transaction, grant: Grant, repo: Repo) -> None:
+def remove(tx: Transaction, grant: Grant, repo: Repo, features: Sequence[Hooks]) -> None:
     now = now_ms()
     events.add(tx, [recording.with_state(grant, repo, "deleted")])
-    for heir, given in handovers.before_deletion(tx, repo).items():
-        told = [
-            recording.judged(grant, heir, each.target_sha, each.target_execution_id, judged.verdict)
-            for each, judged in given.items()
-        ]
-        events.add(tx, told)
+    for hook in given(each.deleted for each in reversed(features)):
+        hook(tx, grant, repo)
     repos.remove(tx, repo)
     namespace_rows.count_use(tx, {repo.namespace: -1}, {repo.namespace: -repo.total_size}, now)
     tokens.revoke_of_repo(tx, repo, now)
-    upstreams.remove(tx, repo.id)
-    examples.remove_of_repo(tx, repo.id)
-    displaced_runs.remove_all(tx, repo.id)
     purged_texts.remove_of_repo(tx, repo)
-    trace_pieces.remove_of_repo(tx, repo.namespace, repo.name)

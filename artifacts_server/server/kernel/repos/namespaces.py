@@ -1,15 +1,14 @@
+from collections.abc import Sequence
+
 from artifacts_server.common.clock import now_ms
 from artifacts_server.errors import Conflict, NamespaceNotEmpty, NotFound
-from artifacts_server.server.features.events import webhooks
-from artifacts_server.server.features.examples.sql import example_scopes
-from artifacts_server.server.features.runs.sql import lineage
-from artifacts_server.server.features.traces import trace_pieces
 from artifacts_server.server.kernel import cursors
 from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.auth.transactions import reading, writing
 from artifacts_server.server.kernel.catalog import events, issuers, namespaces, purged_texts, repos, tokens
 from artifacts_server.server.kernel.catalog.namespaces import Namespace
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.hooks import Hooks, given
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.namespaces import ListNamespaces, SetLimits
@@ -81,19 +80,15 @@ def hint_if_missing(tx: Transaction, grant: Grant, name: str) -> str | None:
 
 
 @writing
-def delete(tx: Transaction, grant: Grant, name: str) -> int:
-    """Returns how many events its webhooks had yet to get."""
+def delete(tx: Transaction, grant: Grant, name: str, features: Sequence[Hooks]) -> list[str]:
+    """Deletes an empty namespace, and returns the features' messages for the caller."""
     grant.require_admin_token()
     if get(tx, grant, name).repo_count:
         raise NamespaceNotEmpty("Namespace is not empty: delete its repos first")
-    unsent = sum(webhooks.count_unsent(tx, each) for each in webhooks.of_namespace(tx, name))
+    messages = [hook(tx, name) for hook in given(each.namespace_deleted for each in reversed(features))]
     namespaces.remove(tx, name)
     tokens.revoke_of_namespace(tx, name, now_ms())
-    webhooks.remove_of_namespace(tx, name)
     issuers.remove_of_namespace(tx, name)
     events.remove_of_namespace(tx, name)
-    lineage.remove_of_namespace(tx, name)
     purged_texts.remove_of_namespace(tx, name)
-    example_scopes.remove_of_namespace(tx, name)
-    trace_pieces.remove_of_namespace(tx, name)
-    return unsent
+    return [*filter(None, messages)]

@@ -22,7 +22,6 @@ from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.write.change import Change, Outdated, RefsRefused
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
-from artifacts_server.server.kernel.write.ref_changes import RunFinder
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.repos import ShallowFork, ShallowForked
 
@@ -38,11 +37,9 @@ class _Plan(NamedTuple):
 
 
 class ShallowForks:
-    def __init__(
-        self, storage: Storage, settings: Settings, commit_point: CommitPoint, find_runs: RunFinder
-    ) -> None:
+    def __init__(self, storage: Storage, settings: Settings, commit_point: CommitPoint) -> None:
         self._storage, self._settings = storage, settings
-        self._commit_point, self._find_runs = commit_point, find_runs
+        self._commit_point = commit_point
 
     async def fill(self, address: Address, request: ShallowFork) -> tuple[ShallowForked, bool]:
         """With whether an earlier request has done it already."""
@@ -76,8 +73,9 @@ class ShallowForks:
             change = Change(
                 Destination(address, plan.repo),
                 [RefUpdate(plan.repo.head, ZERO_ID, head)],
-                runs=await in_thread(
-                    self._find_runs, [LoggedCommit(head, commit.committer.seconds, commit.message)]
+                entries=await in_thread(
+                    self._commit_point.readers.entries_of,
+                    [LoggedCommit(head, commit.committer.seconds, commit.message)],
                 ),
                 lfs=[*shared.values()],
                 lfs_source=plan.source.id,

@@ -1,11 +1,11 @@
 """Whether the services that a server depends on answer. One machine has none."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
-from artifacts_server.common.concurrency import logged_failure
 from artifacts_server.errors import Outage
+from artifacts_server.server.kernel.jobs import Job
 
 log = logging.getLogger(__name__)
 
@@ -24,20 +24,20 @@ class Health:
     def outage(self) -> str | None:
         return next(iter(self._outages.values()), None)
 
-    async def watch(self) -> None:
-        await asyncio.gather(*map(self._watch, self._probes))
+    def jobs(self) -> list[Job]:
+        return [
+            Job(f"probing the {service}", partial(self._probe, service), pause=0, woken_by=None)
+            for service in self._probes
+        ]
 
-    async def _watch(self, service: str) -> None:
-        while True:
-            pause = RETRY_SECONDS
-            with logged_failure(f"probing the {service}"):
-                try:
-                    pause = await self._probes[service]()
-                except Outage as outage:
-                    if service not in self._outages:
-                        log.warning("%s: %s", outage, outage.__cause__ or "it does not answer in time")
-                    self._outages[service] = str(outage)
-                else:
-                    if self._outages.pop(service, None):
-                        log.warning("the %s is back", service)
-            await asyncio.sleep(pause)
+    async def _probe(self, service: str) -> float:
+        try:
+            pause = await self._probes[service]()
+        except Outage as outage:
+            if service not in self._outages:
+                log.warning("%s: %s", outage, outage.__cause__ or "it does not answer in time")
+            self._outages[service] = str(outage)
+            return RETRY_SECONDS
+        if self._outages.pop(service, None):
+            log.warning("the %s is back", service)
+        return pause

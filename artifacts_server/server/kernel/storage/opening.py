@@ -1,13 +1,11 @@
 """The parts of a server's storage, opened as its settings say."""
 
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
 from typing import NamedTuple
 
 from artifacts_server.common import defaults
-from artifacts_server.server.features.text_search.index_store import IndexStore
-from artifacts_server.server.features.text_search.search_file import SearchFile
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.git.program import Git
 from artifacts_server.server.kernel.settings import Settings
@@ -41,18 +39,28 @@ class Storage(NamedTuple):
 _Parts = tuple[WorkFolder, Catalog, PackStore, BareRepos, Health]
 
 
-def open_storage(settings: Settings, opened: ExitStack) -> Storage:
+def open_storage(
+    settings: Settings, opened: ExitStack, preparations: Sequence[Callable[[Path], None]]
+) -> Storage:
     git = Git(settings.git_processes)
-    parts = _open_node(settings, opened) if settings.names_a_cluster else _open_machine(settings, opened)
+    parts = (
+        _open_node(settings, opened)
+        if settings.names_a_cluster
+        else _open_machine(settings, opened, preparations)
+    )
     replies = opened.enter_context(closing(ReplyCache(parts[0].temporary, settings.clone_cache_bytes)))
     return Storage(*parts, git, replies, Spool(parts[0].temporary))
 
 
-def _open_machine(settings: Settings, opened: ExitStack) -> _Parts:
+def _open_machine(
+    settings: Settings, opened: ExitStack, preparations: Sequence[Callable[[Path], None]]
+) -> _Parts:
     # Not for the index process: the library of migrations loads numpy.
     from artifacts_server.server.kernel.storage.sqlite.data_folder import DataFolder
 
     folder = opened.enter_context(closing(DataFolder(settings.data)))
+    for prepare in preparations:
+        prepare(folder.state)
     catalog = opened.enter_context(closing(SqliteCatalog(folder.state, folder.reserve.size // 2)))
     bare = opened.enter_context(closing(BareRepos(folder.path, folder.temporary, catalog, folder.packs)))
     return folder, catalog, folder.packs, bare, Health({})
@@ -65,7 +73,7 @@ def _open_node(settings: Settings, opened: ExitStack) -> _Parts:
     from artifacts_server.server.kernel.storage.cluster.postgres import PostgresCatalog
 
     folder = opened.enter_context(closing(NodeFolder(settings.data)))
-    cluster = joining.join(settings, _pack_cache(folder.state))
+    cluster = joining.join(settings, pack_cache_folder(folder.state))
     folder.enter(cluster)
     catalog = opened.enter_context(closing(PostgresCatalog(cluster.database_url)))
     bare = opened.enter_context(closing(CachedRepos(folder, catalog, cluster.bucket, settings.cache_bytes)))
@@ -73,15 +81,5 @@ def _open_node(settings: Settings, opened: ExitStack) -> _Parts:
     return folder, catalog, cluster.bucket, bare, health
 
 
-def open_index(settings: Settings) -> IndexStore:
-    """Beside a server that has the storage open."""
-    state = defaults.state_folder(settings.data.resolve())
-    if not (settings.database_url and settings.bucket_url):
-        return SearchFile(state)
-    from artifacts_server.server.features.text_search.search_table import SearchTable
-
-    return SearchTable(settings.database_url.get_secret_value(), settings.bucket_url, _pack_cache(state))
-
-
-def _pack_cache(state: Path) -> Path:
+def pack_cache_folder(state: Path) -> Path:
     return defaults.temporary_folder(state) / "packs"

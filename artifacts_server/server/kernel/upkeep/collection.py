@@ -4,7 +4,6 @@ Pushes skip the connectivity walk, so git checks that what is kept names nothing
 comes before the repo's lock, and only what was written meanwhile is packed under it.
 """
 
-import asyncio
 from collections.abc import Callable, Sequence, Set
 from contextlib import AsyncExitStack
 from functools import partial
@@ -15,20 +14,19 @@ from artifacts_server.common.clock import DAY_MS, now_ms
 from artifacts_server.common.concurrency import KeyedLocks, in_thread, logged_failure, uninterrupted
 from artifacts_server.common.fairness import Slots
 from artifacts_server.errors import NotFound
-from artifacts_server.server.features.judgements.sql import displaced_runs
 from artifacts_server.server.kernel.auth import access
 from artifacts_server.server.kernel.auth.access import Address
 from artifacts_server.server.kernel.catalog import displacements, events, lfs, packs, refs, repos, shallow
 from artifacts_server.server.kernel.catalog.packs import NewPack
 from artifacts_server.server.kernel.catalog.repos import Repo
-from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
+from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.git import lfs_pointers, repo_copy
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.packs import CHECKSUM_BYTES, HEADER, PackFiles, SmallPack
 from artifacts_server.server.kernel.git.quarantine import Quarantine
+from artifacts_server.server.kernel.hooks import given
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.bare import bare_folder
-from artifacts_server.server.kernel.storage.object_reader import ObjectReader
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.upkeep.load import Load
 from artifacts_server.server.kernel.upkeep.overdue import Overdue
@@ -36,7 +34,6 @@ from artifacts_server.server.kernel.write.change import Outdated
 from artifacts_server.server.kernel.write.commit_point import CommitPoint, replace_lfs, replace_packs
 from artifacts_server.wire.repos import Collected
 
-LOOK_SECONDS = 1
 REPOS_AT_ONCE = 16
 # Above this size, a repo is packed again only for a share of garbage that pays for the work.
 ALWAYS_WORTH_BYTES = 64 << 20
@@ -78,19 +75,17 @@ class Collection:
         self._slots = Slots(running=3, waiting=64, what="collections")
         self._under_way = KeyedLocks()
 
-    async def run(self) -> None:
-        catalog = self._storage.catalog
-        while True:
-            await asyncio.sleep(LOOK_SECONDS)
-            with logged_failure("looking for garbage"):
-                since = now_ms() - self._grace_ms
-                if (await self._overdue.held()).history:
-                    continue
-                due = await catalog.read(partial(displacements.older_than, before=since, limit=REPOS_AT_ONCE))
-                for repo_id in due[:1] if self._load.is_busy else due:
-                    async with catalog.try_lock(f"collecting {repo_id}") as is_ours:
-                        if is_ours:
-                            await self._in_background(repo_id, since)
+    async def collect_due(self) -> float | None:
+        catalog, since = self._storage.catalog, now_ms() - self._grace_ms
+        if (await self._overdue.held()).history:
+            return self._overdue.seconds_held
+        due = await catalog.read(partial(displacements.older_than, before=since, limit=REPOS_AT_ONCE))
+        for repo_id in due[:1] if self._load.is_busy else due:
+            async with catalog.try_lock(f"collecting {repo_id}") as is_ours:
+                if is_ours:
+                    await self._in_background(repo_id, since)
+        oldest = await catalog.read(displacements.oldest)
+        return None if oldest is None else max(1, (oldest + self._grace_ms - now_ms()) / 1000)
 
     async def _in_background(self, repo_id: str, since: int) -> None:
         is_clean = False
@@ -127,18 +122,9 @@ class Collection:
         # Of two collections of one repo at once, the later to finish would be refused.
         async with self._under_way.hold(repo_id), self._slots.slot():
             repo, is_clean = await self._collect_packs(repo_id, since, cut, only_if_worth_it)
-            await self._forget_displaced(repo_id)
+            for hook in given(each.collected for each in self._commit_point.features):
+                await hook(self._storage, repo_id)
             return await self._collect_lfs(repo, since), is_clean
-
-    async def _forget_displaced(self, repo_id: str) -> None:
-        """Removes the judgements and examples that waited for commits which are now gone."""
-
-        def gone(tx: Transaction) -> list[str]:
-            with ObjectReader(tx, self._storage.packs, repo_id) as reader:
-                return [sha for sha in displaced_runs.commits(tx, repo_id) if not reader.describe(sha)]
-
-        for some in batches(await self._storage.catalog.read(gone)):
-            await self._storage.catalog.write(partial(displaced_runs.remove, repo_id=repo_id, shas=some))
 
     async def _collect_lfs(self, repo: Repo, since: int) -> Repo:
         """An object that no kept commit points at goes, unless a client has offered it since `since`."""

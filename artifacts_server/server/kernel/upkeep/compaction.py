@@ -1,6 +1,5 @@
 """Merging a repo's many packs into few."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -48,24 +47,25 @@ class Compaction:
         if repo.new_packs >= self._after_packs:
             self.due[repo.id] = repo.new_packs
 
-    async def run(self) -> None:
+    async def find_due(self) -> None:
         catalog = self._storage.catalog
         if not catalog.is_shared:  # A cluster may have millions. Each is noticed again at its next write.
-            with logged_failure("compaction"):
-                self.due |= await catalog.read(lambda tx: repos.with_new_packs(tx, self._after_packs))
-        while True:
-            await asyncio.sleep(TICK_SECONDS)
-            for repo_id, new_packs in list(self.due.items()):
-                if not self._load.is_busy or new_packs >= self._after_packs * URGENT_FACTOR:
-                    with logged_failure("compaction"):
-                        async with (
-                            self._asked.hold(repo_id),
-                            catalog.try_lock(f"compacting {repo_id}") as is_ours,
-                        ):
-                            if is_ours:
-                                await self._compact(repo_id, self._after_packs)
-                    if self.due.get(repo_id) == new_packs:  # Otherwise it has had more since.
-                        del self.due[repo_id]
+            self.due |= await catalog.read(lambda tx: repos.with_new_packs(tx, self._after_packs))
+
+    async def compact_due(self) -> float | None:
+        catalog = self._storage.catalog
+        for repo_id, new_packs in list(self.due.items()):
+            if not self._load.is_busy or new_packs >= self._after_packs * URGENT_FACTOR:
+                with logged_failure("compaction"):
+                    async with (
+                        self._asked.hold(repo_id),
+                        catalog.try_lock(f"compacting {repo_id}") as is_ours,
+                    ):
+                        if is_ours:
+                            await self._compact(repo_id, self._after_packs)
+                if self.due.get(repo_id) == new_packs:  # Otherwise it has had more since.
+                    del self.due[repo_id]
+        return TICK_SECONDS if self.due else None
 
     async def now(self, repo_id: str) -> None:
         async with self._asked.hold(repo_id):

@@ -6,18 +6,15 @@ After a restore or with a wrong clock, whoever runs the server gets the time to 
 import asyncio
 import logging
 import time
-from collections.abc import Set
+from collections.abc import Hashable, Sequence, Set
 from functools import partial
 from typing import NamedTuple
 
 from artifacts_server.common.clock import DAY_MS, now_ms
-from artifacts_server.server.features.events import webhooks
-from artifacts_server.server.features.runs.sql import runs
-from artifacts_server.server.features.traces import trace_pieces
-from artifacts_server.server.features.upstreams import upstreams
-from artifacts_server.server.kernel.catalog import events, namespaces, repos, tokens
+from artifacts_server.server.kernel.catalog import events, repos, tokens
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.hooks import Hooks, given
 from artifacts_server.server.kernel.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -30,15 +27,15 @@ EXPIRED_TOKENS_KEPT_MS = 7 * DAY_MS
 class Held(NamedTuple):
     expired_until: int = 0
     """A repo that expired up to this time stays."""
-    retention: Set[tuple[str, float]] = frozenset()
-    """The namespaces whose runs stay, each for as long as it keeps this period."""
+    of_features: Set[Hashable] = frozenset()
+    """The keys that the features' `overdue` hooks gave."""
     history: bool = False
     """Whether old events and tokens stay, with what force-pushes left."""
 
 
 class Overdue:
-    def __init__(self, catalog: Catalog, settings: Settings) -> None:
-        self._catalog, self._settings = catalog, settings
+    def __init__(self, catalog: Catalog, settings: Settings, features: Sequence[Hooks]) -> None:
+        self._catalog, self._settings, self._features = catalog, settings, features
         self._surveying = asyncio.Lock()
         self._held, self._until = Held(), 0.0
         self._clock_offset: float | None = None
@@ -56,19 +53,20 @@ class Overdue:
                         "limits change: %s",
                         *(seconds, what),
                     )
-                self._catalog.write_unawaited(partial(_pull_schedules_in, now=now))
+                self._catalog.write_unawaited(partial(self._pull_schedules_in, now=now))
             self._clock_offset = offset
         return self._held if time.monotonic() < self._until else Held()
 
     def _survey(self, tx: Transaction, now: int) -> tuple[Held, list[str]]:
         """Finds what is overdue, and describes it for the log."""
-        told, retention = [], set()
+        told, held = [], set[Hashable]()
         if expired := repos.expired(tx, 0, now, NAMES_LOGGED + 1):
-            told.append(f"the expired repos {_listed([f'{each.namespace}/{each.name}' for each in expired])}")
-        for name, days in namespaces.with_retention(tx).items():
-            if old := runs.repos_with_older(tx, name, now - round(days * DAY_MS), "", NAMES_LOGGED + 1):
-                retention.add((name, days))
-                told.append(f"runs older than {days:g} days in the namespace {name}, in {_listed(old)}")
+            told.append(
+                f"the expired repos {name_some([f'{each.namespace}/{each.name}' for each in expired])}"
+            )
+        for hook in given(each.overdue for each in self._features):
+            held.update(found := hook(tx, now))
+            told += found.values()
         # A sweep is always a little behind, which is no sign of a long stop.
         kept_ms = round(self._settings.event_retention_days * DAY_MS)
         if history := bool(
@@ -76,15 +74,17 @@ class Overdue:
             or tokens.any_expired(tx, now - EXPIRED_TOKENS_KEPT_MS - DAY_MS)
         ):
             told.append("old events, expired tokens, and the history that force-pushes left")
-        return Held(now, retention, history), told
+        return Held(now, held, history), told
+
+    def _pull_schedules_in(self, tx: Transaction, now: int) -> None:
+        for hook in given(each.clock_set for each in self._features):
+            hook(tx, now)
+
+    @property
+    def seconds_held(self) -> float | None:
+        """Says when a job that was held back should look again."""
+        return left if (left := self._until - time.monotonic()) > 0 else None
 
 
-def _listed(names: list[str]) -> str:
+def name_some(names: list[str]) -> str:
     return ", ".join(names[:NAMES_LOGGED]) + (" and more" if len(names) > NAMES_LOGGED else "")
-
-
-def _pull_schedules_in(tx: Transaction, now: int) -> None:
-    """Starts the work that a clock which ran ahead has put off to the far future."""
-    upstreams.pull_in(tx, now, DAY_MS)
-    webhooks.pull_in(tx, now, 2 * DAY_MS)
-    trace_pieces.pull_in(tx, now, DAY_MS)

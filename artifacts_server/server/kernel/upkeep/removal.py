@@ -1,13 +1,12 @@
 """Removing what no repo holds any more, a little at a time so that other writers are not held up."""
 
 import asyncio
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread, logged_failure, opened_in_thread
-from artifacts_server.server.features.forgetting import purges
-from artifacts_server.server.features.runs.sql import expired_runs, lineage, runs
 from artifacts_server.server.kernel.catalog import (
     displacements,
     lfs,
@@ -20,6 +19,7 @@ from artifacts_server.server.kernel.catalog import (
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.pending_removals import PendingRemoval
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.hooks import Hooks, given
 from artifacts_server.server.kernel.storage.bare.bare_repos import BareRepos
 from artifacts_server.server.kernel.storage.pack_store import PackStore
 
@@ -29,8 +29,11 @@ BYTES_PER_TRANSACTION = 512 << 10
 
 
 class Removal:
-    def __init__(self, catalog: Catalog, store: PackStore, bare: BareRepos) -> None:
+    def __init__(
+        self, catalog: Catalog, store: PackStore, bare: BareRepos, features: Sequence[Hooks]
+    ) -> None:
         self._catalog, self._store, self._bare = catalog, store, bare
+        self._hooks = given(each.removed for each in reversed(features))
         self._deleting_packs = asyncio.Lock()
         self.is_due = True
         catalog.listen(pending_removals.TOPIC, self.look_again)
@@ -56,7 +59,7 @@ class Removal:
             lambda tx: bool(self._catalog.locked_among(tx, [pending.repo_id]))
         ):
             return False
-        while await self._catalog.write(partial(_remove_some_rows, pending=pending)):
+        while await self._catalog.write(partial(_remove_some_rows, pending=pending, hooks=self._hooks)):
             pass
         return True
 
@@ -94,18 +97,18 @@ class Removal:
                     await in_thread(self._store.abort_uploads, self._store.orphan_age())
 
 
-def _remove_some_rows(tx: Transaction, pending: PendingRemoval) -> bool:
+def _remove_some_rows(
+    tx: Transaction, pending: PendingRemoval, hooks: Sequence[Callable[[Transaction, str, int], bool]]
+) -> bool:
     """True while there are more."""
     if not repos.by_id(tx, pending.repo_id):
         held = packs.of_repo(tx, pending.repo_id, ROWS_PER_TRANSACTION)
         before = accumulate((0 if pack.file else pack.size for pack in held), initial=0)
         some = [pack.id for pack, size in zip(held, before, strict=False) if size < BYTES_PER_TRANSACTION]
         packs.unlink(tx, pending.repo_id, some, now_ms())
-        if ROWS_PER_TRANSACTION in (len(held), runs.remove_some(tx, pending.repo_id, ROWS_PER_TRANSACTION)):
+        if len(held) == ROWS_PER_TRANSACTION or len(some) < len(held):
             return True
-        if len(some) < len(held):
-            return True
-        if expired_runs.remove_some(tx, pending.repo_id, ROWS_PER_TRANSACTION):
+        if any(hook(tx, pending.repo_id, ROWS_PER_TRANSACTION) for hook in hooks):
             return True
         if large := lfs.of_repo(tx, pending.repo_id, limit=ROWS_PER_TRANSACTION):
             lfs.unlink(tx, pending.repo_id, [each.oid for each in large], now_ms())
@@ -113,7 +116,5 @@ def _remove_some_rows(tx: Transaction, pending: PendingRemoval) -> bool:
         displacements.remove(tx, pending.repo_id)
         refs.remove_all(tx, pending.repo_id)
         shallow.replace(tx, pending.repo_id, [])
-        purges.remove_runs(tx, pending.repo_id)
-        lineage.forget_unless_linked(tx, pending.repo_id)
     pending_removals.remove(tx, pending)
     return False

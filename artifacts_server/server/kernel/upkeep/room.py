@@ -1,6 +1,5 @@
 """Getting out of a full disk: whatever frees space may use the reserve, and frees it at once."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -16,10 +15,11 @@ class Room:
     def __init__(self, storage: Storage, removal: Removal) -> None:
         self._storage, self._removal, self._reserve = storage, removal, storage.folder.reserve
 
-    async def run(self) -> None:
-        while not self._storage.catalog.is_shared:  # A node's folder is only a cache, and has its own bound.
-            await in_thread(self._reserve.refill)
-            await asyncio.sleep(REFILL_SECONDS)
+    async def refill(self) -> float | None:
+        if self._storage.catalog.is_shared:  # A node's folder is only a cache, and has its own bound.
+            return None
+        await in_thread(self._reserve.refill)
+        return REFILL_SECONDS if await self.is_disk_full() else None
 
     async def is_disk_full(self) -> bool:
         if self._storage.catalog.is_shared:

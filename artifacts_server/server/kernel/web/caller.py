@@ -10,7 +10,7 @@ from artifacts_server.errors import CredentialMalformed, CredentialMissing, Unav
 from artifacts_server.server.kernel.auth.access import Address
 from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.catalog.repos import Repo
-from artifacts_server.server.wiring import Services
+from artifacts_server.server.kernel.services import Services
 from artifacts_server.wire import name_rules
 
 MAX_MESSAGES = 100

@@ -11,7 +11,6 @@ from aiohttp import hdrs, web
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.server.features.runs import details
 from artifacts_server.server.kernel.git import ref_patterns
 from artifacts_server.server.kernel.web import figures, listings, styles
 from artifacts_server.server.kernel.web.caller import SERVICES
@@ -71,7 +70,6 @@ def _templates() -> Environment:
     )
     templates.globals |= {
         "listings": listings,
-        "has_failed": details.has_failed,
         "style_version": styles.version(),
     }
     templates.tests["list"] = lambda value: isinstance(value, list)

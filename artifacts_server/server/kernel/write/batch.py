@@ -14,6 +14,7 @@ from artifacts_server.server.kernel.catalog.packs import StoredPack
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.git.refs import BRANCHES, RefUpdate, name_to_text
+from artifacts_server.server.kernel.hooks import Hooks, given
 from artifacts_server.server.kernel.write import rules
 from artifacts_server.server.kernel.write.change import (
     Change,
@@ -28,7 +29,7 @@ from artifacts_server.server.kernel.write.change import (
 from artifacts_server.server.kernel.write.loading import Known
 from artifacts_server.server.kernel.write.parts import Loaded, Part
 from artifacts_server.server.kernel.write.quotas import Rates
-from artifacts_server.server.kernel.write.staged import Staged, rolled_back
+from artifacts_server.server.kernel.write.staged import Staged
 
 # Git opens every pack file, while small packs share a few, so a file brings compaction nearer.
 FILE_PACK_WEIGHT = 10
@@ -56,12 +57,21 @@ class Batch:
     """Each write is judged by the state that the earlier ones leave, as if each had its own transaction."""
 
     def __init__(
-        self, tx: Transaction, catalog: Catalog, rates: Rates, changes: Sequence[Change], max_repo_bytes: int
+        self,
+        tx: Transaction,
+        catalog: Catalog,
+        rates: Rates,
+        features: Sequence[Hooks],
+        changes: Sequence[Change],
+        max_repo_bytes: int,
     ) -> None:
         self._tx, self._catalog, self._max_repo_bytes, self._now = tx, catalog, max_repo_bytes, now_ms()
+        self._landings = [landing(tx) for landing in given(each.landed for each in features)]
         with tx.unguarded():
-            self._known = known = Known(tx, catalog, rates, changes)
-        self._loaded = Loaded({repo_id: dict(own) for repo_id, own in known.refs.items()}, dict(known.lfs))
+            self._known = known = Known(tx, catalog, rates, self._landings, changes)
+        self._loaded = Loaded(
+            {repo_id: dict(own) for repo_id, own in known.refs.items()}, dict(known.lfs), self._landings
+        )
         self.changed: dict[str, Repo] = {}
         self._staged = Staged()
         self._refunds: list[tuple[str, Callable[[], None]]] = []
@@ -93,11 +103,7 @@ class Batch:
         """Whether saving it takes reads, or too many guards."""
         if change.lost or change.rewrites or len(change.updates) > MOST_GUARDED_REFS:
             return True
-        if not repo:
-            return False
-        if any((repo.id, run.sha) in self._known.displaced for run in change.runs):
-            return True
-        return not self._known.judged.isdisjoint(rolled_back([(repo, run) for run in change.runs]))
+        return repo is not None and any(each.needs_lock(change, repo) for each in self._landings)
 
     def _join_parts(self, landed: Sequence[Repo]) -> None:
         if len(numbers := {self._parts[repo.id].number for repo in landed}) > 1:
@@ -125,7 +131,8 @@ class Batch:
         if refusals := rules.ref_refusals(grant, repo, change, self._known.refs[repo.id] if repo else {}):
             raise RefsRefused(refusals)
         if repo:
-            self._require_new_runs(change, repo)
+            for landing in self._landings:
+                landing.check(change, repo)
         if (change.packs or change.lfs) and change.purged_at != self._known.quotas.purged_at(
             address.namespace
         ):
@@ -153,17 +160,6 @@ class Batch:
         if change.runs_ref not in (None, repo.runs_ref) or change.version not in (None, repo.version):
             raise Outdated("the repo has changed meanwhile")
 
-    def _require_new_runs(self, change: Change, repo: Repo) -> None:
-        for run in change.runs:
-            kept = self._known.purged.get((repo.id, run.execution_id))
-            if run.digest:
-                has_expired = (repo.id, run.execution_id, run.digest) in self._known.expired
-                if kept or has_expired or (repo.id, run.execution_id, run.status) in self._known.executions:
-                    raise Outdated(f"execution {run.execution_id} has been recorded meanwhile")
-            elif kept and run.sha not in kept and (repo.id, run.sha) not in self._known.run_commits:
-                advice = ": purge it from the source too" if change.merges else ": make a new clone"
-                raise rules.purged(run.execution_id, advice)
-
     # Staging.
 
     def _stage(self, judged: _Judged) -> Repo:
@@ -184,7 +180,10 @@ class Batch:
         if creation:
             staged.events.append(recording.repo_created(grant, repo, creation.event, creation.details))
         self._stage_refs(staged, grant, change, repo)
-        self._stage_runs(staged, grant, change, repo)
+        if change.lost:
+            staged.lost.append((repo.id, change.lost))
+        for landing in self._landings:
+            staged.events += landing.stage(grant, change, repo)
         if creation and creation.token:
             staged.tokens.append(token := creation.token._replace(namespace=repo.namespace))
             staged.events.append(recording.token_created(grant, token))
@@ -276,39 +275,21 @@ class Batch:
                     recording.about(grant, repo, "pushed", ref=ref, before=update.old, after=update.new)
                 )
 
-    def _stage_runs(self, staged: Staged, grant: Grant, change: Change, repo: Repo) -> None:
-        if change.lost:
-            staged.lost.append((repo.id, change.lost))
-        for run in change.runs:
-            if (repo.id, run.sha) not in self._known.run_commits:
-                self._known.run_commits.add((repo.id, run.sha))
-                self._known.executions.add((repo.id, run.execution_id, run.status))
-                staged.runs.append((repo, run._replace(scopes=grant.example_scopes) if run.shown else run))
-                told = {"sha": run.sha, "executionId": run.execution_id, "status": run.status}
-                staged.events.append(recording.about(grant, repo, "run.recorded", **told, intent=run.intent))
-        for planned in change.examples:
-            example = planned.row._replace(namespace=repo.namespace, repo_id=repo.id)
-            staged.examples.append(planned._replace(row=example))
-            if example.mark:
-                staged.events.append(recording.about_example(grant, repo, example, "example.marked"))
-
     # Saving.
 
     def save(self) -> None:
         for repo_id, refund in self._refunds:
             self._tx.if_lost(self._parts[repo_id].number if self._parts else 0, refund)
         if not self._tx.is_optimistic:
-            self._staged.save(self._tx, self._now)
+            self._staged.save(self._tx, self._landings, self._now)
         for part in self._parts.values():
             part.save(self._tx, self._catalog, self._loaded, self._max_repo_bytes, self._now)
 
 
 def _writes(change: Change) -> int:
     """What it takes from a rate. Deleting is free, so that a writer can always clean up."""
-    if change.continues:
-        return 0
     if not (change.creation or change.packs or change.lfs) and all(
         update.deletes for update in change.updates
     ):
         return 0
-    return max(1, sum([bool(run.digest) for run in change.runs]))
+    return change.writes

@@ -1,12 +1,10 @@
 """A write as plain data. It is planned outside any transaction, and says what its plan relies on."""
 
 from collections.abc import Container, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.errors import Conflict, Forbidden, Refusal
-from artifacts_server.server.features.examples.sql.examples import NewExample
-from artifacts_server.server.features.runs.sql.runs import NewRun
 from artifacts_server.server.kernel import names
 from artifacts_server.server.kernel.auth.access import Address, Destination
 from artifacts_server.server.kernel.auth.grants import about_ref
@@ -16,6 +14,8 @@ from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.tokens import Token
 from artifacts_server.server.kernel.git.refs import DEFAULT_HEAD, RefUpdate, name_to_text
 from artifacts_server.wire.events import EventType
+
+T = TypeVar("T")
 
 
 class Creation(NamedTuple):
@@ -36,10 +36,8 @@ class Change(NamedTuple):
     fast_forwards: Container[bytes] = ()
     """The names of the updates that are known to lose no commit."""
     packs: Sequence[NewPack] = ()
-    runs: Sequence[NewRun] = ()
-    """Those that the repo gains. One with a digest must be new, while a pushed one may be there already."""
-    examples: Sequence[NewExample] = ()
-    """Of those runs. The commit point fills in their repo."""
+    entries: Sequence[object] = ()
+    """What features store with it, such as runs. Each feature's `Landing` picks out its own."""
     lost: Sequence[str] = ()
     """The commits that no ref reaches afterwards."""
     creation: Creation | None = None
@@ -58,8 +56,8 @@ class Change(NamedTuple):
     """The id of the repo whose files `lfs` shares. It must still have them."""
     yields: bool = False
     """Whether its writer lacks the repo's lock, and so must let whoever has it go first."""
-    continues: bool = False
-    """Whether it is a later part of a push, which a rate has counted already."""
+    writes: int = 1
+    """What it takes from a rate. A later part of a push has been counted already."""
     merges: bool = False
     """A merge may move a protected branch."""
     rewrites: bool = False
@@ -69,6 +67,9 @@ class Change(NamedTuple):
     def may_stay_unreached(self) -> bool:
         """Whether it brings objects for some later write to use."""
         return not self.updates and bool(self.packs or self.lfs)
+
+    def entries_of(self, kind: type[T]) -> list[T]:
+        return [each for each in self.entries if isinstance(each, kind)]
 
 
 Write = Sequence[Change]

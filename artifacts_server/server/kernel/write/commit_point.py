@@ -17,6 +17,7 @@ from artifacts_server.server.kernel.catalog.packs import NewPack, StoredPack
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.git.packs import PackedObject, PackFiles, SmallPack, fits_small_pack
+from artifacts_server.server.kernel.hooks import CommitReaders, Hooks
 from artifacts_server.server.kernel.storage.disk_reserve import FULL
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.write.batch import Batch
@@ -27,13 +28,22 @@ from artifacts_server.server.kernel.write.screening import Screening
 # A batch has room for this many ordinary writes. A large one counts for more, so that no batch takes long.
 BATCH_WRITES = 256
 BYTES_PER_WRITE = 16 << 10
+ENTRIES_PER_WRITE = 2
 # A write that has lost this many races to other nodes takes the catalog's lock.
 ATTEMPTS = 6
 
 
 class CommitPoint:
-    def __init__(self, storage: Storage, destinations: Destinations, max_repo_bytes: int) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        destinations: Destinations,
+        features: Sequence[Hooks],
+        readers: CommitReaders,
+        max_repo_bytes: int,
+    ) -> None:
         self._storage, self._destinations, self._max_repo_bytes = storage, destinations, max_repo_bytes
+        self.features, self.readers = features, readers
         self._waiting = Batcher(self._commit, BATCH_WRITES, _size_of)
         self._rates = Rates()
         self.screening = Screening(storage.catalog, storage.packs)
@@ -97,7 +107,7 @@ class CommitPoint:
 
     def _land(self, tx: Transaction, writes: Sequence[Write]) -> tuple[Batch, list[list[Repo] | Refusal]]:
         changes = [change for write in writes for change in write]
-        batch = Batch(tx, self._storage.catalog, self._rates, changes, self._max_repo_bytes)
+        batch = Batch(tx, self._storage.catalog, self._rates, self.features, changes, self._max_repo_bytes)
         outcomes: list[list[Repo] | Refusal] = []
         for write in writes:
             try:
@@ -207,6 +217,6 @@ def replace_lfs(tx: Transaction, repo: Repo, old_oids: Iterable[str], new: Seque
 def _size_of(write: Write) -> int:
     rows = in_rows = 0
     for change in write:
-        rows += max(1, len(change.updates), len(change.runs), len(change.lfs))
+        rows += max(1, len(change.updates), len(change.entries) // ENTRIES_PER_WRITE, len(change.lfs))
         in_rows += sum([len(pack.data) for pack in change.packs if isinstance(pack, SmallPack)])
     return rows + in_rows // BYTES_PER_WRITE

@@ -27,7 +27,7 @@ from artifacts_server.server.kernel.write import file_edits, named_refs
 from artifacts_server.server.kernel.write.change import Change, Outdated, RefsRefused
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.server.kernel.write.file_edits import Edit
-from artifacts_server.server.kernel.write.ref_changes import RunFinder, bare_repo
+from artifacts_server.server.kernel.write.ref_changes import bare_repo
 from artifacts_server.wire import content as wire
 from artifacts_server.wire import path_rules
 from artifacts_server.wire.commits import Author, CreateCommit
@@ -49,11 +49,9 @@ class _Draft(NamedTuple):
 
 
 class Commits:
-    def __init__(
-        self, storage: Storage, settings: Settings, commit_point: CommitPoint, find_runs: RunFinder
-    ) -> None:
+    def __init__(self, storage: Storage, settings: Settings, commit_point: CommitPoint) -> None:
         self._storage, self._settings = storage, settings
-        self._commit_point, self._find_runs = commit_point, find_runs
+        self._commit_point = commit_point
 
     async def commit_files(self, plans: Sequence[Planned]) -> list[wire.Commit]:
         """All or none. They are built again if another writer got in first."""
@@ -115,9 +113,9 @@ class Commits:
             changes = []
             for plan, (repo, update, commit, objects) in zip(plans, drafts, strict=True):
                 logged = LoggedCommit(update.new, commit.committer.seconds, commit.message)
-                runs = await in_thread(self._find_runs, [logged])
+                entries = await in_thread(self._commit_point.readers.entries_of, [logged])
                 new_packs = await stored.enter_async_context(self._commit_point.stored(objects))
-                change = Change(plan.destination, [update], [update.name], new_packs, runs)
+                change = Change(plan.destination, [update], [update.name], new_packs, entries)
                 changes.append(change._replace(generation=repo.generation if repo else None))
             await self._commit_point.submit(*changes)
 

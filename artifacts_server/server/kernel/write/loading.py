@@ -3,35 +3,32 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from artifacts_server.server.features.forgetting import purges
-from artifacts_server.server.features.judgements.sql import displaced_runs, judgements
-from artifacts_server.server.features.runs.sql import expired_runs, runs
-from artifacts_server.server.features.runs.sql.expired_runs import RunKey
 from artifacts_server.server.kernel.auth.credentials import Confirmation
 from artifacts_server.server.kernel.catalog import lfs, refs, repos
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.lfs import LfsObject
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.hooks import Landing
 from artifacts_server.server.kernel.write import rules
 from artifacts_server.server.kernel.write.change import Change
 from artifacts_server.server.kernel.write.quotas import Quotas, Rates
-from artifacts_server.server.kernel.write.staged import pushed, rolled_back
 
 
 class Known:
     """The rows that some changes concern. The batch keeps them up to date as it accepts each write."""
 
-    def __init__(self, tx: Transaction, catalog: Catalog, rates: Rates, changes: Sequence[Change]) -> None:
+    def __init__(
+        self,
+        tx: Transaction,
+        catalog: Catalog,
+        rates: Rates,
+        landings: Sequence[Landing],
+        changes: Sequence[Change],
+    ) -> None:
         """In one round trip, unless a name turns out to have a repo, or a repo to have lost objects."""
-        self._tx, self._catalog = tx, catalog
+        self._tx, self._catalog, self._landings = tx, catalog, landings
         self.refs: dict[str, dict[bytes, str]] = defaultdict(dict)
-        self.executions: set[tuple[str, str, str]] = set()
-        self.run_commits: set[tuple[str, str]] = set()
-        self.purged: dict[tuple[str, str], set[str]] = {}
-        self.expired: dict[RunKey, str] = {}
-        self.judged: set[tuple[str, str]] = set()
-        self.displaced: set[tuple[str, str]] = set()
         self.lfs: dict[tuple[str, str], LfsObject] = {}
         self.locked: set[Hashable] = set()
         tx.together(lambda: self._load(rates, changes))
@@ -39,7 +36,7 @@ class Known:
         if late := [
             (repo, change)
             for repo, presumed, change in found
-            if repo and (not presumed or _may_have_lost_runs(repo) != _may_have_lost_runs(presumed))
+            if repo and (not presumed or repo.may_have_lost_commits != presumed.may_have_lost_commits)
         ]:
             tx.together(lambda: self._load_contents(late))
 
@@ -78,25 +75,7 @@ class Known:
                     ranges.add((repo.id, repo.head, repo.head + b"\0"))
         for repo_id, name, target in refs.in_ranges(tx, ranges):
             self.refs[repo_id][name] = target
-        gained = [(repo, run) for repo, change in found for run in change.runs]
-        self.executions |= runs.executions_among(
-            tx, {(repo.id, run.execution_id, run.status) for repo, run in gained if run.digest}
-        )
-        self.run_commits |= runs.commits_among(
-            tx, {(repo.id, run.sha) for repo, run in gained if not run.digest}
-        )
-        if doubtful := [
-            (repo.id, run.execution_id, run.digest) for repo, run in gained if _may_have_lost_runs(repo)
-        ]:
-            self.purged |= purges.kept_commits(tx, (key[:2] for key in doubtful))
-            self.expired |= expired_runs.among(tx, doubtful)
+        for landing in self._landings:
+            landing.load(found)
         self.lfs |= lfs.among(tx, {(repo.id, each.oid) for repo, change in found for each in change.lfs})
         self.locked |= self._catalog.locked_among(tx, {repo.id for repo, change in found if change.yields})
-        if tx.is_optimistic:
-            self.judged.update(judgements.of_executions(tx, rolled_back(gained)))
-            self.displaced |= displaced_runs.among(tx, pushed(gained))
-
-
-def _may_have_lost_runs(repo: Repo) -> bool:
-    """Only a fork, or a repo that has lost objects. Most are spared the search for what was removed."""
-    return bool(repo.generation or repo.family)

@@ -1,6 +1,6 @@
 """In a cluster, a batch is judged with no lock. Each repo's writes are then a part that may be lost alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from artifacts_server.server.kernel.auth.grants import Grant
@@ -9,9 +9,10 @@ from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.lfs import LfsObject
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.hooks import Landing
 from artifacts_server.server.kernel.write import rules
 from artifacts_server.server.kernel.write.change import Change
-from artifacts_server.server.kernel.write.staged import Staged, rolled_back
+from artifacts_server.server.kernel.write.staged import Staged
 
 
 class Loaded(NamedTuple):
@@ -19,6 +20,7 @@ class Loaded(NamedTuple):
 
     refs: Mapping[str, Mapping[bytes, str]]
     lfs: Mapping[tuple[str, str], LfsObject]
+    landings: Sequence[Landing]
 
 
 class Part:
@@ -53,7 +55,7 @@ class Part:
             guards.lfs_is_unchanged(
                 tx, {key: loaded.lfs[key].file if key in loaded.lfs else "" for key in owned}
             )
-            staged.save(tx, now)
+            staged.save(tx, loaded.landings, now)
             limits = {} if before else {each.owner: each.max_repos for each in self.changes[0][0].limits}
             guards.quotas_hold(
                 *(tx, after.namespace),
@@ -87,7 +89,5 @@ class Part:
             span: "".join([target for name, target in known if span[0] <= name < span[1]]) for span in spans
         }
         guards.refs_are_unchanged(tx, repo.id, targets)
-        new = [run for _, run in self.staged.runs]
-        recorded = [(run.execution_id, run.status) for run in new if run.digest]
-        guards.runs_are_new(tx, repo.id, recorded, [run.sha for run in new if not run.digest])
-        guards.runs_are_unjudged(tx, rolled_back(self.staged.runs))
+        for landing in loaded.landings:
+            landing.guard(repo.id)

@@ -1,22 +1,19 @@
 """Planning a move of refs on a client's word: which commits and runs the repo gains and loses."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from artifacts_server.common.concurrency import in_thread
 from artifacts_server.errors import Conflict, Refusal
-from artifacts_server.server.features.runs.sql import runs
-from artifacts_server.server.features.runs.sql.runs import NewRun
 from artifacts_server.server.kernel.auth import access
 from artifacts_server.server.kernel.auth.access import Destination
 from artifacts_server.server.kernel.catalog import refs as ref_rows
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
 from artifacts_server.server.kernel.git import refs
-from artifacts_server.server.kernel.git.graph import Graph, LoggedCommit, Tip
+from artifacts_server.server.kernel.git.graph import Graph, Tip
 from artifacts_server.server.kernel.git.objects import ZERO_ID, Kind
 from artifacts_server.server.kernel.git.packs import PackFiles, SmallPack
 from artifacts_server.server.kernel.git.refs import RefUpdate
@@ -24,14 +21,11 @@ from artifacts_server.server.kernel.read.content import Contents
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.write.change import Change, ObjectsGone, Outdated, RefsRefused, StaleRef
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
-from artifacts_server.wire.runs import EXECUTION_TRAILER
 
 REFS_PER_WRITE = 250
 _USUAL_DEFAULTS = (refs.BRANCHES + b"main", refs.BRANCHES + b"master")
 
 Refusals = Mapping[bytes, Refusal]
-RunFinder = Callable[[Sequence[LoggedCommit]], list[NewRun]]
-"""Gives the runs among some commits, with their secrets hidden."""
 
 
 class RefRequest(NamedTuple):
@@ -46,8 +40,8 @@ class RefRequest(NamedTuple):
 
 
 class RefChanges:
-    def __init__(self, storage: Storage, commit_point: CommitPoint, find_runs: RunFinder) -> None:
-        self._storage, self._commit_point, self._find_runs = storage, commit_point, find_runs
+    def __init__(self, storage: Storage, commit_point: CommitPoint) -> None:
+        self._storage, self._commit_point = storage, commit_point
 
     async def apply(self, request: RefRequest) -> Refusals:
         """Returns the refs that were refused. The others are durable."""
@@ -81,7 +75,7 @@ class RefChanges:
             while part := [update for update in part if update.name not in refused]:
                 try:
                     async with self._storage.catalog.pacing.one_of_many():
-                        await self._commit_point.submit(first._replace(updates=part, runs=(), continues=True))
+                        await self._commit_point.submit(first._replace(updates=part, entries=(), writes=0))
                     break
                 except RefsRefused as some:
                     refused |= some.refusals
@@ -95,7 +89,7 @@ class RefChanges:
             assert destination.repo
             with Contents(tx, self._storage.packs, repo := access.latest(tx, destination.repo)) as contents:
                 tips = (contents.ref_target(named), contents.ref_target("HEAD"))
-                if update.new not in tips and not runs.by_commit(tx, repo.id, update.new):
+                if update.new not in tips:
                     return None
                 is_a_commit = contents.kind(update.new) == Kind.COMMIT
             return Change(destination, [update], version=repo.version) if is_a_commit else None
@@ -131,7 +125,7 @@ class RefChanges:
                 destination,
                 sorted(updates, key=_urgency)[:REFS_PER_WRITE] if later else updates,
                 fast_forwards={each.name for each in asked if await _is_fast_forward(graph, each)},
-                runs=await runs_gained(graph, self._find_runs, new_tips, before.values()),
+                entries=await self._commit_point.readers.gained(graph, new_tips, before.values()),
                 lost=lost,
                 generation=repo.generation if repo else None,
                 version=repo.version if repo and lost else None,
@@ -146,17 +140,6 @@ async def bare_repo(storage: Storage, repo: Repo | None) -> AsyncIterator[Path]:
         return
     async with storage.bare.open(repo) as folder:
         yield folder.path
-
-
-async def runs_gained(
-    graph: Graph, find_runs: RunFinder, tips: Sequence[str], known: Iterable[str] = ()
-) -> list[NewRun]:
-    """Those that `tips` reach and `known` do not, parents first."""
-    found = []
-    async with aclosing(graph.mentioning(EXECUTION_TRAILER, tips, known)) as gained:
-        async for commits in gained:
-            found += await in_thread(find_runs, commits)
-    return found
 
 
 def _snapshot(tx: Transaction, destination: Destination) -> tuple[Repo | None, dict[bytes, str]]:

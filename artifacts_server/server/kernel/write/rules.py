@@ -29,7 +29,7 @@ def ref_refusals(
 
 
 def _denial(grant: Grant, repo: Repo | None, update: RefUpdate, change: Change) -> Forbidden | None:
-    """A fork or an import replaces no ref, and retention only pins the commits of examples."""
+    """A fork or an import replaces no ref, and the server may delete its own refs."""
     if change.creation or (change.rewrites and grant is SERVER):
         return None
     if update.old == update.new and not update.deletes:
@@ -109,10 +109,3 @@ def require_room(size: int, added: int, limit: int) -> None:
         # No trim makes room for a write that would overfill even an empty repo.
         full.retry_after = UNTIL_MENDED_SECONDS if added <= limit else None
         raise full
-
-
-def purged(execution_id: str, advice: str = "") -> Conflict:
-    """The answer is the same whatever the content, or it would confirm a guess of what was purged."""
-    return Conflict(
-        f"execution {execution_id} was removed or changed by a purge, and cannot be recorded again{advice}"
-    )

@@ -19,7 +19,6 @@ from artifacts_server.server.kernel.storage.object_reader import ObjectReader
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.write.change import Change, Outdated, RefsRefused
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
-from artifacts_server.server.kernel.write.ref_changes import RunFinder
 from artifacts_server.wire.lfs import read_pointer
 
 # Below this many inflated bytes, handing a pack to a thread costs more than checking it.
@@ -27,11 +26,9 @@ CHECKED_ON_LOOP_BYTES = 16 << 10
 
 
 class SmallPushes:
-    def __init__(
-        self, storage: Storage, settings: Settings, commit_point: CommitPoint, find_runs: RunFinder
-    ) -> None:
+    def __init__(self, storage: Storage, settings: Settings, commit_point: CommitPoint) -> None:
         self._catalog, self._packs, self._settings = storage.catalog, storage.packs, settings
-        self._commit_point, self._find_runs = commit_point, find_runs
+        self._commit_point = commit_point
 
     async def attempt(self, destination: Destination, request: PushRequest, pack: bytes) -> bool:
         """True once it is durable. Otherwise nothing has changed, and git is to judge the push."""
@@ -77,8 +74,8 @@ class SmallPushes:
             read_pointer(each.source.body) for each in objects.values() if each.source.kind == Kind.BLOB
         )
         pointed_at.update(each.oid for each in pointers if each)
-        runs = self._find_runs(_commits_on_top(objects, update))
-        return Change(destination, [update], [update.name], [SmallPack.of(packed)], runs)
+        entries = self._commit_point.readers.entries_of(_commits_on_top(objects, update))
+        return Change(destination, [update], [update.name], [SmallPack.of(packed)], entries)
 
 
 def _checked(

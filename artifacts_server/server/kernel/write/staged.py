@@ -3,12 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from artifacts_server.common.clock import now_ms
-from artifacts_server.server.features.examples.sql import examples
-from artifacts_server.server.features.examples.sql.examples import NewExample
-from artifacts_server.server.features.judgements.sql import displaced_runs, verdicts
-from artifacts_server.server.features.runs.sql import lineage, runs
-from artifacts_server.server.features.runs.sql.runs import NewRun
 from artifacts_server.server.kernel.catalog import (
     displacements,
     events,
@@ -26,6 +20,7 @@ from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.tokens import Token
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.git.refs import RefUpdate
+from artifacts_server.server.kernel.hooks import Landing
 
 
 class Staged:
@@ -39,14 +34,12 @@ class Staged:
         self.moved: dict[tuple[str, bytes], RefUpdate] = {}
         self.packs: list[tuple[str, NewPack]] = []
         self.lfs: dict[tuple[str, str], LfsObject] = {}
-        self.runs: list[tuple[Repo, NewRun]] = []
-        self.examples: list[NewExample] = []
         self.tokens: list[Token] = []
         self.lost: list[tuple[str, Sequence[str]]] = []
         self.displacing: set[str] = set()
         self.events: list[Event] = []
 
-    def save(self, tx: Transaction, now: int) -> None:
+    def save(self, tx: Transaction, landings: Sequence[Landing], now: int) -> None:
         repos.save_contents(tx, self.repos.values())
         repos.add_makers(tx, self.makers)
         tokens.bind_waiting(tx, [repo for before, repo in self.repos.values() if not before])
@@ -56,30 +49,9 @@ class Staged:
         packs.add(tx, self.packs)
         lfs.add(tx, self.lfs, now)
         for repo_id, lost in self.lost:
-            remove_runs(tx, repo_id, lost)
-        add_runs(tx, self.runs)
-        examples.add(tx, self.examples)
+            for landing in reversed(landings):
+                landing.lose(repo_id, lost)
+        for landing in landings:
+            landing.save(self.repos)
         events.add(tx, self.events)
         namespaces.count_use(tx, self.new_repos, self.new_bytes, now)
-
-
-def rolled_back(new: Sequence[tuple[Repo, NewRun]]) -> list[tuple[str, str]]:
-    return [(repo.id, run.execution_id) for repo, run in new if run.status == "rolled_back"]
-
-
-def pushed(new: Sequence[tuple[Repo, NewRun]]) -> list[tuple[str, str]]:
-    return [(repo.id, run.sha) for repo, run in new if not run.digest]
-
-
-def add_runs(tx: Transaction, new: Sequence[tuple[Repo, NewRun]]) -> None:
-    runs.add(tx, new, now_ms())
-    lineage.add(tx, new)
-    examples.note_changed_runs(tx, undone := rolled_back(new))
-    if not tx.is_optimistic:  # That takes only runs that have no verdict and no example to get.
-        displaced_runs.bring_back(tx, pushed(new))
-        verdicts.refresh(tx, undone)
-
-
-def remove_runs(tx: Transaction, repo_id: str, commits: Sequence[str]) -> None:
-    displaced_runs.put_aside(tx, repo_id, commits)
-    runs.remove_commits(tx, repo_id, commits)

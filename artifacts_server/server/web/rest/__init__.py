@@ -2,12 +2,6 @@
 
 from aiohttp import web
 
-from artifacts_server.server.features.events import routes as events
-from artifacts_server.server.features.events import routes as webhooks
-from artifacts_server.server.features.examples import routes as examples
-from artifacts_server.server.features.lfs import routes as lfs
-from artifacts_server.server.features.runs import routes as runs
-from artifacts_server.server.features.upstreams import routes as upstreams
 from artifacts_server.server.web.rest import (
     account,
     commits,
@@ -17,31 +11,15 @@ from artifacts_server.server.web.rest import (
     namespaces,
     refs,
     repos,
-    tokens,
 )
+from artifacts_server.server.wiring import FEATURES
 
 PREFIXES = ("/v1", account.PREFIX + "/accounts/{account}/artifacts")
-# Routes are tried in this order, so the busiest come first.
-ENDPOINTS = [
-    endpoint
-    for module in (
-        runs,
-        repos,
-        examples,
-        content,
-        commits,
-        lfs,
-        links,
-        refs,
-        issuers,
-        tokens,
-        upstreams,
-        events,
-        webhooks,
-        namespaces,
-    )
-    for endpoint in module.api.endpoints
+_APIS = [
+    *(feature.api for feature in FEATURES),
+    *(module.api for module in (repos, content, commits, links, refs, issuers, namespaces)),
 ]
+ENDPOINTS = [endpoint for api in _APIS for endpoint in api.endpoints]
 
 
 def routes() -> list[web.RouteDef]:

@@ -1,7 +1,5 @@
-from aiohttp import web
-
 from artifacts_server.errors import at_fault
-from artifacts_server.server.kernel.web import envelope, inputs
+from artifacts_server.server.kernel.web import inputs
 from artifacts_server.server.kernel.web.caller import Call
 from artifacts_server.server.kernel.web.endpoint import Api, N, R
 from artifacts_server.server.kernel.write import file_edits
@@ -9,7 +7,6 @@ from artifacts_server.server.kernel.write.commits import Planned
 from artifacts_server.server.kernel.write.file_edits import Edit
 from artifacts_server.wire.commits import CreateCommit, CreateCommits, RepoCommit
 from artifacts_server.wire.content import Commit
-from artifacts_server.wire.merges import CreateMerge, Merge
 
 api = Api()
 
@@ -50,20 +47,3 @@ async def create_commits(call: Call) -> list[Commit]:
             destination = await call.services.destinations.authorise(call.address_of(each.repo, "/repo"))
         plans.append(Planned(destination, each, edits, pointer))
     return await call.services.commits.commit_files(plans)
-
-
-@api.route("POST", R + "/merges", 201, takes=CreateMerge, gives=Merge)
-async def merge(call: Call) -> web.Response:
-    settings = call.settings
-
-    def check(body: bytes) -> tuple[CreateMerge, list[Edit]]:
-        request = inputs.body_of(call, CreateMerge, inputs.parsed(body, inputs.MAX_BODY_DEPTH))
-        return request, file_edits.checked(request.resolutions, settings, "resolutions")
-
-    if not inputs.is_small_and_here(call, settings.max_commit_bytes):  # Before a long body is taken.
-        await call.address.read(call.catalog)
-    request, edits = await inputs.large_body(
-        call, settings.max_commit_bytes, "the merge", "MAX_COMMIT_BYTES", check
-    )
-    done = await call.services.merges.merge(call.address, request, edits, call.tell)
-    return envelope.success(done, 200 if done.dry_run or done.result == "up_to_date" else 201, call.messages)

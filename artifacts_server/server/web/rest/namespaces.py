@@ -8,12 +8,9 @@ from artifacts_server.wire.namespaces import (
     Limits,
     ListNamespaces,
     Namespace,
-    PreviewRetention,
-    RepoRetention,
     SetLimits,
     Use,
 )
-from artifacts_server.wire.rewrites import Allowed, AllowText, NamespacePurge, PurgeNamespace
 
 api = Api()
 
@@ -64,24 +61,7 @@ async def set_limits(call: Call, body: SetLimits) -> Limits:
     return _limits(after)
 
 
-@api.route("GET", N + "/retention")
-async def preview_retention(call: Call, query: PreviewRetention) -> Page[RepoRetention]:
-    return await call.services.retention.preview(call.grant, call.namespace, query)
-
-
-@api.route("POST", N + "/purge")
-async def purge_namespace(call: Call, body: PurgeNamespace) -> NamespacePurge:
-    return await call.services.forgetting.purge(call.grant, call.namespace, body)
-
-
-@api.route("POST", N + "/purge/allow")
-async def allow_text(call: Call, body: AllowText) -> Allowed:
-    return await call.services.forgetting.allow(call.grant, call.namespace, body)
-
-
 @api.route("DELETE", N, 204)
 async def delete_namespace(call: Call) -> None:
-    if unsent := await namespaces.delete(call.catalog, call.grant, call.namespace):
-        call.tell(
-            f"The namespace's webhooks are deleted with it. Events that they had yet to get: {unsent:,}"
-        )
+    for message in await namespaces.delete(call.catalog, call.grant, call.namespace, call.services.features):
+        call.tell(message)

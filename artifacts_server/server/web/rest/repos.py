@@ -26,7 +26,6 @@ from artifacts_server.wire.repos import (
     ShallowForked,
     UpdateRepo,
 )
-from artifacts_server.wire.rewrites import Purge, Rewrite, Trim
 from artifacts_server.wire.upstreams import Upstream
 
 api = Api()
@@ -104,16 +103,6 @@ async def import_repo(call: Call, body: ImportRepo) -> NewRepo:
     return NewRepo(**_of_new(call, row), token=token)
 
 
-@api.route("POST", R + "/purge")
-async def purge_repo(call: Call, body: Purge) -> Rewrite:
-    return await call.services.rewrites.rewrite(call.address, body)
-
-
-@api.route("POST", R + "/trim")
-async def trim_repo(call: Call, body: Trim) -> Rewrite:
-    return await call.services.rewrites.rewrite(call.address, body)
-
-
 @api.route("POST", R + "/gc")
 async def collect_garbage(call: Call, body: Collect) -> Collected:
     return await call.services.housekeeping.collection.on_demand(call.address, body.grace_seconds)
@@ -121,4 +110,4 @@ async def collect_garbage(call: Call, body: Collect) -> Collected:
 
 @api.route("DELETE", R, 202)
 async def delete_repo(call: Call) -> Deleted:
-    return Deleted(id=(await lifecycle.delete(call.catalog, *call.address)).id)
+    return Deleted(id=(await lifecycle.delete(call.catalog, *call.address, call.services.features)).id)

@@ -8,6 +8,7 @@ from faker import Faker
 from hypothesis import given
 from hypothesis import strategies as st
 
+from artifacts_server.server.features.examples import value_shapes
 from artifacts_server.server.features.examples.hiding.hiding import Hiding, Program
 
 QUESTIONS = {
@@ -113,6 +114,10 @@ def test_numbers_and_addresses_go(locale):
             r"find('Jos\u00e9 Garc\u00eda'); find('JOSE GARCIA')",
             ["Jos", "Garc", "GARCIA"],
         ),
+        ("Find Gonzalez, Maria at 221b baker street, SW1A 2AA", "x()", ["Gonz", "baker", "2AA"]),
+        ("Mail o'brien@example.com or иван@почта.рф from 81.2.69.160", "x()", ["o'", "почта", "81.2"]),
+        ("Saldo von Oluwaseun Adeyemi bitte anzeigen und die Rechnung senden", "x()", ["Oluwa", "Adeyemi"]),
+        ("Who is it?", r"find('Maria Gonzalez').replace('[\ud800-\udfff]', '')", ["Maria"]),
         ("Charge it", "charge(card=4111111111111111, customer_id='cus_9x')", ["4111", "cus_9x"]),
     ],
 )
@@ -143,6 +148,22 @@ def test_what_was_copied_from_a_result_goes():
             "final_answer({'owed': \"<answer>\", 'by': [\"<answer>\"]})",
         ),
         ("final_answer(f'{n:.2f} of 120')", "final_answer(f'{n:.2f} of <answer>')"),
+        (
+            "final_answer(json.dumps({'a': 'flu'}, indent=2))",
+            "final_answer(json.dumps({'a': \"<answer>\"}, indent=2))",
+        ),
+        ("final_answer(', '.join(['a', 'b']))", 'final_answer(\', \'.join(["<answer>", "<answer>"]))'),
+        ("final_answer('It is ' + 'flu')", 'final_answer("<answer>" + "<answer>")'),
+        ("n = 12.5\nfinal_answer(f'Total: {n:.1f}')", "n = \"<answer>\"\nfinal_answer(f'Total: {n:.1f}')"),
+        (
+            "n: float = .5\nfinal_answer(answer=round(n, 2))",
+            'n: float = "<answer>"\nfinal_answer(answer=round(n, 2))',
+        ),
+        ("# It is flu\nfinal_answer('flu')", '# It is <answer>\nfinal_answer("<answer>")'),
+        (
+            "async () => { const owed = 42; return { owed }; }",
+            'async () => { const owed = "<answer>"; return { owed }; }',
+        ),
         ("f(1)\n'red'", 'f(1)\n"<answer>"'),
         ("f(1)\nprint(120)", 'f(1)\nprint("<answer>")'),
         ("async () => 10", 'async () => "<answer>"'),
@@ -181,6 +202,18 @@ def test_a_literal_answer_goes(code, shown):
             "How long, in days?",
             "t = (a - 1700000000) / 86400 / 1000000 + 3.14159265 * 1048576 + 2147483647\nfinal_answer(t)",
         ),
+        (
+            "Can I export the Samsung Galaxy S24 to Google Sheets?",
+            "google.sheets(max_tokens=4096, max_users=500)",
+        ),
+        (
+            "Is Operating Systems given in Spring?",
+            "client = 'stripe'\nstripe.list(ordered_by='created_at', user='current')",
+        ),
+        (
+            "What is the tax?",
+            "tax = 0.19\nfinal_answer(tasks(board='Front end') * tax)\ndef rate(x): return 0.19",
+        ),
         ("Count by customer", "df.rename(columns={'name': 'customer_name'}).agg({'customer': 'count'})"),
         ("Wie viele Lampen sind im Lager?", "final_answer(round(lager.zaehle('Lampen')[0] / 2, 2))"),
         ("库存中有多少红色的灯？", "lamps.count(color='红色', unit='kg')"),
@@ -207,3 +240,31 @@ def test_what_teaches_stays(question, code):
 def test_any_text_is_hidden_without_an_error(question, code, language):
     shown = hidden(f"{question} maria@example.com", f"{code}\nreturn {code} maria@example.com", language)
     assert "maria@example.com" not in "".join(shown)
+
+
+def test_what_a_result_gave_and_the_answer_repeats_goes():
+    seen = [{"state": "HIV positive", "plate": "AB12CDE"}, "{'dob': '1985-03-14'}", "SELECT a, b FROM t"]
+    code = "state = 'HIV positive'\nsave(state, 'AB12CDE', '1985-03-14', 'SELECT a, b FROM t')"
+    assert hidden("Who?", code, seen=seen, answers={"She is HIV positive"})[1] == (
+        "state = '<value_1>'\nsave(state, '<value_2>', '<birthday_1>', 'SELECT a, b FROM t')"
+    )
+
+
+@pytest.mark.parametrize("task", ["17", "3fa9c2d41b7e8890", "12345678-1234-4123-8456-123456789012", "q-0042"])
+def test_a_task_keeps_its_name_but_not_a_persons_numbers(task):
+    named = f"{task} for 078-05-1120"
+    assert Hiding(["Why?"], [], named).text(named) == f"{task} for <number_1>"
+    assert Hiding(["Why?"], [], task).text(task) == task
+
+
+@pytest.mark.parametrize(
+    ("returned", "keys"),
+    [
+        ([{"Maria Gonzalez": 1}, {"Maria Gonzalez": 3}], ["<key>"]),
+        ({"mgonzalez": 1, "McDonald": 4, "DeShawn Jones": 1}, ["<key>"]),
+        ({"Unit Price": 1, "Timestamp": "x", "sku": "y"}, ["Unit Price", "Timestamp", "sku"]),
+    ],
+)
+def test_a_shape_keeps_fields_and_no_names(returned, keys):
+    shape = value_shapes.of(returned, Hiding(["Why?"], []))
+    assert [*(shape[0] if isinstance(shape, list) else shape)] == keys

@@ -45,7 +45,15 @@ def test_an_opposite_is_not_the_same_question(repo, question, plain, negated):
         assert found[right] > found[wrong] and found[wrong] < 0.8
 
 
-@pytest.mark.parametrize("layout", [RULES + "\n\nTask: {}", "{} " + RULES, RULES.replace(".", "") + " {}"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        RULES + "\n\nTask: {}",
+        "{} " + RULES,
+        RULES.replace(".", "") + " {}",
+        '{{"rules": "' + RULES + '", "task": "{}"}}',
+    ],
+)
 def test_shared_instructions_change_nothing(repo, layout):
     for task, question in {"stock": STOCK, "returns": RETURNS, "weather": "Will it rain in Oslo?"}.items():
         offer(repo, layout.format(question), task)
@@ -55,10 +63,7 @@ def test_shared_instructions_change_nothing(repo, layout):
     ]:
         found = scores(repo.namespace, layout.format(question))
         assert next(iter(found)) == task and found[task] > 0.6
-    if "." in layout:
-        assert (
-            tasks(repo.namespace, layout.format("Give me a recipe for soup"), min_score=RELATED_SCORE) == []
-        )
+    assert tasks(repo.namespace, layout.format("Give me a recipe for soup"), min_score=RELATED_SCORE) == []
 
 
 @pytest.mark.parametrize(
@@ -120,9 +125,10 @@ def test_a_follow_up_is_read_with_its_conversation(repo):
     assert tasks(repo.namespace, asked, earlier=["Hello", STOCK], min_score=0.7) == ["stock"]
     assert tasks(repo.namespace, "what about green?", earlier=[RETURNS], min_score=0.7) == ["returns"]
     assert tasks(repo.namespace, asked, earlier=["Which trains go to Oslo?"], min_score=RELATED_SCORE) == []
-    assert scores(repo.namespace, STOCK, earlier=["Which trains go to Oslo?"]) == scores(
-        repo.namespace, STOCK
-    )
+    for alone in (STOCK, "List all lamps", "Show suppliers and their lamps"):
+        assert scores(repo.namespace, alone, earlier=["Which trains go to Oslo?"]) == scores(
+            repo.namespace, alone
+        )
 
 
 def test_a_question_with_two_parts_gets_both_programs(repo):

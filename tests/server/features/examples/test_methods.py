@@ -10,7 +10,7 @@ from artifacts_server.client import examples_trailer, render_examples
 from artifacts_server.wire.examples import ScoredExample
 from tests.server.features.examples.test_examples import add, offer, search, tasks
 from tests.support.memory import judge, purge
-from tests.support.server import Namespace, error, result, wait_until
+from tests.support.server import Namespace, result, wait_until
 
 ASKED = "What is the balance of Maria Gonzalez, maria@example.com, card 4111 1111 1111 1111?"
 PRIVATE = ["Maria", "Gonzalez", "maria", "4111", "078-05", "120", "A-7731", "Zxbq"]
@@ -77,9 +77,9 @@ def test_an_admin_of_every_repo_may_have_a_scope_show_its_values(repo):
     offer_marias(repo)
     shown = {"values": "shown"}
     for token in (namespace.mint("*", "write"), namespace.mint(repo.name, "admin", examples=["lamps"])):
-        error(namespace.request("PUT", "/scopes/lamps", token, json=shown), 403)
-    error(namespace.request("PUT", "/scopes/lamps", json={"values": "all"}), 400)
-    error(namespace.request("PUT", "/scopes/no good", json=shown), 400)
+        assert namespace.request("PUT", "/scopes/lamps", token, json=shown).status_code == 403
+    assert namespace.request("PUT", "/scopes/lamps", json={"values": "all"}).status_code == 400
+    assert namespace.request("PUT", "/scopes/no good", json=shown).status_code == 400
     summary = {"scope": "lamps", "values": "shown", "examples": 1, "offered": 1, "verified": 0}
     assert result(namespace.request("PUT", "/scopes/lamps", json=shown)).items() >= summary.items()
     assert result(namespace.request("PUT", "/scopes/lamps", json={}))["values"] == "shown"
@@ -130,6 +130,7 @@ def test_a_purge_reaches_the_steps_that_an_example_holds(new_server, what):
         {"result": "Sorry, I don’t have access to the stock."},
         {"result": {"error": "no such table"}},
         *({"answer": each} for each in ("I was unable to determine that.", "Unknown", "N/A", "I don't know")),
+        *({"answer": each} for each in ("No results found.", "Could not connect to it", "I wasn't able to")),
         *({"answer": each} for each in ("Ich konnte es leider nicht finden", "Не удалось найти", "找不到")),
     ],
 )
@@ -147,6 +148,7 @@ def test_giving_up_is_taught_only_once_it_is_judged_right(repo, ending):
             {"answer": each}
             for each in ("No", "0", "None are in stock.", "The error rate is 3%", "Unknown Ltd")
         ),
+        *({"answer": each} for each in ("3 customers were unable to pay", "Sorry for the wait! It is 120")),
         {
             "code": "n = count()\nif not n:\n    final_answer('not found')\nfinal_answer(n)",
             "language": "python",

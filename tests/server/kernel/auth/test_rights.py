@@ -105,6 +105,7 @@ def every_request(repo):
                 namespace=repo.namespace.name,
                 repo=repo.name,
                 id=ids.get(kind),
+                scope="lamps",
                 name="side",
                 run="HEAD",
                 session="s",

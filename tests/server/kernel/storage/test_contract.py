@@ -9,7 +9,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 from artifacts_server.server.features.examples.sql import shapes
-from artifacts_server.server.features.text_search import run_texts, search_terms
+from artifacts_server.server.features.text_search import run_texts, search_file, search_terms
+from artifacts_server.server.features.text_search.index_process import open_index
 from artifacts_server.server.kernel.catalog import events, namespaces, refs
 from artifacts_server.server.kernel.catalog.repos import Selection
 from artifacts_server.server.kernel.catalog.transaction import ROWS_AT_ONCE, NotReady
@@ -18,7 +19,7 @@ from artifacts_server.server.kernel.git.pack_reader import PackReader
 from artifacts_server.server.kernel.git.packs import PackedObject, PackFiles
 from artifacts_server.server.kernel.git.refs import RefUpdate
 from artifacts_server.server.kernel.settings import Settings
-from artifacts_server.server.kernel.storage.opening import open_index, open_storage
+from artifacts_server.server.kernel.storage.opening import open_storage
 
 ON_SERVICES = [pytest.param(name, marks=pytest.mark.deployment) for name in ("postgres+s3", "postgres+file")]
 
@@ -31,7 +32,7 @@ def storage(request, tmp_path, monkeypatch):
     if request.param.endswith("file"):
         monkeypatch.setenv("ARTIFACTS_BUCKET_URL", (tmp_path / "bucket").as_uri())
     with ExitStack() as opened:
-        yield open_storage(Settings(data=tmp_path / "data"), opened)
+        yield open_storage(Settings(data=tmp_path / "data"), opened, [search_file.prepare])
 
 
 def add(name):

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from artifacts_server.errors import Conflict, CredentialInvalid
+from artifacts_server.server import wiring
 from artifacts_server.server.features.runs import planning, rendering
 from artifacts_server.server.features.runs.planning import Request
 from artifacts_server.server.features.runs.sql import carried_runs, runs
@@ -22,7 +23,6 @@ from artifacts_server.server.kernel.git.refs import RefUpdate
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.cluster.sessions import Session
 from artifacts_server.server.kernel.write.change import Change, Outdated, RefsRefused
-from artifacts_server.server.wiring import Services
 from artifacts_server.wire.runs import RunRecord
 from tests.support import protocol
 from tests.support.server import Namespace, result
@@ -35,7 +35,7 @@ def parts(tmp_path, monkeypatch, new_storage):
     for name, value in new_storage().items():
         monkeypatch.setenv(name, value)
     with ExitStack() as opened:
-        yield Services(Settings(data=tmp_path / "data"), opened)
+        yield wiring.build(Settings(data=tmp_path / "data"), opened)
 
 
 def rendered(parts, **fields):
@@ -51,7 +51,7 @@ def planned(parts, destination, tip, **fields):
     """The change that records a run, and the tip after it."""
     plan = planning.plan(Request(destination, [rendered(parts, **fields)], False), tip, None)
     update = RefUpdate(MAIN, tip.of(MAIN).commit, plan.moved[MAIN])
-    change = Change(destination, [update], [MAIN], [SmallPack.of(plan.objects)], plan.runs, plan.examples)
+    change = Change(destination, [update], [MAIN], [SmallPack.of(plan.objects)], [*plan.runs, *plan.examples])
     return change._replace(yields=True), plan.after
 
 

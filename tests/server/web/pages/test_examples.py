@@ -39,9 +39,13 @@ def test_marking_wrong_withdraws_the_commit_and_only_what_can_come_back_is_offer
     assert listed(state="offered") == listed(state="verified") == ["Four"]
     assert listed(state="marked_wrong", scope="s") == ["One", "Two"] and listed(scope="other") == ["Three"]
     assert "no longer shown" not in text(site.send_form(page, page.url, ok="true"))
-    site.send_form(page, page.url, ok="false")
+    assert listed(state="offered") == ["Four", "One", "Three", "Two"]
+    assert [each["mark"] for each in result(repo.namespace.get("/examples"))] == [None] * 4
+    failed = site.get(f"{home}/_examples/{offer(repo, repo.record(status='error'), 'Five?')}")
+    site.send_form(failed, failed.url, ok="false")
+    assert "its run failed" in text(site.send_form(failed, failed.url, ok="true"))
     repo.record(id="e", status="rolled_back")
-    assert "Offer it again" not in text(site.get(page.url))
+    assert "Take that back" not in text(site.get(page.url))
     assert "rolled back" in text(site.send_form(page, page.url, ok="true"), 409)
 
 

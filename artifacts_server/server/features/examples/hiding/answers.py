@@ -1,18 +1,26 @@
 """Finding the literals that a program hands back as its answer."""
 
 import re
+from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from artifacts_server.server.features.examples.hiding.literals import Token
 
 ANSWERING = "final_answer"
+# These bound the work on a program that is nothing but answers.
+MOST_ANSWERS, LONGEST_ANSWER = 100, 5000
 
 _PRINTING = ("print", "log")
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
-_PLAIN_WORDS = frozenset("True False None true false null f r u answer".split())
-_FIELD = re.compile(r"\$?\{[^{}]*+\}")
+_CONSTANTS = frozenset("True False None true false null f r u".split())
+# They only convert what they are given. The first argument is the value, and any other is an option.
+_CONVERTING = frozenset(
+    "str int float bool round list tuple set Decimal dumps stringify String Number resolve join".split()
+)
+_PLAIN_WORDS = _CONSTANTS | _CONVERTING | {"dict", "json", "JSON", "Promise", "Math"}
+_FIELD = re.compile(r"\$?\{([^{}]*+)\}")
 
 
 class Answer(NamedTuple):
@@ -24,83 +32,112 @@ class Answer(NamedTuple):
 def find(code: str, listed: Sequence[Token], given: Container[str]) -> Iterator[Answer]:
     """Finds the answers. The texts in `given` count as such wherever they are returned or printed."""
     tokens = [each for each in listed if each.kind != "comment"]
-    for start in _starts(code, tokens, given):
-        expression = _expression(code, tokens, start)
-        if len(expression) == 1 and expression[0].kind == "word":
-            expression = _only_value(code, tokens, expression[0].text) or expression
-        yield from _in_expression(expression)
+    handed_back = [*_handed_back(code, tokens, given)]
+    inside = {token.start for expression in handed_back for token in expression}
+    uses = defaultdict(list)
+    for place, token in enumerate(tokens):
+        if token.kind == "word" and token.start not in inside:
+            uses[token.text].append(place)
+    for expression in handed_back:
+        yield from _literals(expression)
+    for name in {name for expression in handed_back for name in _variables(expression)}:
+        if _is_literal(value := _only_value(code, tokens, uses[name])):
+            yield from _literals(value)
 
 
-def _starts(code: str, tokens: Sequence[Token], given: Container[str]) -> Iterator[int]:
-    """Yields the place of the first token of each expression that is handed back."""
+def _handed_back(code: str, tokens: Sequence[Token], given: Container[str]) -> Iterator[Sequence[Token]]:
     texts = [each.text for each in tokens]
-    for place, text in enumerate(texts[:-1]):
-        is_called = texts[place + 1] == "("
-        if text == ANSWERING and is_called:
-            yield place + 2
-        elif text == "return" or (text in _PRINTING and is_called):
-            start = place + 1 + (text != "return")
-            rest = start + len(expression := _expression(code, tokens, start))
-            is_last = all(each in ")};" for each in islice(texts, rest, None))
-            if is_last or (len(expression) == 1 and expression[0].content in given):
-                yield start
+    last = next((place for place in reversed(range(len(texts))) if texts[place] not in ")};"), 0)
+    verbs = [place for place, text in enumerate(texts[:-1]) if text in (ANSWERING, "return", *_PRINTING)]
+    for place in verbs[-MOST_ANSWERS:]:
+        verb = texts[place]
+        if verb == "return" or texts[place + 1] == "(":
+            expression = _expression(code, tokens, start := place + 1 + (verb != "return"))
+            is_last = start + len(expression) > last and not (verb == "return" and "def" in texts[:place])
+            if verb == ANSWERING or is_last or (len(expression) == 1 and expression[0].content in given):
+                yield expression
     if texts[:4] == ["async", "(", ")", "=>"] and texts[4:5] != ["{"]:
-        yield 4
+        yield _expression(code, tokens, 4)
     # A last line that is an expression is the result, in a REPL.
     last_line = code.rfind("\n", 0, tokens[-1].start) if tokens else 0
     start = next((place for place, each in enumerate(tokens) if each.end > last_line), 0)
-    if sum(map(texts[:start].count, _CLOSING)) == sum(map(texts[:start].count, _CLOSING.values())):
-        line = tokens[start:]
-        if len(line) == 1 or all(each.kind != "word" or each.text in _PLAIN_WORDS for each in line):
-            yield start
+    is_outside = sum(map(texts[:start].count, _CLOSING)) == sum(map(texts[:start].count, _CLOSING.values()))
+    line = tokens[start:]
+    if is_outside and (len(line) == 1 or (_is_literal(line) and texts[start + 1 : start + 2] != ["="])):
+        yield line
 
 
 def _expression(code: str, tokens: Sequence[Token], start: int) -> Sequence[Token]:
     """Gives the tokens up to the end of the statement, or of the enclosing brackets."""
-    depth, end = 0, start
-    for end in range(start, len(tokens) + 1):
-        if end == len(tokens):
-            break
-        token = tokens[end]
+    depth = 0
+    for end, token in enumerate(tokens[start : start + LONGEST_ANSWER], start):
         is_new_line = end > start and "\n" in code[tokens[end - 1].end : token.start] and token.kind == "word"
         if not depth and (token.text in (*_CLOSING.values(), ";") or is_new_line):
-            break
+            return tokens[start:end]
         depth += (token.text in _CLOSING) - (token.text in _CLOSING.values())
-    return tokens[start:end]
+    return tokens[start : start + LONGEST_ANSWER]
 
 
-def _only_value(code: str, tokens: Sequence[Token], name: str) -> Sequence[Token]:
-    """Gives what a variable was set to, if nothing else is done with it."""
-    uses = [place for place, each in enumerate(tokens) if each.text == name]
-    is_set = len(uses) > 1 and tokens[uses[0] + 1].text == "="
-    is_changed = any(each.text in "=+-*/.[" for use in uses[1:] for each in tokens[use + 1 : use + 2])
-    return _expression(code, tokens, uses[0] + 2) if is_set and not is_changed else []
+def _only_value(code: str, tokens: Sequence[Token], uses: Sequence[int]) -> Sequence[Token]:
+    """Gives what a variable was set to, if it is otherwise at most printed."""
+    if not uses or any(tokens[use - 2].text not in _PRINTING for use in uses[1:]):
+        return []
+    after = [each.text for each in tokens[uses[0] + 1 : uses[0] + 4]]
+    skipped = 4 if after[::2] == [":", "="] else 2 if after[:1] == ["="] else 0
+    return _expression(code, tokens, uses[0] + skipped) if skipped else []
 
 
-def _in_expression(tokens: Sequence[Token]) -> Iterator[Answer]:
-    keys = {place for place, (_, after) in enumerate(pairwise(tokens)) if after.text == ":"}
-    values = [each for place, each in enumerate(tokens) if place not in keys]
-    is_literal = all(each.text in _PLAIN_WORDS for each in values if each.kind == "word")
-    is_literal &= not any(each.text in "*/%+" for each in values if each.kind == "sign")
-    in_calls: list[bool] = []
+def _values(tokens: Sequence[Token]) -> Iterator[tuple[str, Token, str]]:
+    """Yields what an expression hands on as it is, each between its neighbours' texts."""
+    # For each open bracket, the function that it calls, and whether its value is handed on.
+    brackets: list[tuple[str, bool]] = []
     for place, token in enumerate(tokens):
         before, after = (tokens[at].text if 0 <= at < len(tokens) else "" for at in (place - 1, place + 1))
         if token.text in _CLOSING:
-            in_calls.append(bool(before) and (before[-1].isalnum() or before in ")]"))
-        elif token.text in _CLOSING.values() and in_calls:
-            in_calls.pop()
-        elif place in keys or any(in_calls):
-            continue
-        elif token.kind == "string" and (
-            not is_literal or ((before == "f" or token.text[0] == "`") and _FIELD.search(token.text))
+            is_call = bool(before) and (before[-1].isalnum() or before in ")]")
+            # A tool may be named `list` too.
+            is_method = tokens[place - 2].text == "." and before in ("list", "set", "resolve")
+            brackets.append((before, not is_call or (before in {*_CONVERTING, "dict"} and not is_method)))
+        elif token.text in _CLOSING.values():
+            del brackets[-1:]
+        elif token.text == "," and brackets and brackets[-1][0] in _CONVERTING:
+            brackets[-1] = "", False
+        elif (
+            token.kind != "sign"
+            and after not in (":", "=", ".", "(", "[")
+            and all(each for _, each in brackets)
         ):
+            yield before, token, after
+
+
+def _variables(expression: Sequence[Token]) -> Iterator[str]:
+    for before, token, after in _values(expression):
+        if token.kind == "word" and {before, after}.isdisjoint("*/%-.<>"):
+            yield token.text
+        elif token.kind == "string":
+            yield from (field.partition(":")[0].strip() for field in _FIELD.findall(token.text))
+
+
+def _is_literal(tokens: Sequence[Token]) -> bool:
+    values = [*(each for each, after in pairwise(tokens) if after.text not in ":="), *tokens[-1:]]
+    operators = "*/%" if any(each.kind == "string" for each in values) else "*/%+"
+    is_computed = any(each.text in operators for each in values if each.kind == "sign")
+    return not is_computed and all(each.text in _PLAIN_WORDS for each in values if each.kind == "word")
+
+
+def _literals(expression: Sequence[Token]) -> Iterator[Answer]:
+    is_literal, signed = _is_literal(expression), {each.end for each in expression if each.text == "-"}
+    for before, token, after in _values(expression):
+        is_template = (before == "f" or token.text[0] == "`") and _FIELD.search(token.text)
+        is_a_field = before in (":", "=") and after in (",", "}", ")")
+        if token.kind == "string" and (is_template or not (is_literal or is_a_field)):
             yield from _numbers(_FIELD.sub(lambda field: " " * len(field[0]), token.text), token.start)
         elif token.kind == "string" and token.content:
             yield Answer(token.start - (before in ("f", "r", "u")), token.end)
-        elif (token.kind == "number" and (is_literal or (before == ":" and after in (",", "}")))) or (
-            len(tokens) == 1 and token.text.lower() in ("true", "false")
+        elif (token.kind == "number" and (is_literal or is_a_field)) or (
+            len(expression) == 1 and token.text.lower() in ("true", "false")
         ):
-            yield Answer(token.start - (before == "-" and tokens[place - 1].end == token.start), token.end)
+            yield Answer(token.start - (token.start in signed), token.end)
 
 
 def _numbers(text: str, offset: int) -> Iterator[Answer]:

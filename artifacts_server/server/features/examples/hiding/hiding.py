@@ -29,9 +29,13 @@ MOST_SEEN_VALUES = 20_000
 _NOBODY = frozenset(
     "me all any none null self admin root system assistant unknown count size first last sum min max "
     "mean nunique "
-    "asc desc str string text int object required optional".split()
+    "current default asc desc str string text int object required optional".split()
 )
 _PATTERN = re.compile(r"[{}$^*\\?\[\]<>|]|%[a-zA-Z](?![a-zA-Z])")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){4}[0-9a-f]{8}")
+_PRINTED_FIELD = re.compile(r"""["'](\w{1,40})["']: ?["']([^"'\n]{1,200})["']""")
+_QUERY = re.compile(r"(?i)\bselect\b.*\bfrom\b|[=(]")
 _NUMBER = re.compile(r"(?<![\w.])\d++(?:\.\d++)?(?!\w)")
 
 
@@ -64,16 +68,17 @@ class Hiding:
         read = [(each, literals.tokens(each.code, each.language)) for each in programs]
         found = [[*literals.literals(each.code, tokens)] for each, tokens in read]
         self._things = {folded(each.value.strip("%")) for own in found for each in own if _is_a_thing(each)}
+        self._words = {token.text for _, tokens in read for token in tokens if token.kind == "word"}
+        self._asked = _lowered("\n".join(questions))
         for program in programs:
             self._learn_from_results([*program.seen, *program.returned])
         for (program, tokens), own in zip(read, found, strict=True):
             self._learn_from_code(program, tokens, own)
         # A word of the code, such as a column in SQL, is no name where the question has it too.
-        self._things |= {folded(token.text) for _, tokens in read for token in tokens if token.kind == "word"}
+        self._things |= {*map(folded, self._words)}
         for question in questions:
             self._learn_from_text(question, is_question=True)
-        # A task's name is often a hash or a number, which tells of nobody.
-        self._learn_from_text(task if "@" in task else re.sub(r"[\d_-]+", " ", task), is_prose=False)
+        self._learn_from_task(task)
         self._spellings = [*self._values]
         self._search = AhoCorasick(self._spellings) if self._values else None
 
@@ -108,6 +113,13 @@ class Hiding:
             for name in people.find(reading.text, is_question=is_question, things=self._things):
                 self._add("person", name)
 
+    def _learn_from_task(self, task: str) -> None:
+        """A task's name is often a hash or a number, which tells of nobody."""
+        for kind, value in identifiers.find(_UUID.sub(" ", task), is_prose=False):
+            if kind != "id" and (kind != "number" or len(value) > 8) and not task.isdecimal():
+                self._add(kind, value)
+        self._learn_from_text(re.sub(r"\S*@\S*|[\d_-]+", " ", task), is_prose=False)
+
     def _learn_from_results(self, results: Sequence[Any]) -> None:
         for key, value in islice(_leaves("", results), MOST_SEEN_VALUES):
             if (
@@ -120,9 +132,20 @@ class Hiding:
     def _learn_from_code(self, program: Program, tokens: Sequence[Token], found: Sequence[Literal]) -> None:
         seen = [*islice(_leaves("", program.seen), MOST_SEEN_VALUES)]
         fields, text = {key for key, _ in seen}, "\n".join(value for _, value in seen)
-        numbers = {*_NUMBER.findall(text)}
+        numbers, answered = {*_NUMBER.findall(text)}, "\n".join(program.answers)
+        # What a tool returned, the answer repeats and the question does not hold, is the answer's data.
+        told = {
+            value
+            for _, value in seen
+            if len(value) > 2
+            and value in answered
+            and value not in fields
+            and _lowered(value) not in self._asked
+        }
         for each in found:
             said = keys.kind_of(each.key) if each.key else keys.kind_of_argument(each.called)
+            if each.value in told and not each.is_key and each.key and f"{each.key} = " in program.code:
+                self._add("value", each.value)
             if each.is_number:
                 if kind := identifiers.kind_of_number(each.value) or _private_kind(said, each.value):
                     self._add(kind, each.value)
@@ -130,7 +153,12 @@ class Hiding:
                     self._add("value", each.value)
                 continue
             self._learn_from_text(each.value, is_prose=each.value.count(" ") > 2 and "=" not in each.value)
-            if not each.is_key and (kind := _private_kind(said, each.value)):
+            # A word of the code, such as a connector's name, is no person.
+            if (
+                not each.is_key
+                and not self._is_tool(each.value)
+                and (kind := _private_kind(said, each.value))
+            ):
                 self._add(kind, each.value)
             elif (
                 not each.is_key
@@ -149,6 +177,9 @@ class Hiding:
         for kind, value in identifiers.find(program.code, is_prose=False) if "@" in program.code else ():
             if kind == "email":
                 self._add(kind, value)
+
+    def _is_tool(self, word: str) -> bool:
+        return word in self._words and bool(re.search(rf"(?<![\w$]){re.escape(word)}[.(]", self._code))
 
     def _places(self, text: str) -> list[tuple[int, int, _Value]]:
         """Finds the values in a text. Where two overlap, the first and longest stands for both."""
@@ -181,15 +212,21 @@ class Hiding:
             text, [(start, end, f"<{self._placeholder(each)}>") for start, end, each in self._places(text)]
         )
 
-    def hides_key(self, key: str, is_repeated: bool) -> bool:
-        """Says whether a key in a tool's result is data. One that several records have names a field."""
+    def hides_key(self, key: str, *, is_repeated: bool, is_in_a_tally: bool) -> bool:
+        """Says whether a key in a tool's result is data. One that several records have is usually a field.
+
+        A tally has only numbers, and its keys are often names that no list knows.
+        """
+        is_a_name = people.is_known(key)
         if self._places(key) or any(identifiers.find(key, is_prose=False)) or _is_data(key, keys.THING):
             return True
-        is_a_field = (
-            is_repeated or re.search(r"[a-z][A-Z_]", key) or re.search(rf"\b{re.escape(key)}\b", self._code)
-        )
-        is_a_name = people.is_known(key) or _private_kind(keys.NAME, key)
-        return bool(not is_a_field and (is_a_name or not any(map(str.isalpha, key))))
+        if is_a_name and " " in key:
+            return True
+        if is_repeated or re.search(rf"\b{re.escape(key)}\b", self._code):
+            return False
+        words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", key))
+        is_unknown = not any(people.looks_english(folded(word)) for word in words)
+        return is_a_name or not any(map(str.isalpha, key)) or (is_in_a_tally and is_unknown)
 
     def code(self, program: Program) -> str:
         """Hides the values and the answers, so that the code still parses."""
@@ -202,6 +239,11 @@ class Hiding:
             [each.start for each in tokens],
             [(start, end) for start, end, text in edits if text != ANSWER],
         )
+        said = {code[start:end].strip("\"'`") for start, end in whole} | program.answers
+        for answer in (each for each in said if 1 < len(each) < 200 and _lowered(each) not in self._asked):
+            found = re.compile(rf"(?<![\w.]){re.escape(answer)}(?!\w)")
+            for comment in (token for token in tokens if token.kind == "comment" and answer in token.text):
+                edits += [(*each.span(), ANSWER) for each in found.finditer(code, comment.start, comment.end)]
         for start, end, value in self._places(code):
             if any(first <= start and end <= last for first, last in whole):
                 continue
@@ -212,7 +254,7 @@ class Hiding:
                 token.kind == "string" and not _is_in_a_field(code, token, start)
             ):
                 edits.append((start, min(end, token.end - (token.kind == "string")), f"<{name}>"))
-            else:
+            elif token.kind == "string" or not self._is_tool(token.text) or f"{token.text} = " in self._code:
                 edits.append((start, end, name))
         return _edited(code, edits)
 
@@ -238,7 +280,7 @@ def _is_in_a_field(code: str, string: Token, place: int) -> bool:
 
 def _lowered(text: str) -> str:
     """Lowers a text without changing its length."""
-    return text.replace("İ", "i").lower()
+    return _SURROGATE.sub("\ufffd", text).replace("İ", "i").lower()
 
 
 def _is_edge(text: str, place: int) -> bool:
@@ -262,6 +304,7 @@ def _leaves(key: str, value: Any) -> Iterator[tuple[str, str]]:
             yield from _leaves(key, each)
     elif value is not None and not isinstance(value, bool):
         yield key, str(value)
+        yield from _PRINTED_FIELD.findall(value) if isinstance(value, str) else ()
 
 
 def _is_a_thing(literal: Literal) -> bool:
@@ -317,8 +360,10 @@ def _is_data(value: str, said: str) -> bool:
         and not re.fullmatch(r"\D*(19|20)\d\d(-\d\d)?", value)
     )
     is_proper = said != keys.THING and len(words) > 1 and all(word[0].isupper() for word in words)
-    return (
+    is_a_code = len(words) == 1 and len(value) > 4 and re.search(r"[A-Za-z]\d+[A-Za-z]", value)
+    return bool(
         has_id
-        or len(words) > 3
-        or (is_proper and not word_lists.load().common.issuperset(folded(value).split()))
+        or is_a_code
+        or (len(words) > 3 and not _QUERY.search(value[:1000]))
+        or (is_proper and not all(map(people.looks_english, folded(value).split())))
     )

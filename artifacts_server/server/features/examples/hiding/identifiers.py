@@ -15,8 +15,13 @@ FEWEST_DIGITS = 7
 Found = tuple[str, str]
 """A kind of value, which names its placeholder, and the value."""
 
+_LETTER = r"\p{Latin}\p{Cyrillic}\p{Greek}\d"
 _EMAIL = regex.compile(
-    r"(?<![\p{Latin}\d_.+-])[\p{Latin}\d_][\p{Latin}\d_.+-]{0,63}+@[\p{Latin}\d-]++(?:\.[\p{Latin}\d-]++)++"
+    rf"(?<![{_LETTER}_.+-])(?:[oOdD]')?[{_LETTER}_][{_LETTER}_.+-]{{0,63}}+@[{_LETTER}-]++(?:\.[{_LETTER}-]++)++"
+)
+_IP_ADDRESS = re.compile(r"(?<![\w.])(?!127\.|0\.|255\.)\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)")
+_PLAIN_ADDRESS = re.compile(
+    r"\b\d{1,4}[a-z]? [a-z]{3,20} (?:street|road|avenue)\b|\b[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2}\b"
 )
 _IBAN = re.compile(r"(?a)\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b")
 _BRITISH_ID = re.compile(r"\b[A-Z]{2}(?: ?\d\d){3} ?[A-Z]\b")
@@ -106,6 +111,7 @@ def find(text: str, *, is_prose: bool) -> Iterator[Found]:
         return
     yield from (("birthday", each) for each in _WRITTEN_BIRTHDAY.findall(text))
     yield from (("account", each) for each in _IBAN.findall(text) if sum(map(str.isdecimal, each)) >= 8)
+    yield from (("address", each) for form in (_IP_ADDRESS, _PLAIN_ADDRESS) for each in form.findall(text))
     yield from (("id", each) for each in _BRITISH_ID.findall(text))
     yield from (("address", each[0]) for each in _STREET.finditer(text))
     kinds = word_lists.load().street_kinds | _SHORT_STREET_KINDS
@@ -116,8 +122,14 @@ def find(text: str, *, is_prose: bool) -> Iterator[Found]:
             yield "address", street[0] if is_whole else " ".join(street[0].split()[: ends[-1]])
     undated = _DATE.sub("\n", text)
     for number in _DIGITS.findall(undated):
-        if named := kind_of_number(number.lstrip("(") if ")" not in number else number):
-            yield named, number.lstrip("(") if ")" not in number else number
+        number = number if ")" in number else number.lstrip("(")
+        # In a sentence, ten digits are more often a phone's number than a time.
+        if (
+            named := "phone"
+            if is_prose and re.fullmatch(r"\d{3}\.?\d{4}[1-9]\d\d", number)
+            else kind_of_number(number)
+        ):
+            yield named, number
     for token in _TOKEN.findall(undated):
         digits = sum(map(str.isdecimal, re.sub(rf"(?<!\d){_YEAR}(?!\d)", "", token)))
         is_a_code = digits >= 3 and len(token) >= 10 and token.isalnum() and token.isupper()

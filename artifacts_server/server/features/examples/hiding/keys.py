@@ -9,6 +9,7 @@ _PEOPLE = frozenset(
     "kunde cliente клиент".split()
 )
 _PARTS_OF_A_NAME = frozenset("first last full given family middle display maiden legal real nick sur".split())
+_QUANTIFIERS = frozenset("max min num n total count ordered sorted grouped filtered".split())
 _NAMES = frozenset("name nom nombre nome naam имя 姓名 名前 이름".split())
 _WHOLE = {
     "person": "firstname lastname fullname surname username nickname login vorname nachname prenom apellido",
@@ -38,6 +39,8 @@ def _words(key: str) -> list[str]:
 def kind_of(key: str) -> str:
     """Gives the kind of private value that a key stands for, or else `NAME`, `UNKNOWN` or `THING`."""
     *before, last = _words(key) or ["value"]
+    if before[:1] and before[0] in _QUANTIFIERS:
+        return THING
     if last in ("id", "number", "no", "num", "nr"):
         return "id" if _OWNERS_OF_IDS.intersection(before) else UNKNOWN
     if last in _NAMES:

@@ -10,10 +10,11 @@ from artifacts_server.wire.runs import Language
 _DEEPEST_STRING = 2
 _CONTEXT_CHARACTERS = 100
 _STRING = "|".join(
-    rf"{quote}(?:(?!{quote})[^\\{breaks}]|\\.)*+{quote}"
+    rf"(?<!\\){quote}(?:(?!{quote})[^\\{breaks}]|\\.)*+{quote}"
     for quote, breaks in (('"' * 3, ""), ("'" * 3, ""), ('"', r"\n"), ("'", r"\n"), ("`", ""))
 )
-_CODE = rf"(?P<string>{_STRING})|(?P<number>\d[\d_]*+(?:\.\d++)?(?![\w.]))|(?P<word>[\w$]++)|(?P<sign>=>|\S)"
+_NUMBER = r"(?:\d[\d_]*+(?:\.\d++)?|(?<![\w.)\]])\.\d++)(?![\w.])"
+_CODE = rf"(?P<string>{_STRING})|(?P<number>{_NUMBER})|(?P<word>[\w$]++)|(?P<sign>=>|\S)"
 _TOKEN = {
     "js": re.compile(rf"(?P<comment>//[^\n]*+|/\*.*?(?:\*/|\Z))|{_CODE}", re.DOTALL),
     "python": re.compile(rf"(?P<comment>#[^\n]*+)|{_CODE}", re.DOTALL),
@@ -24,6 +25,7 @@ _KEY = re.compile(
     r"(?:[=!]==?|[=:]|\b(?i:i?like|in)|\.(?:includes|contains|starts[wW]ith|isin|eq|equals)\()"
     r"\s*[\[(]?\s*(?:[\"'][^\"']*+[\"']\s*,\s*)*[a-z]{0,2}\\*$"
 )
+_SUBSCRIPT = re.compile(r"[\w\])]\[(?:\[(?:[\"'][^\"']*+[\"'], ?)*+)?$")
 _CALLED = re.compile(r"(?<![\w$.])([\w$.]++)\(\s*\[?[a-z]{0,2}$")
 
 
@@ -66,7 +68,7 @@ def literals(code: str, listed: Iterable[Token], depth: int = 0) -> Iterator[Lit
             before = code[max(0, token.start - _CONTEXT_CHARACTERS) : token.start]
             key, called = (found[1] if (found := each.search(before)) else "" for each in (_KEY, _CALLED))
             after = code[token.end : token.end + 1]
-            is_key = (after == ":" and not key) or bool(after == "]" and re.search(r"[\w\])]\[$", before))
+            is_key = (after == ":" and not key) or bool(_SUBSCRIPT.search(before))
             value = Reading(token.content, "").text if "\\" in token.text else token.content
             yield Literal(value, token.kind == "number", key, called, is_key)
             if token.kind == "string" and depth < _DEEPEST_STRING and re.search("[\"'=]", value):

@@ -11,7 +11,7 @@ from artifacts_server.server.features.examples.hiding import word_lists
 
 _WORD = r"\p{L}[\p{L}\p{M}]*+(?:[-'’](?!s\b)\p{L}[\p{L}\p{M}]*+)*+"
 _PARTICLES = "de|del|della|di|da|das|dos|du|van|von|der|den|ten|ter|la|le|bin|ibn|al|el"
-_CAPITALISED = rf"(?:\p{{Lu}}\.|(?:[dl]'|al-|el-)?(?=\p{{Lu}}){_WORD})(?![\d_])"
+_CAPITALISED = rf"(?:\p{{Lu}}\.|(?:[dl]'|al-|el-)?(?=\p{{Lu}})(?!I\b){_WORD})(?![\d_])"
 _RUN = regex.compile(
     rf"(?<![\p{{Cased}}\d_]){_CAPITALISED}(?: (?:(?:{_PARTICLES}) ){{0,2}}{_CAPITALISED}){{0,7}}"
 )
@@ -27,6 +27,7 @@ _ROLES = frozenset(
 _BEFORE_A_NAME = frozenset(
     "from to with for by about ask tell email mail call assign invite notify and".split()
 )
+_BEFORE_A_GERMAN_NAME = ("von", "fur")
 _CALENDAR = frozenset(
     "january february march april may june july august september october november december jan feb mar apr "
     "jun jul aug sep sept oct nov dec monday tuesday wednesday thursday friday saturday sunday mon tue wed "
@@ -44,11 +45,21 @@ _UNCASED = regex.compile(r"\p{Lo}[\p{Lo}\p{M}'’-]*+")
 _LONGEST_NAME = 8
 """In words. Arabic names have so many."""
 _OPENS_A_SENTENCE = re.compile(r"(?:^|[.?!:\n¿¡#/*])[\s\"'(]*$")
+_ENGLISH_ENDING = re.compile(r"...(?:ing|tion|sion|ment|ics|ology|ity|ure|ive|ical|ional|ness|ware|ter)s?$")
+_FAMILY_NAME_FIRST = regex.compile(r"\b(\p{Lu}\p{Ll}++), (\p{Lu}\p{Ll}++)\b")
+_MODEL_NUMBER = re.compile(r" [A-Z]+\d")
 _POSSESSIVE = re.compile(r"['’]s\b")
 
 
 def is_uncased(text: str) -> bool:
     return bool(_UNCASED.fullmatch(text.replace(" ", "")))
+
+
+def looks_english(word: str) -> bool:
+    """Says whether a folded word is an ordinary one, by the lists or by its ending."""
+    lists = word_lists.load()
+    is_listed = word in lists.common or word.removesuffix("s") in lists.common or word in _CALENDAR
+    return is_listed or (bool(_ENGLISH_ENDING.search(word)) and not lists.is_name(word))
 
 
 def is_known(text: str) -> bool:
@@ -71,7 +82,7 @@ def _is_full_name(words: Sequence[str]) -> bool:
         return False
     first, last = words[0].partition("-")[0], words[-1].rpartition("-")[2]
     is_listed = (first in lists.given_names and lists.is_name(last)) or (
-        first in lists.family_names and last in lists.given_names
+        first in lists.family_names and _is_given_name(last)
     )
     return is_listed or (_is_given_name(first) and last not in lists.common)
 
@@ -86,6 +97,14 @@ def find(text: str, *, is_question: bool, things: Container[str]) -> Iterator[st
     for run in _RUN.finditer(text):
         if name := _capitalised(text, run, trusts_capitals, is_question, things):
             yield name
+    lists = word_lists.load()
+    for each in _FAMILY_NAME_FIRST.finditer(text):
+        family, given = map(folded, each.groups())
+        is_family_name = family in lists.family_names and not (
+            looks_english(family) or family in lists.places
+        )
+        if is_family_name and family not in lists.given_names and _is_given_name(given):
+            yield each[0]
     yield from _in_lower_case(text, words, is_question, things)
     if not text.isascii():
         yield from _without_capitals(text)
@@ -104,13 +123,16 @@ def _capitalised(
     opens = bool(_OPENS_A_SENTENCE.search(before)) and previous not in _TITLES
     # A title, a verb that opens the sentence or a German noun may stand before the name.
     while given and not _is_full_name(words := [folded(each) for each in given]):
+        if previous in _BEFORE_A_GERMAN_NAME and len(words) == 2 and lists.common.isdisjoint(words):
+            return " ".join(given)
         is_cue = words[0].rstrip(".") in _TITLES | _ROLES
         if (
             not (is_cue or ((opens or not trusts_capitals) and not _is_given_name(words[0])))
             or previous in _TITLES
         ):
             break
-        previous, opens, given = words[0].rstrip("."), False, [*dropwhile(str.islower, given[1:])]
+        given = [*dropwhile(str.islower, given[1:])]
+        previous, opens = words[-len(given) - 1].rstrip("."), False
     if not given:
         return None
     name, words = " ".join(given), [folded(each) for each in given]
@@ -132,7 +154,12 @@ def _capitalised(
     is_a_field = lists.common.issuperset(words) and not lists.is_name(words[0])  # As in "Customer Name".
     if (previous in _ROLES and not is_a_field) or _POSSESSIVE.match(text, run.end()):
         return name
-    is_likely = len(words) > 1 and not lists.common.issuperset(words)
+    is_a_product = _MODEL_NUMBER.match(text, run.end()) or all(word in things for word in words)
+    if is_a_product or (
+        len(words) > 1 and looks_english(words[-1]) and not any(map(lists.is_name, words[:-1]))
+    ):
+        return None
+    is_likely = len(words) > 1 and not all(map(looks_english, words))
     return name if trusts_capitals and (is_likely or lists.is_name(words[0]) or name[0] > "\u036f") else None
 
 

@@ -15,7 +15,8 @@ _OTHER_LANGUAGES = ("de_DE", "fr_FR", "es_ES", "it_IT", "nl_BE", "pl_PL", "ru_RU
 _ALSO_COMMON = (
     "max min sum mean avg true false none null nan str int len var val col row tab tag job log dev "
     "prod api sql "
-    "von van der den ten ter del della bin ibn "
+    "front back pro plus mini ultra net date timestamp score qty amount von van der den ten ter del "
+    "della bin ibn "
     "red green blue white black brown gray grey gold silver amber rose ruby olive ivory violet visa lamp wax"
 )
 

@@ -31,7 +31,8 @@ _OPPOSITES = dict(
         "most/least most/fewest more/less more/fewer highest/lowest higher/lower largest/smallest "
         "maximum/minimum max/min best/worst above/below over/under after/before latest/earliest "
         "newest/oldest "
-        "longest/shortest ascending/descending increase/decrease enable/disable enabled/disabled open/closed"
+        "longest/shortest ascending/descending increase/decrease enable/disable enabled/disabled open/closed "
+        "newer/older include/exclude on/off first/last cheapest/priciest top/bottom add/remove start/stop"
     ).split()
 )
 

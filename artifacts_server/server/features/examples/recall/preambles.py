@@ -1,12 +1,16 @@
 """Taking out the instructions that many questions share, so that only their tasks are compared."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
+from itertools import takewhile
 from typing import NamedTuple
 
 SHORTEST_PREAMBLE = 300
 
 _SENTENCE = re.compile(r"(?s).{1,240}?(?:[.?!:](?=\s)|[\n。？！]|$)|.{1,240}")
+# A few shared words, such as "How many", belong to the tasks.
+_TEMPLATE_START = re.compile(r"(?s).*[\":>\n]\s*(?=.{0,40}$)|.{40,}\s")
+_TEMPLATE_END = re.compile(r"(?s)[\"<\n].*|\s.{40,}")
 _DIGITS = re.compile(r"\d+")
 
 
@@ -29,7 +33,21 @@ def without_preamble(question: str, stored: Mapping[str, str]) -> Tasks | None:
     # Two long questions may also be one question with different instructions.
     if not task(asked) or (len(shared) == 1 and "?" not in task(asked) and "?" in question):
         return None
-    return Tasks(task(asked), {name: own for name, text in stored.items() if (own := task(split[text]))})
+    tasks = {name: own for name, text in stored.items() if (own := task(split[text]))}
+    sharing = [own for name, own in tasks.items() if preamble <= split[stored[name]].keys()]
+    before, after = _shared_ends([task(asked), *sharing]) if sharing else ("", "")
+    trimmed = {name: own.removeprefix(before).removesuffix(after) for name, own in tasks.items()}
+    return Tasks(task(asked).removeprefix(before).removesuffix(after), trimmed)
+
+
+def _shared_ends(tasks: Sequence[str]) -> tuple[str, str]:
+    """Finds what is left of a template around the tasks, such as a label, quotes, or part of a sentence."""
+    start = _common_start(tasks)
+    end = _common_start([task[len(start) :][::-1] for task in tasks])[::-1]
+    if not all(len(task) > len(start) + len(end) for task in tasks):
+        return "", ""
+    before, after = _TEMPLATE_START.match(start), _TEMPLATE_END.search(end)
+    return before[0] if before else "", after[0] if after else ""
 
 
 def _sentences(text: str) -> dict[str, str]:
@@ -39,3 +57,9 @@ def _sentences(text: str) -> dict[str, str]:
 
 def _is_long(sentences: Set[str]) -> bool:
     return sum(map(len, sentences)) >= SHORTEST_PREAMBLE
+
+
+def _common_start(texts: Sequence[str]) -> str:
+    return "".join(
+        column[0] for column in takewhile(lambda column: len({*column}) == 1, zip(*texts, strict=False))
+    )

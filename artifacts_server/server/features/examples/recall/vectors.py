@@ -11,7 +11,7 @@ from contextlib import suppress
 import numpy as np
 from cachetools import LRUCache, TTLCache
 
-from artifacts_server.common.concurrency import cancelled, logged_failure
+from artifacts_server.common.concurrency import cancelled
 from artifacts_server.errors import Unavailable
 from artifacts_server.server.features.examples.recall import embedders
 from artifacts_server.server.features.examples.recall.embedders import (
@@ -34,7 +34,7 @@ EMBEDDED_CHARACTERS = 2000
 ADD_WAIT_SECONDS = 5
 # After a failure, requests are told of it at once rather than each trying again.
 FAILURE_REMEMBERED_SECONDS = 2
-RETRY_SECONDS = 60
+WANTED = "vectors wanted"
 SHORTEST_TRIED_CHARACTERS = 16
 # A text that alone keeps failing for this long, with no reason given, is taken to be refused.
 DOUBT_SECONDS = 120
@@ -51,24 +51,19 @@ class Vectors:
         self._instruction = settings.embedding_instruction or (_QWEN_INSTRUCTION if is_qwen else "")
         self._calls: set[asyncio.Task[Vector]] = set()
         self._turn = asyncio.Lock()
-        self._wanted = asyncio.Event()
         self._failure: str | None = None
         self._away_until = 0.0
         self._unstored: LRUCache[bytes, Vector] = LRUCache(UNSTORED_VECTORS)
         self._failing_since: TTLCache[str, float] = TTLCache(1000, 100 * DOUBT_SECONDS)
 
-    async def run(self) -> None:
+    async def embed_waiting(self) -> None:
         """Embeds whatever a request did not: after a change of model, or while there was none."""
-        try:
-            while True:
-                self._wanted.clear()
-                with logged_failure("embedding examples"), suppress(Unavailable):
-                    await self._fill(lambda tx: shapes.waiting(tx, self.model, BATCH))
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wanted.wait(), RETRY_SECONDS)
-        finally:
-            await cancelled(*self._calls)
-            await self._embedder.close()
+        with suppress(Unavailable):
+            await self._fill(lambda tx: shapes.waiting(tx, self.model, BATCH))
+
+    async def close(self) -> None:
+        await cancelled(*self._calls)
+        await self._embedder.close()
 
     async def of_question(self, shape: str) -> Vector:
         vector: Vector = (await self._embed([self._instruction + shape], is_kept=False))[0]
@@ -94,7 +89,7 @@ class Vectors:
                     for scope in scopes:
                         await self.fill_scope(namespace, scope)
                     return
-        self._wanted.set()
+        self._catalog.wake_listeners([WANTED])
 
     async def _fill(self, waiting: Callable[[Transaction], dict[int, str]]) -> None:
         while await self._catalog.read(waiting):

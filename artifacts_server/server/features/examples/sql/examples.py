@@ -11,8 +11,12 @@ from artifacts_server.server.features.examples.sql.example_texts import Call
 from artifacts_server.server.features.examples.sql.outcomes import RECORD_COLUMNS, Record
 from artifacts_server.server.features.judgements.sql import judgements
 from artifacts_server.server.features.judgements.sql.judgements import Judgement
-from artifacts_server.server.kernel.catalog.repos import Selection
+from artifacts_server.server.kernel import recording
+from artifacts_server.server.kernel.auth.grants import Grant
+from artifacts_server.server.kernel.catalog.events import Event
+from artifacts_server.server.kernel.catalog.repos import Repo, Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches, marks
+from artifacts_server.wire.events import EventType
 from artifacts_server.wire.runs import Language, Verdict
 
 CHANGES_KEPT = 100_000
@@ -419,3 +423,10 @@ def candidates(tx: Transaction, namespace: str, scope: str, after: str, limit: i
     where = "namespace = ? AND scope = ? AND id > ? ORDER BY id LIMIT ?"
     sql = f"SELECT {_CANDIDATE} FROM examples {_WITH_FEATURES} WHERE {where}"
     return [*map(Candidate._make, tx.rows(sql, namespace, scope, after, limit))]
+
+
+def event(actor: Grant, repo: Repo, example: Example, kind: EventType) -> Event:
+    """Without the task and the question, since a repo's readers may lack the example's scope."""
+    return recording.about(
+        actor, repo, kind, exampleId=example.id, scope=example.scope, sha=example.sha, ok=bool(example.ok)
+    )

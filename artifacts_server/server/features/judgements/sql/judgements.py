@@ -3,6 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from artifacts_server.server.kernel import recording
+from artifacts_server.server.kernel.auth.grants import Grant
+from artifacts_server.server.kernel.catalog.events import Event
+from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.wire.runs import Verdict
 from artifacts_server.wire.tokens import Scope, outranks
@@ -132,3 +136,7 @@ def remove_unlisted(tx: Transaction, executions: Iterable[Execution]) -> None:
 
 def remove_of_repo(tx: Transaction, repo_id: str) -> None:
     tx.run("DELETE FROM judgements WHERE repo_id = ?", repo_id)
+
+
+def event(actor: Grant, repo: Repo, sha: str, execution_id: str, verdict: Verdict | None) -> Event:
+    return recording.about(actor, repo, "run.judged", sha=sha, executionId=execution_id, verdict=verdict)

@@ -1,10 +1,12 @@
 """Replacing all of a repo's run rows, as a rewrite or a repair does."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from artifacts_server.server.features.runs.sql.runs import KEPT_BY_COPIES, Details
+from artifacts_server.server.kernel import names
+from artifacts_server.server.kernel.catalog import pending_removals
 from artifacts_server.server.kernel.catalog.transaction import ROWS_AT_ONCE, Transaction, marks
 
 
@@ -48,3 +50,9 @@ def add(tx: Transaction, repo_id: str, kept: Iterable[Carried]) -> None:
         tx.run_many(sql, some)
     unread = ", ".join(f"{name} = NULL" for name in Details._fields)
     tx.run(f"UPDATE{tx.or_fail} runs SET {unread} WHERE repo_id = ? AND origin IS NULL", repo_id)
+
+
+def replace_all(tx: Transaction, repo_id: str, rows: Sequence[Carried]) -> None:
+    """Gives a repo these rows, in this order, in place of its own."""
+    discard_all(tx, repo_id, pending_removals.add(tx, names.new_id()).repo_id)
+    add(tx, repo_id, rows)

@@ -324,3 +324,27 @@ def _remove(tx: Transaction, repo_id: str, which: str, *values: object) -> int:
             [(repo_id, sha, repo_id, sha[:SHORTEST_PREFIX], sha) for _, origin, sha in rows if origin],
         )
     return len(rows)
+
+
+def guard_new(
+    tx: Transaction, repo_id: str, recorded: Iterable[tuple[str, str]], pushed: Iterable[str]
+) -> None:
+    """`recorded` are execution ids with their statuses, and `pushed` are commits."""
+    tx.guard(
+        [(repo_id, *each) for each in recorded],
+        "EXISTS (SELECT 1 FROM runs WHERE repo_id = column1 AND execution_id = column2 AND status = column3)",
+    )
+    tx.guard(
+        [(repo_id, sha) for sha in pushed],
+        "EXISTS (SELECT 1 FROM runs WHERE repo_id = column1 AND sha = column2)",
+    )
+
+
+def guard_unjudged(tx: Transaction, executions: Iterable[tuple[str, str]]) -> None:
+    judged = "repo_id = column1 AND execution_id = column2 AND verdict IS NOT NULL"
+    tx.guard([*executions], f"EXISTS (SELECT 1 FROM runs WHERE {judged})")
+
+
+def rollbacks(new: Iterable[tuple[str, NewRun]]) -> list[tuple[str, str]]:
+    """Picks the executions that some new runs roll back. Each run comes after its repo's id."""
+    return [(repo_id, run.execution_id) for repo_id, run in new if run.status == "rolled_back"]

@@ -2,7 +2,7 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -16,7 +16,6 @@ from artifacts_server.server.kernel.catalog.transaction import Transaction, mark
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.cluster import joining, schema
 from artifacts_server.server.kernel.storage.cluster.bucket import BucketStore, Lost
-from artifacts_server.server.kernel.storage.cluster.moving_in import TABLES
 from artifacts_server.server.kernel.storage.cluster.sessions import (
     BEGIN_READING,
     PostgresTransaction,
@@ -33,7 +32,8 @@ ROWS_AT_ONCE = 250
 class ClusterData(StoredData):
     packs: BucketStore
 
-    def __init__(self, settings: Settings, scratch: Path) -> None:
+    def __init__(self, settings: Settings, scratch: Path, tables: Sequence[str]) -> None:
+        self._tables = tables
         url, self._bucket_url = joining.urls(settings)
         self.folder, self._session = scratch, Session(url)
         with joining.bucket_explained():
@@ -70,7 +70,7 @@ class ClusterData(StoredData):
                     self._session.send("ROLLBACK")
 
     def has_table(self, name: str) -> bool:
-        return name in TABLES
+        return name in self._tables
 
     def catalog_faults(self) -> list[str]:
         """Its pages are for PostgreSQL's own tools to verify."""
@@ -81,7 +81,7 @@ class ClusterData(StoredData):
         with closing(connect(file)) as copy, self.reading() as tx:
             copy.execute("PRAGMA journal_mode = OFF")  # It counts only once it is whole, and synced.
             copy.execute("BEGIN")
-            for table in TABLES:
+            for table in self._tables:
                 self._copy_table(table, copy)
             copy.execute("UPDATE instance SET id = ?", [tx.value("SELECT id FROM instance")])
             copy.execute("DELETE FROM sqlite_sequence WHERE name = 'events'")

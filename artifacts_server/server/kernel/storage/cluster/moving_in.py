@@ -12,16 +12,6 @@ from artifacts_server.server.kernel.storage.cluster import joining
 from artifacts_server.server.kernel.storage.cluster.joining import Cluster
 from artifacts_server.server.kernel.storage.sqlite.state_copy import State
 
-# The text index is made again from the runs.
-TABLES = (
-    *("namespaces", "repos", "former_names", "vacated_names", "refs", "shallow_roots", "packs", "repo_packs"),
-    *("signing_keys", "tokens", "runs", "run_tags", "lineage", "shapes", "examples", "example_changes"),
-    *("example_features", "example_outcomes", "example_records", "trace_pieces"),
-    *("events", "events_expired", "webhooks", "former_commits", "purged_runs", "ended_sessions"),
-    *("repo_makers", "displacements", "expired_runs", "issuers"),
-    *("lfs_objects", "released_lfs_files", "upstreams", "judgements", "purged_texts"),
-    *("example_texts", "example_scopes"),
-)
 _NUMBERED = {
     **dict.fromkeys(["vacated_names", "packs", "shapes"], "id"),
     **dict.fromkeys(["runs", "example_changes", "events"], "seq"),
@@ -29,7 +19,11 @@ _NUMBERED = {
 
 
 def move_in(
-    source: State, cluster: Cluster, admin_token: str | None, track: Callable[[Sequence[str]], Iterable[str]]
+    source: State,
+    cluster: Cluster,
+    tables: Sequence[str],
+    admin_token: str | None,
+    track: Callable[[Sequence[str]], Iterable[str]],
 ) -> dict[str, int]:
     """The catalog comes last and in one transaction, so after any failure this can be run again."""
     instance = source.instance()
@@ -48,7 +42,7 @@ def move_in(
                 cluster.bucket.lfs.put_as(name, file)
         with joining.writing(cluster.database_url) as connection:
             _require_empty(connection, instance)
-            for table in TABLES:
+            for table in tables:
                 _copy(source, connection, table)
             for table, last in tx.rows("SELECT name, seq FROM sqlite_sequence WHERE seq > 0"):
                 connection.execute(
@@ -59,7 +53,7 @@ def move_in(
                 "newest_event = %s, rights_version = rights_version + 1",
                 [instance, admin_token, events.newest(tx)],
             )
-            connection.execute(sql.SQL("ANALYZE {}").format(sql.SQL(", ").join(map(sql.Identifier, TABLES))))
+            connection.execute(sql.SQL("ANALYZE {}").format(sql.SQL(", ").join(map(sql.Identifier, tables))))
         return {"repos": namespaces.count_all_repos(tx), "packs copied": len(names)}
 
 

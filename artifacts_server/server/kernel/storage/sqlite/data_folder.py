@@ -4,7 +4,6 @@ from pathlib import Path
 
 from artifacts_server.common import defaults
 from artifacts_server.errors import CannotStart
-from artifacts_server.server.features.text_search import search_file
 from artifacts_server.server.kernel.storage import cluster_mark, durable
 from artifacts_server.server.kernel.storage.pack_store import FolderStore
 from artifacts_server.server.kernel.storage.sqlite import versions
@@ -47,7 +46,6 @@ class DataFolder(WorkFolder):
         instance = versions.migrate(self.catalog_file)
         if not in_store:
             self.packs.claim(instance)
-        search_file.prepare(self.state, instance)
 
     def mend(self) -> None:
         """This folder is the data itself, so nobody empties it."""

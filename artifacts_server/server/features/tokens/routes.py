@@ -1,4 +1,5 @@
 from artifacts_server.common.clock import now_ms
+from artifacts_server.server.features.tokens import revocation
 from artifacts_server.server.kernel.auth import tokens
 from artifacts_server.server.kernel.catalog import keys
 from artifacts_server.server.kernel.catalog.repos import Selection
@@ -77,7 +78,7 @@ async def list_tokens(call: Call, query: ListTokens) -> Page[TokenInfo]:
 async def revoke_token(call: Call, query: RevokeToken) -> Revoked | Deleted:
     where = (call.namespace, token_id := call.request.match_info["id"])
     if query.descendants:
-        ended = await tokens.revoke_with_descendants(call.catalog, call.grant, *where)
+        ended = await revocation.revoke_with_descendants(call.catalog, call.grant, *where)
         if ended.upstreams:
             call.tell(f"The upstreams that it set are removed too: {len(ended.upstreams):,}")
         if ended.doubtful_webhooks:
@@ -92,7 +93,7 @@ async def revoke_token(call: Call, query: RevokeToken) -> Revoked | Deleted:
         )
     token = await tokens.revoke(call.catalog, call.grant, *where)
     if token.scope == "admin":
-        made = await tokens.offspring(call.catalog, token)
+        made = await revocation.offspring(call.catalog, token)
         if (
             (alive := sum(each.state(now_ms()) == "active" for each in made.tokens))
             or made.webhooks

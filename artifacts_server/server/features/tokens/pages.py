@@ -6,6 +6,7 @@ from pydantic import Field
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.errors import Conflict, Forbidden, InvalidInput, NotFound
+from artifacts_server.server.features.tokens import revocation
 from artifacts_server.server.kernel.auth import tokens
 from artifacts_server.server.kernel.web import inputs, refusals
 from artifacts_server.server.kernel.web.visit import N, Visit, page
@@ -73,7 +74,7 @@ async def mint_token_page(visit: Visit) -> web.Response:
 @page
 async def confirm_revocation_page(visit: Visit) -> web.Response:
     token = await tokens.read(visit.catalog, visit.grant, visit.namespace, visit.request.match_info["id"])
-    made, now = await tokens.offspring(visit.catalog, token), now_ms()
+    made, now = await revocation.offspring(visit.catalog, token), now_ms()
     alive = (
         sum(each.state(now) == "active" for each in made.tokens) + len(made.webhooks) + len(made.upstreams)
     )
@@ -87,6 +88,8 @@ async def revoke_token_page(visit: Visit) -> web.Response:
     where = (visit.catalog, visit.grant, visit.namespace, token_id := visit.request.match_info["id"])
     with suppress(NotFound):  # It is revoked already, or the next page says that there is none.
         await (
-            tokens.revoke_with_descendants(*where) if "descendants" in visit.form else tokens.revoke(*where)
+            revocation.revoke_with_descendants(*where)
+            if "descendants" in visit.form
+            else tokens.revoke(*where)
         )
     return visit.redirect(visit.namespace, "_tokens", token_id, "revoke", **visit.given())

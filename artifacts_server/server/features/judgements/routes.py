@@ -1,0 +1,38 @@
+"""The routes that judge a run or a session."""
+
+from artifacts_server.server.features.judgements.judging import Judging, Ruling
+from artifacts_server.server.kernel.web.caller import Call
+from artifacts_server.server.kernel.web.endpoint import Api, N, R
+from artifacts_server.wire.base import well_formed
+from artifacts_server.wire.run_queries import InRepo
+from artifacts_server.wire.runs import (
+    Judge,
+    JudgedSession,
+    RunSummary,
+)
+
+api = Api()
+
+
+@api.route("PUT", R + "/runs/{run:.+}/verdict")
+async def judge_run(call: Call, body: Judge) -> RunSummary:
+    await call.count_write()
+    return await call.services[Judging].of_run(
+        call.address, call.request.match_info["run"], _told(call, body)
+    )
+
+
+@api.route("PUT", N + "/sessions/{session:(?s:.+)}/verdict")
+async def judge_session(call: Call, query: InRepo, body: Judge) -> JudgedSession:
+    session = well_formed(call.request.match_info["session"])
+    await call.count_write()
+    return await call.services[Judging].of_session(
+        call.grant, call.namespace, query.repo, session, _told(call, body), call.tell
+    )
+
+
+def _told(call: Call, body: Judge) -> Ruling:
+    if body.note and not body.verdict:
+        call.tell("Ignored the field 'note': only a verdict can have one")
+        return Ruling(None)
+    return Ruling(body.verdict, body.note)
