@@ -1,6 +1,5 @@
 """The `artifacts` command: it parses, calls the client, and prints."""
 
-import gc
 import sys
 
 import click
@@ -34,9 +33,6 @@ from artifacts_server.cli import (
     webhooks,
 )
 from artifacts_server.cli.output import printable
-
-# Imports make little garbage, and most objects of a request are gone before this many have been made.
-YOUNG_OBJECTS = 20_000
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -94,9 +90,6 @@ runs.run.add_command(distribution.server_only(audits.replay_run))
 
 
 def main() -> None:
-    gc.set_threshold(YOUNG_OBJECTS)
-    # httpx loads its own command line if it can, which would take a tenth of each of our commands.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         sys.exit(artifacts(prog_name="artifacts", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as usage:

@@ -1,7 +1,7 @@
 """Lets the event loop stand back while a thread runs many short statements.
 
 Each statement lets go of Python's lock. With the loop hard at work too, the two threads pass the lock from
-core to core so often that they get a quarter less done than by taking turns.
+core to core so often that they get about a fifth less done than by taking turns.
 """
 
 import asyncio

@@ -32,13 +32,12 @@ ACCEPTED_GRACE_SECONDS = 0.05
 SWITCH_SECONDS = 0.0005
 # These mostly wait for the disk, and a few slow syncs must not take them all.
 DISK_THREADS = 32
+YOUNG_OBJECTS = 20_000
 
 
 def serve(settings: Settings, announce: Callable[[int], None]) -> None:
     """`announce` is given the port once it is open."""
     allocator.keep_little()
-    # sqlite-utils loads pandas wherever that is installed, which takes 45 MB and serves nothing here.
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     log = JsonLog()
     logging.basicConfig(handlers=[log])
     with closing(log), ExitStack() as opened:
@@ -68,7 +67,9 @@ async def _serve(services: Services, listener: socket.socket, log: JsonLog) -> N
     await runner.setup()
     site = web.SockSite(runner, listener, backlog=BACKLOG)
     await site.start()
-    gc.freeze()  # What was imported never becomes garbage, so collections need not look at it.
+    # Both spare the garbage collector, which otherwise takes a good part of each run's time.
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
     sys.setswitchinterval(SWITCH_SECONDS)
 
     await stopping.wait()

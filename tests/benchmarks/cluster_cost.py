@@ -19,7 +19,6 @@ from tests.benchmarks.contenders import JSON
 from tests.benchmarks.support import drain, processor, running_server
 from tests.support.protocol import ACCEPTED, oid, one_commit, push_objects
 from tests.support.relay import Relay
-from tests.support.release import first_release
 from tests.support.server import ROOT, Namespace, result
 from tests.support.services import S3, Postgres, Services
 
@@ -179,8 +178,8 @@ def one_at_a_time(services):
 
 if __name__ == "__main__":
     print(f"On {processor()}.")
-    wanted = sys.argv[1:] or ["trips", "ours", "idle", "release"]
-    with closing(Postgres(syncs=True)) as postgres, closing(S3()) as s3, first_release() as release:
+    wanted = sys.argv[1:] or ["trips", "ours", "idle"]
+    with closing(Postgres(syncs=True)) as postgres, closing(S3()) as s3:
         both = Services(postgres, s3)
         if "trips" in wanted:
             round_trips(both)
@@ -188,5 +187,3 @@ if __name__ == "__main__":
             rates(both, "Ours", ROOT, WORKLOADS)
         if "idle" in wanted:
             one_at_a_time(both)
-        if "release" in wanted:  # Its runs cannot name a branch.
-            rates(both, "Release 0.1.0", release, [*WORKLOADS][:2])

@@ -1,6 +1,7 @@
-"""This server, its first release, the floor, git http-backend and Gitea, given the same work.
+"""This server, its last release, the floor, git http-backend and Gitea, given the same work.
 
 python -m tests.benchmarks.compare [SECONDS [SERVERS [WORK]]], where the last two are regular expressions.
+BENCH_RELEASE may name another commit to compare with.
 """
 
 import asyncio

@@ -13,7 +13,7 @@ import httpx
 
 from tests.benchmarks.support import drain, running_server, scratch_folder
 from tests.support.ports import free_port, listens
-from tests.support.release import first_release
+from tests.support.release import LAST_RELEASE, source_of
 from tests.support.server import ROOT, Namespace, wait_until
 
 JSON = "Content-Type: application/json\r\n"
@@ -82,7 +82,7 @@ class Release(Ours):
     name = "release"
 
     def source(self):
-        return self.enter_context(first_release())
+        return self.enter_context(source_of(os.environ.get("BENCH_RELEASE", LAST_RELEASE)))
 
 
 class Floor(Ours):

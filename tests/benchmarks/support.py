@@ -10,6 +10,8 @@ from pathlib import Path
 
 from tests.support.server import ROOT, Server
 
+LONGEST_DRAIN_SECONDS = 600
+
 
 class PlainServer(Server):
     """As users run it, without the tests' guards."""
@@ -48,5 +50,6 @@ def drain(server):
     """Wait until no deferred work is left, and return how many seconds that took."""
     started = time.perf_counter()
     while any(value for name, value in server.metrics().items() if name.startswith("artifacts_backlog")):
+        assert time.perf_counter() - started < LONGEST_DRAIN_SECONDS, server.metrics()
         time.sleep(0.1)
     return time.perf_counter() - started

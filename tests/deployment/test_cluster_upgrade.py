@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.release import FIRST_RELEASE, LARGE, as_far_as_known, fill, first_release, replies
+from tests.support.release import FIRST_RELEASE, LARGE, as_far_as_known, fill, replies, source_of
 from tests.support.server import ROOT, Namespace, result
 
 pytestmark = pytest.mark.deployment
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.deployment
 def old_node(new_server, cluster):
     if subprocess.run(["git", "cat-file", "-e", FIRST_RELEASE], cwd=ROOT).returncode:
         pytest.skip("this clone lacks the first release's commit")
-    with first_release() as source:
+    with source_of(FIRST_RELEASE) as source:
         node = new_server(False, cluster, allow_networks="127.0.0.1")
         node.source, node.python_arguments = source, ("-m", "artifacts_server")
         yield node

@@ -25,7 +25,7 @@ from tests.support.agent_host import Agent, Host
 from tests.support.server import ROOT, Namespace, Server, result
 
 RELEASES = ROOT / "tests/fixtures/releases"
-FIRST_RELEASE = "90b28f9"
+FIRST_RELEASE, LAST_RELEASE = "90b28f9", "7a5edb9"
 LARGE = random.Random(0).randbytes(140_000)
 READS = (
     *("/repos", "/runs", "/runs?search=zebra", "/examples", "/tokens?state=all", "/webhooks"),
@@ -44,10 +44,10 @@ _INTERNAL = {
 
 
 @contextmanager
-def first_release():
+def source_of(release):
     """A folder with its source, from this repo's history."""
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "artifacts_server"], cwd=ROOT)
+        archive = subprocess.check_output(["git", "archive", release, "artifacts_server"], cwd=ROOT)
         subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
         yield Path(folder)
 

@@ -87,6 +87,8 @@ class Server:
         settings = {f"ARTIFACTS_{name.upper()}": value for name, value in self.settings.items()}
         arguments = ["serve", "--data", self.data, "--port", str(self.port)]
         environment = clean_environment(**settings, **self.environment)
+        if self.source != ROOT:  # Its child processes must import the same source.
+            environment["PYTHONPATH"] = str(self.source)
         is_usual = not self.wrapper and self.python_arguments == Server.python_arguments
         with self.log.open("ab") as log:
             options = {"cwd": self.source, "env": environment, "stderr": log}

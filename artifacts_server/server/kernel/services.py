@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 from typing import TypeVar, cast
 
 from artifacts_server.common.fairness import Slots
-from artifacts_server.common.lockstep import Lockstep
 from artifacts_server.common.threads import Threads
 from artifacts_server.server.kernel.auth.access import Destinations
 from artifacts_server.server.kernel.auth.credentials import Authenticator, SigningKeys
@@ -81,7 +80,6 @@ class Services:
         self.copies = Copies(storage, settings, commit_point)
         self.imports = Imports(storage, settings, commit_point, self.copies, self.keys)
 
-        self.lockstep = Lockstep()
         self.parsing = opened.enter_context(closing(Threads(2, "large requests", catalog.pacing)))
         """A namespace's large bodies take turns on one thread: more are no faster, and each keeps memory."""
         self.requests = Slots(max(settings.max_requests, FEWEST_SHARED_REQUESTS), 0, "requests")

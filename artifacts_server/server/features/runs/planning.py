@@ -27,7 +27,6 @@ MAX_TREE_BYTES_PER_REQUEST = 32 << 20
 
 _CONTEXT_LINE = re.compile(rb"(?m)^%s: .*\n" % CONTEXT_TRAILER.encode())
 _EXPIRED = "A run was recorded earlier and has since been trimmed or has expired, so it was not stored again"
-_NO_CONTEXT = "A run was recorded earlier without its context, and stays as it was"
 
 
 class Recorded(NamedTuple):
@@ -82,7 +81,7 @@ class History:
         return row
 
     def _is_retry(self, run: RenderedRun, row: Run) -> bool:
-        if row.digest in (run.facts.digest, run.first_digest):
+        if row.digest == run.facts.digest:
             return True
         return (not row.digest or run.record.sha == row.sha) and self._has_same_commit(run, row)
 
@@ -123,15 +122,8 @@ def plan(request: Request, tips: Tips, history: History | None) -> Plan:
         with pointing_at(request.pointer(position)):
             first = firsts.setdefault((run.facts.execution_id, run.facts.status), position)
             if history and (row := history.earlier(run)):
-                example_id, lacks_context = (
-                    history.example_id(run, row),
-                    run.facts.digest != row.digest == run.first_digest,
-                )
-                planned.recorded.append(
-                    Recorded(
-                        row.execution_id, row.sha, False, example_id, [_NO_CONTEXT] if lacks_context else ()
-                    )
-                )
+                example_id = history.example_id(run, row)
+                planned.recorded.append(Recorded(row.execution_id, row.sha, False, example_id))
                 # A retry must neither mark its example again nor revive a deleted one.
                 if run.example and not example_id and not row.digest:
                     planned.offers[position] = row

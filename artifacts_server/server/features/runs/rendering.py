@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.common.lockstep import Steps, finish
 from artifacts_server.errors import TooLarge
 from artifacts_server.server.features.examples.records import NOTHING_TO_SHOW, ExampleDraft
 from artifacts_server.server.features.examples.steps import calls_as_code
@@ -40,30 +39,22 @@ class RenderedRun(NamedTuple):
     example: ExampleDraft | None
     ref: bytes | None
     """The branch that it names."""
-    first_digest: bytes
-    """Of the fields that the first release knew. A run that was stored without its context has this one."""
     record: RunRecord
     """As it was sent."""
     messages: list[str]
 
 
 def render(record: RunRecord, settings: Settings, redactor: Redactor) -> RenderedRun:
-    return finish(in_steps(record, settings, redactor))
-
-
-def in_steps(record: RunRecord, settings: Settings, redactor: Redactor) -> Steps[RenderedRun]:
     now, fields, as_sent = now_ms(), vars(record), record
     sent = {name: fields[name] for name in record.model_fields_set - _LATER_FIELDS}
     earlier = "".join(record.example.earlier or ()) if record.example else ""
     if record.example:  # A record has the same digest in every release.
         sent["example"] = {name: value for name, value in record.example if name != "earlier"}
     writer, duration = RunJson(sent), duration_of(record)
-    yield
     context = record.given_context(duration)
     encoded = run_context.encode(context) if context else ""
-    first_digest = hashlib.sha256(writer.canonical).digest()[:16]
-    digest = hashlib.sha256(first_digest + encoded.encode()).digest()[:16] if context else first_digest
-    yield
+    digest = hashlib.sha256(writer.canonical).digest()[:16]
+    digest = hashlib.sha256(digest + encoded.encode()).digest()[:16] if context else digest
     redaction = redactor.begin(writer.canonical.decode() + encoded + earlier)
     if redaction.needed:
         context = details.redacted(context, redaction)
@@ -72,31 +63,23 @@ def in_steps(record: RunRecord, settings: Settings, redactor: Redactor) -> Steps
         record = record.model_copy(
             update=hidden | {name: context.get(name) for name in ("question", "answer")}
         )
-    yield
     execution_id = redaction.identifier(record.id) if record.id else new_execution_id(now)
     message = run_message.of_record(record, execution_id, encoded)
-    yield
     stated = record.created_at if record.updated_at is None else record.updated_at
     at = now if stated is None else epoch_ms(stated)
     known, has_too_many = details.of(context, encoded, record.log or (), record.error)
-    yield
     facts = run_facts.of_message(
         "", message, at, record.log or (), (digest, details.microseconds(duration), known)
     )
     assert facts, "the message has just been given its trailers"
-    yield
     contents = _files(record, writer, settings)
     example = _example(record, contents, redaction, bool(known.session)) if record.example else None
-    yield
     files = {name: _blob(name, body, settings) for name, body in contents.items()}
-    yield
     ref = None if record.branch is None else names.branch_ref(record.branch, "/branch")
     messages = [*_messages(at > now + CLOCK_SKEW_MS, has_too_many)]
     if record.example and not example:
         messages.append(f"Ignored the field 'example': the run {NOTHING_TO_SHOW}")
-    return RenderedRun(
-        facts, message.text.encode(), files, redaction.count, example, ref, first_digest, as_sent, messages
-    )
+    return RenderedRun(facts, message.text.encode(), files, redaction.count, example, ref, as_sent, messages)
 
 
 def _example(

@@ -1,9 +1,9 @@
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from aiohttp import hdrs, web
 
-from artifacts_server.common.lockstep import Steps, finish
 from artifacts_server.errors import pointing_at
 from artifacts_server.server.features.examples import records
 from artifacts_server.server.features.examples.preparation import Preparation
@@ -44,21 +44,17 @@ async def record_run(call: Call) -> web.Response:
     is_here = inputs.is_small_and_here(call, limit)
     destination = await call.services.destinations.authorise(call.address, has_body=is_here)
     if is_here:
-        run = await call.services.lockstep.run(_render(call, call.request.content.read_nowait()))
+        run = _render(call, call.request.content.read_nowait())
     else:
-        run = await inputs.large_body(
-            call, limit, "the run", "MAX_RUN_BYTES", lambda body: finish(_render(call, body))
-        )
+        run = await inputs.large_body(call, limit, "the run", "MAX_RUN_BYTES", partial(_render, call))
     [receipt], status = await _ingest(call, destination, [run], is_batch=False)
     return envelope.success(receipt, status, call.messages)
 
 
-def _render(call: Call, body: bytes) -> Steps[RenderedRun]:
+def _render(call: Call, body: bytes) -> RenderedRun:
     fields = inputs.parsed(body, call.settings.max_run_depth, "MAX_RUN_DEPTH")
-    yield
     record = inputs.body_of(call, RunRecord, _as_record(fields))
-    yield
-    return (yield from rendering.in_steps(record, call.settings, call.services.redactor))
+    return rendering.render(record, call.settings, call.services.redactor)
 
 
 @api.route("POST", R + "/runs/batch", 201, takes=RunBatch, gives=list[RunReceipt])

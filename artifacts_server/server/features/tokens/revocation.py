@@ -18,20 +18,17 @@ class Offspring(NamedTuple):
 
     tokens: list[Token]
     webhooks: list[Webhook]
-    doubtful_webhooks: int
-    """How many that the token covers were made before webhooks recorded their maker."""
     upstreams: list[str]
     """The ids of their repos."""
 
 
 def _offspring(tx: Transaction, token: Token) -> Offspring:
     if token.scope != "admin":  # No other scope can make any of them.
-        return Offspring([], [], 0, [])
-    grant, hooks = Grant.of(token), webhooks.of_namespace(tx, token.namespace)
+        return Offspring([], [], [])
+    hooks = webhooks.of_namespace(tx, token.namespace)
     return Offspring(
         [each for each in tokens.descendants(tx, token.namespace, token.id) if not each.revoked_at],
         [each for each in hooks if token.id in each.makers.split()],
-        sum(not each.makers and grant.covers(each.namespace, each.pattern, each.repo_id) for each in hooks),
         [
             each.repo_id
             for each in upstreams.of_namespace(tx, token.namespace)

@@ -81,11 +81,6 @@ async def revoke_token(call: Call, query: RevokeToken) -> Revoked | Deleted:
         ended = await revocation.revoke_with_descendants(call.catalog, call.grant, *where)
         if ended.upstreams:
             call.tell(f"The upstreams that it set are removed too: {len(ended.upstreams):,}")
-        if ended.doubtful_webhooks:
-            call.tell(
-                "Some webhooks are kept, since an earlier release did not record who made them: "
-                f"look through those {ended.doubtful_webhooks} yourself"
-            )
         return Revoked(
             id=token_id,
             tokens=[each.id for each in ended.tokens],

@@ -85,10 +85,6 @@ def test_a_retry_is_known_by_its_context_too(repo):
     reordered = CONTEXT | {"labels": dict(reversed(CONTEXT["labels"].items()))}
     assert result(repo.post_run(id="e", **reordered), 200)["sha"] == sha
     assert repo.post_run(id="e", **CONTEXT | {"answer": "43"}).status_code == 409
-    # The first release stored this record so, and an outbox may send it again after the upgrade.
-    earlier = repo.record(id="old")
-    retried = repo.post_run(id="old", branch="runs", **CONTEXT)
-    assert result(retried, 200)["sha"] == earlier and "without its context" in notes(retried)[0]
 
 
 def test_code_may_be_left_out_for_calls_or_an_answer(repo, git):

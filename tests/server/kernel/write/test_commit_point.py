@@ -10,6 +10,7 @@ import pytest
 from artifacts_server.errors import Conflict, CredentialInvalid
 from artifacts_server.server import wiring
 from artifacts_server.server.features.runs import planning, rendering
+from artifacts_server.server.features.runs.ingest import Ingest
 from artifacts_server.server.features.runs.planning import Request
 from artifacts_server.server.features.runs.sql import carried_runs, runs
 from artifacts_server.server.features.runs.tips import Tips
@@ -139,7 +140,7 @@ def test_each_write_of_a_batch_is_judged_after_the_ones_before_it(parts):
 
 def test_a_write_that_the_database_refuses_fails_no_other(parts):
     good, bad = (planned(parts, to(name), Tips())[0] for name in "ab")
-    bad = bad._replace(runs=[bad.runs[0]._replace(intent=None)])
+    bad = bad._replace(entries=[bad.entries[0]._replace(intent=None)])
 
     async def run():
         return await asyncio.gather(*map(parts.commit_point.submit, (bad, good)), return_exceptions=True)
@@ -161,7 +162,7 @@ def test_requests_that_arrive_together_end_as_if_they_had_come_in_some_order(par
     async def send(name, sent):
         await asyncio.sleep(chance.choice([0, 0, 0.002, 0.01]))
         destination = await parts.destinations.authorise(to(name).address, has_body=chance.random() < 0.5)
-        return await parts.ingest.record(destination, sent, True)
+        return await parts[Ingest].record(destination, sent, True)
 
     def stored(tx):
         found = [repos.by_id(tx, each) for each in repos.ids(tx)]
@@ -221,8 +222,8 @@ def test_a_batch_of_retries_is_not_refused_for_the_room_that_new_runs_would_take
     sent = [rendered(parts, id=name) for name in "ab"]
 
     async def run():
-        firsts = [each for run in sent for each in await parts.ingest.record(to("a"), [run], False)]
-        return firsts, await parts.ingest.record(to("a"), sent, True)
+        firsts = [each for run in sent for each in await parts[Ingest].record(to("a"), [run], False)]
+        return firsts, await parts[Ingest].record(to("a"), sent, True)
 
     firsts, again = asyncio.run(run())
     assert again == [each._replace(is_new=False) for each in firsts]
@@ -231,8 +232,8 @@ def test_a_batch_of_retries_is_not_refused_for_the_room_that_new_runs_would_take
 def test_a_late_example_is_not_given_to_a_run_that_has_gone_since_its_plan(parts, monkeypatch):
     fields = {"id": "pushed", "example": {"scope": "s", "task": "t", "question": "q"}}
     first, tip = planned(parts, to("a"), Tips(), id="pushed")
-    pushed = first._replace(runs=[first.runs[0]._replace(digest=None)])
-    land_planned = parts.ingest._land
+    pushed = first._replace(entries=[first.entries[0]._replace(digest=None)])
+    land_planned = parts[Ingest]._land
 
     async def run():
         [[repo]] = await land(parts, [pushed])
@@ -251,8 +252,8 @@ def test_a_late_example_is_not_given_to_a_run_that_has_gone_since_its_plan(parts
                 )
             return await land_planned(plans, **options)
 
-        monkeypatch.setattr(parts.ingest, "_land", after_a_force_push)
-        return await parts.ingest.record(to("a", repo), [rendered(parts, **fields)], False)
+        monkeypatch.setattr(parts[Ingest], "_land", after_a_force_push)
+        return await parts[Ingest].record(to("a", repo), [rendered(parts, **fields)], False)
 
     [recorded] = asyncio.run(run())
     assert recorded.is_new and recorded.example_id

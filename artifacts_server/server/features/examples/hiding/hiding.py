@@ -225,7 +225,9 @@ class Hiding:
         if is_repeated or re.search(rf"\b{re.escape(key)}\b", self._code):
             return False
         words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", key))
-        is_unknown = not any(people.looks_english(folded(word)) for word in words)
+        is_unknown = (
+            len(key) > 3 and "_" not in key and not any(people.looks_english(folded(word)) for word in words)
+        )
         return is_a_name or not any(map(str.isalpha, key)) or (is_in_a_tally and is_unknown)
 
     def code(self, program: Program) -> str:
