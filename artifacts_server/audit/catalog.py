@@ -13,7 +13,7 @@ from pydantic import AliasChoices, BaseModel, Field
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from artifacts_server.audit.models import checked
+from artifacts_server.audit.findings import checked
 from artifacts_server.audit.recordings import Call, is_altered, plain
 from artifacts_server.client import ArtifactsError
 

@@ -11,8 +11,7 @@ from artifacts_server.audit import catalog as catalogs
 from artifacts_server.audit import files, recordings
 from artifacts_server.audit.assertions import Assertions, Made
 from artifacts_server.audit.catalog import Catalog
-from artifacts_server.audit.findings import Finding, Report, RunVerdict
-from artifacts_server.audit.models import checked
+from artifacts_server.audit.findings import Finding, Report, RunVerdict, checked
 from artifacts_server.audit.recordings import Call, Recording, Source, plain
 from artifacts_server.client import ArtifactsError, run_json
 from artifacts_server.wire.runs import STEP

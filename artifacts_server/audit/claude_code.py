@@ -8,8 +8,7 @@ from typing import Any
 
 from artifacts_server.client import ArtifactsError
 from artifacts_server.traces import assembly, conventions, programs
-from artifacts_server.traces.spans import Span
-from artifacts_server.traces.values import fields, objects, parsed, text
+from artifacts_server.traces.spans import Span, fields, objects, parsed, text
 from artifacts_server.wire.base import LAST_MILLISECOND
 from artifacts_server.wire.runs import epoch_ms
 

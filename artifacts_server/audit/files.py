@@ -2,12 +2,43 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from artifacts_server.audit import claude_code, otlp_files, transcripts
+from artifacts_server.audit import claude_code, transcripts
 from artifacts_server.client import ArtifactsError
+from artifacts_server.errors import Refusal
+from artifacts_server.traces import assembly, conventions, otlp_json
+from artifacts_server.traces.spans import Span
+
+_SIGNALS = ("resourceSpans", "resourceMetrics", "resourceLogs")
+
+
+def _is_otlp(item: Mapping[str, Any]) -> bool:
+    return "resourceSpans" in item and "status" not in item
+
+
+def _otlp_records(requests: Sequence[tuple[str, Mapping[str, Any]]]) -> list[dict[str, Any]]:
+    """Each request comes with where it is. The runs are those that the server would make of them."""
+    traces: defaultdict[str, list[Span]] = defaultdict(list)
+    for where, request in requests:
+        if request and not any(signal in request for signal in _SIGNALS):
+            raise ArtifactsError(f"{where}: a file of traces must hold nothing else")
+        try:
+            for given in otlp_json.read(request):
+                if not conventions.has_valid_ids(given):
+                    raise ArtifactsError(f"{where}: {conventions.ID_RULE}")
+                traces[given.trace_id].append(conventions.read(given))
+        except Refusal as refusal:
+            raise ArtifactsError(f"{where}: {refusal}") from None
+    works = [work for trace_id, spans in traces.items() for work in assembly.assemble(trace_id, spans)]
+    if not works:
+        raise ArtifactsError("none of the file's spans has to do with an agent")
+    works.sort(key=lambda work: work.records[-1]["updatedAt"])
+    return [record for work in works for record in work.records]
+
 
 MAX_NESTING = 2
 """A list of exchanges, each with its request."""
@@ -28,9 +59,9 @@ def read_records(data: bytes) -> list[Located]:
     found: list[Located] = []
     loose = [each for line, value in values(data) for each in _items(f"line {line}", value)]
     loose = [*_with_replies_joined(loose)]
-    for source in (otlp_files, claude_code):
-        if any(source.is_item(each.record) for each in loose):
-            read = source.to_records([(each.where, each.record) for each in loose])
+    for is_item, to_records in ((_is_otlp, _otlp_records), (claude_code.is_item, claude_code.to_records)):
+        if any(is_item(each.record) for each in loose):
+            read = to_records([(each.where, each.record) for each in loose])
             return [Located(f"the run {record['id']}", record) for record in read]
     for (_, are_messages), items in groupby(
         loose, lambda each: (each.transcript, transcripts.is_message(each.record))

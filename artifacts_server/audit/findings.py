@@ -1,9 +1,22 @@
 """What an audit says."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, ValidationError, computed_field
+
+from artifacts_server.client import ArtifactsError
+from artifacts_server.common.validation import Problem
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def checked(model: type[Model], value: Any, where: str) -> Model:
+    try:
+        return model.model_validate(value)
+    except ValidationError as invalid:
+        raise ArtifactsError(": ".join(filter(None, [where, Problem.first_of(invalid).describe()]))) from None
+
 
 Kind = Literal["not_code_mode", "run_failed", "call_failed", "call_timed_out", "schema_drift", "assertion"]
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import AliasChoices, BaseModel, Field
 
 from artifacts_server.audit import files
-from artifacts_server.audit.models import checked
+from artifacts_server.audit.findings import checked
 from artifacts_server.client import run_json
 from artifacts_server.wire.runs import (
     CONNECTORS_TRAILER,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from artifacts_server.audit.models import checked
+from artifacts_server.audit.findings import checked
 from artifacts_server.client import ArtifactsError
 from artifacts_server.wire import js_json
 from artifacts_server.wire.runs import DIRECT, SANDBOX_TRAILER, TOOLS

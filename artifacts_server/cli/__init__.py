@@ -8,35 +8,28 @@ from artifacts_server.cli import (
     agents,
     audits,
     commits,
+    connection,
     demo,
-    distribution,
     evaluation,
     events,
     examples,
     files,
     git_helper,
-    issuers,
     maintenance,
-    mcp,
-    merges,
     namespaces,
-    refs,
     repos,
     rewrites,
     run_queries,
     runs,
-    serve,
     sessions,
-    swarm,
     tokens,
     upstreams,
-    webhooks,
 )
 from artifacts_server.cli.output import printable
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(package_name=distribution.NAME)
+@click.version_option(package_name=connection.NAME)
 def artifacts() -> None:
     """Git repos behind tokens, and a memory for Code Mode agents."""
 
@@ -46,35 +39,35 @@ for _group in (
     repos.repo,
     files.file,
     commits.commit,
-    refs.ref,
+    files.ref,
     upstreams.upstream,
     runs.run,
     examples.example,
     examples.scope,
     events.event,
-    webhooks.webhook,
+    events.webhook,
     tokens.token,
     tokens.key,
-    issuers.issuer,
+    tokens.issuer,
     git_helper.git,
 ):
     artifacts.add_command(_group)
 for _command in (
-    serve.serve,
+    maintenance.serve,
     maintenance.backup,
     maintenance.restore,
     maintenance.check,
     maintenance.repair,
     maintenance.adopt,
     maintenance.migrate,
-    swarm.swarm,
+    demo.swarm,
     agents.agents,
-    mcp.mcp,
+    agents.mcp,
     demo.demo,
     evaluation.evaluate,
 ):
-    artifacts.add_command(distribution.server_only(_command))
-repos.repo.add_command(merges.merge)
+    artifacts.add_command(connection.server_only(_command))
+repos.repo.add_command(commits.merge)
 repos.repo.add_command(upstreams.sync)
 namespaces.namespace.add_command(rewrites.purge_namespace)
 namespaces.namespace.add_command(rewrites.allow_text)
@@ -86,7 +79,7 @@ runs.run.add_command(run_queries.export_runs)
 runs.run.add_command(sessions.show_run)
 runs.run.add_command(sessions.judge_run)
 runs.run.add_command(audits.audit_runs)
-runs.run.add_command(distribution.server_only(audits.replay_run))
+runs.run.add_command(connection.server_only(audits.replay_run))
 
 
 def main() -> None:

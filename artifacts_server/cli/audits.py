@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from artifacts_server.cli.connection import collect, with_client
-from artifacts_server.cli.failures import explained
-from artifacts_server.cli.output import json_option, printable, show_one
+from artifacts_server.cli.output import explained, json_option, printable, show_one
 
 if TYPE_CHECKING:
     from artifacts_server.audit.recordings import Recording

@@ -8,10 +8,9 @@ from typing import Any
 
 import click
 
-from artifacts_server.cli.agent_options import ConnectorChoice, connector_options
+from artifacts_server.cli.agents import ConnectorChoice, connector_options
 from artifacts_server.cli.connection import data_option, url_option
-from artifacts_server.cli.failures import explained
-from artifacts_server.cli.output import json_option, show_json, show_many
+from artifacts_server.cli.output import explained, json_option, show_json, show_many
 
 file_type = partial(click.Path, dir_okay=False, path_type=Path)
 
@@ -52,7 +51,7 @@ def evaluate(
 
         from artifacts_server.client import Client, credentials
         from artifacts_server.codemode import Agents
-        from artifacts_server.codemode.evaluation import report, trials
+        from artifacts_server.codemode.evaluation import trials
         from artifacts_server.codemode.evaluation.tasks import read_tasks
         from artifacts_server.codemode.settings import AgentSettings
 
@@ -79,7 +78,7 @@ def evaluate(
         with Progress(console=Console(stderr=True), disable=not sys.stderr.isatty()) as progress:
             bar = progress.add_task("Trials", total=2 * len(tasks), completed=len(done))
             asyncio.run(run())
-        (show_json if as_json else _show)(report.compare(tasks, done))
+        (show_json if as_json else _show)(trials.compare_arms(tasks, done))
 
 
 def _show(compared: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from artifacts_server.cli import user_git
+from artifacts_server.cli import local_import
 from artifacts_server.cli.connection import own_token, with_client
 
 if TYPE_CHECKING:
@@ -27,10 +27,10 @@ def git() -> None:
 @with_client
 def setup(client: "Client") -> None:
     """Make git fetch its own tokens for this server, through your global git config."""
-    from artifacts_server.client import environment
+    from artifacts_server.client import credentials
 
     client.get_own_token()  # Better to fail now than inside git.
-    data: Path = click.get_current_context().params["data"] or environment.default_data()
+    data: Path = click.get_current_context().params["data"] or credentials.default_data()
     # -P: git runs helpers inside a work tree, whose files must not be importable.
     helper = [sys.executable, "-P", "-m", "artifacts_server", "git", "credential"]
     helper += ["--url", client.url, "--data", str(data.resolve())]
@@ -43,7 +43,7 @@ def setup(client: "Client") -> None:
 
 
 def _configure(*arguments: str) -> None:
-    user_git.run("config", "--global", *arguments, failure="git config failed")
+    local_import.run("config", "--global", *arguments, failure="git config failed")
 
 
 @git.command()

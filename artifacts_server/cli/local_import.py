@@ -2,14 +2,64 @@
 
 import os
 import re
+import subprocess
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from artifacts_server.cli import user_git
 from artifacts_server.cli.connection import own_token
+
+MAX_SHOWN_CHARACTERS = 1000
+
+_REFUSED_REF = re.compile(r"(?m)^ ! \[[^]]*\] +(\S+) -> \S+ \((.*)\)$")
+
+
+def run(*arguments: str, failure: str, env: Mapping[str, str] = {}, stdin: str | None = None) -> str:
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            input=stdin.encode() if stdin else None,
+            capture_output=True,
+            env={**os.environ, **env},
+        )
+    except FileNotFoundError:
+        raise click.ClickException("there is no git on PATH") from None
+    if done.returncode:
+        raise click.ClickException(f"{failure}: {_summary(done.stderr.decode('utf-8', 'replace'))}")
+    return os.fsdecode(done.stdout).strip()
+
+
+def _summary(complaint: str) -> str:
+    """Git gives a refused push's reason again for each ref."""
+    refused: dict[str, list[str]] = {}
+    for ref, reason in _REFUSED_REF.findall(complaint):
+        refused.setdefault(reason, []).append(ref)
+    if len(refused) > 1:  # These were refused only for the others' sake.
+        refused = {reason: refs for reason, refs in refused.items() if "atomic push" not in reason} or refused
+    told = [
+        f"{reason} ({refs[0]}{f' and {len(refs) - 1:,} more' if refs[1:] else ''})"
+        for reason, refs in refused.items()
+    ]
+    text = "; ".join(told) or complaint
+    return (
+        text
+        if len(text) <= MAX_SHOWN_CHARACTERS
+        else f"{text[:MAX_SHOWN_CHARACTERS]}... (the rest is left out)"
+    )
+
+
+def bearing(token: str) -> dict[str, str]:
+    """The environment in which git sends a token, which keeps it off the command line."""
+    return {
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": "http.extraHeader",
+        "GIT_CONFIG_VALUE_0": f"Authorization: Bearer {token.strip()}",
+        "GIT_TERMINAL_PROMPT": "0",
+    }
+
 
 if TYPE_CHECKING:
     from artifacts_server.client import Client
@@ -23,7 +73,7 @@ def import_folder(client: "Client", repo: str, folder: str, *, branch: str | Non
     git_dir = Path(folder, ".git") if Path(folder, ".git").exists() else Path(folder)
 
     def git(*arguments: str, failure: str = f"{folder} is not a git repo", **env: str) -> str:
-        return user_git.run(f"--git-dir={git_dir}", *arguments, failure=failure, env=env)
+        return run(f"--git-dir={git_dir}", *arguments, failure=failure, env=env)
 
     refs = git("for-each-ref", "--format=%(refname)", *_COPIED).split("\n")
     if branch and f"refs/heads/{branch}" not in refs:
@@ -44,7 +94,7 @@ def import_folder(client: "Client", repo: str, folder: str, *, branch: str | Non
             *("push", "--atomic", "--no-verify", "--quiet", "--recurse-submodules=no"),
             *(f"{client.url}/git/{repo}.git", *(f"{name}:{name}" for name in wanted)),
             failure="nothing was imported",
-            **user_git.bearing(token),
+            **bearing(token),
         )
         try:
             _upload_lfs(client, repo, git_dir, wanted)
@@ -59,7 +109,7 @@ def _upload_lfs(client: "Client", repo: str, git_dir: Path, refs: list[str]) -> 
     """Sends the LFS objects that the refs point at. It reads Git LFS's folder, and needs no `git lfs`."""
     from artifacts_server.wire import lfs
 
-    git = partial(user_git.run, f"--git-dir={git_dir}", failure="nothing was imported")
+    git = partial(run, f"--git-dir={git_dir}", failure="nothing was imported")
     small = (
         "--objects",
         "--no-object-names",

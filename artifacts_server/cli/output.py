@@ -1,4 +1,4 @@
-"""Printing results as a table, or as JSON."""
+"""Printing results as a table or as JSON, and failures as one line."""
 
 import json
 import re
@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 import click
+
+from artifacts_server.errors import CannotStart, Unavailable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -95,3 +97,26 @@ def whole_or_nothing(name: str) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             unfinished.unlink()
+
+
+_EXTRAS = {
+    **dict.fromkeys(["_quickjs", "pydantic_monty", "openai", "mcp", "httpx2"], "agents"),
+    **dict.fromkeys(["bashkit", "uvicorn", "starlette", "tree_sitter", "tree_sitter_javascript"], "agents"),
+    **dict.fromkeys(["psycopg", "obstore", "botocore"], "cluster"),
+}
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    from artifacts_server.client import ArtifactsError
+
+    try:
+        yield
+    except ModuleNotFoundError as missing:
+        if not (extra := _EXTRAS.get(missing.name or "")):
+            raise
+        raise click.ClickException(f"this needs an extra: in a clone, run pip install '.[{extra}]'") from None
+    except (ArtifactsError, CannotStart, Unavailable) as failure:
+        raise click.ClickException(str(failure)) from None
+    except OSError as problem:
+        raise click.ClickException(f"{problem.filename or 'a file'}: {problem.strerror}") from None

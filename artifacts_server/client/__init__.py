@@ -1,10 +1,10 @@
 """The Python client. The names in `__all__` are public."""
 
 from artifacts_server.client.clients import AsyncClient, Client
-from artifacts_server.client.failures import ApiError, ArtifactsError, MergeConflict, Unreachable
 from artifacts_server.client.outbox import AsyncOutbox, Outbox
 from artifacts_server.client.outbox_file import OutboxEntry
 from artifacts_server.client.prompts import examples_trailer, render_examples
+from artifacts_server.client.requests import ApiError, ArtifactsError, MergeConflict, Unreachable
 
 __all__ = [
     "ApiError",

@@ -1,12 +1,8 @@
-from artifacts_server.client.content_operations import ContentOperations
-from artifacts_server.client.event_operations import EventOperations
-from artifacts_server.client.example_operations import ExampleOperations
-from artifacts_server.client.repo_operations import RepoOperations
-from artifacts_server.client.run_operations import RunOperations
-from artifacts_server.client.token_operations import TokenOperations
+from artifacts_server.client.content_operations import ContentOperations, WriteOperations
+from artifacts_server.client.repo_operations import RepoOperations, UpstreamOperations
+from artifacts_server.client.run_operations import ExampleOperations, RunOperations
+from artifacts_server.client.token_operations import EventOperations, TokenOperations
 from artifacts_server.client.transport import AsyncTransport, SyncTransport
-from artifacts_server.client.upstream_operations import UpstreamOperations
-from artifacts_server.client.write_operations import WriteOperations
 
 
 class _Operations(

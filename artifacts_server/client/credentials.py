@@ -1,4 +1,4 @@
-"""Which token to use, when the caller does not say."""
+"""Which server and which token to use, when the caller does not say."""
 
 import os
 from collections.abc import Callable
@@ -7,11 +7,27 @@ from pathlib import Path
 
 import httpx
 
-from artifacts_server.client import environment
-from artifacts_server.client.failures import ArtifactsError, Unreachable
-from artifacts_server.client.requests import Reply, Request, json_body, namespace_path, one, outcome
+from artifacts_server.client.requests import (
+    ArtifactsError,
+    Reply,
+    Request,
+    Unreachable,
+    json_body,
+    namespace_path,
+    one,
+    outcome,
+)
 from artifacts_server.common import defaults
-from artifacts_server.wire.issuers import ExchangedToken
+from artifacts_server.wire.tokens import ExchangedToken
+
+
+def default_url() -> str:
+    return os.environ.get("ARTIFACTS_URL") or f"http://{defaults.DEFAULT_HOST}:{defaults.DEFAULT_PORT}"
+
+
+def default_data() -> Path:
+    return Path(os.environ.get("ARTIFACTS_DATA") or defaults.DEFAULT_DATA)
+
 
 EXCHANGE_SECONDS = 45
 
@@ -20,7 +36,7 @@ _OF_GITHUB = ("ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN")
 
 def default_source(url: str | None, data: Path | None = None) -> Callable[[], str]:
     """A workload's token is short-lived, so whoever runs for long keeps this, and not what it gives."""
-    return partial(_default_token, (url or environment.default_url()).rstrip("/"), data)
+    return partial(_default_token, (url or default_url()).rstrip("/"), data)
 
 
 def exchange_request(namespace: str, token: str, **wanted: object) -> Request[ExchangedToken]:
@@ -66,7 +82,7 @@ def lasting_token(data: Path | None) -> str:
     if token := _given_token():
         return token.strip()
     advice = "no token: set ARTIFACTS_TOKEN, or ARTIFACTS_DATA to the server's data folder"
-    return _read(defaults.admin_token_file(data or environment.default_data()), advice)
+    return _read(defaults.admin_token_file(data or default_data()), advice)
 
 
 def _read(file: Path, failure: str) -> str:

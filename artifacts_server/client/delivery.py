@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from artifacts_server.client import run_json
 from artifacts_server.client.clients import Client
-from artifacts_server.client.failures import ApiError
 from artifacts_server.client.outbox_file import OutboxFile, Waiting
-from artifacts_server.client.requests import Request, many, one, repo_path
+from artifacts_server.client.requests import ApiError, Request, many, one, repo_path
 from artifacts_server.wire.runs import RunReceipt
 
 log = logging.getLogger("artifacts_server.outbox")

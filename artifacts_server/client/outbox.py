@@ -9,18 +9,17 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from artifacts_server.client import run_checks, run_json
+from artifacts_server.client import run_json
 from artifacts_server.client.clients import Client
 from artifacts_server.client.delivery import Delivery, log
-from artifacts_server.client.failures import ArtifactsError
 from artifacts_server.client.outbox_file import Kind, OutboxEntry, OutboxFile, State
-from artifacts_server.client.requests import repo_path
+from artifacts_server.client.requests import ArtifactsError, repo_path
 from artifacts_server.client.transport import TokenSource
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.validation import Problem
 from artifacts_server.wire.base import well_formed
+from artifacts_server.wire.run_message import subject_of
 from artifacts_server.wire.runs import Judge, Verdict, new_execution_id
-from artifacts_server.wire.subjects import subject_of
 
 CLOSE_WAIT_SECONDS = 5.0
 
@@ -47,7 +46,7 @@ class Outbox:
         fields = run_json.plain({**record, "id": record.get("id") or new_execution_id(now)})
         content = run_json.encode(fields)
         if check:
-            run_checks.check(repo, fields, content)
+            run_json.check(repo, fields, content)
         digest = hashlib.sha256(content).digest()
         if fields.get("updatedAt") is None and fields.get("createdAt") is None:
             content = run_json.encode({**fields, "updatedAt": now})

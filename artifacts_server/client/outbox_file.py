@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast
 
-from artifacts_server.client.failures import ArtifactsError
+from artifacts_server.client.requests import ArtifactsError
 
 FORMAT = 2
 DELIVERED_KEPT = 10_000

@@ -1,4 +1,4 @@
-"""Python values as the JSON of an execution record."""
+"""Python values as the JSON of a run, and the refusal of one that no server would take."""
 
 import base64
 import dataclasses
@@ -9,11 +9,15 @@ from contextlib import suppress
 from enum import Enum
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
-from artifacts_server.client.failures import ArtifactsError
-from artifacts_server.wire.runs import BINARY_TAG
+from artifacts_server.client.requests import ArtifactsError, split_repo
+from artifacts_server.common.defaults import DEEPEST_RUN
+from artifacts_server.common.validation import Problem
+from artifacts_server.errors import Refusal
+from artifacts_server.wire import js_json, name_rules, run_message
+from artifacts_server.wire.runs import BINARY_TAG, RunRecord
 
 # How NumPy, PyTorch, pandas, Polars and Arrow give all their items. Their reprs show only the first few.
 _WHOLE_LISTS = ("tolist", "to_pylist", "to_dicts", "to_list")
@@ -100,3 +104,19 @@ def _repr(value: Any) -> str:
     with suppress(Exception):
         return repr(value)
     return object.__repr__(value)
+
+
+def check(repo: str, fields: dict[str, Any], content: bytes = b"") -> None:
+    """`content` is `fields` as JSON, to check its depth. Limits that settings decide are not known here."""
+    namespace, name = split_repo(repo)
+    try:
+        name_rules.check_namespace(namespace)
+        name_rules.check_repo(name)
+        record = RunRecord.model_validate(fields)
+        run_message.of_record(record, record.id or "")
+    except ValidationError as invalid:
+        raise ArtifactsError(f"the run is not valid: {Problem.first_of(invalid).describe()}") from None
+    except Refusal as refusal:
+        raise ArtifactsError(f"the run is not valid: {refusal}") from None
+    if js_json.deeper_than(fields, content, DEEPEST_RUN + 1):
+        raise ArtifactsError(f"the run is not valid: it nests deeper than {DEEPEST_RUN} levels")

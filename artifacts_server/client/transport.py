@@ -11,9 +11,8 @@ from typing import Any, BinaryIO, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import httpx
 
-from artifacts_server.client import credentials, environment
-from artifacts_server.client.failures import ArtifactsError, Unreachable
-from artifacts_server.client.requests import Reply, Request, outcome
+from artifacts_server.client import credentials
+from artifacts_server.client.requests import ArtifactsError, Reply, Request, Unreachable, outcome
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,7 +28,7 @@ class _Transport:
     def __init__(self, url: str | None, token: TokenSource | None, timeout: float) -> None:
         self._timeout = timeout
         self._logged: set[str] = set()
-        self.url = (url or environment.default_url()).rstrip("/")
+        self.url = (url or credentials.default_url()).rstrip("/")
         if not self.url.startswith(("http://", "https://")):
             raise ArtifactsError(f"the server's URL must start with http:// or https://, unlike '{self.url}'")
         self.set_token(credentials.default_source(self.url) if token is None else token)

@@ -16,16 +16,64 @@ from artifacts_server.client import (
 )
 from artifacts_server.client.prompts import BUDGET, PromptOptions
 from artifacts_server.client.requests import given
-from artifacts_server.codemode import prompts, values
-from artifacts_server.codemode.chat import Chat, ModelFailed
+from artifacts_server.codemode import values
 from artifacts_server.codemode.executions import Executions, Outcome
-from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.history import FLUSH_SECONDS
+from artifacts_server.codemode.model_apis import Chat, ModelFailed
 from artifacts_server.codemode.store import Record
+from artifacts_server.codemode.values import AgentError
 from artifacts_server.wire import run_context
 from artifacts_server.wire.examples import RELATED_SCORE, ScoredExample, default_task
 from artifacts_server.wire.runs import EARLIER_KEPT, EXAMPLES_TRAILER, MAX_QUESTION_CHARACTERS, Language
 from artifacts_server.wire.tokens import EXAMPLE_SCOPE
+
+_HOW: dict[Language, str] = {
+    "js": (
+        "Write JavaScript of the form `async () => { ... }`, and return what you need to see. "
+        "The APIs below are globals, and each method takes one object. "
+        "There are no imports, timers, network or files, and no Intl or locale formats for dates. "
+        "An integer beyond 2^53 arrives as a BigInt: pass it on as it is."
+    ),
+    "python": (
+        "Write a Python script. The value of its last expression is returned. The APIs below are already "
+        "imported: `await` each call, and pass arguments by keyword. This is a subset of Python, with no "
+        "third-party packages, network or files. It has no `yield`, no `del` and no subclasses of built-in "
+        "classes, and a generator expression runs to its end at once. To make calls side by side, use "
+        "`asyncio.gather`. A method whose parameter is called `args` takes one dict."
+    ),
+}
+
+
+def system_prompt(language: Language, api: str, snippets: Sequence[Mapping[str, Any]], examples: str) -> str:
+    saved = "\n".join(f"- {each['name']}: {' '.join(each['description'].split())}" for each in snippets)
+    sections = [
+        "You answer a question by writing programs and running them with the `codemode` tool. "
+        f"{_HOW[language]} Each run starts afresh. Begin each with a comment that says what it is for. "
+        "Loop, page and count inside the program, not by eye.",
+        "When a run has given you the answer, call `final_answer` with it and that run's `executionId`.",
+        f"## APIs\n\n```{'ts' if language == 'js' else 'python'}\n{api}\n```",
+        saved and f"## Saved snippets\n\nRun one with `await codemode.run(name, input)`.\n\n{saved}",
+        examples,
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def _tool(name: str, description: str, **parameters: str) -> dict[str, Any]:
+    properties = {key: {"type": "string", "description": meaning} for key, meaning in parameters.items()}
+    schema = {"type": "object", "properties": properties, "required": list(parameters)}
+    return {"name": name, "description": description, "parameters": schema}
+
+
+TOOLS = [
+    _tool("codemode", "Run a program in the sandbox.", code="The program."),
+    _tool(
+        "final_answer",
+        "Give the answer, once a run has produced it.",
+        answer="Just the answer.",
+        executionId="Of the run that computed it, not of one that only looked or checked.",
+    ),
+]
+
 
 STEPS = 10
 EXAMPLES, EXAMPLES_SIFTED = 3, 40
@@ -101,7 +149,7 @@ class Inquiry:
             await self._find_earlier_questions()
         if use_examples:
             await self._find_examples()
-        system = prompts.system(question.language, self._api, self._snippets, self._prompt)
+        system = system_prompt(question.language, self._api, self._snippets, self._prompt)
         asked = "\n\n".join(filter(None, [question.text, question.guidelines]))
         self._messages = [{"role": "system", "content": system}, {"role": "user", "content": asked}]
         async with self._holding_last:
@@ -162,7 +210,7 @@ class Inquiry:
 
     async def _step(self, number: int) -> None:
         chat = self._parts.chat
-        turn = await chat.next(self._messages, prompts.TOOLS, number)
+        turn = await chat.next(self._messages, TOOLS, number)
         for way in self._tokens:
             self._tokens[way] += int(turn.usage.get(f"{way}_tokens", 0))
         self._unrecorded.update(turn.usage)

@@ -5,10 +5,9 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
-from artifacts_server.codemode import discovery, values
+from artifacts_server.codemode import declarations, values
 from artifacts_server.codemode.call_log import CallLog, Halt, Pause
 from artifacts_server.codemode.connectors import Connector, RunContext
-from artifacts_server.codemode.failures import CodeFailed
 from artifacts_server.codemode.sandboxes.bridge import (
     MAX_CONSOLE_CHARACTERS,
     NOTHING,
@@ -19,6 +18,7 @@ from artifacts_server.codemode.sandboxes.bridge import (
 )
 from artifacts_server.codemode.settings import Limits
 from artifacts_server.codemode.store import Record, Store
+from artifacts_server.codemode.values import CodeFailed
 from artifacts_server.common.concurrency import cancelled
 
 MAX_SNIPPET_DEPTH = 4
@@ -149,11 +149,11 @@ class Attempt:
             return await self._log.step(name, arguments.get("value", NOTHING))
         snippets = await self._runtime.store.snippets(self._context.repo)
         if method == "search" and isinstance(query := arguments.get("query"), str):
-            return Reply(discovery.search(self._runtime.connectors, snippets, query))
+            return Reply(declarations.search(self._runtime.connectors, snippets, query))
         if method not in ("describe", "run") or not isinstance(name, str):
             return Reply(error=f"INVALID_ARGUMENTS: codemode.{method[:64]} takes a string first")
         if method == "describe":
-            return discovery.describe(self._runtime.connectors, snippets, name, language)
+            return declarations.describe(self._runtime.connectors, snippets, name, language)
         if name not in snippets:
             return Reply(error=f"NOT_FOUND: there is no snippet {name[:256]}")
         if depth >= MAX_SNIPPET_DEPTH:

@@ -1,9 +1,13 @@
 """Connectors: the only way out of a sandbox."""
 
+import asyncio
 import inspect
 import keyword
+import queue
 import re
+import threading
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, get_type_hints, overload
@@ -11,7 +15,38 @@ from typing import Annotated, Any, get_type_hints, overload
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
 
 from artifacts_server.client import AsyncClient, AsyncOutbox
-from artifacts_server.codemode import tool_threads, values
+from artifacts_server.codemode import values
+
+MAX_THREADS = 64
+
+_jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+_idle = threading.Semaphore(0)
+_room = threading.Semaphore(MAX_THREADS)
+
+
+async def run_in_thread(work: Callable[[], Any]) -> Any:
+    done: Future[Any] = Future()
+    _jobs.put((work, done))
+    if not _idle.acquire(blocking=False) and _room.acquire(blocking=False):
+        threading.Thread(target=_serve, name="tool", daemon=True).start()
+    return await asyncio.wrap_future(done)
+
+
+def _serve() -> None:
+    while True:
+        work, done = _jobs.get()
+        if done.set_running_or_notify_cancel():
+            try:
+                done.set_result(work())
+            except Exception as failure:
+                # No asyncio future can carry a StopIteration.
+                done.set_exception(
+                    RuntimeError(repr(failure)) if isinstance(failure, StopIteration) else failure
+                )
+            except BaseException as failure:
+                done.set_exception(RuntimeError(repr(failure)))
+        _idle.release()
+
 
 Schema = dict[str, Any]
 
@@ -145,5 +180,5 @@ def from_function(
 async def _called(function: Callable[..., Any], /, *positional: Any, **named: Any) -> Any:
     if inspect.iscoroutinefunction(function):
         return await function(*positional, **named)
-    result = await tool_threads.run(partial(function, *positional, **named))
+    result = await run_in_thread(partial(function, *positional, **named))
     return await result if inspect.isawaitable(result) else result

@@ -1,13 +1,15 @@
-"""Connectors as the model sees them: declarations in the language that it writes."""
+"""The connectors as a model is shown them, and as a program searches them."""
 
 import json
 import keyword
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from artifacts_server.codemode import schemas
 from artifacts_server.codemode.connectors import Connector, Tool
+from artifacts_server.codemode.sandboxes.bridge import Reply
 from artifacts_server.codemode.schemas import Constants, Container, Field, Record, Type, Union
 from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.runs import Language
@@ -146,3 +148,39 @@ def _record(fields: Mapping[str, Field], language: Language) -> str:
         for name, required, kind in typed
     )
     return "{ " + "; ".join(parts) + " }"
+
+
+MAX_RESULTS = 20
+
+Snippets = Mapping[str, Mapping[str, Any]]
+
+
+def search(connectors: Mapping[str, Connector], snippets: Snippets, query: str) -> list[dict[str, str]]:
+    """Those with the most of the query's words first."""
+    found = [
+        *(
+            {"path": f"{name}.{tool.name}", "kind": "method", "description": tool.description}
+            for name, connector in connectors.items()
+            for tool in connector.tools.values()
+        ),
+        *(
+            {"path": name, "kind": "snippet", "description": each["description"]}
+            for name, each in snippets.items()
+        ),
+    ]
+    words = set(re.findall(r"\w+", query[:1000].lower()))
+
+    def score(item: dict[str, str]) -> int:
+        return sum(map(f"{item['path']} {item['description']}".lower().__contains__, words))
+
+    return sorted((each for each in found if score(each) or not words), key=score, reverse=True)[:MAX_RESULTS]
+
+
+def describe(connectors: Mapping[str, Connector], snippets: Snippets, path: str, language: Language) -> Reply:
+    name, _, method = path.partition(".")
+    if (connector := connectors.get(name)) and (not method or method in connector.tools):
+        shown = Connector(name, connector.tools[method]) if method else connector
+        return Reply(declare([shown], language))
+    if path in snippets:
+        return Reply(snippets[path])
+    return Reply(error=f"NOT_FOUND: there is no connector, method or snippet {path[:256]}")

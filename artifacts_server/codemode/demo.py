@@ -7,9 +7,9 @@ from typing import Any
 
 from artifacts_server.client import AsyncClient, examples_trailer, render_examples
 from artifacts_server.codemode.agents import Agents
-from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.samples.lamps import lamps
 from artifacts_server.codemode.settings import Model
+from artifacts_server.codemode.values import AgentError
 from artifacts_server.wire.examples import RELATED_SCORE
 
 NAMESPACE, SCOPE = "demo", "lamps"

@@ -11,12 +11,12 @@ from artifacts_server.client.transport import TokenSource
 from artifacts_server.codemode.attempt import Runtime
 from artifacts_server.codemode.connectors import Connector
 from artifacts_server.codemode.executions import Executions
-from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.history import history
 from artifacts_server.codemode.sandboxes.javascript import JavaScript
 from artifacts_server.codemode.sandboxes.python import Python
 from artifacts_server.codemode.settings import Limits
 from artifacts_server.codemode.store import Store
+from artifacts_server.codemode.values import AgentError
 from artifacts_server.common.concurrency import cancelled, logged_failure
 
 SETTLE_SECONDS = 30

@@ -7,29 +7,58 @@ from contextlib import asynccontextmanager, contextmanager, nullcontext, suppres
 from functools import partial
 from typing import Any, get_args
 
-from artifacts_server.client import (
-    ApiError,
-    ArtifactsError,
-    AsyncClient,
-    AsyncOutbox,
-    Unreachable,
-    run_checks,
-)
+from artifacts_server.client import ApiError, ArtifactsError, AsyncClient, AsyncOutbox, Unreachable, run_json
+from artifacts_server.codemode import values
 from artifacts_server.codemode.attempt import Attempt, Runtime
 from artifacts_server.codemode.call_log import in_order
 from artifacts_server.codemode.connectors import RunContext, tool_names
 from artifacts_server.codemode.drive import runs as drive_runs
 from artifacts_server.codemode.drive.connector import Drive
 from artifacts_server.codemode.drive.workspace import Workspace
-from artifacts_server.codemode.failures import AgentError
-from artifacts_server.codemode.rollback import take_back
 from artifacts_server.codemode.store import Record
+from artifacts_server.codemode.values import AgentError
 from artifacts_server.common.clock import DAY_MS, now_ms
 from artifacts_server.common.concurrency import uninterrupted
 from artifacts_server.common.fairness import Slots
 from artifacts_server.errors import Unavailable
 from artifacts_server.wire.run_context import Context, Label
 from artifacts_server.wire.runs import Language, Status, new_execution_id
+
+
+async def take_back(runtime: Runtime, client: AsyncClient, repo: str, record: Record) -> None:
+    """The drive's commits, then the newest call first. After a failure, a second try goes on."""
+    execution_id = record["id"]
+    undoable = [
+        (entry, tool)
+        for entry in reversed(record["log"])
+        if (connector := runtime.connectors.get(entry["connector"]))
+        and (tool := connector.tools.get(entry["method"]))
+        and tool.undo
+        and entry["state"] == "applied"
+    ]
+    if not undoable and "commits" not in record:
+        raise AgentError(f"{execution_id} changed no file, and made no call that has an undo", 409)
+    if "commits" in record and "reverts" not in record:
+        reverted = await drive_runs.revert(client, repo, record)
+        for entry in drive_runs.changing_calls(record):
+            entry["state"] = "reverted"
+            await runtime.store.save_call(execution_id, entry, wait=False)
+        await runtime.store.save(repo, record | reverted, in_outbox=True)
+        record |= reverted
+    for entry, tool in undoable:
+        assert tool.undo
+        try:
+            async with asyncio.timeout(tool.timeout):
+                await tool.undo(
+                    values.untagged(entry.get("args") or {}), values.untagged(entry.get("result"))
+                )
+        except Exception as failure:
+            where = f"call {entry['seq']} ({entry['connector']}.{entry['method']})"
+            raise AgentError(f"undoing {where} failed: {type(failure).__name__}: {failure}", 502) from None
+        entry["state"] = "reverted"
+        await runtime.store.save_call(execution_id, entry)
+        await runtime.store.sync()
+
 
 Outcome = dict[str, Any]
 
@@ -159,7 +188,7 @@ class Executions:
             **{name: value for name, value in context.items() if value is not None},
         }
         try:
-            run_checks.check(repo, record | {"status": "completed"})
+            run_json.check(repo, record | {"status": "completed"})
         except ArtifactsError as invalid:
             raise AgentError(str(invalid)) from None
         return record

@@ -12,10 +12,10 @@ from pydantic_monty import AsyncMontySession, MontyError, MontyRuntimeError, Mon
 from artifacts_server.audit.recordings import Call, Recording
 from artifacts_server.codemode import values
 from artifacts_server.codemode.differences import Difference, Replayed, first_difference
-from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.sandboxes.bridge import MAX_CONSOLE_CHARACTERS
 from artifacts_server.codemode.sandboxes.python import Python
 from artifacts_server.codemode.settings import Limits
+from artifacts_server.codemode.values import AgentError
 from artifacts_server.traces.programs import ANSWERING, lines
 from artifacts_server.wire.runs import CUT
 

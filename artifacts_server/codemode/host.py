@@ -14,8 +14,8 @@ from pydantic import BaseModel, Field, ValidationError
 from artifacts_server.client import ApiError, ArtifactsError
 from artifacts_server.codemode.agents import Agents
 from artifacts_server.codemode.executions import MAX_CODE_CHARACTERS
-from artifacts_server.codemode.failures import AgentError
-from artifacts_server.common.listening import BACKLOG, stop_signal
+from artifacts_server.codemode.values import AgentError
+from artifacts_server.common.serving import BACKLOG, stop_signal
 from artifacts_server.common.validation import Problem
 from artifacts_server.wire.runs import Language
 from artifacts_server.wire.tokens import ExampleScope, without_expiry

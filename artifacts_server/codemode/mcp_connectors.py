@@ -9,10 +9,10 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from artifacts_server.codemode import mcp_results, names, values
+from artifacts_server.codemode import mcp_sessions, names, values
 from artifacts_server.codemode.connectors import TOOL_SECONDS, Connector, RunContext, Tool, ToolError
-from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.mcp_sessions import NotSent, Session, first_cause
+from artifacts_server.codemode.values import AgentError
 
 if TYPE_CHECKING:
     import httpx2
@@ -78,7 +78,7 @@ async def mcp_connector(
             _tool(session, listing.tools[given], usable, bool({"*", given} & set(requires_approval)), timeout)
             for given, usable in names.for_tools(listing.tools).items()
         ]
-        about = "" if all(each.output_schema for each in tools) else mcp_results.SHAPES
+        about = "" if all(each.output_schema for each in tools) else mcp_sessions.SHAPES
         yield Connector(names.for_connectors([name])[name], *tools, description=about)
 
 
@@ -125,7 +125,7 @@ def _tool(session: Session, described: Described, name: str, requires_approval: 
 
     async def send(arguments: dict[str, Any]) -> Any:
         async with session.client() as client:
-            return mcp_results.value_of(await client.call_tool(described["name"], arguments), output_schema)
+            return mcp_sessions.value_of(await client.call_tool(described["name"], arguments), output_schema)
 
     async def call(given: dict[str, Any], _: RunContext) -> Any:
         from mcp import ConnectionClosedError

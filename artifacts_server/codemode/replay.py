@@ -12,7 +12,6 @@ from artifacts_server.audit.transcripts import BASH
 from artifacts_server.codemode import framework_replay, values
 from artifacts_server.codemode.differences import Difference, Replayed, first_difference
 from artifacts_server.codemode.drive.connector import METHODS
-from artifacts_server.codemode.failures import AgentError, CodeFailed
 from artifacts_server.codemode.sandboxes.bridge import (
     MAX_CONSOLE_CHARACTERS,
     NOTHING,
@@ -24,6 +23,7 @@ from artifacts_server.codemode.sandboxes.bridge import (
 from artifacts_server.codemode.sandboxes.javascript import JavaScript
 from artifacts_server.codemode.sandboxes.python import Python
 from artifacts_server.codemode.settings import Limits
+from artifacts_server.codemode.values import AgentError, CodeFailed
 from artifacts_server.common.concurrency import cancelled
 from artifacts_server.wire.runs import STEP
 

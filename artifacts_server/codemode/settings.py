@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ByteSize, Field, Json, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from artifacts_server.codemode.failures import AgentError
-from artifacts_server.common.environment import comma_separated, from_environment
+from artifacts_server.codemode.values import AgentError
+from artifacts_server.common.validation import comma_separated, from_environment
 from artifacts_server.errors import CannotStart
 
 _HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from artifacts_server.codemode.failures import AgentError
+from artifacts_server.codemode.values import AgentError
 from artifacts_server.common.concurrency import logged_failure
 
 T = TypeVar("T")

@@ -9,7 +9,21 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from artifacts_server.client import ArtifactsError
 from artifacts_server.wire.runs import BIGINT_TAG, BINARY_TAG
+
+
+class AgentError(ArtifactsError):
+    """A request that cannot be carried out. `status` is what the agent host answers with."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class CodeFailed(Exception):
+    """The program threw, or its sandbox ended."""
+
 
 MAX_VALUE_CHARACTERS = 1_000_000
 # Well inside what the server takes, so that every run can be committed.

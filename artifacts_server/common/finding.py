@@ -15,8 +15,7 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from artifacts_server.common.folding import UNSPACED, decomposed
-from artifacts_server.common.readings import Reading, readings
+from artifacts_server.common.readings import UNSPACED, Reading, decomposed, readings
 
 SHORTEST_TEXT = 2
 SHORTEST_FRAGMENT = 6

@@ -1,9 +1,13 @@
-"""Saying what is wrong with a value that does not fit its model, without quoting the value."""
+"""Saying what is wrong with a value or an `ARTIFACTS_*` variable, without quoting it."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings
+
+from artifacts_server.errors import CannotStart
 
 _PATTERN_MEANINGS: dict[str, str] = {}
 
@@ -37,3 +41,19 @@ class Problem(NamedTuple):
     def describe(self, whole: str = "") -> str:
         """`whole` names the value, for a problem that is not in one field."""
         return ": ".join(filter(None, [".".join(self.path) or whole, self.cause]))
+
+
+Model = TypeVar("Model", bound=BaseSettings)
+
+
+def comma_separated(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def from_environment(model: type[Model], flags: Mapping[str, Any]) -> Model:
+    """Flags that were given win over the environment."""
+    try:
+        return model(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as invalid:
+        [name, *_], cause = Problem.first_of(invalid)
+        raise CannotStart(f"ARTIFACTS_{name.upper()}: {cause}") from None

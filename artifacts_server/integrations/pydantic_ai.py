@@ -25,11 +25,10 @@ from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, Tool
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.tools import DeferredToolRequests, ToolDefinition
 
-from artifacts_server.integrations.calls import Calls, Record, described
 from artifacts_server.integrations.recorder import Options, Recorder
-from artifacts_server.integrations.task import Progress, Task, harmless
+from artifacts_server.integrations.task import Calls, Progress, Record, Task, described, harmless
 from artifacts_server.traces.programs import outcome_of_run_code
-from artifacts_server.traces.values import parsed
+from artifacts_server.traces.spans import parsed
 from artifacts_server.wire.runs import Verdict
 
 __all__ = ["Memory"]

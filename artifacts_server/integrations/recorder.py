@@ -1,6 +1,8 @@
 """What every integration does: recall examples, record a task's steps, and pass on a verdict."""
 
 import asyncio
+import atexit
+import hashlib
 import logging
 import os
 import threading
@@ -8,20 +10,63 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from functools import partial
-from typing import TypedDict, Unpack
+from pathlib import Path
+from typing import NamedTuple, TypedDict, Unpack
 
-from artifacts_server.client import ApiError, ArtifactsError, run_checks
+from artifacts_server.client import ApiError, ArtifactsError, Client, Outbox, credentials, run_json
 from artifacts_server.client.prompts import BUDGET
 from artifacts_server.client.requests import split_repo
 from artifacts_server.client.transport import TokenSource
-from artifacts_server.integrations import connections
-from artifacts_server.integrations.calls import Record
-from artifacts_server.integrations.task import Progress, Task
+from artifacts_server.integrations.task import Progress, Record, Task
 from artifacts_server.wire import run_context
 from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.examples import RELATED_SCORE, ScoredExample
 from artifacts_server.wire.run_context import Label
 from artifacts_server.wire.runs import EARLIER_KEPT, MAX_QUESTION_CHARACTERS, Verdict
+
+# For a search that nobody waits for any more.
+REQUEST_SECONDS = 10
+
+
+class Connection(NamedTuple):
+    client: Client
+    outbox: Outbox
+
+
+_opening = threading.Lock()
+_open: dict[object, Connection] = {}
+
+
+def connect(
+    repo: str, url: str | None, token: TokenSource | None, file: str | os.PathLike[str] | None
+) -> Connection:
+    url = url or credentials.default_url()
+    path = Path(file) if file else _default_file(url, repo)
+    key = os.getpid(), url, path  # A forked child has none of its parent's threads.
+    with _opening:
+        if not (shared := _open.get(key)):
+            shared = _open[key] = Connection(
+                Client(url, token, timeout=REQUEST_SECONDS), Outbox(path, url, token)
+            )
+            atexit.register(_close, key)
+        elif token is not None:  # The newest token serves all, as an older one may have expired.
+            shared.client.set_token(token)
+            shared.outbox.set_token(token)
+    return shared
+
+
+def _close(key: tuple[int, str, Path]) -> None:
+    if key[0] == os.getpid():
+        _open[key].outbox.close()
+        _open[key].client.close()
+
+
+def _default_file(url: str, repo: str) -> Path:
+    """One for each repo, so that no agent's token is tried on another's runs."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    server = hashlib.sha256(url.rstrip("/").encode()).hexdigest()[:12]
+    return state / "artifacts" / server / f"{repo.lower()}.sqlite"
+
 
 log = logging.getLogger("artifacts_server.integrations")
 
@@ -50,8 +95,8 @@ class Recorder:
         self._repo, self._options, self._scope = repo, options, options.get("scope", "default")
         self._seconds = options.get("search_seconds", 2)
         offer = {"scope": self._scope, "task": "t", "question": "q"}
-        run_checks.check(repo, {"code": "", "status": "completed", "example": offer})
-        self._client, self._outbox = connections.connect(
+        run_json.check(repo, {"code": "", "status": "completed", "example": offer})
+        self._client, self._outbox = connect(
             repo, options.get("url"), options.get("token"), options.get("outbox")
         )
         self.latest: Progress | None = None

@@ -11,9 +11,8 @@ from smolagents import ActionStep, CodeAgent, LocalPythonExecutor, PlanningStep
 from smolagents.agents import populate_template
 
 from artifacts_server.client import ArtifactsError
-from artifacts_server.integrations.calls import Calls, Record, described
 from artifacts_server.integrations.recorder import Options, Recorder
-from artifacts_server.integrations.task import Task, harmless
+from artifacts_server.integrations.task import Calls, Record, Task, described, harmless
 from artifacts_server.traces.programs import ANSWERING, observations
 from artifacts_server.wire.runs import EARLIER_KEPT, Verdict
 

@@ -11,10 +11,9 @@ from contextlib import ExitStack, closing
 
 from aiohttp import web
 
-from artifacts_server.common import allocator
+from artifacts_server.common import serving
 from artifacts_server.common.concurrency import cancelled, logged_failure
-from artifacts_server.common.listening import BACKLOG, listen, stop_signal
-from artifacts_server.common.logs import JsonLog
+from artifacts_server.common.serving import BACKLOG, JsonLog, listen, stop_signal
 from artifacts_server.errors import CannotStart
 from artifacts_server.server import wiring
 from artifacts_server.server.features.events.feed import Feed
@@ -37,7 +36,7 @@ YOUNG_OBJECTS = 20_000
 
 def serve(settings: Settings, announce: Callable[[int], None]) -> None:
     """`announce` is given the port once it is open."""
-    allocator.keep_little()
+    serving.return_freed_memory()
     log = JsonLog()
     logging.basicConfig(handlers=[log])
     with closing(log), ExitStack() as opened:

@@ -28,11 +28,10 @@ from artifacts_server.server.features.retention import feature as retention
 from artifacts_server.server.features.retention.retention import Retention
 from artifacts_server.server.features.runs import feature as runs
 from artifacts_server.server.features.runs.browsing import Browsing
-from artifacts_server.server.features.runs.export import Exports
-from artifacts_server.server.features.runs.exported_work import ExportedWork
+from artifacts_server.server.features.runs.details import Tagging
+from artifacts_server.server.features.runs.export import ExportedWork, Exports
 from artifacts_server.server.features.runs.ingest import Ingest
 from artifacts_server.server.features.runs.queries import RunQueries
-from artifacts_server.server.features.runs.tagging import Tagging
 from artifacts_server.server.features.text_search import feature as text_search
 from artifacts_server.server.features.text_search.text_index import TextIndex
 from artifacts_server.server.features.tokens import feature as tokens

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from artifacts_server.traces import programs, tree
+from artifacts_server.traces import programs
 from artifacts_server.traces.programs import ANSWERING, Record
-from artifacts_server.traces.spans import Span
-from artifacts_server.traces.tree import Placed
-from artifacts_server.traces.values import fields, text
+from artifacts_server.traces.spans import Placed, Span, fields, has_ended, placed, text
 from artifacts_server.wire import run_context
 from artifacts_server.wire.runs import DIRECT, SANDBOX_TRAILER, TOOLS
 
@@ -29,9 +27,9 @@ class Assembled(NamedTuple):
 def assemble(trace_id: str, spans: Sequence[Span], prefix: str = "otel") -> list[Assembled]:
     """One for each outermost agent. Spans that are recorded already only show where the others belong."""
     is_late = any(span.is_recorded and span.kind != "other" for span in spans)
-    mark = "late" if is_late else "" if tree.has_ended(spans) else "incomplete"
+    mark = "late" if is_late else "" if has_ended(spans) else "incomplete"
     groups: defaultdict[str, list[Placed]] = defaultdict(list)
-    for each in tree.placed([*spans, *(_unfinished_steps(spans) if mark == "incomplete" else ())]):
+    for each in placed([*spans, *(_unfinished_steps(spans) if mark == "incomplete" else ())]):
         if each.span.kind != "other":
             groups[each.outermost_agent.id if each.outermost_agent else ""].append(each)
     session = next((span.session for span in sorted(spans, key=_start) if span.session), trace_id)
@@ -50,7 +48,7 @@ def outline(spans: Sequence[Span]) -> list[Span]:
             is_execution=span.is_execution,
             is_recorded=True,
         )
-        for span in (each.span for each in tree.placed(spans))
+        for span in (each.span for each in placed(spans))
     ]
 
 

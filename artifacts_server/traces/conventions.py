@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 
 from artifacts_server.traces import messages, programs
-from artifacts_server.traces.spans import Exported, Kind, Span
-from artifacts_server.traces.values import fields, first, parsed, text
+from artifacts_server.traces.spans import Exported, Kind, Span, fields, first, parsed, text
 
 MAX_COUNT = 10**9
 LAST_NANOSECOND = 2**64 - 1

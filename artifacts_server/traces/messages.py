@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from artifacts_server.traces.values import fields, first, objects, parsed, text
+from artifacts_server.traces.spans import fields, first, objects, parsed, text
 
 Message = dict[str, Any]
 

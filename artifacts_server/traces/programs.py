@@ -5,8 +5,7 @@ from typing import Any
 
 import msgspec
 
-from artifacts_server.traces.spans import Span
-from artifacts_server.traces.values import fields, objects, parsed, text
+from artifacts_server.traces.spans import Span, fields, objects, parsed, text
 from artifacts_server.wire.runs import Language
 
 Record = dict[str, Any]

@@ -1,9 +1,50 @@
-"""A span as an exporter sent it, and the little that a run needs of it."""
+"""A span as an exporter sent it, the little that a run needs of it, and its place in its trace."""
 
-from collections.abc import Callable, Mapping
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
+
+from artifacts_server.wire import js_json
+from artifacts_server.wire.base import well_formed
+
+# Well inside what a run may have. What nests deeper stays the text that it came as.
+MAX_DEPTH = 100
+
+
+def first(attributes: Mapping[str, Any], *names: str) -> Any:
+    """UNSET if it has none of them."""
+    for name in names:
+        if (value := attributes.get(name)) is not None:
+            return value
+    return msgspec.UNSET
+
+
+def parsed(value: Any) -> Any:
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            source = value.encode()
+            if not js_json.deeper_than(found := msgspec.json.decode(source), source, MAX_DEPTH):
+                return found
+    return value
+
+
+def text(value: Any) -> str:
+    if value is None or value is msgspec.UNSET:
+        return ""
+    return well_formed(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def fields(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: Any) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
 
 GEN_AI_EVENT = "gen_ai."
 
@@ -72,3 +113,42 @@ def encode(spans: list[Span]) -> bytes:
 
 def decode(data: bytes) -> list[Span]:
     return _DECODER.decode(data)
+
+
+class Placed(NamedTuple):
+    span: Span
+    above: Span | None
+    """Its nearest ancestor that has to do with agents."""
+    outermost_agent: Span | None
+    top: Span
+
+
+def placed(spans: Iterable[Span]) -> Iterator[Placed]:
+    """Each once, after its ancestors. Of two spans with one id, the first counts."""
+    unseen: dict[str, Span] = {}
+    children = defaultdict(list)
+    for span in spans:
+        if unseen.setdefault(span.id, span) is span:
+            children[span.parent].append(span)
+    # Those with no parent here come first, so what is left after them hangs on a circle.
+    for top in sorted(unseen.values(), key=lambda span: (span.parent in unseen, span.id)):
+        waiting = [Placed(top, None, None, top)]
+        while waiting:
+            span, above, agent, _ = waiting.pop()
+            if unseen.pop(span.id, None):
+                agent = agent or (span if span.kind == "agent" else None)
+                yield Placed(span, above, agent, top)
+                nearest = above if span.kind == "other" else span
+                waiting += [Placed(child, nearest, agent, top) for child in children[span.id]]
+
+
+def has_ended(spans: Iterable[Span]) -> bool:
+    """Whether its root has come. An agent that another service called has a root in its own process."""
+    return any(
+        not each.span.parent or (each.span.kind == "agent" and each.top.has_remote_parent)
+        for each in placed(spans)
+    )
+
+
+def may_end(span: Span) -> bool:
+    return not span.parent or span.has_remote_parent

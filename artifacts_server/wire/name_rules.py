@@ -1,4 +1,4 @@
-"""The rules for the names of namespaces and repos."""
+"""The rules for the names of namespaces, repos and paths."""
 
 import re
 
@@ -30,3 +30,35 @@ def check_pattern(pattern: str) -> str:
     if pattern != "*" and not (pattern.endswith("*") and _REPO.fullmatch(pattern[:-1])):
         check_repo(pattern, pointer="/repo")
     return pattern
+
+
+MAX_PATH_BYTES = 4000
+MAX_NAME_BYTES = 255
+MAX_DEPTH = 64
+
+# What Windows and macOS also take for ".git": a short name, trailing dots, and invisible characters.
+_INVISIBLE = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
+_DOT_GIT = re.compile(rb"(?:^|\\)(?:\.git|git~1)[. ]*(?:\Z|[\\:])", re.IGNORECASE)
+_MAYBE_SPECIAL = re.compile(rb"\.git(?!ignore\Z|keep\Z|hub\Z)|~[0-9]", re.IGNORECASE)
+
+
+def size_problem(length: int, depth: int, longest_name: int) -> str | None:
+    if length > MAX_PATH_BYTES or depth > MAX_DEPTH or longest_name > MAX_NAME_BYTES:
+        return f"it may have {MAX_PATH_BYTES:,} bytes, {MAX_DEPTH} levels and {MAX_NAME_BYTES} bytes a name"
+    return None
+
+
+def path_problem(path: bytes) -> str | None:
+    names = path.split(b"/")
+    if too_large := size_problem(len(path), len(names), max(map(len, names))):
+        return too_large
+    if b"\0" in path or any(name in (b"", b".", b"..") for name in names):
+        return "it must be relative, with no empty name, '.', '..' or NUL"
+    if any(_DOT_GIT.search(_INVISIBLE.sub(b"", name)) for name in names):
+        return "git refuses '.git', however it is spelled"
+    return None
+
+
+def may_be_special(name: bytes) -> bool:
+    """Whether git might have rules for an entry of this name, as it has for `.gitmodules`."""
+    return bool(_MAYBE_SPECIAL.search(name if name.isascii() else _INVISIBLE.sub(b"", name)))

@@ -1,4 +1,6 @@
-from typing import Annotated, Literal, get_args
+"""Tokens, issuers and signed links."""
+
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
@@ -15,6 +17,7 @@ from artifacts_server.wire.base import (
     RightsBody,
     Time,
 )
+from artifacts_server.wire.content import PathText
 
 TOKEN_PREFIX = "art_v1_"
 DEFAULT_TTL = 86_400
@@ -109,3 +112,75 @@ _RANK = {scope: rank for rank, scope in enumerate(get_args(Scope))}
 
 def outranks(scope: Scope, other: Scope) -> bool:
     return _RANK[scope] > _RANK[other]
+
+
+MAX_JWT_CHARACTERS = 32_768
+
+Text = Annotated[str, Field(min_length=1, max_length=1024, pattern=NO_NUL)]
+ShortTtl = Annotated[int, Field(ge=60, le=43_200)]
+
+
+class CreateIssuer(RightsBody):
+    issuer: Text
+    audience: Text
+    claims: dict[Text, Text | Annotated[list[Text], Field(min_length=1, max_length=100)]] = Field(
+        min_length=1,
+        max_length=32,
+        description="Each claim's value, or a list of values. One may end in `*`.",
+    )
+    repo: Text = Field(description="A name or a pattern, in which `{claim}` stands for that claim's value.")
+    keys: dict[str, Any] | None = Field(None, description="A JWK set. Without it, keys come by discovery.")
+    scope: Scope = "append"
+    ttl: ShortTtl = 900
+    examples: list[ExampleScope] = Field([], max_length=32)
+    writes_per_minute: Rate | None = None
+    max_repos: Quota | None = None
+    refs: RefPatterns | None = None
+
+
+class Issuer(Result):
+    id: str
+    issuer: str
+    audience: str
+    claims: dict[str, str | list[str]]
+    repo: str
+    keys: dict[str, Any] | None
+    scope: Scope
+    ttl: int
+    examples: list[str]
+    writes_per_minute: int | None
+    max_repos: int | None
+    created_at: Time
+    created_by: str
+    refs: list[str] | None = None
+
+
+class ExchangeToken(RightsBody):
+    """It may ask for less than its issuer allows."""
+
+    token: str = Field(max_length=MAX_JWT_CHARACTERS, repr=False)
+    repo: str | None = None
+    scope: Scope | None = None
+    ttl: ShortTtl | None = None
+
+
+class ExchangedToken(NewToken):
+    repo: str
+
+
+DEFAULT_LINK_TTL = 3600
+MAX_LINK_TTL = 7 * 86_400
+
+LinkMethod = Literal["GET", "PUT"]
+
+
+class CreateLink(RightsBody):
+    path: PathText = Field(min_length=1, max_length=4000)
+    method: LinkMethod = "GET"
+    ttl: int = Field(DEFAULT_LINK_TTL, ge=1, le=MAX_LINK_TTL)
+
+
+class Link(Result):
+    url: str = Field(repr=False)
+    method: LinkMethod
+    expires_at: Time

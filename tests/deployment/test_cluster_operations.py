@@ -9,7 +9,7 @@ import httpx
 import psycopg
 import pytest
 
-from artifacts_server.server.kernel.storage.cluster import schema
+from artifacts_server.server.kernel.storage.cluster import joining
 from artifacts_server.server.kernel.storage.cluster.bucket import BucketStore
 from tests.support.load import Load
 from tests.support.relay import Relay
@@ -112,7 +112,7 @@ def test_no_file_is_deleted_while_a_backup_holds_it(nodes, cluster, tmp_path):
     [node] = nodes(1, pack_grace_seconds=0)
     node.repo().put_lfs("a.bin", b"large")
     with psycopg.connect(cluster["ARTIFACTS_DATABASE_URL"], autocommit=True) as backup:
-        backup.execute(schema.HOLD_FILES)
+        backup.execute(joining.HOLD_FILES)
         node.repo().request("DELETE")
         wait_until(lambda: backup.execute("SELECT count(*) FROM released_lfs_files").fetchone()[0])
         time.sleep(1)

@@ -14,11 +14,11 @@ from artifacts_server.server.features.runs.tips import Tips
 from artifacts_server.server.kernel.auth import tokens
 from artifacts_server.server.kernel.auth.access import Address, Destination
 from artifacts_server.server.kernel.auth.grants import ADMIN, Grant
+from artifacts_server.server.kernel.change import Outdated, RefsRefused
 from artifacts_server.server.kernel.git.objects import ZERO_ID
 from artifacts_server.server.kernel.git.refs import RefUpdate
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.cluster.optimistic import OptimisticTransaction
-from artifacts_server.server.kernel.write.change import Outdated, RefsRefused
 from artifacts_server.wire.tokens import CreateToken
 from tests.server.kernel.write.test_commit_point import planned, to
 from tests.support import traces

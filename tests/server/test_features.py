@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 
 from artifacts_server.server import wiring
 from artifacts_server.server.kernel import jobs
-from artifacts_server.server.kernel.catalog.tables import KERNEL_TABLES
+from artifacts_server.server.kernel.catalog.database import KERNEL_TABLES
 from artifacts_server.server.kernel.jobs import Job
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.sqlite import versions

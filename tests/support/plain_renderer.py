@@ -19,7 +19,7 @@ from artifacts_server.server.kernel.git.objects import (
 )
 from artifacts_server.wire import js_json, run_message
 from artifacts_server.wire.base import well_formed
-from artifacts_server.wire.subjects import SPACE
+from artifacts_server.wire.run_message import SPACE
 
 _BREAKS = re.compile(r"[\x00-\x08\n-\x1f\x85\u2028\u2029]+")
 _SNIPPET = re.compile(r"""codemode\.run\(\s*(["'`])([^"'`\n]{1,256})\1""")

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from artifacts_server.client import run_checks
-from artifacts_server.server.features.traces import otlp_protobuf
+from artifacts_server.client import run_json
+from artifacts_server.server.features.traces import routes
 from artifacts_server.traces import assembly, conventions, otlp_json, programs
 from tests.support import traces
 from tests.support.traces import Trace
@@ -94,11 +94,11 @@ def test_any_spans_give_valid_records_whatever_their_order_and_encoding(listed, 
         trace.add("Step 1", above, start, end, attributes | kind, "broken" if has_failed else None)
     found = records(trace)
     for record in found:
-        run_checks.check("demo/agent", record)
+        run_json.check("demo/agent", record)
     assert len({record["id"] for record in found}) == len(found)
     assert records(trace, chance.sample(trace.spans * 2, len(trace.spans) * 2)) == found
     body = traces.request(trace.spans)
-    assert [*otlp_protobuf.read(traces.as_protobuf(body))] == [*otlp_json.read(body)]
+    assert [*routes.read_protobuf(traces.as_protobuf(body))] == [*otlp_json.read(body)]
 
 
 @settings(max_examples=100)
@@ -213,5 +213,5 @@ def test_content_is_found_wherever_an_instrumentation_puts_it(kind):
     [run] = records(trace)
     assert (run["question"], run["answer"]) == ("Q?", "A.")
     assert [(each["method"], each["args"], each["result"]) for each in run["log"]] == [("add", {"a": 1}, 2)]
-    from_protobuf = otlp_protobuf.read(traces.as_protobuf(traces.request(trace.spans)))
+    from_protobuf = routes.read_protobuf(traces.as_protobuf(traces.request(trace.spans)))
     assert assembly.assemble(trace.id, [*map(conventions.read, from_protobuf)])[0].records == [run]

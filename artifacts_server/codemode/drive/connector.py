@@ -8,7 +8,7 @@ from typing import Any
 
 from artifacts_server.client import AsyncClient
 from artifacts_server.codemode.connectors import Connector, RunContext, Tool, from_function
-from artifacts_server.codemode.drive import listing, moving, reading, refusals, shell, writing
+from artifacts_server.codemode.drive import listing, reading, refusals, shell, writing
 from artifacts_server.codemode.drive.workspace import Workspace
 
 # The run's own limit ends a slow call. Calls wait for each other, so a shorter one would punish the last.
@@ -21,7 +21,7 @@ _READING: list[Callable[..., Awaitable[Any]]] = [
 ]
 _CHANGING: list[Callable[..., Awaitable[Any]]] = [
     *(writing.write, writing.append, writing.edit, writing.mkdir),
-    *(moving.rm, moving.cp, moving.mv, shell.sh),
+    *(writing.rm, writing.cp, writing.mv, shell.sh),
 ]
 CHANGING = {method.__name__ for method in _CHANGING}
 METHODS = {

@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 from artifacts_server.codemode.connectors import ToolError
 from artifacts_server.codemode.drive import listing, nodes
 from artifacts_server.codemode.drive.workspace import Place, Workspace
-from artifacts_server.wire.links import DEFAULT_TTL, MAX_TTL
+from artifacts_server.wire.tokens import DEFAULT_LINK_TTL, MAX_LINK_TTL
 
 # As base64, so many fit in the result of one call.
 MAX_READ_BYTES = 700_000
@@ -28,7 +28,7 @@ _SNIFFED_BYTES = 8000
 _SEES_LINE_ENDS = regex.compile(r"\\[AZzsSWD]|\(\?[^:]|\[\^")
 
 Count = Annotated[int, Field(ge=0)]
-Seconds = Annotated[int, Field(ge=1, le=MAX_TTL)]
+Seconds = Annotated[int, Field(ge=1, le=MAX_LINK_TTL)]
 
 
 class Match(TypedDict):
@@ -144,13 +144,13 @@ def _matching(pattern: "regex.Pattern[str]", path: str, data: bytes, limit: int)
         raise ToolError("TIMEOUT", f"the pattern took more than {MATCH_SECONDS} s on {path}") from None
 
 
-async def url(drive: Workspace, path: str, *, expiresIn: Seconds = DEFAULT_TTL) -> str:
+async def url(drive: Workspace, path: str, *, expiresIn: Seconds = DEFAULT_LINK_TTL) -> str:
     """A link from which anybody can GET the file, for so many seconds. It shows changes once they land."""
     (place := await drive.place(path)).file()
     return (await drive.client.create_link(place.mount.repo, "/".join(place.names), ttl=expiresIn)).url
 
 
-async def uploadUrl(drive: Workspace, path: str, *, expiresIn: Seconds = DEFAULT_TTL) -> str:
+async def uploadUrl(drive: Workspace, path: str, *, expiresIn: Seconds = DEFAULT_LINK_TTL) -> str:
     """A link to which anybody can PUT the file, for so many seconds. Each upload is a commit of its own."""
     (place := await drive.place(path)).require_writable()
     if place.node:

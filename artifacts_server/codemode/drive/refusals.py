@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from artifacts_server.client import ApiError, ArtifactsError
 from artifacts_server.codemode.connectors import ToolError
-from artifacts_server.codemode.failures import AgentError
+from artifacts_server.codemode.values import AgentError
 
 _CODES = {
     400: "INVALID_ARGUMENTS",

@@ -9,10 +9,10 @@ from artifacts_server.codemode.drive import landing, refusals
 from artifacts_server.codemode.drive.connector import CHANGING
 from artifacts_server.codemode.drive.landing import Landed
 from artifacts_server.codemode.drive.workspace import Workspace
-from artifacts_server.codemode.failures import AgentError
 from artifacts_server.codemode.store import Record
+from artifacts_server.codemode.values import AgentError
+from artifacts_server.wire.run_message import subject_of
 from artifacts_server.wire.runs import COMMITS_TRAILER, REVERTS_TRAILER, ROLLBACK_TRAILER, RUN_TRAILER
-from artifacts_server.wire.subjects import subject_of
 
 UNRECORDED = ("workspace", "landing", "commits", "reverts")
 """The host's own fields of a record."""

@@ -13,7 +13,7 @@ from artifacts_server.codemode.connectors import ToolError
 from artifacts_server.codemode.drive import changes, nodes
 from artifacts_server.codemode.drive.mount import Mount, Names
 from artifacts_server.codemode.drive.nodes import Node
-from artifacts_server.wire import path_rules
+from artifacts_server.wire import name_rules
 from artifacts_server.wire.content import Snapshot
 from artifacts_server.wire.repos import Repo
 
@@ -51,7 +51,7 @@ class Place(NamedTuple):
             raise ToolError("PERMISSION_DENIED", f"/{self.mount.name} cannot be written: {cause}")
 
     def require_valid(self) -> None:
-        if problem := path_rules.problem("/".join(self.names).encode()):
+        if problem := name_rules.path_problem("/".join(self.names).encode()):
             raise ToolError("INVALID_PATH", f"{self.path[:300]}: {problem}")
 
 

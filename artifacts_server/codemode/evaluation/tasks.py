@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from artifacts_server.codemode.failures import AgentError
+from artifacts_server.codemode.values import AgentError
 from artifacts_server.common.validation import Problem
 
 _NUMBER = re.compile(r"([-+]?(?:\d{1,3}(?:,\d{3})+|\d*)(?:\.(\d+))?)")

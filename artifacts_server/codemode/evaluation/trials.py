@@ -1,17 +1,20 @@
-"""Running the trials, and keeping each in a file so that an interrupted evaluation can go on."""
+"""Running the trials, keeping each in a file so that an evaluation can go on, and comparing the arms."""
 
 import asyncio
+import math
 import os
+import random
 import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal
+from statistics import fmean, quantiles
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from artifacts_server.codemode.agents import Agents
-from artifacts_server.codemode.evaluation.tasks import Task
-from artifacts_server.codemode.failures import AgentError
+from artifacts_server.codemode.evaluation.tasks import Task, is_right
+from artifacts_server.codemode.values import AgentError
 from artifacts_server.common.concurrency import cancelled
 from artifacts_server.wire.runs import Language
 
@@ -123,3 +126,43 @@ async def run_missing(
         await asyncio.gather(*workers)
     finally:
         await cancelled(*workers)
+
+
+RESAMPLES = 2000
+
+
+def compare_arms(tasks: Sequence[Task], trials: Sequence[Trial]) -> dict[str, Any]:
+    found = {(trial.task_id, trial.question, trial.arm): trial for trial in trials}
+    pairs = [(task, [found[task.task_id, task.question, arm] for arm in ARMS]) for task in tasks]
+    right = [[is_right(trial.answer, task.answer) for trial in both] for task, both in pairs if task.answer]
+    measures: dict[str, Sequence[Sequence[float]]] = {"accuracy": right} if right else {}
+    for name in ("steps", "executions", "tokens"):
+        measures[name] = [[getattr(trial, name) for trial in both] for _, both in pairs]
+    only_baseline, only_examples = right.count([True, False]), right.count([False, True])
+    return {
+        "tasks": len(tasks),
+        "scored": len(right),
+        "measures": {name: _paired(values) for name, values in measures.items()},
+        "only_baseline_right": only_baseline,
+        "only_examples_right": only_examples,
+        "mcnemar_p": mcnemar(only_baseline, only_examples),
+    }
+
+
+def _paired(values: Sequence[Sequence[float]]) -> dict[str, Any]:
+    """`interval` is the 95% bootstrap interval of the mean difference."""
+    differences = [after - before for before, after in values]
+    chance = random.Random(0)
+    cuts = quantiles((fmean(chance.choices(differences, k=len(differences))) for _ in range(RESAMPLES)), n=40)
+    return {
+        **{arm: fmean(each[position] for each in values) for position, arm in enumerate(ARMS)},
+        "difference": fmean(differences),
+        "interval": [cuts[0], cuts[-1]] if len(differences) > 1 else None,
+    }
+
+
+def mcnemar(only_first: int, only_second: int) -> float:
+    """Exact and two-sided: how often a fair coin would split the tasks on which they differ so unevenly."""
+    differing = only_first + only_second
+    tail = sum(math.comb(differing, count) for count in range(min(only_first, only_second) + 1))
+    return min(1.0, 2 * tail / (1 << differing))

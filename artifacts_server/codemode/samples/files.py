@@ -18,7 +18,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from artifacts_server.codemode.connectors import Connector, ToolError
-from artifacts_server.codemode.failures import AgentError
+from artifacts_server.codemode.values import AgentError
 
 QUERY_SECONDS = 20
 MAX_ROWS = 10_000

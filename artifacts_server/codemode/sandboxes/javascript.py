@@ -13,11 +13,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from artifacts_server.codemode.failures import CodeFailed
 from artifacts_server.codemode.sandboxes import zygote
 from artifacts_server.codemode.sandboxes.bridge import MAX_CONSOLE_CHARACTERS, NOTHING, Bridge, Program
 from artifacts_server.codemode.settings import Limits
-from artifacts_server.codemode.values import MAX_DEPTH, MAX_VALUE_CHARACTERS
+from artifacts_server.codemode.values import MAX_DEPTH, MAX_VALUE_CHARACTERS, CodeFailed
 from artifacts_server.common.concurrency import cancelled
 
 # A character may take six bytes as an escape.

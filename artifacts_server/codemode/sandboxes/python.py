@@ -18,10 +18,10 @@ from pydantic_monty import (
 )
 
 from artifacts_server.codemode import values
-from artifacts_server.codemode.failures import CodeFailed
 from artifacts_server.codemode.sandboxes import python_forms
 from artifacts_server.codemode.sandboxes.bridge import NOTHING, Bridge, Program, Reply
 from artifacts_server.codemode.settings import Limits
+from artifacts_server.codemode.values import CodeFailed
 from artifacts_server.common.concurrency import cancelled
 
 # The positional parameters of `codemode`'s own functions.

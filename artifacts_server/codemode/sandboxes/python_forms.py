@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from artifacts_server.codemode.failures import CodeFailed
 from artifacts_server.codemode.sandboxes.bridge import Program
+from artifacts_server.codemode.values import CodeFailed
 
 _FILE = "<program>"
 _Function = ast.FunctionDef | ast.AsyncFunctionDef

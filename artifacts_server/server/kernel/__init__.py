@@ -1,1 +1,1 @@
-"""Git repos as a service: who may do what, and how they are written, read and kept."""
+"""The kernel: rights, repos, the commit point, the catalog, packs and jobs. It knows no feature."""

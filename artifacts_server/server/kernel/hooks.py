@@ -21,9 +21,9 @@ from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.catalog.events import Event
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change
 from artifacts_server.server.kernel.git.graph import Graph, LoggedCommit
 from artifacts_server.server.kernel.storage.opening import Storage
-from artifacts_server.server.kernel.write.change import Change
 
 T = TypeVar("T")
 

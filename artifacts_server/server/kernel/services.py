@@ -9,16 +9,13 @@ from artifacts_server.common.threads import Threads
 from artifacts_server.server.kernel.auth.access import Destinations
 from artifacts_server.server.kernel.auth.credentials import Authenticator, SigningKeys
 from artifacts_server.server.kernel.auth.exchange import Exchange
-from artifacts_server.server.kernel.auth.links import Links
-from artifacts_server.server.kernel.auth.passes import Passes
-from artifacts_server.server.kernel.auth.sessions import Sessions
+from artifacts_server.server.kernel.auth.passes import Links, Passes, Sessions
 from artifacts_server.server.kernel.auth.token_forms import TokenForms
 from artifacts_server.server.kernel.hooks import CommitReaders, Hooks, given
 from artifacts_server.server.kernel.jobs import Jobs
 from artifacts_server.server.kernel.redaction.redactor import Redactor
-from artifacts_server.server.kernel.repos.copies import Copies
 from artifacts_server.server.kernel.repos.forks import Forks
-from artifacts_server.server.kernel.repos.imports import Imports
+from artifacts_server.server.kernel.repos.imports import Copies, Imports
 from artifacts_server.server.kernel.repos.lifecycle import Lifecycle
 from artifacts_server.server.kernel.repos.shallow_forks import ShallowForks
 from artifacts_server.server.kernel.settings import Settings
@@ -26,9 +23,8 @@ from artifacts_server.server.kernel.storage.opening import open_storage
 from artifacts_server.server.kernel.upkeep.housekeeping import Housekeeping
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.server.kernel.write.commits import Commits
-from artifacts_server.server.kernel.write.push import Pushes
+from artifacts_server.server.kernel.write.push import Pushes, SmallPushes
 from artifacts_server.server.kernel.write.ref_changes import RefChanges
-from artifacts_server.server.kernel.write.small_push import SmallPushes
 
 T = TypeVar("T")
 

@@ -8,8 +8,7 @@ from pydantic import BeforeValidator, ByteSize, Field, IPvAnyNetwork, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from artifacts_server.common import defaults
-from artifacts_server.common.environment import comma_separated, from_environment
-from artifacts_server.common.validation import shaped
+from artifacts_server.common.validation import comma_separated, from_environment, shaped
 
 MIB = 1 << 20
 GIB = 1 << 30

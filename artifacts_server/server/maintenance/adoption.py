@@ -11,14 +11,14 @@ from artifacts_server.server import wiring
 from artifacts_server.server.kernel.auth.access import Address
 from artifacts_server.server.kernel.auth.grants import ADMIN
 from artifacts_server.server.kernel.catalog import repos
+from artifacts_server.server.kernel.change import Creation, new_repo
 from artifacts_server.server.kernel.git import lfs_pointers, repo_copy
 from artifacts_server.server.kernel.git.program import GitFailed
-from artifacts_server.server.kernel.repos.copies import Copies
+from artifacts_server.server.kernel.repos.imports import Copies
 from artifacts_server.server.kernel.settings import Settings
-from artifacts_server.server.kernel.storage import lfs_store
+from artifacts_server.server.kernel.storage import pack_store
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.storage.sqlite.state_copy import State
-from artifacts_server.server.kernel.write.change import Creation, new_repo
 from artifacts_server.wire import name_rules
 
 
@@ -35,7 +35,7 @@ async def adopt(
         services = wiring.build(settings, opened)
         await services.housekeeping.find_unfinished_work()
         stored = State(defaults.state_folder(source)).packs.lfs.folder.glob("*-*")
-        lfs_files = {lfs_store.oid_of(file.name): file for file in stored if lfs_store.has_its_hash(file)}
+        lfs_files = {pack_store.oid_of(file.name): file for file in stored if pack_store.has_its_hash(file)}
         for folder in track(found):
             try:
                 await _adopt_one(services.storage, services.copies, folder, lfs_files)

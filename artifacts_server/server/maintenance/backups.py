@@ -1,22 +1,47 @@
 """A backup has the layout of `.state`: the catalog, the packs, the LFS files and the admin token."""
 
 import os
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from artifacts_server.common import defaults
 from artifacts_server.errors import CannotStart
+from artifacts_server.server.features.text_search import feature as text_search
 from artifacts_server.server.kernel.catalog import namespaces
+from artifacts_server.server.kernel.catalog.database import KERNEL_TABLES
 from artifacts_server.server.kernel.settings import Settings
-from artifacts_server.server.kernel.storage import durable, work_folder
+from artifacts_server.server.kernel.storage import cluster_mark, durable, work_folder
 from artifacts_server.server.kernel.storage.sqlite.state_copy import State
 from artifacts_server.server.kernel.storage.stored_data import StoredData
-from artifacts_server.server.maintenance import sources
+from artifacts_server.server.wiring import FEATURES
+
+# The text index is made again from the runs, and the others are about one place of storage.
+_LEFT_BEHIND = {*text_search.FEATURE.tables, "instance", "erasures"}
+_TABLES = [*KERNEL_TABLES, *(table for feature in FEATURES for table in feature.tables)]
+COPIED_TABLES = [table for table in _TABLES if table not in _LEFT_BEHIND]
+"""Those that move between one machine, a cluster and a cluster's backup."""
+
+
+@contextmanager
+def open_source(settings: Settings) -> Iterator[StoredData]:
+    """The cluster that the settings name, unless the data folder holds one machine's own data."""
+    state = State(defaults.state_folder(settings.data.resolve()))
+    if not settings.names_a_cluster or (state.catalog_file.exists() and not cluster_mark.is_on(state.folder)):
+        yield state
+        return
+    from artifacts_server.server.kernel.storage.cluster.cluster_data import ClusterData
+
+    with (
+        tempfile.TemporaryDirectory(prefix="artifacts-") as scratch,
+        closing(ClusterData(settings, Path(scratch), COPIED_TABLES)) as cluster,
+    ):
+        yield cluster
 
 
 def back_up(settings: Settings, folder: Path) -> dict[str, int]:
-    with sources.opened(settings) as source:
+    with open_source(settings) as source:
         instance, target = source.instance(), State(folder)
         if folder.resolve().is_relative_to(settings.data.resolve()):
             raise CannotStart("a backup must be outside the data folder")

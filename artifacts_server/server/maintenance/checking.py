@@ -18,13 +18,13 @@ from artifacts_server.server.kernel.hooks import Check, given
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.bare.bare_folder import BareFolder
 from artifacts_server.server.kernel.storage.stored_data import StoredData
-from artifacts_server.server.maintenance import sources
+from artifacts_server.server.maintenance import backups
 from artifacts_server.server.wiring import FEATURES
 
 
 async def faults(settings: Settings, track: Callable[[Sequence[str]], Iterable[str]]) -> AsyncIterator[str]:
     """A server may be running. `track` is given the repos' ids to go through."""
-    with sources.opened(settings) as state:
+    with backups.open_source(settings) as state:
         state.instance()
         for damage in state.catalog_faults():
             yield f"the catalog: {damage}"

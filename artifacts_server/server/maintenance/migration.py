@@ -12,7 +12,7 @@ from artifacts_server.server.kernel.storage.cluster import joining
 from artifacts_server.server.kernel.storage.cluster.moving_in import move_in, require_empty
 from artifacts_server.server.kernel.storage.sqlite.data_folder import DataFolder
 from artifacts_server.server.kernel.storage.sqlite.state_copy import State
-from artifacts_server.server.maintenance import backups, sources
+from artifacts_server.server.maintenance import backups
 
 Track = Callable[[Sequence[str]], Iterable[str]]
 # Left by a restore into a cluster, so that a script which goes on to migrate finds its work done.
@@ -29,7 +29,7 @@ def migrate(settings: Settings, track: Track) -> dict[str, int]:
         moved = move_in(
             source,
             joining.join(settings, folder.temporary / "packs"),
-            sources.COPIED_TABLES,
+            backups.COPIED_TABLES,
             source.admin_token(),
             track,
         )

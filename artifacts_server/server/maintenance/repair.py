@@ -18,6 +18,7 @@ from artifacts_server.server.kernel.auth.grants import SERVER
 from artifacts_server.server.kernel.catalog import lfs, namespaces, refs, repos
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.program import GitFailed
 from artifacts_server.server.kernel.hooks import given
@@ -26,7 +27,6 @@ from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.storage.sqlite.state_copy import State
-from artifacts_server.server.kernel.write.change import Change
 from artifacts_server.server.kernel.write.commit_point import replace_lfs
 from artifacts_server.wire import run_message
 

@@ -1,1 +1,1 @@
-"""HTTP: authentication, git routes, REST routes and pages. No SQL and no git logic."""
+"""The application, with the routes of the kernel's own things."""

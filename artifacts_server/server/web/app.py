@@ -2,7 +2,7 @@ from aiohttp import web
 
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.server.kernel.services import Services
-from artifacts_server.server.kernel.storage.disk_reserve import FULL
+from artifacts_server.server.kernel.storage.work_folder import FULL
 from artifacts_server.server.kernel.web.caller import SERVICES
 from artifacts_server.server.web import git_routes, link_routes, rest, site
 from artifacts_server.server.web.in_flight import InFlight

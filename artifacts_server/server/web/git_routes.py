@@ -13,7 +13,7 @@ from artifacts_server.errors import InvalidInput, Stalled, TooLarge
 from artifacts_server.server.kernel.auth.access import Address, Destination
 from artifacts_server.server.kernel.git.advertisement import SERVICES, open_to_sha256, requested_version
 from artifacts_server.server.kernel.git.pktline import ERROR_BAND, FLUSH, packet
-from artifacts_server.server.kernel.git.push_request import PushRequest, Sha256Push
+from artifacts_server.server.kernel.git.requests import PushRequest, Sha256Push
 from artifacts_server.server.kernel.read import fetch
 from artifacts_server.server.kernel.storage.reply_cache import Kept
 from artifacts_server.server.kernel.web import refusals

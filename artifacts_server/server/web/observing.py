@@ -18,7 +18,7 @@ from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
 from artifacts_server.common.concurrency import in_thread
-from artifacts_server.common.logs import JsonLog
+from artifacts_server.common.serving import JsonLog
 from artifacts_server.errors import Unavailable
 from artifacts_server.server.features.traces.closing import Closing
 from artifacts_server.server.features.traces.staging import Staging

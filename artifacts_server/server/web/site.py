@@ -7,7 +7,7 @@ from aiohttp import hdrs, web
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.errors import NotFound
-from artifacts_server.server.kernel.web import refusals, rendering, styles
+from artifacts_server.server.kernel.web import refusals, rendering
 from artifacts_server.server.kernel.web.caller import SERVICES, STATE, base_url
 from artifacts_server.server.kernel.web.visit import Visit, page, read_form
 
@@ -35,7 +35,7 @@ async def enter_site(_: web.Request) -> web.Response:
 @routes.get("/ui/_site.css")
 async def style_sheet(_: web.Request) -> web.Response:
     return web.Response(
-        body=await in_thread(styles.sheet), content_type="text/css", charset="utf-8", headers=_KEPT
+        body=await in_thread(rendering.style_sheet), content_type="text/css", charset="utf-8", headers=_KEPT
     )
 
 

@@ -9,7 +9,7 @@ from artifacts_server.server.kernel.git import paths
 from artifacts_server.server.kernel.git.refs import name_to_text
 from artifacts_server.server.kernel.read import content, inspection, trees
 from artifacts_server.server.kernel.read.content import Blob, Contents
-from artifacts_server.server.kernel.web import downloads, listings
+from artifacts_server.server.kernel.web import listings, streams
 from artifacts_server.server.kernel.web.visit import R, Visit, page
 from artifacts_server.wire.content import ListTree, ReadFile
 
@@ -44,7 +44,7 @@ async def files_page(visit: Visit) -> web.Response:
         values |= await repos.heading(visit, values["repo"])
     if blob := values["blob"]:
         values["start"] = await inspection.blob_start(visit.storage, blob, listings.MAX_BYTES)
-        is_image = (downloads.passive_type(path[-1]) or "").startswith("image/")
+        is_image = (streams.passive_type(path[-1]) or "").startswith("image/")
         values["is_image"] = is_image and blob.size <= MAX_IMAGE_BYTES
     return await visit.show("files", ref=query.ref, names=[*map(name_to_text, path)], **values)
 
@@ -57,7 +57,7 @@ async def raw_page(visit: Visit) -> web.StreamResponse:
     blob = await content.read(
         visit.storage, visit.address.get, lambda found: _with_lfs(found, found.file(query.ref, path).id)
     )
-    return await downloads.send_named(visit, blob, path[-1], to_save="save" in visit.request.query)
+    return await streams.send_named_download(visit, blob, path[-1], to_save="save" in visit.request.query)
 
 
 def _with_lfs(contents: Contents, oid: str) -> Blob:

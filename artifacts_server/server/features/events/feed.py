@@ -8,8 +8,8 @@ from typing import Any
 from artifacts_server.common.fairness import Slots
 from artifacts_server.errors import InvalidInput
 from artifacts_server.server.kernel.auth.access import Address
+from artifacts_server.server.kernel.auth.credentials import reading
 from artifacts_server.server.kernel.auth.grants import Grant
-from artifacts_server.server.kernel.auth.transactions import reading
 from artifacts_server.server.kernel.catalog import events, repos
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.events import Event

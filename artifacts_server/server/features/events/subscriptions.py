@@ -9,8 +9,8 @@ from artifacts_server.server.features.events import webhooks
 from artifacts_server.server.features.events.webhooks import Webhook
 from artifacts_server.server.kernel import names
 from artifacts_server.server.kernel.auth import credentials
+from artifacts_server.server.kernel.auth.credentials import reading, writing
 from artifacts_server.server.kernel.auth.grants import Grant
-from artifacts_server.server.kernel.auth.transactions import reading, writing
 from artifacts_server.server.kernel.catalog import events, namespaces, repos, tokens
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.transaction import Transaction

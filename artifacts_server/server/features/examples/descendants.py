@@ -7,8 +7,8 @@ from artifacts_server.server.features.examples import records
 from artifacts_server.server.features.examples.sql.examples import Example
 from artifacts_server.server.features.runs import history
 from artifacts_server.server.features.runs.sql import lineage
+from artifacts_server.server.kernel.auth.credentials import reading
 from artifacts_server.server.kernel.auth.grants import Grant
-from artifacts_server.server.kernel.auth.transactions import reading
 from artifacts_server.server.kernel.catalog import repos
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.wire.runs import Descendant

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from artifacts_server.server.features.examples.recall import features
+from artifacts_server.server.features.examples.recall import questions
 from artifacts_server.server.features.examples.sql import (
     example_features,
     example_scopes,
@@ -15,7 +15,7 @@ from artifacts_server.server.features.examples.sql.example_texts import Method
 from artifacts_server.server.features.examples.sql.examples import Example
 from artifacts_server.server.features.runs.sql import run_sessions, runs
 from artifacts_server.server.kernel.catalog.transaction import Transaction
-from artifacts_server.server.kernel.write.change import Outdated
+from artifacts_server.server.kernel.change import Outdated
 
 
 def outlast(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
@@ -47,7 +47,7 @@ def _without_values(tx: Transaction, example: Example, method: Method) -> tuple[
         task=method.task, question=method.question, earlier=method.earlier, code=own or ""
     )
     if hidden.texts != example.texts:
-        examples.reshape(tx, example, features.read(hidden.question, hidden.earlier).shape)
+        examples.reshape(tx, example, questions.read(hidden.question, hidden.earlier).shape)
         example_features.forget(tx, example.id)
     return hidden, replace(method, steps=[replace(step, whole=None) for step in method.steps])
 

@@ -27,12 +27,12 @@ from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.catalog.events import Event
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change
 from artifacts_server.server.kernel.git.rewriter import Rewriter
 from artifacts_server.server.kernel.hooks import Check, Landing
 from artifacts_server.server.kernel.jobs import Job
 from artifacts_server.server.kernel.services import Services
 from artifacts_server.server.kernel.upkeep.housekeeping import sweep_seconds
-from artifacts_server.server.kernel.write.change import Change
 
 
 class _Landing(Landing):

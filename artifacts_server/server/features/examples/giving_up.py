@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from artifacts_server.common.folding import folded
+from artifacts_server.common.readings import folded
 from artifacts_server.server.features.examples.hiding import answers, literals
 from artifacts_server.server.features.examples.steps import RecordedStep
 

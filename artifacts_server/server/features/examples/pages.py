@@ -1,10 +1,14 @@
-from collections.abc import Callable
+"""The pages of examples, with the drawing of an example's descendants."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, Literal
 
 from aiohttp import web
 
 from artifacts_server.errors import InvalidInput, Unavailable
-from artifacts_server.server.features.examples import descendants, graph, records
+from artifacts_server.server.features.examples import descendants, records
 from artifacts_server.server.features.examples.methods import Methods
 from artifacts_server.server.features.examples.recall.search import ExampleSearch
 from artifacts_server.server.features.examples.sql.examples import State
@@ -15,6 +19,61 @@ from artifacts_server.wire.base import Page
 from artifacts_server.wire.examples import RELATED_SCORE, SearchExamples
 from artifacts_server.wire.runs import Descendant
 from artifacts_server.wire.tokens import ExampleScope
+
+MAX_NODES = 150
+HEIGHT, ROW, GAP = 62, 74, 44
+LEAST_CHARACTERS, CHARACTER_WIDTH, PADDING = 24, 7.3, 34
+
+
+@dataclass
+class Node:
+    run: Descendant | None
+    """None for the example itself."""
+    x: int = 0
+    y: int = 0
+    is_direct: bool = True
+    """False when the runs between it and the example are gone, or not covered by the token."""
+    children: list["Node"] = field(default_factory=list)
+
+
+@dataclass
+class Graph:
+    nodes: list[Node]
+    width: int
+    height: int
+    node_width: int
+    characters: int
+    """That fit in a node, which is wide enough for every repo's name."""
+    node_height: int = HEIGHT
+
+
+def lay_out_graph(example_sha: str, descendants: Sequence[Descendant]) -> Graph:
+    """`descendants` are nearest first, so a parent comes before its children."""
+    nodes = [root := Node(None)]
+    by_sha = {example_sha: root}
+    characters = max([LEAST_CHARACTERS, *(len(run.repo) for run in descendants[:MAX_NODES])])
+    width = round(characters * CHARACTER_WIDTH + PADDING)
+    for run in descendants[:MAX_NODES]:
+        parent = by_sha.get(run.parent_sha, root)
+        nodes.append(node := Node(run, x=parent.x + width + GAP, is_direct=run.parent_sha in by_sha))
+        parent.children.append(node)
+        by_sha.setdefault(run.sha, node)
+    rows = count(0, ROW)
+
+    def place(node: Node) -> None:
+        for child in node.children:
+            place(child)
+        node.y = node.children[0].y if node.children else next(rows)
+
+    place(root)
+    return Graph(
+        nodes,
+        max(node.x for node in nodes) + width,
+        max(node.y for node in nodes) + HEIGHT,
+        width,
+        characters,
+    )
+
 
 routes = web.RouteTableDef()
 MAX_SCOPES = 200
@@ -104,9 +163,9 @@ async def example_page(visit: Visit) -> web.Response:
         counts={kind: len(runs) for kind, runs in kinds.items()},
         descendant_count=len(found),
         listed=listed,
-        graph=graph.lay_out(example.sha, found),
+        graph=lay_out_graph(example.sha, found),
         examples_of=await descendants.own_examples(
-            catalog, grant, visit.namespace, [*found[: graph.MAX_NODES], *listed.items]
+            catalog, grant, visit.namespace, [*found[:MAX_NODES], *listed.items]
         ),
     )
 

@@ -10,7 +10,7 @@ from artifacts_server.common.concurrency import logged_failure
 from artifacts_server.errors import Unavailable
 from artifacts_server.server.features.examples import methods, tools
 from artifacts_server.server.features.examples.methods import Methods
-from artifacts_server.server.features.examples.recall import features, programs
+from artifacts_server.server.features.examples.recall import programs, questions
 from artifacts_server.server.features.examples.recall.vectors import Vectors
 from artifacts_server.server.features.examples.sql import example_features, example_texts, examples, shapes
 from artifacts_server.server.features.examples.sql.example_features import Features
@@ -19,7 +19,7 @@ from artifacts_server.server.features.examples.sql.examples import Example
 from artifacts_server.server.kernel.catalog import repos
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
-from artifacts_server.server.kernel.upkeep.load import Load
+from artifacts_server.server.kernel.jobs import Load
 
 EXAMPLES_AT_ONCE = 50
 BUSY_SECONDS = 1
@@ -69,7 +69,7 @@ class Preparation:
         stored_shapes = shapes.texts(tx, {each.shape_id for each in found})
         prepared = []
         for example in found:
-            method, asked = made[example.id], features.read(example.question, example.earlier)
+            method, asked = made[example.id], questions.read(example.question, example.earlier)
             code, language = methods.joined(method.steps, example, True)
             needed = tools.needed(code, language, (call for step in method.steps for call in step.calls))
             whole = asked.features._replace(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.errors import Conflict, Forbidden, InvalidInput, NotFound
-from artifacts_server.server.features.examples.recall import features
+from artifacts_server.server.features.examples.recall import questions
 from artifacts_server.server.features.examples.sql import example_scopes, examples
 from artifacts_server.server.features.examples.sql.example_features import Features
 from artifacts_server.server.features.examples.sql.example_scopes import ScopeSettings
@@ -26,8 +26,8 @@ from artifacts_server.server.features.runs.sql.runs import NewRun, Run
 from artifacts_server.server.kernel import cursors, names
 from artifacts_server.server.kernel.auth import access
 from artifacts_server.server.kernel.auth.access import Address
+from artifacts_server.server.kernel.auth.credentials import reading, writing
 from artifacts_server.server.kernel.auth.grants import Grant
-from artifacts_server.server.kernel.auth.transactions import reading, writing
 from artifacts_server.server.kernel.catalog import events, namespaces, purged_texts, refs, repos
 from artifacts_server.server.kernel.catalog.repos import Repo, Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction
@@ -67,7 +67,7 @@ class ExampleDraft(NamedTuple):
         """`code` is redacted already."""
         task, question = redaction.identifier(given.task), redaction.text(given.question)
         earlier = [redaction.text(each) for each in (given.earlier or [])[-EARLIER_KEPT:]]
-        shape, made = features.read(question, earlier)
+        shape, made = questions.read(question, earlier)
         return cls(
             given.scope, task, question, earlier, shape, given.ok, language, code[:KEPT_CODE_CHARACTERS], made
         )

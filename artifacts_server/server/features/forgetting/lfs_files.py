@@ -13,9 +13,9 @@ from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.git import lfs_pointers
 from artifacts_server.server.kernel.git.program import Git
 from artifacts_server.server.kernel.git.refs import Ref
-from artifacts_server.server.kernel.repos.copies import Checked
-from artifacts_server.server.kernel.storage.lfs_store import LfsStore
+from artifacts_server.server.kernel.repos.imports import Checked
 from artifacts_server.server.kernel.storage.opening import Storage
+from artifacts_server.server.kernel.storage.pack_store import LfsStore
 
 
 class Successor(NamedTuple):

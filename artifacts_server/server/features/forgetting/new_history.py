@@ -17,7 +17,7 @@ from artifacts_server.server.kernel.git.pack_reader import PackReader
 from artifacts_server.server.kernel.git.packs import PackFiles
 from artifacts_server.server.kernel.git.program import Git
 from artifacts_server.server.kernel.git.rewriter import Rewriter
-from artifacts_server.server.kernel.repos import copies
+from artifacts_server.server.kernel.repos import imports
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.bare.bare_folder import BareFolder
 from artifacts_server.wire.runs import EXECUTION_TRAILER
@@ -69,11 +69,11 @@ async def repacked(
     plan: Plan,
     rewriter: Rewriter,
     workspace: Path,
-) -> tuple[copies.Checked, list[str]]:
+) -> tuple[imports.Checked, list[str]]:
     tips = [ref.target for ref in rewriter.refs]
     pack = await repo_copy.pack_of(git, folder.path, tips, workspace, with_objects_of(workspace))
     roots = [root for root in before.shallow if root not in rewriter.renamed and root not in plan.dropped]
-    checked = await copies.check(git, settings, repo_copy.Copy(pack, rewriter.refs, None, roots), workspace)
+    checked = await imports.check(git, settings, repo_copy.Copy(pack, rewriter.refs, None, roots), workspace)
     if plan.scrubber and await text_search.objects_where(
         git, checked.graph.repo, partial(text_search.holds, plan.scrubber.finder)
     ):

@@ -46,13 +46,13 @@ from artifacts_server.server.kernel.catalog.packs import NewPack
 from artifacts_server.server.kernel.catalog.pending_removals import PendingRemoval
 from artifacts_server.server.kernel.catalog.repos import Repo, Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change
 from artifacts_server.server.kernel.git.objects import ZERO_ID
 from artifacts_server.server.kernel.git.refs import RefUpdate
 from artifacts_server.server.kernel.git.rewriter import Rewriter
 from artifacts_server.server.kernel.hooks import given
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.opening import Storage
-from artifacts_server.server.kernel.write.change import Change
 from artifacts_server.server.kernel.write.commit_point import CommitPoint, replace_lfs, replace_packs
 from artifacts_server.wire.rewrites import Purge, Rewrite, Trim
 

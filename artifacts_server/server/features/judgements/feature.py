@@ -14,10 +14,10 @@ from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.catalog.events import Event
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
+from artifacts_server.server.kernel.change import Change
 from artifacts_server.server.kernel.hooks import Check, Landing
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
 from artifacts_server.server.kernel.storage.opening import Storage
-from artifacts_server.server.kernel.write.change import Change
 
 
 class _Landing(Landing):

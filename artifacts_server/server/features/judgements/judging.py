@@ -9,11 +9,11 @@ from artifacts_server.errors import Conflict, Forbidden, NotFound, TooLarge, Una
 from artifacts_server.server.features.judgements.sql import judgements, verdicts
 from artifacts_server.server.features.judgements.sql.judgements import Execution, Judged, Judgement
 from artifacts_server.server.features.runs import history
+from artifacts_server.server.features.runs.details import Tagging
 from artifacts_server.server.features.runs.queries import Tell
 from artifacts_server.server.features.runs.sql import run_sessions, runs, untagged_runs
 from artifacts_server.server.features.runs.sql.run_sessions import MAX_STEPS, Session
 from artifacts_server.server.features.runs.sql.runs import Run
-from artifacts_server.server.features.runs.tagging import Tagging
 from artifacts_server.server.kernel.auth import access, credentials
 from artifacts_server.server.kernel.auth.access import Address
 from artifacts_server.server.kernel.auth.grants import Grant

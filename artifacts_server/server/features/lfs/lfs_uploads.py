@@ -12,10 +12,10 @@ from artifacts_server.server.kernel.catalog import displacements, lfs
 from artifacts_server.server.kernel.catalog.lfs import LfsObject
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.write import rules
-from artifacts_server.server.kernel.write.change import Change
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.server.kernel.write.spooling import BLOCK_BYTES, Blocks, spool_hashed
 

@@ -4,7 +4,7 @@ from artifacts_server.errors import InvalidInput
 from artifacts_server.server.features.lfs.lfs_uploads import LfsUploads
 from artifacts_server.server.kernel.auth.access import Address
 from artifacts_server.server.kernel.read import content
-from artifacts_server.server.kernel.web import downloads
+from artifacts_server.server.kernel.web import streams
 from artifacts_server.server.kernel.web.caller import Call
 from artifacts_server.server.kernel.web.endpoint import Api, R
 from artifacts_server.server.kernel.web.streams import RequestBody
@@ -30,7 +30,7 @@ async def receive(call: Call, address: Address, oid: str | None) -> LfsObject:
 async def send(call: Call, address: Address) -> web.StreamResponse:
     oid = checked_oid(call.request.match_info["oid"])
     blob = await content.read(call.storage, address.get, lambda found: found.lfs_object(oid))
-    return await downloads.send(call, blob, immutable=True)
+    return await streams.send_download(call, blob, immutable=True)
 
 
 @api.route("POST", R + "/lfs", 201, takes=bytes)

@@ -28,6 +28,7 @@ from artifacts_server.server.kernel.auth.grants import about_ref
 from artifacts_server.server.kernel.catalog import lfs, refs, shallow
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change, ObjectsGone, RefsRefused
 from artifacts_server.server.kernel.git import lfs_pointers, quarantine, repo_copy
 from artifacts_server.server.kernel.git.graph import Graph, LoggedCommit, with_objects_of
 from artifacts_server.server.kernel.git.objects import ZERO_ID, GitObject, Kind, build_commit
@@ -35,18 +36,17 @@ from artifacts_server.server.kernel.git.packs import PackedObject, PackFiles, Sm
 from artifacts_server.server.kernel.git.program import GitFailed
 from artifacts_server.server.kernel.git.quarantine import MissingObjects, Quarantine
 from artifacts_server.server.kernel.git.refs import BRANCHES, RefUpdate, name_to_text
-from artifacts_server.server.kernel.read import two_repos
+from artifacts_server.server.kernel.read import inspection
 from artifacts_server.server.kernel.read.content import Contents
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.object_reader import DraftReader, ObjectReader
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.write import named_refs
-from artifacts_server.server.kernel.write.change import Change, ObjectsGone, RefsRefused
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.server.kernel.write.commits import new_commit, require_head
 from artifacts_server.server.kernel.write.file_edits import Edit
-from artifacts_server.wire.merges import CreateMerge, Merge, Outcome
+from artifacts_server.wire.commits import CreateMerge, Merge, Outcome
 from artifacts_server.wire.runs import EXECUTION_TRAILER
 
 # How far back the run that wrote a file is looked for.
@@ -167,7 +167,7 @@ class Merges:
             address.destination(tx)
             if barred := address.grant.barrier(repo, branch, merges=True):
                 raise about_ref(branch, barred)
-        source = two_repos.source_of(tx, address, request.source_repo)
+        source = inspection.source_of(tx, address, request.source_repo)
         with Contents(tx, self._storage.packs, source) as contents:
             theirs = contents.commit_id(request.source, "/source")
         if source.id == repo.id:
@@ -181,7 +181,7 @@ class Merges:
         known = await storage.catalog.read(
             lambda tx: {f"^{ref.target}" for ref in refs.under(tx, job.repo.id)}
         )
-        async with two_repos.joined(storage, job.repo, job.source) as (path, env):
+        async with inspection.joined_repos(storage, job.repo, job.source) as (path, env):
             try:
                 pack = await repo_copy.pack_of(
                     storage.git, path, [job.theirs.commit, *known], job.workspace, env

@@ -9,8 +9,8 @@ from artifacts_server.errors import MergeConflict, NotFound, NotMergeable, Unsup
 from artifacts_server.server.features.browsing import history, repos
 from artifacts_server.server.features.merges.merges import Merges
 from artifacts_server.server.kernel.web.visit import R, Visit, page
+from artifacts_server.wire.commits import CreateMerge
 from artifacts_server.wire.content import ReadDiff, ReadLog
-from artifacts_server.wire.merges import CreateMerge
 
 routes = web.RouteTableDef()
 

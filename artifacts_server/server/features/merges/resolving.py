@@ -15,8 +15,8 @@ from artifacts_server.server.kernel.git.tree_editor import TreeEditor
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
 from artifacts_server.server.kernel.write import file_edits
 from artifacts_server.server.kernel.write.file_edits import Edit
-from artifacts_server.wire import path_rules
-from artifacts_server.wire.merges import ConflictedPath, Conflicts
+from artifacts_server.wire import name_rules
+from artifacts_server.wire.commits import ConflictedPath, Conflicts
 
 MAX_TEXT_BYTES = 1 << 20
 MAX_TEXTS_BYTES = 8 << 20
@@ -73,7 +73,7 @@ def resolve(
         tree, packed = file_edits.apply(reader, tree, edits)
         merged.objects.update((each.id, each) for each in packed)
     needed, entries = _reached(tree, merged.objects)
-    special = [(name, entry) for name, entry in entries if path_rules.may_be_special(name)]
+    special = [(name, entry) for name, entry in entries if name_rules.may_be_special(name)]
     return Resolved(
         tree, needed, kept, any(all(root.get(name) != entry for root in roots) for name, entry in special)
     )

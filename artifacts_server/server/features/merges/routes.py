@@ -8,7 +8,7 @@ from artifacts_server.server.kernel.web.caller import Call
 from artifacts_server.server.kernel.web.endpoint import Api, R
 from artifacts_server.server.kernel.write import file_edits
 from artifacts_server.server.kernel.write.file_edits import Edit
-from artifacts_server.wire.merges import CreateMerge, Merge
+from artifacts_server.wire.commits import CreateMerge, Merge
 
 api = Api()
 

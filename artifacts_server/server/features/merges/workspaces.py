@@ -19,12 +19,12 @@ from artifacts_server.server.features.merges import handovers
 from artifacts_server.server.features.merges.handovers import Copy
 from artifacts_server.server.features.merges.merges import Landed
 from artifacts_server.server.features.runs import history, rendering
+from artifacts_server.server.features.runs.details import Tagging
 from artifacts_server.server.features.runs.ingest import Ingest
 from artifacts_server.server.features.runs.queries import Tell
 from artifacts_server.server.features.runs.rendering import RenderedRun
 from artifacts_server.server.features.runs.sql import expired_runs, runs
 from artifacts_server.server.features.runs.sql.runs import Run
-from artifacts_server.server.features.runs.tagging import Tagging
 from artifacts_server.server.kernel.auth.access import Address, Destination
 from artifacts_server.server.kernel.catalog import repos
 from artifacts_server.server.kernel.catalog.repos import Repo, Selection

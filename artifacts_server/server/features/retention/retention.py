@@ -26,6 +26,7 @@ from artifacts_server.server.kernel.auth.grants import SERVER, Grant
 from artifacts_server.server.kernel.catalog import namespaces, refs, repos
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
+from artifacts_server.server.kernel.change import Change, Outdated
 from artifacts_server.server.kernel.git import ref_patterns
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.objects import ZERO_ID
@@ -35,7 +36,6 @@ from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.upkeep.collection import Cut
 from artifacts_server.server.kernel.upkeep.housekeeping import Housekeeping
 from artifacts_server.server.kernel.upkeep.overdue import NAMES_LOGGED, name_some
-from artifacts_server.server.kernel.write.change import Change, Outdated
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.namespaces import PreviewRetention, RepoRetention

@@ -11,6 +11,7 @@ from artifacts_server.common.validation import shaped
 from artifacts_server.errors import NotFound
 from artifacts_server.server.features.judgements.sql.judgements import Judgement
 from artifacts_server.server.features.runs import history, queries
+from artifacts_server.server.features.runs.details import Tagging
 from artifacts_server.server.features.runs.overview import Sums
 from artifacts_server.server.features.runs.queries import RunQueries, Tell
 from artifacts_server.server.features.runs.shown import ShownRun
@@ -18,9 +19,8 @@ from artifacts_server.server.features.runs.sql import run_lists, run_sessions, r
 from artifacts_server.server.features.runs.sql.run_lists import END, RunFilter
 from artifacts_server.server.features.runs.sql.run_sessions import Session
 from artifacts_server.server.features.runs.sql.runs import Run
-from artifacts_server.server.features.runs.tagging import Tagging
-from artifacts_server.server.features.text_search import excerpts
-from artifacts_server.server.features.text_search.excerpts import Excerpt
+from artifacts_server.server.features.text_search import search_terms
+from artifacts_server.server.features.text_search.search_terms import Excerpt
 from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.catalog.repos import Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction
@@ -108,7 +108,7 @@ class Browsing:
         def excerpt(run: Run) -> Excerpt | None:
             with suppress(LookupError, FileNotFoundError):  # A damaged run is still listed.
                 if terms and time.monotonic() < deadline:
-                    return excerpts.find(self._shown(tx, run), terms, deadline)
+                    return search_terms.find_excerpt(self._shown(tx, run), terms, deadline)
             return None
 
         rollbacks = runs.first_of_each(tx, {(run.repo_id, run.execution_id, "rolled_back") for run in rows})

@@ -9,6 +9,7 @@ from artifacts_server.server.features.examples.sql import examples
 from artifacts_server.server.features.forgetting import purges
 from artifacts_server.server.features.forgetting.plans import Plan
 from artifacts_server.server.features.runs import list_pages, pages, routes, run_facts
+from artifacts_server.server.features.runs.details import Tagging
 from artifacts_server.server.features.runs.run_copy import RunCopy
 from artifacts_server.server.features.runs.sql import (
     carried_runs,
@@ -21,16 +22,15 @@ from artifacts_server.server.features.runs.sql import (
 from artifacts_server.server.features.runs.sql.carried_runs import Carried
 from artifacts_server.server.features.runs.sql.expired_runs import RunKey
 from artifacts_server.server.features.runs.sql.runs import NewRun
-from artifacts_server.server.features.runs.tagging import Tagging
 from artifacts_server.server.kernel import recording
 from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.catalog.events import Event
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change, Outdated
 from artifacts_server.server.kernel.git.rewriter import Rewriter
 from artifacts_server.server.kernel.hooks import Check, CommitReader, Landing
 from artifacts_server.server.kernel.jobs import Job
-from artifacts_server.server.kernel.write.change import Change, Outdated
 from artifacts_server.wire.runs import EXECUTION_TRAILER
 
 

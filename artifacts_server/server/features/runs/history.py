@@ -11,7 +11,7 @@ from artifacts_server.errors import NotFound
 from artifacts_server.server.features.runs.run_files import RunFiles
 from artifacts_server.server.features.runs.sql import runs
 from artifacts_server.server.features.runs.sql.runs import Run
-from artifacts_server.server.kernel.auth.transactions import reading
+from artifacts_server.server.kernel.auth.credentials import reading
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.read.content import Contents
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader

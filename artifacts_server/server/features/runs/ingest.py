@@ -20,10 +20,10 @@ from artifacts_server.server.features.runs.tips import Tips, Wanted
 from artifacts_server.server.kernel.auth.access import Destination
 from artifacts_server.server.kernel.catalog.packs import NewPack
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change, Outdated, RefsRefused
 from artifacts_server.server.kernel.git.refs import RefUpdate
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
 from artifacts_server.server.kernel.storage.opening import Storage
-from artifacts_server.server.kernel.write.change import Change, Outdated, RefsRefused
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.server.kernel.write.screening import HoldsPurgedText
 

@@ -10,12 +10,12 @@ from artifacts_server.server.features.examples.methods import Methods
 from artifacts_server.server.features.examples.sql import examples
 from artifacts_server.server.features.judgements.judging import Judging, Ruling
 from artifacts_server.server.features.runs import details, history
+from artifacts_server.server.features.runs.details import Tagging
 from artifacts_server.server.features.runs.run_facts import CITED_COMMIT
 from artifacts_server.server.features.runs.shown import ShownRun
 from artifacts_server.server.features.runs.sql import lineage
 from artifacts_server.server.features.runs.sql.runs import Run
-from artifacts_server.server.features.runs.tagging import Tagging
-from artifacts_server.server.features.text_search import excerpts, search_terms
+from artifacts_server.server.features.text_search import search_terms
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.read import content, inspection
 from artifacts_server.server.kernel.read.content import Contents
@@ -58,7 +58,7 @@ async def run_page(visit: Visit) -> web.Response:
             (each for each in history.earlier(contents, run.row) if each.status != "rolled_back"), None
         )
         terms = search_terms.of_query(query.search)
-        match = excerpts.find(run, terms, time.monotonic() + MATCH_SECONDS) if terms else None
+        match = search_terms.find_excerpt(run, terms, time.monotonic() + MATCH_SECONDS) if terms else None
         return {
             "repo": contents.repo,
             "run": run,

@@ -15,7 +15,7 @@ from artifacts_server.server.features.runs.overview import (
     Period,
     Sums,
 )
-from artifacts_server.server.kernel.web import figures
+from artifacts_server.server.kernel.web import listings
 from artifacts_server.server.kernel.web.rendering import query_string
 from artifacts_server.wire.base import from_epoch_ms, iso
 from artifacts_server.wire.run_queries import LABEL
@@ -120,8 +120,8 @@ def draw(overview: Overview, split: str) -> Plots:
         chart(
             "Runs in which it failed" if split == "connector" else "Failures", Key.failed, "{:,.0f}".format
         ),
-        chart("Cost", lambda _, sums: sums.cost_usd, figures.dollars),
-        chart("Median duration", lambda _, sums: sums.median_ms, figures.duration, adds_up=False),
+        chart("Cost", lambda _, sums: sums.cost_usd, listings.dollars),
+        chart("Median duration", lambda _, sums: sums.median_ms, listings.duration, adds_up=False),
     ]
     return Plots(
         STEPS[step], first, [_bar(period, number) for number in range(first, last + 1)], keys, charts

@@ -10,12 +10,12 @@ import msgspec
 from artifacts_server.common.fairness import Slots
 from artifacts_server.errors import InvalidInput
 from artifacts_server.server.features.runs import history
+from artifacts_server.server.features.runs.details import Tagging
 from artifacts_server.server.features.runs.sql import run_lists, run_stats
 from artifacts_server.server.features.runs.sql.run_lists import END, Position, RunFilter
 from artifacts_server.server.features.runs.sql.run_stats import PERIOD_MS, Group
 from artifacts_server.server.features.runs.sql.run_tags import Kind, Tag
 from artifacts_server.server.features.runs.sql.runs import Run
-from artifacts_server.server.features.runs.tagging import Tagging
 from artifacts_server.server.features.text_search import search_terms
 from artifacts_server.server.features.text_search.text_index import TextIndex
 from artifacts_server.server.kernel import cursors

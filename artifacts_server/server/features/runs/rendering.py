@@ -9,8 +9,7 @@ from artifacts_server.errors import TooLarge
 from artifacts_server.server.features.examples.records import NOTHING_TO_SHOW, ExampleDraft
 from artifacts_server.server.features.examples.steps import calls_as_code
 from artifacts_server.server.features.runs import details, run_facts
-from artifacts_server.server.features.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE
-from artifacts_server.server.features.runs.run_json import RunJson
+from artifacts_server.server.features.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE, RunJson
 from artifacts_server.server.features.runs.sql.runs import NewRun
 from artifacts_server.server.kernel import names
 from artifacts_server.server.kernel.git.objects import GitObject, Kind

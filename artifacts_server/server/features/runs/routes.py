@@ -8,21 +8,19 @@ from artifacts_server.errors import pointing_at
 from artifacts_server.server.features.examples import records
 from artifacts_server.server.features.examples.preparation import Preparation
 from artifacts_server.server.features.runs import history, rendering
-from artifacts_server.server.features.runs.export import Exports
-from artifacts_server.server.features.runs.exported_work import ExportedWork
+from artifacts_server.server.features.runs.details import Tagging
+from artifacts_server.server.features.runs.export import ExportedWork, Exports
 from artifacts_server.server.features.runs.ingest import Ingest
 from artifacts_server.server.features.runs.queries import RunQueries
 from artifacts_server.server.features.runs.rendering import RenderedRun
-from artifacts_server.server.features.runs.tagging import Tagging
 from artifacts_server.server.kernel.auth.access import Destination
 from artifacts_server.server.kernel.catalog.repos import Selection
 from artifacts_server.server.kernel.read import content
 from artifacts_server.server.kernel.read.content import Contents
 from artifacts_server.server.kernel.web import envelope, inputs
 from artifacts_server.server.kernel.web.caller import Call
-from artifacts_server.server.kernel.web.downloads import INERT
 from artifacts_server.server.kernel.web.endpoint import Api, N, R, explain_missing_namespace
-from artifacts_server.server.kernel.web.streams import stream
+from artifacts_server.server.kernel.web.streams import INERT, stream
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.run_queries import ExportRuns, ListRuns, ReadStats, StatsRow
 from artifacts_server.wire.run_records import record_of

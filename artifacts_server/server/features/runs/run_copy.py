@@ -10,7 +10,7 @@ from artifacts_server.server.features.judgements.sql import judgements
 from artifacts_server.server.features.runs.sql import expired_runs, lineage, runs
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
-from artifacts_server.server.kernel.write.change import Outdated
+from artifacts_server.server.kernel.change import Outdated
 
 ROWS_PER_STEP = 250
 

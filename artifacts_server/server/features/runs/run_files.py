@@ -2,6 +2,7 @@
 
 import json
 import stat
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -9,6 +10,67 @@ import msgspec
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
 from artifacts_server.wire import js_json
 from artifacts_server.wire.runs import Language
+
+# Those bytes fix a run's commit id and its digest, so neither may ever depend on which writer was used.
+
+
+# Indenting multiplies the size by up to the depth, and only `js_json` can stop halfway.
+_INDENTED_NATIVELY_BYTES = 64 << 10
+
+_NATIVE = msgspec.json.Encoder()
+_NATIVE_SORTED = msgspec.json.Encoder(enc_hook=dict, order="sorted")
+_SORTED = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=dict, check_circular=False)
+
+
+class RunJson:
+    def __init__(self, sent: Mapping[str, Any]) -> None:
+        """`sent` has the fields of one record."""
+        has_tiny_time = _is_tiny(sent.get("created_at")) or _is_tiny(sent.get("updated_at"))
+        is_alike = not has_tiny_time and _is_spelled_alike([sent.get("log"), sent.get("result")])
+        try:
+            native = _NATIVE_SORTED.encode(sent) if is_alike else b""
+        except UnicodeEncodeError:  # A lone surrogate.
+            native = b""
+        self._is_native = bool(native)
+        is_unescaped = native and native.isascii() and b"\x7f" not in native
+        self.canonical = native if is_unescaped else _SORTED.encode(sent).encode()
+        """The same for the same fields, whatever their order and spacing."""
+
+    def lines(self, values: Sequence[Any]) -> bytes:
+        if self._is_native:
+            return _NATIVE.encode_lines(values)
+        return js_json.to_bytes("".join([js_json.compact(value) + "\n" for value in values]))
+
+    def indented(self, value: Any, limit: int) -> bytes:
+        if self._is_native and len(self.canonical) <= _INDENTED_NATIVELY_BYTES:
+            return msgspec.json.format(_NATIVE.encode(value), indent=2) + b"\n"
+        return js_json.to_bytes(js_json.indented(value, limit) + "\n")
+
+
+def _is_spelled_alike(values: list[Any]) -> bool:
+    """Writers differ on whole and extreme floats, on huge integers, and on the place of numbers as keys."""
+    keys: set[str] = set()
+    containers: list[Iterable[Any]] = [values]
+    for container in containers:  # The list grows as more are found.
+        for value in container:
+            if (kind := type(value)) is str:  # As most are.
+                continue
+            if kind is dict:
+                keys.update(value)
+                containers.append(value.values())
+            elif kind is list:
+                containers.append(value)
+            elif kind is float:
+                if not 1e-4 <= abs(value) < 1e15 or value.is_integer():
+                    return False
+            elif kind is int and abs(value) >= 1 << 63:
+                return False
+    return not any(map(str.isdigit, keys))
+
+
+def _is_tiny(time: object) -> bool:
+    return isinstance(time, float) and time < 1
+
 
 CODE_FILES: dict[Language, bytes] = {"js": b"run.js", "python": b"run.py"}
 CALLS_FILE = b"calls.jsonl"

@@ -1,7 +1,7 @@
 """Full-text search of runs, through an index that a child process derives from them."""
 
 from artifacts_server.server.features.declaration import Feature
-from artifacts_server.server.features.text_search import run_texts, search_file
+from artifacts_server.server.features.text_search import index_store, run_texts
 from artifacts_server.server.features.text_search.text_index import TextIndex
 from artifacts_server.server.kernel.jobs import Job
 
@@ -17,7 +17,7 @@ FEATURE = Feature(
     cut=_FOLLOWS_RUNS,
     checked="The index is made again whenever it does not belong to the catalog.",
     deleted=_FOLLOWS_RUNS,
-    opening=search_file.prepare,
+    opening=index_store.prepare_file,
     jobs=lambda services: [Job("indexing runs", services[TextIndex].index_waiting, pause=0.25)],
     backlog={"search_index": run_texts.backlog},
 )

@@ -20,9 +20,8 @@ from artifacts_server.common import defaults
 from artifacts_server.errors import Outage, Refusal
 from artifacts_server.server.features.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE, RunFiles
 from artifacts_server.server.features.text_search import run_texts, search_terms
-from artifacts_server.server.features.text_search.index_store import IndexStore
+from artifacts_server.server.features.text_search.index_store import IndexStore, SearchFile
 from artifacts_server.server.features.text_search.run_texts import Unindexed
-from artifacts_server.server.features.text_search.search_file import SearchFile
 from artifacts_server.server.features.text_search.search_terms import INDEXED_BYTES_PER_FILE
 from artifacts_server.server.kernel.catalog.repos import Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction

@@ -1,12 +1,24 @@
-"""What the index process needs of storage. It has connections of its own, and never the catalog's writer."""
+"""The index process's view of storage, and the text index of one machine."""
 
+import sqlite3
+import threading
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
+from artifacts_server.common import defaults
+from artifacts_server.errors import CannotStart
 from artifacts_server.server.kernel.catalog.database import Work
 from artifacts_server.server.kernel.catalog.transaction import Transaction
-from artifacts_server.server.kernel.storage.pack_store import PackStore
+from artifacts_server.server.kernel.storage.pack_store import FolderStore, PackStore
+from artifacts_server.server.kernel.storage.sqlite.database import (
+    SqliteTransaction,
+    connect,
+    connect_reader,
+    explained,
+)
 
 T = TypeVar("T")
 
@@ -30,3 +42,81 @@ class IndexStore(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+# Raise it when runs get other terms or the tables change, and every server builds its index anew.
+FORMAT = 1
+MERGED_PAGES = 500
+WIPE_WAIT_MS = 5000
+
+_SCHEMA = """
+    PRAGMA journal_mode = WAL;
+    CREATE VIRTUAL TABLE run_texts USING fts5 (
+        terms, tokenize = "ascii tokenchars '.'", detail = none, columnsize = 0
+    );
+    CREATE TABLE run_texts_progress (seq INTEGER NOT NULL, instance TEXT NOT NULL, format INTEGER NOT NULL);
+"""
+
+
+def prepare_file(state: Path) -> None:
+    """Starts afresh unless the file belongs to this catalog, and is no newer than the catalog is."""
+    file = defaults.search_file(state)
+    with closing(connect(defaults.catalog_file(state))) as catalog:
+        instance = SqliteTransaction(catalog).value("SELECT id FROM instance")
+        newest = SqliteTransaction(catalog).value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0
+    file.touch(mode=0o600)
+    with suppress(sqlite3.DatabaseError), closing(connect(file)) as index:
+        sql = (
+            "SELECT 1 FROM run_texts_progress WHERE instance = ? AND format = ? AND seq <= ? "
+            "AND NOT EXISTS (SELECT 1 FROM run_texts WHERE rowid > ?)"
+        )
+        if index.execute(sql, (instance, FORMAT, newest, newest)).fetchone():
+            return
+    for each in state.glob(f"{file.name}*"):
+        each.unlink()
+    file.touch(mode=0o600)
+    try:
+        with closing(connect(file)) as index:
+            index.executescript(_SCHEMA)
+            index.execute("INSERT INTO run_texts_progress VALUES (0, ?, ?)", (instance, FORMAT))
+    except sqlite3.Error as failure:
+        raise CannotStart(f"cannot make the search index {file}: {failure}") from None
+
+
+class SearchFile(IndexStore):
+    def __init__(self, state: Path) -> None:
+        self.packs = FolderStore(defaults.pack_folder(state))
+        self._state = state
+        self._own = threading.local()
+        self._writing = connect(defaults.search_file(state))
+        self._writing.execute(f"PRAGMA busy_timeout = {WIPE_WAIT_MS}")
+        self._writing_lock = threading.Lock()
+
+    def read(self, work: Work[T]) -> T:
+        if not hasattr(self._own, "reader"):
+            self._own.reader = connect_reader(self._state)
+        try:
+            self._own.reader.execute("BEGIN")
+            return work(SqliteTransaction(self._own.reader))
+        finally:
+            self._own.reader.rollback()
+
+    @contextmanager
+    def turn(self) -> Iterator[Transaction]:
+        with self._writing_lock, explained("the search index"), self._writing:
+            self._writing.execute("BEGIN IMMEDIATE")
+            yield SqliteTransaction(self._writing)
+
+    def wipe(self) -> bool:
+        """A removed run's terms stay until the segments that hold them are merged, and then in the log."""
+        pages, has_merged = -MERGED_PAGES, True
+        while has_merged:
+            with self.turn() as tx:
+                before = self._writing.total_changes
+                tx.run("INSERT INTO run_texts (run_texts, rank) VALUES ('merge', ?)", pages)
+                pages, has_merged = MERGED_PAGES, self._writing.total_changes - before > 1
+        with self._writing_lock, explained("the search index"):
+            return not self._writing.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+    def close(self) -> None:
+        self._writing.close()

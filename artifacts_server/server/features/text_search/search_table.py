@@ -10,7 +10,7 @@ from artifacts_server.server.features.text_search.index_store import IndexStore
 from artifacts_server.server.kernel.catalog.database import Work
 from artifacts_server.server.kernel.catalog.transaction import NotReady, Transaction
 from artifacts_server.server.kernel.storage.cluster.bucket import BucketStore
-from artifacts_server.server.kernel.storage.cluster.schema import TAKE_INDEX_LOCK
+from artifacts_server.server.kernel.storage.cluster.joining import TAKE_INDEX_LOCK
 from artifacts_server.server.kernel.storage.cluster.sessions import (
     BEGIN_READING,
     IDLE_TRANSACTIONS,

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from artifacts_server.server.features.events import webhooks
 from artifacts_server.server.features.events.webhooks import Webhook
 from artifacts_server.server.features.upstreams import upstreams
+from artifacts_server.server.kernel.auth.credentials import reading, writing
 from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.auth.tokens import end, revoke_one
-from artifacts_server.server.kernel.auth.transactions import reading, writing
 from artifacts_server.server.kernel.catalog import tokens
 from artifacts_server.server.kernel.catalog.tokens import Token
 from artifacts_server.server.kernel.catalog.transaction import Transaction

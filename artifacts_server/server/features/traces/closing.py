@@ -32,7 +32,7 @@ from artifacts_server.server.kernel.catalog.transaction import Transaction, batc
 from artifacts_server.server.kernel.jobs import Jobs
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.settings import Settings
-from artifacts_server.traces import assembly, spans, tree
+from artifacts_server.traces import assembly, spans
 from artifacts_server.wire.runs import RunRecord
 
 log = logging.getLogger(__name__)
@@ -149,7 +149,7 @@ class Closing:
         settled = min(waiting[-1].arrived_at, max(ends[0], waiting[0].arrived_at) + settle) + settle
         if now < round(settled):
             return postpone(settled)
-        if tree.has_ended(pieces.spans_in(loaded := pieces.load(tx, [*outline, *taken]))):
+        if spans.has_ended(pieces.spans_in(loaded := pieces.load(tx, [*outline, *taken]))):
             plan.closing.append(loaded)
         else:
             postpone(waiting[-1].arrived_at + timeout)

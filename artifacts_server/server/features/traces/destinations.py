@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from artifacts_server.errors import Forbidden
 from artifacts_server.server.kernel.auth.grants import Grant
-from artifacts_server.traces import assembly, tree
-from artifacts_server.traces.spans import Exported, Span
-from artifacts_server.traces.values import text
+from artifacts_server.traces import assembly
+from artifacts_server.traces.spans import Exported, Span, has_ended, text
 from artifacts_server.wire import name_rules
 
 ATTRIBUTE = "artifacts.repo"
@@ -51,7 +50,7 @@ def known(repo: str, spans: Sequence[Span]) -> set[str]:
         return set()
     if not is_pattern(repo):
         return {repo}
-    if not tree.has_ended(spans):  # An agent that has yet to arrive may be the outermost.
+    if not has_ended(spans):  # An agent that has yet to arrive may be the outermost.
         roots = [span for span in spans if span.kind == "agent" and not span.parent]
         return {of_agent(repo, span.name or span.service) for span in roots}
     return {of_agent(repo, work.agent) for work in assembly.assemble("", spans)}

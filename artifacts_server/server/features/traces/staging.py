@@ -18,12 +18,12 @@ from artifacts_server.server.kernel.auth.access import Address, Destination, Des
 from artifacts_server.server.kernel.auth.grants import Grant, about_ref
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change
 from artifacts_server.server.kernel.git.refs import DEFAULT_HEAD
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.settings import Settings
-from artifacts_server.server.kernel.write.change import Change
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
-from artifacts_server.traces import conventions, spans, tree
+from artifacts_server.traces import conventions, spans
 from artifacts_server.traces.spans import Exported, Span
 
 MAX_SPANS = 50_000
@@ -93,7 +93,7 @@ class Staging:
             trace, data = _digest(f"{namespace}/{repo}/{trace_id}".lower().encode()), self._redacted(listed)
             delivery.agent_spans[trace] = of_agent = {span.id for span in listed if span.kind != "other"}
             delivery.named[trace] = destinations.known(repo, listed)
-            facts = (any(map(tree.may_end, listed)), bool(of_agent), len(data) + ROW_BYTES, now, due)
+            facts = (any(map(spans.may_end, listed)), bool(of_agent), len(data) + ROW_BYTES, now, due)
             piece = Piece(trace, _digest(data), namespace, repo, trace_id, grant.token_id, "waiting", *facts)
             delivery.pieces.append((piece, data))
         return delivery

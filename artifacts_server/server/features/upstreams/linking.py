@@ -15,7 +15,7 @@ from artifacts_server.server.features.upstreams import upstreams
 from artifacts_server.server.features.upstreams.upstreams import Upstream
 from artifacts_server.server.kernel import names, recording
 from artifacts_server.server.kernel.auth.access import Address
-from artifacts_server.server.kernel.auth.transactions import reading
+from artifacts_server.server.kernel.auth.credentials import reading
 from artifacts_server.server.kernel.catalog import events, tokens
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.repos import Repo

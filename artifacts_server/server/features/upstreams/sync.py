@@ -15,6 +15,7 @@ from artifacts_server.server.kernel.auth.access import Address, Destination
 from artifacts_server.server.kernel.catalog import lfs, refs, shallow
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
+from artifacts_server.server.kernel.change import Change
 from artifacts_server.server.kernel.git import lfs_pointers, ref_patterns, repo_copy
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.objects import ZERO_ID
@@ -28,7 +29,6 @@ from artifacts_server.server.kernel.repos import remotes
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.bare import bare_folder
 from artifacts_server.server.kernel.storage.opening import Storage
-from artifacts_server.server.kernel.write.change import Change
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.server.kernel.write.ref_changes import RefChanges, RefRequest
 from artifacts_server.server.kernel.write.screening import HoldsPurgedText

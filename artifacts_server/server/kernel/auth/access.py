@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from artifacts_server.errors import Conflict, Forbidden, NotFound
 from artifacts_server.server.kernel.auth import credentials
-from artifacts_server.server.kernel.auth.cache import AuthCache
+from artifacts_server.server.kernel.auth.credentials import AuthCache
 from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.catalog import repos
 from artifacts_server.server.kernel.catalog.database import Catalog

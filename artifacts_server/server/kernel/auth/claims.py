@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from artifacts_server.errors import Forbidden
-from artifacts_server.wire.issuers import CreateIssuer
+from artifacts_server.wire.tokens import CreateIssuer
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _PART_OF_A_NAME = re.compile(r"[A-Za-z0-9._-]+")

@@ -1,25 +1,60 @@
-"""Signing a token, and telling whether a presented one is good."""
+"""Turning a presented token into a grant, and confirming that grant inside a transaction."""
 
 import hashlib
 import hmac
 import re
 import secrets
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import jwt
+from cachetools import LRUCache
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.errors import CredentialInvalid
 from artifacts_server.server.kernel import names
-from artifacts_server.server.kernel.auth.cache import AuthCache
 from artifacts_server.server.kernel.auth.grants import ADMIN, Grant
 from artifacts_server.server.kernel.catalog import keys, tokens
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.keys import SigningKey
 from artifacts_server.server.kernel.catalog.tokens import Token
-from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.catalog.transaction import RIGHTS, Transaction
 from artifacts_server.wire.tokens import TOKEN_PREFIX, without_expiry
+
+T = TypeVar("T")
+
+CAPACITY = 10_000
+
+
+class AuthCache(Generic[T]):
+    """A write that notifies `RIGHTS` empties it, by the time that `Catalog.refresh_rights` returns."""
+
+    def __init__(self, catalog: Catalog, capacity: int = CAPACITY) -> None:
+        self._catalog, self._capacity = catalog, capacity
+        self._forget()
+        catalog.listen(RIGHTS, self._forget)
+
+    def _forget(self) -> None:
+        self._answers: LRUCache[Hashable, T] = LRUCache(self._capacity)
+
+    async def get(
+        self, key: Hashable, work: Callable[[Transaction], T], keep: Callable[[T], bool] = bool
+    ) -> T:
+        # The answer goes into the cache from before the read. In a newer one, it would outlast a revocation.
+        answers = self._answers
+        if (answer := answers.get(key)) is None:
+            answer = await self._catalog.read_briefly(work)
+            if keep(answer):
+                answers[key] = answer
+        return answer
+
+    def known(self, key: Hashable) -> T | None:
+        return self._answers.get(key)
+
+    def learner(self) -> Callable[[Hashable, T], None]:
+        """Take it before the reads whose answers it is to keep, for the same reason."""
+        return self._answers.__setitem__
+
 
 ALGORITHM = "HS256"
 
@@ -136,3 +171,27 @@ class Confirmation:
 
 def confirmed(tx: Transaction, grant: Grant) -> Grant:
     return Confirmation(tx, [grant]).of(grant)
+
+
+P = ParamSpec("P")
+
+
+def reading(
+    work: Callable[Concatenate[Transaction, P], T],
+) -> Callable[Concatenate[Catalog, P], Awaitable[T]]:
+    def read(catalog: Catalog, /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+        return catalog.read(lambda tx: work(tx, *args, **kwargs))
+
+    return read
+
+
+def writing(
+    work: Callable[Concatenate[Transaction, Grant, P], T], *, is_frequent: bool = False
+) -> Callable[Concatenate[Catalog, Grant, P], Awaitable[T]]:
+    """`work` is given the grant as it is inside the transaction."""
+
+    def write(catalog: Catalog, grant: Grant, /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+        run = catalog.write_frequent if is_frequent else catalog.write
+        return run(lambda tx: work(tx, confirmed(tx, grant), *args, **kwargs))
+
+    return write

@@ -21,8 +21,7 @@ from artifacts_server.server.kernel.catalog.keys import SigningKey
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.outbound.addresses import Networks
 from artifacts_server.wire import name_rules
-from artifacts_server.wire.issuers import CreateIssuer, ExchangeToken
-from artifacts_server.wire.tokens import MAX_LABEL, CreateToken
+from artifacts_server.wire.tokens import MAX_LABEL, CreateIssuer, CreateToken, ExchangeToken
 
 CLOCK_SKEW_SECONDS = 10
 

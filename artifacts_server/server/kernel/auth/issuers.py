@@ -9,14 +9,14 @@ from artifacts_server.server.kernel import names
 from artifacts_server.server.kernel.auth import issuer_keys
 from artifacts_server.server.kernel.auth import tokens as minting
 from artifacts_server.server.kernel.auth.claims import PLACEHOLDER
+from artifacts_server.server.kernel.auth.credentials import reading, writing
 from artifacts_server.server.kernel.auth.grants import Grant
-from artifacts_server.server.kernel.auth.transactions import reading, writing
 from artifacts_server.server.kernel.catalog import issuers, repos
 from artifacts_server.server.kernel.catalog.issuers import Issuer
 from artifacts_server.server.kernel.catalog.tokens import Limit
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.wire import name_rules
-from artifacts_server.wire.issuers import CreateIssuer
+from artifacts_server.wire.tokens import CreateIssuer
 
 MAX_ISSUERS = 100
 MAX_TERMS_BYTES = 64 << 10

@@ -1,18 +1,24 @@
-"""A pass stands in for a token for one purpose, such as a link or a browser's cookie, and ends with it."""
+"""Passes, each of which stands in for a token for one purpose: a signed link, or a browser's sign-in."""
 
 import hmac
-from typing import Any, NamedTuple
+import secrets
+from typing import Any, Literal, NamedTuple
 
 import jwt
 
 from artifacts_server.common.clock import now_ms
+from artifacts_server.errors import Forbidden, NotFound
 from artifacts_server.server.kernel.auth import credentials
+from artifacts_server.server.kernel.auth.access import Address
 from artifacts_server.server.kernel.auth.credentials import SigningKeys
-from artifacts_server.server.kernel.auth.grants import ADMIN, Grant
-from artifacts_server.server.kernel.catalog import tokens
+from artifacts_server.server.kernel.auth.grants import ADMIN, Grant, about_ref
+from artifacts_server.server.kernel.catalog import repos, sessions, tokens
+from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.keys import SigningKey
+from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.tokens import Token
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.wire.tokens import MAX_LINK_TTL, CreateLink
 
 
 class Pass(NamedTuple):
@@ -49,3 +55,85 @@ class Passes:
         """The token that a pass stands in for, even if that token has been revoked."""
         claims = credentials.claims_of(tx, text, lambda key: self._secret(key, purpose))
         return tokens.get(tx, claims["by"]) if claims else None
+
+
+class Opened(NamedTuple):
+    address: Address
+    repo: Repo
+
+
+class Links:
+    def __init__(self, catalog: Catalog, passes: Passes) -> None:
+        self._catalog, self._passes = catalog, passes
+
+    async def sign(self, address: Address, request: CreateLink) -> Pass:
+        def authorise(tx: Transaction) -> Repo:
+            if request.method != "PUT":
+                return address.get(tx)
+            address.destination(tx)
+            repo = address.get(tx)
+            if barred := address.grant.barrier(repo, repo.head):
+                raise about_ref(repo.head, barred)
+            return repo
+
+        repo, purpose = await self._catalog.read(authorise), f"{request.method} {request.path}"
+        return await self._passes.issue(address.grant, purpose, request.ttl, repo=repo.id)
+
+    async def verify(self, signature: str, method: str, path: str) -> Opened:
+        def read(tx: Transaction) -> Opened:
+            if not (honoured := self._passes.honour(tx, signature, f"{method} {path}")):
+                raise Forbidden(f"This link has expired, or is not for a {method} of this path")
+            grant, claims = honoured
+            if not (repo := repos.by_id(tx, claims["repo"])):
+                raise NotFound("Repository not found")
+            address = Address(grant, repo.namespace, repo.name)
+            return Opened(address, address.get(tx))
+
+        return await self._catalog.read(read)
+
+
+Ending = Literal["signed_out", "revoked", "expired"]
+
+_PURPOSE = "session"
+
+
+class Sessions:
+    def __init__(self, catalog: Catalog, passes: Passes) -> None:
+        self._catalog, self._passes = catalog, passes
+        self._cookie_name = ""
+
+    async def cookie_name(self) -> str:
+        """A browser sends a host's cookies to all of its ports. The nodes of a cluster share one name."""
+        if not self._cookie_name:
+            instance = await self._catalog.read(sessions.instance_id)
+            self._cookie_name = f"artifacts_session_{credentials.digest(instance).hex()[:8]}"
+        return self._cookie_name
+
+    async def begin(self, grant: Grant) -> Pass:
+        # Without the nonce, signing in again within the second would give the cookie that has just ended.
+        return await self._passes.issue(grant, _PURPOSE, MAX_LINK_TTL, nonce=secrets.token_urlsafe(12))
+
+    async def grant_of(self, cookie: str) -> Grant | None:
+        def read(tx: Transaction) -> Grant | None:
+            honoured = self._passes.honour(tx, cookie, _PURPOSE)
+            return honoured[0] if honoured and not sessions.has_ended(tx, _digest(cookie)) else None
+
+        return await self._catalog.read(read)
+
+    async def why_ended(self, cookie: str) -> Ending:
+        def read(tx: Transaction) -> Ending:
+            if sessions.has_ended(tx, _digest(cookie)):
+                return "signed_out"
+            token = self._passes.holder(tx, cookie, _PURPOSE)
+            return "revoked" if token and token.revoked_at else "expired"
+
+        return await self._catalog.read(read)
+
+    async def end(self, cookie: str) -> None:
+        expiry = now_ms() + (MAX_LINK_TTL + 1) * 1000
+        await self._catalog.write(lambda tx: sessions.end(tx, _digest(cookie), expiry))
+
+
+def _digest(cookie: str) -> bytes:
+    """Of the signed part alone, since base64 has several spellings of one signature."""
+    return credentials.digest(cookie.rpartition(".")[0])

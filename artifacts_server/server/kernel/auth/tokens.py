@@ -8,8 +8,8 @@ from artifacts_server.common.clock import now_ms
 from artifacts_server.errors import Forbidden, InvalidInput, NotFound
 from artifacts_server.server.kernel import names, recording
 from artifacts_server.server.kernel.auth import credentials
+from artifacts_server.server.kernel.auth.credentials import reading, writing
 from artifacts_server.server.kernel.auth.grants import Grant
-from artifacts_server.server.kernel.auth.transactions import reading, writing
 from artifacts_server.server.kernel.catalog import events, namespaces, repos, tokens
 from artifacts_server.server.kernel.catalog.keys import SigningKey
 from artifacts_server.server.kernel.catalog.repos import Repo, Selection

@@ -8,11 +8,18 @@ from functools import partial
 from typing import TypeVar
 
 from artifacts_server.common.concurrency import KeyedLocks, logged_failure
-from artifacts_server.common.threads import Pacing, Threads
-from artifacts_server.common.turns import Turns
+from artifacts_server.common.threads import Pacing, Threads, Turns
 from artifacts_server.errors import Unavailable
 from artifacts_server.server.kernel.catalog.transaction import NotReady, Transaction
 from artifacts_server.server.kernel.catalog.writer import Writer
+
+KERNEL_TABLES = (
+    "namespaces repos former_names vacated_names repo_makers refs shallow_roots packs repo_packs "
+    "displacements "
+    "lfs_objects released_lfs_files signing_keys tokens ended_sessions issuers events events_expired "
+    "purged_texts instance"
+).split()
+
 
 T = TypeVar("T")
 Work = Callable[[Transaction], T]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from artifacts_server.common.concurrency import logged_failure
-from artifacts_server.common.turns import Turns
+from artifacts_server.common.threads import Turns
 from artifacts_server.errors import Unavailable
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 

@@ -15,8 +15,13 @@ from dulwich.objects import RawObjectID
 from dulwich.pack import apply_delta, load_pack_index
 
 from artifacts_server.server.kernel.git.objects import GitObject, Kind, ObjectInfo
-from artifacts_server.server.kernel.git.pack_entries import EntryHeader, read_entry_header, read_size
-from artifacts_server.server.kernel.git.packs import CHECKSUM_BYTES, PackFiles
+from artifacts_server.server.kernel.git.packs import (
+    CHECKSUM_BYTES,
+    EntryHeader,
+    PackFiles,
+    read_entry_header,
+    read_size,
+)
 
 _HEADER_BYTES = 32
 _BLOCK_BYTES = 512

@@ -11,9 +11,15 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from artifacts_server.server.kernel.git.objects import GitObject, Kind
-from artifacts_server.server.kernel.git.pack_entries import read_entry_header, read_size
-from artifacts_server.server.kernel.git.packs import CHECKSUM_BYTES, HEADER, SMALL_PACK_OBJECTS, PackedObject
-from artifacts_server.wire import path_rules
+from artifacts_server.server.kernel.git.packs import (
+    CHECKSUM_BYTES,
+    HEADER,
+    SMALL_PACK_OBJECTS,
+    PackedObject,
+    read_entry_header,
+    read_size,
+)
+from artifacts_server.wire import name_rules
 
 _LONGEST_HEADER = 24
 _PERSON = rb"[^<>\n]+ <[^<>\n]*> (?:0|[1-9][0-9]{0,11}) [+-][0-9]{4}\n"
@@ -127,7 +133,7 @@ def _tree_needs(body: bytes) -> list[tuple[str, Kind]]:
     # The lengths add up only if nothing lies between the entries.
     _require(sum(len(mode) + len(name) + 22 for mode, name, _ in entries) == len(body))
     _require(len(names) == len(entries) and names.isdisjoint((b".", b"..")))
-    _require(not any(map(path_rules.may_be_special, names)))
+    _require(not any(map(name_rules.may_be_special, names)))
     keys = [name + b"/" if mode == b"40000" else name for mode, name, _ in entries]
     _require(all(before < after for before, after in pairwise(keys)))
     return [(oid.hex(), Kind.TREE if mode == b"40000" else Kind.BLOB) for mode, _, oid in entries]

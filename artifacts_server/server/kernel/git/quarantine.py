@@ -6,7 +6,6 @@ from pathlib import Path
 
 from artifacts_server.common.concurrency import in_thread, opened_in_thread
 from artifacts_server.errors import InvalidInput, Refusal, TooLarge, Unavailable
-from artifacts_server.server.kernel.git import fsck
 from artifacts_server.server.kernel.git.graph import with_objects_of
 from artifacts_server.server.kernel.git.pack_reader import PackReader
 from artifacts_server.server.kernel.git.packs import (
@@ -21,7 +20,30 @@ from artifacts_server.server.kernel.git.packs import (
 from artifacts_server.server.kernel.git.program import Git, GitFailed
 from artifacts_server.server.kernel.settings import Settings
 
-_STRICT = "--strict=" + ",".join(f"{check}=ignore" for check in fsck.HARMLESS)
+# Old tools wrote these into real histories. They are misspelled names, dates, modes and submodule ids;
+# everything that could harm a checkout (".git" entries, "..", duplicates, .gitmodules) stays an error.
+HARMLESS_FSCK_FINDINGS = (
+    "badDate",
+    "badDateOverflow",
+    "badEmail",
+    "badFilemode",
+    "badName",
+    "badTagName",
+    "badTimezone",
+    "missingEmail",
+    "missingNameBeforeEmail",
+    "missingSpaceBeforeDate",
+    "missingSpaceBeforeEmail",
+    "missingTaggerEntry",
+    "multipleAuthors",
+    "nulInCommit",
+    "nullSha1",
+    "zeroPaddedDate",
+    "zeroPaddedFilemode",
+)
+
+
+_STRICT = "--strict=" + ",".join(f"{check}=ignore" for check in HARMLESS_FSCK_FINDINGS)
 _INDEX_BYTES_PER_OBJECT = 80
 _LEAST_ALLOCATION = 16 << 20
 

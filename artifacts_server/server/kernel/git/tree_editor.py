@@ -14,7 +14,7 @@ from artifacts_server.server.kernel.git.objects import (
 )
 from artifacts_server.server.kernel.git.paths import TreePath
 from artifacts_server.server.kernel.git.refs import name_to_text
-from artifacts_server.wire.path_rules import size_problem
+from artifacts_server.wire.name_rules import size_problem
 
 _Folder = dict[bytes, "TreeEntry | _Folder"]
 """One that has been opened. A folder that has not is still its `TreeEntry`."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from typing import TypeVar
 
@@ -12,20 +12,54 @@ from artifacts_server.server.kernel import recording
 from artifacts_server.server.kernel.auth import access
 from artifacts_server.server.kernel.auth.access import Address
 from artifacts_server.server.kernel.auth.grants import Grant
-from artifacts_server.server.kernel.catalog import events, refs, shallow
+from artifacts_server.server.kernel.catalog import events, packs, refs, shallow
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.git import advertisement
 from artifacts_server.server.kernel.git.advertisement import RefListing, Service
-from artifacts_server.server.kernel.git.clone_request import CloneRequest
+from artifacts_server.server.kernel.git.objects import EMPTY_TREE, Kind, read_commit, read_tree
+from artifacts_server.server.kernel.git.packs import PackedObject, SmallPack
 from artifacts_server.server.kernel.git.pktline import FLUSH
 from artifacts_server.server.kernel.git.program import GitFailed
 from artifacts_server.server.kernel.git.refs import DEFAULT_HEAD, Ref
-from artifacts_server.server.kernel.read import small_clone
+from artifacts_server.server.kernel.git.requests import CloneRequest
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.storage.reply_cache import Blocks, Kept
 from artifacts_server.wire.events import EventType
+
+# Above this, git is the faster, and its deltas start to matter.
+SMALL_CLONE_BYTES = 256 << 10
+MAX_INFLATED_BYTES = 2 << 20
+
+
+def small_clone_pack(tx: Transaction, repo: Repo, listed: Sequence[Ref], wants: set[str]) -> bytes | None:
+    """Exactly what `wants` reach, each object once: stored packs may repeat some, and hold others."""
+    if any(ref.peeled for ref in listed) or not wants <= {ref.target for ref in listed}:
+        return None
+    small = packs.all_if_small(tx, repo.id)
+    if small is None or shallow.roots(tx, repo.id):
+        return None
+    stored = {each.id: each for pack in small for each in pack.objects()}
+    reached: dict[str, PackedObject] = {}
+    waiting, room = list(wants), MAX_INFLATED_BYTES
+    while waiting:
+        if (oid := waiting.pop()) in reached:
+            continue
+        packed = reached[oid] = PackedObject.of(EMPTY_TREE) if oid == EMPTY_TREE.id else stored[oid]
+        kind, size = packed.describe()
+        if kind == Kind.BLOB:
+            continue
+        if (room := room - size) < 0:
+            return None
+        if kind == Kind.TREE:
+            entries = read_tree(packed.unpack().body).values()
+            waiting += [entry.id for entry in entries if entry.is_blob or entry.is_folder]
+        else:
+            commit = read_commit(packed.unpack().body)
+            waiting += [*commit.parents, commit.tree]
+    return SmallPack.of(reached.values()).data
+
 
 T = TypeVar("T")
 
@@ -89,8 +123,8 @@ def _answer(tx: Transaction, repo: Repo, version: int, request: bytes, most: int
         return b""
     if version == 2 and (listing := RefListing.parse(request)):
         return listing.answer(repo.head, _refs(tx, repo, listing.ranges(repo.head), most))
-    clone = CloneRequest.parse(version, request) if repo.size <= small_clone.MAX_REPO_BYTES else None
-    pack = clone and small_clone.pack_for(tx, repo, _refs(tx, repo, [b""], most), clone.wants)
+    clone = CloneRequest.parse(version, request) if repo.size <= SMALL_CLONE_BYTES else None
+    pack = clone and small_clone_pack(tx, repo, _refs(tx, repo, [b""], most), clone.wants)
     return clone.answer(pack) if clone and pack else None
 
 

@@ -4,25 +4,70 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, closing, suppress
 from functools import partial
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
 from artifacts_server.common.concurrency import in_thread, opened_in_thread
-from artifacts_server.errors import InvalidInput, NotFound, NotMergeable, TooLarge, Unavailable
+from artifacts_server.errors import InvalidInput, NotFound, NotMergeable, TooLarge, Unavailable, pointing_at
 from artifacts_server.server.kernel.auth.access import Address
-from artifacts_server.server.kernel.catalog import lfs
+from artifacts_server.server.kernel.catalog import lfs, shallow
 from artifacts_server.server.kernel.catalog.repos import Repo
+from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.git import lfs_pointers, paths
+from artifacts_server.server.kernel.git.graph import with_objects_of_repo
 from artifacts_server.server.kernel.git.objects import EMPTY_TREE, ZERO_ID, TreeEntry
 from artifacts_server.server.kernel.git.paths import TreePath
 from artifacts_server.server.kernel.git.queries import FileChange, Queries
 from artifacts_server.server.kernel.git.refs import name_from_text, name_to_text
-from artifacts_server.server.kernel.read import content, lfs_archives, two_repos
+from artifacts_server.server.kernel.read import content, lfs_archives
 from artifacts_server.server.kernel.read.content import Blob, Contents
-from artifacts_server.server.kernel.storage.lfs_store import LfsFolder
+from artifacts_server.server.kernel.storage.bare import bare_folder
+from artifacts_server.server.kernel.storage.object_reader import ObjectReader
 from artifacts_server.server.kernel.storage.opening import Storage
+from artifacts_server.server.kernel.storage.pack_store import LfsFolder
 from artifacts_server.wire import content as wire
-from artifacts_server.wire import path_rules
+from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import commit_datetime
+
+
+class Joined(NamedTuple):
+    path: Path
+    env: dict[str, str]
+
+
+def source_of(tx: Transaction, address: Address, name: str | None) -> Repo:
+    """Another repo of the namespace, which the caller must be able to read too."""
+    if name is None:
+        return address.get(tx)
+    namespace, _, own = name.rpartition("/")
+    checked = name_rules.check_repo(
+        own if namespace.lower() == address.namespace.lower() else name, "/source_repo"
+    )
+    with pointing_at("/source_repo"):
+        return address._replace(name=checked).get(tx)
+
+
+@asynccontextmanager
+async def joined_repos(storage: Storage, repo: Repo, other: Repo) -> AsyncIterator[Joined]:
+    async with storage.bare.open(repo) as folder:
+        if other.id == repo.id:
+            yield Joined(folder.path, {})
+            return
+        async with storage.bare.open(other) as second, storage.folder.workspace() as workspace:
+            roots = await storage.catalog.read(
+                lambda tx: _cuts(tx, storage, repo, other) | _cuts(tx, storage, other, repo)
+            )
+            await in_thread(bare_folder.set_shallow_roots, workspace, sorted(roots))
+            cut = {"GIT_SHALLOW_FILE": str(workspace / "shallow")}
+            yield Joined(folder.path, with_objects_of_repo(second.path) | cut)
+
+
+def _cuts(tx: Transaction, storage: Storage, repo: Repo, other: Repo) -> set[str]:
+    """The commits at which a repo's history is cut, where the other's does not go on."""
+    also_cut = set(shallow.roots(tx, other.id))
+    with ObjectReader(tx, storage.packs, other.id) as reader:
+        return {root for root in shallow.roots(tx, repo.id) if root in also_cut or not reader.describe(root)}
+
 
 Chooser = Callable[[list[wire.ChangedFile]], Awaitable[list[str]]]
 
@@ -34,7 +79,7 @@ async def _queries(
     storage: Storage, repo: Repo, what: str, seconds: float, other: Repo | None = None
 ) -> AsyncIterator[Queries]:
     try:
-        async with two_repos.joined(storage, repo, other or repo) as both, asyncio.timeout(seconds):
+        async with joined_repos(storage, repo, other or repo) as both, asyncio.timeout(seconds):
             yield Queries(storage.git, *both)
     except TimeoutError:
         raise TooLarge(
@@ -49,7 +94,7 @@ async def diff(
     path = paths.split(query.path)
 
     def ends(contents: Contents) -> tuple[Repo, Repo, str | None, str]:
-        source = two_repos.source_of(contents.tx, address, query.source_repo)
+        source = source_of(contents.tx, address, query.source_repo)
         with Contents(contents.tx, storage.packs, source) as theirs:
             new = theirs.commit_id(query.to, "/to")
             base = query.base or ("HEAD" if query.source_repo or query.merge_base else None)
@@ -158,7 +203,7 @@ async def archive(
 ) -> AsyncGenerator[bytes, None]:
     """Gives the blocks of a commit's archive, with LFS files in place of their pointers."""
     prefix = b"/".join(paths.split(query.prefix))
-    if prefix and (problem := path_rules.problem(prefix)):
+    if prefix and (problem := name_rules.path_problem(prefix)):
         raise InvalidInput(f"Invalid prefix: {problem}", pointer="/prefix")
     async with storage.bare.open(repo) as folder:
         oids = await lfs_pointers.reached(storage.git, folder.path, [f"{commit}^{{tree}}"], None)

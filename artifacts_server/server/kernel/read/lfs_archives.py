@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from artifacts_server.server.kernel.catalog.lfs import LfsObject
-from artifacts_server.server.kernel.storage.lfs_store import LfsStore
+from artifacts_server.server.kernel.storage.pack_store import LfsStore
 from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.content import ArchiveFormat
 from artifacts_server.wire.lfs import POINTER_BYTES, read_pointer

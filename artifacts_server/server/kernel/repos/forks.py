@@ -21,6 +21,7 @@ from artifacts_server.server.kernel.catalog import (
 )
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change, Creation, Outdated, expiry, new_repo
 from artifacts_server.server.kernel.git import text_search
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.objects import ZERO_ID
@@ -28,7 +29,6 @@ from artifacts_server.server.kernel.git.refs import RefUpdate
 from artifacts_server.server.kernel.hooks import RowCopy, given
 from artifacts_server.server.kernel.repos import lifecycle
 from artifacts_server.server.kernel.storage.opening import Storage
-from artifacts_server.server.kernel.write.change import Change, Creation, Outdated, expiry, new_repo
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.repos import ForkRepo

@@ -8,19 +8,18 @@ from artifacts_server.server.kernel import cursors, names, recording
 from artifacts_server.server.kernel.auth import credentials
 from artifacts_server.server.kernel.auth import tokens as minting
 from artifacts_server.server.kernel.auth.access import Address, Destination
-from artifacts_server.server.kernel.auth.credentials import SigningKeys
+from artifacts_server.server.kernel.auth.credentials import SigningKeys, reading, writing
 from artifacts_server.server.kernel.auth.grants import Grant
-from artifacts_server.server.kernel.auth.transactions import reading, writing
 from artifacts_server.server.kernel.catalog import events, pending_removals, purged_texts, refs, repos, tokens
 from artifacts_server.server.kernel.catalog import namespaces as namespace_rows
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.keys import SigningKey
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change, Creation, expiry, new_repo
 from artifacts_server.server.kernel.git import ref_patterns
 from artifacts_server.server.kernel.git.refs import BRANCHES, name_from_text
 from artifacts_server.server.kernel.hooks import Hooks, given
-from artifacts_server.server.kernel.write.change import Change, Creation, expiry, new_repo
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page

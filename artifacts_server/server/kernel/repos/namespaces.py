@@ -3,8 +3,8 @@ from collections.abc import Sequence
 from artifacts_server.common.clock import now_ms
 from artifacts_server.errors import Conflict, NamespaceNotEmpty, NotFound
 from artifacts_server.server.kernel import cursors
+from artifacts_server.server.kernel.auth.credentials import reading, writing
 from artifacts_server.server.kernel.auth.grants import Grant
-from artifacts_server.server.kernel.auth.transactions import reading, writing
 from artifacts_server.server.kernel.catalog import events, issuers, namespaces, purged_texts, repos, tokens
 from artifacts_server.server.kernel.catalog.namespaces import Namespace
 from artifacts_server.server.kernel.catalog.transaction import Transaction

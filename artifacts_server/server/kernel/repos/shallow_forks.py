@@ -10,6 +10,7 @@ from artifacts_server.server.kernel.auth.grants import about_ref
 from artifacts_server.server.kernel.catalog import lfs, refs, repos
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change, Outdated, RefsRefused
 from artifacts_server.server.kernel.git import lfs_pointers, repo_copy
 from artifacts_server.server.kernel.git.graph import LoggedCommit, with_objects_of
 from artifacts_server.server.kernel.git.objects import ZERO_ID, GitObject, read_commit, without_history
@@ -20,7 +21,6 @@ from artifacts_server.server.kernel.git.refs import RefUpdate
 from artifacts_server.server.kernel.read.content import Contents
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.opening import Storage
-from artifacts_server.server.kernel.write.change import Change, Outdated, RefsRefused
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.repos import ShallowFork, ShallowForked

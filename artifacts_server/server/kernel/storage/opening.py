@@ -1,21 +1,59 @@
 """The parts of a server's storage, opened as its settings say."""
 
-from collections.abc import AsyncIterator, Callable, Hashable, Sequence
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from artifacts_server.common import defaults
+from artifacts_server.errors import Outage
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.git.program import Git
+from artifacts_server.server.kernel.jobs import Job
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.bare.bare_repos import BareRepos
-from artifacts_server.server.kernel.storage.health import Health
 from artifacts_server.server.kernel.storage.pack_store import PackStore
 from artifacts_server.server.kernel.storage.reply_cache import ReplyCache
 from artifacts_server.server.kernel.storage.spool import Spool
 from artifacts_server.server.kernel.storage.sqlite.database import SqliteCatalog
 from artifacts_server.server.kernel.storage.work_folder import WorkFolder
+
+log = logging.getLogger(__name__)
+
+Probe = Callable[[], Awaitable[float]]
+"""Raises `Outage`, or gives the seconds until it should be called again."""
+
+RETRY_SECONDS = 0.25
+
+
+class Health:
+    def __init__(self, probes: Mapping[str, Probe]) -> None:
+        self._probes = probes
+        self._outages: dict[str, str] = {}
+
+    @property
+    def outage(self) -> str | None:
+        return next(iter(self._outages.values()), None)
+
+    def jobs(self) -> list[Job]:
+        return [
+            Job(f"probing the {service}", partial(self._probe, service), pause=0, woken_by=None)
+            for service in self._probes
+        ]
+
+    async def _probe(self, service: str) -> float:
+        try:
+            pause = await self._probes[service]()
+        except Outage as outage:
+            if service not in self._outages:
+                log.warning("%s: %s", outage, outage.__cause__ or "it does not answer in time")
+            self._outages[service] = str(outage)
+            return RETRY_SECONDS
+        if self._outages.pop(service, None):
+            log.warning("the %s is back", service)
+        return pause
 
 
 class Storage(NamedTuple):
@@ -68,8 +106,7 @@ def _open_machine(
 
 def _open_node(settings: Settings, opened: ExitStack) -> _Parts:
     from artifacts_server.server.kernel.storage.cluster import joining
-    from artifacts_server.server.kernel.storage.cluster.cached_repos import CachedRepos
-    from artifacts_server.server.kernel.storage.cluster.node_folder import NodeFolder
+    from artifacts_server.server.kernel.storage.cluster.node_folder import CachedRepos, NodeFolder
     from artifacts_server.server.kernel.storage.cluster.postgres import PostgresCatalog
 
     folder = opened.enter_context(closing(NodeFolder(settings.data)))

@@ -5,9 +5,10 @@ import os
 import secrets
 import shutil
 import tempfile
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from pydantic import SecretStr
@@ -17,7 +18,39 @@ from artifacts_server.common.concurrency import opened_in_thread
 from artifacts_server.errors import CannotStart
 from artifacts_server.server.kernel.storage import durable
 from artifacts_server.server.kernel.storage.bare import bare_folder
-from artifacts_server.server.kernel.storage.disk_reserve import DiskReserve
+
+MOST_BYTES = 128 << 20
+SHARE_OF_DISK = 8
+# With more than this free, nothing is set aside yet.
+PLENTY_BYTES = 2 << 30
+FULL = "the server's disk is full"
+
+
+class DiskReserve:
+    def __init__(self, state: Path) -> None:
+        self._file = state / "reserve"
+        self.size = min(MOST_BYTES, shutil.disk_usage(state).total // SHARE_OF_DISK)
+        self.borrowers = 0
+        """While any request uses the reserve, no other write may take that room."""
+        self._lock = threading.Lock()
+
+    def is_disk_full(self) -> bool:
+        """Says whether less is free than the reserve's own size."""
+        return shutil.disk_usage(self._file.parent).free < self.size
+
+    def release(self) -> None:
+        with self._lock:
+            self._file.unlink(missing_ok=True)
+
+    def refill(self) -> None:
+        """Sets aside as much as it may of what is free."""
+        with self._lock, suppress(OSError):
+            held = self._file.stat().st_size if self._file.exists() else 0
+            free = shutil.disk_usage(self._file.parent).free
+            if not self.borrowers and free < PLENTY_BYTES and (lacking := min(self.size - held, free)) > 0:
+                with self._file.open("ab") as file:
+                    for start in range(0, lacking, 1 << 20):  # A file system may compress zeros to nothing.
+                        file.write(os.urandom(min(lacking - start, 1 << 20)))
 
 
 def take_lock(state: Path, refusal: str) -> int:

@@ -20,17 +20,17 @@ from artifacts_server.server.kernel.catalog import displacements, events, lfs, p
 from artifacts_server.server.kernel.catalog.packs import NewPack
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Outdated
 from artifacts_server.server.kernel.git import lfs_pointers, repo_copy
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.packs import CHECKSUM_BYTES, HEADER, PackFiles, SmallPack
 from artifacts_server.server.kernel.git.quarantine import Quarantine
 from artifacts_server.server.kernel.hooks import given
+from artifacts_server.server.kernel.jobs import Load
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.bare import bare_folder
 from artifacts_server.server.kernel.storage.opening import Storage
-from artifacts_server.server.kernel.upkeep.load import Load
 from artifacts_server.server.kernel.upkeep.overdue import Overdue
-from artifacts_server.server.kernel.write.change import Outdated
 from artifacts_server.server.kernel.write.commit_point import CommitPoint, replace_lfs, replace_packs
 from artifacts_server.wire.repos import Collected
 

@@ -11,8 +11,8 @@ from artifacts_server.server.kernel.catalog.packs import Pack
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.git.packs import PackFiles
+from artifacts_server.server.kernel.jobs import TICK_SECONDS, Load
 from artifacts_server.server.kernel.storage.opening import Storage
-from artifacts_server.server.kernel.upkeep.load import TICK_SECONDS, Load
 from artifacts_server.server.kernel.write.commit_point import CommitPoint, replace_packs
 
 # A busy server still compacts a repo that has this many times the usual number of packs.

@@ -9,18 +9,16 @@ from artifacts_server.common.concurrency import in_thread, logged_failure
 from artifacts_server.server.kernel.auth.grants import SERVER
 from artifacts_server.server.kernel.catalog import keys, repos, sessions, tokens
 from artifacts_server.server.kernel.catalog.transaction import Transaction
-from artifacts_server.server.kernel.jobs import Job, seconds_until
+from artifacts_server.server.kernel.jobs import TICK_SECONDS, Job, Load, seconds_until
 from artifacts_server.server.kernel.repos import lifecycle
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.upkeep.collection import Collection
 from artifacts_server.server.kernel.upkeep.compaction import Compaction
-from artifacts_server.server.kernel.upkeep.load import TICK_SECONDS, Load
 from artifacts_server.server.kernel.upkeep.overdue import EXPIRED_TOKENS_KEPT_MS, Overdue
-from artifacts_server.server.kernel.upkeep.removal import Removal
-from artifacts_server.server.kernel.upkeep.room import Room
+from artifacts_server.server.kernel.upkeep.removal import Removal, Room
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
-from artifacts_server.wire import links
+from artifacts_server.wire.tokens import MAX_LINK_TTL
 
 REPOS_AT_ONCE = 16
 # A busy server updates one bare repo, and then waits this long. Most are soon behind again.
@@ -122,5 +120,5 @@ def sweep_seconds(settings: Settings) -> float:
 
 def _remove_expired_credentials(tx: Transaction, now: int) -> None:
     tokens.remove_expired(tx, now - EXPIRED_TOKENS_KEPT_MS)
-    keys.remove_unused(tx, now - links.MAX_TTL * 1000)
+    keys.remove_unused(tx, now - MAX_LINK_TTL * 1000)
     sessions.remove_expired(tx, now)

@@ -1,0 +1,1 @@
+"""What routes and pages are made of: callers, inputs, replies and templates."""

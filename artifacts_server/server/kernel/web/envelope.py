@@ -9,20 +9,35 @@ from typing import Any
 from aiohttp import web
 from pydantic import BaseModel
 
-from artifacts_server.server.kernel.web import messages
-from artifacts_server.wire.base import Page, iso
+from artifacts_server.wire.base import MESSAGE_CODE, MESSAGES_HEADER, Page, iso
+
+# Proxies allow a reply's headers about 4 KiB in all.
+MAX_HEADER_BYTES = 2000
+
+
+def wire_messages(messages: Sequence[str]) -> list[dict[str, Any]]:
+    return [{"code": MESSAGE_CODE, "message": text.encode("utf-8", "replace").decode()} for text in messages]
+
+
+def messages_header(messages: Sequence[str]) -> dict[str, str]:
+    shown = list(messages)
+    rest: list[str] = []
+    while len(value := json.dumps(wire_messages(shown + rest))) > MAX_HEADER_BYTES:
+        shown.pop()
+        rest = [f"{len(messages) - len(shown)} more messages did not fit"]
+    return {MESSAGES_HEADER: value} if messages else {}
 
 
 def success(
     result: BaseModel | list[Any] | dict[str, Any] | Page[Any] | None, status: int, told: Sequence[str]
 ) -> web.Response:
     if result is None:
-        return web.Response(status=204, headers=messages.as_header(told))
+        return web.Response(status=204, headers=messages_header(told))
     envelope: dict[str, Any] = {
         "result": result,
         "success": True,
         "errors": [],
-        "messages": messages.to_wire(told),
+        "messages": wire_messages(told),
     }
     if isinstance(result, Page):
         envelope |= {"result": result.items, "result_info": _result_info(result)}

@@ -8,8 +8,8 @@ from aiohttp import web
 
 from artifacts_server import errors
 from artifacts_server.errors import Refusal
-from artifacts_server.server.kernel.web import messages
-from artifacts_server.wire import merges
+from artifacts_server.server.kernel.web.envelope import wire_messages
+from artifacts_server.wire import commits
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +31,8 @@ _KINDS: dict[type, tuple[int, int]] = {
     errors.NotFound: (404, 10200),
     errors.Conflict: (409, 10201),
     errors.NamespaceNotEmpty: (409, 10202),
-    errors.MergeConflict: (409, merges.CONFLICT_CODE),
-    errors.NotMergeable: (409, merges.NOT_MERGEABLE_CODE),
+    errors.MergeConflict: (409, commits.CONFLICT_CODE),
+    errors.NotMergeable: (409, commits.NOT_MERGEABLE_CODE),
     errors.Unavailable: (503, 10401),
     errors.TooLarge: (413, 10402),
     errors.OverLimit: (429, 10403),
@@ -83,7 +83,7 @@ def as_envelope(refusal: Refusal, told: Sequence[str] = ()) -> web.Response:
         **({"source": {"pointer": refusal.pointer}} if refusal.pointer is not None else {}),
     }
     result = refusal.result if isinstance(refusal, errors.MergeConflict) else None
-    envelope = {"result": result, "success": False, "errors": [error], "messages": messages.to_wire(told)}
+    envelope = {"result": result, "success": False, "errors": [error], "messages": wire_messages(told)}
     body = json.dumps(envelope).encode() + b"\n"
     return web.Response(
         status=status, body=body, content_type="application/json", headers=headers_of(refusal)

@@ -1,21 +1,42 @@
 """From a template to a page in which nothing that a user or an agent wrote can be more than text."""
 
+import hashlib
 import re
 from datetime import datetime
 from functools import cache, partial
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from aiohttp import hdrs, web
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from pygments.formatters import HtmlFormatter
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.server.kernel.git import ref_patterns
-from artifacts_server.server.kernel.web import figures, listings, styles
+from artifacts_server.server.kernel.web import listings
 from artifacts_server.server.kernel.web.caller import SERVICES
 from artifacts_server.wire import run_context
 from artifacts_server.wire.base import commit_datetime, from_epoch_ms, iso
+
+_THEMES = {"light": "xcode", "dark": "github-dark"}
+
+
+@cache
+def style_sheet() -> bytes:
+    parts = [files(__package__).joinpath("site.css").read_text(encoding="utf-8")]
+    for scheme, theme in _THEMES.items():
+        rules = HtmlFormatter(style=theme).get_token_style_defs(".code")  # type: ignore[no-untyped-call]
+        # Code that a lexer cannot follow is not an error of the agent's.
+        kept = "\n".join(rule for rule in rules if not rule.startswith(".code .err"))
+        parts.append(f"@media (prefers-color-scheme: {scheme}) {{\n{kept}\n}}")
+    return "\n".join(parts).encode()
+
+
+def style_version() -> str:
+    return hashlib.sha256(style_sheet()).hexdigest()[:12]
+
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -70,7 +91,7 @@ def _templates() -> Environment:
     )
     templates.globals |= {
         "listings": listings,
-        "style_version": styles.version(),
+        "style_version": style_version(),
     }
     templates.tests["list"] = lambda value: isinstance(value, list)
     templates.filters |= {
@@ -79,8 +100,8 @@ def _templates() -> Environment:
         "commit_datetime": commit_datetime,
         "age": _age,
         "number": "{:,}".format,
-        "dollars": figures.dollars,
-        "duration": figures.duration,
+        "dollars": listings.dollars,
+        "duration": listings.duration,
         "label": run_context.label_text,
         "patterns": ref_patterns.listed,
         "cut": listings.cut,

@@ -1,20 +1,27 @@
-"""Reading and writing bodies without letting a stalled or endless client hold on to anything."""
+"""Sending long replies and files, so that no slow client holds memory or a process."""
 
 import asyncio
+import codecs
 import os
+import re
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from itertools import pairwise
 from typing import BinaryIO
+from urllib.parse import quote
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 
-from artifacts_server.common.concurrency import cancelled, in_thread
-from artifacts_server.errors import InvalidInput, Refusal, Stalled, TooLarge
-from artifacts_server.server.kernel.web import messages
-from artifacts_server.server.kernel.web.caller import STATE
+from artifacts_server.common.concurrency import cancelled, in_thread, opened_in_thread
+from artifacts_server.errors import BeyondTheEnd, InvalidInput, Refusal, Stalled, TooLarge
+from artifacts_server.server.kernel.git.refs import name_to_text
+from artifacts_server.server.kernel.read import inspection
+from artifacts_server.server.kernel.read.content import Blob
+from artifacts_server.server.kernel.storage.pack_store import LfsFolder
+from artifacts_server.server.kernel.web import envelope, refusals
+from artifacts_server.server.kernel.web.caller import STATE, Call
 from artifacts_server.server.kernel.web.refusals import as_refusal
 
 DISCARD_SECONDS = 60
@@ -93,7 +100,7 @@ async def stream(
         if is_counted and first is not None:
             state = request[STATE]
             state.held.append(await state.services.reply_bytes.take(max(len(first), BLOCK_BYTES)))
-        response.headers.update(messages.as_header(request[STATE].messages))
+        response.headers.update(envelope.messages_header(request[STATE].messages))
         return await _send(request, response, first, blocks)
 
 
@@ -130,7 +137,7 @@ async def send_file(
     """The kernel copies it to the socket. A thread reads ahead, so that the loop waits for no disk."""
     spans = [part[start : start + READ_AHEAD_BYTES] for start in range(0, len(part), READ_AHEAD_BYTES)]
     reading = asyncio.create_task(in_thread(_read_ahead, file, part[:READ_AHEAD_BYTES]))
-    response.headers.update(messages.as_header(request[STATE].messages))
+    response.headers.update(envelope.messages_header(request[STATE].messages))
     try:
         with _aborted_on_failure(request):
             await response.prepare(request)
@@ -171,3 +178,89 @@ def _aborted_on_failure(request: web.Request) -> Iterator[None]:
             as_refusal(failure)
         if request.transport:
             request.transport.abort()
+
+
+INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "default-src 'none'; sandbox"}
+BINARY = "application/octet-stream"
+TEXT = "text/plain; charset=utf-8"
+
+_SAMPLE_BYTES = 8000
+_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
+_PASSIVE_TYPES = {
+    b"png": "image/png",
+    b"jpg": "image/jpeg",
+    b"jpeg": "image/jpeg",
+    b"gif": "image/gif",
+    b"webp": "image/webp",
+    b"ico": "image/x-icon",
+    b"pdf": "application/pdf",
+}
+
+
+def passive_type(name: bytes) -> str | None:
+    _, dot, extension = name.lower().rpartition(b".")
+    return _PASSIVE_TYPES.get(extension) if dot else None
+
+
+async def send_named_download(
+    call: Call, blob: Blob, name: bytes, *, to_save: bool = False
+) -> web.StreamResponse:
+    """A browser would add ".txt" to the name of a file that it saves as text."""
+    media_type = BINARY if to_save else await _safe_type(call, blob, name)
+    disposition = (
+        f"{'attachment' if to_save else 'inline'}; filename*=UTF-8''{quote(name_to_text(name), safe='')}"
+    )
+    return await send_download(call, blob, media_type, disposition=disposition)
+
+
+async def _safe_type(call: Call, blob: Blob, name: bytes) -> str:
+    """HTML, SVG and scripts are plain text."""
+    if known := passive_type(name):
+        return known
+    sample = await inspection.blob_start(call.storage, blob, _SAMPLE_BYTES)
+    try:
+        codecs.utf_8_decode(sample, "strict", len(sample) == blob.size)
+    except UnicodeDecodeError:
+        return BINARY
+    return BINARY if b"\0" in sample else TEXT
+
+
+async def send_download(
+    call: Call, blob: Blob, media_type: str = BINARY, *, immutable: bool = False, disposition: str = ""
+) -> web.StreamResponse:
+    request, etag = call.request, f'"{blob.id}"'
+    caching = "private, max-age=31536000, immutable" if immutable else "private, no-cache"
+    headers = {**INERT, hdrs.ETAG: etag, hdrs.CACHE_CONTROL: caching, hdrs.ACCEPT_RANGES: "bytes"}
+    headers |= {hdrs.CONTENT_DISPOSITION: disposition} if disposition else {}
+    if etag in request.headers.get(hdrs.IF_NONE_MATCH, ""):
+        return web.Response(status=304, headers=headers)
+    asked = request.headers.get(hdrs.RANGE, "") if request.headers.get(hdrs.IF_RANGE, etag) == etag else ""
+    part = _part(asked, blob.size)
+    if part is not None:
+        if not part:
+            reply = refusals.as_envelope(BeyondTheEnd(f"the range is outside the file's {blob.size:,} bytes"))
+            reply.headers[hdrs.CONTENT_RANGE] = f"bytes */{blob.size}"
+            return reply
+        headers[hdrs.CONTENT_RANGE] = f"bytes {part.start}-{part.stop - 1}/{blob.size}"
+    sent = part or range(blob.size)
+    response = web.StreamResponse(
+        status=206 if part else 200, headers={**headers, hdrs.CONTENT_TYPE: media_type}
+    )
+    response.content_length = len(sent)
+    if blob.lfs_file and isinstance(store := call.storage.packs.lfs, LfsFolder):
+        async with opened_in_thread(lambda: inspection.open_lfs(store, blob)) as file:
+            return await send_file(request, response, file, sent)
+    return await stream(request, response, inspection.blob_bytes(call.storage, blob, sent.start, sent.stop))
+
+
+def _part(header: str, size: int) -> range | None:
+    """None for the whole file: HTTP says to ignore a header that is not one range of bytes."""
+    match = _RANGE.fullmatch(header)
+    if not match or not any(match.groups()):
+        return None
+    first, last = match.groups()
+    if not first:
+        return range(max(0, size - int(last)), size)
+    if last and int(last) < int(first):
+        return None
+    return range(int(first), min(int(last) + 1, size) if last else size)

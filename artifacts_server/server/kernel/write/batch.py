@@ -13,10 +13,7 @@ from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.packs import StoredPack
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
-from artifacts_server.server.kernel.git.refs import BRANCHES, RefUpdate, name_to_text
-from artifacts_server.server.kernel.hooks import Hooks, given
-from artifacts_server.server.kernel.write import rules
-from artifacts_server.server.kernel.write.change import (
+from artifacts_server.server.kernel.change import (
     Change,
     ObjectsGone,
     Outdated,
@@ -26,10 +23,12 @@ from artifacts_server.server.kernel.write.change import (
     Write,
     new_repo,
 )
+from artifacts_server.server.kernel.git.refs import BRANCHES, RefUpdate, name_to_text
+from artifacts_server.server.kernel.hooks import Hooks, given
+from artifacts_server.server.kernel.write import rules
 from artifacts_server.server.kernel.write.loading import Known
-from artifacts_server.server.kernel.write.parts import Loaded, Part
 from artifacts_server.server.kernel.write.quotas import Rates
-from artifacts_server.server.kernel.write.staged import Staged
+from artifacts_server.server.kernel.write.staged import Loaded, Part, Staged
 
 # Git opens every pack file, while small packs share a few, so a file brings compaction nearer.
 FILE_PACK_WEIGHT = 10

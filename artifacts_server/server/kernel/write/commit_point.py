@@ -16,12 +16,12 @@ from artifacts_server.server.kernel.catalog.lfs import LfsObject
 from artifacts_server.server.kernel.catalog.packs import NewPack, StoredPack
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change, LostRace, TakesTheLock, Unscreened, Write
 from artifacts_server.server.kernel.git.packs import PackedObject, PackFiles, SmallPack, fits_small_pack
 from artifacts_server.server.kernel.hooks import CommitReaders, Hooks
-from artifacts_server.server.kernel.storage.disk_reserve import FULL
 from artifacts_server.server.kernel.storage.opening import Storage
+from artifacts_server.server.kernel.storage.work_folder import FULL
 from artifacts_server.server.kernel.write.batch import Batch
-from artifacts_server.server.kernel.write.change import Change, LostRace, TakesTheLock, Unscreened, Write
 from artifacts_server.server.kernel.write.quotas import Quotas, Rates
 from artifacts_server.server.kernel.write.screening import Screening
 

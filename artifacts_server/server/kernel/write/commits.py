@@ -12,6 +12,7 @@ from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.catalog import refs
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change, Outdated, RefsRefused
 from artifacts_server.server.kernel.git.graph import LoggedCommit
 from artifacts_server.server.kernel.git.objects import EMPTY_TREE, ZERO_ID, Commit, Person, build_commit
 from artifacts_server.server.kernel.git.packs import PackedObject, PackFiles
@@ -24,12 +25,11 @@ from artifacts_server.server.kernel.storage.object_reader import ObjectReader
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.storage.pack_store import PackStore
 from artifacts_server.server.kernel.write import file_edits, named_refs
-from artifacts_server.server.kernel.write.change import Change, Outdated, RefsRefused
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.server.kernel.write.file_edits import Edit
 from artifacts_server.server.kernel.write.ref_changes import bare_repo
 from artifacts_server.wire import content as wire
-from artifacts_server.wire import path_rules
+from artifacts_server.wire import name_rules
 from artifacts_server.wire.commits import Author, CreateCommit
 
 
@@ -68,7 +68,7 @@ class Commits:
 
         needs_git = [
             any(
-                path_rules.may_be_special(name)
+                name_rules.may_be_special(name)
                 for edit in plan.edits
                 if not edit.change.delete
                 for name in edit.path

@@ -25,7 +25,7 @@ from artifacts_server.server.kernel.git.refs import name_from_text
 from artifacts_server.server.kernel.git.tree_editor import TreeEditor
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
-from artifacts_server.wire import path_rules
+from artifacts_server.wire import name_rules
 from artifacts_server.wire.commits import Change
 
 _ACTIONS = ("content", "base64", "hash", "copy_from", "move_from")
@@ -60,7 +60,7 @@ def checked(changes: Sequence[Change], settings: Settings, field: str = "changes
 
 def new_path(text: str) -> TreePath:
     path = name_from_text(text)
-    if problem := path_rules.problem(path):
+    if problem := name_rules.path_problem(path):
         raise InvalidInput(f"Invalid path: {problem}", pointer="/path")
     return tuple(path.split(b"/"))
 
@@ -158,6 +158,6 @@ def _source(editor: TreeEditor, objects: ObjectReader, edit: Edit) -> TreeEntry:
 
 def _check_link(objects: ObjectReader, new: PackedObject | None, oid: str) -> None:
     info = new.describe() if new else objects.describe(oid)
-    fits = info and 0 < info.size <= path_rules.MAX_PATH_BYTES
+    fits = info and 0 < info.size <= name_rules.MAX_PATH_BYTES
     if not fits or b"\0" in (new.unpack() if new else objects.read(oid)).body:
-        raise InvalidInput(f"a link's target is 1 to {path_rules.MAX_PATH_BYTES:,} bytes without NUL")
+        raise InvalidInput(f"a link's target is 1 to {name_rules.MAX_PATH_BYTES:,} bytes without NUL")

@@ -9,9 +9,9 @@ from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.lfs import LfsObject
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.change import Change
 from artifacts_server.server.kernel.hooks import Landing
 from artifacts_server.server.kernel.write import rules
-from artifacts_server.server.kernel.write.change import Change
 from artifacts_server.server.kernel.write.quotas import Quotas, Rates
 
 

@@ -12,6 +12,7 @@ from artifacts_server.server.kernel.auth.access import Destination
 from artifacts_server.server.kernel.catalog import refs as ref_rows
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
+from artifacts_server.server.kernel.change import Change, ObjectsGone, Outdated, RefsRefused, StaleRef
 from artifacts_server.server.kernel.git import refs
 from artifacts_server.server.kernel.git.graph import Graph, Tip
 from artifacts_server.server.kernel.git.objects import ZERO_ID, Kind
@@ -19,7 +20,6 @@ from artifacts_server.server.kernel.git.packs import PackFiles, SmallPack
 from artifacts_server.server.kernel.git.refs import RefUpdate
 from artifacts_server.server.kernel.read.content import Contents
 from artifacts_server.server.kernel.storage.opening import Storage
-from artifacts_server.server.kernel.write.change import Change, ObjectsGone, Outdated, RefsRefused, StaleRef
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 
 REFS_PER_WRITE = 250

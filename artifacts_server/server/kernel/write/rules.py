@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Set
 from artifacts_server.errors import UNTIL_MENDED_SECONDS, Conflict, Forbidden, Refusal, TooLarge
 from artifacts_server.server.kernel.auth.grants import SERVER, Grant
 from artifacts_server.server.kernel.catalog.repos import Repo
+from artifacts_server.server.kernel.change import Change, StaleRef
 from artifacts_server.server.kernel.git.objects import ZERO_ID
 from artifacts_server.server.kernel.git.refs import BRANCHES, TAGS, RefUpdate, name_to_text
-from artifacts_server.server.kernel.write.change import Change, StaleRef
 
 REPLACEMENTS = b"refs/replace/"
 

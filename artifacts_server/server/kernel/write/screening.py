@@ -8,17 +8,17 @@ from artifacts_server.common.concurrency import in_thread
 from artifacts_server.common.finding import Finder
 from artifacts_server.errors import Conflict
 from artifacts_server.server.kernel.auth.access import Destination
-from artifacts_server.server.kernel.auth.cache import AuthCache
+from artifacts_server.server.kernel.auth.credentials import AuthCache
 from artifacts_server.server.kernel.catalog import namespaces, purged_texts, repos
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.packs import NewPack
 from artifacts_server.server.kernel.catalog.transaction import NotReady, Transaction
+from artifacts_server.server.kernel.change import Change
 from artifacts_server.server.kernel.git import text_search
 from artifacts_server.server.kernel.git.objects import GitObject
 from artifacts_server.server.kernel.git.pack_reader import PackReader
 from artifacts_server.server.kernel.git.packs import SmallPack
 from artifacts_server.server.kernel.storage.pack_store import PackStore
-from artifacts_server.server.kernel.write.change import Change
 
 # Each finder has a table of 64 KiB.
 CACHED_BANS = 512

@@ -9,7 +9,7 @@ from typing import IO, Protocol
 
 from artifacts_server.common.concurrency import cancelled, in_thread, opened_in_thread
 from artifacts_server.errors import TooLarge
-from artifacts_server.server.kernel.git.push_request import ByteStream
+from artifacts_server.server.kernel.git.requests import ByteStream
 
 BLOCK_BYTES = 256 << 10
 

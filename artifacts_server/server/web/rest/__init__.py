@@ -2,22 +2,14 @@
 
 from aiohttp import web
 
-from artifacts_server.server.web.rest import (
-    account,
-    commits,
-    content,
-    issuers,
-    links,
-    namespaces,
-    refs,
-    repos,
-)
+from artifacts_server.server.web import link_routes
+from artifacts_server.server.web.rest import account, content, namespaces, repos, writes
 from artifacts_server.server.wiring import FEATURES
 
 PREFIXES = ("/v1", account.PREFIX + "/accounts/{account}/artifacts")
 _APIS = [
     *(feature.api for feature in FEATURES),
-    *(module.api for module in (repos, content, commits, links, refs, issuers, namespaces)),
+    *(module.api for module in (repos, content, writes, link_routes, namespaces)),
 ]
 ENDPOINTS = [endpoint for api in _APIS for endpoint in api.endpoints]
 

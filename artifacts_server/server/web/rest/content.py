@@ -2,7 +2,7 @@ from aiohttp import hdrs, web
 
 from artifacts_server.server.kernel.git import paths
 from artifacts_server.server.kernel.read import content, inspection, snapshots, trees
-from artifacts_server.server.kernel.web import downloads
+from artifacts_server.server.kernel.web import streams
 from artifacts_server.server.kernel.web.caller import Call
 from artifacts_server.server.kernel.web.endpoint import Api, R
 from artifacts_server.server.kernel.web.streams import stream
@@ -74,7 +74,7 @@ async def read_blob(call: Call, query: ReadBytes) -> web.StreamResponse:
     blob = await content.read(
         call.storage, call.address.get, lambda found: found.blob(_hash(call), follow_lfs=query.lfs)
     )
-    return await downloads.send(call, blob, immutable=True)
+    return await streams.send_download(call, blob, immutable=True)
 
 
 @api.route("GET", R + "/file", gives=bytes)
@@ -83,7 +83,7 @@ async def read_file(call: Call, query: ReadFile) -> web.StreamResponse:
     blob = await content.read(
         call.storage, call.address.get, lambda found: found.file(query.ref, path, follow_lfs=query.lfs)
     )
-    return await downloads.send(call, blob)
+    return await streams.send_download(call, blob)
 
 
 @api.route("GET", R + "/raw/{ref:[^/]+}/{path:.+}", gives=bytes)
@@ -92,7 +92,7 @@ async def read_raw(call: Call, query: ReadBytes) -> web.StreamResponse:
     blob = await content.read(
         call.storage, call.address.get, lambda found: found.file(ref, path, follow_lfs=query.lfs)
     )
-    return await downloads.send_named(call, blob, path[-1])
+    return await streams.send_named_download(call, blob, path[-1])
 
 
 @api.route("GET", R + "/diff", large=True)
@@ -109,7 +109,7 @@ async def grep(call: Call, query: Grep) -> GrepResult:
 async def download_archive(call: Call, query: ReadArchive) -> web.StreamResponse:
     repo, commit, _ = await inspection.locate(call.storage, call.address, query.ref, paths.split(query.path))
     headers = {
-        **downloads.INERT,
+        **streams.INERT,
         hdrs.CONTENT_TYPE: _ARCHIVE_TYPES[query.format],
         hdrs.CONTENT_DISPOSITION: f'attachment; filename="{repo.name}-{commit[:12]}.{query.format}"',
     }

@@ -13,7 +13,7 @@ from pydantic.json_schema import JsonSchemaMode
 from artifacts_server.server.kernel.web.endpoint import Endpoint
 from artifacts_server.server.web.rest import ENDPOINTS
 from artifacts_server.wire.base import Message, Page
-from artifacts_server.wire.merges import Conflicts, CreateMerge
+from artifacts_server.wire.commits import Conflicts, CreateMerge
 from artifacts_server.wire.repos import ShallowFork
 from artifacts_server.wire.runs import RunBatch, RunRecord
 

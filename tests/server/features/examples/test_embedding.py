@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from artifacts_server.server.features.examples.recall import features
+from artifacts_server.server.features.examples.recall.questions import read
 from artifacts_server.server.features.examples.recall.ranking import Ranking
 from artifacts_server.server.features.examples.recall.scope_index import ScopeIndex
 from artifacts_server.server.features.examples.sql.examples import UNJUDGED, Candidate
@@ -136,7 +136,7 @@ def test_the_graph_finds_what_exact_search_finds():
     ]
     vectors = np.float32([bag_of_words(text, 64) for text in texts] + noise.normal(0, 0.1, (len(texts), 64)))
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    made = [features.read(text) for text in texts]
+    made = [read(text) for text in texts]
     stored = [
         Candidate(str(n), f"task {n % 500}", n, UNJUDGED, 0, 0, *made[n].features, None) for n in range(3000)
     ]

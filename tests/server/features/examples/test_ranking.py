@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 from artifacts_server.client import examples_trailer, render_examples
-from artifacts_server.server.features.examples.recall import features, programs
+from artifacts_server.server.features.examples.recall import programs
+from artifacts_server.server.features.examples.recall.arrays import best_of_groups, highest
 from artifacts_server.server.features.examples.recall.overlap import TERM, Overlaps
-from artifacts_server.server.features.examples.recall.picking import best_of_groups, highest
+from artifacts_server.server.features.examples.recall.questions import read
 from artifacts_server.server.features.examples.recall.scope_index import ScopeIndex
 from artifacts_server.server.features.examples.sql.examples import UNJUDGED, Candidate
 from artifacts_server.wire.examples import ScoredExample
@@ -98,7 +99,7 @@ def test_overlaps_are_the_cosines_of_sets():
 
 
 def test_a_question_is_compared_before_its_features_are_stored():
-    stored = features.read(FLOWING).features
+    stored = read(FLOWING).features
     index = ScopeIndex()
     index.update([Candidate("old", "t", 1, UNJUDGED, 0, 0, *[None] * 5, FLOWING)], [1], np.ones((1, 1)))
     assert index.wording.with_each(stored.terms).tolist() == [1]

@@ -17,7 +17,7 @@ from artifacts_server.server.kernel.git.advertisement import RefListing
 from artifacts_server.server.kernel.git.objects import GitObject, Kind
 from artifacts_server.server.kernel.git.pack_reader import PackReader
 from artifacts_server.server.kernel.git.packs import PackedObject, PackFiles, SmallPack
-from artifacts_server.server.kernel.git.push_request import PushRequest
+from artifacts_server.server.kernel.git.requests import PushRequest
 from artifacts_server.wire import js_json, run_message
 from artifacts_server.wire.runs import (
     CONNECTORS_TRAILER,

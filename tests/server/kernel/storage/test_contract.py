@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from artifacts_server.server.features.examples.sql import shapes
-from artifacts_server.server.features.text_search import run_texts, search_file, search_terms
+from artifacts_server.server.features.text_search import index_store, run_texts, search_terms
 from artifacts_server.server.features.text_search.index_process import open_index
 from artifacts_server.server.kernel.catalog import events, namespaces, refs
 from artifacts_server.server.kernel.catalog.repos import Selection
@@ -32,7 +32,7 @@ def storage(request, tmp_path, monkeypatch):
     if request.param.endswith("file"):
         monkeypatch.setenv("ARTIFACTS_BUCKET_URL", (tmp_path / "bucket").as_uri())
     with ExitStack() as opened:
-        yield open_storage(Settings(data=tmp_path / "data"), opened, [search_file.prepare])
+        yield open_storage(Settings(data=tmp_path / "data"), opened, [index_store.prepare_file])
 
 
 def add(name):

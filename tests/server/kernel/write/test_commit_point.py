@@ -18,12 +18,12 @@ from artifacts_server.server.kernel.auth.access import Address, Destination
 from artifacts_server.server.kernel.auth.grants import ADMIN
 from artifacts_server.server.kernel.catalog import refs, repos
 from artifacts_server.server.kernel.catalog.tokens import Limit
+from artifacts_server.server.kernel.change import Change, Outdated, RefsRefused
 from artifacts_server.server.kernel.git.objects import ZERO_ID
 from artifacts_server.server.kernel.git.packs import SMALL_PACK_BYTES, SmallPack
 from artifacts_server.server.kernel.git.refs import RefUpdate
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.cluster.sessions import Session
-from artifacts_server.server.kernel.write.change import Change, Outdated, RefsRefused
 from artifacts_server.wire.runs import RunRecord
 from tests.support import protocol
 from tests.support.server import Namespace, result

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from artifacts_server.wire import path_rules
+from artifacts_server.wire import name_rules
 from tests.support.protocol import ZERO, blob, oid
 from tests.support.server import Namespace, error, message, result
 
@@ -123,7 +123,7 @@ def test_the_rule_on_paths_is_gits_own(git):
     listing = "".join(f"100644 {empty}\t{number}/{path}\0" for number, path in enumerate(candidates))
     copy("update-index", "-z", "--add", "--index-info", input=listing)
     accepted = {line.partition("/")[2] for line in copy("ls-files", "-z").split("\0") if line}
-    ours = {path for path in candidates if not path_rules.problem(path.encode())}
+    ours = {path for path in candidates if not name_rules.path_problem(path.encode())}
     assert len(ours) > 500 and ours <= accepted
     # Ours is stricter only where Windows' and macOS's spellings are mixed.
     assert [path for path in accepted - ours if path.isascii() and "\\" not in path] == []

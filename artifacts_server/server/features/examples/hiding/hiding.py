@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from ahocorasick_rs import AhoCorasick
 
-from artifacts_server.common.folding import folded
-from artifacts_server.common.readings import readings
+from artifacts_server.common.readings import folded, readings
 from artifacts_server.server.features.examples.hiding import (
     answers,
     identifiers,

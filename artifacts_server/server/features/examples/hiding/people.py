@@ -6,7 +6,7 @@ from itertools import dropwhile, islice, pairwise, product
 
 import regex
 
-from artifacts_server.common.folding import capitals_mark_names, folded
+from artifacts_server.common.readings import capitals_mark_names, folded
 from artifacts_server.server.features.examples.hiding import word_lists
 
 _WORD = r"\p{L}[\p{L}\p{M}]*+(?:[-'’](?!s\b)\p{L}[\p{L}\p{M}]*+)*+"

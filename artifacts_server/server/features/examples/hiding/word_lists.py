@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from artifacts_server.common.folding import folded
+from artifacts_server.common.readings import folded
 
 # Faker's other word lists are pseudo-Latin or random syllables.
 _OTHER_LANGUAGES = ("de_DE", "fr_FR", "es_ES", "it_IT", "nl_BE", "pl_PL", "ru_RU", "da_DK")

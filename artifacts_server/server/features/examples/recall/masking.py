@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import Stemmer
 
-from artifacts_server.common.folding import capitals_mark_names
+from artifacts_server.common.readings import capitals_mark_names
 
 # These scripts do not put spaces between words, so each character counts as one.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"

@@ -1,15 +1,58 @@
 """The child process that runs a fastembed model: a JSON list of texts per line in, their vectors out."""
 
+import hashlib
 import json
 import os
 import sys
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+import regex
 from loguru import logger
 
-from artifacts_server.server.features.examples.recall import spelling
+from artifacts_server.common.readings import folded
+from artifacts_server.server.features.examples.recall.neighbours import Vector
+from artifacts_server.server.features.examples.recall.similarity import ramp
 from artifacts_server.server.kernel.settings import DEFAULT_EMBEDDING_MODEL
+
+# That model gives nearly one vector to all Russian questions, and another to all Korean ones.
+
+
+# The share of a text's letters that stand in words which the model has whole.
+FOREIGN_SHARE, ENGLISH_SHARE = 0.25, 0.55
+PLACES_PER_GRAM = 4
+
+_SYLLABIC = r"\p{Han}\p{Hangul}\p{Hiragana}\p{Katakana}ー"
+_WORD = regex.compile(rf"(?V1)(?P<syllables>[{_SYLLABIC}]+)|[[\p{{L}}\p{{M}}]--[{_SYLLABIC}]]{{2,}}")
+_ENGLISH = frozenset("the how what which who when where why are does with for from and my this that".split())
+
+
+def blended(text: str, meaning: Vector, is_known: Callable[[str], bool]) -> Vector:
+    """Gives the model's vector for English, one of letter groups for other text, or a mix of both."""
+    words = [each[0] for each in _WORD.finditer(folded(text))]
+    has_grammar = not _ENGLISH.isdisjoint(words)
+    # The model has many short words of other languages as pieces of English ones.
+    telling = [word for word in words if len(word) > 3 or not word.isascii()]
+    known = sum(len(word) for word in telling if word.isascii() and (has_grammar or is_known(word)))
+    letters = sum(len(word.encode()) for word in telling)
+    if (trust := float(ramp(known / letters, FOREIGN_SHARE, ENGLISH_SHARE)) if letters else 1) == 1:
+        return meaning
+    spelling = np.zeros_like(meaning)
+    for gram in {*_grams(text)}:
+        for salt in range(PLACES_PER_GRAM):
+            number = int.from_bytes(hashlib.blake2b(f"{salt}{gram}".encode(), digest_size=4).digest())
+            spelling[(number >> 1) % len(spelling)] += 1 if number & 1 else -1
+    return trust * meaning + (1 - trust) * spelling / max(float(np.linalg.norm(spelling)), 1)
+
+
+def _grams(text: str) -> Iterator[str]:
+    for word in _WORD.finditer(folded(text)):
+        if word["syllables"]:
+            yield from regex.findall(r"\p{Han}", word[0])
+        marked, size = (word[0], 2) if word["syllables"] else (f"<{word[0]}>", 4)
+        yield from (marked[start : start + size] for start in range(max(1, len(marked) - size + 1)))
 
 
 def load(name: str, cache: str) -> Any:
@@ -41,9 +84,7 @@ def main(name: str, cache: str) -> None:
             # One at a time: a quantised model's output depends on what else is in the batch.
             vectors = model.embed(texts := json.loads(line), batch_size=1)
             if name == DEFAULT_EMBEDDING_MODEL:
-                vectors = map(
-                    partial(spelling.blended, is_known=model.model.tokenizer.token_to_id), texts, vectors
-                )
+                vectors = map(partial(blended, is_known=model.model.tokenizer.token_to_id), texts, vectors)
             print(json.dumps({"vectors": [each.tolist() for each in vectors]}), file=replies, flush=True)
     except Exception as failure:
         error = " ".join([str(failure) or type(failure).__name__, *causes[:1]])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from artifacts_server.server.features.examples.recall.columns import Column, Rows
+from artifacts_server.server.features.examples.recall.arrays import Column, Rows
 
 Vector = NDArray[np.float32]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from artifacts_server.server.features.examples.recall.columns import Column, Numbers, Rows
+from artifacts_server.server.features.examples.recall.arrays import Column, Numbers, Rows
 
 TERM = np.dtype("<u4")
 BITMAP_FROM = 8

@@ -9,19 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from artifacts_server.server.features.examples.recall import (
-    features,
-    learning,
     masking,
-    negation,
     programs,
+    questions,
     similarity,
     standings,
 )
-from artifacts_server.server.features.examples.recall.columns import Numbers, Rows
-from artifacts_server.server.features.examples.recall.features import ReadQuestion
+from artifacts_server.server.features.examples.recall.arrays import Numbers, Rows, best_of_groups, highest
 from artifacts_server.server.features.examples.recall.neighbours import Vector
 from artifacts_server.server.features.examples.recall.overlap import as_set
-from artifacts_server.server.features.examples.recall.picking import best_of_groups, highest
+from artifacts_server.server.features.examples.recall.questions import ReadQuestion
 from artifacts_server.server.features.examples.recall.scope_index import ScopeIndex
 from artifacts_server.server.features.examples.recall.similarity import Likeness
 from artifacts_server.server.features.examples.sql.example_features import Features
@@ -49,12 +46,12 @@ UNANSWERED_SHARE = 0.5
 _BETWEEN_PARTS = re.compile(
     r"(?i)\b(?:and|then|also|plus|as well as|along with|und|dann|et|puis|y|и)\b|[?;.] |[。？和并及]|그리고"
 )
-[_ANY_NEGATION] = as_set(features.hashed({negation.ANY}))
-_STOP_WORDS = as_set(features.hashed({*masking.stems(masking.STOP_WORDS)}))
+[_ANY_NEGATION] = as_set(questions.hashed({questions.ANY_NEGATION}))
+_STOP_WORDS = as_set(questions.hashed({*masking.stems(masking.STOP_WORDS)}))
 
 
 def _content_words(text: str) -> set[int]:
-    return as_set(features.hashed({*masking.stems(masking.words(text))})) - _STOP_WORDS
+    return as_set(questions.hashed({*masking.stems(masking.words(text))})) - _STOP_WORDS
 
 
 def eligible(index: ScopeIndex, request: SearchExamples) -> Rows:
@@ -235,9 +232,11 @@ class Ranking:
             index.wording.among(rows),
             index.literals.among(slots[speakers]),
         )
-        if not (trust := learning.trust(among, agreement)):
+        if not (trust := similarity.trust_in_programs(among, agreement)):
             return None
-        learned = trust * learning.misfit(Likeness(*(each[speakers] for each in alike)), among, agreement)
+        learned = trust * similarity.program_penalty(
+            Likeness(*(each[speakers] for each in alike)), among, agreement
+        )
         # A shape with no program neither leads nor trails its closest neighbours.
         of_shapes = np.full(
             shape_of.max() + 1, np.median(learned[: similarity.TEMPLATE_WITNESSES]), np.float32

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from artifacts_server.server.features.examples.recall import features, programs
-from artifacts_server.server.features.examples.recall.columns import Column
+from artifacts_server.server.features.examples.recall import programs, questions
+from artifacts_server.server.features.examples.recall.arrays import Column
 from artifacts_server.server.features.examples.recall.neighbours import Neighbours, Vector
 from artifacts_server.server.features.examples.recall.overlap import Overlaps
 from artifacts_server.server.features.examples.sql.examples import WITHDRAWN, Candidate
@@ -110,5 +110,5 @@ def _question_hash(example: Candidate) -> int:
 def _with_features(example: Candidate) -> Candidate:
     if example.question is None:
         return example
-    made = features.read(example.question).features
+    made = questions.read(example.question).features
     return example._replace(terms=made.terms, literals=made.literals, negated=made.negated)

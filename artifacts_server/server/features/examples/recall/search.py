@@ -21,10 +21,10 @@ from artifacts_server.errors import Unavailable
 from artifacts_server.server.features.examples import tools
 from artifacts_server.server.features.examples.methods import Methods
 from artifacts_server.server.features.examples.preparation import Preparation
-from artifacts_server.server.features.examples.recall import features, preambles
-from artifacts_server.server.features.examples.recall.features import ReadQuestion
+from artifacts_server.server.features.examples.recall import preambles, questions
 from artifacts_server.server.features.examples.recall.neighbours import GRAPH_STEP, Neighbours, Vector
 from artifacts_server.server.features.examples.recall.preambles import Tasks
+from artifacts_server.server.features.examples.recall.questions import ReadQuestion
 from artifacts_server.server.features.examples.recall.ranking import Ranked, Ranking, closest_in_wording
 from artifacts_server.server.features.examples.recall.scope_index import ScopeIndex
 from artifacts_server.server.features.examples.recall.vectors import STORED_AS, Vectors
@@ -114,7 +114,7 @@ class ExampleSearch:
             *earlier, question = map(
                 self._redactor.text, [*(request.earlier or [])[-EARLIER_KEPT:], request.question]
             )
-            return question, earlier, features.read(question, earlier)
+            return question, earlier, questions.read(question, earlier)
 
         is_long = len(request.question) > preambles.SHORTEST_PREAMBLE
         question, earlier, asked = (
@@ -135,14 +135,14 @@ class ExampleSearch:
         self, tasks: Tasks, earlier: Sequence[str], request: SearchExamples
     ) -> list[Ranked]:
         """Ranks in an index of its own, of the closest examples without their shared instructions."""
-        asked = await in_thread(features.read, tasks.asked, earlier)
+        asked = await in_thread(questions.read, tasks.asked, earlier)
 
         def read(tx: Transaction) -> tuple[list[Candidate], list[str]]:
             numbers: dict[str, int] = {}
             found, before = [], {each.id: each.earlier for each in examples.by_ids(tx, [*tasks.stored])}
             for each in examples.candidates_among(tx, [*before]):
                 if each.standing != WITHDRAWN:
-                    shape, own = features.read(tasks.stored[each.id], before[each.id])
+                    shape, own = questions.read(tasks.stored[each.id], before[each.id])
                     number = numbers.setdefault(shape, len(numbers))
                     found.append(
                         each._replace(

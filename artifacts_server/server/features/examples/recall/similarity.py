@@ -1,10 +1,10 @@
-"""How alike two questions are in meaning, in wording and in their literals, each from 0 to 1."""
+"""How alike two questions are, and what a scope's programs say about that."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from artifacts_server.server.features.examples.recall.columns import Numbers
+from artifacts_server.server.features.examples.recall.arrays import Numbers
 
 LITERALS = 0.22
 LEAST_WORDING, MOST_WORDING = 0.15, 3.15
@@ -44,3 +44,40 @@ def score(alike: Likeness, shared_wording: float) -> Numbers:
     same_subject = ramp(np.maximum(alike.meaning, alike.wording**2).max(), OTHER_SUBJECT, SAME_SUBJECT)
     scores: Numbers = mean * (1 - LITERALS * (1 - alike.literals) / (1 + weight)) * (1 + same_subject) / 2
     return scores
+
+
+# Kernel ridge regression predicts the question's program from its neighbours' questions and programs. It is
+# fitted anew for each search, on the shortlist alone. So its cost does not grow with the scope, there is no
+# model to keep, and an example teaches from when it is added until it is withdrawn.
+
+
+MEANING_WEIGHT, WORDING_WEIGHT, LITERALS_WEIGHT = 0.5, 0.4, 0.1
+RIDGE = 0.1
+# How much more often than by chance the closest questions have the same program.
+TRUSTED_FROM, TRUSTED_AT = 0.05, 0.3
+STRENGTH = 0.9
+FEWEST_EXAMPLES = 6
+
+
+def trust_in_programs(among: Likeness, agreement: Numbers) -> float:
+    """0 where programs say nothing about questions: they are all the same, all different, or shuffled."""
+    if (count := len(agreement)) < FEWEST_EXAMPLES:
+        return 0
+    by_chance = (agreement.sum() - count) / (count * (count - 1))
+    closest = (_kernel(among) - 2 * np.eye(count)).argmax(axis=1)
+    gain = (agreement[np.arange(count), closest].mean() - by_chance) / max(1 - by_chance, 0.05)
+    return float(ramp(gain, TRUSTED_FROM, TRUSTED_AT))
+
+
+def program_penalty(to_question: Likeness, among: Likeness, agreement: Numbers) -> Numbers:
+    """The share of its score that each example loses, because another's program is likelier."""
+    kernel = _kernel(among).astype(np.float64) + RIDGE * np.eye(len(agreement))
+    predicted = agreement @ np.linalg.solve(kernel, _kernel(to_question))
+    return ramp(STRENGTH * np.minimum(predicted.max() - predicted, 1), 0, 1)
+
+
+def _kernel(alike: Likeness) -> Numbers:
+    kernel: Numbers = (
+        MEANING_WEIGHT * alike.meaning + WORDING_WEIGHT * alike.wording + LITERALS_WEIGHT * alike.literals
+    )
+    return kernel

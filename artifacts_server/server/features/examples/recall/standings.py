@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from artifacts_server.server.features.examples.recall.columns import Numbers, Rows
+from artifacts_server.server.features.examples.recall.arrays import Numbers, Rows
 from artifacts_server.server.features.examples.recall.neighbours import Vector
 from artifacts_server.server.features.examples.recall.programs import Signatures
 from artifacts_server.server.features.examples.recall.similarity import ramp

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from artifacts_server.server.kernel.catalog import packs, refs, shallow
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
-from artifacts_server.server.kernel.git import fsck
+from artifacts_server.server.kernel.git import quarantine
 from artifacts_server.server.kernel.git.packs import PackFiles
 from artifacts_server.server.kernel.git.refs import Ref
 from artifacts_server.server.kernel.storage.pack_store import PackStore
@@ -25,7 +25,7 @@ MAX_DERIVED_PACKS = 16
 _CONFIG = (
     "# Written by artifacts-server from its catalog. Changes made in this folder are lost.\n"
     "[core]\n\trepositoryformatversion = 0\n\tbare = true\n[fsck]\n"
-    + "".join(f"\t{check} = ignore\n" for check in fsck.HARMLESS)
+    + "".join(f"\t{check} = ignore\n" for check in quarantine.HARMLESS_FSCK_FINDINGS)
 ).encode()
 
 

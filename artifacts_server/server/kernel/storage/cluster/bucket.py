@@ -1,28 +1,134 @@
 """The pack store of a cluster."""
 
 import asyncio
+import math
 import os
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import botocore.session
 import obstore
-from botocore.exceptions import BotoCoreError
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
 
 from artifacts_server.errors import CannotStart, Outage, Unavailable
-from artifacts_server.server.kernel.catalog.transaction import VALUES_AT_ONCE
+from artifacts_server.server.kernel.catalog.transaction import VALUES_AT_ONCE, NotReady
 from artifacts_server.server.kernel.git.packs import PackFiles
 from artifacts_server.server.kernel.storage import durable
-from artifacts_server.server.kernel.storage.cluster.pack_cache import PackCache
-from artifacts_server.server.kernel.storage.lfs_store import LfsStore
-from artifacts_server.server.kernel.storage.pack_store import PackStore
+from artifacts_server.server.kernel.storage.pack_store import LfsStore, PackStore
+
+
+def abort_unfinished_uploads(url: str, endpoint: str, folders: Iterable[str], begun_before: float) -> None:
+    bucket, _, prefix = url.removeprefix("s3://").partition("/")
+    config = Config(
+        connect_timeout=3, read_timeout=30, s3={"addressing_style": "path" if endpoint else "auto"}
+    )
+    options = {
+        "endpoint_url": endpoint or None,
+        "region_name": os.environ.get("AWS_REGION"),
+        "config": config,
+    }
+    own = tuple(f"{prefix.strip('/')}/{folder}/".lstrip("/") for folder in folders)
+    try:
+        with closing(botocore.session.get_session().create_client("s3", **options)) as s3:
+            for page in s3.get_paginator("list_multipart_uploads").paginate(
+                Bucket=bucket, Prefix=prefix.strip("/")
+            ):
+                for upload in page.get("Uploads", ()):
+                    named = {"Bucket": bucket, "Key": upload["Key"], "UploadId": upload["UploadId"]}
+                    if upload["Key"].startswith(own) and _begun_at(s3, upload, named) <= begun_before:
+                        s3.abort_multipart_upload(**named)
+    except (BotoCoreError, ClientError) as failure:
+        raise Unavailable(f"cannot abort the bucket's unfinished uploads: {failure}") from None
+
+
+def _begun_at(s3: Any, upload: Mapping[str, Any], named: Mapping[str, str]) -> float:
+    """Some services give only the parts' times. An upload with no part costs nothing."""
+    if "Initiated" in upload:
+        return float(upload["Initiated"].timestamp())
+    return min(
+        (part["LastModified"].timestamp() for part in s3.list_parts(**named).get("Parts", ())),
+        default=math.inf,
+    )
+
+
+class PackCache:
+    def __init__(self, folder: Path, fetch: Callable[[Path], Iterator[memoryview]]) -> None:
+        """`fetch` gives the contents of one of a pack's files, in parts."""
+        self._folder, self._fetch = folder, fetch
+        self._downloading = [Lock() for _ in range(64)]
+        self._awaited: list[Sequence[str]] = []
+
+    def files(self, name: str) -> tuple[Path, Path]:
+        files = PackFiles(self._folder / f"{name}.pack")
+        return files.pack, files.idx
+
+    def keep(self, name: str, source: PackFiles) -> None:
+        with suppress(OSError):
+            self._folder.mkdir(exist_ok=True)
+            for file, copy in zip((source.pack, source.idx), self.files(name), strict=True):
+                copy.hardlink_to(file)
+
+    def open_all(self, names: Sequence[str]) -> list[PackFiles]:
+        if not all(map(self._use, names)):
+            raise NotReady(partial(self._download_all, names))
+        return [PackFiles(self.files(name)[0]) for name in names]
+
+    def _use(self, name: str) -> bool:
+        """A file's time says when it was last wanted."""
+        try:
+            for file in self.files(name):
+                os.utime(file)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def _download_all(self, names: Sequence[str]) -> None:
+        """None is evicted meanwhile, or a repo larger than the cache would never be whole."""
+        self._awaited.append(names)
+        try:
+            for name in names:
+                with self._downloading[hash(name) % len(self._downloading)]:
+                    if not self._use(name):
+                        for file in self.files(name):
+                            self._download(file)
+            for name in names:
+                self._use(name)
+        finally:
+            self._awaited.remove(names)
+
+    def _download(self, file: Path) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=self._folder, suffix=".unfinished") as unfinished:
+            unfinished.writelines(self._fetch(file))
+            unfinished.flush()
+            file.unlink(missing_ok=True)
+            file.hardlink_to(unfinished.name)
+
+    def entries(self) -> list[tuple[float, int, str]]:
+        """When each copy was last wanted, its size and its name. The longest unused comes first."""
+        found = []
+        for pack in self._folder.glob("*.pack"):
+            with suppress(FileNotFoundError):
+                about = pack.stat()
+                found.append((about.st_mtime, about.st_size + PackFiles(pack).idx.stat().st_size, pack.stem))
+        return sorted(found)
+
+    def evict(self, name: str) -> None:
+        if not any(name in names for names in list(self._awaited)):
+            for file in self.files(name):
+                file.unlink(missing_ok=True)
+
 
 AWAY = "the bucket is not available"
 PART_BYTES = 8 << 20
@@ -91,11 +197,9 @@ class BucketStore(PackStore):
 
     def abort_uploads(self, seconds: float) -> None:
         if self._url.startswith("s3:"):
-            from artifacts_server.server.kernel.storage.cluster import (
-                unfinished_uploads,
-            )  # Its library is large.
+            # Its library is large.
 
-            unfinished_uploads.abort(self._url, _endpoint(), (_PACKS, _LFS), time.time() - seconds)
+            abort_unfinished_uploads(self._url, _endpoint(), (_PACKS, _LFS), time.time() - seconds)
 
     def try_lock_for_deletion(self) -> AbstractContextManager[bool]:
         """A cluster's lock is the catalog's."""

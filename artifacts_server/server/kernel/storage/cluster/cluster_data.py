@@ -14,7 +14,7 @@ from artifacts_server.server.kernel.catalog import events
 from artifacts_server.server.kernel.catalog.lfs import LfsObject
 from artifacts_server.server.kernel.catalog.transaction import Transaction, marks
 from artifacts_server.server.kernel.settings import Settings
-from artifacts_server.server.kernel.storage.cluster import joining, schema
+from artifacts_server.server.kernel.storage.cluster import joining
 from artifacts_server.server.kernel.storage.cluster.bucket import BucketStore, Lost
 from artifacts_server.server.kernel.storage.cluster.sessions import (
     BEGIN_READING,
@@ -41,7 +41,7 @@ class ClusterData(StoredData):
 
     def instance(self) -> str:
         with self.reading() as tx:
-            schema.require_current(self._session.connection)
+            joining.require_current(self._session.connection)
             found: str = tx.value("SELECT id FROM instance")
         with joining.bucket_explained():
             if self.packs.instance() != found:
@@ -56,7 +56,7 @@ class ClusterData(StoredData):
     def held(self) -> Iterator[None]:
         """Until the connection ends."""
         with joining.database_explained():
-            self._session.send(schema.HOLD_FILES)
+            self._session.send(joining.HOLD_FILES)
         yield
 
     @contextmanager

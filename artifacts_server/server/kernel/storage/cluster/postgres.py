@@ -28,9 +28,9 @@ from artifacts_server.server.kernel.catalog.writer import (
     Writer,
     on_loop,
 )
+from artifacts_server.server.kernel.storage.cluster.joining import TAKE_WRITE_LOCK, TRY_DELETION_LOCK
 from artifacts_server.server.kernel.storage.cluster.locks import SharedLocks
 from artifacts_server.server.kernel.storage.cluster.optimistic import WHOLE, OptimisticTransaction
-from artifacts_server.server.kernel.storage.cluster.schema import TAKE_WRITE_LOCK, TRY_DELETION_LOCK
 from artifacts_server.server.kernel.storage.cluster.sessions import (
     ABANDONED_SECONDS,
     AWAY,

@@ -19,7 +19,7 @@ from artifacts_server.errors import Unavailable
 from artifacts_server.server.kernel.catalog.database import Catalog, Work
 from artifacts_server.server.kernel.catalog.transaction import Rows, Transaction, marks
 from artifacts_server.server.kernel.catalog.writer import Write, Writer
-from artifacts_server.server.kernel.storage.disk_reserve import FULL
+from artifacts_server.server.kernel.storage.work_folder import FULL
 
 T = TypeVar("T")
 READERS = 4

@@ -15,7 +15,7 @@ from artifacts_server.server.kernel.catalog.lfs import LfsObject
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.git.packs import CHECKSUM_BYTES
-from artifacts_server.server.kernel.storage import cluster_mark, durable, lfs_store
+from artifacts_server.server.kernel.storage import cluster_mark, durable, pack_store
 from artifacts_server.server.kernel.storage.pack_store import FolderStore
 from artifacts_server.server.kernel.storage.sqlite import versions
 from artifacts_server.server.kernel.storage.sqlite.database import SqliteTransaction, connect
@@ -79,7 +79,7 @@ class State(StoredData):
 
     def lfs_is_sound(self, stored: LfsObject) -> bool:
         file = self.packs.lfs.folder / stored.file
-        return file.exists() and lfs_store.has_its_hash(file)
+        return file.exists() and pack_store.has_its_hash(file)
 
     def fill_from(self, source: StoredData) -> tuple[int, int]:
         """Counts the packs and LFS files copied. The catalog comes last, so this is whole, or as it was."""
@@ -95,7 +95,7 @@ class State(StoredData):
                     self._copy(source, f"packs/{name}.{suffix}", _has_its_checksum)
             missing_lfs = [name for name in needed_lfs if not (self.packs.lfs.folder / name).exists()]
             for name in missing_lfs:
-                self._copy(source, f"lfs/{name}", lfs_store.has_its_hash)
+                self._copy(source, f"lfs/{name}", pack_store.has_its_hash)
         durable.sync(unfinished)
         unfinished.replace(self.catalog_file)
         durable.sync(self.folder)

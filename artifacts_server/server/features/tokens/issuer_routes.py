@@ -3,7 +3,7 @@ from artifacts_server.server.kernel.catalog.issuers import Issuer as IssuerRow
 from artifacts_server.server.kernel.web.caller import Call
 from artifacts_server.server.kernel.web.endpoint import Api, N
 from artifacts_server.wire.base import Deleted, from_epoch_ms
-from artifacts_server.wire.issuers import CreateIssuer, ExchangedToken, ExchangeToken, Issuer
+from artifacts_server.wire.tokens import CreateIssuer, ExchangedToken, ExchangeToken, Issuer
 
 api = Api()
 

@@ -1,17 +1,73 @@
-"""What both servers do before their first request."""
+"""What both servers set up before their first request: memory, the log, the socket and signals."""
 
 import asyncio
+import ctypes
+import json
 import logging
 import os
+import platform
 import resource
 import signal
 import socket
+import threading
+import time
+from collections import deque
 from contextlib import suppress
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from artifacts_server.errors import CannotStart
+
+# The numbers of these options in malloc.h.
+TRIM_THRESHOLD, MMAP_THRESHOLD, ARENA_MAX = -1, -3, -8
+
+
+def return_freed_memory() -> None:
+    """Call it before any thread starts."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in ((TRIM_THRESHOLD, 4 << 20), (MMAP_THRESHOLD, 1 << 20), (ARENA_MAX, 2)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+FLUSH_SECONDS = 0.1
+# Beyond this, the oldest lines are dropped.
+MAX_WAITING_LINES = 20_000
+
+_STANDARD_ERROR = 2
+
+
+class JsonLog(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter())
+        self._waiting: deque[dict[str, Any]] = deque(maxlen=MAX_WAITING_LINES)
+        self._closing = threading.Event()
+        self._writer = threading.Thread(target=self._write_until_closed, name="log", daemon=True)
+        self._writer.start()
+
+    def add(self, level: str, **fields: Any) -> None:
+        self._waiting.append({"time": round(time.time(), 3), "level": level, **fields})
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.add(record.levelname.lower(), message=self.format(record))
+
+    def close(self) -> None:
+        self._closing.set()
+        self._writer.join(2)
+        super().close()
+
+    def _write_until_closed(self) -> None:
+        last = False
+        while not last:
+            last = self._closing.wait(FLUSH_SECONDS)
+            lines = [json.dumps(self._waiting.popleft()) + "\n" for _ in range(len(self._waiting))]
+            data = "".join(lines).encode()
+            with suppress(OSError):  # The log may be on the disk that is full.
+                while data:
+                    data = data[os.write(_STANDARD_ERROR, data) :]
+
 
 BACKLOG = 2048
 MOST_FILES = 65_536

@@ -1,1 +1,0 @@
-"""Objects, packs, the wire protocol and the `git` program. Knows nothing of HTTP or SQL."""
