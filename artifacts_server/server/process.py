@@ -25,9 +25,9 @@ from artifacts_server.server.web.observing import Observer
 
 # An idle connection outlasts the minute for which proxies usually keep theirs.
 IDLE_STALLS = 2
-# Lets a connection that was accepted just before a stop signal begin its request.
+# This lets a connection that was accepted just before a stop signal begin its request.
 ACCEPTED_GRACE_SECONDS = 0.05
-# A request takes Python's lock dozens of times, and waits this long each time that a busy thread has it.
+# A request takes the GIL dozens of times, and waits this long each time that a busy thread has it.
 SWITCH_SECONDS = 0.0005
 # These mostly wait for the disk, and a few slow syncs must not take them all.
 DISK_THREADS = 32
@@ -35,7 +35,7 @@ YOUNG_OBJECTS = 20_000
 
 
 def serve(settings: Settings, announce: Callable[[int], None]) -> None:
-    """`announce` is given the port once it is open."""
+    """Runs the server until a stop signal. `announce` is given the port once it is open."""
     serving.return_freed_memory()
     log = JsonLog()
     logging.basicConfig(handlers=[log])

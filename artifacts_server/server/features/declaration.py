@@ -49,19 +49,19 @@ class Rewritten(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Feature(Hooks):
-    """Adds the events that other features cause to those that the kernel does."""
+    """The kernel's hooks, with the events that other features cause, and the routes and jobs."""
 
     merged: Callable[[Transaction, Merged], None] | Unaffected
     purged: Callable[[Transaction, Rewritten], None] | Unaffected
     cut: Callable[[Transaction, str, Sequence[str]], None] | Unaffected
-    """Retention is removing these commits of a repo."""
+    """The hook for the commits that retention is removing from a repo."""
 
     api: Api = field(default_factory=Api)
     routes: Sequence[web.AbstractRouteDef] = ()
-    """Its pages, and any routes of another protocol."""
+    """The feature's pages, and any routes of another protocol."""
     jobs: Callable[[Services], Iterable[Job]] = lambda _: ()
     backlog: Mapping[str, Callable[[Transaction], int]] = field(default_factory=dict)
-    """By the name that the metrics give it, how much work waits."""
+    """Functions that count the waiting work, by the name that the metrics give it."""
 
 
 def without_data(name: str, **fields: Any) -> Feature:

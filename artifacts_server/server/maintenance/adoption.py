@@ -25,7 +25,10 @@ from artifacts_server.wire import name_rules
 async def adopt(
     source: Path, settings: Settings, track: Callable[[Sequence[Path]], Iterable[Path]]
 ) -> AsyncIterator[str]:
-    """Yields each failure. `source` is only read, and repos that were adopted before are passed over."""
+    """Imports the bare repos in `source`, and yields each failure.
+
+    `source` is only read, and repos that were adopted before are passed over.
+    """
     source, data = source.resolve(), settings.data.resolve()
     if source.is_relative_to(data) or data.is_relative_to(source):
         raise CannotStart("adopt into another folder, named with --data: the old one is left as it is")

@@ -1,4 +1,4 @@
-"""A backup has the layout of `.state`: the catalog, the packs, the LFS files and the admin token."""
+"""Backups, which have the layout of `.state`: the catalog, the packs, the LFS files and the admin token."""
 
 import os
 import tempfile
@@ -21,12 +21,12 @@ from artifacts_server.server.wiring import FEATURES
 _LEFT_BEHIND = {*text_search.FEATURE.tables, "instance", "erasures"}
 _TABLES = [*KERNEL_TABLES, *(table for feature in FEATURES for table in feature.tables)]
 COPIED_TABLES = [table for table in _TABLES if table not in _LEFT_BEHIND]
-"""Those that move between one machine, a cluster and a cluster's backup."""
+"""The tables that move between one machine, a cluster and a cluster's backup."""
 
 
 @contextmanager
 def open_source(settings: Settings) -> Iterator[StoredData]:
-    """The cluster that the settings name, unless the data folder holds one machine's own data."""
+    """Opens the cluster that the settings name, unless the data folder holds one machine's own data."""
     state = State(defaults.state_folder(settings.data.resolve()))
     if not settings.names_a_cluster or (state.catalog_file.exists() and not cluster_mark.is_on(state.folder)):
         yield state
@@ -61,7 +61,7 @@ def restore(folder: Path, data: Path) -> dict[str, int]:
 
 
 def require_unused(target: State, instance: str | None) -> None:
-    """Bare repos there may be newer than the backup, and a server would overwrite them."""
+    """Refuses a data folder in use. Its bare repos may be newer than the backup, and would be overwritten."""
     data = target.folder.parent
     if (
         target.catalog_file.exists()

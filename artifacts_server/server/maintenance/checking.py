@@ -23,7 +23,10 @@ from artifacts_server.server.wiring import FEATURES
 
 
 async def faults(settings: Settings, track: Callable[[Sequence[str]], Iterable[str]]) -> AsyncIterator[str]:
-    """A server may be running. `track` is given the repos' ids to go through."""
+    """Yields each fault in the data.
+
+    A server may be running. `track` is given the repos' ids to go through.
+    """
     with backups.open_source(settings) as state:
         state.instance()
         for damage in state.catalog_faults():
@@ -93,5 +96,5 @@ async def _fault_of(
         "listed runs are not in its history": of_runs - in_history.keys(),
         **mismatches,
     }
-    told = [f"{len(ids):,} {what}, such as {min(ids)}" for what, ids in mismatches.items() if ids]
-    return f"{name}: {'; '.join(told)}. `artifacts repair` mends that" if told else None
+    problems = [f"{len(ids):,} {what}, such as {min(ids)}" for what, ids in mismatches.items() if ids]
+    return f"{name}: {'; '.join(problems)}. `artifacts repair` mends that" if problems else None

@@ -15,7 +15,7 @@ from artifacts_server.server.kernel.storage.sqlite.state_copy import State
 from artifacts_server.server.maintenance import backups
 
 Track = Callable[[Sequence[str]], Iterable[str]]
-# Left by a restore into a cluster, so that a script which goes on to migrate finds its work done.
+# A restore into a cluster leaves this file, so that a script which goes on to migrate finds its work done.
 _RESTORED = "restored-into-cluster"
 
 
@@ -38,7 +38,7 @@ def migrate(settings: Settings, track: Track) -> dict[str, int]:
 
 
 def restore(settings: Settings, backup: Path, track: Track) -> dict[str, int]:
-    """By way of a copy, which is verified and brought up to this release's format."""
+    """Restores a backup into a cluster, through a copy that is verified and brought up to this format."""
     state = defaults.state_folder(settings.data)
     backups.require_unused(State(state), None)
     durable.make_folder(state, mode=0o700)

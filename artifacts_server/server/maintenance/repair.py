@@ -41,7 +41,7 @@ class Repairs:
 
 
 async def repair(settings: Settings, track: Callable[[Sequence[str]], Iterable[str]]) -> Repairs:
-    """On one machine the server must be stopped. In a cluster this joins as one more node."""
+    """Repairs every repo. On one machine the server must be stopped. In a cluster this joins as a node."""
     if not settings.database_url:
         State(defaults.state_folder(settings.data)).instance()
     done = Repairs()
@@ -91,7 +91,7 @@ async def _repair_one(storage: Storage, redactor: Redactor, repo_id: str, done: 
 def _with_calls(
     tx: Transaction, storage: Storage, redactor: Redactor, repo: Repo, missing: Mapping[str, NewRun]
 ) -> dict[str, NewRun]:
-    """The connectors that a run called are in its files, not in its message."""
+    """Completes the runs' facts with the connectors that they called, which only their files name."""
     found = {}
     with ObjectReader(tx, storage.packs, repo.id) as reader:
         for sha, facts in missing.items():

@@ -1,3 +1,5 @@
+"""The aiohttp application: its health checks, and the mounting of all routes."""
+
 from aiohttp import web
 
 from artifacts_server.common.concurrency import in_thread
@@ -18,7 +20,7 @@ async def health(_: web.Request) -> web.Response:
 
 
 async def readiness(request: web.Request) -> web.Response:
-    """For a load balancer. Unlike `health`, it fails when restarting this server would not help."""
+    """Answers a load balancer. Unlike `health`, it fails when restarting this server would not help."""
     services = request.app[SERVICES]
     outage = FULL if await services.housekeeping.room.is_disk_full() else services.storage.health.outage
     if cause := "the server is stopping" if request.app[_IN_FLIGHT].is_stopping else outage:

@@ -52,7 +52,10 @@ def _git_route(
 
 
 async def _is_anonymous_probe(request: web.Request) -> bool:
-    """Git sends a lone flush before a large request, at times with no credential, and gives up on a 401."""
+    """Says whether a request is the lone flush that git sends before a large one.
+
+    That flush at times has no credential, and git gives up on a 401.
+    """
     if request.content_length != len(FLUSH) or hdrs.AUTHORIZATION in request.headers:
         return False
     return request.path.endswith("-pack") and await RequestBody(request).read(len(FLUSH) + 1) == FLUSH
@@ -154,7 +157,7 @@ async def _push_reply(
 
 
 async def _refusal(request: PushRequest, body: RequestBody, failure: Exception) -> bytes:
-    """It goes into git's report: git does not show the body of a failed POST."""
+    """Puts a failure into git's report, since git does not show the body of a failed POST."""
     if isinstance(failure, Stalled) or not request.wants_report:
         raise failure
     await body.discard()

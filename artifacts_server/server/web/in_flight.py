@@ -19,12 +19,14 @@ from artifacts_server.server.kernel.web import refusals, streams
 from artifacts_server.server.kernel.web.caller import STATE, RequestState
 from artifacts_server.server.web.observing import Observer
 
-# What nginx logs for a client that left before its reply.
+# This is the status that nginx logs for a client that left before its reply.
 CLIENT_LEFT = 499
 _READS_BY_POST = ("/blobs", "/examples/search", "/git-upload-pack", "/objects/batch")
 
 
 class InFlight:
+    """The middleware that counts the requests under way."""
+
     def __init__(self, services: Services, observer: Observer) -> None:
         self._services, self._observer, self._load = services, observer, services.housekeeping.load
         self._max_requests, self._patience = services.settings.max_requests, services.settings.wait_seconds
@@ -73,6 +75,7 @@ class InFlight:
         return self._health.outage
 
     async def finish(self, seconds: float) -> None:
+        """Marks the server as stopping, and waits up to `seconds` for the requests under way."""
         self.is_stopping = True
         with suppress(TimeoutError):
             if self._count:
@@ -80,7 +83,7 @@ class InFlight:
 
 
 async def _answer(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """A large reply is sent from here, where its memory is counted and its client may not stall."""
+    """Runs the handler, and sends a large reply itself, so that its memory is counted and it cannot stall."""
     response = await handler(request)
     if not (size := streams.large_size(request, response)):
         return response

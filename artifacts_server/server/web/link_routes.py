@@ -21,6 +21,8 @@ from artifacts_server.wire.content import ReadBytes
 from artifacts_server.wire.tokens import CreateLink, Link
 
 api = Api()
+routes = web.RouteTableDef()
+_FILE = "/files/{path:(?s:.+)}"
 
 
 @api.route("POST", R + "/links", 201)
@@ -29,13 +31,9 @@ async def create_link(call: Call, body: CreateLink) -> Link:
     signature, expires_at = await call.services.links.sign(call.address, body)
     if expires_at == call.grant.expires_at and "ttl" in body.model_fields_set:
         call.tell("The link expires sooner than was asked: it cannot outlast the token that signed it")
-    # In the query, which neither this server nor its example proxies log.
+    # The signature goes in the query, which neither this server nor its example proxies log.
     url = f"{base_url(call.request)}/files/{quote(body.path)}?signature={signature}"
     return Link(url=url, method=body.method, expires_at=from_epoch_ms(expires_at))
-
-
-routes = web.RouteTableDef()
-_FILE = "/files/{path:(?s:.+)}"
 
 
 @routes.get(_FILE, allow_head=False)
@@ -65,7 +63,10 @@ async def _upload(call: Call, opened: passes.Opened, path: str) -> web.StreamRes
     expected = ZERO_ID if headers.get(hdrs.IF_NONE_MATCH) == "*" else headers.get(hdrs.IF_MATCH)
     change = inputs.validated(Change, {"path": path, "expected": expected and expected.strip('"')})
     blob = await inputs.large_body(
-        *(call, call.settings.max_file_bytes, "the file", "MAX_FILE_BYTES"),
+        call,
+        call.settings.max_file_bytes,
+        "the file",
+        "MAX_FILE_BYTES",
         lambda body: PackedObject.of(GitObject(Kind.BLOB, body)),
     )
     plan = commits.Planned(

@@ -35,6 +35,8 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10,
 
 
 class Observer:
+    """The keeper of the metrics and of the request log."""
+
     def __init__(self, services: Services, log: JsonLog) -> None:
         self._settings, self._storage, self._log = services.settings, services.storage, log
         self._compaction = services.housekeeping.compaction
@@ -114,7 +116,7 @@ class Observer:
 
 
 class _Counts(Collector):
-    """What the lower layers count for themselves."""
+    """A collector of the counters that the lower layers keep for themselves."""
 
     def __init__(self, services: Services) -> None:
         self._storage = services.storage

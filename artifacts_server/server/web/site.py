@@ -12,7 +12,7 @@ from artifacts_server.server.kernel.web.caller import SERVICES, STATE, base_url
 from artifacts_server.server.kernel.web.visit import Visit, page, read_form
 
 routes = web.RouteTableDef()
-# Anything else stays below the site's own folder.
+# A `next` address that does not match this stays below the site's own folder.
 _LEADS_AWAY = re.compile(r"^/|[^!-~]|^[^?]*\\|^([^?]*/)?(\.|%2e){2}([/?#]|$)", re.IGNORECASE)
 _ENDINGS = {
     "signed_out": "You have signed out.",
@@ -74,7 +74,7 @@ async def sign_in(request: web.Request) -> web.Response:
 
 @routes.post("/ui/_sign-out")
 async def sign_out(request: web.Request) -> web.Response:
-    """It needs no form key, since the page in an older tab has that of an earlier sign-in."""
+    """Ends the sign-in. It needs no form key, since an older tab's page has that of an earlier sign-in."""
     sessions = request.app[SERVICES].sessions
     try:
         await read_form(request)
@@ -90,7 +90,10 @@ async def sign_out(request: web.Request) -> web.Response:
 
 
 async def _set_cookie(request: web.Request, response: web.Response, value: str, seconds: int) -> None:
-    """With no path, the browser keeps it to the site's own folder, wherever a proxy has put that."""
+    """Sets the sign-in's cookie.
+
+    With no path, it stays in the site's folder, wherever a proxy has put that.
+    """
     is_secure = request.headers.get(hdrs.ORIGIN, base_url(request)).startswith("https:")
     name = await request.app[SERVICES].sessions.cookie_name()
     response.set_cookie(

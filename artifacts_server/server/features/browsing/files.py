@@ -1,3 +1,5 @@
+"""The pages of a repo's files and folders."""
+
 from contextlib import suppress
 from typing import Any
 
@@ -61,7 +63,7 @@ async def raw_page(visit: Visit) -> web.StreamResponse:
 
 
 def _with_lfs(contents: Contents, oid: str) -> Blob:
-    """A pointer is shown only if the repo lacks the file that it points at."""
+    """Reads a blob, or the LFS file that it points at. It gives the pointer if the repo lacks that file."""
     with suppress(NotFound):
         return contents.blob(oid, follow_lfs=True)
     return contents.blob(oid)

@@ -24,13 +24,15 @@ COMMITS_PER_PAGE = 50
 REFS_PER_PAGE = 100
 MOST_COUNTED_COMMITS = 10_000
 LISTED_FILES = 300
-# Of a diff of several files. Each has a link to its own.
+# This limit applies in a diff of several files, where each file has a link to its own diff.
 LINES_PER_FILE = 500
 MAX_DIFFED_FILE_BYTES = 1 << 20
 MAX_DIFFED_BYTES = 6 << 20
 
 
 class Changes(NamedTuple):
+    """A diff as a page shows it. `diffed` holds the paths whose lines are shown."""
+
     diff: Diff
     lines_per_file: int
     diffed: set[str]
@@ -102,7 +104,10 @@ async def commit_page(visit: Visit) -> web.Response:
 
 
 async def changes(visit: Visit, address: Address, query: ReadDiff, source: Repo) -> Changes | None:
-    """None if there are too many. The smallest files come first, so that a large one hides no other."""
+    """Builds a page's diff, or returns None if it is too large.
+
+    The smallest files are diffed first, so that a large one hides no other.
+    """
     diffed: set[str] = set()
 
     async def choose(files: list[ChangedFile]) -> list[str]:

@@ -1,3 +1,5 @@
+"""The pages that list the namespaces and show one of them."""
+
 from typing import Literal
 
 from aiohttp import web

@@ -1,4 +1,4 @@
-"""What heads a repo's pages."""
+"""The facts at the head of a repo's pages."""
 
 from typing import Any
 

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 BATCH_EVENTS = 50
 LONGEST_DELAY_SECONDS = 3600
 JITTER = 0.15
-# About a day of tries. Then the event is given up, so that it cannot block the rest for ever.
+# This is about a day of tries. Then the event is given up, so that it cannot block the rest for ever.
 MAX_FAILURES = 36
 
 
@@ -41,6 +41,7 @@ class WebhookDelivery:
         self._tls: ssl.SSLContext | None = None
 
     async def start_due(self) -> float | None:
+        """Starts a delivery for each webhook that is due. Returns the seconds until the next retry."""
         now, behind = now_ms(), await self._catalog.read(webhooks.behind)
         for webhook_id, retry_at in behind:
             if retry_at <= now:
@@ -52,7 +53,7 @@ class WebhookDelivery:
             pass
 
     async def _send_some(self, webhook_id: str) -> bool:
-        """True while there is more to send at once."""
+        """Sends one batch of events. Returns whether more may be ready to send."""
         catalog = self._catalog
         webhook = await catalog.read(partial(webhooks.get, webhook_id=webhook_id))
         if not webhook or webhook.disabled or webhook.retry_at > now_ms():
@@ -80,7 +81,10 @@ class WebhookDelivery:
         return bool(event)
 
     def _next_event(self, tx: Transaction, webhook: Webhook) -> tuple[Webhook, Event | None]:
-        """Read just before it is sent: the webhook may have been deleted, or the event purged or expired."""
+        """Reads the webhook's next event just before it is sent.
+
+        Meanwhile the webhook may have been deleted, or the event may have been purged or have expired.
+        """
         if not (stored := webhooks.get(tx, webhook.id)):
             return webhook, None
         if stored.position > webhook.position:
@@ -92,6 +96,7 @@ class WebhookDelivery:
 
 
 def _signed(webhook: Webhook, event: Event) -> tuple[str, dict[str, str]]:
+    """Returns the body and the signed headers of an event's request."""
     body, message_id, now = event.model_dump_json(), f"msg_{webhook.id}_{event.id}", datetime.now(UTC)
     return body, {
         "Content-Type": "application/json",
@@ -106,7 +111,7 @@ def _after_failure(webhook: Webhook, seq: int, failure: Refusal) -> Webhook:
     if isinstance(failure, Gone):
         log.warning("webhook %s is disabled until it is retried: %s", webhook.id, failure)
         return webhook._replace(disabled=True, retry_at=0)
-    # Spread out, so that a receiver that comes back is not called by all its webhooks at once.
+    # The delays vary, so that a receiver that comes back is not called by all its webhooks at once.
     delay = min(2 ** (webhook.failures - 1), LONGEST_DELAY_SECONDS) * random.uniform(1 - JITTER, 1 + JITTER)
     if webhook.failures >= MAX_FAILURES:
         log.warning("webhook %s has given up event %d: %s", webhook.id, seq, failure)

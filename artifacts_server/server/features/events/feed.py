@@ -31,6 +31,8 @@ _ABOUT_THE_NAMESPACE = ("created", "deleted", "updated", "forked", "imported")
 
 
 class Feed:
+    """The reader of the event log, with long polls."""
+
     def __init__(self, catalog: Catalog, packs: PackStore) -> None:
         self._catalog, self._packs = catalog, packs
         self._long_polls = Slots(running=2000, waiting=0, what="readers of events")
@@ -43,7 +45,10 @@ class Feed:
         query: wire.ListEvents,
         authenticate: Callable[[], Awaitable[object]],
     ) -> Page[wire.Event]:
-        """`authenticate` is called after each wait, since the token may have ended meanwhile."""
+        """Reads a page of events, and waits for some if the query asks for that.
+
+        `authenticate` is called after each wait, since the token may have ended meanwhile.
+        """
 
         def read(tx: Transaction) -> Page[wire.Event]:
             return _page(tx, self._packs, grant, selection, query)
@@ -69,6 +74,7 @@ class Feed:
 
 @reading
 def selected(tx: Transaction, grant: Grant, namespace: str, repo: str | None) -> Selection:
+    """Resolves the repos whose events a request asks for."""
     if repo is None:
         return grant.selection(namespace)
     found = Address(grant, namespace, name_rules.check_repo(repo, "/repo")).find(tx, "read")
@@ -79,7 +85,7 @@ def selected(tx: Transaction, grant: Grant, namespace: str, repo: str | None) ->
 def _page(
     tx: Transaction, packs: PackStore, grant: Grant, selection: Selection, query: wire.ListEvents
 ) -> Page[wire.Event]:
-    """Going forwards there is always a cursor, since more may happen."""
+    """Reads one page of events. A forward page always has a cursor, since more may happen."""
     asked = [query.type] if query.type else wire.EVENT_TYPES
     types = [each for each in asked if grant.has("admin") or not each.startswith("token.")]
     if query.direction == "desc":
@@ -102,7 +108,7 @@ def _page(
 
 
 def to_wire(tx: Transaction, packs: PackStore, rows: Sequence[Event]) -> list[wire.Event]:
-    """A push's commits are read now rather than stored, which keeps them off the write path."""
+    """Converts rows to the API's events. A push's commits are read only now, to keep writes fast."""
     pushed: dict[int, dict[str, Any]] = {}
     for repo_id in {row.repo_id for row in rows if row.type == "pushed" and row.repo_id}:
         repo = repos.by_id(tx, repo_id)

@@ -62,6 +62,7 @@ async def create(
 
 
 def _covered(tx: Transaction, grant: Grant, namespace: str) -> list[Webhook]:
+    """Lists the namespace's webhooks that the grant may manage."""
     grant.require_namespace(namespace)
     grant.require_scope("admin")
     found = webhooks.of_namespace(tx, namespace)

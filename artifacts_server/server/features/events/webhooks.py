@@ -15,12 +15,12 @@ class Webhook(NamedTuple):
     pattern: str
     repo_id: str | None
     types: str
-    """Separated by spaces. Empty for all."""
+    """The wanted event types, separated by spaces. It is empty for all types."""
     url: str
     secret: str
     created_at: int
     position: int
-    """The last event that it is done with."""
+    """The `seq` of the last event that the webhook is done with."""
     failures: int = 0
     retry_at: int = 0
     last_error: str | None = None
@@ -51,7 +51,7 @@ def of_namespace(tx: Transaction, namespace: str) -> list[Webhook]:
 
 
 def behind(tx: Transaction) -> list[tuple[str, int]]:
-    """Those whose namespace has had events since, each with the time from which it may be tried."""
+    """Lists the enabled webhooks whose namespace has newer events, as their ids and times of retry."""
     newer = "SELECT 1 FROM events WHERE events.namespace = webhooks.namespace AND seq > position"
     return tx.rows(f"SELECT id, retry_at FROM webhooks WHERE NOT disabled AND EXISTS ({newer})")
 
@@ -61,11 +61,13 @@ def add(tx: Transaction, webhook: Webhook) -> None:
 
 
 def save_progress(tx: Transaction, webhook: Webhook) -> None:
-    """Unless it has been moved further meanwhile."""
+    """Saves a webhook's position and failures, unless it has been moved further meanwhile."""
     fields = ("position", "failures", "retry_at", "last_error", "disabled")
     tx.run(
         f"UPDATE webhooks SET {', '.join(f'{name} = ?' for name in fields)} WHERE id = ? AND position <= ?",
-        *(*(getattr(webhook, name) for name in fields), webhook.id, webhook.position),
+        *(getattr(webhook, name) for name in fields),
+        webhook.id,
+        webhook.position,
     )
     # The count never falls: events may have expired while the sender held an older one.
     tx.run(
@@ -81,7 +83,7 @@ def count_unsent(tx: Transaction, webhook: Webhook, up_to: int = 1 << 62) -> int
 
 
 def skip_up_to(tx: Transaction, seq: int) -> None:
-    """For events that are about to expire: each webhook counts those that it never got."""
+    """Moves webhooks past the events that are about to expire, and counts those that each never got."""
     for row in tx.rows(f"{_SELECT} WHERE position < ?", seq):
         if unsent := count_unsent(tx, webhook := Webhook(*row), seq):
             save_progress(tx, webhook._replace(position=seq, skipped=webhook.skipped + unsent))
@@ -101,7 +103,7 @@ def remove(tx: Transaction, webhook_id: str) -> None:
 
 
 def remove_if_finished(tx: Transaction, webhook_id: str) -> None:
-    """Its one repo is gone, and it has told of that."""
+    """Removes a webhook if its one repo is gone and it is past that repo's last event."""
     tx.run(
         "DELETE FROM webhooks WHERE id = ? AND NOT EXISTS (SELECT 1 FROM repos WHERE id = webhooks.repo_id) "
         "AND NOT EXISTS (SELECT 1 FROM events WHERE repo_id = webhooks.repo_id AND seq > position)",

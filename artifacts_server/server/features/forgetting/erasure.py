@@ -23,16 +23,18 @@ LONGEST_RETRY_SECONDS = 60
 
 
 class Erasure:
+    """The wiping of deleted data from the disk, at once or as a background job."""
+
     def __init__(self, storage: Storage, removal: Removal, texts: TextIndex) -> None:
         self._storage, self._removal, self._texts = storage, removal, texts
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._pause = FIRST_RETRY_SECONDS
-        self._out_of_the_index: set[tuple[str, int]] = set()
+        self._wiped_from_index: set[tuple[str, int]] = set()
         """The erasures whose slowest step need not be done again."""
 
     async def finish_waiting(self) -> float | None:
         """Takes up what a crash left, and whatever a purge could not finish."""
-        async with self._turn:
+        async with self._lock:
             is_done = await self._erase_due()
         pause, self._pause = (
             self._pause,
@@ -41,23 +43,23 @@ class Erasure:
         return None if is_done else pause
 
     async def erase_now(self, owner: str) -> bool:
-        """Wipes all that has been deleted so far. False if some of it has to wait, or has failed.
+        """Wipes all that has been deleted so far. Returns False if some of it has to wait, or has failed.
 
         `owner` is a repo's id, or a namespace's name. The purge has landed, so no failure is its caller's.
         """
         is_done = False
         try:
             with logged_failure("erasing purged data"):
-                async with self._turn:
+                async with self._lock:
                     await self._storage.catalog.write(lambda tx: purges.add_erasure(tx, owner, now_ms()))
-                    self._out_of_the_index = set()
+                    self._wiped_from_index = set()
                     is_done = await self._erase_due()
         finally:
             if not is_done:
-                self.take_up()
+                self.wake_job()
         return is_done
 
-    def take_up(self) -> None:
+    def wake_job(self) -> None:
         """Has the background job wipe whatever is due."""
         self._storage.catalog.wake_listeners([UNFINISHED])
 
@@ -66,9 +68,9 @@ class Erasure:
         if not (due := await catalog.read(purges.erasures)):
             return True
         is_done = await self._removal.remove_pending()
-        if not self._out_of_the_index.issuperset(due):
+        if not self._wiped_from_index.issuperset(due):
             is_done &= await self._texts.erase_dropped()
-            self._out_of_the_index = set(due) if is_done else set()
+            self._wiped_from_index = set(due) if is_done else set()
         is_done &= await self._wipe_old_copies([repo_id for repo_id, _ in due])
         # A cluster's database wipes its log in its own time, so there is nothing to wait for.
         if is_done or catalog.is_shared:
@@ -83,7 +85,7 @@ class Erasure:
         return False
 
     async def _wipe_old_copies(self, repo_ids: Sequence[str]) -> bool:
-        """False while a backup or a clone still reads any."""
+        """Wipes cached replies, bare repos and old packs. Returns False while a backup or clone reads any."""
         storage, removal = self._storage, self._removal
         for repo_id in repo_ids:
             await storage.replies.forget(repo_id)

@@ -38,13 +38,17 @@ WARNING = (
 
 
 class Forgetting:
+    """The purge of a whole namespace, and the lifting of its ban."""
+
     def __init__(self, catalog: Catalog, rewrites: Rewrites, erasure: Erasure) -> None:
         self._catalog, self._rewrites, self._erasure = catalog, rewrites, erasure
 
     async def purge(self, grant: Grant, namespace: str, request: PurgeNamespace) -> NamespacePurge:
         if sum(each is not None for each in (request.text, request.session, request.label)) != 1:
             raise InvalidInput("give exactly one of text, session and label")
-        selection, only = await self._catalog.read(lambda tx: _place(tx, grant, namespace, request.repo))
+        selection, only = await self._catalog.read(
+            lambda tx: _selected_repos(tx, grant, namespace, request.repo)
+        )
         target: Target = MatchingRuns(request.session, request.label)
         in_spans: Scrubber | MatchingRuns = MatchingRuns(request.session, request.label)
         if request.text:
@@ -59,7 +63,7 @@ class Forgetting:
             done, refused = await self._purge_each(grant, selection, target, request.confirm)
             erased = request.confirm and await self._erasure.erase_now(selection.namespace)
         finally:  # A caller that leaves must not leave a purged text on the disk.
-            self._erasure.take_up()
+            self._erasure.wake_job()
         left = {name for each in done.values() for name in each.forks} - {each.name for each in refused}
         elsewhere = sorted(left - {f"{selection.namespace}/{name}" for name in done})
         unreached = [
@@ -86,13 +90,15 @@ class Forgetting:
 
     async def _ban(self, grant: Grant, selection: Selection, scrubber: Scrubber) -> None:
         """Bans the text first, so that no write puts it into a repo that the purge has passed."""
-        told = await self._catalog.read(lambda tx: plans.events_of_deleted_repos(tx, selection, scrubber))
+        scrubbed_events = await self._catalog.read(
+            lambda tx: plans.events_of_deleted_repos(tx, selection, scrubber)
+        )
 
         def save(tx: Transaction) -> None:
             credentials.confirmed(tx, grant)
             assert isinstance(scrubber.finder, TextFinder)
             purged_texts.add(tx, selection, scrubber.finder)
-            events.save_texts(tx, told)
+            events.save_texts(tx, scrubbed_events)
             for scope in filter(scrubber.finds, example_scopes.of_namespace(tx, selection.namespace)):
                 example_scopes.remove(tx, selection.namespace, scope)
             purges.add_erasure(tx, selection.namespace, now_ms())
@@ -131,7 +137,7 @@ class Forgetting:
         assert isinstance(finder, TextFinder)
 
         def save(tx: Transaction) -> bool:
-            selection, only = _place(tx, credentials.confirmed(tx, grant), namespace, request.repo)
+            selection, only = _selected_repos(tx, credentials.confirmed(tx, grant), namespace, request.repo)
             banning = [only] if only else repos.by_ids(tx, purged_texts.repos_with_own(tx, namespace))
             places = [
                 Selection(selection.namespace, repo_id=each.id)
@@ -143,7 +149,9 @@ class Forgetting:
         return Allowed(was_banned=await self._catalog.write(save))
 
 
-def _place(tx: Transaction, grant: Grant, name: str, repo: str | None) -> tuple[Selection, Repo | None]:
+def _selected_repos(
+    tx: Transaction, grant: Grant, name: str, repo: str | None
+) -> tuple[Selection, Repo | None]:
     """Gives the repos that a request is about, and the repo itself if it names one."""
     selection = grant.selection(name)
     grant.require_scope("admin")

@@ -23,6 +23,7 @@ _USERS_TEXT = (
 def scrubbed(
     settings: Settings, redactor: Redactor, secret: bytes, runs: Sequence[RenderedRun], finder: Finder
 ) -> list[RenderedRun]:
+    """Renders again, without the purged texts, each run that holds one."""
     scrubber = Scrubber(finder, secret)
     return [
         rendering.render(_without_text(run.record, scrubber), settings, redactor)

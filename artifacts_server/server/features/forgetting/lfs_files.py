@@ -29,7 +29,7 @@ class Successor(NamedTuple):
 async def successors(
     storage: Storage, repo: Repo, scrubber: Scrubber, workspace: Path
 ) -> dict[str, Successor]:
-    """By the oid of each object that holds the text, whether or not a commit points at it."""
+    """Scrubs each LFS object that holds the text, even if no commit points at it. The keys are old oids."""
     store, found = storage.packs.lfs, {}
     for each in await storage.catalog.read(lambda tx: lfs.of_repo(tx, repo.id)):
         if await in_thread(scrubber.finder.is_in_blocks, store.blocks(each)):
@@ -55,7 +55,7 @@ async def changes(
     replaced: Mapping[str, Successor],
     workspace: Path,
 ) -> tuple[set[str], dict[str, Path]]:
-    """The oids that the repo loses, and the files that it gains."""
+    """Returns the oids that the repo loses, and the files that it gains."""
     if not repo.lfs_size:
         return set(), {}
     old = {*(await lfs_pointers.reached(git, folder, [ref.target for ref in refs], workspace))}

@@ -24,7 +24,7 @@ from artifacts_server.wire.runs import EXECUTION_TRAILER
 
 
 async def rewritten(git: Git, folder: BareFolder, before: Before, plan: Plan, workspace: Path) -> Rewriter:
-    """Its new objects are left in `workspace`, as in a quarantine."""
+    """Rewrites the history as planned. The new objects are left in `workspace`, as in a quarantine."""
     commits = await Graph(git, folder.path).parents_first([ref.target for ref in before.refs])
     if not plan.is_purge:  # A trim drops commits with all their ancestors, so nothing stands in for them.
         commits = (oid for oid in commits if oid not in plan.dropped)
@@ -70,6 +70,7 @@ async def repacked(
     rewriter: Rewriter,
     workspace: Path,
 ) -> tuple[imports.Checked, list[str]]:
+    """Packs and checks the new history. Returns it with the shallow roots that remain."""
     tips = [ref.target for ref in rewriter.refs]
     pack = await repo_copy.pack_of(git, folder.path, tips, workspace, with_objects_of(workspace))
     roots = [root for root in before.shallow if root not in rewriter.renamed and root not in plan.dropped]

@@ -42,7 +42,7 @@ from artifacts_server.wire.run_context import CONTEXT_TRAILER
 from artifacts_server.wire.runs import CONNECTORS_TRAILER, EXECUTION_TRAILER, HIDDEN, STATUS_TRAILER, Status
 
 EVENTS_AT_ONCE = 1000
-# What the server wrote into an event, and where a purged number could stand only by chance.
+# The server wrote these fields of an event, so a purged number could stand there only by chance.
 _NOT_USERS_TEXT = {
     "before",
     "after",
@@ -55,7 +55,7 @@ _NOT_USERS_TEXT = {
     "tokenId",
     "exampleId",
 }
-# What every run has. Banning a part of it would stop all recording.
+# Every run holds this text, so banning a part of it would stop all recording.
 _FORMAT = " ".join(
     [
         *(HIDDEN, "codemode <codemode@codemode-git.local> refs/heads/main", *get_args(Status)),
@@ -68,6 +68,8 @@ _FORMAT = " ".join(
 
 
 class Before(NamedTuple):
+    """A repo as it was before the rewrite."""
+
     repo: Repo
     refs: list[Ref]
     shallow: list[str]
@@ -79,13 +81,15 @@ def snapshot(tx: Transaction, repo: Repo) -> Before:
 
 
 class Plan(NamedTuple):
+    """What one rewrite is to remove or replace in a repo."""
+
     is_purge: bool
     dropped: Set[str] = frozenset()
     scrubber: Scrubber | None = None
     tainted: Set[str] = frozenset()
     """The objects that hold the text."""
     events: Sequence[Event] = ()
-    """Those that hold what is purged, as they are to become."""
+    """The events that hold what is purged, as they are to become."""
     lost_examples: Sequence[Example] = ()
     former_runs: Set[str] = frozenset()
     """The execution ids of runs that held the text, and that a trim or a force-push has taken away."""
@@ -99,6 +103,7 @@ class Plan(NamedTuple):
         return self.scrubber.execution_id(old) if self.scrubber else old
 
     def loses(self, example: Example) -> bool:
+        """Says whether the plan removes this example."""
         if example.expired_as and example.id in self.tagged_examples:
             return True
         is_dropped = example.sha in self.dropped and (self.is_purge or not example.expired_as)
@@ -110,6 +115,8 @@ class NothingToPurge(NotFound):
 
 
 class Text(NamedTuple):
+    """A text to purge."""
+
     scrubber: Scrubber
     is_held_elsewhere: bool = False
     """Whether the repo is to be rewritten in any case, since its waiting spans held the text."""
@@ -118,6 +125,8 @@ class Text(NamedTuple):
 
 
 class NamedRuns(NamedTuple):
+    """The runs to purge, as the request names them."""
+
     names: Sequence[str]
 
 
@@ -152,6 +161,7 @@ def scrubber_of(text: str, secret: bytes) -> Scrubber:
 async def make(
     storage: Storage, grant: Grant, before: Before, folder: BareFolder, target: Target, workspace: Path
 ) -> Plan:
+    """Plans the purge or trim of one repo."""
     repo, graph = before.repo, Graph(storage.git, folder.path)
     if isinstance(target, Text):
         return await _purge_text(storage, grant, repo, folder, target, workspace)
@@ -185,17 +195,17 @@ def _tagged(methods: Mapping[str, Method], *tags: str) -> set[str]:
 
 def _purge_executions(tx: Transaction, repo: Repo, execution_ids: Set[str]) -> Plan:
     """Plans to remove each commit of the executions, since one that was rolled back has two."""
-    told = [
+    changed_events = [
         event._replace(details=event.details | {"intent": HIDDEN})
         for event in _events_of(tx, repo)
         if event.type == "run.recorded" and event.details["executionId"] in execution_ids
     ]
     commits = {sha for _, sha in runs.commits_of_executions(tx, repo.id, execution_ids)}
-    return Plan(True, commits, events=told, executions=execution_ids)
+    return Plan(True, commits, events=changed_events, executions=execution_ids)
 
 
 async def _purge_matching(storage: Storage, before: Before, graph: Graph, target: MatchingRuns) -> Plan:
-    """Asks git, not the catalog, so that it also finds the runs that no list shows any more."""
+    """Plans to purge a session's or a label's runs. It asks git, which also has those that no list shows."""
     found: dict[str, str] = {}
 
     def fits(stored: GitObject) -> bool:
@@ -234,7 +244,7 @@ async def _purge_matching(storage: Storage, before: Before, graph: Graph, target
 
 
 async def _trim(before: Before, graph: Graph, keep: int) -> Plan:
-    """The oldest run that is kept becomes the first commit."""
+    """Plans to keep the newest `keep` runs. The oldest of them becomes the first commit."""
     head = next((ref.target for ref in before.refs if ref.name == before.repo.runs_ref), None)
     line = (oid for oid in await graph.first_parents(head) if oid in before.runs) if head else ()
     if len(at_the_cut := [*islice(line, keep - 1, keep + 1)]) < 2:
@@ -269,15 +279,15 @@ async def _purge_text(
             raise Conflict("the repo's upstream holds that text: set it again or delete it first")
         if scrubber.finds(repo.name):
             raise Conflict("the repo's name holds that text: rename it first")
-        told = _scrubbed_events(_events_of(tx, repo), scrubber)
+        changed_events = _scrubbed_events(_events_of(tx, repo), scrubber)
         if target.with_deleted_repos:
-            told += events_of_deleted_repos(tx, grant.selection(repo.namespace), scrubber)
-        plan = Plan(True, scrubber=scrubber, events=told)
-        asking = [each for each in examples.of_repo(tx, repo.id) if plan.loses(each)]
+            changed_events += events_of_deleted_repos(tx, grant.selection(repo.namespace), scrubber)
+        plan = Plan(True, scrubber=scrubber, events=changed_events)
+        lost_examples = [each for each in examples.of_repo(tx, repo.id) if plan.loses(each)]
         branches = {run.branch for run in carried_runs.of_repo(tx, repo.id)}
         names = repo.source, *repos.former_names(tx, repo.id), *branches
         in_fields = scrubber.finds(*names, *texts_beside_git(tx, repo))
-        return plan._replace(lost_examples=asking), bool(told or asking or in_fields)
+        return plan._replace(lost_examples=lost_examples), bool(changed_events or lost_examples or in_fields)
 
     plan, is_in_catalog = await storage.catalog.read(in_catalog)
     tainted = await text_search.objects_where(
@@ -305,12 +315,12 @@ def texts_beside_git(tx: Transaction, repo: Repo) -> set[str | None]:
 
 
 def _former_runs(contents: Contents, plan: Plan, tainted: Set[str]) -> set[str]:
-    """Only their events still tell of them."""
-    tx, repo, told = contents.tx, contents.repo, {event.seq for event in plan.events}
+    """Finds the unlisted runs that held the text. Only their events still name them."""
+    tx, repo, changed_events = contents.tx, contents.repo, {event.seq for event in plan.events}
     listed = {run.execution_id for run in carried_runs.of_repo(tx, repo.id)}
 
     def held_text(event: Event) -> bool:
-        if event.seq in told or (sha := event.details["sha"]) in tainted:
+        if event.seq in changed_events or (sha := event.details["sha"]) in tainted:
             return True
         return bool(contents.kind(sha)) and not tainted.isdisjoint(
             RunFiles(contents.objects, sha).ids.values()
@@ -336,7 +346,7 @@ def _paged(page: Callable[[int, int], list[Event]]) -> Iterator[Event]:
 
 
 def events_of_deleted_repos(tx: Transaction, selection: Selection, scrubber: Scrubber) -> list[Event]:
-    """Gives those that hold the text, as they are to become."""
+    """Returns the events of deleted repos that hold the text, as they are to become."""
     return _scrubbed_events(_paged(partial(events.page_of_deleted_repos, tx, selection)), scrubber)
 
 

@@ -10,12 +10,12 @@ NONE_KEPT = ""
 
 
 def _digest(execution_id: str) -> bytes:
-    """The id itself may hold the purged text."""
+    """Hashes an execution id, since the id itself may hold the purged text."""
     return hashlib.sha256(execution_id.encode()).digest()[:16]
 
 
 def add_runs(tx: Transaction, repo_id: str, purged: Iterable[tuple[str, str]]) -> None:
-    """Each is an execution id, and the commit that the purge left of it."""
+    """Notes purged runs, each given as an execution id and the commit that the purge left of it."""
     tx.run_many(
         "INSERT INTO purged_runs VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
         [(repo_id, _digest(execution_id), kept_sha) for execution_id, kept_sha in purged],
@@ -23,7 +23,7 @@ def add_runs(tx: Transaction, repo_id: str, purged: Iterable[tuple[str, str]]) -
 
 
 def kept_commits(tx: Transaction, executions: Iterable[tuple[str, str]]) -> dict[tuple[str, str], set[str]]:
-    """By repo id and execution id, for those that were purged: the commits that the purge left of each."""
+    """Finds the commits that a purge left of each purged execution, by repo id and execution id."""
     by_digest = {(repo_id, _digest(execution_id)): execution_id for repo_id, execution_id in executions}
     kept: dict[tuple[str, str], set[str]] = {}
     for repo_id, digest, sha in tx.rows_given(
@@ -36,6 +36,7 @@ def kept_commits(tx: Transaction, executions: Iterable[tuple[str, str]]) -> dict
 
 
 def follow_rewrite(tx: Transaction, repo_id: str, renamed: Mapping[str, str]) -> None:
+    """Points the kept commits at their ids after a rewrite."""
     rows = tx.rows("SELECT execution_digest, kept_sha FROM purged_runs WHERE repo_id = ?", repo_id)
     remove_runs(tx, repo_id)
     tx.run_many(
@@ -66,7 +67,10 @@ def remove_erasures(tx: Transaction, done: Iterable[tuple[str, int]]) -> None:
 
 
 def refusal(execution_id: str, advice: str = "") -> Conflict:
-    """The answer is the same whatever the content, or it would confirm a guess of what was purged."""
+    """Makes the error for a purged run that is sent again.
+
+    The answer is the same whatever the content, or it would confirm a guess of what was purged.
+    """
     return Conflict(
         f"execution {execution_id} was removed or changed by a purge, and cannot be recorded again{advice}"
     )

@@ -1,4 +1,4 @@
-"""Telling what a rewrite does, or would do."""
+"""The report of what a rewrite does, or would do."""
 
 from collections.abc import AsyncIterator, Set
 from functools import partial
@@ -68,14 +68,14 @@ def _warning(plan: Plan, runs_removed: int) -> str:
     return f"{WARNING} It removes {listed}." if listed else WARNING
 
 
-class _Traces(NamedTuple):
+class _Signs(NamedTuple):
     """The signs by which a copy of what is purged is known in another repo."""
 
     objects: Set[str]
     trees: Set[str]
-    """Of the purged runs. A shallow fork has one, but so may an unrelated run that did the same."""
+    """The trees of the purged runs. A shallow fork has one, but so may an unrelated run that did the same."""
     executions: Set[tuple[str, str, int]]
-    """Each as its id, its status and the second of its time."""
+    """The purged runs, each as its id, its status and the second of its time."""
 
 
 async def _holders(
@@ -84,7 +84,7 @@ async def _holders(
     """Finds the repos with a copy: by a fork, a shallow fork, a merge, a push or a pushed export."""
     catalog = storage.catalog
 
-    def read_traces(tx: Transaction) -> _Traces:
+    def read_signs(tx: Transaction) -> _Signs:
         commits = {*plan.dropped, *rewriter.scrubbed_owners}
         listed = filter(None, (runs.by_commit(tx, repo.id, sha) for sha in commits))
         # A merge may have given either copy's id a suffix.
@@ -95,16 +95,16 @@ async def _holders(
         }
         with ObjectReader(tx, storage.packs, repo.id) as reader:
             trees = {reader.commit(sha).tree for sha in plan.dropped}
-        return _Traces(
+        return _Signs(
             {*plan.tainted, *plan.dropped},
             trees,
             executions,
         )
 
     def holds(tx: Transaction, other: Repo, is_related: bool) -> bool:
-        same = runs.first_of_each(tx, [(other.id, *each[:2]) for each in traces.executions]).values()
+        same = runs.first_of_each(tx, [(other.id, *each[:2]) for each in signs.executions]).values()
         same_runs = [
-            run for run in same if (run.execution_id, run.status, run.at // 1000) in traces.executions
+            run for run in same if (run.execution_id, run.status, run.at // 1000) in signs.executions
         ]
         # The other repo may have purged its own copy already.
         kept = purges.kept_commits(tx, [(other.id, run.execution_id) for run in same_runs])
@@ -117,10 +117,10 @@ async def _holders(
         with ObjectReader(tx, storage.packs, other.id) as reader:
             is_shallow_fork = is_related and not other.family and other.parent_id
             return any(
-                map(reader.describe, traces.objects | traces.trees if is_shallow_fork else traces.objects)
+                map(reader.describe, signs.objects | signs.trees if is_shallow_fork else signs.objects)
             )
 
-    traces, related = await catalog.read(read_traces), await catalog.read(lambda tx: repos.derived(tx, repo))
+    signs, related = await catalog.read(read_signs), await catalog.read(lambda tx: repos.derived(tx, repo))
     found = [each for each in related if await catalog.read(partial(holds, other=each, is_related=True))]
     seen = {repo.id, *(each.id for each in related)}
     if not relatives_only:

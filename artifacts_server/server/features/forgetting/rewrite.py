@@ -57,7 +57,7 @@ from artifacts_server.server.kernel.write.commit_point import CommitPoint, repla
 from artifacts_server.wire.rewrites import Purge, Rewrite, Trim
 
 
-class _After(NamedTuple):
+class _NewContents(NamedTuple):
     refs: list[RefUpdate]
     shallow: list[str]
     packs: list[NewPack]
@@ -66,6 +66,8 @@ class _After(NamedTuple):
 
 
 class Rewrites:
+    """The purges and trims of single repos."""
+
     def __init__(
         self,
         storage: Storage,
@@ -75,7 +77,7 @@ class Rewrites:
         secret: bytes,
         features: Sequence[Feature],
     ) -> None:
-        """`secret` is for the new ids of runs."""
+        """Sets up the rewrites. `secret` keys the new ids of runs whose id held a purged text."""
         self._storage, self._settings, self._secret = storage, settings, secret
         self._commit_point, self._erasure = commit_point, erasure
         self._hooks = given(each.purged for each in reversed(features))
@@ -120,7 +122,7 @@ class Rewrites:
         async with self._slots.slot(), AsyncExitStack() as writers_held:
             await writers_held.enter_async_context(storage.writers_held(repo.id))
             workspace = await writers_held.enter_async_context(storage.folder.workspace())
-            # As a write, so that it comes after any run that was judged before the lock was taken.
+            # This is a write, so that it comes after any run that was checked before the lock was taken.
             before = await storage.catalog.write(
                 lambda tx: plans.snapshot(tx, address.confirm(tx, repo, "admin"))
             )
@@ -128,7 +130,7 @@ class Rewrites:
                 plan = await plans.make(storage, address.grant, before, folder, target, workspace)
                 rewriter = await new_history.rewritten(storage.git, folder, before, plan, workspace)
                 _require_unprotected(before, rewriter)
-                # Before it lands, since nothing may fail afterwards.
+                # The report is made before the rewrite lands, since nothing may fail afterwards.
                 report = await reports.report(storage, address.grant, before, plan, rewriter, is_one_of_many)
                 if confirm:
                     checked, roots = await new_history.repacked(
@@ -149,7 +151,7 @@ class Rewrites:
                     self._commit_point.stored(checked.pack) as new_packs,
                     self._commit_point.stored_lfs(lfs_files_gained) as new_lfs,
                 ):
-                    after = _After(checked.creations, roots, new_packs, lost_lfs, new_lfs)
+                    after = _NewContents(checked.creations, roots, new_packs, lost_lfs, new_lfs)
                     rewritten, discarded = await storage.catalog.write(
                         lambda tx: _replace(
                             tx, self._commit_point, self._hooks, address, before, after, plan, rewriter
@@ -166,7 +168,7 @@ class Rewrites:
 
 
 def _require_unprotected(before: Before, rewriter: Rewriter) -> None:
-    """The commit point would refuse it too, but a preview does not get that far."""
+    """Refuses to rewrite a protected ref. The commit point would too, but a preview does not get that far."""
     after = {ref.name: ref.target for ref in rewriter.refs}
     for ref in before.refs:
         if after.get(ref.name) != ref.target and before.repo.protects(ref.name):
@@ -181,10 +183,11 @@ def _replace(
     hooks: Sequence[Callable[[Transaction, Rewritten], None]],
     address: Address,
     before: Before,
-    after: _After,
+    after: _NewContents,
     plan: Plan,
     rewriter: Rewriter,
 ) -> tuple[Repo, PendingRemoval]:
+    """Swaps the repo's history for the new one. Returns the repo and the removal of its discarded rows."""
     address.confirm(tx, before.repo, "admin")
     if refs.under(tx, before.repo.id) != before.refs:
         raise Conflict("nothing was changed: the repo was written to meanwhile, so try again")
@@ -218,13 +221,16 @@ def _replace(
         purged_texts.add(tx, Selection(repo.namespace, repo_id=repo.id), plan.scrubber.finder)
     if plan.is_purge:
         purges.add_erasure(tx, repo.id, repo.generation)
-    reason, removed = "purge" if plan.is_purge else "trim", _follow_events(tx, repo, plan)
+    reason, removed = "purge" if plan.is_purge else "trim", _purge_events(tx, repo, plan)
     events.add(tx, [recording.about(address.grant, repo, "rewritten", reason=reason, eventsRemoved=removed)])
     return commit_point.publish(tx, landed, repo), discarded
 
 
-def _follow_events(tx: Transaction, repo: Repo, plan: Plan) -> int:
-    """A purge removes those that name commits, unless a webhook has yet to get them. Returns how many."""
+def _purge_events(tx: Transaction, repo: Repo, plan: Plan) -> int:
+    """Scrubs a purged repo's events and removes those that name commits. Returns how many it removed.
+
+    An event stays if a webhook has yet to get it.
+    """
     if not plan.is_purge:
         return 0
     events.save_texts(tx, plan.events)

@@ -26,20 +26,22 @@ _JSON_ESCAPE = re.compile(rb"\\u[0-9a-fA-F]{4}|\\.")
 
 
 class Scrubber:
+    """A replacer of one purged text in files, messages, ids and JSON values."""
+
     def __init__(self, finder: Finder, secret: bytes = b"", text: str = "") -> None:
-        """`secret` keeps the new id of a run from confirming a guess of its old one.
+        """Sets up a scrubber. `secret` keeps the new id of a run from confirming a guess of its old one.
 
         With the `text` itself, it also finds the start of it at the end of a subject that was cut short.
         """
         self.finder, self._secret, self._text = finder, secret, text.encode()
         self.pointers: dict[str, str] = {}
-        """By the oid of each LFS object that holds the text, the pointer that replaces its own."""
+        """The new pointer for each LFS object that holds the text, by the object's old oid."""
 
     def data(self, data: bytes) -> bytes:
         return self.finder.replaced(data, _HIDDEN)
 
     def stream(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
-        """As `data`, for a file that does not fit in memory."""
+        """Scrubs a file that does not fit in memory, block by block."""
         unread = b""
         for block in blocks:
             unread += block
@@ -54,7 +56,7 @@ class Scrubber:
         yield self.data(unread)
 
     def file(self, data: bytes) -> bytes:
-        """JSON and JSON Lines stay valid, also where the text is a bare number or cuts an escape."""
+        """Scrubs a file. JSON and JSON Lines stay valid, even if the text is a number or cuts an escape."""
         if (pointer := lfs.read_pointer(data)) and pointer.oid in self.pointers:
             return self.pointers[pointer.oid].encode()
         data = text_search.TAGGED_BYTES.sub(lambda found: found[1] + self._base64(found[2]), data)
@@ -92,12 +94,15 @@ class Scrubber:
             while next_hit < len(found) and found[next_hit][0] < end:
                 hits.append((found[next_hit][0] - start, found[next_hit][1] - start))
                 next_hit += 1
-            return b'"%s"' % _without(source[start:end], hits) if hits else scalar[0]
+            return b'"%s"' % _hide_spans(source[start:end], hits) if hits else scalar[0]
 
         return _JSON_SCALAR.sub(scrubbed, source)
 
     def message(self, message: bytes) -> bytes:
-        """A run's subject may have been cut short in the middle of the text, or at its first line break."""
+        """Scrubs a commit message.
+
+        A run's subject may have been cut short in the middle of the text, or at its first line break.
+        """
         message = _EXECUTION_ID.sub(lambda line: line[1] + self._execution_id(line[2]), message)
         message = _CONTEXT.sub(lambda line: line[1] + self.file(line[2]), message)
         subject, newline, rest = self.data(message).partition(b"\n")
@@ -118,7 +123,7 @@ class Scrubber:
         return self._execution_id(old.encode()).decode("utf-8", "replace")
 
     def _execution_id(self, old: bytes) -> bytes:
-        """Two ids must stay different, or the later run would pass for a repeat of the earlier."""
+        """Scrubs an id and adds a digest of the old one, so that no run passes for a repeat of another."""
         if (scrubbed := self.data(old)) == old:
             return old
         kept = scrubbed.decode("utf-8", "replace")[: MAX_ID_CHARACTERS - 17]
@@ -131,8 +136,8 @@ class Scrubber:
         return any(text and self.text(text) != text for text in texts)
 
 
-def _without(content: bytes, spans: Iterable[tuple[int, int]]) -> bytes:
-    """Of a JSON string. An escape that a span cuts goes with it."""
+def _hide_spans(content: bytes, spans: Iterable[tuple[int, int]]) -> bytes:
+    """Hides these spans of a JSON string. An escape that a span cuts goes with it."""
     around = {at: escape.span() for escape in _JSON_ESCAPE.finditer(content) for at in range(*escape.span())}
     pieces, position = [], 0
     for start, end in spans:

@@ -50,7 +50,8 @@ class _Landing(Landing):
         displaced_runs.put_aside(self._tx, repo_id, commits)
 
     def save(self, repo_ids: Container[str]) -> None:
-        if not self._tx.is_optimistic:  # That takes only runs that have no verdict and no example to get.
+        # An optimistic transaction takes only runs with no verdict or example to get.
+        if not self._tx.is_optimistic:
             displaced_runs.bring_back(self._tx, _pushed(self._staged))
             verdicts.refresh(self._tx, runs.rollbacks(self._staged))
 

@@ -38,10 +38,13 @@ class Ruling(NamedTuple):
 
 
 class Judging:
+    """The giving of verdicts to runs and sessions."""
+
     def __init__(self, storage: Storage, redactor: Redactor, tagging: Tagging) -> None:
         self._storage, self._redactor, self._tagging = storage, redactor, tagging
 
     async def of_run(self, address: Address, name: str, ruling: Ruling) -> RunSummary:
+        """Judges one run, and returns its summary."""
         catalog = self._storage.catalog
 
         def find(found: Contents) -> tuple[Repo, Run, Run]:
@@ -137,7 +140,7 @@ def _judge(
         (repo_id, execution_id): sha
         for repo in named
         for repo_id, execution_id, sha in verdicts.copies(
-            tx, repo, [each for of, each in commits if of == repo.id]
+            tx, repo, [each for owner, each in commits if owner == repo.id]
         )
     }
     by_id = {repo.id: repo for repo in named} | {
@@ -188,8 +191,8 @@ def save_and_announce(
     changed: Mapping[Execution, Judged],
 ) -> None:
     verdicts.save_without_purged_texts(tx, by_id, changed)
-    told = [
+    announcements = [
         judgements.event(actor, by_id[repo_id], commits[repo_id, execution_id], execution_id, judged.verdict)
         for (repo_id, execution_id), judged in changed.items()
     ]
-    events.add(tx, told)
+    events.add(tx, announcements)

@@ -18,7 +18,7 @@ api = Api()
 async def judge_run(call: Call, body: Judge) -> RunSummary:
     await call.count_write()
     return await call.services[Judging].of_run(
-        call.address, call.request.match_info["run"], _told(call, body)
+        call.address, call.request.match_info["run"], _read_ruling(call, body)
     )
 
 
@@ -27,11 +27,11 @@ async def judge_session(call: Call, query: InRepo, body: Judge) -> JudgedSession
     session = well_formed(call.request.match_info["session"])
     await call.count_write()
     return await call.services[Judging].of_session(
-        call.grant, call.namespace, query.repo, session, _told(call, body), call.tell
+        call.grant, call.namespace, query.repo, session, _read_ruling(call, body), call.tell
     )
 
 
-def _told(call: Call, body: Judge) -> Ruling:
+def _read_ruling(call: Call, body: Judge) -> Ruling:
     if body.note and not body.verdict:
         call.tell("Ignored the field 'note': only a verdict can have one")
         return Ruling(None)

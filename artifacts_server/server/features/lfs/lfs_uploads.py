@@ -32,7 +32,7 @@ class LfsUploads:
     async def announce(self, destination: Destination, sizes: Mapping[str, int]) -> dict[str, Refusal | None]:
         """Gives the oids that the repo lacks, each with the reason if it would be refused."""
         repo, present = await self._storage.catalog.write_frequent(
-            partial(_want, destination=destination, oids=sizes)
+            partial(_renew_held, destination=destination, oids=sizes)
         )
         lacking = {oid: size for oid, size in sizes.items() if oid not in present}
         fitting = {oid: size for oid, size in lacking.items() if size <= self._settings.max_lfs_bytes}
@@ -47,6 +47,7 @@ class LfsUploads:
     async def receive(
         self, destination: Destination, body: Blocks, stated_size: int, stated_oid: str | None
     ) -> LfsObject:
+        """Stores one uploaded object, after checking its size and its hash."""
         storage, limit = self._storage, self._settings.max_lfs_bytes
         if stated_size > limit:
             raise self._too_large()
@@ -75,7 +76,10 @@ class LfsUploads:
     async def _require_room(
         self, destination: Destination, repo: Repo | None, size: int, writes: int
     ) -> None:
-        """Before the bytes are sent. The commit point decides."""
+        """Refuses an upload that cannot fit, before its bytes are sent.
+
+        The commit point has the last word.
+        """
         grant, namespace, _ = destination.address
         rules.require_room(repo.total_size if repo else 0, size, self._settings.max_repo_bytes)
         await self._commit_point.admit(
@@ -90,10 +94,13 @@ def _held(
     return repo, lfs.held(tx, repo.id, oids) if repo else {}
 
 
-def _want(
+def _renew_held(
     tx: Transaction, destination: Destination, oids: Iterable[str]
 ) -> tuple[Repo | None, dict[str, LfsObject]]:
-    """A client that is told that an object is here does not send it, so it must last until the push."""
+    """Finds the objects that the repo has already, and renews them.
+
+    A client that is told that an object is here does not send it, so it must last until the push.
+    """
     repo, present = _held(tx, destination, oids)
     if repo and present:
         tx.lock(repo.id)

@@ -92,7 +92,10 @@ def _with_error(given: BatchObject, refusal: Refusal) -> dict[str, Any]:
 
 
 def _action(call: Call, address: Address, oid: str) -> dict[str, Any]:
-    """It uses the caller's own token. With `expires_in`, Git LFS asks again before that has lapsed."""
+    """Describes an object's transfer, which uses the caller's own token.
+
+    With `expires_in`, Git LFS asks again before that token has lapsed.
+    """
     expires_at = call.grant.expires_at
     return {
         "href": f"{base_url(call.request)}/git/{address.namespace}/{address.name}.git/info/lfs/objects/{oid}",

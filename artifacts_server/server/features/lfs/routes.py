@@ -1,3 +1,5 @@
+"""The REST routes that upload and download LFS objects."""
+
 from aiohttp import web
 
 from artifacts_server.errors import InvalidInput

@@ -11,12 +11,12 @@ from artifacts_server.server.kernel.catalog.transaction import Transaction
 
 def _deleted(tx: Transaction, actor: Grant, repo: Repo) -> None:
     """Leaves the repo's verdicts and examples to the other repos that list the same runs."""
-    told = [
+    announcements = [
         judgements.event(actor, heir, each.target_sha, each.target_execution_id, judged.verdict)
         for heir, verdicts in handovers.before_deletion(tx, repo).items()
         for each, judged in verdicts.items()
     ]
-    events.add(tx, told)
+    events.add(tx, announcements)
 
 
 FEATURE = without_data("merges", deleted=_deleted, api=routes.api, routes=[*pages.routes])

@@ -66,7 +66,12 @@ def shared(tx: Transaction, source: Repo, target: Repo, *, own_only: bool = Fals
         "CROSS JOIN runs ON runs.repo_id = ? AND runs.execution_id = wanted.id "
         "CROSS JOIN runs AS same ON same.repo_id = ? AND same.execution_id = wanted.id "
         f"WHERE runs.received_at >= ? AND {_IS_LISTED_COPY}",
-        *(source.id, target.id, source.id, source.id, source.id, target.id),
+        source.id,
+        target.id,
+        source.id,
+        source.id,
+        source.id,
+        target.id,
         source.created_at if own_only else 0,
     )
     return [*map(Copy._make, rows)]
@@ -162,7 +167,7 @@ def _in_target(tx: Transaction, method: Method, source: Repo, target: Repo) -> M
 
 
 def of_expired_runs(tx: Transaction, source: Repo) -> list[Copy]:
-    """Lets the examples that have outlasted their runs move as the others do."""
+    """Lists the examples that have outlasted their runs as copies, so that they move as the others do."""
     return [Copy("", sha, "", sha) for sha in {each.sha for each in examples.expired(tx, source.id)}]
 
 

@@ -29,17 +29,21 @@ _STAGE = re.compile(rb"([0-7]+) (\w{40}) ([123])\t(.*)", re.DOTALL)
 
 
 class Conflict(NamedTuple):
+    """One path that git could not merge."""
+
     stages: dict[int, TreeEntry]
-    """Empty for a conflict of folders."""
+    """The path's entries in the base and on each side. It is empty for a conflict of folders."""
     reasons: list[bytes]
 
 
 class Merged(NamedTuple):
+    """The result of `git merge-tree`."""
+
     tree: str
-    """It holds conflict markers where there are conflicts."""
+    """The merged tree, with conflict markers where there are conflicts."""
     conflicts: dict[bytes, Conflict]
     objects: dict[str, PackedObject]
-    """All that git made, needed or not."""
+    """All the objects that git made, needed or not."""
 
 
 def require_support(git: Git) -> None:

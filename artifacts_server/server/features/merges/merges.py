@@ -49,10 +49,10 @@ from artifacts_server.server.kernel.write.file_edits import Edit
 from artifacts_server.wire.commits import CreateMerge, Merge, Outcome
 from artifacts_server.wire.runs import EXECUTION_TRAILER
 
-# How far back the run that wrote a file is looked for.
+# The run that wrote a file is looked for this far back.
 NEAR_COMMITS = 1000
 MAX_COMPARED_FOLDERS = 100_000
-# A header of a squash's commit. Git shows it nowhere, and it keeps no object alive.
+# This is a header of a squash's commit. Git shows it nowhere, and it keeps no object alive.
 _SQUASHED = b"\nsquashed %s"
 _TRAILER = EXECUTION_TRAILER.lower().encode()
 _KEPT_RUN_FILES = (
@@ -62,6 +62,8 @@ _KEPT_RUN_FILES = (
 
 @dataclass
 class _Job:
+    """One attempt at a merge, once it is authorised."""
+
     address: Address
     request: CreateMerge
     edits: Sequence[Edit]
@@ -81,7 +83,7 @@ class _Plan(NamedTuple):
     new: str
     entries: Sequence[object] = ()
     resolved: Resolved | None = None
-    """Its objects include the new commit."""
+    """The merged tree, whose objects include the new commit."""
 
 
 class Landed(NamedTuple):
@@ -226,7 +228,7 @@ class Merges:
             return _Plan(
                 "fast_forward", ours, theirs, await self._commit_point.readers.gained(graph, [theirs])
             )
-        # Both at once, since starting git is most of what either takes.
+        # The merge and the log run at once, since starting git is most of what either takes.
         merging = asyncio.create_task(merge_tree.merge(git, path, job.workspace, ours, theirs, attributes))
         try:
             parents, runs = await self._incoming(graph, ours, theirs)
@@ -250,13 +252,19 @@ class Merges:
         return plan
 
     def _is_squashed_already(self, tx: Transaction, job: _Job, ours: str, merged: Merged | None) -> bool:
-        """Looks only where a repeat could be the cause: the merge changes nothing, or cannot be made."""
+        """Says whether the target has a squash of the source already.
+
+        It looks only where a repeat could be the cause: the merge changes nothing, or cannot be made.
+        """
         with ObjectReader(tx, self._storage.packs, job.repo.id) as reader:
             is_suspect = not merged or merged.conflicts or merged.tree == reader.commit(ours).tree
             return bool(is_suspect) and _was_squashed(tx, reader, job.repo, ours, job.theirs.commit)
 
     async def _incoming(self, graph: Graph, ours: str, theirs: str) -> tuple[set[str] | None, list[NewRun]]:
-        """Of the commits that the target would gain: their parents, or None for no commits, and the runs."""
+        """Returns the parents and the runs of the commits that the target would gain.
+
+        The parents are None if it would gain no commit.
+        """
         parents: set[str] | None = None
         runs: list[NewRun] = []
         async with aclosing(graph.log(theirs, ours)) as incoming:
@@ -270,7 +278,7 @@ class Merges:
     def _finish(
         self, tx: Transaction, job: _Job, ours: str, merged: Merged | None, runs: Sequence[NewRun]
     ) -> tuple[_Plan | None, bool]:
-        """With whether the target's files stay as they are."""
+        """Plans the merge's commit, and says whether the target's files stay as they are."""
         if not merged:
             return None, True
         request, is_squash = job.request, job.request.strategy == "squash"
@@ -334,7 +342,7 @@ class Merges:
     async def _repacked(
         self, job: _Job, path: Path, plan: _Plan, made: Sequence[PackedObject], folder: Path
     ) -> SmallPack | PackFiles | None:
-        """Just what the new commit needs, checked by git."""
+        """Packs just what the new commit needs, and has git check it."""
         git = self._storage.git
         await in_thread((job.workspace / "pack").mkdir, exist_ok=True)
         await in_thread(PackFiles(job.workspace / "pack" / f"pack-{plan.new}.pack").write, made)
@@ -375,11 +383,12 @@ def _was_squashed(tx: Transaction, reader: ObjectReader, repo: Repo, ours: str, 
     """Says whether a recent commit of the target is the squash of exactly that source commit."""
     header = _SQUASHED % theirs.encode() + b"\n"
     return any(
-        header in reader.read(oid).body.partition(b"\n\n")[0] + b"\n" for oid in _line(tx, reader, repo, ours)
+        header in reader.read(oid).body.partition(b"\n\n")[0] + b"\n"
+        for oid in _first_parents(tx, reader, repo, ours)
     )
 
 
-def _line(tx: Transaction, reader: ObjectReader, repo: Repo, tip: str) -> list[str]:
+def _first_parents(tx: Transaction, reader: ObjectReader, repo: Repo, tip: str) -> list[str]:
     """Lists a commit and its nearest first parents."""
     line, roots = [tip], shallow.roots(tx, repo.id)
     while len(line) < NEAR_COMMITS and line[-1] not in roots and (parents := reader.commit(line[-1]).parents):
@@ -390,9 +399,12 @@ def _line(tx: Transaction, reader: ObjectReader, repo: Repo, tip: str) -> list[s
 def _likely_writers(
     tx: Transaction, reader: ObjectReader, repo: Repo, ours: str, incoming: Sequence[NewRun]
 ) -> Iterator[str]:
-    """Of the run files on both sides. After a squash, the target has those of an earlier incoming run."""
+    """Yields the runs that may have written either side's run files, the likeliest first.
+
+    After a squash, the target has the files of an earlier incoming run.
+    """
     yield from (run.sha for run in incoming[-1:])
-    line = _line(tx, reader, repo, ours)
+    line = _first_parents(tx, reader, repo, ours)
     own = run_rows.commits_among(tx, [(repo.id, oid) for oid in line])
     yield from (oid for oid in line if (repo.id, oid) in own)
     if newest := run_rows.newest(tx, repo.id):
@@ -401,7 +413,10 @@ def _likely_writers(
 
 
 def _require_unpurged(tx: Transaction, job: _Job, incoming: Sequence[NewRun]) -> None:
-    """A run that both repos have purged of a text may have another commit in each, and is let through."""
+    """Refuses a merge that would bring back a purged run.
+
+    A run that both repos have purged of a text may have another commit in each, and is let through.
+    """
     kept = purges.kept_commits(
         tx, [(repo.id, run.execution_id) for run in incoming for repo in (job.repo, job.source)]
     )

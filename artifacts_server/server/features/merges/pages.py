@@ -1,4 +1,4 @@
-"""What a fork would merge into its parent."""
+"""The page that shows what a fork would merge into its parent."""
 
 from contextlib import suppress
 from typing import Any

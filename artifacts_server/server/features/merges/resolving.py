@@ -1,4 +1,4 @@
-"""From git's merge and a caller's resolutions to a finished tree, or to the conflicts that remain."""
+"""Turning git's merge and a caller's resolutions into a finished tree, or the conflicts that remain."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -29,15 +29,15 @@ class Side(NamedTuple):
 
 class RunFiles(NamedTuple):
     names: Sequence[bytes]
-    """Empty if the merge brings no run."""
+    """The names of a run's own files. It is empty if the merge brings no run."""
     writers: Iterable[str]
-    """The runs that may have written each side's, the likeliest first."""
+    """The runs that may have written each side's files, the likeliest first."""
 
 
 class Resolved(NamedTuple):
     tree: str
     objects: list[PackedObject]
-    """The new ones that it needs."""
+    """The new objects that the tree needs."""
     kept_run_files: bool
     needs_git: bool
     """Whether it makes a file such as `.gitmodules`, for which git has rules."""
@@ -46,7 +46,10 @@ class Resolved(NamedTuple):
 def resolve(
     reader: ObjectReader, merged: Merged, ours: Side, theirs: Side, run_files: RunFiles, edits: Sequence[Edit]
 ) -> Resolved:
-    """`reader` must see `merged.objects`, to which this adds."""
+    """Applies the resolutions to git's merge, and raises `MergeConflict` if any conflict remains.
+
+    `reader` must see `merged.objects`, to which this adds.
+    """
     roots = [reader.tree(reader.commit(side.commit).tree) for side in (ours, theirs)]
     editor, conflicts = TreeEditor(reader.tree, merged.tree), dict(merged.conflicts)
 
@@ -82,7 +85,7 @@ def resolve(
 def _written_by_runs(
     reader: ObjectReader, roots: Sequence[Mapping[bytes, TreeEntry]], run_files: RunFiles
 ) -> list[bytes]:
-    """The names under which neither side has a file of the project's own."""
+    """Lists the names of run files under which neither side has a file of the project's own."""
     doubtful = {(name, root[name]) for root in roots for name in run_files.names if name in root}
     for run in run_files.writers:
         if not (doubtful := doubtful - reader.tree(reader.commit(run).tree).items()):
@@ -91,7 +94,10 @@ def _written_by_runs(
 
 
 def _is_settled(path: bytes, conflict: Conflict, touched: Collection[TreePath]) -> bool:
-    """A conflict of folders is also settled by a change to any file inside."""
+    """Says whether an edit settles the conflict.
+
+    A change to any file inside settles a conflict of folders.
+    """
     names = tuple(path.split(b"/"))
     if not conflict.stages and any(each[: len(names)] == names for each in touched):
         return True
@@ -118,7 +124,7 @@ def _takes_a_side(editor: TreeEditor, conflicts: Mapping[bytes, Conflict], edit:
 def _reached(
     tree: str, made: Mapping[str, PackedObject]
 ) -> tuple[list[PackedObject], list[tuple[bytes, TreeEntry]]]:
-    """With the entries of the trees among them."""
+    """Returns the new objects that the tree reaches, and the entries of the trees among them."""
     found: dict[str, PackedObject] = {}
     entries: list[tuple[bytes, TreeEntry]] = []
     waiting = [tree]
@@ -146,7 +152,7 @@ def _report(
 def _described(
     reader: ObjectReader, editor: TreeEditor, conflicts: Mapping[bytes, Conflict], names: Mapping[str, str]
 ) -> Iterator[ConflictedPath]:
-    """Git calls each side by its commit id, in markers and reasons. They are given their names back."""
+    """Describes each conflict. Git calls each side by its commit id, so this gives them their names back."""
     commit = "|".join(names)
     marker, word = re.compile(rf"(?m)(?<=^[<>]{{7}} )(?:{commit})"), re.compile(rf"(?<= )(?:{commit})")
     room = MAX_TEXTS_BYTES

@@ -46,12 +46,14 @@ BYTES_AT_ONCE = 8 << 20
 class _Page(NamedTuple):
     rendered: list[tuple[Run, RenderedRun]]
     last_seq: int | None
-    """None after the last page."""
+    """The `seq` to go on from, or None after the last page."""
     unfit: int
     """How many runs cannot be recorded in the target."""
 
 
 class Workspaces:
+    """The step after a merge that brings the source's runs, verdicts and examples to the target."""
+
     def __init__(
         self,
         storage: Storage,
@@ -66,18 +68,18 @@ class Workspaces:
         self._redactor, self._ingest, self._tagging = redactor, ingest, tagging
 
     async def follow_merge(self, address: Address, landed: Landed, tell: Tell) -> None:
-        """Raises no refusal, since the merge has landed."""
+        """Brings the runs, verdicts and examples along. It raises no refusal, since the merge has landed."""
         source, target = landed.source, landed.target
         is_catching_up, is_workspace = await self._catalog.read(
             lambda tx: (repos.descends_from(tx, target, source), repos.descends_from(tx, source, target))
         )
         recorded: list[Copy] = []
-        with _told(tell, "some of the source's runs"):
+        with _refusal_as_message(tell, "some of the source's runs"):
             if not is_catching_up:
                 await self._tagging.catch_up(Selection(source.namespace, repo_id=source.id))
                 await self._tagging.catch_up(Selection(target.namespace, repo_id=target.id))
                 await self._record_lacking(address, landed, recorded, tell)
-        with _told(tell, "the source's verdicts and examples"):
+        with _refusal_as_message(tell, "the source's verdicts and examples"):
             shared = await self._catalog.read(lambda tx: handovers.shared(tx, source, target))
             if copies := [*dict.fromkeys([*shared, *recorded])]:
                 await self._tagging.catch_up(Selection(target.namespace, repo_id=target.id))
@@ -171,7 +173,8 @@ def _branch_for_runs(landed: Landed) -> str:
 
 
 @contextmanager
-def _told(tell: Tell, what: str) -> Iterator[None]:
+def _refusal_as_message(tell: Tell, what: str) -> Iterator[None]:
+    """Turns a refusal into a message for the caller."""
     try:
         yield
     except Refusal as refusal:

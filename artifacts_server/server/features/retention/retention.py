@@ -72,9 +72,10 @@ class Retention:
         self._overdue, self._room = housekeeping.overdue, housekeeping.room
         self._hooks = given(each.cut for each in reversed(features))
         self._due: dict[tuple[str, float], float] = {}
-        """By a namespace's name and period, when it is next cut."""
+        """The time of the next cut, by a namespace's name and period."""
 
     async def cut_due(self) -> float | None:
+        """Cuts each namespace that is due. Returns the seconds until the next one is."""
         wanted = await self._catalog.read(namespaces.with_retention)
         held = (await self._overdue.held()).of_features
         self._due = due = {rule: self._due.get(rule, 0) for rule in wanted.items() if rule not in held}
@@ -87,7 +88,7 @@ class Retention:
         return min(filter(None, [*waits, self._overdue.seconds_held]), default=None)
 
     async def _cut_namespace(self, name: str, days: float) -> bool:
-        """False if any repo is to be tried again."""
+        """Removes a namespace's old runs. Returns False if any repo is to be tried again."""
         before, after, failures = _cutoff(days), "", 0
         while found := await self._catalog.read(partial(_candidates, name, before, after, REPOS_AT_ONCE)):
             for repo in found:
@@ -101,6 +102,7 @@ class Retention:
         return not failures
 
     async def preview(self, grant: Grant, name: str, query: PreviewRetention) -> Page[RepoRetention]:
+        """Counts what retention would remove and keep in each repo."""
         grant.require("admin", name, "*", None)
         if not (namespace := await self._catalog.read(lambda tx: namespaces.get(tx, name))):
             raise NotFound("Namespace not found")
@@ -128,7 +130,10 @@ class Retention:
         return await in_thread(_planned, repo, listed, parents, old, expired, unpushed)
 
     async def _carry_out(self, plan: _Plan, days: float) -> None:
-        """The oldest rows go last, with the objects, so that a crash leaves the repo due for another cut."""
+        """Removes the planned runs.
+
+        The oldest rows go last, with the objects, so that a crash leaves the repo due for another cut.
+        """
         repo = plan.repo
 
         def remove(tx: Transaction, shas: Sequence[str]) -> None:
@@ -138,7 +143,7 @@ class Retention:
                 raise Outdated("the namespace's limits have changed meanwhile")
             for hook in self._hooks:
                 hook(tx, repo.id, shas)
-            if not latest.generation:  # Or the commit point would not look for them.
+            if not latest.generation:  # The commit point looks for expired runs only after generation 0.
                 repos.save_settings(tx, latest._replace(generation=1))
 
         if not plan.removed and not plan.cut.dropped:
@@ -197,7 +202,7 @@ def _planned(
     expired: Set[str],
     unpushed: Set[str],
 ) -> _Plan:
-    loose: set[str] = set()  # Old, as is all their history.
+    loose: set[str] = set()  # These commits are old, and so is all their history.
     for sha, own in parents.items():
         if (sha in old or sha in expired) and sha not in unpushed and loose.issuperset(own):
             loose.add(sha)

@@ -33,7 +33,7 @@ from artifacts_server.wire.run_context import CONTEXT_TRAILER
 
 BATCH_RUNS = 200
 BATCH_BYTES = 2 << 20
-# So that a search need not wait for a step that another namespace's huge run makes long.
+# Several steps run at once, so that a search need not wait for another namespace's huge run.
 STEPS_AT_ONCE = 4
 NICENESS = 10
 
@@ -48,13 +48,13 @@ class Indexer:
         self._store, self._redactor = store, redactor
 
     def add_some(self, selection: Selection | None, after: int) -> tuple[int, bool, list[str]]:
-        """Returns the `seq` that it has reached, whether that is the end, and any warnings."""
+        """Indexes one batch. Returns the `seq` that it has reached, whether that is the end, and warnings."""
         batch, reached, is_done = self._store.read(
             partial(self._read_batch, selection=selection, after=after)
         )
         texts = {row.text_id: self._terms(row, sources) for row, sources in batch}
         with self._store.turn() as tx:
-            # Asked again inside the turn. A purge may have come between, and its text must not come back.
+            # This is asked again under the lock, since a text that was purged meanwhile must not come back.
             wanted = self._store.read(partial(run_texts.still_wanted, text_ids=texts))
             run_texts.add(tx, {text_id: texts[text_id] for text_id in wanted})
             if not selection:
@@ -74,7 +74,7 @@ class Indexer:
     def _read_batch(
         self, tx: Transaction, selection: Selection | None, after: int
     ) -> tuple[list[tuple[Unindexed, Sources]], int, bool]:
-        """It does no more than read, since an open snapshot keeps the catalog's log from being reused."""
+        """Reads a batch and no more, since an open snapshot keeps the catalog's log from being reused."""
         batch: list[tuple[Unindexed, Sources]] = []
         rows, room = run_texts.unindexed(tx, selection, after, BATCH_RUNS), BATCH_BYTES
         with ExitStack() as opened:
@@ -92,7 +92,7 @@ class Indexer:
 
     def _terms(self, row: Unindexed, sources: Sources) -> str:
         texts = []
-        # The shortest first, so that a huge file cannot crowd out the rest.
+        # The shortest files come first, so that a huge one cannot crowd out the rest.
         for name, source in sorted(sources.items(), key=lambda item: len(item[1])):
             text = source[:INDEXED_BYTES_PER_FILE].decode("utf-8", "replace")
             if name in (CALLS_FILE, RESULT_FILE):
@@ -107,7 +107,10 @@ class Indexer:
 
 
 def _sources(reader: ObjectReader, sha: str) -> Sources:
-    """A damaged run must not hold up every later one. A missing pack file may come back, so that fails."""
+    """Reads a run's message and files. A damaged run gives nothing, so that it holds up no later one.
+
+    A missing pack file may come back, so that is an error.
+    """
     with suppress(LookupError, ValueError, zlib.error):
         files = RunFiles(reader, sha)
         names = (*CODE_FILES.values(), RESULT_FILE, CALLS_FILE)
@@ -118,7 +121,7 @@ def _sources(reader: ObjectReader, sha: str) -> Sources:
 
 
 def open_index(settings: Settings) -> IndexStore:
-    """Beside a server that has the storage open."""
+    """Opens the index beside a server that has the storage open."""
     state = defaults.state_folder(settings.data.resolve())
     if not (settings.database_url and settings.bucket_url):
         return SearchFile(state)

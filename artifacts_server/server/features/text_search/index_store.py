@@ -21,29 +21,6 @@ from artifacts_server.server.kernel.storage.sqlite.database import (
 )
 
 T = TypeVar("T")
-
-
-class IndexStore(ABC):
-    """Several threads may use it at once."""
-
-    packs: PackStore
-
-    @abstractmethod
-    def read(self, work: Work[T]) -> T:
-        """With a view of both the catalog and the index."""
-
-    @abstractmethod
-    def turn(self) -> AbstractContextManager[Transaction]:
-        """A durable write to the index. One runs at a time, on all servers together."""
-
-    @abstractmethod
-    def wipe(self) -> bool:
-        """Takes what was removed off the disk. False if a reader has kept some of it there."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-
 # Raise it when runs get other terms or the tables change, and every server builds its index anew.
 FORMAT = 1
 MERGED_PAGES = 500
@@ -58,8 +35,29 @@ _SCHEMA = """
 """
 
 
+class IndexStore(ABC):
+    """The storage of the text index. Several threads may use it at once."""
+
+    packs: PackStore
+
+    @abstractmethod
+    def read(self, work: Work[T]) -> T:
+        """Runs `work` in a transaction that sees both the catalog and the index."""
+
+    @abstractmethod
+    def turn(self) -> AbstractContextManager[Transaction]:
+        """Opens a durable write under the index's lock. One runs at a time, on all servers together."""
+
+    @abstractmethod
+    def wipe(self) -> bool:
+        """Takes what was removed off the disk. Returns False if a reader has kept some of it there."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
 def prepare_file(state: Path) -> None:
-    """Starts afresh unless the file belongs to this catalog, and is no newer than the catalog is."""
+    """Makes a new index file, unless the present one belongs to this catalog and is no newer than it."""
     file = defaults.search_file(state)
     with closing(connect(defaults.catalog_file(state))) as catalog:
         instance = SqliteTransaction(catalog).value("SELECT id FROM instance")
@@ -84,6 +82,8 @@ def prepare_file(state: Path) -> None:
 
 
 class SearchFile(IndexStore):
+    """The text index of one machine, in a SQLite file of its own."""
+
     def __init__(self, state: Path) -> None:
         self.packs = FolderStore(defaults.pack_folder(state))
         self._state = state
@@ -108,7 +108,7 @@ class SearchFile(IndexStore):
             yield SqliteTransaction(self._writing)
 
     def wipe(self) -> bool:
-        """A removed run's terms stay until the segments that hold them are merged, and then in the log."""
+        """Merges the index's segments and empties its log, since both keep a removed run's terms."""
         pages, has_merged = -MERGED_PAGES, True
         while has_merged:
             with self.turn() as tx:

@@ -26,11 +26,11 @@ class Unindexed(NamedTuple):
     repo_id: str
     sha: str
     pushed: bool
-    """And so not redacted."""
+    """Whether the run was pushed, and so is not redacted."""
 
 
 def backlog_end(tx: Transaction) -> int:
-    """No run that waits to be indexed has a higher number."""
+    """Returns a number that no run which waits to be indexed exceeds."""
     return (
         tx.value("SELECT max(seq) FROM runs" if tx.is_sqlite else "SELECT max(run_seq) FROM unindexed_runs")
         or 0
@@ -38,7 +38,7 @@ def backlog_end(tx: Transaction) -> int:
 
 
 def progress(tx: Transaction) -> int:
-    """Every run up to this `seq` is indexed. So are those after it that a search has asked for."""
+    """Returns the `seq` up to which all runs are indexed. A search may have had later ones indexed too."""
     return int(tx.value("SELECT seq FROM run_texts_progress")) if tx.is_sqlite else 0
 
 
@@ -56,24 +56,27 @@ def unindexed(tx: Transaction, selection: Selection | None, after: int, limit: i
     rows = tx.rows(
         f"SELECT seq, coalesce(origin, seq), repo_id, sha, digest IS NULL FROM {source} {_WITH_REPO} "
         f"WHERE {seq} > ? AND {covered} AND {_LACKS_TEXT} ORDER BY {seq} LIMIT ?",
-        *(max(after, progress(tx)), *values, limit),
+        max(after, progress(tx)),
+        *values,
+        limit,
     )
     return [Unindexed(*row) for row in rows]
 
 
 def still_wanted(tx: Transaction, text_ids: Iterable[int]) -> list[int]:
-    """Those that a run still has, and that are not indexed yet."""
+    """Picks the texts that a run still has, and that are not indexed yet."""
     is_indexed = "EXISTS (SELECT 1 FROM run_texts WHERE rowid = column1)"
     rows = tx.rows_given([*zip(text_ids)], f"SELECT column1 FROM given WHERE {_IS_USED} AND NOT {is_indexed}")
     return [text_id for (text_id,) in rows]
 
 
 def add(tx: Transaction, texts: Mapping[int, str]) -> None:
-    """Each text is a run's terms, with spaces between."""
+    """Indexes texts, each of which is a run's terms with spaces between."""
     tx.run_many(_SQLITE_ADD if tx.is_sqlite else _POSTGRES_ADD, sorted(texts.items()))
 
 
 def advance(tx: Transaction, seq: int) -> None:
+    """Notes that the runs up to `seq` are indexed."""
     if tx.is_sqlite:
         tx.run("UPDATE run_texts_progress SET seq = ? WHERE seq < ?", seq, seq)
     else:  # A run with a lower number may have committed since those were read.
@@ -82,14 +85,14 @@ def advance(tx: Transaction, seq: int) -> None:
 
 
 def holding(tx: Transaction, terms: Sequence[str]) -> tuple[str, str]:
-    """A query for the ids of the texts that hold all the terms, and its one value."""
+    """Builds a query for the ids of the texts that hold all the terms. Returns it with its one value."""
     if tx.is_sqlite:
         return "SELECT rowid FROM run_texts WHERE run_texts MATCH ?", " ".join(f'"{term}"' for term in terms)
     return "SELECT rowid FROM run_texts WHERE terms @> string_to_array(?, ' ')", " ".join(terms)
 
 
 def drop_unused(tx: Transaction, text_ids: Iterable[int]) -> None:
-    """A text that no run has stays so, since only a run's row can hand one on."""
+    """Queues for removal the texts that no run has. None can come back, since only a run hands one on."""
     sql = f"INSERT INTO dropped_texts SELECT column1 FROM given WHERE NOT {_IS_USED} ON CONFLICT DO NOTHING"
     tx.run_given([*zip(text_ids)], sql)
 

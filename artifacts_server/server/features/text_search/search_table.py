@@ -68,7 +68,7 @@ class SearchTable(IndexStore):
                 raise
 
     def wipe(self) -> bool:
-        """Dead rows are the database's own to wipe."""
+        """Does nothing, since the database wipes its dead rows itself."""
         return True
 
     def close(self) -> None:

@@ -25,7 +25,7 @@ INCOMPLETE = ".incomplete"
 """A term of each run that is not indexed whole. No search can ask for it."""
 
 _REMEMBERED_CHUNKS = 30_000
-# A regular expression holds Python's lock while it runs, so a long text is taken in pieces.
+# A regular expression holds the GIL while it runs, so a long text is taken in pieces.
 _PIECE_CHARACTERS = 32 << 10
 _OVERLAP_CHARACTERS = 1024
 _PIECE_END = re.compile(r"[\s,]")
@@ -34,7 +34,7 @@ _LETTER = r"[\p{L}\p{N}\p{M}]"
 _UNSPACED_RUN = regex.compile(rf"(?V1)[{_LETTER}&&[{UNSPACED}]]+")
 _SYMBOL = regex.compile(r"\p{So}")
 _LONGEST_GRAM = 3
-# A word, or several with one sign between each, such as lamps.get or 2026-01-31.
+# A compound is a word, or several with one such sign between each, as in lamps.get or 2026-01-31.
 _JOINT = r"[-._/:@]"
 _ASCII_GAPS = {code: " " for code in range(128) if not re.match(rf"[A-Za-z0-9]|{_JOINT}", chr(code))}
 _ASCII_COMPOUND = re.compile(rf"[A-Za-z0-9]++(?:{_JOINT}[A-Za-z0-9]++)*+")
@@ -49,6 +49,9 @@ _HUMP = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _ESCAPED_STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"')
 _TAGGED_BYTES = re.compile(rf'"{BINARY_TAG}": ?"\w+",\s*"data": ?"([A-Za-z0-9+/=]*+)"')
 _CALL = re.compile(r'"connector":"([^"\\]{1,256})","method":"([^"\\]{1,256})"')
+# This matches a line, or a part of a long one that ends between two words if it can.
+_PIECE = re.compile(r".{1,160}(?:$|(?=[\s,]))|.{1,160}", re.MULTILINE)
+_WORD = re.compile(r"([^\W_]+)")
 
 
 class Terms(NamedTuple):
@@ -57,7 +60,7 @@ class Terms(NamedTuple):
 
 
 def json_as_text(source: str) -> str:
-    """With each string as it is shown, and each call also under the name that a program would use."""
+    """Makes JSON searchable: unescapes its strings, and adds each call's name as a program would spell it."""
 
     def unescaped(match: re.Match[str]) -> str:
         with suppress(ValueError):
@@ -77,7 +80,7 @@ def json_as_text(source: str) -> str:
 
 
 def of_texts(texts: Iterable[str]) -> Terms:
-    """Earlier texts come first, when there is not room for all."""
+    """Extracts the terms to index. Earlier texts come first, when there is not room for all."""
     found: set[str] = set()
     for piece in _pieces("\n".join(texts)):
         terms = chain.from_iterable([_terms(reading.text, for_index=True) for reading in readings(piece)])
@@ -106,7 +109,7 @@ def _pieces(text: str) -> Iterator[str]:
 
 
 def _terms(text: str, *, for_index: bool) -> Iterable[str]:
-    """Words by their English stems, each pair of joined words, and short runs of unspaced letters.
+    """Extracts words as their English stems, each pair of joined words, and short runs of unspaced letters.
 
     The index also gets the parts of a name in camel case, and the shorter runs.
     """
@@ -122,7 +125,7 @@ def _of_ascii(text: str) -> list[str]:
 
 
 class _Chunks(dict[str, tuple[str, ...]]):
-    """The terms of each stretch of text between gaps. Most come again and again."""
+    """A cache of the terms of each stretch of text between gaps. Most come again and again."""
 
     def __missing__(self, chunk: str) -> tuple[str, ...]:
         terms = tuple(_of_ascii(chunk if chunk.islower() else f"{chunk} {_humps(chunk)}"))
@@ -159,21 +162,18 @@ def _stems(compounds: Set[str]) -> list[str]:
     return terms
 
 
-# A line, or a part of a long one that ends between two words if it can.
-_PIECE = re.compile(r".{1,160}(?:$|(?=[\s,]))|.{1,160}", re.MULTILINE)
-_WORD = re.compile(r"([^\W_]+)")
-
-
 class Excerpt(NamedTuple):
+    """The piece of a run that a search's result shows."""
+
     place: str
-    """"call", "code", "outcome" or "context"."""
+    """The part of the run that it is from: "call", "code", "outcome" or "context"."""
     call: int | None
     pieces: list[tuple[str, bool]]
-    """Each with whether it is a word that was searched for."""
+    """The text in pieces, each with whether it is a word that was searched for."""
 
 
 def find_excerpt(run: ShownRun, terms: Sequence[str], deadline: float) -> Excerpt | None:
-    """The first piece of text with the most of the terms, as far as there is time to look."""
+    """Finds the first piece of text with the most of the terms, as far as there is time to look."""
     # A stem's last letter may not be its word's: "happy" gives "happi".
     needles = {word[:-1] if len(word) > 3 else word for term in terms for word in term.split(".")}
 
@@ -196,12 +196,12 @@ def find_excerpt(run: ShownRun, terms: Sequence[str], deadline: float) -> Excerp
 
 
 def _places(run: ShownRun) -> Iterator[tuple[str, int | None, str]]:
-    def of(place: str, text: str, call: int | None = None) -> Iterator[tuple[str, int | None, str]]:
+    def split(place: str, text: str, call: int | None = None) -> Iterator[tuple[str, int | None, str]]:
         return ((place, call, piece[0]) for piece in _PIECE.finditer(text))
 
     for number, line in enumerate(run.call_lines):
-        yield from of("call", json_as_text(line.decode("utf-8", "replace")), number)
-    yield from of("outcome", json_as_text(js_json.compact(run.outcome)))
-    yield from of("code", run.code.decode("utf-8", "replace"))
+        yield from split("call", json_as_text(line.decode("utf-8", "replace")), number)
+    yield from split("outcome", json_as_text(js_json.compact(run.outcome)))
+    yield from split("code", run.code.decode("utf-8", "replace"))
     for value in (run.summary.intent, *(getattr(run.summary, name) for name in FIELDS)):
-        yield from of("context", str(value or ""))
+        yield from split("context", str(value or ""))

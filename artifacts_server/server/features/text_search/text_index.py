@@ -37,6 +37,7 @@ class TextIndex:
         self._waiting_since: float | None = None
 
     async def index_waiting(self) -> float | None:
+        """Indexes the waiting runs, or returns the seconds to wait if they are still few."""
         if due := await self._catalog.read(_work_due):
             self._waiting_since = self._waiting_since or time.monotonic()
             left = self._waiting_since + FEW_RUNS_WAIT_SECONDS - time.monotonic()
@@ -70,7 +71,7 @@ class TextIndex:
     async def _add_up_to(self, goal: int, selection: Selection | None) -> None:
         reached, is_done = 0, False
         while reached < goal and not is_done:
-            # One step at a time for each namespace, or its searches would do the same work on every thread.
+            # A namespace takes one step at a time, or its searches would do the same work on every thread.
             async with self._steps.hold(selection and selection.namespace.lower()):
                 reached, is_done, warnings = await self._process.ask("add_some", selection, reached)
             for warning in warnings:
@@ -82,7 +83,7 @@ class TextIndex:
             await self._catalog.write(partial(run_texts.forget_dropped, text_ids=text_ids))
 
     async def erase_dropped(self) -> bool:
-        """Takes the texts of all removed runs off the disk. False if some has to wait."""
+        """Takes the texts of all removed runs off the disk. Returns False if some has to wait."""
         await self._remove_dropped()
         return bool(await self._process.ask("wipe"))
 
@@ -92,7 +93,7 @@ def _work_due(tx: Transaction) -> int:
 
 
 class _IndexProcess:
-    """It is started when first needed, and again after it has ended."""
+    """The handle of the child process, which starts when first needed and again after it has ended."""
 
     def __init__(self, settings: Settings, admin_token: str) -> None:
         self._greeting = pickle.dumps((settings, admin_token))
@@ -107,7 +108,7 @@ class _IndexProcess:
         return self._running is not None
 
     async def ask(self, step: str, *arguments: object) -> Any:
-        """`step` is a method of `index_process.Indexer`."""
+        """Has the process run `step`, a method of `index_process.Indexer`, and returns its result."""
         if self._is_closed:
             raise Unavailable("the server is stopping")
         self._running = self._running or asyncio.create_task(self._run())
@@ -125,7 +126,7 @@ class _IndexProcess:
             with logged_failure("running the index process"):
                 process = await asyncio.create_subprocess_exec(
                     *(sys.executable, "-P", "-m", f"{__package__}.index_process"),
-                    # Otherwise each of its threads keeps the memory of its largest step.
+                    # With more arenas, each of its threads would keep the memory of its largest step.
                     env={**os.environ, "MALLOC_ARENA_MAX": "1"},
                     stdin=PIPE,
                     stdout=PIPE,

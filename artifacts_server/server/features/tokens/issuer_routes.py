@@ -1,3 +1,5 @@
+"""The routes that manage issuers, and exchange their tokens for this server's."""
+
 from artifacts_server.server.kernel.auth import issuers
 from artifacts_server.server.kernel.catalog.issuers import Issuer as IssuerRow
 from artifacts_server.server.kernel.web.caller import Call

@@ -1,3 +1,5 @@
+"""The pages that list, mint and revoke tokens."""
+
 from contextlib import suppress
 from typing import Any
 
@@ -27,9 +29,9 @@ class _Listed(ListTokens):
     search: str = Field("", max_length=256, pattern=NO_NUL)
 
 
-async def _show(visit: Visit, status: int = 200, **told: Any) -> web.Response:
+async def _show(visit: Visit, status: int = 200, **extra: Any) -> web.Response:
     selection, query = visit.grant.selection(visit.namespace), visit.query(_Listed)
-    values = {"found": None, "minted": None, "problem": "", "lifetimes": LIFETIMES, "now": now_ms(), **told}
+    values = {"found": None, "minted": None, "problem": "", "lifetimes": LIFETIMES, "now": now_ms(), **extra}
     if visit.grant.has("admin"):
         values["found"] = await tokens.list_tokens(visit.catalog, selection, query, query.search.strip())
         values["blank_form"] = await visit.services.token_forms.blank(visit.grant)
@@ -84,7 +86,7 @@ async def confirm_revocation_page(visit: Visit) -> web.Response:
 @routes.post(N + "/_tokens/{id}/revoke")
 @page
 async def revoke_token_page(visit: Visit) -> web.Response:
-    """It ends on the same token's page, so that a second click can do no more."""
+    """Revokes a token, and ends on the same token's page, so that a second click can do no more."""
     where = (visit.catalog, visit.grant, visit.namespace, token_id := visit.request.match_info["id"])
     with suppress(NotFound):  # It is revoked already, or the next page says that there is none.
         await (

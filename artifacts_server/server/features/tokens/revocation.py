@@ -19,7 +19,7 @@ class Offspring(NamedTuple):
     tokens: list[Token]
     webhooks: list[Webhook]
     upstreams: list[str]
-    """The ids of their repos."""
+    """The ids of the repos whose upstreams it set."""
 
 
 def _offspring(tx: Transaction, token: Token) -> Offspring:
@@ -44,7 +44,7 @@ def offspring(tx: Transaction, token: Token) -> Offspring:
 
 @writing
 def revoke_with_descendants(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> Offspring:
-    """Returns all that ended, the token itself included."""
+    """Revokes a token and all that it has made. Returns all that ended, the token itself included."""
     token = revoke_one(tx, grant, namespace, token_id, descendants=True)
     made = _offspring(tx, token)
     for each in made.tokens:

@@ -1,3 +1,5 @@
+"""The routes of tokens and signing keys."""
+
 from artifacts_server.common.clock import now_ms
 from artifacts_server.server.features.tokens import revocation
 from artifacts_server.server.kernel.auth import tokens

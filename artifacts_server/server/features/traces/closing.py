@@ -55,7 +55,7 @@ class _Round:
     expired: list[Piece] = field(default_factory=list)
     closing: list[Loaded] = field(default_factory=list)
     senders: dict[str, Grant] = field(default_factory=dict)
-    """Of the senders, by token id."""
+    """The senders' grants, by token id."""
 
 
 @dataclass
@@ -67,6 +67,8 @@ class _Batch:
 
 
 class Closing:
+    """The background job that turns finished traces into runs."""
+
     def __init__(
         self, catalog: Catalog, ingest: Ingest, redactor: Redactor, settings: Settings, jobs: Jobs
     ) -> None:
@@ -75,6 +77,7 @@ class Closing:
         self.counts: Counter[str] = Counter()
 
     async def start_due(self) -> float | None:
+        """Starts closing each namespace's due traces. Returns the seconds until the next are due."""
         # After a start, exporters get the time to send what they could not while the server was down.
         if (left := self._started + self._settings.trace_settle_seconds - time.monotonic()) > 0:
             return left
@@ -117,7 +120,7 @@ class Closing:
         return plan
 
     def _plan_trace(self, tx: Transaction, plan: _Round, staged: list[Piece], now: int) -> int:
-        """Returns how many bytes it has loaded."""
+        """Decides whether a trace closes, waits or expires. Returns how many bytes it has loaded."""
         settings = self._settings
         settle, timeout = settings.trace_settle_seconds * 1000, settings.trace_timeout_seconds * 1000
         outline = [each for each in staged if each.state == "recorded"]
@@ -184,7 +187,7 @@ class Closing:
         return by_repo, outlines
 
     async def _record(self, address: Address, batch: _Batch) -> bool:
-        """False if it is to be tried again."""
+        """Records a batch. Returns False if it is to be tried again."""
         with (
             suppress(TimeoutError),
             logged_failure(f"recording a trace in {address.namespace}/{address.name}"),
@@ -195,6 +198,7 @@ class Closing:
         return False
 
     async def _record_all(self, destination: Destination, runs: Sequence[RenderedRun]) -> None:
+        """Records runs, and halves a refused batch until only the runs at fault are given up."""
         try:
             async with asyncio.timeout(REPO_WAIT_SECONDS):
                 recorded = await self._ingest.record(destination, runs, is_batch=True)
@@ -226,6 +230,7 @@ def _seal(tx: Transaction, plan: _Round) -> None:
 
 
 def _finish(tx: Transaction, plan: _Round, outlines: dict[str, bytes], failed: set[str]) -> None:
+    """Replaces each recorded trace's pieces with its outline, and postpones the traces that failed."""
     now = now_ms()
     # A repo may have been renamed or deleted meanwhile.
     left = {each[:2]: each for each in trace_pieces.of_traces(tx, outlines)}

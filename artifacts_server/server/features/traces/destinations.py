@@ -14,7 +14,7 @@ PREFIX = "agent-"
 
 
 def stated(grant: Grant, namespace: str, span: Exported) -> str:
-    """A repo's name, or the token's pattern where the agent's name is to decide."""
+    """Returns the repo that a span names, or else the token's pattern, so that the agent's name decides."""
     if named := text(span.resource.get(ATTRIBUTE)):
         place, _, name = named.rpartition("/")
         return name_rules.check_repo(name if place.lower() == namespace.lower() else named, pointer="")
@@ -36,7 +36,10 @@ def covers(repo: str, name: str) -> bool:
 
 
 def of_agent(repo: str, agent: str) -> str:
-    """Under a narrower pattern than `agent-*`, a name that is not covered follows the pattern's start."""
+    """Names the repo for an agent's runs.
+
+    Under a narrower pattern than `agent-*`, a name that is not covered follows the pattern's start.
+    """
     if not is_pattern(repo):
         return repo
     spelled = re.sub(r"[^A-Za-z0-9._]+", "-", agent).strip("-") or "unnamed"

@@ -13,12 +13,12 @@ Loaded = list[tuple[Piece, list[Span]]]
 
 
 def lock_key(namespace: str) -> Hashable:
-    """Whoever holds it may change the namespace's pieces. Staging only adds, and needs no lock."""
+    """Names the lock for changing a namespace's pieces. Staging only adds, and needs no lock."""
     return "traces", namespace.lower()
 
 
 def by_trace(tx: Transaction, traces: Iterable[str]) -> list[list[Piece]]:
-    """In the order given, each with its outline first, and its other pieces as they arrived."""
+    """Reads the traces in the order given: each one's outline first, then its pieces as they arrived."""
     found: defaultdict[str, list[Piece]] = defaultdict(list, {trace: [] for trace in traces})
     for piece in trace_pieces.of_traces(tx, [*found]):
         found[piece.trace].append(piece)
@@ -39,7 +39,7 @@ def spans_in(loaded: Loaded) -> list[Span]:
 
 
 def up_to(pieces: Iterable[Piece], most_bytes: int) -> Iterator[Piece]:
-    """It ends with the piece that reaches the limit."""
+    """Yields pieces up to and including the one that reaches the limit."""
     for piece in pieces:
         yield piece
         if (most_bytes := most_bytes - piece.size) <= 0:

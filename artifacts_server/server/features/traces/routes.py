@@ -30,6 +30,26 @@ MAX_FIELDS = 2_000_000
 _UNCOUNTED_BYTES = 256 << 10
 _LENGTH_DELIMITED = 2
 _FIXED_BYTES = {1: 8, 5: 4}
+JSON, PROTOBUF = "application/json", "application/x-protobuf"
+MAX_DEPTH = 150
+SHOWN_REFUSALS = 5
+NO_CONTENT = (
+    "Some spans hold no messages, arguments or results. To record those, turn on your instrumentation's "
+    "content, as with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true"
+)
+
+_CODES = {
+    401: code_pb2.UNAUTHENTICATED,
+    403: code_pb2.PERMISSION_DENIED,
+    404: code_pb2.NOT_FOUND,
+    408: code_pb2.DEADLINE_EXCEEDED,
+    413: code_pb2.RESOURCE_EXHAUSTED,
+    429: code_pb2.RESOURCE_EXHAUSTED,
+    500: code_pb2.INTERNAL,
+    503: code_pb2.UNAVAILABLE,
+}
+
+routes = web.RouteTableDef()
 
 
 def _require_few_fields(body: bytes) -> None:
@@ -80,11 +100,16 @@ def read_protobuf(body: bytes) -> Iterator[Exported]:
         for span in (each for scope in group.scope_spans for each in scope.spans):
             thrown = [event.attributes for event in span.events if event.name == "exception"]
             yield Exported(
-                *(span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex()),
+                span.trace_id.hex(),
+                span.span_id.hex(),
+                span.parent_span_id.hex(),
                 span.flags & PARENT_IS_REMOTE == PARENT_IS_REMOTE,
-                *(span.name, span.start_time_unix_nano, span.end_time_unix_nano),
+                span.name,
+                span.start_time_unix_nano,
+                span.end_time_unix_nano,
                 _mapping(span.attributes),
-                *(span.status.code == STATUS_ERROR, span.status.message),
+                span.status.code == STATUS_ERROR,
+                span.status.message,
                 _mapping(thrown[-1] if thrown else ()),
                 resource,
                 {
@@ -110,28 +135,6 @@ def _plain(value: AnyValue) -> Any:
     return kind and getattr(value, kind)
 
 
-JSON, PROTOBUF = "application/json", "application/x-protobuf"
-MAX_DEPTH = 150
-SHOWN_REFUSALS = 5
-NO_CONTENT = (
-    "Some spans hold no messages, arguments or results. To record those, turn on your instrumentation's "
-    "content, as with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true"
-)
-
-_CODES = {
-    401: code_pb2.UNAUTHENTICATED,
-    403: code_pb2.PERMISSION_DENIED,
-    404: code_pb2.NOT_FOUND,
-    408: code_pb2.DEADLINE_EXCEEDED,
-    413: code_pb2.RESOURCE_EXHAUSTED,
-    429: code_pb2.RESOURCE_EXHAUSTED,
-    500: code_pb2.INTERNAL,
-    503: code_pb2.UNAVAILABLE,
-}
-
-routes = web.RouteTableDef()
-
-
 @routes.post("/v1/namespaces/{namespace}/otlp/v1/{signal}")
 async def export_traces(request: web.Request) -> web.Response:
     try:
@@ -139,10 +142,10 @@ async def export_traces(request: web.Request) -> web.Response:
     except Exception as failure:
         return as_status(request, refusals.as_refusal(failure))
     response = ExportTraceServiceResponse()
-    if told := [*_messages(delivery)]:
+    if messages := [*_messages(delivery)]:
         response.partial_success.rejected_spans = delivery.refusals.total()
-        response.partial_success.error_message = ". ".join(told)
-    return _in_kind(request, response, 200, {})
+        response.partial_success.error_message = ". ".join(messages)
+    return _encoded_reply(request, response, 200, {})
 
 
 async def _take_in(call: Call) -> Delivery:
@@ -179,11 +182,13 @@ def _messages(delivery: Delivery) -> Iterator[str]:
 
 def as_status(request: web.Request, refusal: Refusal) -> web.Response:
     status, cause = refusals.status_of(refusal), str(refusal).encode("utf-8", "replace").decode()
-    told = Status(code=_CODES.get(status, code_pb2.INVALID_ARGUMENT), message=cause)
-    return _in_kind(request, told, status, refusals.headers_of(refusal))
+    reply = Status(code=_CODES.get(status, code_pb2.INVALID_ARGUMENT), message=cause)
+    return _encoded_reply(request, reply, status, refusals.headers_of(refusal))
 
 
-def _in_kind(request: web.Request, message: Message, status: int, headers: dict[str, str]) -> web.Response:
+def _encoded_reply(
+    request: web.Request, message: Message, status: int, headers: dict[str, str]
+) -> web.Response:
     kind = PROTOBUF if request.content_type == PROTOBUF else JSON
     body = (
         message.SerializeToString()

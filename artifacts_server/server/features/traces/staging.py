@@ -28,7 +28,7 @@ from artifacts_server.traces.spans import Exported, Span
 
 MAX_SPANS = 50_000
 MAX_REPOS = 100
-# About what a piece's row and index entries take, apart from its spans.
+# This is about what a piece's row and index entries take, apart from its spans.
 ROW_BYTES = 400
 TOKENS_THAT_FILL_A_NAMESPACE = 4
 RECOUNT_SECONDS = 1
@@ -41,9 +41,9 @@ class Delivery:
 
     pieces: list[tuple[Piece, bytes]] = field(default_factory=list)
     agent_spans: dict[str, set[str]] = field(default_factory=dict)
-    """Their ids, by trace."""
+    """The ids of the agents' spans, by trace."""
     named: dict[str, set[str]] = field(default_factory=dict)
-    """By trace, the repos that its runs will go to, as far as these spans tell."""
+    """The repos that each trace's runs will go to, as far as these spans tell."""
     refusals: Counter[str] = field(default_factory=Counter)
     first_refusal: Refusal | None = None
     dropped: int = 0
@@ -67,10 +67,11 @@ class Staging:
         self._catalog, self._destinations, self._redactor, self._settings = catalog, found, redactor, settings
         self._commit_point = commit_point
         self._used: TTLCache[str, Counter[str]] = TTLCache(10_000, RECOUNT_SECONDS)
-        """Bytes by token, for each namespace. Other nodes' spans are seen at the next count."""
+        """The staged bytes by token, for each namespace. Other nodes' spans are seen at the next count."""
         self.counts: Counter[str] = Counter()
 
     def prepare(self, grant: Grant, namespace: str, exported: Iterable[Exported]) -> Delivery:
+        """Groups a request's spans into one redacted piece for each trace."""
         delivery, now = Delivery(), now_ms()
         traces: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
         for count, given in enumerate(exported):
@@ -107,7 +108,7 @@ class Staging:
         return spans.encode([span.edited(redaction.value) for span in listed])
 
     async def stage(self, grant: Grant, namespace: str, delivery: Delivery) -> None:
-        """Raises if none of its spans can be taken. Otherwise the delivery says which were refused."""
+        """Stores the pieces. It raises if no span can be taken; otherwise the delivery notes the refusals."""
         found = await self._authorised(grant, namespace, delivery)
         clean = [await self._without_purged_texts(grant, found, *each) for each in delivery.pieces]
         pieces = await self._within_limit(grant, namespace, clean)
@@ -174,7 +175,8 @@ class Staging:
         """Makes sure that a repo which does not exist yet will fit the quotas when its trace closes."""
         grant, namespace, _ = new.address
         if any(limit.max_repos is not None for limit in grant.limits):
-            await self._commit_point.submit(Change(new))  # Or the token's other traces might take its place.
+            # The repo is made now, so that the token's other traces cannot take its place.
+            await self._commit_point.submit(Change(new))
         else:
             await self._commit_point.admit(grant, namespace, writes=0, new_repos=1)
 

@@ -15,7 +15,7 @@ class Piece(NamedTuple):
     digest: str
     namespace: str
     repo: str
-    """A name, or the token's pattern where the agent's name is to decide."""
+    """A repo's name, or the token's pattern where the agent's name is to decide."""
     trace_id: str
     token_id: str
     state: State
@@ -24,7 +24,7 @@ class Piece(NamedTuple):
     size: int
     arrived_at: int
     due_at: int
-    """When its trace is next looked at."""
+    """The time at which its trace is next looked at."""
 
 
 _COLUMNS = ", ".join(Piece._fields)
@@ -32,7 +32,7 @@ _OF_GIVEN = "FROM given CROSS JOIN trace_pieces ON trace = column1"
 
 
 def _lock(tx: Transaction, pieces: Iterable[Piece]) -> None:
-    """Two writes that met some of the same rows in another order would wait for each other."""
+    """Locks the pieces' namespaces, since writes that met the same rows in another order would deadlock."""
     tx.lock(*{("traces", piece.namespace.lower()) for piece in pieces})
 
 

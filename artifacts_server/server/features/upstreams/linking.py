@@ -34,7 +34,7 @@ SCHEMES = ("https", "http")
 class Upstreams:
     def __init__(self, catalog: Catalog, allowed: addresses.Networks, admin_token: str) -> None:
         self._catalog, self._allowed = catalog, allowed
-        # Not a key of the catalog's own, or a copy of the catalog would open what it holds.
+        # The key is not in the catalog, so that a copy of the catalog cannot open the credentials.
         key = hmac.digest(without_expiry(admin_token).encode(), b"upstream credentials", "sha256")
         self._seal = Fernet(urlsafe_b64encode(key))
 
@@ -53,8 +53,16 @@ class Upstreams:
             latest = address.confirm(tx, repo, "admin")
             makers = " ".join(tokens.ancestry(tx, address.grant.token_id))
             new = Upstream(
-                *(repo.id, names.new_id(), repo.namespace, remote.url, sealed, refs),
-                *(request.direction, request.every, makers, now_ms() if request.every else None),
+                repo_id=repo.id,
+                id=names.new_id(),
+                namespace=repo.namespace,
+                url=remote.url,
+                sealed_credentials=sealed,
+                refs=refs,
+                direction=request.direction,
+                every=request.every,
+                makers=makers,
+                next_at=now_ms() if request.every else None,
             )
             upstreams.save(tx, new)
             events.add(tx, [recording.with_state(address.grant, latest, "updated", previousName=latest.name)])
@@ -74,6 +82,7 @@ class Upstreams:
         await self._catalog.write(remove)
 
     def remote_of(self, upstream: Upstream) -> Remote:
+        """Returns the upstream's remote, with its credentials unsealed."""
         try:
             sealed = upstream.sealed_credentials
             username, password = json.loads(self._seal.decrypt(sealed)) if sealed else ("", "")
@@ -85,6 +94,7 @@ class Upstreams:
 
 
 def managed(tx: Transaction, address: Address) -> Repo:
+    """Finds the repo, and requires the right to manage its upstream."""
     repo = address.get(tx, "admin")
     address.grant.require_all_refs("manage an upstream")
     return repo
@@ -98,6 +108,7 @@ def of_repo(tx: Transaction, repo: Repo) -> Upstream:
 
 @reading
 def shown(tx: Transaction, repos: Sequence[Repo]) -> dict[str, wire.Upstream]:
+    """Reads the repos' upstreams as the API shows them, by repo id."""
     return {
         repo_id: to_wire(each)
         for repo_id, each in upstreams.of_repos(tx, [repo.id for repo in repos]).items()

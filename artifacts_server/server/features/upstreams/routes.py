@@ -1,3 +1,5 @@
+"""The routes that set a repo's upstream and sync with it."""
+
 from artifacts_server.server.features.upstreams.linking import Upstreams
 from artifacts_server.server.features.upstreams.sync_schedule import SyncSchedule
 from artifacts_server.server.kernel.web.caller import Call

@@ -34,11 +34,13 @@ from artifacts_server.server.kernel.write.ref_changes import RefChanges, RefRequ
 from artifacts_server.server.kernel.write.screening import HoldsPurgedText
 from artifacts_server.wire.upstreams import RefStatus, Sync, SyncDirection, SyncedRef
 
-# Git's words for a ref that somebody moved after it was compared.
+# These are git's words for a ref that somebody moved after it was compared.
 _OVERTAKEN = re.compile("fetch first|non-fast-forward|already exists|stale")
 
 
 class Order(NamedTuple):
+    """What one sync is to do."""
+
     address: Address
     repo: Repo
     remote: Remote
@@ -49,18 +51,20 @@ class Order(NamedTuple):
     fetches_diverged: bool
 
 
-class _Session(NamedTuple):
+class _SyncState(NamedTuple):
+    """A sync under way: its connection, its scratch repo and both sides' refs."""
+
     order: Order
     repo: Repo
     path: Path
     scratch: Path
-    """It sees the repo's objects, and takes the upstream's."""
+    """A repo that sees the local objects, and takes the upstream's."""
     connection: Connection
     local: dict[bytes, str]
     remote: dict[bytes, str]
 
 
-class _Verdict(NamedTuple):
+class _RefOutcome(NamedTuple):
     status: RefStatus
     reason: str | None = None
 
@@ -74,56 +78,45 @@ class Syncs:
         ref_changes: RefChanges,
         uploads: LfsUploads,
     ) -> None:
-        self._storage, self._settings, self._ref_changes, self._uploads = (
-            storage,
-            settings,
-            ref_changes,
-            uploads,
-        )
-        self._commit_point = commit_point
+        self._storage, self._settings, self._commit_point = storage, settings, commit_point
+        self._ref_changes, self._uploads = ref_changes, uploads
 
     async def run(self, order: Order) -> Sync:
         is_pull = order.direction == "pull"
-        async with self._session(order) as session:
-            verdicts = await self._compare(session)
-            sending, receiving = (
-                (session.remote, session.local) if is_pull else (session.local, session.remote)
-            )
-            moves = {name: sending[name] for name, verdict in verdicts.items() if verdict.status == "updated"}
-            diverged = [sending[name] for name, each in verdicts.items() if each.status == "diverged"]
+        async with self._connect(order) as state:
+            outcomes = await self._compare(state)
+            sending, receiving = (state.remote, state.local) if is_pull else (state.local, state.remote)
+            moves = {name: sending[name] for name, outcome in outcomes.items() if outcome.status == "updated"}
+            diverged = [sending[name] for name, each in outcomes.items() if each.status == "diverged"]
             tips = [*moves.values(), *(diverged if is_pull and order.fetches_diverged else ())]
             copied = missing = 0
             try:
                 # The files go first, so that nobody sees a pointer without its file.
-                copied, missing = await (self._pull_lfs if is_pull else self._push_lfs)(
-                    session, tips, verdicts
-                )
+                copied, missing = await (self._pull_lfs if is_pull else self._push_lfs)(state, tips, outcomes)
                 refused = await (
-                    self._pull(session, moves, tips)
-                    if is_pull
-                    else session.connection.push(session.scratch, moves)
+                    self._pull(state, moves, tips) if is_pull else state.connection.push(state.scratch, moves)
                 )
             except HoldsPurgedText as refusal:
                 if not moves:
                     raise
                 refused = dict.fromkeys(moves, f"{refusal.cause}. Remove it from the upstream's history")
         for name, reason in refused.items():
-            verdicts[name] = _Verdict("diverged" if _OVERTAKEN.search(reason) else "refused", reason)
+            outcomes[name] = _RefOutcome("diverged" if _OVERTAKEN.search(reason) else "refused", reason)
         receiving |= {name: oid for name, oid in moves.items() if name not in refused}
         listed = [
             SyncedRef(
                 ref=name_to_text(name),
                 status=status,
-                local=session.local.get(name),
-                upstream=session.remote.get(name),
+                local=state.local.get(name),
+                upstream=state.remote.get(name),
                 reason=reason,
             )
-            for name, (status, reason) in sorted(verdicts.items())
+            for name, (status, reason) in sorted(outcomes.items())
         ]
         return Sync(direction=order.direction, refs=listed, lfs_objects=copied, lfs_objects_missing=missing)
 
     @asynccontextmanager
-    async def _session(self, order: Order) -> AsyncIterator[_Session]:
+    async def _connect(self, order: Order) -> AsyncIterator[_SyncState]:
         storage = self._storage
 
         def load(tx: Transaction) -> tuple[Repo, dict[bytes, str], list[str]]:
@@ -141,77 +134,79 @@ class Syncs:
             await in_thread(
                 bare_folder.create_borrowing, scratch := workspace / "scratch.git", folder.path, roots
             )
-            yield _Session(
+            yield _SyncState(
                 order, repo, folder.path, scratch, connection, local, await connection.refs(scratch)
             )
 
-    async def _compare(self, session: _Session) -> dict[bytes, _Verdict]:
-        """What is to happen to each ref that the sending side has."""
-        local, remote, is_pull = session.local, session.remote, session.order.direction == "pull"
+    async def _compare(self, state: _SyncState) -> dict[bytes, _RefOutcome]:
+        """Decides what is to happen to each ref that the sending side has."""
+        local, remote, is_pull = state.local, state.remote, state.order.direction == "pull"
         sending, receiving = (remote, local) if is_pull else (local, remote)
-        names = [name for name in sending if ref_patterns.matches(session.order.patterns, name)]
-        verdicts = {name: _Verdict("refused", problem) for name in names if (problem := name_problem(name))}
-        verdicts |= {name: _Verdict("unchanged") for name in names if sending[name] == receiving.get(name)}
+        names = [name for name in sending if ref_patterns.matches(state.order.patterns, name)]
+        outcomes = {
+            name: _RefOutcome("refused", problem) for name in names if (problem := name_problem(name))
+        }
+        outcomes |= {name: _RefOutcome("unchanged") for name in names if sending[name] == receiving.get(name)}
         graph, differing = (
-            Graph(self._storage.git, session.scratch),
-            [name for name in names if name not in verdicts],
+            Graph(self._storage.git, state.scratch),
+            [name for name in names if name not in outcomes],
         )
         known = await graph.tips(remote[name] for name in differing if name in remote)
         if unknown := [name for name in differing if name in remote and remote[name] not in known]:
-            remote |= (fetched := await session.connection.fetch(session.scratch, unknown))
-            cut = _Verdict("refused", "the upstream's history of it is cut short")
-            verdicts |= dict.fromkeys({*unknown} - fetched.keys(), cut)
+            remote |= (fetched := await state.connection.fetch(state.scratch, unknown))
+            cut = _RefOutcome("refused", "the upstream's history of it is cut short")
+            outcomes |= dict.fromkeys({*unknown} - fetched.keys(), cut)
         for name in differing:
-            if name not in verdicts:
-                verdicts[name] = await _verdict(graph, name, receiving.get(name), sending[name], is_pull)
-        if diverged := [name for name, each in verdicts.items() if each.status == "diverged"]:
-            expired = await self._storage.catalog.read(lambda tx: expired_runs.commits(tx, session.repo.id))
+            if name not in outcomes:
+                outcomes[name] = await _compare_ref(graph, name, receiving.get(name), sending[name], is_pull)
+        if diverged := [name for name, each in outcomes.items() if each.status == "diverged"]:
+            expired = await self._storage.catalog.read(lambda tx: expired_runs.commits(tx, state.repo.id))
             behind = "the upstream is behind, and retention or a trim has removed the commits that it lacks"
-            verdicts |= {
-                name: _Verdict("unchanged", "this repo is ahead") if is_pull else _Verdict("refused", behind)
+            outcomes |= {
+                name: _RefOutcome("unchanged", "this repo is ahead")
+                if is_pull
+                else _RefOutcome("refused", behind)
                 for name in diverged
                 if remote[name] in expired
             }
-        return verdicts
+        return outcomes
 
     async def _pull(
-        self, session: _Session, moves: Mapping[bytes, str], tips: Sequence[str]
+        self, state: _SyncState, moves: Mapping[bytes, str], tips: Sequence[str]
     ) -> dict[bytes, str]:
         if not tips:
             return {}
-        git, folder = self._storage.git, session.scratch.parent
-        revisions = [*tips, *(f"^{oid}" for oid in {*session.local.values()})]
-        packed = await repo_copy.pack_of(git, session.scratch, revisions, folder)
-        pack = await Quarantine(git, session.path, folder, self._settings).admit_packed(packed)
-        updates = [RefUpdate(name, session.local.get(name, ZERO_ID), oid) for name, oid in moves.items()]
-        destination = Destination(session.order.address, session.repo)
+        git, folder = self._storage.git, state.scratch.parent
+        revisions = [*tips, *(f"^{oid}" for oid in {*state.local.values()})]
+        packed = await repo_copy.pack_of(git, state.scratch, revisions, folder)
+        pack = await Quarantine(git, state.path, folder, self._settings).admit_packed(packed)
+        updates = [RefUpdate(name, state.local.get(name, ZERO_ID), oid) for name, oid in moves.items()]
+        destination = Destination(state.order.address, state.repo)
         if not updates:
             async with self._commit_point.stored(pack) as packs:
                 await self._commit_point.submit(
-                    Change(destination, packs=packs, generation=session.repo.generation)
+                    Change(destination, packs=packs, generation=state.repo.generation)
                 )
             return {}
         refused = await self._ref_changes.apply(
-            RefRequest(destination, updates, False, pack, folder, session.repo.generation)
+            RefRequest(destination, updates, False, pack, folder, state.repo.generation)
         )
         return {name: str(refusal) for name, refusal in refused.items()}
 
     async def _pull_lfs(
-        self, session: _Session, tips: Sequence[str], verdicts: Mapping[bytes, _Verdict]
+        self, state: _SyncState, tips: Sequence[str], outcomes: Mapping[bytes, _RefOutcome]
     ) -> tuple[int, int]:
-        """Counts the objects that were copied, and those that the upstream lacks."""
+        """Downloads the missing LFS objects. Returns how many it copied, and how many the upstream lacks."""
         revisions = [*tips]
-        if session.order.looks_back:
-            revisions += [
-                session.remote[name] for name, each in verdicts.items() if each.status == "unchanged"
-            ]
+        if state.order.looks_back:
+            revisions += [state.remote[name] for name, each in outcomes.items() if each.status == "unchanged"]
         elif revisions:
-            revisions += [f"^{oid}" for oid in session.local.values()]
-        if not (sizes := await self._pointers(session, revisions)):
+            revisions += [f"^{oid}" for oid in state.local.values()]
+        if not (sizes := await self._pointers(state, revisions)):
             return 0, 0
-        destination, copied = Destination(session.order.address, session.repo), 0
+        destination, copied = Destination(state.order.address, state.repo), 0
         lacking = await self._uploads.announce(destination, sizes)
-        async with await self._lfs_remote(session) as remote:
+        async with await self._lfs_remote(state) as remote:
             for some in batches([*lacking], BATCH_OBJECTS):
                 try:
                     offers = await remote.offers("download", {oid: sizes[oid] for oid in some})
@@ -226,49 +221,48 @@ class Syncs:
                         copied += 1
         return copied, len(lacking) - copied
 
-    async def _push_lfs(self, session: _Session, tips: Sequence[str], _: object) -> tuple[int, int]:
+    async def _push_lfs(self, state: _SyncState, tips: Sequence[str], _: object) -> tuple[int, int]:
+        """Uploads the missing LFS objects. Returns how many it copied, and how many the repo lacks."""
         storage, copied = self._storage, 0
         if not tips:
             return 0, 0
-        theirs = await Graph(storage.git, session.scratch).tips(session.remote.values())
-        sizes = await self._pointers(session, [*tips, *(f"^{oid}" for oid in theirs)])
-        held = await storage.catalog.read(lambda tx: lfs.held(tx, session.repo.id, sizes))
+        theirs = await Graph(storage.git, state.scratch).tips(state.remote.values())
+        sizes = await self._pointers(state, [*tips, *(f"^{oid}" for oid in theirs)])
+        held = await storage.catalog.read(lambda tx: lfs.held(tx, state.repo.id, sizes))
         if not held:
             return 0, len(sizes)
-        async with await self._lfs_remote(session) as remote:
+        async with await self._lfs_remote(state) as remote:
             for some in batches([*held.values()], BATCH_OBJECTS):
                 offers = await remote.offers("upload", {each.oid: each.size for each in some})
                 for oid, size, file in some:
                     if not (offer := offers.get(oid)) or offer.error:
-                        told = session.order.remote.hidden(
+                        reason = state.order.remote.hidden(
                             offer.error.message if offer and offer.error else ""
                         )
-                        raise Unavailable(f"the upstream refuses the LFS object {oid}: {told[:500]}")
+                        raise Unavailable(f"the upstream refuses the LFS object {oid}: {reason[:500]}")
                     if offer.actions and "upload" in offer.actions:
                         blocks = inspection.blob_bytes(
-                            storage, Blob(session.repo, oid, size, None, file), 0, size
+                            storage, Blob(state.repo, oid, size, None, file), 0, size
                         )
                         async with aclosing(blocks):
                             await remote.upload(oid, size, offer.actions, blocks)
                         copied += 1
         return copied, len(sizes) - len(held)
 
-    async def _pointers(self, session: _Session, revisions: Sequence[str]) -> dict[str, int]:
-        return await lfs_pointers.reached(
-            self._storage.git, session.scratch, revisions, session.scratch.parent
-        )
+    async def _pointers(self, state: _SyncState, revisions: Sequence[str]) -> dict[str, int]:
+        return await lfs_pointers.reached(self._storage.git, state.scratch, revisions, state.scratch.parent)
 
-    async def _lfs_remote(self, session: _Session) -> LfsRemote:
-        return await remotes.lfs_of(session.order.remote, self._settings)
+    async def _lfs_remote(self, state: _SyncState) -> LfsRemote:
+        return await remotes.lfs_of(state.order.remote, self._settings)
 
 
-async def _verdict(graph: Graph, name: bytes, old: str | None, new: str, is_pull: bool) -> _Verdict:
+async def _compare_ref(graph: Graph, name: bytes, old: str | None, new: str, is_pull: bool) -> _RefOutcome:
     if old == new:
-        return _Verdict("unchanged")
+        return _RefOutcome("unchanged")
     if old and name.startswith(TAGS):
-        return _Verdict("diverged", "the tag is at another object on each side")
+        return _RefOutcome("diverged", "the tag is at another object on each side")
     if not old or await graph.is_ancestor(old, new):
-        return _Verdict("updated")
+        return _RefOutcome("updated")
     if await graph.is_ancestor(new, old):
-        return _Verdict("unchanged", "this repo is ahead" if is_pull else "the upstream is ahead")
-    return _Verdict("diverged", "each side has commits that the other lacks")
+        return _RefOutcome("unchanged", "this repo is ahead" if is_pull else "the upstream is ahead")
+    return _RefOutcome("diverged", "each side has commits that the other lacks")

@@ -38,6 +38,7 @@ class SyncSchedule:
         self._slots = Slots(running=4, waiting=64, what="syncs")
 
     async def now(self, address: Address, request: RunSync) -> Sync:
+        """Runs a sync at once, for a request."""
         repo, upstream = await self._catalog.read(
             lambda tx: (found := managed(tx, address), of_repo(tx, found))
         )
@@ -49,6 +50,7 @@ class SyncSchedule:
             )
 
     async def start_due(self) -> float | None:
+        """Starts the due syncs that there is room for. Returns the seconds until the next is due."""
         now = now_ms()
         due, soonest = await self._catalog.read(
             lambda tx: (upstreams.due(tx, now), upstreams.next_after(tx, now))
@@ -80,7 +82,7 @@ class SyncSchedule:
         looks_back: bool,
         fetches_diverged: bool = False,
     ) -> Sync:
-        note = partial(_note, address=address, synced=upstream)
+        note = partial(_save_outcome, address=address, synced=upstream)
         try:
             remote = self._upstreams.remote_of(upstream)
             done = await self._syncs.run(
@@ -108,7 +110,7 @@ class SyncSchedule:
         return done
 
 
-def _note(
+def _save_outcome(
     tx: Transaction,
     address: Address,
     synced: Upstream,
@@ -116,15 +118,16 @@ def _note(
     diverged: list[str],
     shared: Mapping[str, str | None],
 ) -> None:
+    """Saves a sync's outcome and events, and schedules the next sync."""
     repo, upstream, now = repos.by_id(tx, synced.repo_id), upstreams.get(tx, synced.repo_id), now_ms()
     if not repo or not upstream or upstream.id != synced.id:
         return
     tx.lock(repo.id)
-    told = partial(recording.about, address.grant, repo, direction=synced.direction)
+    event = partial(recording.about, address.grant, repo, direction=synced.direction)
     if error:
-        events.add(tx, [told("sync.failed", error=error)])
+        events.add(tx, [event("sync.failed", error=error)])
     if diverged and diverged != (earlier.diverged if (earlier := last_sync(upstream)) else []):
-        events.add(tx, [told("sync.diverged", refs=diverged)])
+        events.add(tx, [event("sync.diverged", refs=diverged)])
     next_at, failures = upstream.next_at, upstream.failures
     if address.grant is SERVER and upstream.every:
         failures = failures + 1 if error else 0

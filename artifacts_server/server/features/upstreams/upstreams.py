@@ -10,7 +10,7 @@ from artifacts_server.wire.upstreams import SyncDirection
 class Upstream(NamedTuple):
     repo_id: str
     id: str
-    """New each time that it is set, so that a sync under way can tell."""
+    """An id that is new each time that the upstream is set, so that a sync under way can tell."""
     namespace: str
     url: str
     sealed_credentials: str | None
@@ -18,7 +18,7 @@ class Upstream(NamedTuple):
     direction: SyncDirection
     every: int | None
     makers: str
-    """As a webhook's."""
+    """The id of the token that set it and of each minter above that, since their rows expire first."""
     next_at: int | None
     failures: int = 0
     last_sync: str | None = None
@@ -45,7 +45,7 @@ def of_namespace(tx: Transaction, namespace: str) -> list[Upstream]:
 
 
 def due(tx: Transaction, now: int) -> list[tuple[str, str]]:
-    """The ids and namespaces of their repos, longest waiting first."""
+    """Lists the ids and namespaces of the repos whose sync is due, longest waiting first."""
     return tx.rows("SELECT repo_id, namespace FROM upstreams WHERE next_at <= ? ORDER BY next_at", now)
 
 

@@ -1,3 +1,5 @@
+"""The routes that read a repo's commits, trees and files."""
+
 from aiohttp import hdrs, web
 
 from artifacts_server.server.kernel.git import paths

@@ -1,3 +1,5 @@
+"""The routes of namespaces and their limits."""
+
 from artifacts_server.server.kernel.catalog.namespaces import Namespace as NamespaceRow
 from artifacts_server.server.kernel.repos import namespaces
 from artifacts_server.server.kernel.web.caller import Call

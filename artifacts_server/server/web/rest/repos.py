@@ -1,3 +1,5 @@
+"""The routes that create, fork, import, change and delete repos."""
+
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -31,8 +33,8 @@ from artifacts_server.wire.upstreams import Upstream
 api = Api()
 
 
-def _of_new(call: Call, row: RepoRow) -> dict[str, Any]:
-    """What the reply says of a repo that has just been made."""
+def _basic_fields(call: Call, row: RepoRow) -> dict[str, Any]:
+    """Returns the fields that every reply about a repo has, even about one that has just been made."""
     return {
         "id": row.id,
         "name": row.name,
@@ -45,7 +47,7 @@ def _of_new(call: Call, row: RepoRow) -> dict[str, Any]:
 
 def _to_wire(call: Call, row: RepoRow, upstream_of: Mapping[str, Upstream]) -> Repo:
     return Repo(
-        **_of_new(call, row),
+        **_basic_fields(call, row),
         created_at=from_epoch_ms(row.created_at),
         updated_at=from_epoch_ms(row.updated_at),
         last_push_at=from_epoch_ms(row.last_push_at) if row.last_push_at else None,
@@ -62,7 +64,7 @@ def _to_wire(call: Call, row: RepoRow, upstream_of: Mapping[str, Upstream]) -> R
 @api.route("POST", N + "/repos", 201)
 async def create_repo(call: Call, body: CreateRepo) -> NewRepo:
     row, token = await call.services.lifecycle.create(call.grant, call.namespace, body)
-    return NewRepo(**_of_new(call, row), token=token)
+    return NewRepo(**_basic_fields(call, row), token=token)
 
 
 @api.route("GET", N + "/repos")
@@ -88,7 +90,7 @@ async def fork_repo(call: Call, body: ForkRepo) -> NewFork:
     row, token, objects = await call.services.forks.fork(call.address, body)
     if body.default_branch_only and row.runs_ref != row.head:
         call.tell("The fork has only the default branch, and so not the runs on the parent's `runs_branch`")
-    return NewFork(**_of_new(call, row), token=token, objects=objects)
+    return NewFork(**_basic_fields(call, row), token=token, objects=objects)
 
 
 @api.route("POST", R + "/shallow-fork", 201, gives=ShallowForked)
@@ -100,7 +102,7 @@ async def shallow_fork(call: Call, body: ShallowFork) -> web.Response:
 @api.route("POST", R + "/import", 201)
 async def import_repo(call: Call, body: ImportRepo) -> NewRepo:
     row, token = await call.services.imports.import_repo(call.address, body, call.tell)
-    return NewRepo(**_of_new(call, row), token=token)
+    return NewRepo(**_basic_fields(call, row), token=token)
 
 
 @api.route("POST", R + "/gc")

@@ -17,11 +17,11 @@ Execution = tuple[str, str]
 
 class Judgement(NamedTuple):
     verdict: Verdict | None
-    """None once it has been taken back."""
+    """The verdict, or None once it has been taken back."""
     judged_by: str | None
     judged_scope: Scope
     judged_at: int | None
-    """A mark of release 0.1.0 has neither this nor `judged_by`."""
+    """The time of the judgement. A mark of release 0.1.0 has neither this nor `judged_by`."""
     note: str | None = None
 
     def binds(self, scope: Scope) -> bool:
@@ -42,7 +42,7 @@ class Judged(NamedTuple):
 
     @property
     def latest(self) -> Judgement | None:
-        """The one that counts towards the session's verdict."""
+        """The judgement that counts towards the session's verdict."""
         return self.of_session or self.own
 
     def with_notes(self, edit: Callable[[str], str]) -> "Judged":
@@ -58,7 +58,7 @@ class Judged(NamedTuple):
         )
 
     def supersedes(self, other: "Judged") -> bool:
-        """Says which of two copies of a run is right when they meet: the higher scope, and then the later."""
+        """Says whether these judgements win over another copy's: by the higher scope, then the later time."""
         ours, theirs = self.latest, other.latest
         if not ours or not theirs:
             return bool(ours)
@@ -77,7 +77,7 @@ def displaced(repo_id: str) -> str:
     return f"displaced {repo_id}"
 
 
-def _gathered(rows: Iterable[Sequence[Any]]) -> dict[Execution, Judged]:
+def _by_execution(rows: Iterable[Sequence[Any]]) -> dict[Execution, Judged]:
     found: dict[Execution, Judged] = {}
     for repo_id, name, subject, *fields in rows:
         own, of_session = found.get((repo_id, name), Judged())
@@ -87,16 +87,18 @@ def _gathered(rows: Iterable[Sequence[Any]]) -> dict[Execution, Judged]:
 
 
 def of_executions(tx: Transaction, executions: Iterable[Execution]) -> dict[Execution, Judged]:
-    return _gathered(tx.rows_given([*{*executions}], f"SELECT repo_id, name, subject, {COLUMNS} {_OF_GIVEN}"))
+    return _by_execution(
+        tx.rows_given([*{*executions}], f"SELECT repo_id, name, subject, {COLUMNS} {_OF_GIVEN}")
+    )
 
 
 def of_repo(tx: Transaction, repo_id: str) -> dict[Execution, Judged]:
     sql = f"SELECT repo_id, name, subject, {COLUMNS} FROM judgements WHERE repo_id = ? AND {OF_RUNS}"
-    return _gathered(tx.rows(sql, repo_id))
+    return _by_execution(tx.rows(sql, repo_id))
 
 
 def replace(tx: Transaction, judged: Mapping[Execution, Judged]) -> None:
-    """Writes only this table. `verdicts.save` also updates what follows from it."""
+    """Replaces the executions' judgements in this table only. `verdicts.save` also updates what follows."""
     named = "(repo_id, name) IN (SELECT column1, column2 FROM given)"
     tx.run_given([*judged], f"DELETE FROM judgements WHERE {named} AND {OF_RUNS}")
     rows = [
@@ -109,7 +111,7 @@ def replace(tx: Transaction, judged: Mapping[Execution, Judged]) -> None:
 
 
 def save_marks(tx: Transaction, marks: Sequence[tuple[str, str, Judgement]]) -> None:
-    """Each mark comes after its repo's id and its example's."""
+    """Saves marks on examples, each given as a repo's id, an example's id and the mark."""
     updated = ", ".join(f"{name} = excluded.{name}" for name in COLUMNS.split(", "))
     tx.insert_all(
         "judgements",
