@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Creation(NamedTuple):
-    """A repo whose name must be free. One event tells of it, and none of its first refs."""
+    """A new repo, whose name must be free. One event reports it, and its first refs get no events."""
 
     repo: Repo
     event: EventType = "created"
@@ -32,7 +32,7 @@ class Change(NamedTuple):
 
     destination: Destination
     updates: Sequence[RefUpdate] = ()
-    """Each ref must still be at its `old`."""
+    """The refs to move. Each must still be at its `old`."""
     fast_forwards: Container[bytes] = ()
     """The names of the updates that are known to lose no commit."""
     packs: Sequence[NewPack] = ()
@@ -42,30 +42,33 @@ class Change(NamedTuple):
     """The commits that no ref reaches afterwards."""
     creation: Creation | None = None
     lfs: Sequence[LfsObject] = ()
-    """Their files are durable. The repo may have some of these objects already."""
+    """The LFS objects, whose files are already durable. The repo may have some of them already."""
 
     runs_ref: bytes | None = None
     """Where the repo takes runs that name no branch, for a plan of runs."""
     generation: int | None = None
-    """The repo's, if the packs rely on objects that the updated refs do not reach."""
+    """The repo's generation, if the packs rely on objects that the updated refs do not reach."""
     version: int | None = None
-    """The repo's, if the plan relies on all of its refs."""
+    """The repo's version, if the plan relies on all of its refs."""
     purged_at: int = 0
-    """The namespace's, as of the purged texts that its packs and LFS objects are known to be free of."""
+    """The namespace's `purged_at` when the packs and LFS objects were screened for purged texts."""
     lfs_source: str | None = None
     """The id of the repo whose files `lfs` shares. It must still have them."""
     yields: bool = False
     """Whether its writer lacks the repo's lock, and so must let whoever has it go first."""
     writes: int = 1
-    """What it takes from a rate. A later part of a push has been counted already."""
+    """How many writes it counts as against a rate. A later part of a push has been counted already."""
     merges: bool = False
-    """A merge may move a protected branch."""
+    """Whether it is a merge, which may move a protected branch."""
     rewrites: bool = False
-    """For a purge, a trim or retention. It needs `admin`, passes limits and read-only, and is silent."""
+    """Whether it is a purge, a trim or retention, which needs `admin` but ignores limits and read-only.
+
+    Its ref updates make no events.
+    """
 
     @property
     def may_stay_unreached(self) -> bool:
-        """Whether it brings objects for some later write to use."""
+        """Says whether it brings objects for some later write to use."""
         return not self.updates and bool(self.packs or self.lfs)
 
     def entries_of(self, kind: type[T]) -> list[T]:
@@ -77,6 +80,7 @@ Write = Sequence[Change]
 
 
 def expiry(ttl: int | None) -> int | None:
+    """Turns a time to live in seconds into the time of expiry in milliseconds."""
     return ttl and now_ms() + ttl * 1000
 
 
@@ -89,26 +93,30 @@ def new_repo(address: Address, **fields: Any) -> Repo:
 
 
 class Outdated(Conflict):
-    """Something that the plan relies on has changed, so it is to be made again."""
+    """Something that the plan relies on has changed, so the plan must be made again."""
 
 
 class LostRace(Refusal):
-    """In a cluster: another node wrote between the judging and the saving. The commit point tries again."""
+    """Another node of a cluster wrote between the check and the save. The commit point tries again."""
 
     def __init__(self) -> None:
         super().__init__("the write is to be tried again")
 
 
 class TakesTheLock(LostRace):
-    """It is of a rare kind, which cannot overlap with others."""
+    """The write is of a rare kind that cannot overlap with others, so it must take the catalog's lock."""
 
 
 class Unscreened(Outdated):
+    """A purge came after the change was screened for purged texts."""
+
     def __init__(self) -> None:
         super().__init__("a text has just been purged from the repo: try again", retry_after=1)
 
 
 class ObjectsGone(Outdated):
+    """Objects that the change relies on may have been removed since it was planned."""
+
     def __init__(self) -> None:
         super().__init__("the repo's history has just been rewritten: fetch, and try again")
 
@@ -119,6 +127,8 @@ class StaleRef(Conflict):
 
 
 class RefsRefused(Conflict):
+    """Some of a change's ref updates were refused, each for its own reason."""
+
     def __init__(self, refusals: Mapping[bytes, Refusal]) -> None:
         name, first = next(iter(refusals.items()))
         super().__init__(f"{name_to_text(name)} {first}")

@@ -21,7 +21,7 @@ def invalid() -> InvalidInput:
 
 
 def position(cursor: str | None, ordering: str, kind: type[int | str] = int) -> Position | None:
-    """`kind` is that of the value that the list is sorted by."""
+    """Decodes a cursor. `kind` is the type of the value that the list is sorted by."""
     if not cursor:
         return None
     try:
@@ -38,11 +38,12 @@ def position(cursor: str | None, ordering: str, kind: type[int | str] = int) -> 
 def cut(
     rows: Sequence[T], limit: int, ordering: str, locate: Callable[[T], Position]
 ) -> tuple[list[T], str | None]:
-    """Split `limit + 1` fetched rows into a page, and a cursor if there is more."""
+    """Splits `limit + 1` fetched rows into a page, and a cursor if there is more."""
     if len(rows) <= limit:
         return list(rows), None
     return list(rows[:limit]), at(ordering, locate(rows[limit - 1]))
 
 
 def at(ordering: str, where: Position) -> str:
+    """Encodes a position as a cursor."""
     return base64.urlsafe_b64encode(_CURSOR.dump_json((ordering, *where))).decode().rstrip("=")

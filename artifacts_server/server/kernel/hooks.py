@@ -1,4 +1,4 @@
-"""What the kernel tells a feature of. It knows features only through these hooks."""
+"""The hooks by which the kernel calls features. It knows features in no other way."""
 
 from collections.abc import (
     Awaitable,
@@ -72,7 +72,7 @@ class CommitReader(NamedTuple):
     marker: str
     """A text without which a commit's message is of no interest."""
     read: Callable[[Sequence[LoggedCommit], Callable[[str], str]], Sequence[object]]
-    """It is also given the function that redacts secrets."""
+    """Makes entries of commits. It is also given the function that redacts secrets."""
 
 
 class RowCopy(Protocol):
@@ -94,6 +94,8 @@ class RowCopy(Protocol):
 
 
 class Check(NamedTuple):
+    """A feature's part in `artifacts check` and `repair`."""
+
     find: Callable[[Transaction, Repo], Mapping[str, Set[str]]]
     """Gives the names of what is wrong, each set under the words that describe it."""
     mend: Callable[[Transaction, Repo], None]
@@ -101,7 +103,10 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
-    """Hooks that add rows run in the order of the features, and those that remove rows in reverse."""
+    """What a feature declares to the kernel.
+
+    Hooks that add rows run in the order of the features, and those that remove rows in reverse.
+    """
 
     name: str
     tables: Sequence[str]
@@ -121,7 +126,7 @@ class Hooks:
     collected: Callable[[Storage, str], Awaitable[None]] | None = None
     """Runs after a repo's unreachable objects have gone."""
     namespace_deleted: Callable[[Transaction, str], str | None] | None = None
-    """It may return a message for the caller."""
+    """Removes the feature's data of a deleted namespace. It may return a message for the caller."""
     overdue: Callable[[Transaction, int], Mapping[Hashable, str]] | None = None
     """Describes the removals that are due at a start or a jump of the clock, which are then held back."""
     clock_set: Callable[[Transaction, int], None] | None = None

@@ -15,9 +15,15 @@ from artifacts_server.server.kernel.catalog.writer import WRITTEN
 TICK_SECONDS = 0.2
 BUSY_CPU_SHARE = 0.5
 BUSY_REQUESTS_PER_SECOND = 50
+FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 1, 60
+# A node is not woken by the writes of others, and must take up the work of one that has died.
+CLUSTER_LOOK_SECONDS = 1
+TASK_BACKOFF_SECONDS = 5
 
 
 class Load:
+    """A measure of whether the server is busy, so that background work can hold back."""
+
     def __init__(self) -> None:
         self.requests = 0
         self._was_busy = False
@@ -33,7 +39,7 @@ class Load:
         return self._was_busy
 
     def _measure(self) -> None:
-        """Counts requests too, since CPU time alone would not tell them from the deferred work itself."""
+        """Samples CPU time and requests. CPU time alone would take the deferred work itself for load."""
         then, cpu, requests = self._sample
         if (elapsed := time.monotonic() - then) >= TICK_SECONDS:
             is_hot = time.process_time() - cpu > elapsed * BUSY_CPU_SHARE
@@ -47,23 +53,17 @@ class Load:
             await asyncio.sleep(TICK_SECONDS)
 
 
-FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 1, 60
-# A node is not woken by the writes of others, and must take up the work of one that has died.
-CLUSTER_LOOK_SECONDS = 1
-TASK_BACKOFF_SECONDS = 5
-
-
 class Job(NamedTuple):
     name: str
-    """It completes "... failed" in the log."""
+    """Words that complete "... failed" in the log."""
     work: Callable[[], Awaitable[float | None]]
-    """It may return the seconds until it has more to do."""
+    """Does one round of work. It may return the seconds until it has more to do."""
     pause: float = 1
     """How long it lets work gather after it is woken."""
     every: float = 60
     """How long it sleeps at most."""
     woken_by: str | None = WRITTEN
-    """A topic of the catalog."""
+    """The topic of the catalog that wakes it."""
 
 
 def seconds_until(time_ms: int | None) -> float | None:
@@ -73,12 +73,12 @@ def seconds_until(time_ms: int | None) -> float | None:
 class Jobs:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._jobs: list[_Running] = []
+        self._jobs: list[_RunningJob] = []
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def run(self, jobs: Iterable[Job]) -> None:
         """Runs the jobs until it is cancelled."""
-        self._jobs = [_Running(job, self._catalog) for job in jobs]
+        self._jobs = [_RunningJob(job, self._catalog) for job in jobs]
         try:
             async with asyncio.TaskGroup() as group:
                 for job in self._jobs:
@@ -118,12 +118,12 @@ class Jobs:
         self._catalog.wake_listeners([WRITTEN])
 
 
-class _Running:
+class _RunningJob:
     def __init__(self, job: Job, catalog: Catalog) -> None:
         self.job, self.woken = job, asyncio.Event()
         self._lock, self._backoff = asyncio.Lock(), 0
-        is_blind = catalog.is_shared and job.woken_by == WRITTEN
-        self._every = min(job.every, CLUSTER_LOOK_SECONDS) if is_blind else job.every
+        misses_writes = catalog.is_shared and job.woken_by == WRITTEN
+        self._every = min(job.every, CLUSTER_LOOK_SECONDS) if misses_writes else job.every
         if job.woken_by:
             catalog.listen(job.woken_by, self.woken.set)
 
@@ -138,7 +138,7 @@ class _Running:
                     await asyncio.sleep(self.job.pause)
 
     async def run_once(self) -> float:
-        """Returns the seconds until the job is due again."""
+        """Runs the job, and returns the seconds until it is due again."""
         async with self._lock:
             self.woken.clear()
             with logged_failure(self.job.name):

@@ -17,6 +17,7 @@ _last_microsecond = 0
 
 
 def branch_ref(branch: str, pointer: str) -> bytes:
+    """Validates the name of a new branch, and returns its full ref name."""
     if (
         not _BRANCH.fullmatch(branch)
         or branch == "HEAD"
@@ -32,7 +33,7 @@ def is_id(text: str) -> bool:
 
 
 def new_id() -> str:
-    """16 characters of 0-9a-z. Ids sort by age, which keeps new catalog rows on the same few pages."""
+    """Makes an id of 16 characters of 0-9a-z. Ids sort by age, which keeps new rows on the same pages."""
     global _last_microsecond
     with _id_lock:
         _last_microsecond = max(_last_microsecond + 1, time.time_ns() // 1000)

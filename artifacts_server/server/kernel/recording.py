@@ -13,13 +13,16 @@ from artifacts_server.wire.events import EventType
 
 
 def about(actor: Grant, repo: Repo, kind: EventType, **details: Any) -> Event:
+    """Makes an event about a repo."""
     return Event(0, repo.namespace, repo.id, repo.name, kind, now_ms(), actor.token_id, details)
 
 
 def with_state(actor: Grant, repo: Repo, kind: EventType, **details: Any) -> Event:
-    """An event that carries the repo's own fields."""
+    """Makes an event that carries the repo's own fields."""
     return about(
-        *(actor, repo, kind),
+        actor,
+        repo,
+        kind,
         repoId=repo.id,
         defaultBranch=repo.default_branch,
         description=repo.description,

@@ -36,7 +36,7 @@ FEWEST_SHARED_REQUESTS = 64
 
 class Services:
     def __init__(self, settings: Settings, features: Sequence[Hooks], opened: ExitStack) -> None:
-        """What it opens is closed with `opened`."""
+        """Builds the parts. Closing `opened` closes whatever they open."""
         self.settings, self.features = settings, features
         self._parts: dict[type, object] = {}
         self.storage = storage = open_storage(settings, opened, given(each.opening for each in features))
@@ -77,7 +77,10 @@ class Services:
         self.imports = Imports(storage, settings, commit_point, self.copies, self.keys)
 
         self.parsing = opened.enter_context(closing(Threads(2, "large requests", catalog.pacing)))
-        """A namespace's large bodies take turns on one thread: more are no faster, and each keeps memory."""
+        """The threads that parse large bodies.
+
+        A namespace uses one: more are no faster, and each keeps memory.
+        """
         self.requests = Slots(max(settings.max_requests, FEWEST_SHARED_REQUESTS), 0, "requests")
         self.body_bytes = Slots(BODY_BYTES, settings.max_requests, "large requests")
         self.reply_bytes = Slots(REPLY_BYTES, WAITING_REPLIES, "replies that clients have yet to read")

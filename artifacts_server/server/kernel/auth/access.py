@@ -1,4 +1,4 @@
-"""From a name in a request to the repo that the request is authorised for."""
+"""Resolving a name in a request to the repo that the request is authorised for."""
 
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
@@ -22,6 +22,7 @@ class Address(NamedTuple):
     name: str
 
     def find(self, tx: Transaction, scope: Scope) -> Repo | None:
+        """Finds the repo if it exists, and requires the grant to cover it with `scope`."""
         repo = repos.by_name(tx, self.namespace, self.name)
         self.grant.require(scope, self.namespace, self.name, repo)
         return repo
@@ -33,7 +34,7 @@ class Address(NamedTuple):
         return await catalog.read(lambda tx: self.get(tx, scope))
 
     def confirm(self, tx: Transaction, repo: Repo, scope: Scope) -> Repo:
-        """The repo that was authorised earlier, if the token still stands and covers its present name."""
+        """Reloads a repo that was authorised earlier, and requires that the token still covers it."""
         return self.still_covered(credentials.confirmed(tx, self.grant), repos.by_id(tx, repo.id), scope)
 
     def still_covered(self, confirmed: Grant, latest: Repo | None, scope: Scope) -> Repo:
@@ -44,7 +45,7 @@ class Address(NamedTuple):
         return repo
 
     def require_free(self, confirmed: Grant, holder: Repo | None) -> None:
-        """For a new repo or a new name. `holder` is the repo that has the name now."""
+        """Requires that the caller may give a repo this name. `holder` is the repo that has it now."""
         confirmed.require("admin", self.namespace, self.name, holder)
         if holder:
             raise Conflict(f"repo already exists: {self.name}")
@@ -58,14 +59,14 @@ class Destination(NamedTuple):
 
     address: Address
     repo: Repo | None
-    """None when it is for the write to create, or to find. Of its fields, only the id cannot have changed."""
+    """The repo, or None if the write is to create or find it. Only its id is sure to be current."""
 
     @property
     def key(self) -> Hashable:
         return self.repo.id if self.repo else repos.name_key(self.address.namespace, self.address.name)
 
     def current(self, tx: Transaction) -> Repo | None:
-        """The repo as it is in this transaction. Another write may have created it meanwhile."""
+        """Reloads the repo and requires it to be writable. Another write may have created it meanwhile."""
         grant, namespace, name = self.address
         latest = repos.by_id(tx, self.repo.id) if self.repo else repos.by_name(tx, namespace, name)
         self.require_writable(credentials.confirmed(tx, grant), latest)
@@ -90,7 +91,10 @@ class Destinations:
         self._found: AuthCache[Repo | None] = AuthCache(catalog)
 
     async def authorise(self, address: Address, *, has_body: bool = False) -> Destination:
-        """With `has_body`, the name cannot change hands during an upload, so the repo can be found later."""
+        """Authorises a write, and finds its repo.
+
+        With `has_body` and a token for a pattern, only the cache is asked, and the repo may be found later.
+        """
         grant, namespace, name = address
         key = repos.name_key(namespace, name)
         if has_body and grant.pattern.endswith("*"):
@@ -101,11 +105,12 @@ class Destinations:
         return Destination(address, _writable(repo))
 
     def learner(self) -> Callable[[Hashable, Repo], None]:
+        """Returns a function that caches which repo a name means. See `AuthCache.learner`."""
         return self._found.learner()
 
 
 def latest(tx: Transaction, repo: Repo) -> Repo:
-    """By id: the name may have changed hands since the request was authorised."""
+    """Reloads a repo by id, since its name may have changed hands after the request was authorised."""
     return _existing(repos.by_id(tx, repo.id))
 
 

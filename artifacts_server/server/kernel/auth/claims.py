@@ -13,7 +13,11 @@ _PART_OF_A_NAME = re.compile(r"[A-Za-z0-9._-]+")
 
 
 def picked_repo(terms: CreateIssuer, claims: Mapping[str, Any]) -> str:
-    """A value is never bent into a name, since two workloads might then get the same one."""
+    """Checks the claims against the issuer's terms, and fills them into its pattern of repos.
+
+    A value that does not fit a name is refused, not altered, since two workloads might then get the same
+    name.
+    """
     matched = {name: _matched(claims, name, wanted) for name, wanted in terms.claims.items()}
 
     def value(placeholder: re.Match[str]) -> str:
@@ -27,7 +31,7 @@ def picked_repo(terms: CreateIssuer, claims: Mapping[str, Any]) -> str:
 
 
 def _matched(claims: Mapping[str, Any], name: str, wanted: str | list[str]) -> str:
-    """The claim's value, or the part of it that a `*` stands for."""
+    """Requires a claim to match, and returns its value, or the part of it that a `*` stands for."""
     for pattern in [wanted] if isinstance(wanted, str) else wanted:
         for value in _values(claims, name):
             if pattern.endswith("*") and value.startswith(pattern[:-1]):
@@ -38,7 +42,7 @@ def _matched(claims: Mapping[str, Any], name: str, wanted: str | list[str]) -> s
 
 
 def _values(claims: Mapping[str, Any], name: str) -> list[str]:
-    """A name that starts with a slash is a JSON pointer."""
+    """Lists a claim's values as texts. A name that starts with a slash is a JSON pointer."""
     found: Any = claims
     steps = [each.replace("~1", "/").replace("~0", "~") for each in name.split("/")[1:]]
     for step in steps if name.startswith("/") else [name]:

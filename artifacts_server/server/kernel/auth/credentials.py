@@ -22,12 +22,19 @@ from artifacts_server.server.kernel.catalog.transaction import RIGHTS, Transacti
 from artifacts_server.wire.tokens import TOKEN_PREFIX, without_expiry
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 CAPACITY = 10_000
+ALGORITHM = "HS256"
+_JWT = re.compile(r"[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
+_REFUSED = "Invalid or expired token"
 
 
 class AuthCache(Generic[T]):
-    """A write that notifies `RIGHTS` empties it, by the time that `Catalog.refresh_rights` returns."""
+    """A cache of reads that depend on rights.
+
+    A write that notifies `RIGHTS` empties it, by the time that `Catalog.refresh_rights` returns.
+    """
 
     def __init__(self, catalog: Catalog, capacity: int = CAPACITY) -> None:
         self._catalog, self._capacity = catalog, capacity
@@ -40,7 +47,7 @@ class AuthCache(Generic[T]):
     async def get(
         self, key: Hashable, work: Callable[[Transaction], T], keep: Callable[[T], bool] = bool
     ) -> T:
-        # The answer goes into the cache from before the read. In a newer one, it would outlast a revocation.
+        # The answer goes into the cache as it was before the read, so it cannot outlast a revocation.
         answers = self._answers
         if (answer := answers.get(key)) is None:
             answer = await self._catalog.read_briefly(work)
@@ -52,14 +59,11 @@ class AuthCache(Generic[T]):
         return self._answers.get(key)
 
     def learner(self) -> Callable[[Hashable, T], None]:
-        """Take it before the reads whose answers it is to keep, for the same reason."""
+        """Returns a function that caches an answer.
+
+        Take it before the read, so that no answer outlasts a revocation that comes between.
+        """
         return self._answers.__setitem__
-
-
-ALGORITHM = "HS256"
-
-_JWT = re.compile(r"[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
-_REFUSED = "Invalid or expired token"
 
 
 def _rotate(tx: Transaction) -> SigningKey:
@@ -76,7 +80,7 @@ def sign(token: Token, key: SigningKey, nonce: str) -> str:
         "scope": token.scope,
         "examples": token.examples,
         "exp": token.expires_at // 1000,
-        # Never stored, so that not even the catalog with its keys can reproduce the token.
+        # The nonce is never stored, so that not even the catalog with its keys can reproduce the token.
         "nonce": nonce,
     }
     return TOKEN_PREFIX + jwt.encode(claims, key.secret, ALGORITHM, headers={"kid": key.id})
@@ -110,7 +114,10 @@ class SigningKeys:
         self._current: AuthCache[SigningKey | None] = AuthCache(catalog)
 
     async def current(self) -> SigningKey:
-        """It may be retired before what it signs is stored. A retired key still verifies."""
+        """Returns the current key, and makes one if there is none.
+
+        It may be retired before what it signs is stored, but a retired key still verifies.
+        """
         return await self._current.get(None, keys.current) or await self._catalog.write(
             lambda tx: keys.current(tx) or _rotate(tx)
         )
@@ -125,7 +132,7 @@ class SigningKeys:
 
 
 def claims_of(tx: Transaction, encoded: str, secret: Callable[[SigningKey], bytes]) -> dict[str, Any] | None:
-    """None unless it is a JWT that one of our keys signed, and that has not expired."""
+    """Decodes a JWT. Returns None unless one of our keys signed it and it has not expired."""
     if not _JWT.fullmatch(encoded):
         return None
     try:
@@ -160,6 +167,7 @@ class Confirmation:
         self._covered = {token_id: (pattern, repo_id) for token_id, pattern, repo_id in found}
 
     def of(self, grant: Grant) -> Grant:
+        """Returns the grant with what it covers now, and refuses one whose token has been revoked."""
         if grant.namespace is None:
             return grant
         if not (covered := self._covered.get(grant.token_id)):
@@ -173,12 +181,11 @@ def confirmed(tx: Transaction, grant: Grant) -> Grant:
     return Confirmation(tx, [grant]).of(grant)
 
 
-P = ParamSpec("P")
-
-
 def reading(
     work: Callable[Concatenate[Transaction, P], T],
 ) -> Callable[Concatenate[Catalog, P], Awaitable[T]]:
+    """Turns a function of a transaction into an async function of the catalog, which runs it as a read."""
+
     def read(catalog: Catalog, /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
         return catalog.read(lambda tx: work(tx, *args, **kwargs))
 
@@ -188,7 +195,7 @@ def reading(
 def writing(
     work: Callable[Concatenate[Transaction, Grant, P], T], *, is_frequent: bool = False
 ) -> Callable[Concatenate[Catalog, Grant, P], Awaitable[T]]:
-    """`work` is given the grant as it is inside the transaction."""
+    """Turns `work` into an async write of the catalog, which confirms the grant before passing it on."""
 
     def write(catalog: Catalog, grant: Grant, /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
         run = catalog.write_frequent if is_frequent else catalog.write

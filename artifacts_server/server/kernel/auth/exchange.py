@@ -31,7 +31,7 @@ class Exchange:
         self._catalog, self._keys, self._discovery = catalog, keys, Discovery(allowed)
 
     async def exchange(self, namespace: str, request: ExchangeToken) -> Minted:
-        """The oldest issuer that accepts the token, and allows what is asked, decides."""
+        """Mints a token under the oldest issuer that accepts the OIDC token and allows what is asked."""
         encoded = request.token.strip()
         try:
             stated = jwt.decode_complete(encoded, options={"verify_signature": False})
@@ -45,12 +45,14 @@ class Exchange:
         refusal: Refusal = _invalid("the namespace does not trust its issuer")
         for issuer, terms in await self._catalog.read(candidates):
             try:
-                return await self._by(issuer, terms, encoded, stated["header"].get("kid"), request)
+                return await self._exchange_under(
+                    issuer, terms, encoded, stated["header"].get("kid"), request
+                )
             except (CredentialInvalid, Forbidden) as failure:
                 refusal = refusal if isinstance(refusal, Forbidden) else failure
         raise refusal
 
-    async def _by(
+    async def _exchange_under(
         self, issuer: Issuer, terms: CreateIssuer, encoded: str, key_id: object, request: ExchangeToken
     ) -> Minted:
         fetched = None if terms.keys else await self._discovery.keys(terms.issuer, key_id)
@@ -73,7 +75,9 @@ def _verified(encoded: str, key_id: object, terms: CreateIssuer, keys: Sequence[
     for key in (each for each in keys if each.fits(key_id)):
         try:
             return jwt.decode(
-                *(encoded, key.public, key.algorithms),
+                encoded,
+                key.public,
+                key.algorithms,
                 audience=terms.audience,
                 issuer=terms.issuer,
                 leeway=CLOCK_SKEW_SECONDS,

@@ -12,18 +12,20 @@ from artifacts_server.wire.tokens import Scope, outranks
 
 
 class OutsideTokensRefs(Forbidden):
-    """Unlike a repo's protection, this is never lifted."""
+    """A ref is outside the token's list of refs. Unlike a repo's protection, this is never lifted."""
 
 
 def about_ref(name: bytes, denial: Forbidden) -> Forbidden:
-    """For a caller other than git, which shows the ref's name itself."""
+    """Adds the ref's name to a denial, for callers other than git, which shows the name itself."""
     return type(denial)(f"Insufficient permissions: {name_to_text(name)}: {denial}")
 
 
 class Grant(NamedTuple):
+    """The rights of a verified token."""
+
     token_id: str
     namespace: str | None
-    """None for the admin token, which covers everything."""
+    """The token's namespace, or None for the admin token, which covers everything."""
     pattern: str
     repo_id: str | None
     scope: Scope
@@ -53,7 +55,7 @@ class Grant(NamedTuple):
         return self.namespace is None or self.namespace.lower() == namespace.lower()
 
     def covers(self, namespace: str, pattern: str, repo_id: str | None) -> bool:
-        """Whether all the repos of a name or pattern are within this grant."""
+        """Says whether all the repos of a name or pattern are within this grant."""
         if not self.covers_namespace(namespace):
             return False
         if self.repo_id:
@@ -66,7 +68,7 @@ class Grant(NamedTuple):
         return self.refs is None or ref_patterns.matches(self.refs, ref)
 
     def barrier(self, repo: Repo | None, ref: bytes, *, merges: bool = False) -> Forbidden | None:
-        """What keeps its holder from even adding commits to a ref."""
+        """Returns the denial that keeps the holder from even adding commits to a ref, if there is one."""
         if not self.may_write(ref):
             allowed = ", ".join(ref_patterns.listed(self.refs))[:300] or "none"
             return OutsideTokensRefs(f"it is not among the refs that the token may write ({allowed})")
@@ -77,12 +79,12 @@ class Grant(NamedTuple):
         return None
 
     def require_all_refs(self, what: str) -> None:
-        """For an act that would get around a token's list of refs."""
+        """Refuses a token that has a list of refs, for an act that would get around that list."""
         if self.refs is not None:
             raise Forbidden(f"Insufficient permissions: a token that is limited to some refs cannot {what}")
 
     def refs_for(self, asked: Sequence[str] | None) -> str | None:
-        """Of a token that this one mints."""
+        """Returns the ref patterns for a token that this one mints, and refuses any beyond its own."""
         if asked is None:
             return self.refs
         for pattern in ref_patterns.listed(patterns := ref_patterns.checked(asked, "/refs")):
@@ -94,7 +96,7 @@ class Grant(NamedTuple):
 
     @property
     def example_scopes(self) -> Sequence[str] | None:
-        """None stands for all of them, which a token for `*` has unless it was minted with a list."""
+        """The example scopes that it covers. None means all, as for a `*` token minted with no list."""
         return None if self.pattern == "*" and not self.examples else self.examples
 
     def covers_examples(self, scope: str) -> bool:
@@ -125,7 +127,7 @@ class Grant(NamedTuple):
             raise Forbidden(f"Insufficient permissions: the token does not cover the namespace {namespace}")
 
     def selection(self, namespace: str) -> Selection:
-        """The repos of a namespace that this grant may see."""
+        """Selects the repos of a namespace that this grant may see."""
         self.require_namespace(namespace)
         return Selection(namespace, self.pattern, self.repo_id)
 

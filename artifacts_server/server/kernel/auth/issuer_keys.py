@@ -58,7 +58,7 @@ def is_for_signatures(key: Mapping[str, Any]) -> bool:
 
 
 def usable_keys(key_set: Any) -> list[Key]:
-    """Those of a JWK set that are public, asymmetric and for signatures."""
+    """Picks the keys of a JWK set that are public, asymmetric and for signatures."""
     listed, found = key_set.get("keys") if isinstance(key_set, dict) else None, []
     for each in listed[:MAX_KEYS] if isinstance(listed, list) else ():
         with suppress(jwt.PyJWTError, AttributeError, LookupError, TypeError, ValueError):
@@ -76,7 +76,7 @@ def usable_keys(key_set: Any) -> list[Key]:
 
 
 def checked_url(text: str, pointer: str = "/issuer") -> httpx.URL:
-    """Over plain HTTP, whoever is on the way could put in keys of their own."""
+    """Requires HTTPS or loopback, since over plain HTTP anyone on the way could put in their own keys."""
     with suppress(InvalidInput, ValueError):
         url = addresses.parse_url(text, ["https", "http"])
         if not url.userinfo and (
@@ -94,6 +94,8 @@ class _Fetched(NamedTuple):
 
 
 class Discovery:
+    """A cache of issuers' keys, which it fetches by OIDC discovery."""
+
     def __init__(self, allowed: addresses.Networks) -> None:
         self._allowed, self._locks = allowed, KeyedLocks()
         self._known: LRUCache[str, _Fetched] = LRUCache(REMEMBERED_ISSUERS)

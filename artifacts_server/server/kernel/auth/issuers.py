@@ -27,24 +27,27 @@ def terms_of(issuer: Issuer) -> CreateIssuer:
 
 
 def limit_of(issuer_id: str, terms: CreateIssuer) -> Limit:
-    """All its workloads share it, or another exchange would escape it."""
+    """Returns an issuer's limit. All its workloads share it, so that another exchange cannot escape it."""
     return Limit(issuer_id, terms.writes_per_minute, terms.max_repos)
 
 
 def _reach(tx: Transaction, namespace: str, terms: CreateIssuer) -> tuple[str, str | None]:
-    """The pattern of all that it can grant, and the id of the repo if that is just one."""
+    """Returns the pattern of all that an issuer can grant, and the repo's id if that is just one."""
     start, has_claim, _ = terms.repo.partition("{")
     repo = None if has_claim else repos.by_name(tx, namespace, start)
     return f"{start}*" if has_claim else start, repo.id if repo else None
 
 
 def _must_be_usable(key: Any) -> bool:
-    """A public key for another purpose is passed over. A secret one must not be stored."""
+    """Says whether a key, if unusable, gets the whole set refused.
+
+    A public key for another purpose is passed over, but a secret one must not be stored.
+    """
     return not isinstance(key, dict) or "d" in key or "k" in key or issuer_keys.is_for_signatures(key)
 
 
 def checked(terms: CreateIssuer) -> str:
-    """Returns them as they are stored."""
+    """Validates an issuer's terms, and returns them as the JSON that is stored."""
     name_rules.check_pattern(PLACEHOLDER.sub("x", terms.repo))
     if len(stored := json.dumps(terms.model_dump())) > MAX_TERMS_BYTES:
         raise TooLarge.over("the issuer", MAX_TERMS_BYTES)
@@ -88,7 +91,7 @@ list_issuers = reading(_visible)
 
 @writing
 def delete(tx: Transaction, grant: Grant, namespace: str, issuer_id: str) -> None:
-    """The tokens that it gave out end with it."""
+    """Deletes an issuer, and revokes the tokens that came from it."""
     if issuer_id not in (each.id for each in _visible(tx, grant, namespace)):
         raise NotFound("Issuer not found")
     issuers.remove(tx, issuer_id)

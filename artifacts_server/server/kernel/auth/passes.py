@@ -20,6 +20,9 @@ from artifacts_server.server.kernel.catalog.tokens import Token
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.wire.tokens import MAX_LINK_TTL, CreateLink
 
+Ending = Literal["signed_out", "revoked", "expired"]
+_SIGN_IN_PURPOSE = "session"
+
 
 class Pass(NamedTuple):
     text: str
@@ -32,7 +35,10 @@ class Passes:
         self._admin_digest = credentials.digest(admin_token)
 
     def _secret(self, key: SigningKey, purpose: str) -> bytes:
-        """Never the key itself, so that no pass is a token, and the catalog alone cannot make one."""
+        """Derives the secret that signs passes for one purpose.
+
+        It is never the key itself, so that no pass is a token, and the catalog alone cannot make one.
+        """
         return hmac.digest(key.secret, self._admin_digest + credentials.digest(purpose), "sha256")
 
     async def issue(self, grant: Grant, purpose: str, seconds: int, **claims: str) -> Pass:
@@ -44,6 +50,7 @@ class Passes:
         return Pass(text, expiry * 1000)
 
     def honour(self, tx: Transaction, text: str, purpose: str) -> tuple[Grant, dict[str, Any]] | None:
+        """Verifies a pass, and returns its grant and claims. Returns None if it or its token is invalid."""
         if not (claims := credentials.claims_of(tx, text, lambda key: self._secret(key, purpose))):
             return None
         if claims["by"] == ADMIN.token_id:
@@ -52,17 +59,21 @@ class Passes:
         return (Grant.of(token), claims) if token and token.state(now_ms()) == "active" else None
 
     def holder(self, tx: Transaction, text: str, purpose: str) -> Token | None:
-        """The token that a pass stands in for, even if that token has been revoked."""
+        """Finds the token that a pass stands in for, even if that token has been revoked."""
         claims = credentials.claims_of(tx, text, lambda key: self._secret(key, purpose))
         return tokens.get(tx, claims["by"]) if claims else None
 
 
 class Opened(NamedTuple):
+    """The caller and the repo that a signed link stands for."""
+
     address: Address
     repo: Repo
 
 
 class Links:
+    """Signs and verifies links, each of which allows one method on one path."""
+
     def __init__(self, catalog: Catalog, passes: Passes) -> None:
         self._catalog, self._passes = catalog, passes
 
@@ -92,18 +103,18 @@ class Links:
         return await self._catalog.read(read)
 
 
-Ending = Literal["signed_out", "revoked", "expired"]
-
-_PURPOSE = "session"
-
-
 class Sessions:
+    """Begins, verifies and ends browsers' sign-ins."""
+
     def __init__(self, catalog: Catalog, passes: Passes) -> None:
         self._catalog, self._passes = catalog, passes
         self._cookie_name = ""
 
     async def cookie_name(self) -> str:
-        """A browser sends a host's cookies to all of its ports. The nodes of a cluster share one name."""
+        """Names the cookie after this instance, since a browser sends a host's cookies to all its ports.
+
+        The nodes of a cluster share one name.
+        """
         if not self._cookie_name:
             instance = await self._catalog.read(sessions.instance_id)
             self._cookie_name = f"artifacts_session_{credentials.digest(instance).hex()[:8]}"
@@ -111,11 +122,13 @@ class Sessions:
 
     async def begin(self, grant: Grant) -> Pass:
         # Without the nonce, signing in again within the second would give the cookie that has just ended.
-        return await self._passes.issue(grant, _PURPOSE, MAX_LINK_TTL, nonce=secrets.token_urlsafe(12))
+        return await self._passes.issue(
+            grant, _SIGN_IN_PURPOSE, MAX_LINK_TTL, nonce=secrets.token_urlsafe(12)
+        )
 
     async def grant_of(self, cookie: str) -> Grant | None:
         def read(tx: Transaction) -> Grant | None:
-            honoured = self._passes.honour(tx, cookie, _PURPOSE)
+            honoured = self._passes.honour(tx, cookie, _SIGN_IN_PURPOSE)
             return honoured[0] if honoured and not sessions.has_ended(tx, _digest(cookie)) else None
 
         return await self._catalog.read(read)
@@ -124,7 +137,7 @@ class Sessions:
         def read(tx: Transaction) -> Ending:
             if sessions.has_ended(tx, _digest(cookie)):
                 return "signed_out"
-            token = self._passes.holder(tx, cookie, _PURPOSE)
+            token = self._passes.holder(tx, cookie, _SIGN_IN_PURPOSE)
             return "revoked" if token and token.revoked_at else "expired"
 
         return await self._catalog.read(read)
@@ -135,5 +148,5 @@ class Sessions:
 
 
 def _digest(cookie: str) -> bytes:
-    """Of the signed part alone, since base64 has several spellings of one signature."""
+    """Hashes a cookie's signed part alone, since base64 has several spellings of one signature."""
     return credentials.digest(cookie.rpartition(".")[0])

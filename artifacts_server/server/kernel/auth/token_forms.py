@@ -21,11 +21,11 @@ class TokenForms:
         self._catalog, self._keys, self._passes = catalog, keys, passes
 
     async def blank(self, grant: Grant) -> str:
-        """Signed, so that nobody can choose a token's id."""
+        """Makes a new form's id. It is signed, so that nobody can choose a token's id."""
         return (await self._passes.issue(grant, _PURPOSE, FORM_SECONDS, **Draft.new()._asdict())).text
 
     async def mint(self, grant: Grant, namespace: str, request: CreateToken, form: str) -> Minted:
-        """The same request with the same form gives the same token again."""
+        """Mints a form's token. The same request with the same form gives the same token again."""
         key = await self._keys.current()
 
         def write(tx: Transaction) -> Minted:

@@ -28,7 +28,7 @@ class Minted(NamedTuple):
 
 
 class Draft(NamedTuple):
-    """What is random in a token."""
+    """The random parts of a token."""
 
     id: str
     nonce: str
@@ -39,6 +39,7 @@ class Draft(NamedTuple):
 
 
 def narrowed(inherited: tuple[Limit, ...], own: Limit) -> tuple[Limit, ...]:
+    """Adds a token's own limit, if it sets any, to those that it inherits."""
     if (own.writes_per_minute, own.max_repos) == (None, None):
         return inherited
     if len(inherited) == MAX_NESTED_LIMITS:
@@ -54,7 +55,7 @@ def signed(
     request: CreateToken,
     draft: Draft | None = None,
 ) -> Minted:
-    """It works once its row is stored."""
+    """Builds and signs a token, which works once its row is stored."""
     now, draft = now_ms(), draft or Draft.new()
     wanted_expiry = (now // 1000 + request.ttl) * 1000
     # With no list, a token for `*` would have every example scope, and so more than its minter.
@@ -94,9 +95,10 @@ def mint_within(
     request: CreateToken,
     draft: Draft | None = None,
 ) -> Minted:
+    """Mints and stores a token, inside the caller's transaction."""
     pattern = name_rules.check_pattern(request.repo)
     repo = repos.by_name(tx, namespace, pattern)
-    if request.create and not repo:  # Or its repo might be made at this moment, and miss the token.
+    if request.create and not repo:  # A repo that is created at this moment must not miss the token.
         tx.lock(repos.name_key(namespace, pattern))
     minter.require("admin", namespace, pattern, repo)
     if not (repo or request.create or pattern.endswith("*")):
@@ -114,12 +116,13 @@ mint = writing(mint_within, is_frequent=True)
 
 
 def lowest(limits: Sequence[Limit]) -> dict[str, Any]:
+    """Finds the strictest value of each kind of limit."""
     given = {name: {getattr(each, name) for each in limits} - {None} for name in Limit._fields[1:]}
     return {name: min(values, default=None) for name, values in given.items()}
 
 
 def shortfalls(token: Token, request: CreateToken) -> Iterator[str]:
-    """How a new token is less than was asked for."""
+    """Yields a warning for each way in which a new token is less than was asked for."""
     if (
         token.expires_at < (token.created_at // 1000 + request.ttl) * 1000
         and "ttl" in request.model_fields_set
@@ -134,7 +137,7 @@ def shortfalls(token: Token, request: CreateToken) -> Iterator[str]:
 
 @reading
 def waiting_namespaces(tx: Transaction, grant: Grant, limit: int) -> list[str]:
-    """Those that have a token, and no repo yet."""
+    """Lists the namespaces that have a token, and no repo yet."""
     grant.require_admin_token()
     return tokens.namespaces_without_row(tx, now_ms(), limit)
 
@@ -146,7 +149,7 @@ def list_tokens(tx: Transaction, selection: Selection, query: ListTokens, search
     return Page(items, query.per_page, page=query.page, total=total)
 
 
-def _managed(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> Token:
+def _manageable_token(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> Token:
     grant.require_namespace(namespace)
     if token_id != grant.token_id:  # Any token may end itself.
         grant.require_scope("admin")
@@ -158,12 +161,12 @@ def _managed(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> To
     return token
 
 
-read = reading(_managed)
+read = reading(_manageable_token)
 
 
 def revoke_one(tx: Transaction, grant: Grant, namespace: str, token_id: str, descendants: bool) -> Token:
-    """Returns the token as it was. With `descendants`, it may have been revoked before."""
-    token = _managed(tx, grant, namespace, token_id)
+    """Revokes one token, and returns it as it was. With `descendants`, it may be revoked already."""
+    token = _manageable_token(tx, grant, namespace, token_id)
     if token.revoked_at and not descendants:
         raise NotFound("Token not found")
     if not token.revoked_at:
@@ -177,6 +180,7 @@ def revoke(tx: Transaction, grant: Grant, namespace: str, token_id: str) -> Toke
 
 
 def end_offspring_of(tx: Transaction, actor: Grant, namespace: str, issuer_id: str) -> None:
+    """Revokes the active tokens that descend from an issuer."""
     for token in tokens.descendants(tx, namespace, issuer_id):
         if token.state(now_ms()) == "active":
             end(tx, actor, token)

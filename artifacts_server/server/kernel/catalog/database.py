@@ -23,7 +23,7 @@ KERNEL_TABLES = (
 
 T = TypeVar("T")
 Work = Callable[[Transaction], T]
-"""It may be run again, so it must act only through its transaction."""
+"""The body of a transaction. It may be run again, so it must act only through its transaction."""
 
 
 class Catalog(ABC):
@@ -31,7 +31,7 @@ class Catalog(ABC):
     """Whether other servers write to it too."""
     writer: Writer
     locks: KeyedLocks
-    """Each is held by one task of one server."""
+    """Locks by key, such as repos' locks. Each is held by one task of one server."""
 
     def __init__(self, readers: int) -> None:
         self.turns, self.pacing = Turns(), Pacing()
@@ -45,15 +45,18 @@ class Catalog(ABC):
         return await when_ready(self._read, work)
 
     async def read_briefly(self, work: Work[T]) -> T:
-        """For the many small reads of git's protocol. They share a thread, so none may take long."""
+        """Runs one of the many small reads of git's protocol. They share a thread, so none may take long."""
         return await when_ready(self._read_briefly, work)
 
     async def write(self, work: Work[T], *, count: int = 1) -> T:
-        """Returns once `work` is durable. Writes take effect one after another. Metrics use `count`."""
+        """Runs `work` as a write, and returns once it is durable.
+
+        Writes take effect one after another. `count` is the number of writes that the metrics record.
+        """
         return await when_ready(partial(self.writer.submit, count=count), work)
 
     async def write_frequent(self, work: Work[T], *, count: int = 1) -> T:
-        """As `write`, but in a cluster it overlaps with other frequent writes, and is optimistic.
+        """Runs a write that, in a cluster, is optimistic and overlaps with other frequent writes.
 
         It reads with no lock, and its writes apply only if those reads still give the same. So `work` must
         `lock` a key for whatever it reads or updates that another frequent write may change. It must not
@@ -62,18 +65,25 @@ class Catalog(ABC):
         return await self.write(work, count=count)
 
     def may_delete_files(self, tx: Transaction) -> bool:
-        """False while a backup or a check of a cluster runs. One machine's lock is the pack store's."""
+        """Says whether files may be deleted, which a cluster's backup or check forbids while it runs.
+
+        On one machine, the pack store has the lock for this.
+        """
         return True
 
     def locked_among(self, tx: Transaction, keys: Iterable[Hashable]) -> set[Hashable]:
-        """Asked inside a write, so that whoever takes the lock later also writes later."""
+        """Finds which keys are locked. Ask inside a write, so that a later holder also writes later."""
         return {key for key in keys if key in self.locks}
 
     def require_unlocked(self, tx: Transaction, key: Hashable) -> None:  # noqa: B027
-        """The guard of an optimistic transaction that has asked `locked_among`."""
+        """Guards an optimistic transaction that has relied on `locked_among`."""
 
     def write_unawaited(self, work: Work[None]) -> None:
-        """For a note about a read, which must go on even when nothing can be written. It reads nothing."""
+        """Queues a write, and drops it if the catalog is unavailable.
+
+        `work` must read nothing. It is for a note about a read, which must go on even when nothing can be
+        written.
+        """
         with suppress(Unavailable):
             self.writer.submit(work, urgent=False).cancel()
 
@@ -112,11 +122,11 @@ class Catalog(ABC):
 
     @abstractmethod
     def try_lock(self, job: str) -> AbstractAsyncContextManager[bool]:
-        """False while another server is at that job."""
+        """Takes a job's lock without waiting. It gives False while another server is at that job."""
 
     @abstractmethod
     async def empty_log(self) -> bool:
-        """Whether what was deleted is now off the disk, with no older reader left."""
+        """Empties the log, and says whether what was deleted is now off the disk, with no older reader."""
 
     @abstractmethod
     async def shrink(self) -> None:
@@ -127,6 +137,7 @@ class Catalog(ABC):
 
 
 async def when_ready(run: Callable[[Work[T]], Awaitable[T]], work: Work[T]) -> T:
+    """Runs `work`, and after each `NotReady` does the slow preparation and runs it again."""
     while True:
         try:
             return await run(work)

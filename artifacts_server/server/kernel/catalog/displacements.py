@@ -21,7 +21,7 @@ def oldest(tx: Transaction) -> int | None:
 
 
 def settle(tx: Transaction, repo_id: str, before: int) -> None:
-    """What was displaced until then has been seen to."""
+    """Forgets a repo whose garbage has been collected, unless it has had more since `before`."""
     tx.run("DELETE FROM displacements WHERE repo_id = ? AND last_at < ?", repo_id, before)
 
 

@@ -17,7 +17,7 @@ class Event(NamedTuple):
     seq: int
     namespace: str
     repo_id: str | None
-    """None for a token whose repo is a pattern, or does not exist yet."""
+    """The repo's id, or None for a token whose repo is a pattern or does not exist yet."""
     repo_name: str
     type: str
     at: int
@@ -30,7 +30,7 @@ _INTO = f"events ({', '.join(Event._fields[1:])})"
 
 
 def topic(selection: Selection) -> str:
-    """What `Catalog.listening` hears when the selection may have a new event."""
+    """Returns the topic that is notified when the selection may have a new event."""
     return selection.repo_id or f"{selection.namespace.lower()}/"
 
 
@@ -42,7 +42,7 @@ def add(tx: Transaction, new: Sequence[Event]) -> None:
 
 
 def add_unless_deleted(tx: Transaction, event: Event) -> None:
-    """Under its repo's present name."""
+    """Adds an event under its repo's present name, unless the repo has been deleted."""
     found = "SELECT namespace, id, name, column2, column3, column4, column5 FROM given"
     with tx.in_order():
         tx.run_given(
@@ -55,7 +55,7 @@ def add_unless_deleted(tx: Transaction, event: Event) -> None:
 def _encoded(details: dict[str, Any]) -> str:
     try:
         return msgspec.json.encode(details).decode()
-    except UnicodeEncodeError:  # A lone surrogate, which only Python's writer escapes.
+    except UnicodeEncodeError:  # Only Python's own encoder escapes a lone surrogate.
         return json.dumps(details)
 
 
@@ -84,7 +84,7 @@ def count(tx: Transaction, selection: Selection, types: Sequence[str], after: in
 
 
 def former_tips(tx: Transaction, repo_id: str, since: int, after_seq: int) -> set[str]:
-    """Where the refs that have moved since then were."""
+    """Finds the earlier targets of the refs that have moved after `since` and `after_seq`."""
     sql = "SELECT details FROM events WHERE repo_id = ? AND seq > ? AND type = 'pushed' AND at > ?"
     return {json.loads(details)["before"] for (details,) in tx.rows(sql, repo_id, after_seq, since)}
 
@@ -107,7 +107,7 @@ def _event(row: Any) -> Event:
 
 
 def newest(tx: Transaction) -> int:
-    """Even if it has been deleted since."""
+    """Returns the number of the newest event, even if that event has been deleted since."""
     in_sqlite = "SELECT seq FROM sqlite_sequence WHERE name = 'events'"
     in_postgres = "SELECT greatest(newest_event, (SELECT max(seq) FROM events)) FROM instance"
     return tx.value(in_sqlite if tx.is_sqlite else in_postgres) or 0
@@ -133,7 +133,7 @@ def expire_up_to(tx: Transaction, seq: int) -> None:
 
 
 def remove_history(tx: Transaction, repo_id: str, up_to: int) -> int:
-    """The events that name commits. Returns how many there were."""
+    """Removes a repo's events that name commits, and returns how many there were."""
     sql = "DELETE FROM events WHERE repo_id = ? AND type IN ('pushed', 'run.recorded') AND seq <= ?"
     return tx.change(sql, repo_id, up_to)
 

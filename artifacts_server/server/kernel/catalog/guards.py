@@ -1,4 +1,4 @@
-"""What a batch of writes relies on, to be checked again under its locks. Only a cluster's needs these."""
+"""Guards, which check again under a cluster's locks what a batch of writes relies on."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,7 @@ from artifacts_server.server.kernel.catalog.transaction import Transaction
 
 
 def repo_is_unchanged(tx: Transaction, repo: Repo, *, exactly: bool, largest: int) -> None:
-    """`exactly` also means its version. It must not have grown past `largest`."""
+    """Guards a repo's settings, and with `exactly` its version. Its size must not exceed `largest`."""
     settings = (
         repo.name,
         repo.head,
@@ -31,6 +31,7 @@ def name_is_free(tx: Transaction, repo: Repo) -> None:
 
 
 def tokens_stand(tx: Transaction, bound_to: Mapping[str, str | None]) -> None:
+    """Guards that each token is unrevoked, and still bound to the same repo."""
     tx.guard(
         [(token_id, repo_id or "") for token_id, repo_id in bound_to.items()],
         "NOT EXISTS (SELECT 1 FROM tokens WHERE id = column1 AND revoked_at IS NULL "
@@ -39,7 +40,7 @@ def tokens_stand(tx: Transaction, bound_to: Mapping[str, str | None]) -> None:
 
 
 def refs_are_unchanged(tx: Transaction, repo_id: str, targets: Mapping[tuple[bytes, bytes], str]) -> None:
-    """For each range of names, the targets of its refs in order, as one text."""
+    """Guards ranges of ref names. `targets` has each range's targets in name order, joined as one text."""
     within = "repo_id = column1 AND name >= column2 AND name < column3"
     tx.guard(
         [(repo_id, *span, joined) for span, joined in targets.items()],
@@ -48,7 +49,7 @@ def refs_are_unchanged(tx: Transaction, repo_id: str, targets: Mapping[tuple[byt
 
 
 def lfs_is_unchanged(tx: Transaction, files: Mapping[tuple[str, str], str]) -> None:
-    """By repo id and oid. An empty name is for an object that the repo lacks."""
+    """Guards the files of LFS objects, by repo id and oid. An empty name means that the repo lacks it."""
     tx.guard(
         [(*key, file) for key, file in files.items()],
         "column3 != coalesce((SELECT file FROM lfs_objects WHERE repo_id = column1 AND oid = column2), '')",
@@ -58,7 +59,10 @@ def lfs_is_unchanged(tx: Transaction, files: Mapping[tuple[str, str], str]) -> N
 def quotas_hold(
     tx: Transaction, namespace: str, *, grows: bool, gains_repos: bool, makers: Mapping[str, int]
 ) -> None:
-    """After the counting. `makers` has the `max_repos` of each token or issuer that has made a repo."""
+    """Guards the quotas, once the new use has been counted.
+
+    `makers` has the `max_repos` of each token or issuer that has made a repo.
+    """
     with tx.in_order():
         tx.guard(
             [(namespace, grows, gains_repos)] if grows or gains_repos else [],

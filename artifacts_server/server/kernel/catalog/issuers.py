@@ -1,3 +1,5 @@
+"""The rows of the OIDC issuers that namespaces trust."""
+
 from typing import NamedTuple
 
 from artifacts_server.server.kernel.catalog.transaction import Transaction
@@ -13,7 +15,7 @@ class Issuer(NamedTuple):
 
 
 def of_namespace(tx: Transaction, namespace: str) -> list[Issuer]:
-    """The oldest first."""
+    """Lists a namespace's issuers, oldest first."""
     sql = f"SELECT {', '.join(Issuer._fields)} FROM issuers WHERE namespace = ? ORDER BY id"
     return [Issuer(*row) for row in tx.rows(sql, namespace)]
 

@@ -15,7 +15,7 @@ class LfsObject(NamedTuple):
 
 
 def among(tx: Transaction, keys: Iterable[tuple[str, str]]) -> dict[tuple[str, str], LfsObject]:
-    """By repo id and oid."""
+    """Finds LFS objects by repo id and oid."""
     rows = tx.rows_given(
         [*keys],
         "SELECT repo_id, oid, size, file FROM given "
@@ -25,6 +25,7 @@ def among(tx: Transaction, keys: Iterable[tuple[str, str]]) -> dict[tuple[str, s
 
 
 def held(tx: Transaction, repo_id: str, oids: Iterable[str]) -> dict[str, LfsObject]:
+    """Finds which of these objects a repo has, by oid."""
     return {each.oid: each for each in among(tx, {(repo_id, oid) for oid in oids}).values()}
 
 
@@ -38,7 +39,7 @@ def size_of_repo(tx: Transaction, repo_id: str) -> int:
 
 
 def add(tx: Transaction, new: Mapping[tuple[str, str], LfsObject], now: int) -> None:
-    """One that its repo has already keeps its file, and is noted as wanted again."""
+    """Adds objects to repos. One that its repo has already keeps its file, and is noted as wanted again."""
     tx.insert_all(
         "lfs_objects",
         [(repo_id, *each, now) for (repo_id, _), each in new.items()],
@@ -52,7 +53,7 @@ def share(tx: Transaction, source_id: str, fork_id: str) -> None:
 
 
 def unlink(tx: Transaction, repo_id: str, oids: Iterable[str], now: int) -> None:
-    """A file that no repo lists afterwards is released, so that its readers have a grace period."""
+    """Takes objects from a repo. A file that no repo lists is released, to go after a grace period."""
     for some in batches([*held(tx, repo_id, oids).values()]):
         sql = f"DELETE FROM lfs_objects WHERE repo_id = ? AND oid IN ({marks(some)})"
         tx.run(sql, repo_id, *(each.oid for each in some))
@@ -71,6 +72,7 @@ def files(tx: Transaction) -> set[str]:
 
 
 def unknown(tx: Transaction, names: Sequence[str]) -> set[str]:
+    """Picks the files that no row lists, either as in use or as released."""
     released = tx.rows(f"SELECT file FROM released_lfs_files WHERE file IN ({marks(names)})", *names)
     return _unlisted(tx, names) - {file for (file,) in released}
 

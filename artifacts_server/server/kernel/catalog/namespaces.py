@@ -1,3 +1,5 @@
+"""The rows of namespaces, with their limits and their counts of use."""
+
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -19,7 +21,7 @@ class Namespace(NamedTuple):
     writes_per_minute: int | None = None
     keep_runs_days: float | None = None
     purged_at: int = 0
-    """Changes whenever its list of purged texts does."""
+    """A stamp that rises whenever its list of purged texts changes."""
 
 
 _COLUMNS = ", ".join(Namespace._fields)
@@ -43,7 +45,7 @@ def get(tx: Transaction, name: str) -> Namespace | None:
 
 
 def is_still(tx: Transaction, earlier: Namespace) -> bool:
-    """False if it has been deleted since, even if another has its name."""
+    """Says whether the same namespace still exists. A newer one with its name does not count."""
     now = get(tx, earlier.name)
     return now is not None and now.created_at == earlier.created_at
 
@@ -68,7 +70,7 @@ def ensure(tx: Transaction, name: str, now: int, jurisdiction: str = DEFAULT_JUR
 
 
 def by_names(tx: Transaction, names: Iterable[str]) -> dict[str, Namespace]:
-    """Of those that exist, by their names in lower case."""
+    """Finds the namespaces that exist, keyed by their names in lower case."""
     sql = f"SELECT {_COLUMNS} FROM given CROSS JOIN namespaces ON name = CAST(column1 AS CITEXT) WHERE TRUE"
     return {row[0].lower(): Namespace(*row) for row in tx.rows_given([*zip(names)], sql)}
 

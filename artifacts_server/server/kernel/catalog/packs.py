@@ -31,7 +31,7 @@ def size_of(pack: NewPack) -> int:
 
 
 def add(tx: Transaction, new: Sequence[tuple[str, NewPack]]) -> None:
-    """Each with the id of its repo."""
+    """Adds packs, each of which is paired with the id of its repo."""
     rows = [
         (*pack, None, None)
         if isinstance(pack, StoredPack)
@@ -69,7 +69,7 @@ def any_shared(tx: Transaction, repo_id: str) -> bool:
 
 
 def listings(tx: Transaction, repo_id: str, before: int, limit: int) -> list[tuple[int, str | None, bytes]]:
-    """Newest first: each pack's id, and its file or else its listing."""
+    """Lists a repo's packs, newest first: each one's id, and its file or else its listing."""
     sql = f"SELECT id, file, listing {_OF_REPO} AND pack_id < ? ORDER BY pack_id DESC LIMIT ?"
     return tx.rows(sql, repo_id, before, limit)
 
@@ -90,7 +90,7 @@ def all_if_small(tx: Transaction, repo_id: str) -> list[SmallPack] | None:
 
 
 def sizes_among(tx: Transaction, repo_id: str, pack_ids: Sequence[int]) -> list[int]:
-    """Of those that the repo holds."""
+    """Lists the sizes of those of these packs that the repo holds."""
     sql = (
         "SELECT pack_id, size FROM given CROSS JOIN repo_packs ON repo_id = column1 AND pack_id = column2 "
         "CROSS JOIN packs ON packs.id = pack_id WHERE TRUE"
@@ -99,9 +99,10 @@ def sizes_among(tx: Transaction, repo_id: str, pack_ids: Sequence[int]) -> list[
 
 
 def unlink(tx: Transaction, repo_id: str, pack_ids: Sequence[int], now: int) -> None:
-    """A small pack that no repo holds goes at once, since its readers have their own snapshot.
+    """Takes packs from a repo, and lets go of those that no repo holds any more.
 
-    A file is only released: `remove_released` gives its readers a grace period.
+    A small pack goes at once, since its readers have their own snapshot. A file is only released:
+    `remove_released` gives its readers a grace period.
     """
     for some in batches(pack_ids):
         tx.run(f"DELETE FROM repo_packs WHERE repo_id = ? AND pack_id IN ({marks(some)})", repo_id, *some)
@@ -113,7 +114,7 @@ def unlink(tx: Transaction, repo_id: str, pack_ids: Sequence[int], now: int) -> 
 
 
 def remove_released(tx: Transaction, before: int) -> list[str]:
-    """Returns the files that nothing lists any more."""
+    """Removes the rows of packs that were released by `before`, and returns their files."""
     released = tx.rows("SELECT file FROM packs WHERE released_at <= ?", before)
     tx.run("DELETE FROM packs WHERE released_at <= ?", before)
     return [file for (file,) in released]
@@ -124,12 +125,13 @@ def files(tx: Transaction) -> set[str]:
 
 
 def unknown(tx: Transaction, names: Sequence[str]) -> set[str]:
-    """Of these files, those that no row lists."""
+    """Picks the files that no row lists."""
     return set(names) - {
         file for (file,) in tx.rows(f"SELECT file FROM packs WHERE file IN ({marks(names)})", *names)
     }
 
 
 def out_of_use(tx: Transaction, names: Sequence[str]) -> set[str]:
+    """Picks the files that are released, or that no row lists."""
     sql = f"SELECT file FROM packs WHERE file IN ({marks(names)}) AND released_at IS NULL"
     return set(names) - {file for (file,) in tx.rows(sql, *names)}

@@ -15,7 +15,7 @@ class PendingRemoval(NamedTuple):
 
 
 def add(tx: Transaction, repo_id: str, namespace: str = "", name: str = "") -> PendingRemoval:
-    """With no name, it stands for rows that no repo has, to be removed as a deleted repo's are."""
+    """Queues a removal. One with no name is for rows that no repo has, which go as a deleted repo's do."""
     [number] = tx.insert_numbered(
         "id", "vacated_names (repo_id, namespace, name)", [(repo_id, namespace, name)]
     )

@@ -40,7 +40,7 @@ def _note_change(tx: Transaction, namespace: str) -> None:
 
 
 def finder_for(tx: Transaction, namespace: str, name: str, repo_id: str | None) -> DigestFinder | None:
-    """Gives what recognises the texts that a repo must not get. None if there are none."""
+    """Returns a finder of the texts that a repo must not get, or None if there are none."""
     found = _of_repo(tx, namespace, name, repo_id)
     return DigestFinder(found) if found else None
 
@@ -59,7 +59,7 @@ def _of_repo(tx: Transaction, namespace: str, name: str, repo_id: str | None) ->
 
 
 def new_to(tx: Transaction, parent: Repo, fork: Repo) -> DigestFinder | None:
-    """Gives what recognises the texts that a fork's name bans, and that its parent may hold."""
+    """Returns a finder of the texts that a fork's name bans, and that its parent may hold."""
     banned = _of_repo(tx, fork.namespace, fork.name, None)
     new = banned and banned - _of_repo(tx, parent.namespace, parent.name, parent.id)
     return DigestFinder(new) if new else None

@@ -1,3 +1,5 @@
+"""The rows of refs."""
+
 from collections.abc import Iterable, Mapping
 
 from artifacts_server.server.kernel.catalog.transaction import Transaction
@@ -6,7 +8,7 @@ from artifacts_server.server.kernel.git.refs import MAX_NAME_BYTES, Ref, RefUpda
 
 
 def target(tx: Transaction, repo_id: str, name: bytes) -> str:
-    """`ZERO_ID` when the ref does not exist."""
+    """Returns a ref's target, or `ZERO_ID` if the ref does not exist."""
     return tx.value("SELECT target FROM refs WHERE repo_id = ? AND name = ?", repo_id, name) or ZERO_ID
 
 
@@ -16,13 +18,13 @@ def get(tx: Transaction, repo_id: str, name: bytes) -> Ref | None:
 
 
 def under(tx: Transaction, repo_id: str, prefix: bytes = b"refs/", limit: int = 1 << 62) -> list[Ref]:
-    """In name order. `prefix` ends in a slash, and "0" is the character after it."""
+    """Lists the refs under `prefix` by name. It must end in a slash, and "0" is the next character."""
     sql = "SELECT name, target, peeled FROM refs WHERE repo_id = ? AND name >= ? AND name < ? ORDER BY name"
     return [Ref(*row) for row in tx.rows(f"{sql} LIMIT ?", repo_id, prefix, prefix[:-1] + b"0", limit)]
 
 
 def page(tx: Transaction, repo_id: str, prefix: bytes, after: bytes, limit: int) -> list[Ref]:
-    """In name order. Unlike in `under`, the prefix may end anywhere."""
+    """Lists a page of refs in name order. Unlike in `under`, the prefix may end anywhere."""
     sql = (
         "SELECT name, target, peeled FROM refs WHERE repo_id = ? AND name >= ? AND name < ? AND name > ? "
         "ORDER BY name LIMIT ?"
@@ -44,7 +46,10 @@ def name_at(tx: Transaction, repo_id: str, place: int) -> bytes | None:
 
 
 def in_ranges(tx: Transaction, ranges: Iterable[tuple[str, bytes, bytes]]) -> list[tuple[str, bytes, str]]:
-    """Each range is a repo's id, the first name and the name after the last. Gives ids, names and targets."""
+    """Finds the repo id, name and target of each ref in some ranges.
+
+    A range is a repo's id, the first name and the name after the last.
+    """
     return tx.rows_given(
         [*ranges],
         "SELECT repo_id, name, target FROM given "
@@ -53,7 +58,7 @@ def in_ranges(tx: Transaction, ranges: Iterable[tuple[str, bytes, bytes]]) -> li
 
 
 def save(tx: Transaction, moved: Mapping[tuple[str, bytes], RefUpdate]) -> None:
-    """By repo id and name. Only the commit point calls this, once it has compared them."""
+    """Stores updates, keyed by repo id and name. Only the commit point calls this, after comparing them."""
     tx.run_given(
         [key for key, update in moved.items() if update.deletes],
         "DELETE FROM refs WHERE (repo_id, name) IN (SELECT column1, column2 FROM given)",

@@ -1,3 +1,5 @@
+"""The rows of repos, with their former names and the tokens that made them."""
+
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
@@ -21,20 +23,20 @@ class Repo(NamedTuple):
     created_at: int
     updated_at: int
     last_push_at: int
-    """0 until the first push."""
+    """The time of the last push, or 0 until the first."""
     version: int
-    """Rises with every change that git can see."""
+    """A counter that rises with every change that git can see."""
     size: int
     new_packs: int
-    """Packs added since the last compaction."""
+    """The packs added since the last compaction. A pack file counts as several."""
     family: str | None = None
     """For a fork, the id of the first repo in its line."""
     generation: int = 0
-    """Rises when objects are taken away, by a purge, a trim or a collection."""
+    """A counter that rises when objects are taken away, by a purge, a trim or a collection."""
     runs_branch: str | None = None
     expires_at: int | None = None
     protected: str | None = None
-    """Patterns of refs."""
+    """The patterns of its protected refs."""
     lfs_size: int = 0
     parent_id: str | None = None
     """The repo that it was forked from, or that it is a shallow fork of."""
@@ -49,7 +51,7 @@ class Repo(NamedTuple):
 
     @property
     def total_size(self) -> int:
-        """What quotas count. `size` is that of its packs."""
+        """The bytes that quotas count: those of its packs and of its LFS objects."""
         return self.size + self.lfs_size
 
     @property
@@ -110,6 +112,7 @@ def _literal(text: str) -> str:
 
 
 def like(pattern: str) -> str:
+    """Turns a pattern of repo names into one for SQL's LIKE."""
     return _literal(pattern).replace("*", "%")
 
 
@@ -128,7 +131,7 @@ def by_ids(tx: Transaction, repo_ids: Iterable[str]) -> list[Repo]:
 
 
 def by_names(tx: Transaction, names: Iterable[tuple[str, str]]) -> list[Repo]:
-    """Each is a namespace and a name."""
+    """Finds repos by namespace and name."""
     on = "namespace = CAST(column1 AS CITEXT) AND name = CAST(column2 AS CITEXT)"
     return [Repo(*row) for row in tx.rows_given([*names], f"{_GIVEN} ON {on} WHERE TRUE")]
 
@@ -165,7 +168,10 @@ def page(
     offset: int,
     limit: int,
 ) -> list[Repo]:
-    """`after` is the sort value and id of the last repo seen. Repos never pushed to come last."""
+    """Lists a page of repos.
+
+    Those that were never pushed to come last. `after` is the sort value and id of the last repo seen.
+    """
     where, values = _matching(selection, search)
     key = sort if descending or sort != "last_push_at" else f"coalesce(nullif(last_push_at, 0), {1 << 62})"
     if after:
@@ -252,7 +258,7 @@ def next_expiry(tx: Transaction, after: int) -> int | None:
 
 
 def count_by_maker(tx: Transaction, makers: Iterable[str]) -> dict[str, int]:
-    """Each is the id of a token or an issuer that has a `max_repos`."""
+    """Counts the repos that each maker has made. A maker is a token or an issuer with a `max_repos`."""
     sql = "SELECT column1, (SELECT count(*) FROM repo_makers WHERE maker = column1) FROM given"
     return dict(tx.rows_given([*zip(makers)], sql))
 
@@ -262,7 +268,10 @@ def add_makers(tx: Transaction, made: Sequence[tuple[str, str]]) -> None:
 
 
 def save_contents(tx: Transaction, changed: Iterable[tuple[Repo | None, Repo]]) -> None:
-    """Each as it was read, if it is not new, and as it is to be. Another node may add to its counters too."""
+    """Saves repos, each given as it was read (None if it is new) and as it is to be.
+
+    Counters are saved as differences, because another node may add to them too.
+    """
     rows = [
         after._replace(
             version=after.version - before.version,
@@ -278,7 +287,7 @@ def save_contents(tx: Transaction, changed: Iterable[tuple[Repo | None, Repo]]) 
 
 
 def name_key(namespace: str, name: str) -> Hashable:
-    """To lock a name that no repo may have yet."""
+    """Returns the key that locks a name, which no repo may have yet."""
     return namespace.lower(), name.lower()
 
 
@@ -289,7 +298,7 @@ def save_settings(tx: Transaction, repo: Repo) -> None:
 
 
 def remove(tx: Transaction, repo: Repo) -> None:
-    """Housekeeping finds the repo's other rows, and its folder, through the pending removal."""
+    """Deletes a repo's row. Housekeeping finds its other rows and its folder through a pending removal."""
     tx.run("DELETE FROM repos WHERE id = ?", repo.id)
     tx.run("DELETE FROM repo_makers WHERE repo_id = ?", repo.id)
     # Its forks are still descendants of its own parent.

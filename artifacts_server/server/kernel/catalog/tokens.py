@@ -1,3 +1,5 @@
+"""The rows of tokens."""
+
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +11,7 @@ from artifacts_server.wire.tokens import Scope, TokenState
 
 
 class Limit(NamedTuple):
-    """Of a token or an issuer. All the tokens that come from it share it."""
+    """The rate and the quota of a token or an issuer. All the tokens that come from it share them."""
 
     owner: str
     writes_per_minute: int | None
@@ -22,7 +24,7 @@ class Token(NamedTuple):
     pattern: str
     """A repo's name, or a prefix that ends in `*`."""
     repo_id: str | None
-    """Set for a one-repo token from the moment that repo exists."""
+    """The id of a one-repo token's repo, from the moment that the repo exists."""
     scope: Scope
     examples: Sequence[str]
     created_at: int
@@ -34,7 +36,7 @@ class Token(NamedTuple):
     label: str | None = None
     limits: tuple[Limit, ...] = ()
     refs: str | None = None
-    """The patterns of the only refs that it may write. None for all."""
+    """The patterns of the only refs that it may write, or None if it may write all."""
 
     def state(self, now: int) -> TokenState:
         if self.revoked_at is not None:
@@ -65,7 +67,7 @@ def get(tx: Transaction, token_id: str) -> Token | None:
 def page(
     tx: Transaction, selection: Selection, state: str, now: int, offset: int, limit: int, search: str = ""
 ) -> tuple[list[Token], int]:
-    """The tokens that reach no further than `selection`, active ones first, and how many there are."""
+    """Lists a page of the tokens that reach no further than `selection`, active first, and their total."""
     covered = "repo_id = ?" if selection.repo_id else r"pattern LIKE ? ESCAPE '\'"
     where = f"namespace = ? AND {covered} AND {_STATES[state].format(now=now)}"
     values = [selection.namespace, selection.repo_id or like(selection.pattern)]
@@ -79,7 +81,7 @@ def page(
 
 
 def namespaces_without_row(tx: Transaction, now: int, limit: int) -> list[str]:
-    """Those that have an active token, and wait for their first repo."""
+    """Lists the namespaces that have an active token, and wait for their first repo."""
     is_missing = "NOT EXISTS (SELECT 1 FROM namespaces WHERE name = namespace)"
     where = f"{_ACTIVE.format(now=now)} AND repo_id IS NULL AND {is_missing}"
     sql = f"SELECT DISTINCT namespace FROM tokens WHERE {where} ORDER BY namespace LIMIT ?"
@@ -87,7 +89,7 @@ def namespaces_without_row(tx: Transaction, now: int, limit: int) -> list[str]:
 
 
 def descendants(tx: Transaction, namespace: str, ancestor_id: str) -> list[Token]:
-    """What a token or an issuer minted, what those minted, and so on, whatever their state."""
+    """Lists what a token or an issuer minted, what those minted, and so on, whatever their state."""
     minted: dict[str, list[Token]] = {}
     for row in tx.rows(f"{_SELECT} WHERE namespace = ? AND minted_by != 'admin'", namespace):
         token = _token(row)
@@ -102,7 +104,7 @@ def descendants(tx: Transaction, namespace: str, ancestor_id: str) -> list[Token
 
 
 def ancestry(tx: Transaction, token_id: str) -> list[str]:
-    """Its id, its minter's, and so on. The admin token's comes last."""
+    """Lists a token's id, its minter's, and so on. The admin token's comes last."""
     ids = [token_id]
     sql = "SELECT minted_by FROM tokens WHERE id = ? UNION ALL SELECT created_by FROM issuers WHERE id = ?"
     while minter := tx.value(sql, ids[-1], ids[-1]):
@@ -111,7 +113,7 @@ def ancestry(tx: Transaction, token_id: str) -> list[str]:
 
 
 def unrevoked(tx: Transaction, token_ids: Iterable[str]) -> list[tuple[str, str, str | None]]:
-    """Each one's id, and the pattern and the repo id that it has now."""
+    """Finds the id, present pattern and repo id of each of these tokens that is not revoked."""
     sql = "SELECT id, pattern, repo_id FROM given CROSS JOIN tokens ON id = column1 WHERE revoked_at IS NULL"
     return tx.rows_given([*zip(token_ids)], sql)
 
@@ -125,7 +127,7 @@ def add(tx: Transaction, new: Sequence[Token]) -> None:
 
 
 def bind_waiting(tx: Transaction, repos: Sequence[Repo]) -> None:
-    """Tokens minted for these names before they existed now belong to these repos alone.
+    """Binds the tokens that were minted for these names, before they existed, to these repos alone.
 
     No cache need hear of it: name and repo mean the same until a rename or a deletion, and those notify.
     """

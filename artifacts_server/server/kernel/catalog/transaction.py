@@ -27,12 +27,12 @@ class NeedsLock(Exception):
 
 
 def marks(values: Sized) -> str:
-    """For `IN (...)` and `VALUES (...)`. PostgreSQL has no empty list."""
+    """Makes the placeholders for `IN (...)` or `VALUES (...)`. PostgreSQL has no empty list, hence NULL."""
     return ", ".join("?" * len(values)) or "NULL"
 
 
 def batches(values: Sequence[T], size: int = VALUES_AT_ONCE) -> Iterator[Sequence[T]]:
-    """Each is short enough for one statement."""
+    """Splits values into slices that are each short enough for one statement."""
     return (values[start : start + size] for start in range(0, len(values), size))
 
 
@@ -43,7 +43,7 @@ class Transaction(ABC):
     is_optimistic = False
     """Whether it reads with no lock, and keeps its writes until the end: see `Catalog.write_frequent`."""
     or_fail = ""
-    """Follows INSERT or UPDATE in a statement that changes many rows."""
+    """The clause that follows INSERT or UPDATE in a statement that changes many rows."""
 
     def __init__(self) -> None:
         self.callbacks: list[Callable[[], None]] = []
@@ -54,14 +54,14 @@ class Transaction(ABC):
 
     @abstractmethod
     def run(self, sql: str, *values: object) -> None:
-        """Nothing waits for it, so it may travel with the next statement."""
+        """Runs a statement with no result. Nothing waits for it, so it may travel with the next one."""
 
     @abstractmethod
     def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
 
     @abstractmethod
     def change(self, sql: str, *values: object) -> int:
-        """Returns the number of rows changed."""
+        """Runs a statement, and returns the number of rows that it changed."""
 
     @abstractmethod
     def row(self, sql: str, *values: object) -> Any: ...
@@ -71,7 +71,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def _as_query(self, rows: Rows) -> tuple[str, list[object]]:
-        """A query that gives these rows, and its values."""
+        """Builds a query that gives these rows, and returns it with its values."""
 
     @abstractmethod
     def _insert_numbered(self, key: str, sql: str, values: list[object], count: int) -> Iterable[int]: ...
@@ -79,7 +79,7 @@ class Transaction(ABC):
     # Each of the next four is one statement for up to ROWS_AT_ONCE rows, and none for none.
 
     def rows_given(self, given: Rows, sql: str) -> list[Any]:
-        """`sql` reads the table `given`, whose columns are `column1`, `column2` and so on."""
+        """Runs a query that reads the table `given`, whose columns are `column1`, `column2` and so on."""
         found = []
         for start in range(0, len(given), ROWS_AT_ONCE):
             query, values = self._as_query(given[start : start + ROWS_AT_ONCE])
@@ -97,7 +97,7 @@ class Transaction(ABC):
             self.run(f"INSERT{self.or_fail} INTO {into} {query} {on_conflict}", *values)
 
     def insert_numbered(self, key: str, into: str, rows: Rows) -> list[int]:
-        """Returns what each new row was given for its column `key`."""
+        """Inserts rows, and returns the number that each was given in its column `key`."""
         numbers: list[int] = []
         for start in range(0, len(rows), ROWS_AT_ONCE):
             query, values = self._as_query(some := rows[start : start + ROWS_AT_ONCE])
@@ -111,42 +111,43 @@ class Transaction(ABC):
         return row[0] if row else None
 
     def among(self, query: str) -> str:
-        """`IN (query)`, where the query runs once and its results are looked up."""
+        """Builds `IN (query)`, in a form where the query runs once and its results are looked up."""
         return f"IN ({query})"
 
     def together(self, work: Callable[[], T]) -> T:
-        """For reads that do not depend on each other, so that they share a round trip. It may run twice."""
+        """Runs reads that do not depend on each other in one round trip. `work` may run twice."""
         return work()
 
     # These matter only in an optimistic transaction. In any other, no two writes overlap.
 
     def lock(self, *keys: Hashable) -> None:  # noqa: B027
-        """Frequent writes that name the same key take effect one after another."""
+        """Makes frequent writes that name the same key take effect one after another."""
 
     def in_order(self) -> AbstractContextManager[None]:
-        """The writes inside come last, under the tail lock: for logs, and for counters that many share."""
+        """Puts the writes inside last, under the tail lock. It is for logs, and for shared counters."""
         return nullcontext()
 
     def part(self, number: int) -> AbstractContextManager[None]:
-        """The writes inside are left out if a guard inside fails. The other parts go on."""
+        """Groups writes that are left out if a guard among them fails. The other parts go on."""
         return nullcontext()
 
     def unguarded(self) -> AbstractContextManager[None]:
-        """The reads inside are not checked again, since the work has guards of its own."""
+        """Exempts the reads inside from being checked again, for work that has guards of its own."""
         return nullcontext()
 
     def guard(self, given: Rows, fault: str) -> None:  # noqa: B027
-        """`fault` is a condition on a row of `given`. It is asked under the locks, before any write.
+        """Fails the part if the condition `fault` holds for a row of `given`.
 
-        Inside `in_order` it is asked in its place instead, and its failure undoes every part.
+        It is tested under the locks, before any write. Inside `in_order` it is tested in its place instead,
+        and its failure undoes every part.
         """
 
     def if_lost(self, number: int, undo: Callable[[], None]) -> None:
-        """Takes back what a part has done outside the transaction, if that fails or is begun again."""
+        """Registers the undoing of what a part did outside the transaction, in case it fails or restarts."""
         self.undos.append(undo)
 
     def after_commit(self, callback: Callable[[], None]) -> None:
-        """Runs on the event loop before the writer is answered, and even if it has left."""
+        """Has the event loop run a callback before the caller is answered, even if it has left."""
         self.callbacks.append(callback)
 
     def notify(self, *topics: str) -> None:

@@ -35,14 +35,14 @@ class Write:
     error: Exception | None = None
     succeeded: Transaction | None = None
     undos: list[Callable[[], None]] = field(default_factory=list)
-    """Those of its latest attempt."""
+    """The undo callbacks of its latest attempt."""
 
     def undo(self) -> None:
         while self.undos:
             self.undos.pop()()
 
     def run(self, tx: Transaction) -> None:
-        """Whatever it raises is an `Exception` that a future can hold: others would end the thread."""
+        """Runs the work, raising only an `Exception` that a future can hold: others would end the thread."""
         self.undo()
         self.undos = tx.undos
         try:
@@ -61,14 +61,14 @@ class Writer:
         max_batch: int,
         turns: Turns,
     ) -> None:
-        """`commit` gives each write of a batch its result or its error."""
+        """Starts the thread. `commit` gives each write of a batch its result or its error."""
         self._commit, self._max_batch = commit, max_batch
         self._notify = notify
         self._waiting: list[Write] = []
         self._active = False
         self._turns = turns
         self.end_turn: Callable[[], None] = lambda: None
-        """Called by the catalog when what is left of a batch is only waiting."""
+        """Lets the event loop go on. The catalog calls it when the rest of a batch is only waiting."""
         self._batches: queue.SimpleQueue[list[Write]] = queue.SimpleQueue()
         self.writes = self.commits = 0
         self._thread = threading.Thread(target=self._write_until_closed, name="catalog-write", daemon=True)
@@ -77,7 +77,7 @@ class Writer:
     def submit(
         self, work: Callable[[Transaction], T], *, urgent: bool = True, count: int = 1
     ) -> "asyncio.Future[T]":
-        """One that is not urgent waits a moment, for others to share its sync."""
+        """Queues a write. One that is not urgent waits a moment, for others to share its sync."""
         if len(self._waiting) >= MAX_WAITING_WRITES:
             raise Unavailable("the server is busy: too many writes are waiting")
         loop = asyncio.get_running_loop()
@@ -127,7 +127,10 @@ class Writer:
             asyncio.get_running_loop().call_later(PATIENCE_SECONDS, self._activate)
 
     def answer(self, batch: list[Write]) -> None:
-        """Also for a transaction that another thread has committed."""
+        """Runs a committed transaction's callbacks and wakes its callers.
+
+        Any thread may have committed it.
+        """
         self.writes += sum(write.count for write in batch)
         self.commits += 1
         if any(write.succeeded for write in batch):
@@ -150,5 +153,6 @@ class Writer:
 
 
 def on_loop(batch: list[Write], callback: Callable[..., None], *arguments: object) -> None:
+    """Schedules a callback on the event loop of a batch's callers, from any thread."""
     with suppress(RuntimeError):  # The loop has ended, and nobody waits for these.
         batch[0].done.get_loop().call_soon_threadsafe(callback, *arguments)

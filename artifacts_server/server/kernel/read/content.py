@@ -42,9 +42,9 @@ class Blob(NamedTuple):
     id: str
     size: int
     body: bytes | None
-    """None for a large one."""
+    """The content, or None for a large blob."""
     lfs_file: str | None = None
-    """Set for an LFS object, whose `id` is its oid."""
+    """The file of an LFS object, whose `id` is then its oid."""
 
 
 def is_hash(text: str) -> bool:
@@ -58,6 +58,8 @@ def check_hash(text: str) -> str:
 
 
 class Contents:
+    """One repo's objects and refs, as of one transaction."""
+
     def __init__(self, tx: Transaction, packs: PackStore, repo: Repo) -> None:
         self.tx = tx
         self.repo = repo
@@ -83,7 +85,7 @@ class Contents:
         return oid
 
     def find_commit(self, revision: str) -> str | None:
-        """By ref, or by id in full or in part, perhaps with any of git's `~N` and `^N` after it."""
+        """Finds a commit by ref or by whole or abbreviated id, with any of git's `~N` and `^N` after it."""
         parsed = _REVISION.fullmatch(revision)
         if not parsed or not (named := self._named(parsed[1])):
             return None
@@ -111,7 +113,7 @@ class Contents:
         return candidates.pop() if len(candidates) == 1 else None
 
     def ref_target(self, text: str) -> str | None:
-        """For HEAD, a full ref name, a branch or a tag, tried in that order. An annotated tag is peeled."""
+        """Resolves HEAD, a full ref name, a branch or a tag, in that order. An annotated tag is peeled."""
         name = name_from_text(text)
         spellings = [name, BRANCHES + name, TAGS + name, b"refs/" + name]
         for candidate in [self.repo.head] if name in (b"HEAD", b"@") else spellings:
@@ -160,7 +162,7 @@ class Contents:
         return Blob(self.repo, oid, stored.size, None, stored.file)
 
     def lfs_sizes(self, oids: Iterable[str]) -> dict[str, int]:
-        """Of those that the repo has."""
+        """Finds the sizes of those of these LFS objects that the repo has."""
         return {oid: each.size for oid, each in lfs.held(self.tx, self.repo.id, oids).items()}
 
     def blobs(self, oids: Sequence[str]) -> list[wire.BlobBytes]:
@@ -183,6 +185,8 @@ class Contents:
 
 
 async def read(storage: Storage, locate: Callable[[Transaction], Repo], work: Callable[[Contents], T]) -> T:
+    """Runs `work` on the contents of the repo that `locate` finds, in one read of the catalog."""
+
     def within(tx: Transaction) -> T:
         with Contents(tx, storage.packs, locate(tx)) as contents:
             return work(contents)
@@ -191,7 +195,7 @@ async def read(storage: Storage, locate: Callable[[Transaction], Repo], work: Ca
 
 
 async def log(storage: Storage, address: access.Address, query: wire.ReadLog) -> list[wire.Commit]:
-    """Follows first parents. An unknown ref has an empty log, as in Artifacts."""
+    """Lists commits along first parents. An unknown ref has an empty log, as in Artifacts."""
     repo, start = await read(storage, address.get, lambda found: (found.repo, found.find_commit(query.ref)))
     offset = query.offset
     if start and offset > NEAR_COMMITS:

@@ -28,13 +28,21 @@ from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.storage.reply_cache import Blocks, Kept
 from artifacts_server.wire.events import EventType
 
+T = TypeVar("T")
+
 # Above this, git is the faster, and its deltas start to matter.
 SMALL_CLONE_BYTES = 256 << 10
 MAX_INFLATED_BYTES = 2 << 20
+FEW_REFS = 500
+_PACK_START = b"PACK\0\0\0\2"
+_SEARCHED_BYTES = 64 << 10
 
 
 def small_clone_pack(tx: Transaction, repo: Repo, listed: Sequence[Ref], wants: set[str]) -> bytes | None:
-    """Exactly what `wants` reach, each object once: stored packs may repeat some, and hold others."""
+    """Packs exactly what `wants` reach, each object once, or returns None if git must do it.
+
+    The stored packs cannot be sent as they are, since they may repeat objects and hold others.
+    """
     if any(ref.peeled for ref in listed) or not wants <= {ref.target for ref in listed}:
         return None
     small = packs.all_if_small(tx, repo.id)
@@ -61,13 +69,6 @@ def small_clone_pack(tx: Transaction, repo: Repo, listed: Sequence[Ref], wants: 
     return SmallPack.of(reached.values()).data
 
 
-T = TypeVar("T")
-
-FEW_REFS = 500
-_PACK_START = b"PACK\0\0\0\2"
-_SEARCHED_BYTES = 64 << 10
-
-
 async def advertise(catalog: Catalog, address: Address, service: Service, version: int) -> bytes:
     return await _read(catalog, lambda tx, most: _advertisement(tx, address, service, version, most))
 
@@ -77,7 +78,10 @@ class _ManyRefs(Exception):
 
 
 async def _read(catalog: Catalog, work: Callable[[Transaction, int], T]) -> T:
-    """`work` is told how many refs it may list. Many would keep the thread that all brief reads share."""
+    """Runs `work` as a brief read, or as an ordinary one if it meets many refs.
+
+    `work` is told how many refs it may list, since many would hold up the thread that all brief reads share.
+    """
     try:
         return await catalog.read_briefly(lambda tx: work(tx, FEW_REFS))
     except _ManyRefs:
@@ -107,7 +111,7 @@ def _advertisement(tx: Transaction, address: Address, service: Service, version:
 async def answer_from_catalog(
     catalog: Catalog, address: Address, authorised: Repo | None, version: int, request: bytes
 ) -> tuple[Repo, bytes | None]:
-    """The repo, and the answer unless git must give it. With no repo yet, the same read authorises."""
+    """Returns the repo, and the answer unless git must give it. The same read authorises, if need be."""
 
     def read(tx: Transaction, most: int) -> tuple[Repo, bytes | None]:
         repo = access.latest(tx, authorised) if authorised else address.get(tx)
@@ -132,7 +136,7 @@ def _answer(tx: Transaction, repo: Repo, version: int, request: bytes, most: int
 async def answer_from_git(
     storage: Storage, actor: Grant, repo: Repo, version: int, request: bytes
 ) -> AsyncIterator[Kept | Blocks]:
-    """Git's reply to the same clone, if that was kept. Otherwise git runs once the blocks are read."""
+    """Gives git's kept reply to the same clone, or else blocks that run git once they are read."""
     reply = storage.spool.ahead(_upload_pack(storage, repo, version, request))
     if b"have " not in request:
         key = (repo.id, (repo.version, version, await in_thread(lambda: hashlib.sha256(request).digest())))
@@ -146,7 +150,7 @@ async def answer_from_git(
 
 
 def _pack_start(kept: Kept) -> bytes:
-    """Empty if the reply has no pack."""
+    """Returns the signature of a pack if the kept reply holds one, and otherwise nothing."""
     for offset in range(0, kept.size, _SEARCHED_BYTES):
         if _PACK_START in os.pread(kept.file.fileno(), _SEARCHED_BYTES + len(_PACK_START), offset):
             return _PACK_START
@@ -166,7 +170,7 @@ async def _noting_transfer(
 
 
 def _note_transfer(catalog: Catalog, actor: Grant, repo: Repo, request: bytes, reply: bytes) -> bool:
-    """Only the round of negotiation that ends in a pack is an event."""
+    """Records an event if a round of negotiation ends in a pack, and says whether it does."""
     if _PACK_START not in reply:
         return False
     kind: EventType = "fetched" if b"have " in request else "cloned"

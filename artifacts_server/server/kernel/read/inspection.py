@@ -29,6 +29,9 @@ from artifacts_server.wire import content as wire
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import commit_datetime
 
+Chooser = Callable[[list[wire.ChangedFile]], Awaitable[list[str]]]
+_STATUSES: dict[str, Any] = {"A": "added", "D": "deleted", "R": "renamed"}
+
 
 class Joined(NamedTuple):
     path: Path
@@ -36,7 +39,7 @@ class Joined(NamedTuple):
 
 
 def source_of(tx: Transaction, address: Address, name: str | None) -> Repo:
-    """Another repo of the namespace, which the caller must be able to read too."""
+    """Finds the named repo of the namespace, which the caller must be able to read, or else its own."""
     if name is None:
         return address.get(tx)
     namespace, _, own = name.rpartition("/")
@@ -49,29 +52,25 @@ def source_of(tx: Transaction, address: Address, name: str | None) -> Repo:
 
 @asynccontextmanager
 async def joined_repos(storage: Storage, repo: Repo, other: Repo) -> AsyncIterator[Joined]:
+    """Opens a bare repo, with the environment in which git sees another repo's objects too."""
     async with storage.bare.open(repo) as folder:
         if other.id == repo.id:
             yield Joined(folder.path, {})
             return
         async with storage.bare.open(other) as second, storage.folder.workspace() as workspace:
             roots = await storage.catalog.read(
-                lambda tx: _cuts(tx, storage, repo, other) | _cuts(tx, storage, other, repo)
+                lambda tx: _shallow_roots(tx, storage, repo, other) | _shallow_roots(tx, storage, other, repo)
             )
             await in_thread(bare_folder.set_shallow_roots, workspace, sorted(roots))
             cut = {"GIT_SHALLOW_FILE": str(workspace / "shallow")}
             yield Joined(folder.path, with_objects_of_repo(second.path) | cut)
 
 
-def _cuts(tx: Transaction, storage: Storage, repo: Repo, other: Repo) -> set[str]:
-    """The commits at which a repo's history is cut, where the other's does not go on."""
+def _shallow_roots(tx: Transaction, storage: Storage, repo: Repo, other: Repo) -> set[str]:
+    """Finds the commits at which a repo's history is cut, and where the other's does not go on."""
     also_cut = set(shallow.roots(tx, other.id))
     with ObjectReader(tx, storage.packs, other.id) as reader:
         return {root for root in shallow.roots(tx, repo.id) if root in also_cut or not reader.describe(root)}
-
-
-Chooser = Callable[[list[wire.ChangedFile]], Awaitable[list[str]]]
-
-_STATUSES: dict[str, Any] = {"A": "added", "D": "deleted", "R": "renamed"}
 
 
 @asynccontextmanager
@@ -90,7 +89,7 @@ async def _queries(
 async def diff(
     storage: Storage, address: Address, query: wire.ReadDiff, seconds: float, choose: Chooser | None = None
 ) -> wire.Diff:
-    """`choose` says which of the changed files the patch is to hold."""
+    """Compares two commits. `choose` says which of the changed files the patch is to hold."""
     path = paths.split(query.path)
 
     def ends(contents: Contents) -> tuple[Repo, Repo, str | None, str]:
@@ -124,7 +123,7 @@ async def diff(
 async def blob_patch(
     storage: Storage, old: tuple[Repo, str], new: tuple[Repo, str], context: int, seconds: float
 ) -> tuple[str, bool]:
-    """Each end is a repo and a blob of it. Returns the hunks, and whether they were cut short."""
+    """Compares two blobs, each given with its repo. Returns the hunks, and whether they were cut short."""
     async with _queries(storage, old[0], "diff", seconds, new[0]) as git:
         patch, is_cut = await git.blob_patch(old[1], new[1], context)
     return patch[patch.find(b"\n@@") + 1 :].decode("utf-8", "replace"), is_cut
@@ -133,7 +132,7 @@ async def blob_patch(
 async def whole_log(
     storage: Storage, address: Address, query: wire.ReadLog, most_counted: int, seconds: float
 ) -> tuple[list[wire.Commit], int]:
-    """Unlike Artifacts' log, it has the commits of merged branches too. Returns their count as well."""
+    """Lists commits, and counts them. Unlike Artifacts' log, it includes those of merged branches."""
     repo, tip, _ = await locate(storage, address, query.ref, ())
     async with _queries(storage, repo, "log", seconds) as git:
         ids, total = (
@@ -176,6 +175,7 @@ async def grep(storage: Storage, address: Address, query: wire.Grep, seconds: fl
 async def date_entries(
     storage: Storage, address: Address, revision: str, listing: wire.TreeListing, seconds: float
 ) -> None:
+    """Sets each entry's `modified` to the time of the last commit that changed it."""
     repo, commit, _ = await locate(storage, address, revision, ())
     entries = {name_from_text(entry.path): entry for entry in listing.entries}
     async with _queries(storage, repo, "search for dates", seconds) as git:
@@ -187,7 +187,7 @@ async def date_entries(
 async def locate(
     storage: Storage, address: Address, revision: str, path: TreePath
 ) -> tuple[Repo, str, TreeEntry]:
-    """The commit that a revision names, and what it has at `path`."""
+    """Finds the repo, the commit that a revision names, and that commit's entry at `path`."""
 
     def find(contents: Contents) -> tuple[Repo, str, TreeEntry]:
         commit = contents.commit_id(revision)

@@ -26,7 +26,7 @@ class _Visited(NamedTuple):
 
 
 def one_level(contents: Contents, oid: str) -> list[wire.TreeEntry]:
-    """Of a tree, or of a commit's root."""
+    """Lists the entries of a tree, or of a commit's root."""
     entries = contents.objects.tree(_tree_id(contents, oid))
     return [wire.TreeEntry(**_fields(contents, name, entry)) for name, entry in entries.items()]
 
@@ -76,7 +76,7 @@ def _tree_id(contents: Contents, oid: str) -> str:
 def _walk(
     contents: Contents, tree: str, place: tuple[int, ...], path: TreePath, after: tuple[int, ...], depth: int
 ) -> Iterator[_Visited]:
-    """Each folder comes before what it holds."""
+    """Yields a tree's entries after the place `after`. Each folder comes before what it holds."""
     if contents.kind(tree) != Kind.TREE:  # A made-up cursor may point into the middle of an entry.
         raise cursors.invalid()
     for offset, name, entry in tree_entries(contents.objects.read(tree).body, after[0] if after else 0):

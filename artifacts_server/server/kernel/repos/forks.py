@@ -41,8 +41,8 @@ ROWS_PER_TRANSACTION = 250
 ROWS_WHEN_ALONE = 5000
 
 
-class _NotAtOnce(Exception):
-    """One short transaction cannot do it."""
+class _NeedsSeveralTransactions(Exception):
+    """The fork cannot be made in one short transaction."""
 
 
 class _Tips(NamedTuple):
@@ -106,7 +106,7 @@ class Forks:
             parent = address._replace(grant=credentials.confirmed(tx, grant)).get(tx)
             lifecycle.require_free(tx, target)
             if (
-                _is_in_rows(tx, parent)
+                _has_many_small_packs(tx, parent)
                 or tips_of(tx, parent)
                 or purged_texts.new_to(tx, parent, planned)
                 or not all(
@@ -114,7 +114,7 @@ class Forks:
                     for copy in self._row_copies
                 )
             ):
-                raise _NotAtOnce(parent)
+                raise _NeedsSeveralTransactions(parent)
             return save(tx, parent)
 
         def finish(
@@ -128,7 +128,7 @@ class Forks:
             return save(tx, latest)
 
         async def survey() -> tuple[_Tips | None, Set[str]]:
-            """With the commits that the default branch does not reach."""
+            """Reads the parent's tips, and finds the commits that its default branch does not reach."""
             if not (tips := await catalog.read(lambda tx: tips_of(tx, access.latest(tx, parent)))):
                 return None, set()
             async with self._storage.bare.open(parent) as folder:
@@ -137,12 +137,12 @@ class Forks:
 
         try:
             return await catalog.write(at_once)
-        except _NotAtOnce as failure:
+        except _NeedsSeveralTransactions as failure:
             parent: Repo = failure.args[0]
         await self._commit_point.admit(
             grant, namespace, writes=1, size=parent.total_size, new_repos=1, only_ask=True
         )
-        if await catalog.read(lambda tx: _is_in_rows(tx, parent)):
+        if await catalog.read(lambda tx: _has_many_small_packs(tx, parent)):
             await self._compact(parent.id)
         await self._require_unbanned(parent, planned)
         tips, left_out = await survey()
@@ -159,7 +159,7 @@ class Forks:
     async def _copied_ahead(
         self, parent: Repo, fork: Repo, left_out: Set[str]
     ) -> AsyncIterator[list[RowCopy]]:
-        """Copies rows in small transactions. Unless the fork lands inside, they go, also after a crash."""
+        """Copies rows in small transactions. They are removed, even after a crash, unless the fork lands."""
         catalog, copies = self._storage.catalog, []
         async with catalog.locks.hold(fork.id):
             await catalog.write(lambda tx: pending_removals.add(tx, fork.id))
@@ -189,12 +189,12 @@ class Forks:
             )
 
 
-def _is_in_rows(tx: Transaction, repo: Repo) -> bool:
+def _has_many_small_packs(tx: Transaction, repo: Repo) -> bool:
     return repo.size > ROW_BYTES and packs.bytes_in_rows(tx, repo.id) > ROW_BYTES
 
 
 def _tips(tx: Transaction, repo: Repo) -> _Tips | None:
-    """None if the default branch reaches every commit."""
+    """Reads the tips of the default branch and of the other refs. Returns None if there are no others."""
     head = refs.target(tx, repo.id, repo.head)
     listed = refs.under(tx, repo.id)
     return _Tips(head, others) if (others := {ref.target for ref in listed} - {head}) else None

@@ -50,7 +50,7 @@ class Checked(NamedTuple):
 
 
 async def check(git: Git, settings: Settings, copy: Copy, workspace: Path) -> Checked:
-    """As a push is, but in a repo that has nothing else, so that the pack must be complete in itself."""
+    """Checks a copy as a push to an empty repo, so that its pack must be complete in itself."""
     checker, pack = workspace / "checker.git", None
     await in_thread(bare_folder.create_empty, checker)
     await in_thread(bare_folder.set_shallow_roots, checker, copy.shallow)
@@ -86,7 +86,7 @@ class Copies:
         namespace: Namespace | None = None,
         lfs_files: Mapping[str, Path] = {},
     ) -> Repo:
-        """`namespace` is the one that the repo is for, if it existed when the copying began."""
+        """Creates a repo from a copy. `namespace` is the target's, if it existed when the copying began."""
         pack, creations, graph = await check(self._storage.git, self._settings, copy, workspace)
         change = Change(
             Destination(target, None),

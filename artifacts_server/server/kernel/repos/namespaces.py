@@ -1,3 +1,5 @@
+"""Creating, listing and deleting namespaces, and setting their limits."""
+
 from collections.abc import Sequence
 
 from artifacts_server.common.clock import now_ms
@@ -26,7 +28,7 @@ def create(tx: Transaction, grant: Grant, name: str, jurisdiction: str) -> Names
 
 
 def get(tx: Transaction, grant: Grant, name: str) -> Namespace:
-    """Its `repo_count` counts only what the grant covers."""
+    """Reads a namespace, with a `repo_count` that counts only what the grant covers."""
     selection = grant.selection(name)
     namespace = namespaces.get(tx, name)
     if not namespace:
@@ -55,7 +57,7 @@ read = reading(get)
 
 @reading
 def read_limits(tx: Transaction, grant: Grant, name: str) -> Namespace:
-    """With the use of the whole namespace, since that is what every writer in it runs up against."""
+    """Reads a namespace with its whole use, since that is what every writer in it runs up against."""
     grant.require_namespace(name)
     if not (namespace := namespaces.get(tx, name)):
         raise NotFound("Namespace not found")
@@ -64,7 +66,7 @@ def read_limits(tx: Transaction, grant: Grant, name: str) -> Namespace:
 
 @writing
 def set_limits(tx: Transaction, grant: Grant, name: str, request: SetLimits) -> tuple[Namespace, Namespace]:
-    """Returns the namespace before and after. One that is missing is created."""
+    """Sets a namespace's limits, and returns it before and after. A missing namespace is created."""
     grant.require_admin_token()
     before = namespaces.ensure(tx, name, now_ms())
     namespaces.save_limits(tx, after := before._replace(**request.model_dump()))

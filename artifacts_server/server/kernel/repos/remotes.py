@@ -19,6 +19,7 @@ from artifacts_server.server.kernel.settings import Settings
 
 
 def checked(text: str, username: str | None, password: str | None, schemes: Sequence[str]) -> Remote:
+    """Validates a remote's URL, and separates its credentials from it."""
     url = addresses.parse_url(text, schemes)
     if url.query or url.fragment:
         raise InvalidInput("Invalid url: a git remote has no query or fragment", pointer="/url")
@@ -33,6 +34,7 @@ def checked(text: str, username: str | None, password: str | None, schemes: Sequ
 async def connected(
     git: Git, settings: Settings, remote: Remote, workspace: Path, what: str
 ) -> AsyncIterator[Connection]:
+    """Connects git to a remote through the tunnel, within the time limit, and explains its failures."""
     tunnel = Tunnel(settings, what, only_listed=remote.is_plain)
     try:
         async with asyncio.timeout(settings.import_seconds), tunnel:

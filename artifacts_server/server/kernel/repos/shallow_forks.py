@@ -42,7 +42,7 @@ class ShallowForks:
         self._commit_point = commit_point
 
     async def fill(self, address: Address, request: ShallowFork) -> tuple[ShallowForked, bool]:
-        """With whether an earlier request has done it already."""
+        """Fills an empty repo. Returns the result, and whether an earlier request had done it already."""
         for _ in range(ATTEMPTS - 1):
             with suppress(Outdated, RefsRefused, GitFailed):  # Either repo may have changed meanwhile.
                 return await self._attempt(address, request)
@@ -82,7 +82,7 @@ class ShallowForks:
                 version=plan.repo.version,
             )
             async with self._commit_point.stored(pack) as packs, storage.catalog.locks.hold(plan.repo.id):
-                # First, so that a purge of the source never overlooks this copy.
+                # The parent is noted first, so that a purge of the source never overlooks this copy.
                 await storage.catalog.write(lambda tx: repos.set_parent(tx, plan.repo.id, plan.source.id))
                 await self._commit_point.submit(change._replace(packs=packs))
         return done, False

@@ -49,10 +49,16 @@ class Cut(NamedTuple):
     """The commits that lose their parents."""
     dropped: Set[str] = frozenset()
     finish: Callable[[Transaction], None] | None = None
-    """It runs in the transaction that takes the objects away."""
+    """A step that runs in the transaction that takes the objects away."""
 
 
 _NO_CUT = Cut()
+
+
+class _Outcome(NamedTuple):
+    repo: Repo
+    is_clean: bool
+    """Whether no garbage is left from before `since`."""
 
 
 class _State(NamedTuple):
@@ -91,7 +97,7 @@ class Collection:
         is_clean = False
         with logged_failure("collecting garbage"):
             try:
-                is_clean = (await self._collect(repo_id, since, _NO_CUT, only_if_worth_it=True))[1]
+                is_clean = (await self._collect(repo_id, since, _NO_CUT, only_if_worth_it=True)).is_clean
             except NotFound:
                 is_clean = True
 
@@ -117,24 +123,24 @@ class Collection:
 
     async def _collect(
         self, repo_id: str, since: int, cut: Cut, *, only_if_worth_it: bool = False
-    ) -> tuple[Repo, bool]:
-        """With whether no garbage is left from before `since`."""
+    ) -> _Outcome:
+        """Removes unreachable objects and LFS files."""
         # Of two collections of one repo at once, the later to finish would be refused.
         async with self._under_way.hold(repo_id), self._slots.slot():
             repo, is_clean = await self._collect_packs(repo_id, since, cut, only_if_worth_it)
             for hook in given(each.collected for each in self._commit_point.features):
                 await hook(self._storage, repo_id)
-            return await self._collect_lfs(repo, since), is_clean
+            return _Outcome(await self._collect_lfs(repo, since), is_clean)
 
     async def _collect_lfs(self, repo: Repo, since: int) -> Repo:
-        """An object that no kept commit points at goes, unless a client has offered it since `since`."""
+        """Removes the LFS objects that no kept commit points at, unless they were offered after `since`."""
         storage = self._storage
 
         def old_oids(tx: Transaction) -> set[str]:
             return {each.oid for each in lfs.of_repo(tx, repo.id, since)}
 
         async def kept_oids(known: Set[str]) -> tuple[set[str], set[str]]:
-            """The tips, and what their history points at beyond that of `known`."""
+            """Returns the kept tips, and the oids that their history points at beyond that of `known`."""
             state = await storage.catalog.write(partial(_load, repo_id=repo.id, since=since, after_event=0))
             _require_same(state.repo.generation, repo.generation)
             async with storage.bare.open(state.repo) as folder, storage.folder.workspace() as workspace:
@@ -156,31 +162,29 @@ class Collection:
             unused -= (await kept_oids(tips))[1]
             return await uninterrupted(storage.catalog.write(remove))
 
-    async def _collect_packs(
-        self, repo_id: str, since: int, cut: Cut, only_if_worth_it: bool
-    ) -> tuple[Repo, bool]:
+    async def _collect_packs(self, repo_id: str, since: int, cut: Cut, only_if_worth_it: bool) -> _Outcome:
         storage = self._storage
         async with AsyncExitStack() as held:
             state = await storage.catalog.read(partial(_load, repo_id=repo_id, since=since, after_event=0))
-            # Open to the end, so that a purge knows that this may still hold its text.
+            # The bare repo stays open to the end, so that a purge knows that this may still hold its text.
             source = Graph(storage.git, (await held.enter_async_context(storage.bare.open(state.repo))).path)
             tips = await _kept_tips(source, state, cut)
             if not cut.dropped:
                 overhead = state.pack_count * (HEADER.size + CHECKSUM_BYTES)
                 garbage = state.repo.size - overhead - await source.stored_bytes(tips)
                 if garbage <= 0 or (only_if_worth_it and not _is_worth_it(state, garbage)):
-                    return state.repo, garbage <= 0
+                    return _Outcome(state.repo, is_clean=garbage <= 0)
             copy = _Copy(storage, self._settings, await held.enter_async_context(storage.folder.workspace()))
             await copy.begin(sorted({*state.shallow, *cut.roots}))
             first = await held.enter_async_context(self._commit_point.stored(await copy.add(source, tips)))
             async with storage.writers_held(repo_id):
                 repo = await uninterrupted(self._finish(state, copy, first, cut))
         await storage.replies.forget(repo_id)
-        return repo, True
+        return _Outcome(repo, is_clean=True)
 
     async def _finish(self, before: _State, copy: "_Copy", first: list[NewPack], cut: Cut) -> Repo:
         storage, repo_id, later = self._storage, before.repo.id, None
-        # As a write, so that it comes after any run that was judged before the lock was taken.
+        # This read runs as a write, so that it follows any run that was checked before the lock was taken.
         state = await storage.catalog.write(
             partial(_load, repo_id=repo_id, since=0, after_event=before.last_event)
         )
@@ -224,7 +228,7 @@ class _Copy:
         await in_thread(bare_folder.set_shallow_roots, self._repo, roots)
 
     async def add(self, source: Graph, revisions: Sequence[str]) -> SmallPack | PackFiles | None:
-        """At most twice."""
+        """Packs what `revisions` reach, and checks that pack into the copy. Call it at most twice."""
         env = {"GIT_SHALLOW_FILE": str(self._repo / "shallow")} if self._roots else {}
         files = await repo_copy.pack_of(self._git, source.repo, revisions, self._workspace, env)
         quarantine = Quarantine(self._git, self._repo, self._quarantines.pop(0), self._settings)
@@ -250,7 +254,7 @@ def _load(tx: Transaction, repo_id: str, since: int, after_event: int) -> _State
 
 
 async def _kept_tips(source: Graph, state: _State, cut: Cut) -> list[str]:
-    """A former tip may have gone already, to a trim or an earlier cut."""
+    """Lists the tips to keep. A former tip may have gone already, to a trim or an earlier cut."""
     return [*state.targets, *await source.tips(state.former - state.targets - cut.dropped)]
 
 

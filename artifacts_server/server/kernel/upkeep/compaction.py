@@ -20,7 +20,7 @@ URGENT_FACTOR = 20
 
 
 def files_to_merge(small_bytes: int, files: Sequence[Pack]) -> list[Pack]:
-    """Leave each pack at least twice the size of all smaller ones, so big packs are seldom rewritten."""
+    """Picks files so that each pack left is at least twice all smaller ones, and is seldom rewritten."""
     ascending = sorted(files, key=lambda pack: pack.size)
     count, smaller = 0, small_bytes
     for position, pack in enumerate(ascending, 1):
@@ -32,14 +32,10 @@ def files_to_merge(small_bytes: int, files: Sequence[Pack]) -> list[Pack]:
 
 class Compaction:
     def __init__(self, storage: Storage, commit_point: CommitPoint, load: Load, after_packs: int) -> None:
-        self._storage, self._commit_point, self._load, self._after_packs = (
-            storage,
-            commit_point,
-            load,
-            after_packs,
-        )
+        self._storage, self._commit_point, self._load = storage, commit_point, load
+        self._after_packs = after_packs
         self.due: dict[str, int] = {}
-        """The ids of repos, and their new packs."""
+        """The count of new packs of each repo that is due, by repo id."""
         self._asked = KeyedLocks()
         commit_point.listeners.append(self._note_change)
 
@@ -73,7 +69,7 @@ class Compaction:
                 await self._compact(repo_id, 1)
 
     async def _compact(self, repo_id: str, after_packs: int) -> None:
-        """Every object is kept, so a push checked against the old packs is still sound after."""
+        """Merges a repo's packs. It keeps every object, so a push checked against the old ones is sound."""
         storage = self._storage
         repo, held = await storage.catalog.read(
             lambda tx: (repos.by_id(tx, repo_id), packs.of_repo(tx, repo_id))
@@ -92,7 +88,10 @@ class Compaction:
             if names:
                 checksum = await storage.git.run(
                     folder.path,
-                    *("pack-objects", "--stdin-packs", "--delta-base-offset", "--quiet"),
+                    "pack-objects",
+                    "--stdin-packs",
+                    "--delta-base-offset",
+                    "--quiet",
                     str(workspace / "merged"),
                     stdin="".join(f"pack-{name}.pack\n" for name in names).encode(),
                     config={"pack.threads": "1"},

@@ -62,7 +62,7 @@ class Housekeeping:
         ]
 
     async def finish(self) -> None:
-        """Leave every bare repo current, for whoever reads the folder while the server is stopped."""
+        """Leaves every bare repo current, for whoever reads the folder while the server is stopped."""
         bare = self._storage.bare
         await self.removal.remove_pending()
         behind = list(bare.behind)

@@ -25,8 +25,10 @@ EXPIRED_TOKENS_KEPT_MS = 7 * DAY_MS
 
 
 class Held(NamedTuple):
+    """The removals that are being held back."""
+
     expired_until: int = 0
-    """A repo that expired up to this time stays."""
+    """The time up to which expired repos stay."""
     of_features: Set[Hashable] = frozenset()
     """The keys that the features' `overdue` hooks gave."""
     history: bool = False
@@ -45,13 +47,14 @@ class Overdue:
         async with self._surveying:
             offset = (now := now_ms()) - time.monotonic() * 1000
             if self._clock_offset is None or abs(offset - self._clock_offset) > JUMP_MS:
-                self._held, told = await self._catalog.read(partial(self._survey, now=now))
+                self._held, descriptions = await self._catalog.read(partial(self._survey, now=now))
                 self._until = time.monotonic() + (seconds := self._settings.overdue_seconds)
-                for what in told if seconds else ():
+                for what in descriptions if seconds else ():
                     log.warning(
                         "overdue, and removed in %g s (ARTIFACTS_OVERDUE_SECONDS) unless the clock or their "
                         "limits change: %s",
-                        *(seconds, what),
+                        seconds,
+                        what,
                     )
                 self._catalog.write_unawaited(partial(self._pull_schedules_in, now=now))
             self._clock_offset = offset
@@ -59,22 +62,22 @@ class Overdue:
 
     def _survey(self, tx: Transaction, now: int) -> tuple[Held, list[str]]:
         """Finds what is overdue, and describes it for the log."""
-        told, held = [], set[Hashable]()
+        descriptions, held = [], set[Hashable]()
         if expired := repos.expired(tx, 0, now, NAMES_LOGGED + 1):
-            told.append(
+            descriptions.append(
                 f"the expired repos {name_some([f'{each.namespace}/{each.name}' for each in expired])}"
             )
         for hook in given(each.overdue for each in self._features):
             held.update(found := hook(tx, now))
-            told += found.values()
+            descriptions += found.values()
         # A sweep is always a little behind, which is no sign of a long stop.
         kept_ms = round(self._settings.event_retention_days * DAY_MS)
         if history := bool(
             events.some_expired(tx, now - kept_ms - DAY_MS, 1)
             or tokens.any_expired(tx, now - EXPIRED_TOKENS_KEPT_MS - DAY_MS)
         ):
-            told.append("old events, expired tokens, and the history that force-pushes left")
-        return Held(now, held, history), told
+            descriptions.append("old events, expired tokens, and the history that force-pushes left")
+        return Held(now, held, history), descriptions
 
     def _pull_schedules_in(self, tx: Transaction, now: int) -> None:
         for hook in given(each.clock_set for each in self._features):

@@ -28,6 +28,7 @@ from artifacts_server.server.kernel.storage.pack_store import PackStore
 ROWS_PER_TRANSACTION = 200
 # Wiping a row takes as much room in the log as the row had, and the disk may be nearly full.
 BYTES_PER_TRANSACTION = 512 << 10
+REFILL_SECONDS = 1
 
 
 class Removal:
@@ -44,7 +45,7 @@ class Removal:
         self.is_due = True
 
     async def remove_pending(self) -> bool:
-        """False if any has to wait."""
+        """Carries out the pending removals, and says whether all are done."""
         self.is_due, unfinished = False, True
         try:
             found = await self._catalog.read(pending_removals.every)
@@ -54,7 +55,10 @@ class Removal:
         return not unfinished
 
     async def remove_one(self, pending: PendingRemoval) -> bool:
-        """False while git is still reading its folder, or a fork is still being given its rows."""
+        """Carries out one removal, and says whether it is done.
+
+        It must wait while git is still reading the folder, or a fork is still being given its rows.
+        """
         if pending.name and not await self._bare.vacate(pending.namespace, pending.name):
             return False
         if not pending.name and await self._catalog.write(
@@ -66,12 +70,12 @@ class Removal:
         return True
 
     async def may_delete_packs(self) -> bool:
-        """False while a backup or a check holds them."""
+        """Says whether packs may be deleted, which a backup or a check forbids while it runs."""
         async with self._deleting_packs, opened_in_thread(self._store.try_lock_for_deletion) as may_delete:
             return may_delete
 
     async def remove_released_packs(self, before: int) -> bool:
-        """False if a backup or a check holds the packs, and nothing was removed."""
+        """Deletes released pack and LFS files. Returns False if a backup or a check holds them."""
 
         def forget(tx: Transaction) -> tuple[list[str], list[str]] | None:
             if not self._catalog.may_delete_files(tx):
@@ -87,7 +91,7 @@ class Removal:
         return True
 
     async def remove_orphans(self) -> None:
-        """What a crash left between the pack store and the catalog."""
+        """Deletes the files that a crash left in the pack store with no row in the catalog."""
         async with self._catalog.try_lock("removing orphans") as is_ours:
             for store, unknown in ((self._store, packs.unknown), (self._store.lfs, lfs.unknown)):
                 pages = store.older_than(self._store.orphan_age())
@@ -102,7 +106,7 @@ class Removal:
 def _remove_some_rows(
     tx: Transaction, pending: PendingRemoval, hooks: Sequence[Callable[[Transaction, str, int], bool]]
 ) -> bool:
-    """True while there are more."""
+    """Removes some of a deleted repo's rows, and says whether there are more."""
     if not repos.by_id(tx, pending.repo_id):
         held = packs.of_repo(tx, pending.repo_id, ROWS_PER_TRANSACTION)
         before = accumulate((0 if pack.file else pack.size for pack in held), initial=0)
@@ -122,10 +126,9 @@ def _remove_some_rows(
     return False
 
 
-REFILL_SECONDS = 1
-
-
 class Room:
+    """Keeps the disk's reserve filled, and lends it out so that data can be removed from a full disk."""
+
     def __init__(self, storage: Storage, removal: Removal) -> None:
         self._storage, self._removal, self._reserve = storage, removal, storage.folder.reserve
 

@@ -1,4 +1,4 @@
-"""The writes of one transaction: judged in memory, one after another, and saved table by table."""
+"""The writes of one transaction: checked in memory, one after another, and saved table by table."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -36,7 +36,7 @@ FILE_PACK_WEIGHT = 10
 MOST_GUARDED_REFS = 250
 
 
-class _Judged(NamedTuple):
+class _Checked(NamedTuple):
     """A change that the rules allow."""
 
     change: Change
@@ -47,13 +47,13 @@ class _Judged(NamedTuple):
 
     @property
     def counted_bytes(self) -> int:
-        """A fork counts in full, since it keeps its packs when its parent lets go of them."""
+        """The bytes that quotas count. A fork counts in full, since it keeps packs that its parent drops."""
         creation = self.change.creation
         return self.pack_bytes + self.lfs_bytes + (creation.repo.total_size if creation else 0)
 
 
 class Batch:
-    """Each write is judged by the state that the earlier ones leave, as if each had its own transaction."""
+    """The writes of one transaction. Each is checked against the state that the earlier ones leave."""
 
     def __init__(
         self,
@@ -75,23 +75,23 @@ class Batch:
         self._staged = Staged()
         self._refunds: list[tuple[str, Callable[[], None]]] = []
         self._parts: dict[str, Part] = {}
-        """By repo id. Only an optimistic transaction has any, and then they hold what is staged."""
+        """The parts by repo id. Only an optimistic transaction has any, and they hold what is staged."""
 
-    # Judging.
+    # Checking.
 
     def add(self, write: Write) -> list[Repo]:
-        """Returns the repos as the write leaves them. One that is refused leaves nothing behind."""
+        """Checks and stages a write, and returns its repos as it leaves them. A refusal stages nothing."""
         found = [*map(self._known.repo_of, write)]
         if self._tx.is_optimistic and any(map(self._is_rare, write, found)):
             raise TakesTheLock
-        judged = [*map(self._judge, write, found)]
+        checked = [*map(self._check, write, found)]
         if len(write) > 1 and len(ids := [repo.id for repo in found if repo]) > len(set(ids)):
             raise Conflict("two of those names have come to mean the same repo")
-        grant, namespace = judged[0].grant, write[0].destination.address.namespace
-        writes, size = sum(map(_writes, write)), sum([each.counted_bytes for each in judged])
+        grant, namespace = checked[0].grant, write[0].destination.address.namespace
+        writes, size = sum(map(_writes_charged, write)), sum([each.counted_bytes for each in checked])
         if not write[0].rewrites:
             self._known.quotas.admit(grant, namespace, writes=writes, size=size, new_repos=found.count(None))
-        landed = [*map(self._stage, judged)]
+        landed = [*map(self._stage, checked)]
         if self._tx.is_optimistic:
             self._join_parts(landed)
         if writes and not write[0].rewrites:
@@ -99,7 +99,7 @@ class Batch:
         return landed
 
     def _is_rare(self, change: Change, repo: Repo | None) -> bool:
-        """Whether saving it takes reads, or too many guards."""
+        """Says whether saving a change takes reads, or too many guards."""
         if change.lost or change.rewrites or len(change.updates) > MOST_GUARDED_REFS:
             return True
         return repo is not None and any(each.needs_lock(change, repo) for each in self._landings)
@@ -110,13 +110,16 @@ class Batch:
                 part.number = min(numbers) if part.number in numbers else part.number
 
     def has_lost(self, write: Write) -> bool:
-        """Once the transaction has ended. A write that was refused may have been so because of a lost one."""
+        """Says, once the transaction has ended, whether a write has lost a race to another node.
+
+        A refused write counts too, since a lost one may have caused the refusal.
+        """
         if not self._tx.lost:
             return False
         parts = (self._parts.get(repo.id) for repo in map(self._known.repo_of, write) if repo)
         return any(part and part.number in self._tx.lost for part in parts)
 
-    def _judge(self, change: Change, repo: Repo | None) -> _Judged:
+    def _check(self, change: Change, repo: Repo | None) -> _Checked:
         address = change.destination.address
         grant = self._known.grants.of(address.grant)
         if change.creation:
@@ -142,7 +145,7 @@ class Batch:
             raise ObjectsGone
         pack_bytes, lfs_bytes = sum(map(packs.size_of, change.packs)), self._lfs_gained(change, repo)
         rules.require_room(repo.total_size if repo else 0, pack_bytes + lfs_bytes, self._max_repo_bytes)
-        return _Judged(change, grant, repo, pack_bytes, lfs_bytes)
+        return _Checked(change, grant, repo, pack_bytes, lfs_bytes)
 
     def _lfs_gained(self, change: Change, repo: Repo | None) -> int:
         if not change.lfs:
@@ -161,16 +164,16 @@ class Batch:
 
     # Staging.
 
-    def _stage(self, judged: _Judged) -> Repo:
-        change, grant, found, creation = judged.change, judged.grant, judged.repo, judged.change.creation
+    def _stage(self, checked: _Checked) -> Repo:
+        change, grant, found, creation = checked.change, checked.grant, checked.repo, checked.change.creation
         repo = found or self._create(creation.repo if creation else new_repo(change.destination.address))
         staged = self._staged_for(grant, change, repo)
         if not found and not creation:
             staged.events.append(recording.with_state(grant, repo, "created"))
-        self._count(staged, grant, repo, judged.counted_bytes, is_new=not found)
-        repo = self._after(staged, judged, repo)
+        self._count(staged, grant, repo, checked.counted_bytes, is_new=not found)
+        repo = self._updated_repo(staged, checked, repo)
         if change.lfs:
-            repo = self._stage_lfs(staged, judged, repo)
+            repo = self._stage_lfs(staged, checked, repo)
         self._known.repos[repo.id] = self.changed[repo.id] = repo
         staged.repos[repo.id] = staged.repos.get(repo.id, (found,))[0], repo
         staged.packs += [(repo.id, pack) for pack in change.packs]
@@ -210,8 +213,8 @@ class Batch:
         self._known.ids[repos.name_key(namespace, repo.name)] = repo.id
         return repo
 
-    def _after(self, staged: Staged, judged: _Judged, repo: Repo) -> Repo:
-        change, is_new = judged.change, not judged.repo
+    def _updated_repo(self, staged: Staged, checked: _Checked, repo: Repo) -> Repo:
+        change, is_new = checked.change, not checked.repo
         is_a_fork = is_new and repo.family
         if change.rewrites or is_a_fork or not (change.updates or change.packs):
             return repo._replace(version=repo.version + 1)
@@ -220,16 +223,16 @@ class Batch:
             # A run's branch is chosen so that the default branch stays free for other work.
             head=repo.head
             if change.runs_ref
-            else self._head_after(staged, judged.grant, change, repo, is_new),
+            else self._head_after(staged, checked.grant, change, repo, is_new),
             updated_at=self._now,
             last_push_at=self._now,
             version=repo.version + 1,
-            size=repo.size + judged.pack_bytes,
+            size=repo.size + checked.pack_bytes,
             new_packs=repo.new_packs + weight,
         )
 
     def _head_after(self, staged: Staged, grant: Grant, change: Change, repo: Repo, is_new: bool) -> bytes:
-        """When a repo's first branches do not include its default, a clone would check nothing out."""
+        """Picks the default branch. If a repo's first branches lack it, a clone would check nothing out."""
         branches = [each for each in change.updates if each.name.startswith(BRANCHES)]
         created = [each.name for each in branches if each.creates and not each.deletes]
         created = [name for name in created if name != BRANCHES + b"HEAD"]
@@ -246,17 +249,17 @@ class Batch:
 
     def _keeps_a_branch(self, staged: Staged, updates: Sequence[RefUpdate], repo: Repo, is_new: bool) -> bool:
         deleted = {each.name for each in updates if each.deletes}
-        deleted |= {name for (of, name), each in staged.moved.items() if of == repo.id and each.deletes}
+        deleted |= {name for (owner, name), each in staged.moved.items() if owner == repo.id and each.deletes}
         names = {name for name in self._known.refs[repo.id] if name.startswith(BRANCHES)}
         if not is_new and names <= deleted:
             with self._tx.unguarded():
                 names |= {ref.name for ref in refs.under(self._tx, repo.id, BRANCHES, limit=len(deleted) + 1)}
         return not names <= deleted
 
-    def _stage_lfs(self, staged: Staged, judged: _Judged, repo: Repo) -> Repo:
-        for each in judged.change.lfs:
+    def _stage_lfs(self, staged: Staged, checked: _Checked, repo: Repo) -> Repo:
+        for each in checked.change.lfs:
             staged.lfs[repo.id, each.oid] = self._known.lfs.setdefault((repo.id, each.oid), each)
-        return repo._replace(lfs_size=repo.lfs_size + judged.lfs_bytes)
+        return repo._replace(lfs_size=repo.lfs_size + checked.lfs_bytes)
 
     def _stage_refs(self, staged: Staged, grant: Grant, change: Change, repo: Repo) -> None:
         current, is_a_push = self._known.refs[repo.id], not (change.creation or change.rewrites)
@@ -285,8 +288,8 @@ class Batch:
             part.save(self._tx, self._catalog, self._loaded, self._max_repo_bytes, self._now)
 
 
-def _writes(change: Change) -> int:
-    """What it takes from a rate. Deleting is free, so that a writer can always clean up."""
+def _writes_charged(change: Change) -> int:
+    """Counts what a change takes from a rate. Deleting is free, so that a writer can always clean up."""
     if not (change.creation or change.packs or change.lfs) and all(
         update.deletes for update in change.updates
     ):

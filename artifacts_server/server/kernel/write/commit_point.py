@@ -34,6 +34,8 @@ ATTEMPTS = 6
 
 
 class CommitPoint:
+    """Gathers the writes that arrive together into batches, and lands each batch in one transaction."""
+
     def __init__(
         self,
         storage: Storage,
@@ -44,14 +46,14 @@ class CommitPoint:
     ) -> None:
         self._storage, self._destinations, self._max_repo_bytes = storage, destinations, max_repo_bytes
         self.features, self.readers = features, readers
-        self._waiting = Batcher(self._commit, BATCH_WRITES, _size_of)
+        self._waiting = Batcher(self._commit, BATCH_WRITES, _batch_weight)
         self._rates = Rates()
         self.screening = Screening(storage.catalog, storage.packs)
         self.listeners: list[Callable[[Repo], None]] = []
-        """Each is told of a repo whose version has risen, once that is durable."""
+        """The callbacks that are told of a repo whose version has risen, once that is durable."""
 
     async def submit(self, *write: Change) -> list[Repo]:
-        """Returns the changed repos once they are durable.
+        """Lands one write, and returns the changed repos once they are durable.
 
         A caller with the repo's lock cannot leave before then, or its write might land under the next holder.
         """
@@ -101,7 +103,10 @@ class CommitPoint:
         return outcomes
 
     def land(self, tx: Transaction, writes: Sequence[Write]) -> list[list[Repo] | Refusal]:
-        """Gives each write its repos or its refusal. However many there are, the statements are as many."""
+        """Lands writes in `tx`, and gives each its repos or its refusal.
+
+        The number of statements does not grow with the number of writes.
+        """
         assert not tx.is_optimistic, "only `submit` knows what to do with a part that is lost"
         return self._land(tx, writes)[1]
 
@@ -115,11 +120,11 @@ class CommitPoint:
             except Refusal as refusal:
                 outcomes.append(refusal)
         batch.save()
-        tx.after_commit(lambda: self._tell(*batch.changed.values()))
+        tx.after_commit(lambda: self._notify_listeners(*batch.changed.values()))
         return batch, outcomes
 
     async def admit(self, grant: Grant, namespace: str, **wanted: Any) -> None:
-        """As `Quotas.admit`, for a write that moves no ref, or before long work on one that will."""
+        """Applies `Quotas.admit` to a write that moves no ref, or before long work on one that will."""
         creators = [grant] if wanted.get("new_repos") else []
         quotas = await self._storage.catalog.read_briefly(
             lambda tx: Quotas(tx, self._rates, [namespace], creators)
@@ -127,26 +132,26 @@ class CommitPoint:
         quotas.admit(grant, namespace, **wanted)
 
     def land_one(self, tx: Transaction, change: Change) -> Repo:
-        """For a rare write that has more to do in the same transaction."""
+        """Lands one change, for a rare write that has more to do in the same transaction."""
         [outcome] = self.land(tx, [[change]])
         if isinstance(outcome, Refusal):
             raise outcome
         return outcome[0]
 
     def publish(self, tx: Transaction, before: Repo, changed: Repo) -> Repo:
-        """For a change that git can see, though it moves no ref."""
+        """Saves a change that git can see though it moves no ref, and raises the repo's version."""
         repo = changed._replace(version=changed.version + 1)
         repos.save_contents(tx, [(before, repo)])
-        tx.after_commit(lambda: self._tell(repo))
+        tx.after_commit(lambda: self._notify_listeners(repo))
         return repo
 
-    def _tell(self, *changed: Repo) -> None:
+    def _notify_listeners(self, *changed: Repo) -> None:
         for listener in self.listeners:
             for repo in changed:
                 listener(repo)
 
     async def store(self, objects: Sequence[PackedObject]) -> NewPack:
-        """A pack that a change may list. If none does, it is to be discarded."""
+        """Packs objects for a change to list. If no change lists the pack, the caller must discard it."""
         if fits_small_pack(objects):
             return SmallPack.of(objects)
         async with self._storage.folder.workspace() as workspace:
@@ -158,7 +163,7 @@ class CommitPoint:
     async def stored(
         self, pack: Sequence[PackedObject] | SmallPack | PackFiles | None
     ) -> AsyncIterator[list[NewPack]]:
-        """What a change inside this block may list. A large pack reaches the disk first."""
+        """Stores a pack for a change inside the block to list, and discards it if that change is refused."""
         if pack is None or isinstance(pack, SmallPack):
             yield [pack] if pack else []
             return
@@ -173,7 +178,7 @@ class CommitPoint:
 
     @asynccontextmanager
     async def stored_lfs(self, files: Mapping[str, Path]) -> AsyncIterator[list[LfsObject]]:
-        """As `stored`, for files whose oids have been checked."""
+        """Stores LFS files whose oids have been checked, and discards them if the change is refused."""
         new: list[LfsObject] = []
         try:
             for oid, file in files.items():
@@ -185,7 +190,10 @@ class CommitPoint:
             raise
 
     async def discard(self, new: NewPack | LfsObject, failure: Exception) -> None:
-        """After a failed COMMIT the outcome is unknown, so that file is left to the orphan sweep."""
+        """Deletes the file of a refused change.
+
+        After a failed COMMIT the outcome is unknown, so that file is left to the orphan sweep.
+        """
         if isinstance(new, SmallPack) or not isinstance(failure, Refusal) or isinstance(failure, Unavailable):
             return
         store = self._storage.packs
@@ -193,7 +201,7 @@ class CommitPoint:
 
 
 def replace_packs(tx: Transaction, repo: Repo, old_ids: Sequence[int], new_packs: Sequence[NewPack]) -> Repo:
-    """The repo with its new size, still to be published."""
+    """Swaps some of a repo's packs. Returns the repo with its new size, for the caller to publish."""
     # Two forks that let go of a shared pack at once would each see the other still holding it.
     tx.lock(repo.id, ("packs", repo.family or repo.id))
     if len(old_sizes := packs.sizes_among(tx, repo.id, old_ids)) != len(old_ids):
@@ -206,7 +214,7 @@ def replace_packs(tx: Transaction, repo: Repo, old_ids: Sequence[int], new_packs
 
 
 def replace_lfs(tx: Transaction, repo: Repo, old_oids: Iterable[str], new: Sequence[LfsObject] = ()) -> Repo:
-    """As `replace_packs`."""
+    """Swaps some of a repo's LFS objects. Returns the repo with its new size, for the caller to publish."""
     lfs.unlink(tx, repo.id, old_oids, now := now_ms())
     lfs.add(tx, {(repo.id, each.oid): each for each in new}, now)
     size = lfs.size_of_repo(tx, repo.id)
@@ -214,7 +222,7 @@ def replace_lfs(tx: Transaction, repo: Repo, old_oids: Iterable[str], new: Seque
     return repo._replace(lfs_size=size)
 
 
-def _size_of(write: Write) -> int:
+def _batch_weight(write: Write) -> int:
     rows = in_rows = 0
     for change in write:
         rows += max(1, len(change.updates), len(change.entries) // ENTRIES_PER_WRITE, len(change.lfs))

@@ -34,6 +34,8 @@ from artifacts_server.wire.commits import Author, CreateCommit
 
 
 class Planned(NamedTuple):
+    """One commit that a request asks for."""
+
     destination: Destination
     request: CreateCommit
     edits: Sequence[Edit]
@@ -54,7 +56,7 @@ class Commits:
         self._commit_point = commit_point
 
     async def commit_files(self, plans: Sequence[Planned]) -> list[wire.Commit]:
-        """All or none. They are built again if another writer got in first."""
+        """Makes all the commits or none. They are built again if another writer got in first."""
         keys = {plan.destination.key for plan in plans}
         if len(keys) < len(plans):
             raise InvalidInput("Invalid commits: a repo may be named only once", pointer="/commits")
@@ -78,7 +80,7 @@ class Commits:
         async with AsyncExitStack() as held:
             if any(needs_git):
                 await held.enter_async_context(self._storage.git.reserved(plans[0].destination.key))
-            for key in sorted(keys, key=str):  # In one order, or two requests could wait for each other.
+            for key in sorted(keys, key=str):  # One order keeps two requests from waiting for each other.
                 await held.enter_async_context(self._storage.catalog.locks.hold(key))
             while True:
                 drafts = await self._storage.catalog.read(draft_all)
@@ -96,7 +98,7 @@ class Commits:
                         raise (refused.denial or refused) from None
 
     async def _ask_git(self, draft: _Draft) -> None:
-        """Git has rules for what `.gitmodules` and its like may be and hold, and a push meets them too."""
+        """Has git check a draft as it would a push, for its rules on `.gitmodules` and similar files."""
         storage = self._storage
         async with storage.folder.workspace() as workspace, bare_repo(storage, draft.repo) as path:
             files = PackFiles(workspace / "draft.pack")
@@ -151,7 +153,7 @@ def require_head(branch: bytes, head: str, expected: str | None) -> None:
 def new_commit(
     grant: Grant, author: Author | None, tree: str, parents: Sequence[str], message: str
 ) -> Commit:
-    """Its committer names the token."""
+    """Builds a commit whose committer names the token."""
     seconds = now_ms() // 1000
     committer = Person(b"artifacts", f"{grant.token_id}@artifacts-server.local".encode(), seconds)
     named = author and Person(author.name.strip().encode(), author.email.strip().encode(), seconds)

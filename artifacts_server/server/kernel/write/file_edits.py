@@ -41,7 +41,7 @@ class Edit(NamedTuple):
 
 
 def checked(changes: Sequence[Change], settings: Settings, field: str = "changes") -> list[Edit]:
-    """All that can be known without the repo."""
+    """Turns a request's changes into edits, and checks all that can be known without the repo."""
     edits = []
     for number, change in enumerate(changes):
         with at_fault(pointer := f"/{field}/{number}", change.path):
@@ -82,7 +82,10 @@ def _blob(change: Change, settings: Settings) -> PackedObject | None:
 
 
 def apply(objects: ObjectReader, root: str, edits: Sequence[Edit]) -> tuple[str, list[PackedObject]]:
-    """Preconditions are about the tree as it was; then each edit sees those before it."""
+    """Applies edits to a tree, and returns the new tree's id and the new objects.
+
+    Preconditions are about the tree as it was. After that, each edit sees those before it.
+    """
     editor = TreeEditor(objects.tree, root)
     for edit in edits:
         if edit.change.expected:

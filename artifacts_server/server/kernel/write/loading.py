@@ -1,4 +1,4 @@
-"""What a batch of writes is judged by, read with one statement for each table."""
+"""The rows that a batch of writes is checked against, read with one statement for each table."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -26,7 +26,7 @@ class Known:
         landings: Sequence[Landing],
         changes: Sequence[Change],
     ) -> None:
-        """In one round trip, unless a name turns out to have a repo, or a repo to have lost objects."""
+        """Loads the rows in one round trip, or two if a name has gained a repo or a repo has lost objects."""
         self._tx, self._catalog, self._landings = tx, catalog, landings
         self.refs: dict[str, dict[bytes, str]] = defaultdict(dict)
         self.lfs: dict[tuple[str, str], LfsObject] = {}

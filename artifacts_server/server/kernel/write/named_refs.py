@@ -24,7 +24,7 @@ from artifacts_server.wire.base import Page
 
 
 def full_name(text: str, pointer: str) -> bytes:
-    """A name that does not start with `refs/` is a branch."""
+    """Validates a ref's name, and returns it in full. A name that does not start with `refs/` is a branch."""
     name = name_from_text(text)
     full = name if name.startswith(b"refs/") else BRANCHES + name
     if problem := name_problem(full) or (name == b"HEAD" and "HEAD is not a branch: name one"):
@@ -66,7 +66,10 @@ async def change(
     target: str | None,
     expected: str | None,
 ) -> wire.Ref:
-    """Without a `target` it is deleted, and the result is what it was. Expecting `ZERO_ID` creates it."""
+    """Creates, moves or deletes one ref, and returns it.
+
+    With no `target` the ref is deleted, and the result is what it was. Expecting `ZERO_ID` creates it.
+    """
 
     def plan(contents: Contents) -> tuple[Destination, RefUpdate, Ref]:
         destination = address.destination(contents.tx)

@@ -38,15 +38,18 @@ from artifacts_server.wire.lfs import read_pointer
 
 # Below this many inflated bytes, handing a pack to a thread costs more than checking it.
 CHECKED_ON_LOOP_BYTES = 16 << 10
+_CUT_HISTORY = "This repo's history is cut short: if your branch starts before the cut, rebase it"
 
 
 class SmallPushes:
+    """The fast path for a small push to one branch, which is checked in process without git."""
+
     def __init__(self, storage: Storage, settings: Settings, commit_point: CommitPoint) -> None:
         self._catalog, self._packs, self._settings = storage.catalog, storage.packs, settings
         self._commit_point = commit_point
 
     async def attempt(self, destination: Destination, request: PushRequest, pack: bytes) -> bool:
-        """True once it is durable. Otherwise nothing has changed, and git is to judge the push."""
+        """Lands a push if it can, and says so. Otherwise nothing has changed, and git must check it."""
         [update, *others] = request.updates
         if others or not update.name.startswith(refs.BRANCHES) or refs.name_problem(update.name):
             return False
@@ -96,7 +99,7 @@ class SmallPushes:
 def _checked(
     pack: bytes, room: int, update: RefUpdate, stored: ObjectReader | None
 ) -> dict[str, PlainObject]:
-    """The pack's objects, once everything that they name is known to exist and to be of its kind."""
+    """Reads a pack's objects, and requires all that they name to exist and to be of the right kind."""
 
     def find_base(oid: str, most: int) -> GitObject | None:
         info = stored and stored.describe(oid)
@@ -114,7 +117,10 @@ def _checked(
 
 
 def _commits_on_top(objects: Mapping[str, PlainObject], update: RefUpdate) -> list[LoggedCommit]:
-    """Parents first. If they lead back to the old tip alone, the repo gains just these and loses none."""
+    """Lists the pushed commits, parents first.
+
+    They must lead back to the old tip alone, so that the repo gains just these and loses none.
+    """
     parents: dict[str, list[str]] = {}
     waiting = [update.new]
     while waiting:
@@ -130,9 +136,6 @@ def _commits_on_top(objects: Mapping[str, PlainObject], update: RefUpdate) -> li
     order = TopologicalSorter(parents).static_order() if len(parents) > 1 else parents
     commits = {oid: read_commit(objects[oid].source.body) for oid in order if oid in parents}
     return [LoggedCommit(oid, commit.committer.seconds, commit.message) for oid, commit in commits.items()]
-
-
-_CUT_HISTORY = "This repo's history is cut short: if your branch starts before the cut, rebase it"
 
 
 class Received(NamedTuple):
@@ -153,7 +156,7 @@ class Pushes:
     async def try_small(
         self, destination: Destination, request: PushRequest, body: ByteStream
     ) -> bytes | None:
-        """None when that has done it. Otherwise the start of the pack, for `receive`."""
+        """Tries the fast path. Returns None if the push landed, or else the pack's start for `receive`."""
         limit = min(SMALL_PACK_BYTES, self._settings.max_push_bytes)
         start = await body.read(max(limit + 1, HEADER.size))
         return (
@@ -162,7 +165,7 @@ class Pushes:
 
     @asynccontextmanager
     async def receive(self, request: PushRequest, start: bytes, rest: ByteStream) -> AsyncIterator[Received]:
-        """Take the whole pack to disk first, so that a slow client holds no git process."""
+        """Takes the whole pack to disk first, so that a slow client holds no git process."""
         async with self._storage.folder.workspace() as workspace:
             if all(update.deletes for update in request.updates):
                 yield Received(workspace, 0)
@@ -175,7 +178,7 @@ class Pushes:
     async def apply(
         self, destination: Destination, request: PushRequest, received: Received
     ) -> dict[bytes, str]:
-        """Returns why refs were refused. The others are durable."""
+        """Checks and lands a received push, and returns why refs were refused. The others are durable."""
         repo, is_again = destination.repo, False
         while True:
             if repo:
@@ -210,7 +213,7 @@ class Pushes:
         return await in_thread(lfs_pointers.among, pack.objects()) if pack else set()
 
     async def warning(self, destination: Destination, request: PushRequest) -> bytes:
-        """Tells of pointers whose LFS objects the repo lacks. A mirror may yet send those."""
+        """Warns of pointers whose LFS objects the repo lacks. A mirror may yet send those."""
 
         def lacking(tx: Transaction) -> set[str]:
             repo = destination.repo or repos.by_name(tx, *destination.address[1:])

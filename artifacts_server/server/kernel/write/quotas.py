@@ -20,15 +20,15 @@ REMEMBERED_RATES = 100_000
 
 
 class Rates:
-    """Each allows a minute's writes at once, and comes back evenly. They count in this process alone."""
+    """This process's rate limiters. Each allows a minute's writes at once, and refills evenly."""
 
     def __init__(self) -> None:
         self._spent: TTLCache[str, tuple[float, float]] = TTLCache(REMEMBERED_RATES, MINUTE)
-        """How many writes, as of when."""
+        """The writes that each owner has spent, and the time of that count."""
         self._lock = threading.Lock()
 
     def spend(self, writes: int, rates: Mapping[str, int], *, only_ask: bool = False) -> None:
-        """From all of them or from none. Each is keyed by the words that name its owner."""
+        """Spends writes from all the rates or from none. Each is keyed by the words that name its owner."""
         with self._lock:
             now, after = time.monotonic(), {}
             for owner, rate in rates.items():
@@ -62,7 +62,7 @@ class Quotas:
         self._new_bytes: Counter[str] = Counter()
 
     def spelling(self, name: str) -> str:
-        """A namespace keeps the case that it was first given."""
+        """Returns a namespace's name in the case that it was first given."""
         return self._namespaces.setdefault(name.lower(), Namespace(name, "", 0, 0, 0)).name
 
     def purged_at(self, name: str) -> int:
@@ -78,12 +78,12 @@ class Quotas:
         new_repos: int = 0,
         only_ask: bool = False,
     ) -> None:
-        """Spends the writes. The rest counts once it is `added`."""
+        """Checks the quotas, and spends the writes. Bytes and repos count once they are `added`."""
         if namespace := self._namespaces.get(name.lower()):
             self._require_room(namespace, size, new_repos)
         for limit in grant.limits if new_repos else ():
             if limit.max_repos is not None and self._made[limit.owner] + new_repos > limit.max_repos:
-                raise _over_quota(f"{_named(limit)} may make {limit.max_repos:,} repos (max_repos)")
+                raise _over_quota(f"{_owner_label(limit)} may make {limit.max_repos:,} repos (max_repos)")
         if writes and (rates := dict(_rates_of(grant, namespace))):
             self._rates.spend(writes, rates, only_ask=only_ask)
 
@@ -103,7 +103,7 @@ class Quotas:
         self._rates.spend(-writes, dict(_rates_of(grant, self._namespaces.get(name.lower()))))
 
     def added(self, grant: Grant, namespace: str, size: int, is_new: bool) -> list[str]:
-        """Returns the tokens and issuers whose `max_repos` a new repo counts against."""
+        """Counts new use, and returns the tokens and issuers whose `max_repos` a new repo counts against."""
         self._new_bytes[namespace] += size
         if not is_new:
             return []
@@ -112,7 +112,7 @@ class Quotas:
         return makers
 
 
-def _named(limit: Limit) -> str:
+def _owner_label(limit: Limit) -> str:
     return f"the token or issuer {limit.owner}"
 
 
@@ -123,7 +123,7 @@ def _makers(grant: Grant) -> list[str]:
 def _rates_of(grant: Grant, namespace: Namespace | None) -> Iterator[tuple[str, int]]:
     for limit in grant.limits:
         if limit.writes_per_minute:
-            yield _named(limit), limit.writes_per_minute
+            yield _owner_label(limit), limit.writes_per_minute
     if namespace and namespace.writes_per_minute:
         yield f"the namespace {namespace.name}", namespace.writes_per_minute
 

@@ -36,7 +36,7 @@ class RefRequest(NamedTuple):
     quarantine: Path | None = None
     """Where git can read `pack`."""
     generation: int | None = None
-    """Of the objects that `pack` was checked against."""
+    """The generation of the objects that `pack` was checked against."""
 
 
 class RefChanges:
@@ -44,7 +44,7 @@ class RefChanges:
         self._storage, self._commit_point = storage, commit_point
 
     async def apply(self, request: RefRequest) -> Refusals:
-        """Returns the refs that were refused. The others are durable."""
+        """Lands the updates, and returns the refs that were refused. The others are durable."""
         refused: dict[bytes, Refusal] = {}
         try:
             async with AsyncExitStack() as held:
@@ -70,7 +70,7 @@ class RefChanges:
     async def _land_in_parts(
         self, first: Change, later: Sequence[RefUpdate], refused: dict[bytes, Refusal]
     ) -> None:
-        """The first part is durable, so no refusal may pass for that of the whole push."""
+        """Lands the rest of a long push. The first part is durable, so a refusal fails only its own refs."""
         for part in batches(later, REFS_PER_WRITE):
             while part := [update for update in part if update.name not in refused]:
                 try:
@@ -83,7 +83,10 @@ class RefChanges:
                     refused |= {update.name: refusal for update in part}
 
     async def try_create(self, destination: Destination, update: RefUpdate, named: str) -> bool:
-        """Needs no git if a ref is known to reach the target already. `named` led to the target."""
+        """Creates a ref without git, if a ref is known to reach its target, and says whether it did.
+
+        `named` is the revision that led to the target.
+        """
 
         def plan(tx: Transaction) -> Change | None:
             assert destination.repo
@@ -103,7 +106,10 @@ class RefChanges:
     async def _plan(
         self, request: RefRequest, refused: dict[bytes, Refusal]
     ) -> tuple[Change, list[RefUpdate]]:
-        """Of the updates that are not yet `refused`, to which it adds. With those that may land after it."""
+        """Plans the updates that are not yet in `refused`, and adds the impossible ones to that.
+
+        Returns the change, and the updates that may land after it.
+        """
         destination = request.destination
         repo, before = await self._storage.catalog.read(partial(_snapshot, destination=destination))
         if repo and request.generation not in (None, repo.generation):
@@ -111,7 +117,9 @@ class RefChanges:
         async with bare_repo(self._storage, repo) as path:
             graph = Graph(self._storage.git, path, request.quarantine if request.pack else None)
             tips = await graph.tips(update.new for update in request.updates if not update.deletes)
-            updates = await self._storage.catalog.threads.run(_possible, request, before, tips, refused)
+            updates = await self._storage.catalog.threads.run(
+                _possible_updates, request, before, tips, refused
+            )
             _stop_if_hopeless(request, refused)
             after = {**before, **{update.name: update.new for update in updates}}
             new_tips = [*dict.fromkeys(update.new for update in updates if not update.deletes)]
@@ -120,10 +128,12 @@ class RefChanges:
             # Git is asked only where the answer matters: the write scope may move most refs anywhere.
             may_force = destination.address.grant.has("write")
             asked = [each for each in updates if not may_force or (repo and repo.protects(each.name))]
-            later = [] if request.atomic or lost else await _separable(graph, updates, before.values())
+            later = (
+                [] if request.atomic or lost else await _deferrable_updates(graph, updates, before.values())
+            )
             change = Change(
                 destination,
-                sorted(updates, key=_urgency)[:REFS_PER_WRITE] if later else updates,
+                sorted(updates, key=_landing_order)[:REFS_PER_WRITE] if later else updates,
                 fast_forwards={each.name for each in asked if await _is_fast_forward(graph, each)},
                 entries=await self._commit_point.readers.gained(graph, new_tips, before.values()),
                 lost=lost,
@@ -135,6 +145,7 @@ class RefChanges:
 
 @asynccontextmanager
 async def bare_repo(storage: Storage, repo: Repo | None) -> AsyncIterator[Path]:
+    """Opens a repo's bare repo, or an empty one for a repo that does not exist yet."""
     if not repo:
         yield storage.folder.empty_repo
         return
@@ -149,7 +160,7 @@ def _snapshot(tx: Transaction, destination: Destination) -> tuple[Repo | None, d
     return repo, {ref.name: ref.target for ref in ref_rows.under(tx, repo.id)}
 
 
-def _possible(
+def _possible_updates(
     request: RefRequest, before: Mapping[bytes, str], tips: Mapping[str, Tip], refused: dict[bytes, Refusal]
 ) -> list[RefUpdate]:
     updates = []
@@ -161,16 +172,21 @@ def _possible(
     return updates
 
 
-def _urgency(update: RefUpdate) -> tuple[bool, bool]:
-    """Branches tend to reach all that a push brings, and a new repo's default is among its first."""
+def _landing_order(update: RefUpdate) -> tuple[bool, bool]:
+    """Sorts branches first: they tend to reach all that a push brings, and include a new repo's default."""
     return update.name not in _USUAL_DEFAULTS, not update.name.startswith(refs.BRANCHES)
 
 
-async def _separable(graph: Graph, updates: Sequence[RefUpdate], known: Iterable[str]) -> list[RefUpdate]:
-    """The rest of a long push, if the repo gains no commit by it. It need not hold the writer all at once."""
+async def _deferrable_updates(
+    graph: Graph, updates: Sequence[RefUpdate], known: Iterable[str]
+) -> list[RefUpdate]:
+    """Picks the updates of a long push that can land later, because the repo gains no commit by them.
+
+    The push then need not hold the writer all at once.
+    """
     if len(updates) <= REFS_PER_WRITE:
         return []
-    ordered = sorted(updates, key=_urgency)
+    ordered = sorted(updates, key=_landing_order)
     first, rest = ordered[:REFS_PER_WRITE], ordered[REFS_PER_WRITE:]
     if all(update.deletes for update in updates):
         return rest
@@ -181,7 +197,7 @@ async def _separable(graph: Graph, updates: Sequence[RefUpdate], known: Iterable
 
 
 def _refusal(update: RefUpdate, current: Mapping[bytes, str], tip: Tip | None) -> Refusal | None:
-    """What makes an update impossible to plan. Whether it is allowed is for the commit point to say."""
+    """Finds what makes an update impossible to plan. The commit point decides whether it is allowed."""
     if current.get(update.name, ZERO_ID) != update.old:
         return StaleRef()
     if problem := refs.name_problem(update.name):

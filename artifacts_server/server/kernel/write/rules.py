@@ -15,12 +15,14 @@ REPLACEMENTS = b"refs/replace/"
 def ref_refusals(
     grant: Grant, repo: Repo | None, change: Change, current: Mapping[bytes, str]
 ) -> dict[bytes, Refusal]:
-    """`current` has the target of each ref that exists in the `ranges_to_load`."""
+    """Finds the updates that must be refused. `current` has the target of each ref in `ranges_to_load`."""
     refusals: dict[bytes, Refusal] = {}
     for update in change.updates:
         if current.get(update.name, ZERO_ID) != update.old:
             refusals[update.name] = StaleRef()
-        elif denial := _denial(grant, repo, update, change) or _disguise(grant, repo, update, current):
+        elif denial := _denial(grant, repo, update, change) or _shadowing_denial(
+            grant, repo, update, current
+        ):
             refusals[update.name] = denial
     allowed = [update for update in change.updates if update.name not in refusals]
     if created := [update.name for update in allowed if update.creates and not update.deletes]:
@@ -29,7 +31,10 @@ def ref_refusals(
 
 
 def _denial(grant: Grant, repo: Repo | None, update: RefUpdate, change: Change) -> Forbidden | None:
-    """A fork or an import replaces no ref, and the server may delete its own refs."""
+    """Finds why the grant may not make an update, if it may not.
+
+    A fork or an import replaces no ref, and the server may delete its own refs, so both are exempt.
+    """
     if change.creation or (change.rewrites and grant is SERVER):
         return None
     if update.old == update.new and not update.deletes:
@@ -42,10 +47,10 @@ def _denial(grant: Grant, repo: Repo | None, update: RefUpdate, change: Change) 
     return Forbidden(f"{loss} needs the write scope") if loss and not grant.has("write") else None
 
 
-def _disguise(
+def _shadowing_denial(
     grant: Grant, repo: Repo | None, update: RefUpdate, current: Mapping[bytes, str]
 ) -> Forbidden | None:
-    """A ref that would make git show other commits under a protected branch's name."""
+    """Refuses a ref that would make git show other commits under a protected branch's name."""
     if not repo or not repo.protected or grant.has("admin") or update.deletes or update.old == update.new:
         return None
     if update.name.startswith(REPLACEMENTS):
@@ -56,7 +61,7 @@ def _disguise(
 
 
 def _shadowed(name: bytes) -> bytes | None:
-    """Git looks for a short name under refs/ and refs/tags/ before it looks for a branch."""
+    """Names the branch that a ref would hide, since git tries refs/ and refs/tags/ before branches."""
     if name.startswith(BRANCHES):
         return None
     return BRANCHES + name.removeprefix(TAGS if name.startswith(TAGS) else b"refs/")
@@ -75,7 +80,7 @@ def _beyond_appending(update: RefUpdate, change: Change) -> str | None:
 
 
 def ranges_to_load(update: RefUpdate) -> Iterator[tuple[bytes, bytes]]:
-    """The first name of each, and the name after its last."""
+    """Yields the ranges of refs that the rules need, each as its first name and the name after its last."""
     yield update.name, update.name + b"\0"
     if branch := _shadowed(update.name):
         yield branch, branch + b"\0"
@@ -85,7 +90,7 @@ def ranges_to_load(update: RefUpdate) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _clashes(created: list[bytes], kept: Set[bytes]) -> dict[bytes, Refusal]:
-    """Git cannot hold both `a/b` and `a/b/c`, because clients keep refs as files."""
+    """Refuses new refs that clash as `a/b` and `a/b/c` do, because clients keep refs as files."""
     names, inside = set(kept), {folder: name for name in kept for folder in _folders(name)}
     clashes: dict[bytes, Refusal] = {}
     for name in created:

@@ -25,8 +25,10 @@ CACHED_BANS = 512
 
 
 class Bans(NamedTuple):
+    """The purged texts that a repo must not get."""
+
     purged_at: int = 0
-    """The namespace's, as of these bans. The commit point refuses a change that passed older ones."""
+    """The namespace's `purged_at` as of these bans. The commit point refuses a change with an older one."""
     finder: Finder | None = None
 
 
@@ -63,7 +65,7 @@ class Screening:
         return await self._known.get(destination.key, of_repo)
 
     async def screened(self, change: Change, *, is_fresh: bool = False) -> Change:
-        """Returns the change with a note of the bans that it has passed."""
+        """Refuses a change that holds a purged text, or returns it with a note of the bans that it passed."""
         if not (change.packs or change.lfs):
             return change
         purged_at, finder = await self.bans(change.destination, is_fresh=is_fresh)

@@ -16,11 +16,11 @@ BLOCK_BYTES = 256 << 10
 
 class Blocks(Protocol):
     async def some(self, count: int) -> bytes:
-        """What has arrived, up to about `count` bytes. Empty at the end."""
+        """Returns what has arrived, up to about `count` bytes, or nothing at the end."""
 
 
 async def spool(block: bytes, rest: ByteStream, path: Path, limit: int, refusal: TooLarge) -> int:
-    """Returns its size."""
+    """Writes a first block and the rest of a body to a file, and returns its size."""
     size = 0
     async with opened_in_thread(lambda: path.open("wb")) as file:
         while block:
@@ -33,7 +33,10 @@ async def spool(block: bytes, rest: ByteStream, path: Path, limit: int, refusal:
 
 
 async def spool_hashed(body: Blocks, path: Path, limit: int, refusal: TooLarge, held_bytes: int) -> str:
-    """For a file that is to be kept. Receiving, hashing and writing overlap. Returns its SHA-256."""
+    """Writes a body to a file that is to be kept, and returns its SHA-256.
+
+    Receiving, hashing and writing overlap.
+    """
     digest, size = hashlib.sha256(), 0
     working: list[asyncio.Task[None]] = []
 
@@ -63,7 +66,7 @@ async def spool_hashed(body: Blocks, path: Path, limit: int, refusal: TooLarge, 
 
 
 def _write_through(file: IO[bytes], blocks: Sequence[bytes]) -> None:
-    """The advice makes Linux start on the disk now, which leaves little for the sync at the end."""
+    """Writes blocks, and has Linux start on the disk now, which leaves little for the sync at the end."""
     start = file.tell()
     file.writelines(blocks)
     if hasattr(os, "posix_fadvise"):

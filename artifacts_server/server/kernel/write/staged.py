@@ -32,10 +32,10 @@ from artifacts_server.server.kernel.write import rules
 class Staged:
     def __init__(self) -> None:
         self.repos: dict[str, tuple[Repo | None, Repo]] = {}
-        """Each as it was loaded, if it is not new, and as it is to be."""
+        """Each repo as it was loaded (None if it is new), and as it is to be."""
         self.new_repos: Counter[str] = Counter()
         self.new_bytes: Counter[str] = Counter()
-        """Both by namespace."""
+        """The bytes that each namespace gains. `new_repos` is keyed by namespace too."""
         self.makers: list[tuple[str, str]] = []
         self.moved: dict[tuple[str, bytes], RefUpdate] = {}
         self.packs: list[tuple[str, NewPack]] = []
@@ -64,7 +64,7 @@ class Staged:
 
 
 class Loaded(NamedTuple):
-    """As the batch read it, before any of its writes."""
+    """The rows as the batch read them, before any of its writes."""
 
     refs: Mapping[str, Mapping[bytes, str]]
     lfs: Mapping[tuple[str, str], LfsObject]
@@ -72,11 +72,11 @@ class Loaded(NamedTuple):
 
 
 class Part:
-    """One repo's accepted changes."""
+    """One repo's accepted changes in an optimistic transaction, which are saved with their guards."""
 
     def __init__(self, number: int) -> None:
         self.number = number
-        """Shared by the repos of a write that lands in several, or in none."""
+        """The part's number. The repos of one write share it, so that all of them land or none."""
         self.staged = Staged()
         self.changes: list[tuple[Grant, Change]] = []
 
@@ -106,7 +106,8 @@ class Part:
             staged.save(tx, loaded.landings, now)
             limits = {} if before else {each.owner: each.max_repos for each in self.changes[0][0].limits}
             guards.quotas_hold(
-                *(tx, after.namespace),
+                tx,
+                after.namespace,
                 grows=bool(staged.new_bytes),
                 gains_repos=not before,
                 makers={owner: most for owner, most in limits.items() if most is not None},
@@ -117,7 +118,8 @@ class Part:
     ) -> None:
         added = after.total_size - before.total_size
         guards.repo_is_unchanged(
-            *(tx, before),
+            tx,
+            before,
             exactly=before.head != after.head
             or any(change.version is not None for _, change in self.changes),
             largest=max_repo_bytes - added if added else 1 << 62,
