@@ -10,8 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from artifacts_server.audit.findings import Finding
 from artifacts_server.audit.recordings import Call, plain
 
-Made = tuple[str, int, Call]
-"""A call, after its run's name and its own number."""
+NumberedCall = tuple[str, int, Call]
+"""A run's name, a call's number in that run, and the call."""
 
 
 class Rule(BaseModel):
@@ -22,11 +22,12 @@ class Rule(BaseModel):
     args: dict[str, Any] = {}
 
     def names(self, call: Call) -> bool:
+        """Says whether the rule names the call's tool. `*` stands for any text."""
         glob = "*".join(map(plain, self.tool.split("*")))
         return any(fnmatchcase(name, glob) for name in call.spellings())
 
     def matches(self, call: Call) -> bool:
-        return self.names(call) and (not self.args or _holds(call.args, self.args))
+        return self.names(call) and (not self.args or _contains(call.args, self.args))
 
     def __str__(self) -> str:
         return f"{self.tool} with {json.dumps(self.args, ensure_ascii=False)}" if self.args else self.tool
@@ -45,7 +46,7 @@ class Assertions(BaseModel):
     called: list[Annotated[Required, _BY_NAME]] = []
     never: list[Annotated[Rule, _BY_NAME]] = []
 
-    def broken_by(self, calls: Sequence[Made]) -> Iterator[Finding]:
+    def broken_by(self, calls: Sequence[NumberedCall]) -> Iterator[Finding]:
         for wanted in self.called:
             count = sum(wanted.matches(call) for _, _, call in calls if not call.was_withheld)
             if count != wanted.times and (wanted.times is not None or not count):
@@ -59,12 +60,12 @@ class Assertions(BaseModel):
                     yield Finding(kind="assertion", run=run, seq=seq, tool=call.name, message=message)
 
 
-def _holds(given: Any, wanted: Any) -> bool:
-    """An object may have more fields than are wanted. All else is compared as JSON, where true is not 1."""
+def _contains(given: Any, wanted: Any) -> bool:
+    """Compares as JSON, where true is not 1. An object may have more fields than are wanted."""
     if isinstance(wanted, dict):
         return isinstance(given, dict) and all(
-            key in given and _holds(given[key], wanted[key]) for key in wanted
+            key in given and _contains(given[key], wanted[key]) for key in wanted
         )
     if isinstance(wanted, list):
-        return isinstance(given, list) and len(given) == len(wanted) and all(map(_holds, given, wanted))
+        return isinstance(given, list) and len(given) == len(wanted) and all(map(_contains, given, wanted))
     return bool(given == wanted) and isinstance(given, bool) == isinstance(wanted, bool)

@@ -32,8 +32,10 @@ class _Listing(BaseModel):
 
 
 class Catalog:
+    """A tool catalog, with a validator for each tool that has an output schema."""
+
     def __init__(self, pages: list[Any]) -> None:
-        """Each is the reply, its `result`, or just the list."""
+        """Reads the pages of `tools/list`. Each is the reply, its `result`, or just the list."""
         self._validators: dict[str, Validator | None] = {}
         for page in pages:
             listing = {"tools": page} if isinstance(page, list) else page
@@ -63,12 +65,12 @@ def _validator(tool: _Tool) -> Validator | None:
             else "it nests too deeply, or has a bad $schema"
         )
         raise ArtifactsError(f"the catalog: the outputSchema of {tool.name} is not valid: {cause}") from None
-    # With a registry of its own, it never fetches what a $ref names.
+    # With a registry of its own, the validator never fetches what a $ref names.
     return kind(tool.output_schema, registry=Registry())
 
 
 def drift(validator: Validator, call: Call) -> list[tuple[str, str]]:
-    """Each field's path, and what is wrong with it."""
+    """Checks a call's result against its schema, and lists each bad field's path and fault."""
     result = call.result
     if isinstance(result, dict) and "structuredContent" in result:
         result = result["structuredContent"]
@@ -98,7 +100,7 @@ def _explained(error: ValidationError) -> Iterator[tuple[str, str]]:
             yield from _explained(each)
     elif error.validator == "required" and isinstance(required := error.validator_value, list):
         missing = (name for name in required if name not in value)
-        yield from ((_inside(error, name), "it is required, but missing") for name in missing)
+        yield from ((_field_path(error, name), "it is required, but missing") for name in missing)
     elif error.validator == "additionalProperties" and isinstance(schema := error.schema, dict):
         known, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
         extra = (
@@ -106,7 +108,7 @@ def _explained(error: ValidationError) -> Iterator[tuple[str, str]]:
             for name in value
             if name not in known and not any(re.search(each, name) for each in patterns)
         )
-        yield from ((_inside(error, name), "the schema does not allow this field") for name in extra)
+        yield from ((_field_path(error, name), "the schema does not allow this field") for name in extra)
     elif error.validator == "type" or not is_altered(value):
         shown = json.dumps(value, ensure_ascii=False)
         shown = shown if len(shown) <= SHOWN_CHARACTERS else f"{shown[:SHOWN_CHARACTERS]}..."
@@ -114,7 +116,7 @@ def _explained(error: ValidationError) -> Iterator[tuple[str, str]]:
 
 
 def _closest_branch(error: ValidationError) -> list[ValidationError]:
-    """Of "this or null" and its like, the faults in the one branch that has the value's type."""
+    """Picks the faults of a union's closest branch, among the branches that have the value's type."""
     branches: dict[object, list[ValidationError]] = {}
     for each in error.context or ():
         branches.setdefault(each.relative_schema_path[0], []).append(each)
@@ -126,5 +128,5 @@ def _closest_branch(error: ValidationError) -> list[ValidationError]:
     return min(fitting, key=len, default=[])
 
 
-def _inside(error: ValidationError, name: str) -> str:
+def _field_path(error: ValidationError, name: str) -> str:
     return ValidationError("", path=[*error.absolute_path, name]).json_path

@@ -1,4 +1,4 @@
-"""The audit itself."""
+"""The audit's checks: purity of Code Mode, failed calls, schema drift and assertions."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from typing import Any
 
 from artifacts_server.audit import catalog as catalogs
 from artifacts_server.audit import files, recordings
-from artifacts_server.audit.assertions import Assertions, Made
+from artifacts_server.audit.assertions import Assertions, NumberedCall
 from artifacts_server.audit.catalog import Catalog
 from artifacts_server.audit.findings import Finding, Report, RunVerdict, checked
 from artifacts_server.audit.recordings import Call, Recording, Source, plain
@@ -17,29 +17,32 @@ from artifacts_server.client import ArtifactsError, run_json
 from artifacts_server.wire.runs import STEP
 
 SHOWN_CHARACTERS = 500
-# A refusal with a code of its own is told by that, whatever path or text it goes on to quote.
+# A refusal with a code of its own is classed by that code, whatever path or text it goes on to quote.
 _OTHER_CODE = re.compile(r"^(?!TOOL_ERROR)([A-Z_]{4,}):.*", re.DOTALL)
 _TIMED_OUT = re.compile(r"time[d _-]*out|time_exceeded|deadline", re.IGNORECASE)
 
 
 def audit(runs: Source, *, catalog: Any = None, assertions: Any = None) -> Report:
-    """`runs` is a trace file, or what `Client.get_run` gives, records or messages. The other two are each a
-    file, or its JSON as Python values. Input that cannot be read raises `ArtifactsError`."""
+    """Checks what runs did, and reports the findings. Raises `ArtifactsError` for unreadable input.
+
+    `runs` is a trace file, or what `Client.get_run` gives, records or messages. The other two are each a
+    file, or its JSON as Python values.
+    """
     return audit_recordings(recordings.load(runs), catalog, assertions)
 
 
 def audit_recordings(runs: Sequence[Recording], catalog: Any, assertions: Any) -> Report:
     if not runs:
         raise ArtifactsError("there are no runs to audit")
-    tools = Catalog([] if catalog is None else _values(catalog))
+    tools = Catalog([] if catalog is None else _json_values(catalog))
     rules = (
-        [checked(Assertions, each, "the assertions") for each in _values(assertions)]
+        [checked(Assertions, each, "the assertions") for each in _json_values(assertions)]
         if assertions is not None
         else []
     )
     report, everything = Report(runs=[], findings=[], notes=[]), []
-    for whole, parts in _wholes(runs):
-        made: list[Made] = []
+    for whole, parts in _grouped_runs(runs):
+        made: list[NumberedCall] = []
         for run in parts:
             name = whole if run.transcript else run.name
             if run.status == "error":
@@ -48,20 +51,20 @@ def audit_recordings(runs: Sequence[Recording], catalog: Any, assertions: Any) -
             for number, call in enumerate(run.calls, len(made)):
                 if call.connector != STEP:
                     made.append((name, number if run.transcript or call.seq is None else call.seq, call))
-                    report.findings += _faults(run, made[-1], tools)
+                    report.findings += _call_findings(run, made[-1], tools)
         report.runs.append(verdict := _verdict(whole, made))
         if not made and {run.follows for run in parts} - {"", *(run.id for run in parts)}:
             report.notes.append(f"{whole} made no call, but follows steps that were not audited")
         else:
-            report.findings += _impurities(verdict, made)
+            report.findings += _purity_findings(verdict, made)
         everything += made
     report.findings += [finding for each in rules for finding in each.broken_by(everything)]
     report.notes += _notes([call for _, _, call in everything], tools if catalog is not None else None, rules)
     return report
 
 
-def _wholes(runs: Sequence[Recording]) -> Iterator[tuple[str, list[Recording]]]:
-    """A transcript or a session is judged whole: one of its steps may well call no tool."""
+def _grouped_runs(runs: Sequence[Recording]) -> Iterator[tuple[str, list[Recording]]]:
+    """Groups the runs of a transcript or a session, since a single step may well call no tool."""
     grouped: dict[str | int, list[Recording]] = {}
     for run in runs:
         session = f"the session {run.session}" if isinstance(run.session, str) else None
@@ -71,7 +74,8 @@ def _wholes(runs: Sequence[Recording]) -> Iterator[tuple[str, list[Recording]]]:
         yield str(key) if parts[0].transcript or len(parts) > 1 else parts[0].name, parts
 
 
-def _values(given: Any) -> list[Any]:
+def _json_values(given: Any) -> list[Any]:
+    """Reads the JSON values of a file, or takes a Python value as one."""
     if not isinstance(given, str | os.PathLike):
         return [json.loads(run_json.encode(given))]
     try:
@@ -83,7 +87,7 @@ def _values(given: Any) -> list[Any]:
     return found
 
 
-def _verdict(name: str, made: Sequence[Made]) -> RunVerdict:
+def _verdict(name: str, made: Sequence[NumberedCall]) -> RunVerdict:
     direct = sum(call.is_direct for _, _, call in made)
     return RunVerdict(
         run=name,
@@ -93,7 +97,7 @@ def _verdict(name: str, made: Sequence[Made]) -> RunVerdict:
     )
 
 
-def _impurities(verdict: RunVerdict, made: Sequence[Made]) -> Iterator[Finding]:
+def _purity_findings(verdict: RunVerdict, made: Sequence[NumberedCall]) -> Iterator[Finding]:
     if not made:
         yield Finding(kind="not_code_mode", run=verdict.run, message="no call came from the sandbox")
     for run, seq, call in made:
@@ -103,14 +107,14 @@ def _impurities(verdict: RunVerdict, made: Sequence[Made]) -> Iterator[Finding]:
             )
 
 
-def _faults(run: Recording, made: Made, tools: Catalog) -> Iterator[Finding]:
+def _call_findings(run: Recording, made: NumberedCall, tools: Catalog) -> Iterator[Finding]:
     name, seq, call = made
     if cause := _failure(call):
         swallowed = not call.is_direct and run.status != "error"
         # A transcript tells of a call that was never answered only in what the code printed.
-        told = cause if call.error or call.has_result else " ".join([run.error or "", *(run.logs or [])])
+        evidence = cause if call.error or call.has_result else " ".join([run.error or "", *(run.logs or [])])
         yield Finding(
-            kind="call_timed_out" if _TIMED_OUT.search(_OTHER_CODE.sub(r"\1", told)) else "call_failed",
+            kind="call_timed_out" if _TIMED_OUT.search(_OTHER_CODE.sub(r"\1", evidence)) else "call_failed",
             run=name,
             seq=seq,
             tool=call.name,
@@ -125,6 +129,7 @@ def _faults(run: Recording, made: Made, tools: Catalog) -> Iterator[Finding]:
 
 
 def _failure(call: Call) -> str | None:
+    """Says why a call failed. Returns None if it did not."""
     result = call.result if isinstance(call.result, dict) else {}
     if call.error:
         return call.error if isinstance(call.error, str) else json.dumps(call.error)
@@ -140,6 +145,7 @@ def _failure(call: Call) -> str | None:
 
 
 def _notes(calls: Sequence[Call], tools: Catalog | None, rules: Sequence[Assertions]) -> Iterator[str]:
+    """Lists what could not be checked."""
     if tools is None:
         yield "with no catalog, results were not checked for schema drift"
         if unseen := [rule.tool for each in rules for rule in each.never if not any(map(rule.names, calls))]:

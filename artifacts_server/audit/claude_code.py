@@ -24,6 +24,7 @@ _MCP_TOOL = re.compile(r"mcp__(.+?)__(.+)")
 
 
 def is_item(item: Line) -> bool:
+    """Says whether a JSON object is a line of a Claude Code session."""
     is_message = item.get("type") in ("user", "assistant") and "message" in item
     return "status" not in item and (
         is_message or ("type" in item and ("sessionId" in item or "leafUuid" in item))
@@ -31,7 +32,7 @@ def is_item(item: Line) -> bool:
 
 
 def to_records(lines: Sequence[tuple[str, Line]]) -> list[dict[str, Any]]:
-    """Each line comes with where it is."""
+    """Makes execution records of the sessions' lines. Each line comes with its place in the file."""
     sessions: dict[str, _Session] = {}
     for where, line in lines:
         if "type" not in line:
@@ -60,7 +61,7 @@ class _Session:
     def __init__(self, name: str) -> None:
         self._name, self._now = name, 0
         self._turns: list[list[Span]] = []
-        """Each begins with its agent's span."""
+        """The spans of each turn, beginning with the agent's own."""
         self._seen_lines: set[str] = set()
         self._replies: dict[str, Span] = {}
         self._calls: dict[str, Span] = {}
@@ -99,7 +100,7 @@ class _Session:
         return span
 
     def _take_reply(self, line: Line, key: str, blocks: Sequence[Line]) -> None:
-        """One reply spans several lines, and each repeats its usage so far."""
+        """Adds a line to its reply. One reply spans several lines, and each repeats its usage so far."""
         message = line["message"]
         if message.get("model") == "<synthetic>" and not line.get("isApiErrorMessage"):
             return
@@ -122,7 +123,7 @@ class _Session:
                 self._take_call(block)
 
     def _take_call(self, block: Line) -> None:
-        """After compaction a call may be repeated."""
+        """Adds a tool call, unless it is a repeat, as it may be after compaction."""
         if (name := text(block.get("id"))) not in self._calls:
             call = Span(
                 _id(name),
@@ -160,14 +161,17 @@ class _Session:
 
 
 def _with_progress(record: dict[str, Any]) -> dict[str, Any]:
-    """A file may be pushed while it grows. A run that has come further is a new run, and not a clash."""
+    """Adds a digest of the run's progress to its id.
+
+    A file may be pushed while it grows. A run that has come further is then a new run, and not a clash.
+    """
     reached = [record.get(name) for name in ("updatedAt", "status", "usage")]
     progress = _id(reached, len(record.get("answer", "")), [call["state"] for call in record["log"]])
     return record | {"id": f"{record['id']}_{progress[:6]}"}
 
 
 def _usage(given: Line) -> dict[str, int | float]:
-    """Anthropic's `input_tokens` leaves out those that were cached."""
+    """Converts Anthropic's usage, whose `input_tokens` leaves out those that were cached."""
     counts = {
         name: count
         for name, count in given.items()

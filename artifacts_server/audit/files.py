@@ -13,6 +13,9 @@ from artifacts_server.errors import Refusal
 from artifacts_server.traces import assembly, conventions, otlp_json
 from artifacts_server.traces.spans import Span
 
+MAX_NESTING = 2
+"""The deepest nesting that is read: a list of exchanges, each with its request."""
+_CONTENT = re.compile(r"[^\s\ufeff]")
 _SIGNALS = ("resourceSpans", "resourceMetrics", "resourceLogs")
 
 
@@ -21,7 +24,7 @@ def _is_otlp(item: Mapping[str, Any]) -> bool:
 
 
 def _otlp_records(requests: Sequence[tuple[str, Mapping[str, Any]]]) -> list[dict[str, Any]]:
-    """Each request comes with where it is. The runs are those that the server would make of them."""
+    """Makes the runs that the server would make of OTLP requests. Each comes with its place in the file."""
     traces: defaultdict[str, list[Span]] = defaultdict(list)
     for where, request in requests:
         if request and not any(signal in request for signal in _SIGNALS):
@@ -40,13 +43,9 @@ def _otlp_records(requests: Sequence[tuple[str, Mapping[str, Any]]]) -> list[dic
     return [record for work in works for record in work.records]
 
 
-MAX_NESTING = 2
-"""A list of exchanges, each with its request."""
-
-_CONTENT = re.compile(r"[^\s\ufeff]")
-
-
 class Located(NamedTuple):
+    """A record, with its place in the file."""
+
     where: str
     record: dict[str, Any]
     transcript: str | None = None
@@ -54,8 +53,11 @@ class Located(NamedTuple):
 
 
 def read_records(data: bytes) -> list[Located]:
-    """Any sequence of records, arrays of them, `{"runs": [...]}`, or transcripts. Or else traces alone, or
-    Claude Code's sessions alone."""
+    """Reads the execution records in a file.
+
+    The file holds any sequence of records, arrays of them, `{"runs": [...]}` and transcripts. It may instead
+    hold only traces, or only Claude Code's sessions.
+    """
     found: list[Located] = []
     loose = [each for line, value in values(data) for each in _items(f"line {line}", value)]
     loose = [*_with_replies_joined(loose)]
@@ -85,7 +87,7 @@ def read_records(data: bytes) -> list[Located]:
 
 
 def _with_replies_joined(items: Iterable[Located]) -> Iterator[Located]:
-    """In a log of bodies, a response belongs to the transcript of the request before it."""
+    """Puts each response in a log of bodies into the transcript of the request before it."""
     request = None
     for each in items:
         is_message = transcripts.is_message(each.record)
@@ -96,7 +98,10 @@ def _with_replies_joined(items: Iterable[Located]) -> Iterator[Located]:
 
 
 def _items(place: str, value: Any, depth: int = 0) -> Iterator[Located]:
-    """Messages that stand each on its own line are one transcript, and so is each list of them."""
+    """Unpacks a JSON value into its records or messages.
+
+    Messages that stand each on its own line are one transcript, and so is each list of them.
+    """
     listed: Any = value
     if isinstance(value, dict) and "code" not in value:
         exchange = [value[name] for name in ("request", "response") if isinstance(value.get(name), dict)]
@@ -119,7 +124,7 @@ def _holds_a_request(item: Any) -> bool:
 
 
 def values(data: bytes) -> Iterator[tuple[int, Any]]:
-    """Each with the line on which it starts."""
+    """Yields each JSON value in a file, with the line on which it starts."""
     decoder, line, counted, position = json.JSONDecoder(), 1, 0, 0
     try:
         text = data.decode("utf-8-sig")

@@ -12,6 +12,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def checked(model: type[Model], value: Any, where: str) -> Model:
+    """Validates a value, and raises an `ArtifactsError` that says where it is invalid."""
     try:
         return model.model_validate(value)
     except ValidationError as invalid:
@@ -25,13 +26,13 @@ class Finding(BaseModel):
     kind: Kind
     message: str
     run: str | None = None
-    """None for an assertion that no run meets."""
+    """The run's name. It is None for an assertion that no run meets."""
     seq: int | None = None
     tool: str | None = None
     path: str | None = None
-    """Of the field that breaks its schema, such as `$.lamps[0].wax`."""
+    """The path of the field that breaks its schema, such as `$.lamps[0].wax`."""
     swallowed: bool | None = None
-    """For a failed call: the code went on, and completed."""
+    """Whether the code went on after this failed call, and completed."""
 
 
 class RunVerdict(BaseModel):
@@ -53,7 +54,7 @@ class Report(BaseModel):
         return not self.findings
 
     def check(self) -> None:
-        """For a test: fails with the whole report if there is any finding."""
+        """Fails a test with the whole report if there is any finding."""
         __tracebackhide__ = True
         if self.findings:
             raise AssertionError(str(self))
@@ -70,7 +71,7 @@ class Report(BaseModel):
             calls = f"{each.sandbox_calls} from the sandbox, {each.direct_calls} direct"
             yield f"{each.run}: {verdict}; calls: {calls}"
             yield from (f"  {_line(finding)}" for finding in by_run.pop(each.run, []))
-        for run, findings in by_run.items():  # A session's steps, and assertions that no run meets.
+        for run, findings in by_run.items():  # These are of a session's steps, or of no run at all.
             yield from (f"{run}: {_line(finding)}" if run else _line(finding) for finding in findings)
         yield from (f"Note: {note}" for note in self.notes)
         yield f"Runs: {len(self.runs):,}. Findings: {len(self.findings):,}."

@@ -39,7 +39,7 @@ class Call(BaseModel):
     text: Any = None
     ephemeral: bool = False
     python_type: Any = Field(None, alias="pythonType")
-    """Of a result that was more than JSON can hold."""
+    """The type of a result that was more than JSON can hold."""
 
     @property
     def name(self) -> str:
@@ -51,7 +51,7 @@ class Call(BaseModel):
 
     @property
     def was_withheld(self) -> bool:
-        """It needed an approval that it did not get."""
+        """Says whether the call needed an approval that it did not get."""
         return self.state == "pending" or (self.state == "reverted" and not self.has_result)
 
     @property
@@ -59,7 +59,7 @@ class Call(BaseModel):
         return DIRECT in (self.via, self.caller) or self.caller == {"type": DIRECT}
 
     def spellings(self) -> list[str]:
-        """The names that a catalog or an assertion may know its tool by, the most exact first."""
+        """Lists the names that a tool catalog or an assertion may use for its tool, the most exact first."""
         return [
             plain(each)
             for each in (self.name, f"{self.connector}.{self.method}", f"mcp.{self.name}", self.method)
@@ -67,7 +67,7 @@ class Call(BaseModel):
 
 
 def plain(name: str) -> str:
-    """`lamps.get`, `lamps__get` and `lamps/get` are one name, as are `get-lamp` and `get_lamp`."""
+    """Normalises a tool's name, so that `lamps.get`, `lamps__get` and `lamps/get` are one."""
     return re.sub(r"[\W_]+", "_", name)
 
 
@@ -92,7 +92,7 @@ class Recording(BaseModel):
 
     @property
     def follows(self) -> str:
-        """The execution whose variables it could see."""
+        """Names the execution whose variables this one could see."""
         return self._trailer(FOLLOWS_TRAILER)
 
     def _trailer(self, wanted: str) -> str:
@@ -105,24 +105,25 @@ class Recording(BaseModel):
 
 
 def is_altered(value: Any) -> bool:
-    """Whether it is text that was hidden or cut on its way into a commit."""
+    """Says whether a value is text that was hidden or cut on its way into a commit."""
     return isinstance(value, str) and (HIDDEN in value or CUT in value)
 
 
 def load(source: Source) -> list[Recording]:
+    """Reads recordings from a file, stored runs, records or messages."""
     if isinstance(source, str | os.PathLike):
         return of_file(Path(source).read_bytes())
     listed = [source] if isinstance(source, Run | Mapping) else list(source)
     if all(isinstance(each, Run) for each in listed):
-        return [_of_stored(each) for each in listed if isinstance(each, Run)]
+        return [_from_stored_run(each) for each in listed if isinstance(each, Run)]
     return of_file(run_json.encode(source if isinstance(source, Mapping) else listed))
 
 
 def of_file(data: bytes) -> list[Recording]:
     found = []
     for where, record, transcript in files.read_records(data):
-        if "sha" in record and "calls" in record:  # As `artifacts run show --json` prints it.
-            found.append(_of_stored(checked(Run, record, where)))
+        if "sha" in record and "calls" in record:  # `artifacts run show --json` prints this form.
+            found.append(_from_stored_run(checked(Run, record, where)))
         else:
             recording = checked(Recording, record, where)
             recording.name, recording.transcript = recording.id or where, transcript
@@ -130,7 +131,7 @@ def of_file(data: bytes) -> list[Recording]:
     return found
 
 
-def _of_stored(run: Run) -> Recording:
+def _from_stored_run(run: Run) -> Recording:
     name, outcome = f"{run.repo}@{run.sha[:12]}", run.result if isinstance(run.result, dict) else {}
     connectors = [each.strip() for each in run.trailers.get(CONNECTORS_TRAILER.lower(), "").split(",")]
     fields = {

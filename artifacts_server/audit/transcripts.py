@@ -55,31 +55,34 @@ def is_message(item: Mapping[str, Any]) -> bool:
 
 
 def to_records(messages: Sequence[tuple[str, Any]]) -> list[Record]:
-    """Each message comes with where it is. A direct call is put with the code that is nearest in its turn."""
-    reading = _Reading()
+    """Makes execution records of messages, each of which comes with its place in the file.
+
+    A direct call is put with the code that is nearest in its turn.
+    """
+    reader = _TranscriptReader()
     for where, given in messages:
         message = checked(_Message, given, where)
         texts = [block.text for block in message.content if block.type == "text"]
         if message.role == "user" and not any(
             block.type.endswith("tool_result") for block in message.content
         ):
-            reading.begin_turn(" ".join(texts))
+            reader.begin_turn(" ".join(texts))
         for block in message.content:
-            reading.take(block, where)
-    reading.begin_turn("")
-    for record in reading.records.values():
+            reader.take(block, where)
+    reader.begin_turn("")
+    for record in reader.records.values():
         record["log"] = [{"seq": seq, **call} for seq, call in enumerate(record["log"])]
         record["connectors"] = list(dict.fromkeys(call["connector"] for call in record["log"]))
-    return list(reading.records.values())
+    return list(reader.records.values())
 
 
-class _Reading:
+class _TranscriptReader:
     def __init__(self) -> None:
         self.records: dict[str, Record] = {}
         self._calls: dict[str, Record] = {}
         self._question = ""
         self._log: list[Record] = []
-        """Of the turn's latest code, or of the direct calls that wait for its first."""
+        """The calls of the turn's latest code, or the direct calls that wait for its first."""
         self._has_code = False
 
     def begin_turn(self, question: str) -> None:
@@ -167,12 +170,12 @@ def _call_ending(block: _Block) -> Record:
 
 
 def _run_ending(content: Any) -> Record:
-    told = content if isinstance(content, dict) else {}
-    printed, complaints = (str(told.get(stream) or "").splitlines() for stream in ("stdout", "stderr"))
-    if told.get("return_code") == 0:
+    output = content if isinstance(content, dict) else {}
+    printed, complaints = (str(output.get(stream) or "").splitlines() for stream in ("stdout", "stderr"))
+    if output.get("return_code") == 0:
         logs = [*printed, *(f"[error] {line}" for line in complaints)]
         return {"status": "completed", **({"logs": logs} if logs else {})}
-    cause = told.get("error_code") or "\n".join(complaints) or f"exit code {told.get('return_code')}"
+    cause = output.get("error_code") or "\n".join(complaints) or f"exit code {output.get('return_code')}"
     return {
         "status": "error",
         "error": f"Code execution failed: {cause}",

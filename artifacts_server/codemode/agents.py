@@ -30,9 +30,10 @@ _SNIPPET = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
 class Agents:
-    """Use it with `async with`. `limits` and `model` default to the ARTIFACTS_* settings.
+    """Runs agents' programs and questions. Use it with `async with`.
 
-    `folder` keeps the outbox and the paused runs. `url` and `token` are as for `Client`.
+    `limits` and `model` default to the ARTIFACTS_* settings. `folder` keeps the outbox and the paused runs.
+    `url` and `token` are as for `Client`.
     """
 
     def __init__(
@@ -67,7 +68,7 @@ class Agents:
         return agent_repo(self._namespace, agent)
 
     def declarations(self, language: Language = "js") -> str:
-        """The connectors, as the model is shown them."""
+        """Declares the connectors as the model is shown them."""
         return declarations.declare(self._connectors.values(), language)
 
     async def execute(
@@ -81,7 +82,7 @@ class Agents:
         session: str | None = None,
         labels: Mapping[str, Label] | None = None,
     ) -> Outcome:
-        """Returns once the run is in the outbox, or is paused. Code that fails is an outcome too."""
+        """Runs code until the run is in the outbox, or is paused. Code that fails is an outcome too."""
         context = checked_context(session, labels)
         return await self._executions.execute(
             self.repo(agent), code, language, intent, trailers, None, context
@@ -95,9 +96,11 @@ class Agents:
         return await self._executions.reject(self.repo(agent), execution_id, seq)
 
     async def rollback(self, agent: str, execution_id: str) -> Outcome:
+        """Takes back a run's changes to the drive, and its calls that have an undo."""
         return await self._executions.rollback(self.repo(agent), execution_id)
 
     async def paused(self, agent: str) -> list[Outcome]:
+        """Lists the agent's runs that wait for approval."""
         return await self._executions.paused(self.repo(agent))
 
     async def save_snippet(
@@ -116,17 +119,17 @@ class Agents:
         return list((await self._store.snippets(self.repo(agent))).values())
 
     async def commits(self, agent: str) -> list[dict[str, Any]]:
-        """Its newest runs in the outbox, newest first. One with no `sha` has not reached the server."""
+        """Lists the agent's latest runs in the outbox, newest first. An undelivered one has no `sha`."""
         entries = await self._outbox.entries(repo=self.repo(agent), last=LISTED_COMMITS)
         return [asdict(entry) for entry in reversed(entries)]
 
     async def flush(self, agent: str) -> list[dict[str, Any]]:
-        """`commits`, after waiting a few seconds for them to be delivered."""
+        """Waits a few seconds for the agent's runs to be delivered, then returns `commits`."""
         await self._outbox.flush(FLUSH_SECONDS, repo=self.repo(agent))
         return await self.commits(agent)
 
     async def examples(self, agent: str, question: str, scope: str) -> list[dict[str, Any]]:
-        """What `ask` would be shown."""
+        """Lists the examples that `ask` would show the model."""
         asked = asking.Question(self.repo(agent), question, scope)
         found = await asking.find_examples(self._client, self._executions, asked)
         return [{"ref": each.ref, "question": each.question, "score": each.score} for each in found]

@@ -27,7 +27,12 @@ from artifacts_server.wire.examples import RELATED_SCORE, ScoredExample, default
 from artifacts_server.wire.runs import EARLIER_KEPT, EXAMPLES_TRAILER, MAX_QUESTION_CHARACTERS, Language
 from artifacts_server.wire.tokens import EXAMPLE_SCOPE
 
-_HOW: dict[Language, str] = {
+STEPS = 10
+EXAMPLES, EXAMPLES_SIFTED = 3, 40
+MAX_CALLS_PER_STEP = 16
+SHOWN_CHARACTERS = 8000
+INTENT_CHARACTERS = 200
+_HOW_TO: dict[Language, str] = {
     "js": (
         "Write JavaScript of the form `async () => { ... }`, and return what you need to see. "
         "The APIs below are globals, and each method takes one object. "
@@ -48,7 +53,7 @@ def system_prompt(language: Language, api: str, snippets: Sequence[Mapping[str, 
     saved = "\n".join(f"- {each['name']}: {' '.join(each['description'].split())}" for each in snippets)
     sections = [
         "You answer a question by writing programs and running them with the `codemode` tool. "
-        f"{_HOW[language]} Each run starts afresh. Begin each with a comment that says what it is for. "
+        f"{_HOW_TO[language]} Each run starts afresh. Begin each with a comment that says what it is for. "
         "Loop, page and count inside the program, not by eye.",
         "When a run has given you the answer, call `final_answer` with it and that run's `executionId`.",
         f"## APIs\n\n```{'ts' if language == 'js' else 'python'}\n{api}\n```",
@@ -75,13 +80,6 @@ TOOLS = [
 ]
 
 
-STEPS = 10
-EXAMPLES, EXAMPLES_SIFTED = 3, 40
-MAX_CALLS_PER_STEP = 16
-SHOWN_CHARACTERS = 8000
-INTENT_CHARACTERS = 200
-
-
 class Question(NamedTuple):
     repo: str
     text: str
@@ -98,6 +96,8 @@ class Question(NamedTuple):
 
 
 class Parts(NamedTuple):
+    """The services that an `Inquiry` uses."""
+
     chat: Chat
     executions: Executions
     client: AsyncClient
@@ -123,6 +123,8 @@ async def find_examples(
 
 
 class Inquiry:
+    """One question's conversation with the model."""
+
     def __init__(
         self, parts: Parts, question: Question, api: str, snippets: Sequence[Mapping[str, Any]]
     ) -> None:
@@ -180,16 +182,15 @@ class Inquiry:
         }
 
     def _complete_last(self) -> None:
-        """The answer, and the tokens that it took, are known only after the last run has ended."""
+        """Adds the answer and its tokens to the last run, since they are known only after it has ended."""
         if self._last is not None:
             self._unrecorded.update(self._last.get("usage", {}))
             self._last |= given(answer=self._answer, usage=dict(self._unrecorded) or None)
 
     async def _find_earlier_questions(self) -> None:
         question = self._question
-        with suppress(
-            ArtifactsError
-        ):  # A new agent has no repo yet, and the search tells of any other cause.
+        # A new agent has no repo yet, and the search reports any other cause.
+        with suppress(ArtifactsError):
             listed = await self._parts.client.list_runs(
                 question.repo, session=question.context["session"], limit=100
             )
@@ -223,11 +224,16 @@ class Inquiry:
             if self._answer is not None or self._pending():
                 break
             too_many = f"Error: not run, since one step may make only {MAX_CALLS_PER_STEP} calls."
-            told = await self._use(call.name, call.arguments) if position < MAX_CALLS_PER_STEP else too_many
-            self._messages.append(chat.api.result(call, told))
+            tool_reply = (
+                await self._use_tool(call.name, call.arguments) if position < MAX_CALLS_PER_STEP else too_many
+            )
+            self._messages.append(chat.api.result(call, tool_reply))
 
     def _take_plain_reply(self, text: str) -> None:
-        """Small models often answer without the tool. Of several runs, none has then been named."""
+        """Takes plain text as the answer, as small models often give it so.
+
+        The answer has a source only if exactly one run has completed.
+        """
         completed = self._completed()
         if text.strip() and completed:
             self._answer, self._source = text.strip(), completed[0] if len(completed) == 1 else None
@@ -235,7 +241,7 @@ class Inquiry:
             nudge = "Use the codemode tool to compute the answer, then call final_answer."
             self._messages.append({"role": "user", "content": nudge})
 
-    async def _use(self, tool: str, arguments: dict[str, Any] | None) -> str:
+    async def _use_tool(self, tool: str, arguments: dict[str, Any] | None) -> str:
         if arguments is None:
             return "Error: the arguments must be a JSON object."
         if tool == "final_answer":

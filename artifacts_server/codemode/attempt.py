@@ -21,6 +21,7 @@ from artifacts_server.codemode.store import Record, Store
 from artifacts_server.codemode.values import CodeFailed
 from artifacts_server.common.concurrency import cancelled
 
+_HALTED = Reply(error="HALTED")
 MAX_SNIPPET_DEPTH = 4
 
 
@@ -29,6 +30,8 @@ class Sandbox(Protocol):
 
 
 class Runtime(NamedTuple):
+    """What all executions of a host share."""
+
     connectors: Mapping[str, Connector]
     sandboxes: Mapping[str, Sandbox]
     limits: Limits
@@ -45,7 +48,7 @@ class Attempt:
         self._halted: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> Record:
-        """The fields of the record that this decides."""
+        """Runs the code, and returns the record's fields that say how it ended or paused."""
         limits = self._runtime.limits
         program = asyncio.create_task(self._run_code(self._record["code"], self._record["language"], None, 0))
         try:
@@ -110,7 +113,7 @@ class Attempt:
     async def start(
         self, connector: str, method: str, arguments: Any, depth: int
     ) -> "Reply | asyncio.Task[Reply]":
-        """After a halt it never returns: the sandbox is about to be killed."""
+        """Starts a call. After a halt it never returns, since the sandbox is about to be killed."""
         if not self._halted.done():
             with self._halting():
                 self._calls += 1
@@ -135,6 +138,7 @@ class Attempt:
 
     @contextmanager
     def _halting(self) -> Iterator[None]:
+        """Turns any exception in the block into a halt of the run."""
         try:
             yield
         except Exception as reason:
@@ -166,9 +170,6 @@ class Attempt:
             return Reply(error=f"SNIPPET_FAILED: {failure}")
         except values.Unstorable as problem:
             raise Halt(problem.about(f"the input or result of the snippet {name}")) from None
-
-
-_HALTED = Reply(error="HALTED")
 
 
 async def _never() -> Reply:

@@ -41,34 +41,36 @@ class Halt(Exception):
 
 
 class Pause(Halt):
-    pass
+    """The run must wait for a call to be approved."""
 
 
 def in_order(entry: Entry) -> Entry:
+    """Copies an entry with its keys in the record's order."""
     return {key: entry[key] for key in _KEYS if key in entry}
 
 
 class CallLog:
     def __init__(self, entries: list[Entry], context: RunContext, store: Store, language: Language) -> None:
-        """Entries that are there already are replayed. A pending one among them has been approved."""
+        """Takes the entries so far, which are replayed. A pending one among them has been approved."""
         self.entries = entries
         self._context, self._store, self._language = context, store, language
         self._next = 0
         self._bytes = self._containers = 0
 
     def unreached(self) -> Entry | None:
+        """Returns the next recorded call that the resumed code has not made yet."""
         return self.entries[self._next] if self._next < len(self.entries) else None
 
     async def begin(
         self, connector: str, method: str, arguments: Any, tool: Tool | None
     ) -> Callable[[], Awaitable[Reply]]:
-        """Gives the call its place. The rest of it may run beside later calls."""
+        """Numbers and logs a call. Returns a function that makes it, which may run beside later calls."""
         entry: Entry = {"seq": self._next, "connector": connector, "method": method}
         if arguments is not NOTHING:
             entry["args"] = self._stored(arguments, f"the argument of {connector}.{method}")
         if recorded := await self._replayed(entry):
             if recorded["state"] != "pending" and not recorded.get("ephemeral"):
-                return _giving(self._recorded_reply(recorded))
+                return _constant_reply(self._recorded_reply(recorded))
             entry = recorded
         else:
             needs_approval = bool(tool and tool.requires_approval)
@@ -83,11 +85,11 @@ class CallLog:
         entry.pop("error", None)
         await self._save(entry, wait=bool(tool and (tool.undo or tool.requires_approval)), state="executing")
         if entry["requiresApproval"]:
-            await self._store.sync()  # Or a power cut could have it approved, and made, twice.
+            await self._store.sync()  # A power cut must not let the call be approved and made twice.
         return lambda: self._make(entry, tool)
 
     async def step(self, name: str, value: Any) -> Reply:
-        """The first time's value, on every resume."""
+        """Records the value of a `codemode.step`, and gives that same value on every resume."""
         entry: Entry = {"seq": self._next, "connector": STEP, "method": name[:256], "requiresApproval": False}
         if recorded := await self._replayed(entry):
             return self._recorded_reply(recorded)
@@ -108,6 +110,7 @@ class CallLog:
         return recorded
 
     async def diverge(self, recorded: Entry) -> None:
+        """Halts a resumed run that did not repeat this recorded call."""
         await self._save(recorded, state="error")
         raise Halt(
             f"Replay mismatch at call {recorded['seq']} ({recorded['connector']}.{recorded['method']}): "
@@ -181,7 +184,7 @@ class CallLog:
             )
 
     async def _save(self, entry: Entry, *, wait: bool = False, **changes: Any) -> None:
-        """Only a call that is known to change something waits to be written down before it is made."""
+        """Updates and stores an entry. Only a call that is known to change something waits for that."""
         entry |= changes
         await self._store.save_call(self._context.execution_id, entry, wait=wait)
 
@@ -195,7 +198,7 @@ def _timed(entry: Entry) -> Iterator[None]:
         entry["duration_ms"] = round((time.perf_counter() - started) * 1000)
 
 
-def _giving(reply: Reply) -> Callable[[], Awaitable[Reply]]:
+def _constant_reply(reply: Reply) -> Callable[[], Awaitable[Reply]]:
     async def give() -> Reply:
         return reply
 

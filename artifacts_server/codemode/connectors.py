@@ -17,14 +17,19 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_mod
 from artifacts_server.client import AsyncClient, AsyncOutbox
 from artifacts_server.codemode import values
 
+Schema = dict[str, Any]
+TOOL_SECONDS = 30.0
 MAX_THREADS = 64
 
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+_TAKEN = {"codemode", "console", "input"}
 _jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
 _idle = threading.Semaphore(0)
 _room = threading.Semaphore(MAX_THREADS)
 
 
 async def run_in_thread(work: Callable[[], Any]) -> Any:
+    """Runs `work` on a daemon thread, so that a tool that hangs cannot keep the process alive."""
     done: Future[Any] = Future()
     _jobs.put((work, done))
     if not _idle.acquire(blocking=False) and _room.acquire(blocking=False):
@@ -48,16 +53,8 @@ def _serve() -> None:
         _idle.release()
 
 
-Schema = dict[str, Any]
-
-TOOL_SECONDS = 30.0
-
-_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
-_TAKEN = {"codemode", "console", "input"}
-
-
 class ToolError(Exception):
-    """Raise it in a tool. The program gets an error whose message is `CODE: message`."""
+    """A tool's refusal. The program gets an error whose message is `CODE: message`."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(f"{code}: {message}")
@@ -66,7 +63,7 @@ class ToolError(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class RunContext:
-    """A tool's parameter of this type is filled in by the host, and is not shown to the model."""
+    """The run that calls a tool. The host fills in a parameter of this type, and the model never sees it."""
 
     agent: str
     repo: str
@@ -134,6 +131,7 @@ def from_function(
     ephemeral: bool = False,
     timeout: float = TOOL_SECONDS,
 ) -> Tool:
+    """Makes a tool of a typed function. Its docstring and type hints are what a model is shown."""
     if ephemeral and (requires_approval or undo):
         raise ValueError(
             "an ephemeral tool runs again on every resume, so it cannot need approval or an undo"
@@ -146,7 +144,7 @@ def from_function(
             raise ValueError(f"every parameter of {function.__name__} must be one that can be named")
         if name not in contexts:
             default = ... if parameter.default is parameter.empty else parameter.default
-            # Under an alias, so that a parameter may be called "schema" or "json".
+            # The alias is there so that a parameter may be called "schema" or "json".
             fields[f"field_{name}"] = (Annotated[hints.get(name, Any), Field(alias=name)], default)
     arguments = create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
 
@@ -157,7 +155,7 @@ def from_function(
             problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in invalid.errors()[:5])
             raise ToolError("INVALID_ARGUMENTS", "; ".join(problems)) from None
         named = {field.removeprefix("field_"): value for field, value in checked}
-        return await _called(function, **named, **dict.fromkeys(contexts, context))
+        return await _call_sync_or_async(function, **named, **dict.fromkeys(contexts, context))
 
     return Tool(
         name=function.__name__,
@@ -166,7 +164,7 @@ def from_function(
         output_schema=TypeAdapter(hints.get("return", Any)).json_schema(mode="serialization"),
         call=call,
         requires_approval=requires_approval,
-        undo=partial(_called, undo) if undo else None,
+        undo=partial(_call_sync_or_async, undo) if undo else None,
         ephemeral=ephemeral,
         timeout=timeout,
         positional=[
@@ -177,7 +175,7 @@ def from_function(
     )
 
 
-async def _called(function: Callable[..., Any], /, *positional: Any, **named: Any) -> Any:
+async def _call_sync_or_async(function: Callable[..., Any], /, *positional: Any, **named: Any) -> Any:
     if inspect.iscoroutinefunction(function):
         return await function(*positional, **named)
     result = await run_in_thread(partial(function, *positional, **named))

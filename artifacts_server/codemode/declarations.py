@@ -14,6 +14,8 @@ from artifacts_server.codemode.schemas import Constants, Container, Field, Recor
 from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.runs import Language
 
+Snippets = Mapping[str, Mapping[str, Any]]
+MAX_RESULTS = 20
 _WORDS: dict[Language, dict[str, str]] = {
     "js": {"string": "string", "integer": "number", "number": "number", "boolean": "boolean", "null": "null"}
     | {"bytes": "Uint8Array", "any": "unknown", "never": "never"}
@@ -25,12 +27,13 @@ _IDENTIFIER = re.compile(r"(?!__)[A-Za-z_][A-Za-z0-9_]*")
 
 
 def declare(connectors: Iterable[Connector], language: Language) -> str:
+    """Writes the connectors as TypeScript declarations or Python stubs."""
     text = "\n\n".join((_typescript if language == "js" else _python)(each) for each in connectors)
     return well_formed(text).replace("\0", "")
 
 
 def outline(connector: Connector) -> str:
-    """Each method with the names of its arguments, for where there is little room."""
+    """Lists each method with only the names of its arguments, for where there is little room."""
 
     def signature(tool: Tool) -> str:
         options = [name for name in tool.input_schema.get("properties", ()) if name not in tool.positional]
@@ -45,7 +48,7 @@ def _typescript(connector: Connector) -> str:
     lines = []
     for tool in connector.tools.values():
         given, gives = schemas.read(tool.input_schema), _spelled(schemas.read(tool.output_schema), "js")
-        name = '"new"' if tool.name == "new" else tool.name  # Or it would declare a constructor.
+        name = '"new"' if tool.name == "new" else tool.name  # A bare `new` declares a constructor.
         takes = ", ".join(_typescript_parameters(tool, given))
         lines += [*_comment(_notes(tool, given)), f"{name}({takes}): Promise<{gives}>;"]
     body = textwrap.indent("\n".join(lines), "  ")
@@ -66,7 +69,10 @@ def _typescript_parameters(tool: Tool, given: Type) -> Iterator[str]:
 
 
 def _takes_something(tool: Tool, given: Type) -> bool:
-    """Of a tool without named parameters. Servers spell "none" as an object about which they say nothing."""
+    """Says whether a tool without named parameters takes an argument.
+
+    Servers spell "none" as an object about which they say nothing.
+    """
     is_open = tool.input_schema.get("additionalProperties", False) is not False
     return isinstance(given, Union) or (is_open and isinstance(given, Container))
 
@@ -124,8 +130,8 @@ def _spelled(kind: Type, language: Language) -> str:
     match kind:
         case Record(fields):
             return _record(fields, language)
-        case Container(name, of):
-            return _WORDS[language][name].format(_spelled(of, language))
+        case Container(name, item):
+            return _WORDS[language][name].format(_spelled(item, language))
         case Union(options):
             return " | ".join(dict.fromkeys(_spelled(each, language) for each in options))
         case Constants(listed) if language == "js":
@@ -150,13 +156,8 @@ def _record(fields: Mapping[str, Field], language: Language) -> str:
     return "{ " + "; ".join(parts) + " }"
 
 
-MAX_RESULTS = 20
-
-Snippets = Mapping[str, Mapping[str, Any]]
-
-
 def search(connectors: Mapping[str, Connector], snippets: Snippets, query: str) -> list[dict[str, str]]:
-    """Those with the most of the query's words first."""
+    """Finds methods and snippets for `codemode.search`, those with the most of the query's words first."""
     found = [
         *(
             {"path": f"{name}.{tool.name}", "kind": "method", "description": tool.description}
@@ -177,6 +178,7 @@ def search(connectors: Mapping[str, Connector], snippets: Snippets, query: str) 
 
 
 def describe(connectors: Mapping[str, Connector], snippets: Snippets, path: str, language: Language) -> Reply:
+    """Answers `codemode.describe` for a connector, a method or a snippet."""
     name, _, method = path.partition(".")
     if (connector := connectors.get(name)) and (not method or method in connector.tools):
         shown = Connector(name, connector.tools[method]) if method else connector

@@ -33,9 +33,10 @@ Say = Callable[[str], None]
 
 
 async def play(folder: Path, url: str, token: str, model: Model | None, say: Say) -> None:
+    """Runs the demo, with the model if there is one, and else with canned programs."""
     async with Agents(folder, NAMESPACE, [lamps], url=url, token=token, model=model) as agents:
         if model:
-            await _really_ask(agents, model, say)
+            await _ask_model(agents, model, say)
             return
         say("No model is set, so both programs are canned. The sandbox, the commits and the search are real.")
         async with await asyncio.to_thread(AsyncClient, url, token) as client:
@@ -59,7 +60,7 @@ async def _run_canned(agents: Agents, client: AsyncClient, name: str, say: Say) 
     await client.add_example(agents.repo(name), commit["sha"], scope=SCOPE, task=name, question=question)
 
 
-async def _really_ask(agents: Agents, model: Model, say: Say) -> None:
+async def _ask_model(agents: Agents, model: Model, say: Say) -> None:
     replies: list[dict[str, Any]] = []
     for name, question in QUESTIONS.items():
         say(f"{name} asks {model.name}: {question}")

@@ -16,12 +16,14 @@ class Difference(BaseModel):
     message: str
     seq: int | None = None
     path: str | None = None
-    """Of the first field that differs."""
+    """The path of the first field that differs."""
     recorded: Any = None
     replayed: Any = None
 
 
 class Replayed(BaseModel):
+    """The result of a replay."""
+
     run: str
     matched_calls: int
     recorded_calls: int
@@ -34,7 +36,7 @@ class Replayed(BaseModel):
 
 
 def first_difference(recorded: Any, replayed: Any, path: str) -> str | None:
-    """Its path. Text that was hidden in the recording matches any."""
+    """Finds the path of the first field that differs. Text that was hidden in the recording matches any."""
     if isinstance(recorded, dict) and isinstance(replayed, dict):
         pairs = [
             (recorded.get(key, NOTHING), replayed.get(key, NOTHING), f"{path}.{key}")

@@ -30,6 +30,7 @@ class Engine(NamedTuple):
 
 
 def with_history(connectors: Sequence[Connector]) -> dict[str, Connector]:
+    """Maps the connectors by name, and adds the built-in `history`."""
     named = {each.name: each for each in (*connectors, history)}
     if len(named) <= len(connectors):
         raise AgentError("two connectors have the same name (`history` is built in)")
@@ -46,6 +47,7 @@ async def started(
     *,
     shared: bool = False,
 ) -> AsyncIterator[Engine]:
+    """Opens an engine, and ends the runs that a crash left behind."""
     store, javascript, python = Store(folder, shared=shared), JavaScript(limits), Python(limits)
     async with AsyncExitStack() as opened:
         opened.push_async_callback(store.close)

@@ -24,9 +24,16 @@ from artifacts_server.errors import Unavailable
 from artifacts_server.wire.run_context import Context, Label
 from artifacts_server.wire.runs import Language, Status, new_execution_id
 
+Outcome = dict[str, Any]
+MAX_CODE_CHARACTERS = 1_000_000
+WAITING_RUNS = 2048
+REPO_PREFIX = "agent-"
+_AGENT = re.compile(r"[a-z0-9-]{1,48}")
+_EXECUTION_ID = re.compile(r"[\w-]{1,256}", re.ASCII)
+
 
 async def take_back(runtime: Runtime, client: AsyncClient, repo: str, record: Record) -> None:
-    """The drive's commits, then the newest call first. After a failure, a second try goes on."""
+    """Reverts the drive's commits, then undoes the calls, newest first. A retry goes on from a failure."""
     execution_id = record["id"]
     undoable = [
         (entry, tool)
@@ -60,16 +67,6 @@ async def take_back(runtime: Runtime, client: AsyncClient, repo: str, record: Re
         await runtime.store.sync()
 
 
-Outcome = dict[str, Any]
-
-MAX_CODE_CHARACTERS = 1_000_000
-WAITING_RUNS = 2048
-REPO_PREFIX = "agent-"
-
-_AGENT = re.compile(r"[a-z0-9-]{1,48}")
-_EXECUTION_ID = re.compile(r"[\w-]{1,256}", re.ASCII)
-
-
 def agent_repo(namespace: str, agent: str) -> str:
     if not _AGENT.fullmatch(agent):
         raise AgentError("an agent's name is 1 to 48 lower-case letters, digits and '-'")
@@ -77,7 +74,7 @@ def agent_repo(namespace: str, agent: str) -> str:
 
 
 def checked_context(session: str | None, labels: Mapping[str, Label] | None) -> dict[str, Any]:
-    """Refused here, while the caller can hear of it. The server would only ignore what does not fit."""
+    """Refuses a bad session or label while the caller can hear of it. The server would only ignore it."""
 
     def refuse(problem: str) -> None:
         raise AgentError(problem.replace("Ignored the field", "Invalid", 1))
@@ -87,6 +84,7 @@ def checked_context(session: str | None, labels: Mapping[str, Label] | None) -> 
 
 
 def outcome(record: Record) -> Outcome:
+    """Picks what a caller is shown of a record."""
     shown = {
         "status": record["status"],
         "executionId": record["id"],
@@ -124,9 +122,9 @@ class Executions:
         caller: AsyncClient | None = None,
         context: Mapping[str, Any] | None = None,
     ) -> Outcome:
-        """The drive has the access of `caller`, or else the host's. `context` goes into its record."""
+        """Runs code, with `context` in its record. The drive has the access of `caller`, or the host's."""
         record = await self.new(repo, code, language, intent, trailers, context or {})
-        with self._turn(record["id"]):
+        with self._claim(record["id"]):
             return await self._attempt(repo, record, caller or self._client)
 
     async def land_direct(self, repo: str, call: Record, workspace: Workspace) -> Outcome:
@@ -138,18 +136,18 @@ class Executions:
             "connectors": [call["connector"]],
             "createdAt": now,
         }
-        with self._turn(record["id"]):
+        with self._claim(record["id"]):
             await self._change(repo, record, status="running")
             await self._store.save_call(record["id"], call)
             return await uninterrupted(self._end(repo, record, {"status": "completed"}, workspace))
 
     @asynccontextmanager
     async def holding(self, repo: str, record: Record) -> AsyncIterator[Outcome]:
-        """Executes it, and lets the block add to `record` before that goes to the outbox.
+        """Executes a new record, and lets the block add to it before it goes to the outbox.
 
         After a crash, `settle` finds the ended run in the store and hands it over as it was.
         """
-        with self._turn(record["id"]):
+        with self._claim(record["id"]):
             self._held.add(record["id"])
             try:
                 yield await self._attempt(repo, record, self._client)
@@ -167,6 +165,7 @@ class Executions:
         trailers: Mapping[str, str] | None,
         context: Mapping[str, Any],
     ) -> Record:
+        """Checks a request to run code, counts it against the daily limit, and makes its record."""
         if language not in get_args(Language):
             raise AgentError("the language must be js or python")
         if not code.strip():
@@ -217,11 +216,13 @@ class Executions:
         if workspace and ending["status"] == "paused":
             ending["workspace"] = await asyncio.to_thread(workspace.saved)
         elif workspace and ending["status"] == "completed":
-            ending = await drive_runs.land(workspace, repo, record, ending, partial(self._note, repo, record))
+            ending = await drive_runs.land(
+                workspace, repo, record, ending, partial(self._save_durably, repo, record)
+            )
             record.pop("landing", None)
         return await self._change(repo, record, **ending)
 
-    async def _note(self, repo: str, record: Record, **fields: Any) -> None:
+    async def _save_durably(self, repo: str, record: Record, **fields: Any) -> None:
         record |= fields
         await self._store.save(repo, record)
         await self._store.sync()
@@ -239,7 +240,7 @@ class Executions:
             await self._hand_to_outbox(repo, record)
 
     async def _hand_to_outbox(self, repo: str, record: Record) -> None:
-        # The same bytes whether it comes from memory or from the store, so that the outbox knows a repeat.
+        # The bytes are the same from memory as from the store, so that the outbox knows a repeat.
         fields = sorted({**record, "log": [*map(in_order, record["log"])]}.items())
         # It has run by now, so even a record that the server will refuse must be kept.
         await self._outbox.record(
@@ -248,6 +249,7 @@ class Executions:
         self._store.mark_in_outbox(repo, record["id"])
 
     async def load(self, repo: str, execution_id: str, *statuses: str) -> Record:
+        """Loads an execution, which must have one of these statuses."""
         if not _EXECUTION_ID.fullmatch(execution_id):
             raise AgentError("that is not an execution id")
         record = await self._store.load(repo, execution_id)
@@ -256,7 +258,7 @@ class Executions:
         return record
 
     async def approve(self, repo: str, execution_id: str, seq: int | None) -> Outcome:
-        with self._turn(execution_id):
+        with self._claim(execution_id):
             record = await self._paused(repo, execution_id, seq)
             if self._has_expired(record["updatedAt"]):
                 return await self._refuse(repo, record, "Expired awaiting approval")
@@ -267,7 +269,7 @@ class Executions:
             return await self._attempt(repo, record, self._client)
 
     async def reject(self, repo: str, execution_id: str, seq: int | None) -> Outcome:
-        with self._turn(execution_id):
+        with self._claim(execution_id):
             record = await self._paused(repo, execution_id, seq)
             asked = record["log"][-1]
             return await self._refuse(
@@ -275,8 +277,8 @@ class Executions:
             )
 
     @contextmanager
-    def _turn(self, execution_id: str) -> Iterator[None]:
-        """A second click must not wait, and then approve the run's next call unseen."""
+    def _claim(self, execution_id: str) -> Iterator[None]:
+        """Claims an execution, or refuses: a second click must not wait and approve the next call unseen."""
         with self._store.claim(execution_id) as is_ours:
             if not is_ours:
                 raise AgentError(f"{execution_id} is being worked on", 409)
@@ -297,7 +299,7 @@ class Executions:
         return now_ms() - paused_at > self._runtime.limits.approval_seconds * 1000
 
     async def rollback(self, repo: str, execution_id: str, caller: AsyncClient | None = None) -> Outcome:
-        with self._turn(execution_id):
+        with self._claim(execution_id):
             record = await self.load(repo, execution_id, "completed", "error", "rejected")
             await take_back(self._runtime, caller or self._client, repo, record)
             return await self._change(repo, record, status="rolled_back")
@@ -309,7 +311,7 @@ class Executions:
         return [outcome(await self._store.load(repo, each.id)) for each in waiting]
 
     async def settle(self) -> None:
-        """End what a crash or a cancellation left running, and what has waited too long for approval."""
+        """Ends what a crash or a cancellation left running, and what has waited too long for approval."""
         for each in await self._store.unsettled():
             if each.status == "paused" and not self._has_expired(each.updated_at):
                 continue

@@ -28,7 +28,7 @@ _LACKING = ("ModuleNotFoundError", "ImportError", "NotImplementedError", "Syntax
 
 
 async def replay(steps: Sequence[Recording], edited: str | None, limits: Limits) -> Replayed:
-    """Only the last step with code is compared in full. The ones before it rebuild its variables."""
+    """Replays the steps, and compares the last one with code in full. The others rebuild its variables."""
     if not (with_code := [step for step in steps if step.code]):
         raise AgentError("there is no code to run")
     *earlier, last = with_code
@@ -48,23 +48,25 @@ async def replay(steps: Sequence[Recording], edited: str | None, limits: Limits)
     return Replayed(
         run=last.name,
         matched_calls=player.matched,
-        recorded_calls=sum(len(_from_code(step)) for step in with_code),
+        recorded_calls=sum(len(_sandbox_calls(step)) for step in with_code),
         difference=difference,
     )
 
 
-def _from_code(step: Recording) -> list[Call]:
+def _sandbox_calls(step: Recording) -> list[Call]:
     return [call for call in step.calls if not call.is_direct]
 
 
 class _Stop(Exception):
-    """Code can catch it, so the player also remembers why it was raised."""
+    """Stops a step's code. Code can catch it, so the player also remembers why it was raised."""
 
 
 class _Player:
+    """Runs steps in one session, and answers their calls from the recording."""
+
     def __init__(self, steps: Sequence[Recording]) -> None:
         self.matched = 0
-        names = {call.method for step in steps for call in _from_code(step)}
+        names = {call.method for step in steps for call in _sandbox_calls(step)}
         self._is_async = steps[-1].sandbox == "pydantic-ai"
         self._tools = {re.sub(r"\W", "_", name): self._tool(name) for name in names}
         self._tools |= {} if self._is_async else {ANSWERING: self._answer}
@@ -77,7 +79,7 @@ class _Player:
     async def play(
         self, session: AsyncMontySession, step: Recording, code: str, limits: Limits, *, is_last: bool
     ) -> Difference | None:
-        self._waiting, self._console, self._stopped = _from_code(step), "", None
+        self._waiting, self._console, self._stopped = _sandbox_calls(step), "", None
         ending = await self._ending(session, code, limits)
         difference = self._difference(step, ending, is_last=is_last)
         if difference and (call := self._lossy):
@@ -106,7 +108,7 @@ class _Player:
             return stopped
         ending = stopped or ending
         kind = str(ending.get("error", "")).partition(":")[0]
-        if kind and kind not in (step.error or "") and (cause := self._beyond_the_record(kind)):
+        if kind and kind not in (step.error or "") and (cause := self._unrecorded_cause(kind)):
             return Difference(kind="unrecorded", message=cause, replayed=ending)
         if self._waiting:
             call = self._waiting[0]
@@ -128,7 +130,7 @@ class _Player:
             return Difference(kind="result", path=path, message=message, recorded=recorded, replayed=ending)
         return None
 
-    def _beyond_the_record(self, kind: str) -> str | None:
+    def _unrecorded_cause(self, kind: str) -> str | None:
         if kind == "NameError":
             return "the code needs a tool that was never called, or a variable that no recorded step set"
         if kind in (*_LACKING, "AttributeError") and not self._is_async and not self._lossy:
@@ -186,7 +188,7 @@ def _shown(call: Call) -> dict[str, Any]:
 
 
 def _thrown(error: str) -> Exception:
-    """Of the recorded class where Python has that, so that the same `except` catches it."""
+    """Rebuilds a recorded error, in its own class if Python has it, so that the same `except` catches it."""
     name, _, message = error.partition(": ")
     kind = getattr(builtins, name, None)
     is_plain = (

@@ -24,7 +24,7 @@ class Logged(TypedDict):
 
 async def log(context: RunContext, limit: Annotated[int, Field(ge=1, le=200)] = 20) -> list[Logged]:
     """Your own past runs, newest first. `sha` is null until a run has reached git."""
-    # The outbox first: a run that is delivered between the two reads is then in both, not in neither.
+    # The outbox is read first, so that a run delivered between the two reads is in both, not in neither.
     local = await context.outbox.entries(repo=context.repo, last=limit)
     stored: list[Logged] = []
     with suppress(ArtifactsError):  # There is no repo yet, or the server is away.

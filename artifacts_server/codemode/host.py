@@ -183,7 +183,7 @@ def create_app(agents: Agents, token: str) -> web.Application:
 
 
 async def serve(agents: Agents, token: str, listener: socket.socket, announce: Callable[[], None]) -> None:
-    """Until a signal. A run goes on to its end even if its caller leaves."""
+    """Serves the routes until a signal comes. A run goes on to its end even if its caller leaves."""
     stopping = stop_signal()
     runner = web.AppRunner(create_app(agents, token), access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
     await runner.setup()

@@ -38,8 +38,11 @@ async def mcp_connector(
     requires_approval: Collection[str] = (),
     timeout: float = TOOL_SECONDS,
 ) -> AsyncIterator[Connector]:
-    """Over streamable HTTP at `url`, or stdio with `command`. In `requires_approval`, "*" is every tool."""
-    # They are slow, and most hosts never need them. The SDK would import the second at its first call.
+    """Connects to an MCP server, over streamable HTTP at `url`, or over stdio with `command`.
+
+    In `requires_approval`, "*" is every tool.
+    """
+    # These imports are slow, and few hosts need them. The SDK would import the second at its first call.
     await asyncio.to_thread(lambda: [import_module(each) for each in ("mcp", "jsonschema")])
     if bool(url) == bool(command):
         raise AgentError(f"the MCP server {name} needs exactly one of url and command")
@@ -52,7 +55,7 @@ async def mcp_connector(
 
         if url:
             patient = httpx2.Timeout(None, connect=CONNECT_SECONDS)
-            hooks = {"response": [_as_the_protocol_says]}
+            hooks = {"response": [_mend_lost_session_status]}
             http = await asyncio.to_thread(
                 httpx2.AsyncClient, headers=headers, timeout=patient, event_hooks=hooks
             )
@@ -101,7 +104,7 @@ class _Listing:
 
 
 def _for_the_sdk(described: Described) -> Described:
-    """It needs only the parameters that are also sent as headers."""
+    """Reduces a tool to what the SDK needs: its name, and the parameters that are also sent as headers."""
     given = _schema(_schema(described, "inputSchema"), "properties")
     properties = {
         name: each for name, each in given.items() if isinstance(each, dict) and "x-mcp-header" in str(each)
@@ -113,8 +116,8 @@ def _schema(described: Described, key: str) -> dict[str, Any]:
     return found if isinstance(found := described.get(key), dict) else {}
 
 
-async def _as_the_protocol_says(response: "httpx2.Response") -> None:
-    """Many servers that are built on the TypeScript SDK refuse a forgotten session with 400, and not 404."""
+async def _mend_lost_session_status(response: "httpx2.Response") -> None:
+    """Turns the 400 for a forgotten session, which many TypeScript servers send, into the protocol's 404."""
     is_refused = response.status_code == 400 and "mcp-session-id" in response.request.headers
     if is_refused and _NO_SESSION.search(await response.aread()):
         response.status_code = 404

@@ -13,12 +13,15 @@ from artifacts_server.common.concurrency import cancelled
 from artifacts_server.wire import js_json
 
 if TYPE_CHECKING:
+    import mcp
     from mcp.types import CallToolResult
 
+Connect = Callable[[AsyncExitStack], Awaitable["mcp.Client"]]
 SHAPES = "A method that returns an unknown type gives one value for one piece of content, and else a list."
 
 
 def value_of(reply: "CallToolResult", schema: Schema) -> Any:
+    """Converts a tool's reply to the value that a program gets, or raises its error."""
     texts = [block.text for block in reply.content if block.type == "text"]
     if reply.is_error:
         raise ToolError("TOOL_ERROR", "\n".join(texts) or json.dumps(reply.structured_content))
@@ -26,22 +29,25 @@ def value_of(reply: "CallToolResult", schema: Schema) -> Any:
         return reply.structured_content
     if len(texts) < len(reply.content):
         return [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in reply.content]
-    return _of_texts(texts, schemas.read(schema))
+    return _value_of_texts(texts, schemas.read(schema))
 
 
-def _of_texts(texts: list[str], expected: schemas.Type) -> Any:
-    """Python's SDK sends a text for each item of a list, so only a schema reveals a list of one."""
+def _value_of_texts(texts: list[str], expected: schemas.Type) -> Any:
+    """Makes one value of a reply's texts.
+
+    Python's SDK sends a text for each item of a list, so only a schema reveals a list of one.
+    """
     parsed = [*map(_parsed, texts)]
     alone = parsed[0] if len(parsed) == 1 else parsed
     match expected:
         case "string":
             return "\n".join(texts)
-        case schemas.Container("array", of) if len(parsed) != 1 or not isinstance(alone, list):
-            return [_of_texts([text], of) for text in texts]
+        case schemas.Container("array", item) if len(parsed) != 1 or not isinstance(alone, list):
+            return [_value_of_texts([text], item) for text in texts]
         case schemas.Record({"result": field, **others}) if not (
             others or (isinstance(alone, dict) and "result" in alone)
         ):
-            return {"result": _of_texts(texts, field.type)}  # As that SDK wraps what is not an object.
+            return {"result": _value_of_texts(texts, field.type)}  # That SDK wraps any other value so.
         case _:
             return alone
 
@@ -53,7 +59,7 @@ def _finite(text: str) -> float:
 
 
 def _parsed(text: str) -> Any:
-    """Text stays text if it would not be spelled the same again, as with the version 1.10."""
+    """Parses JSON text, unless it would not be spelled the same again, as with the version 1.10."""
     try:
         value = json.loads(text.removeprefix("\ufeff"), parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError):
@@ -61,18 +67,12 @@ def _parsed(text: str) -> Any:
     return value if isinstance(value, dict | list) or js_json.itemwise(value) == text else text
 
 
-if TYPE_CHECKING:
-    import mcp
-
-Connect = Callable[[AsyncExitStack], Awaitable["mcp.Client"]]
-
-
 class NotSent(Exception):
     """The server cannot have acted on the request, so sending it again is no repeat."""
 
 
 class _Connection:
-    """In a task of its own: when a server dies, the SDK cancels the task that opened the connection."""
+    """A connection in a task of its own: when a server dies, the SDK cancels the task that opened it."""
 
     def __init__(self, connect: Connect) -> None:
         self.opened: asyncio.Future[mcp.Client | Exception] = asyncio.Future()
@@ -92,13 +92,15 @@ class _Connection:
 
 
 class Session:
+    """A client of one MCP server, which connects again when its connection is lost."""
+
     def __init__(self, connect: Connect) -> None:
         self._connect = connect
         self._connections: list[_Connection] = []
 
     @asynccontextmanager
     async def client(self) -> AsyncIterator["mcp.Client"]:
-        """A lost connection stays open until its other calls have heard their own answers."""
+        """Lends a connected client. A lost connection stays open until its other calls have their answers."""
         from mcp import ConnectionClosedError, SessionNotFoundError
 
         self._connections = [each for each in self._connections if not each.task.done()]
@@ -130,6 +132,7 @@ class Session:
 
 
 def first_cause(failure: BaseException) -> str:
+    """Describes an exception, or the first one of a group."""
     if isinstance(failure, BaseExceptionGroup):
         return first_cause(failure.exceptions[0])
     return str(failure) or type(failure).__name__

@@ -16,7 +16,15 @@ from artifacts_server.wire.runs import HIDDEN
 
 Item = dict[str, Any]
 
-# Each provider has its own words for these.
+_OWN_HEADERS = (
+    "host",
+    "accept",
+    "accept-encoding",
+    "connection",
+    "content-type",
+    "content-length",
+)
+# Each provider has its own words for a reply that was cut off.
 _CUT_OFF = re.compile(
     "length|max_|context|limit|incomplete|abort|cancel|timeout|error|insufficient|malformed"
     "|filter|safety|sensitive|recitation|refus|guardrail|prohibited|block"
@@ -27,7 +35,7 @@ class Call(NamedTuple):
     id: str
     name: str
     arguments: dict[str, Any] | None
-    """None if they are not a JSON object."""
+    """The parsed arguments, or None if they are not a JSON object."""
 
 
 class Turn(NamedTuple):
@@ -43,35 +51,37 @@ class Turn(NamedTuple):
 
 
 class Api(Protocol):
+    """The wire format of one of the endpoint's APIs."""
+
     path: str
     reply_name: str
 
     def request(self, conversation: Sequence[Item], tools: Sequence[Item]) -> Item: ...
 
     def turn(self, reply: bytes, number: int) -> Turn:
-        """Raises ValidationError for another kind of reply."""
+        """Parses a reply. Raises ValidationError for another kind of reply."""
 
     def result(self, call: Call, text: str) -> Item: ...
 
 
-class _Open(BaseModel):
+class _Extensible(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     def given(self) -> Item:
         return self.model_dump(exclude_unset=True)
 
 
-class _Function(_Open):
+class _Function(_Extensible):
     name: str | None = None
     arguments: Any = None
 
 
-class _ToolCall(_Open):
+class _ToolCall(_Extensible):
     id: str | None = None
     function: _Function = _Function()
 
 
-class _Message(_Open):
+class _Message(_Extensible):
     content: Any = None
     tool_calls: list[_ToolCall] | None = None
 
@@ -97,7 +107,7 @@ class ChatCompletions:
         choice, calls, echoed = completion.choices[0], [], []
         for position, each in enumerate(choice.message.tool_calls or ()):
             calls.append(call := _call(each.id or f"call_{number}_{position}", each.function))
-            function = each.function.given() | _accepted(call, each.function)
+            function = each.function.given() | _echoed_function(call, each.function)
             echoed.append(each.given() | {"id": call.id, "type": "function", "function": function})
         message = choice.message.given() | {"role": "assistant", "tool_calls": echoed}
         if not calls:  # Servers refuse an empty list of calls, and a message with nothing in it.
@@ -134,7 +144,7 @@ class Responses:
     path, reply_name = "/responses", "a response of the Responses API"
 
     def request(self, conversation: Sequence[Item], tools: Sequence[Item]) -> Item:
-        """The provider is asked to keep nothing, so its reasoning must come along."""
+        """Builds a request that asks the provider to keep nothing, so its reasoning must come along."""
         listed = [{"type": "function", **each, "strict": False} for each in tools]
         return {
             "input": conversation,
@@ -149,7 +159,7 @@ class Responses:
             items.append(each.given())
             if each.type == "function_call":
                 calls.append(call := _call(each.call_id or f"call_{number}_{position}", each))
-                items[-1] |= {"call_id": call.id, **_accepted(call, each)}
+                items[-1] |= {"call_id": call.id, **_echoed_function(call, each)}
         text = "".join(_text(each.content) for each in response.output if each.type == "message")
         cause = (response.incomplete_details or {}).get("reason") or (response.error or {}).get("message")
         cut_off = None if response.status in (None, "completed") else str(cause or response.status)
@@ -160,7 +170,7 @@ class Responses:
 
 
 def _call(call_id: str, function: _Function) -> Call:
-    """Arguments are JSON text, though some servers send the object itself."""
+    """Parses a tool call. Arguments are JSON text, though some servers send the object itself."""
     try:
         parsed = json.loads(function.arguments) if isinstance(function.arguments, str) else function.arguments
     except (ValueError, RecursionError):
@@ -168,8 +178,8 @@ def _call(call_id: str, function: _Function) -> Call:
     return Call(call_id, function.name or "unknown", parsed if isinstance(parsed, dict) else None)
 
 
-def _accepted(call: Call, function: _Function) -> Item:
-    """Servers refuse a history that holds arguments which are not JSON."""
+def _echoed_function(call: Call, function: _Function) -> Item:
+    """Gives a call as it is echoed back, since servers refuse a history with arguments that are not JSON."""
     is_sound = isinstance(function.arguments, str) and call.arguments is not None
     return {
         "name": call.name,
@@ -178,14 +188,14 @@ def _accepted(call: Call, function: _Function) -> Item:
 
 
 def _text(content: Any) -> str:
-    """Some servers send a list of parts."""
+    """Joins a message's text, which some servers send as a list of parts."""
     parts = content if isinstance(content, list) else [content]
     texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
     return "".join(text for text in texts if isinstance(text, str))
 
 
 def _usage(given: Item | None, inward: str, outward: str) -> dict[str, float]:
-    """Gateways such as OpenRouter state the cost, in US dollars."""
+    """Converts an endpoint's usage. Gateways such as OpenRouter also state the cost, in US dollars."""
     given = given or {}
     details = given.get(f"{inward}_tokens_details")
     stated = {
@@ -199,16 +209,6 @@ def _usage(given: Item | None, inward: str, outward: str) -> dict[str, float]:
     }
 
 
-_OWN_HEADERS = (
-    "host",
-    "accept",
-    "accept-encoding",
-    "connection",
-    "content-type",
-    "content-length",
-)
-
-
 class ModelFailed(Exception):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -216,6 +216,8 @@ class ModelFailed(Exception):
 
 
 class Chat:
+    """A client of one model."""
+
     def __init__(self, model: Model) -> None:
         import openai
 
@@ -228,7 +230,7 @@ class Chat:
         self._failures = openai.OpenAIError
 
     async def _set_headers(self, request: httpx2.Request) -> None:
-        """The library adds headers from the user's OPENAI_* variables, which are meant for OpenAI alone."""
+        """Sets the headers. Those from the user's OPENAI_* variables are meant for OpenAI alone."""
         model = self._model
         if request.url.host != "api.openai.com":
             for name in {*request.headers} - {*_OWN_HEADERS}:
@@ -239,7 +241,7 @@ class Chat:
             request.headers.update(model.headers)
 
     async def next(self, conversation: Sequence[Item], tools: Sequence[Item], number: int) -> Turn:
-        """The library retries twice by itself."""
+        """Asks the model for its next reply. The library retries twice by itself."""
         model = self._model
         fields = {"model": model.name, **self.api.request(conversation, tools), **model.body}
         body = {name: value for name, value in fields.items() if value is not None}

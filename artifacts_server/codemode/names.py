@@ -19,15 +19,17 @@ _GLOBALS = """
 
 
 def for_tools(names: Iterable[str]) -> dict[str, str]:
+    """Maps each tool's name to a distinct identifier."""
     return _distinct(names, ())
 
 
 def for_connectors(names: Iterable[str], taken: Collection[str] = ()) -> dict[str, str]:
+    """Maps each connector's name to a distinct identifier that is free as a global."""
     return _distinct(names, {*_JS_RESERVED.split(), *_GLOBALS.split(), *taken})
 
 
 def _distinct(names: Iterable[str], reserved: Collection[str]) -> dict[str, str]:
-    """No name depends on their order, so that a saved program still reaches the same tool."""
+    """Maps names to identifiers whatever their order, so that a saved program still reaches the same tool."""
     wanted = {name: _identifier(name, reserved) for name in names}
     claims = Counter(wanted.values())
     return {

@@ -27,7 +27,7 @@ from artifacts_server.codemode.values import AgentError, CodeFailed
 from artifacts_server.common.concurrency import cancelled
 from artifacts_server.wire.runs import STEP
 
-# How long a call waits for the one that was recorded before it, which concurrent code is about to make.
+# A call waits this long for the one that was recorded before it, which concurrent code is about to make.
 OVERTAKING_SECONDS = 1
 
 _THREW = "Code execution failed: "
@@ -37,7 +37,10 @@ _LINE = re.compile(r" \(line \d+\)$")
 async def replay(
     run: Recording, code: str | None, limits: Limits, earlier: Sequence[Recording] = ()
 ) -> Replayed:
-    """`earlier` are the steps whose variables it could see, in order."""
+    """Runs `code`, or the run's own, against the run's recorded calls, and finds the first difference.
+
+    `earlier` are the steps whose variables it could see, in order.
+    """
     if run.sandbox in framework_replay.SANDBOXES:
         return await framework_replay.replay([*earlier, run], code, limits)
     if run.sandbox == "trace":
@@ -61,7 +64,7 @@ async def replay(
                 difference = cassette.stopped.result()
             else:
                 ending = _ending(playing, limits)
-                difference = cassette.unmade(ending) or _other_ending(run, ending, cassette.console)
+                difference = cassette.unmade(ending) or _ending_difference(run, ending, cassette.console)
         finally:
             await cancelled(playing)
     return Replayed(
@@ -123,14 +126,14 @@ class _Cassette:
         return await asyncio.Future[Reply]()
 
     def _is_early(self, made: dict[str, Any]) -> bool:
-        """A transcript lists calls that were made side by side in any order."""
+        """Says whether the call is recorded later: a transcript lists concurrent calls in any order."""
         waiting = self.calls[self.matched :]
         if not waiting or not waiting[0].caller or not first_difference(_shown(waiting[0]), made, "$"):
             return False
         return any(not first_difference(_shown(each), made, "$") for each in waiting)
 
     def _answer(self, connector: str, method: str, arguments: Any) -> Reply | Difference | None:
-        """None where the recorded run was stopped too."""
+        """Gives the recorded reply, or the difference. Returns None if the recorded run was stopped too."""
         if (connector, method) == ("codemode", "step") and isinstance(arguments, dict):
             connector, method, arguments = STEP, str(arguments.get("name")), NOTHING
         elif connector == "codemode":
@@ -186,6 +189,7 @@ class _Cassette:
         return self.matched if seq is None else seq
 
     def unmade(self, ending: dict[str, Any]) -> Difference | None:
+        """Reports the first recorded call that the code ended without making."""
         if self.matched == len(self.calls):
             return None
         recorded = _shown(self.calls[self.matched])
@@ -223,11 +227,11 @@ def _ending(playing: "asyncio.Task[Any]", limits: Limits) -> dict[str, Any]:
 
 
 def _first_line(error: str) -> str:
-    """Without its line number, which any edit would move."""
+    """Takes an error's first line without its line number, which any edit would move."""
     return _LINE.sub("", error.partition("\n")[0])
 
 
-def _other_ending(run: Recording, ending: dict[str, Any], console: str) -> Difference | None:
+def _ending_difference(run: Recording, ending: dict[str, Any], console: str) -> Difference | None:
     recorded = {"error": _first_line(run.error)} if run.error else {"result": run.result}
     only_prints = run.logs or any(call.caller for call in run.calls)
     if "result" not in run.model_fields_set and not run.error and "result" in ending and only_prints:

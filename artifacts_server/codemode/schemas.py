@@ -27,7 +27,7 @@ class Record(NamedTuple):
 
 class Container(NamedTuple):
     kind: Literal["array", "object"]
-    of: "Type"
+    item: "Type"
 
 
 class Union(NamedTuple):
@@ -42,7 +42,7 @@ Type = Simple | Record | Container | Union | Constants
 
 
 def read(schema: Any) -> Type:
-    """What cannot be understood is "any", and so are the deepest levels of what is too large."""
+    """Reads a schema. What is not understood is "any", as are the deepest levels of what is too large."""
     for levels in range(MAX_DEPTH, 0, -1):
         found = (reader := _Reader(schema, levels)).type_of([schema], (), 0)
         if reader.room > 0:
@@ -63,14 +63,14 @@ class _Reader:
         self._root, self._levels, self.room = _mapping(root), levels, MAX_TYPES
 
     def _referred(self, ref: str) -> Any:
-        """Nothing is fetched."""
+        """Resolves a `$ref` within the schema, and fetches nothing."""
         try:
             return Registry().resolver_with_root(DRAFT202012.create_resource(self._root)).lookup(ref).contents
         except Exception:  # The library expects a valid schema, and fails in many ways on another.
             return True
 
     def _flattened(self, schemas: Sequence[Any], refs: tuple[str, ...]) -> tuple[list[Any], tuple[str, ...]]:
-        """The schemas that a value must all fit, without `$ref` and `allOf`; and the references followed."""
+        """Expands `$ref` and `allOf`. Returns the schemas that a value must fit, and the refs followed."""
         flat, waiting, followed = [], [*schemas], [*refs]
         while waiting and self.room > 0:
             self.room -= 1
@@ -112,11 +112,11 @@ class _Reader:
         return next((each for each in _SIMPLE if each == kind), "any")
 
     def _options(self, part: dict[str, Any]) -> list[list[Any]]:
-        """For each alternative, the schemas that take the place of `part`."""
+        """Lists, for each alternative of a union, the schemas that take the place of `part`."""
         for key in ("anyOf", "oneOf"):
             if listed := _listed(part.get(key)):
                 return [[each, {**part, key: None}] for each in listed]
-        if part.get("nullable") is True:  # From OpenAPI.
+        if part.get("nullable") is True:  # OpenAPI has this keyword.
             return [[{**part, "nullable": None}], [{"type": "null"}]]
         return [
             [{"type": "null"} if each == "null" else {**part, "type": str(each)}]

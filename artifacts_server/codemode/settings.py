@@ -17,7 +17,7 @@ _HeaderValue = Annotated[str, Field(pattern=r"^[!-~]([ -~]*[!-~])?$")]
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """Of one run. A resumed run has its time afresh."""
+    """The limits on runs. A resumed run has its time afresh."""
 
     seconds: float = 45
     calls: int = 5000
@@ -26,7 +26,7 @@ class Limits:
     approval_seconds: float = 86_400
     concurrent_runs: int = 16
     runs_per_day: int | None = None
-    """For each agent, by the day in UTC."""
+    """The most runs that each agent may start in a day, in UTC."""
 
 
 @dataclass(frozen=True)

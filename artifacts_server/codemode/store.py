@@ -56,7 +56,7 @@ _SCHEMA = f"""
 
 
 class Unsettled(NamedTuple):
-    """Running, paused, or ended and not yet in the outbox."""
+    """An execution that is running, paused, or ended and not yet in the outbox."""
 
     id: str
     repo: str
@@ -66,23 +66,23 @@ class Unsettled(NamedTuple):
 
 class Store:
     def __init__(self, folder: Path, *, shared: bool = False) -> None:
-        """Only processes that serve the same server and namespace may have it `shared`."""
+        """Takes the host's folder. Only processes of the same server and namespace may have it `shared`."""
         self._folder, self._shared = folder, shared
         self._claimed: set[str] = set()
         self._thread = ThreadPoolExecutor(1, "executions")
         self._resources = ExitStack()
 
-    async def _do(self, work: Callable[[], T]) -> T:
+    async def _on_thread(self, work: Callable[[], T]) -> T:
         try:
             return await asyncio.shield(asyncio.wrap_future(self._thread.submit(work)))
         except (sqlite3.Error, OSError) as problem:
             raise AgentError(f"cannot use the agents' folder {self._folder}: {problem}", 503) from None
 
     async def _rows(self, sql: str, *values: object) -> list[Any]:
-        return await self._do(lambda: self._db.execute(sql, values).fetchall())
+        return await self._on_thread(lambda: self._db.execute(sql, values).fetchall())
 
     def _later(self, sql: str, *values: object) -> None:
-        """In its turn, with nobody waiting. If it fails, so will the next write that is awaited."""
+        """Queues a write that nobody waits for. If it fails, so will the next write that is awaited."""
 
         def write() -> None:
             with logged_failure("saving a run's progress"):
@@ -91,7 +91,7 @@ class Store:
         self._thread.submit(write)
 
     async def open(self) -> None:
-        await self._do(self._open)
+        await self._on_thread(self._open)
 
     def _open(self) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -122,7 +122,7 @@ class Store:
 
     @contextmanager
     def claim(self, execution_id: str) -> Iterator[bool]:
-        """False while a task of any live process is working on that execution."""
+        """Holds an execution for the block. Yields False while a task of any live process holds it."""
         byte = int.from_bytes(hashlib.sha256(execution_id.encode()).digest()[:7])
         try:
             fcntl.lockf(self._claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
@@ -141,30 +141,35 @@ class Store:
                 fcntl.lockf(self._claims, fcntl.LOCK_UN, 1, byte)
 
     async def count_run(self, repo: str, day: int) -> int:
-        """How many the repo has then asked for on that day."""
+        """Counts one more run, and returns how many the repo has asked for on that day."""
         [(runs,)] = await self._rows(
             "INSERT INTO daily_runs VALUES (?, ?, 1) ON CONFLICT (repo) DO UPDATE "
             "SET runs = CASE WHEN day = excluded.day THEN runs + 1 ELSE 1 END, day = excluded.day "
             "RETURNING runs",
-            *(repo, day),
+            repo,
+            day,
         )
         return int(runs)
 
     async def close(self) -> None:
-        await self._do(self._resources.close)
+        await self._on_thread(self._resources.close)
         self._thread.shutdown(wait=False)
 
     async def sync(self) -> None:
-        """Every write survives a crash of the process. After this, those so far survive a power cut too."""
+        """Makes the writes so far survive a power cut. Every write survives a crash of the process."""
         await self._rows("PRAGMA wal_checkpoint(FULL)")
 
     async def save(self, repo: str, record: Record, *, in_outbox: bool = False) -> None:
-        """All but its calls."""
+        """Stores a record without its calls."""
         await self._rows(
             "INSERT INTO executions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
             "SET status = excluded.status, updated_at = excluded.updated_at, in_outbox = excluded.in_outbox, "
             "record = excluded.record",
-            *(record["id"], repo, record["status"], record["updatedAt"], in_outbox),
+            record["id"],
+            repo,
+            record["status"],
+            record["updatedAt"],
+            in_outbox,
             json.dumps({**record, "log": []}),
         )
 
@@ -188,6 +193,7 @@ class Store:
         return {**json.loads(rows[0][0]), "log": [json.loads(entry) for (entry,) in calls]}
 
     def mark_in_outbox(self, repo: str, execution_id: str) -> None:
+        """Notes that an execution is in the outbox, and drops the repo's oldest beyond `ENDED_KEPT`."""
         self._later("UPDATE executions SET in_outbox = TRUE WHERE id = ?", execution_id)
         ended = (
             "SELECT id FROM executions WHERE repo = ? AND in_outbox = TRUE ORDER BY id DESC LIMIT -1 OFFSET ?"

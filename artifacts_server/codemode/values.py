@@ -12,6 +12,10 @@ from pydantic_core import to_jsonable_python
 from artifacts_server.client import ArtifactsError
 from artifacts_server.wire.runs import BIGINT_TAG, BINARY_TAG
 
+MAX_VALUE_CHARACTERS = 1_000_000
+# This is well inside what the server takes, so that every run can be committed.
+MAX_DEPTH = 100
+
 
 class AgentError(ArtifactsError):
     """A request that cannot be carried out. `status` is what the agent host answers with."""
@@ -25,13 +29,8 @@ class CodeFailed(Exception):
     """The program threw, or its sandbox ended."""
 
 
-MAX_VALUE_CHARACTERS = 1_000_000
-# Well inside what the server takes, so that every run can be committed.
-MAX_DEPTH = 100
-
-
 class Unstorable(Exception):
-    """Its text goes on from the value's name."""
+    """A value cannot go into a record. The message is worded to follow the value's name."""
 
     def about(self, what: str) -> str:
         return f"Limit exceeded: {what} {self}"
@@ -47,7 +46,10 @@ def to_json(value: Any) -> str:
 
 
 def storable(value: Any, limit: int = MAX_VALUE_CHARACTERS) -> Any:
-    """It counts as it goes, since a list that holds one list many times over is small until it is written."""
+    """Copies a value as plain JSON, or raises `Unstorable`.
+
+    It counts as it goes, since a list that holds one list many times over is small until it is written.
+    """
     too_large = f"is larger than the limit of {limit:,} characters of JSON"
     room = limit
 
@@ -77,7 +79,7 @@ def storable(value: Any, limit: int = MAX_VALUE_CHARACTERS) -> Any:
             return {BINARY_TAG: "Uint8Array", "data": base64.b64encode(item).decode()}
         if type(item).__name__ == "MontyClassProxy":
             return plain(item.attributes, depth)
-        return plain(to_jsonable_python(item, bytes_mode="base64", fallback=_other), depth + 1)
+        return plain(to_jsonable_python(item, bytes_mode="base64", fallback=_convert_unknown), depth + 1)
 
     try:
         result = plain(value, 1)
@@ -89,8 +91,8 @@ def storable(value: Any, limit: int = MAX_VALUE_CHARACTERS) -> Any:
     return result
 
 
-def _other(item: Any) -> Any:
-    """Arrays and their numbers convert themselves. A class's own text is taken to be its value."""
+def _convert_unknown(item: Any) -> Any:
+    """Converts an object that pydantic does not know, by its `tolist` or its class's own `__str__`."""
     if hasattr(item, "tolist"):
         return item.tolist()
     if not any("__str__" in vars(kind) for kind in type(item).__mro__[:-1]):
@@ -103,7 +105,7 @@ def _key(key: Any) -> str:
 
 
 def untagged(value: Any) -> Any:
-    """A copy for Python code, with bytes and big integers as themselves."""
+    """Copies a value for Python code, with bytes and big integers as themselves."""
     if isinstance(value, list):
         return [untagged(each) for each in value]
     if not isinstance(value, dict):

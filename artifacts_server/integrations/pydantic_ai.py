@@ -42,8 +42,10 @@ _RESETS = ("Type error in code", "session was reset", "so it was reset")
 
 
 class Memory(AbstractCapability[Any]):
-    """With it among an agent's capabilities, each run is shown examples, is recorded in `repo`, and becomes
-    an example. One serves any number of runs at once."""
+    """A capability with which each run is shown examples, is recorded in `repo`, and becomes an example.
+
+    One serves any number of runs at once.
+    """
 
     def __init__(self, repo: str, **options: Unpack[Options]) -> None:
         super().__init__()
@@ -71,7 +73,7 @@ class Memory(AbstractCapability[Any]):
     def judge(
         self, verdict: Verdict | None, result: AgentRunResult[Any] | None = None, *, note: str | None = None
     ) -> bool:
-        """Judges each step of the run that gave `result`, or of the latest. False if it is refused.
+        """Judges each step of the run that gave `result`, or of the latest. Returns False if refused.
 
         The verdict waits in the outbox while the server is away. This blocks for up to ten seconds, so give
         it to `asyncio.to_thread` in an event loop.
@@ -80,11 +82,13 @@ class Memory(AbstractCapability[Any]):
         return self._recorder.judge(task, verdict, note)
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Waits until the server has every step. False if `timeout` seconds pass first."""
+        """Waits until the server has every step. Returns False if `timeout` seconds pass first."""
         return self._recorder.flush(timeout)
 
 
 class _OneRun(AbstractCapability[Any]):
+    """The hooks of a single run of an agent."""
+
     _under_way: ClassVar["WeakValueDictionary[int, _OneRun]"] = WeakValueDictionary()
 
     def __init__(self, recorder: Recorder, task: Task, ctx: RunContext[Any]) -> None:
@@ -96,12 +100,12 @@ class _OneRun(AbstractCapability[Any]):
         self._known_calls = {part.tool_call_id for part in _parts(ctx.messages) if _is_refusal(part)}
         self._executing: dict[str, Calls] = {}
         self._direct = Calls()
-        """They go into the next run that is recorded."""
-        self._turn = asyncio.Lock()
+        """The direct calls, which go into the next run that is recorded."""
+        self._recording_lock = asyncio.Lock()
 
     def get_instructions(self) -> Callable[[RunContext[Any]], Awaitable[str | None]]:
         async def examples(ctx: RunContext[Any]) -> str | None:
-            """The agent's tools are known only once its first request is being made."""
+            """Recalls examples at the first request, since the agent's tools are known only then."""
             if not self._has_recalled:
                 self._has_recalled = True
                 with harmless("looking up examples"):
@@ -184,8 +188,8 @@ class _OneRun(AbstractCapability[Any]):
             self._under_way.pop(id(self), None)
 
     async def _record(self, ctx: RunContext[Any], write: Callable[[list[Record]], None]) -> None:
-        """The outbox syncs its file, which must not hold up the event loop."""
-        async with self._turn:
+        """Calls `write` with the direct calls, in a thread, since the outbox syncs its file."""
+        async with self._recording_lock:
             with harmless("recording a step"):
                 self._count(ctx)
                 direct = [*self._refused_calls(), *self._direct.take_ended()]
@@ -194,14 +198,14 @@ class _OneRun(AbstractCapability[Any]):
                 await asyncio.to_thread(write, direct)
 
     def _count(self, ctx: RunContext[Any]) -> None:
-        """An agent that delegates shares its meter with the other, and both may have a memory."""
+        """Counts new usage once, although an agent that delegates shares its meter with the other."""
         self._task.spend(spent := Counter(_usage(ctx)) - self._counted)
         for run in (each() for each in self._under_way.valuerefs()):
             if run and run._meter is self._meter:
                 run._counted.update(spent)
 
     def _refused_calls(self) -> list[Record]:
-        """The framework answers an unknown tool or wrong arguments itself, and executes nothing."""
+        """Logs the calls that the framework refused itself, for an unknown tool or wrong arguments."""
         refused, parts = Calls(), _parts(self._messages)
         made = {part.tool_call_id: part.args for part in parts if isinstance(part, ToolCallPart)}
         for part in filter(_is_refusal, parts):
@@ -214,7 +218,7 @@ class _OneRun(AbstractCapability[Any]):
 
 
 def _tool_names(ctx: RunContext[Any]) -> list[str] | None:
-    """Names the agent's tools, with those in CodeMode's sandbox. None if that does not list them."""
+    """Names the agent's tools, with those in CodeMode's sandbox. Returns None if it does not list them."""
     tools = (ctx.tool_manager and ctx.tool_manager.tools) or {}
     in_code = getattr(tools[RUN_CODE], "wrapped_tools", None) if RUN_CODE in tools else ()
     return None if in_code is None else [*tools, *in_code]

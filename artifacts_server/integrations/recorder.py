@@ -24,8 +24,13 @@ from artifacts_server.wire.examples import RELATED_SCORE, ScoredExample
 from artifacts_server.wire.run_context import Label
 from artifacts_server.wire.runs import EARLIER_KEPT, MAX_QUESTION_CHARACTERS, Verdict
 
-# For a search that nobody waits for any more.
+log = logging.getLogger("artifacts_server.integrations")
+DELIVERY_SECONDS = 10
+# This ends a search that nobody waits for any more.
 REQUEST_SECONDS = 10
+
+
+_Search = Future[list[ScoredExample] | Exception]
 
 
 class Connection(NamedTuple):
@@ -40,6 +45,7 @@ _open: dict[object, Connection] = {}
 def connect(
     repo: str, url: str | None, token: TokenSource | None, file: str | os.PathLike[str] | None
 ) -> Connection:
+    """Opens a client and an outbox, or returns this process's open ones for that server and file."""
     url = url or credentials.default_url()
     path = Path(file) if file else _default_file(url, repo)
     key = os.getpid(), url, path  # A forked child has none of its parent's threads.
@@ -62,17 +68,10 @@ def _close(key: tuple[int, str, Path]) -> None:
 
 
 def _default_file(url: str, repo: str) -> Path:
-    """One for each repo, so that no agent's token is tried on another's runs."""
+    """Names an outbox file for each repo, so that no agent's token is tried on another's runs."""
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     server = hashlib.sha256(url.rstrip("/").encode()).hexdigest()[:12]
     return state / "artifacts" / server / f"{repo.lower()}.sqlite"
-
-
-log = logging.getLogger("artifacts_server.integrations")
-
-DELIVERY_SECONDS = 10
-
-_Search = Future[list[ScoredExample] | Exception]
 
 
 class Options(TypedDict, total=False):
@@ -89,7 +88,7 @@ class Options(TypedDict, total=False):
 
 class Recorder:
     def __init__(self, repo: str, **options: Unpack[Options]) -> None:
-        """Mistakes in the settings raise here, since nothing raises once the agent runs."""
+        """Checks the settings at once, since nothing raises once the agent runs."""
         if unknown := options.keys() - Options.__annotations__.keys():
             raise TypeError(f"there is no option named '{min(unknown)}'")
         self._repo, self._options, self._scope = repo, options, options.get("scope", "default")
@@ -100,7 +99,7 @@ class Recorder:
             repo, options.get("url"), options.get("token"), options.get("outbox")
         )
         self.latest: Progress | None = None
-        """Of the task that began or finished last. A task outlasts those that it delegates to."""
+        """The progress of the task that began or finished last. A task outlasts those it delegates to."""
 
     def begin(self, question: str, earlier: Sequence[str], session: str, sandbox: str) -> Task:
         offer: Record = {"scope": self._scope, "question": _as_searched(question)}
@@ -166,6 +165,7 @@ class Recorder:
             task.offer = None
 
     def judge(self, task: Progress | None, verdict: Verdict | None, note: str | None) -> bool:
+        """Sends a verdict on a task's steps, once the task has finished. Returns False if it is refused."""
         if verdict not in ("right", "wrong", None):
             raise ArtifactsError(f"a verdict is 'right', 'wrong' or None, not {verdict!r}")
         if not task:

@@ -23,7 +23,7 @@ INTERRUPTED = "The step was interrupted"
 
 
 def remember(agent: CodeAgent, repo: str, **options: Unpack[Options]) -> "Memory":
-    """From now on each `agent.run` is shown examples, is recorded in `repo`, and becomes an example."""
+    """Gives an agent a memory: each `run` is shown examples, is recorded in `repo` and becomes an example."""
     if not isinstance(agent, CodeAgent):
         raise ArtifactsError(
             f"remember takes a CodeAgent, not {type(agent).__name__}: send its traces instead"
@@ -34,25 +34,27 @@ def remember(agent: CodeAgent, repo: str, **options: Unpack[Options]) -> "Memory
 
 
 class Memory:
+    """The handle that `remember` returns, with which an agent's runs are judged and flushed."""
+
     def __init__(self, hooks: "_Hooks") -> None:
         self._hooks, self._recorder = hooks, hooks.recorder
 
     @property
     def session(self) -> str:
-        """Of the latest `run`. One with `reset=False` goes on in the same session."""
+        """Names the session of the latest `run`. One with `reset=False` goes on in the same session."""
         return self._hooks.session
 
     def judge(self, verdict: Verdict | None, *, note: str | None = None) -> bool:
-        """Judges each step of the latest `run`. False if the verdict is refused."""
+        """Judges each step of the latest `run`. Returns False if the verdict is refused."""
         return self._recorder.judge(self._recorder.latest, verdict, note)
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Waits until the server has every step. False if `timeout` seconds pass first."""
+        """Waits until the server has every step. Returns False if `timeout` seconds pass first."""
         return self._recorder.flush(timeout)
 
 
 class _Hooks:
-    """They are set on the one agent. Its tools stay as they are, since other agents may share them."""
+    """The hooks that are set on one agent. Its tools stay as they are, since other agents may share them."""
 
     def __init__(self, agent: CodeAgent, recorder: Recorder) -> None:
         self._agent, self.recorder, self.session = agent, recorder, ""
@@ -90,7 +92,7 @@ class _Hooks:
         return self._streamed(outcome) if stream else outcome
 
     def _question_in(self, task: str) -> str:
-        """A managed agent gets its task inside a long text that is the same for every task."""
+        """Extracts the question. A managed agent gets it inside a long text that is always the same."""
         if not self._agent.name:
             return task
         template = self._agent.prompt_templates["managed_agent"]["task"]

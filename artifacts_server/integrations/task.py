@@ -17,6 +17,7 @@ from artifacts_server.wire import js_json, run_context
 from artifacts_server.wire.examples import ScoredExample, default_task
 from artifacts_server.wire.runs import CUT, DIRECT, FOLLOWS_TRAILER, SANDBOX_TRAILER, TOOLS
 
+log = logging.getLogger("artifacts_server.integrations")
 Record = dict[str, Any]
 
 # Together, these keep a step within what a server takes by default.
@@ -39,7 +40,7 @@ class Calls:
 
     @contextmanager
     def making(self, tool: str, args: Any, *, is_direct: bool = False) -> Iterator[Record]:
-        """Put the tool's `result` into what this yields."""
+        """Logs the call that the block makes. Put the tool's `result` into what this yields."""
         call: Record = {"connector": TOOLS, "method": tool, "args": self._kept(args), "state": "executing"}
         self.log.append(call | {"requiresApproval": False} | ({"via": DIRECT} if is_direct else {}))
         call, ending, started = self.log[-1], Record(), time.perf_counter()
@@ -56,7 +57,7 @@ class Calls:
             call["duration_ms"] = round((time.perf_counter() - started) * 1000, 3)
 
     def take_ended(self) -> list[Record]:
-        """Calls that are still under way stay."""
+        """Removes and returns the calls that have ended."""
         ended = [call for call in self.log if "duration_ms" in call]
         self.log, self._room = [call for call in self.log if "duration_ms" not in call], MAX_CALLS_BYTES
         return ended
@@ -68,7 +69,7 @@ class Calls:
 
 
 def kept(value: Any, limit: int = MAX_VALUE_BYTES) -> tuple[Any, int]:
-    """A copy as JSON, with its size. One that is too large becomes text that says so."""
+    """Copies a value as JSON, and gives its size too. One that is too large becomes a note that says so."""
     try:
         encoded = run_json.encode(copy := run_json.plain(value))
     except Exception as failure:
@@ -91,12 +92,9 @@ def _is_json(value: Any, depth: int) -> bool:
     return value is None or type(value) in (str, int, bool, bytes)
 
 
-log = logging.getLogger("artifacts_server.integrations")
-
-
 @contextmanager
 def harmless(what: str) -> Iterator[None]:
-    """An agent must not fail because of its memory."""
+    """Logs and swallows the block's exception, since an agent must not fail because of its memory."""
     try:
         yield
     except Exception as failure:
@@ -140,15 +138,15 @@ class Task:
         self._trailers |= examples_trailer(examples, **options)
 
     def spend(self, usage: Mapping[str, int | float]) -> None:
-        """It goes into the next run that is recorded."""
+        """Adds usage to the next run that is recorded."""
         self._usage.update({name: count for name, count in usage.items() if count > 0})
 
     def step(self, code: str, calls: Sequence[Record], outcome: Record) -> None:
-        """`outcome` has any of `result`, `logs` and `error`. With an `answer`, the step is the last."""
+        """Records a step. `outcome` has any of `result`, `logs` and `error`. An `answer` ends the task."""
         self._record({"code": code, **outcome}, calls)
 
     def finish(self, calls: Sequence[Record], outcome: Record) -> None:
-        """For an `answer` or an `error` that no code gave."""
+        """Ends the task with an `answer` or an `error` that no code gave."""
         if not self.progress.is_finished:
             self._record({"answer": "", **outcome}, calls)
 

@@ -12,9 +12,9 @@ _ABSENT = "0" * 40
 
 
 async def between(before: Mount, after: Mount, *, by_file: bool = False) -> list[Change]:
-    """From the commit of `before`, to `after` with its unsaved changes.
+    """Lists the changes from the commit of `before` to `after` with its unsaved changes.
 
-    A folder that comes or goes whole is one change, unless it is to be told `by_file`.
+    A folder that comes or goes whole is one change, unless `by_file` is set.
     """
 
     async def differing(names: Names, old: Node | None, new: Node | None) -> AsyncIterator[Change]:
@@ -25,7 +25,7 @@ async def between(before: Mount, after: Mount, *, by_file: bool = False) -> list
             new = nodes.folder({})
         if old and (not new or new.is_folder != old.is_folder):
             yield {"path": path, "delete": True, "expected": old.id}
-            # The server checks each expectation against the tree as it was, and this path's is made.
+            # The server checks each expectation against the tree as it was, and the deletion has this path's.
             old, expected = None, None
         else:
             expected = old.id if old else _ABSENT
@@ -42,7 +42,7 @@ async def between(before: Mount, after: Mount, *, by_file: bool = False) -> list
 
 
 def _to_store(children: dict[str, Node]) -> dict[str, Node]:
-    """A folder that this run made needs nothing to keep it, once it holds a file."""
+    """Drops the `.gitkeep` of a folder that this run made, once the folder holds a file."""
     if (keep := children.get(nodes.KEEP)) and keep.data == b"" and _holds_file(nodes.shown(children)):
         return nodes.shown(children)
     return children

@@ -15,13 +15,29 @@ from artifacts_server.codemode.drive.workspace import Workspace
 _TOOL_SECONDS = 86_400
 
 _READING: list[Callable[..., Awaitable[Any]]] = [
-    *(listing.ls, listing.stat, listing.exists, listing.du, listing.mounts, listing.find),
-    *(reading.read, reading.cat, reading.readJson, reading.readBytes, reading.grep),
-    *(reading.url, reading.uploadUrl),
+    listing.ls,
+    listing.stat,
+    listing.exists,
+    listing.du,
+    listing.mounts,
+    listing.find,
+    reading.read,
+    reading.cat,
+    reading.readJson,
+    reading.readBytes,
+    reading.grep,
+    reading.url,
+    reading.uploadUrl,
 ]
 _CHANGING: list[Callable[..., Awaitable[Any]]] = [
-    *(writing.write, writing.append, writing.edit, writing.mkdir),
-    *(writing.rm, writing.cp, writing.mv, shell.sh),
+    writing.write,
+    writing.append,
+    writing.edit,
+    writing.mkdir,
+    writing.rm,
+    writing.cp,
+    writing.mv,
+    shell.sh,
 ]
 CHANGING = {method.__name__ for method in _CHANGING}
 METHODS = {
@@ -40,14 +56,14 @@ class Drive(Connector):
             "Versioned files, at /<repo>/path. A run sees one snapshot and its own writes. Its changes are "
             "committed together when it completes, and not at all if it fails. Each method is also a global."
         )
-        super().__init__("drive", *map(self._in_turn, METHODS.values()), description=about)
+        super().__init__("drive", *map(self._under_lock, METHODS.values()), description=about)
         self._no_code = no_code
         self._open: dict[str, tuple[Workspace, asyncio.Lock]] = {}
 
-    def _in_turn(self, method: Tool) -> Tool:
+    def _under_lock(self, method: Tool) -> Tool:
         async def call(arguments: dict[str, Any], context: RunContext) -> Any:
-            workspace, turn = self._open[context.execution_id]
-            async with turn:  # Calls that are made together take effect in the order in which they were made.
+            workspace, lock = self._open[context.execution_id]
+            async with lock:  # Calls that are made together take effect in the order in which they were made.
                 with refusals.coded():
                     return await method.call(arguments, workspace)
 
@@ -55,7 +71,10 @@ class Drive(Connector):
 
     @contextmanager
     def working(self, context: RunContext, client: AsyncClient, saved: Any) -> Iterator[Workspace]:
-        """The agent's own history is not listed, or every search would find the run before."""
+        """Opens a run's workspace for the length of the block.
+
+        The agent's own history is not listed, since every search would then find the run before.
+        """
         (namespace, _, history), execution_id = context.repo.partition("/"), context.execution_id
         workspace = Workspace(client, namespace, self._no_code, saved, history)
         self._open[execution_id] = workspace, asyncio.Lock()

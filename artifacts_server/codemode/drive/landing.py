@@ -23,6 +23,7 @@ async def land(
     subject: str | None,
     trailer: str = "",
 ) -> list[Landed]:
+    """Commits the changes of every mount, or of none."""
     if not changed:
         return []
     planned = [
@@ -44,7 +45,7 @@ def _subject(listed: Sequence[Mapping[str, Any]]) -> str:
 
 
 async def find(client: AsyncClient, namespace: str, repos: Sequence[str], trailer: str) -> list[Landed]:
-    """For when the reply to `land` was lost."""
+    """Finds each repo's newest commit that ends in `trailer`, for when the reply to `land` was lost."""
     found = []
     for repo in repos:
         log = await client.read_log(f"{namespace}/{repo}", limit=LOOKED_BACK)
@@ -57,7 +58,7 @@ async def find(client: AsyncClient, namespace: str, repos: Sequence[str], traile
 async def revert(
     client: AsyncClient, namespace: str, commits: Sequence[Landed], subject: str, trailer: str
 ) -> list[Landed]:
-    """Later changes to other paths stay. One to the same path is a conflict."""
+    """Commits the inverse of `commits`. Later changes to other paths stay; one to the same path conflicts."""
     pairs = []
     for landed in commits:
         repo = f"{namespace}/{landed['repo']}"

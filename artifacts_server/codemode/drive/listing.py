@@ -17,7 +17,7 @@ from artifacts_server.codemode.drive import nodes
 from artifacts_server.codemode.drive.workspace import Place, Workspace, split
 from artifacts_server.wire.base import iso
 
-# So many fit in the result of one call.
+# This many entries fit in the result of one call.
 MAX_ENTRIES = 4000
 MAX_ALTERNATIVES = 256
 Limit = Annotated[int, Field(ge=1, le=MAX_ENTRIES)]
@@ -50,7 +50,7 @@ class MountInfo(TypedDict):
 
 
 def fits(path: str, glob: str) -> bool:
-    """A glob with no slash is for the last name alone."""
+    """Says whether a path matches a glob. A glob with no slash is matched against the last name alone."""
     return any(
         fnmatchcase(path, f"*/{each}") if "/" in each else fnmatchcase(path.rpartition("/")[2], each)
         for each in _alternatives(glob)
@@ -59,7 +59,7 @@ def fits(path: str, glob: str) -> bool:
 
 @lru_cache(64)
 def _alternatives(glob: str) -> list[str]:
-    """Of `*.{md,txt}`, and of `**/`, which may stand for no folder."""
+    """Expands the braces of `*.{md,txt}`, and `**/`, which may stand for no folder."""
     pieces = re.split(r"\{([^{}]*,[^{}]*)\}", glob.replace("**/", "{,*/}").lstrip("/"))
     choices = [piece.split(",") if position % 2 else [piece] for position, piece in enumerate(pieces)]
     if math.prod(map(len, choices)) > MAX_ALTERNATIVES:
@@ -89,7 +89,7 @@ def _outer_folder(name: str, modified: datetime) -> Entry:
 
 
 async def beneath(drive: Workspace, path: str, *, deep: bool = True) -> AsyncIterator[Place]:
-    """What a folder holds, or else the file itself."""
+    """Yields what a folder holds, or the file itself if `path` is a file."""
     for top in await drive.places(path):
         if not top.existing().is_folder or not split(path):
             yield top

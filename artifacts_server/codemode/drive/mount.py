@@ -43,7 +43,7 @@ class Mount:
         return "/".join(["", self.name, *names])
 
     async def children(self, folder: Node, *, deep: bool = False) -> dict[str, Node]:
-        """`deep` says that the folders inside will be wanted too."""
+        """Lists a folder. `deep` says that the folders inside will be wanted too."""
         if folder.children is not None:
             return folder.children
         assert folder.source is not None
@@ -73,7 +73,7 @@ class Mount:
         return None
 
     async def modified(self, names: Names, node: Node, *, deep: bool) -> datetime:
-        """What this run has changed or moved will be dated by its commit."""
+        """Finds when a path last changed. What this run has changed or moved is dated now."""
         if (path := "/".join(names)) != node.source:
             return datetime.now(UTC)
         if path not in self._dates:
@@ -89,7 +89,7 @@ class Mount:
         return node
 
     async def walk(self, names: Names, folder: Node, *, deep: bool) -> AsyncIterator[tuple[Names, Node]]:
-        """By name, each folder before what it holds."""
+        """Yields a folder's entries by name, each folder before what it holds."""
         waiting, count = [(names, folder)], 0
         while waiting:
             here, node = waiting.pop()
@@ -105,7 +105,7 @@ class Mount:
                 waiting += [((*here, name), child) for name, child in reversed(inside.items())]
 
     async def changed(self, root: Node, names: Names, node: Node | None) -> Node:
-        """`root` with `node` at that path, or with nothing there."""
+        """Returns a copy of `root` with `node` at that path, or with nothing there."""
 
         async def within(folder: Node | None, depth: int) -> Node:
             if folder and not folder.is_folder:
@@ -132,7 +132,7 @@ class Mount:
         return data[offset:][:length]
 
     def _likely_next(self, node: Node) -> list[Node]:
-        """A program that reads a second file of a folder is usually going through them all."""
+        """Picks files to read ahead: a program that reads a folder's second file usually reads them all."""
         folder = (node.source or "").rpartition("/")[0]
         self._misses[folder] += 1
         if self._misses[folder] < 2:
@@ -149,7 +149,7 @@ class Mount:
             yield await self.read(node)
 
     async def _fetch(self, wanted: Iterable[Node]) -> None:
-        """The first, and as many more as fit in a request."""
+        """Caches the first wanted blob, and as many more as fit in a request."""
         if self._cached_bytes > CACHED_BYTES:
             self._blobs, self._cached_bytes = {}, 0
         batch: dict[str, int] = {}

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, with_config
 FOLDER, FILE, EXECUTABLE, LINK, SUBMODULE = "40000", "100644", "100755", "120000", "160000"
 KEEP = ".gitkeep"
 """Git has no empty folders. An empty file of this name keeps one, and the drive does not show it."""
-# About what one change takes in a request, apart from its bytes.
+# This is about what one change takes in a request, apart from its bytes.
 _CHANGE_BYTES = 150
 
 
@@ -18,16 +18,16 @@ _CHANGE_BYTES = 150
 class Node:
     mode: str
     id: str | None = None
-    """None for a folder that has been changed."""
+    """Its git object id. A folder that has been changed has none."""
     size: int = 0
     source: str | None = None
     """Its path in the snapshot, while it is as the snapshot has it."""
     data: bytes | None = None
-    """Of a file that the repo may not store yet."""
+    """The contents of a file that the repo may not store yet."""
     children: "dict[str, Node] | None" = None
-    """Of a folder that has been changed."""
+    """The entries of a folder that has been changed."""
     weight: int = 0
-    """What it would take to send all that is unsaved in it."""
+    """About how many bytes it takes to send all that is unsaved in it."""
 
     @property
     def is_folder(self) -> bool:
@@ -48,6 +48,7 @@ def folder(children: Mapping[str, Node]) -> Node:
 
 
 def kept_folder() -> Node:
+    """Makes an empty folder that git will keep."""
     return folder({KEEP: file(b"")})
 
 
@@ -56,6 +57,7 @@ def with_mode(node: Node, mode: str) -> Node:
 
 
 def shown(children: Mapping[str, Node]) -> dict[str, Node]:
+    """Sorts a folder's entries by name, and leaves out an empty `.gitkeep`."""
     return {
         name: child
         for name, child in sorted(children.items())

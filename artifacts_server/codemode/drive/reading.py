@@ -16,7 +16,7 @@ from artifacts_server.codemode.drive import listing, nodes
 from artifacts_server.codemode.drive.workspace import Place, Workspace
 from artifacts_server.wire.tokens import DEFAULT_LINK_TTL, MAX_LINK_TTL
 
-# As base64, so many fit in the result of one call.
+# As base64, this many bytes fit in the result of one call.
 MAX_READ_BYTES = 700_000
 MAX_MATCHES = 1000
 MAX_MATCH_CHARACTERS = 500
@@ -125,7 +125,7 @@ def _matching(pattern: "regex.Pattern[str]", path: str, data: bytes, limit: int)
         return pattern.search(within, start, concurrent=True, timeout=max(0, deadline - time.monotonic()))
 
     def found() -> Iterator[Match]:
-        """Searching the whole text finds the next line worth trying, far sooner than trying each would."""
+        """Yields the matching lines. Searching the whole text finds the next candidate far sooner."""
         position, number, can_skip = 0, 1, not _SEES_LINE_ENDS.search(pattern.pattern)
         while position <= len(text):
             if can_skip:

@@ -21,6 +21,7 @@ UNAVAILABLE = "UNAVAILABLE"
 
 @contextmanager
 def coded() -> Iterator[None]:
+    """Turns the client's errors in the block into `ToolError`s."""
     try:
         yield
     except ArtifactsError as failure:

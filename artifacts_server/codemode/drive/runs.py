@@ -19,7 +19,7 @@ UNRECORDED = ("workspace", "landing", "commits", "reverts")
 
 
 def _link(key: str, repo: str, record: Record) -> str:
-    """A commit cannot hold the id of one that holds its own, so this side names the execution."""
+    """Makes a drive commit's trailer. It names the execution, as two commits cannot hold each other's id."""
     return f"{key}: {repo.partition('/')[2]}@{record['id']}"
 
 
@@ -31,7 +31,10 @@ def _with_trailer(record: Record, key: str, commits: list[Landed]) -> Record:
 async def land(
     workspace: Workspace, repo: str, record: Record, ending: Record, note: Callable[..., Awaitable[object]]
 ) -> Record:
-    """How a completed run ends once its changes have landed, or been refused. `note` saves fields durably."""
+    """Commits a completed run's changes, and returns its ending, which is an error if they are refused.
+
+    `note` saves fields of the record durably.
+    """
     sent = False
     try:
         with refusals.coded():
@@ -55,7 +58,7 @@ def _landed(record: Record, ending: Record, commits: list[Landed]) -> Record:
 
 
 async def ending_if_landed(client: AsyncClient, repo: str, record: Record) -> Record | None:
-    """For a run that was cut off while it was landing."""
+    """Finds the ending of a run that was cut off while landing. Returns None if it did not land."""
     link, noted = _link(RUN_TRAILER, repo, record), record["landing"]
     try:
         commits = await landing.find(client, repo.partition("/")[0], noted["repos"], link)
@@ -67,6 +70,7 @@ async def ending_if_landed(client: AsyncClient, repo: str, record: Record) -> Re
 
 
 async def revert(client: AsyncClient, repo: str, record: Record) -> Record:
+    """Reverts a run's commits, and returns the fields to add to its record."""
     namespace, link = repo.partition("/")[0], _link(ROLLBACK_TRAILER, repo, record)
     try:
         reverts = await landing.revert(
@@ -74,7 +78,7 @@ async def revert(client: AsyncClient, repo: str, record: Record) -> Record:
         )
     except ApiError as refusal:
         reverts = []
-        if refusal.status == 409:  # With an earlier try, perhaps, whose reply was lost.
+        if refusal.status == 409:  # The conflict may be with an earlier try, whose reply was lost.
             with suppress(ApiError):
                 reverts = await landing.find(
                     client, namespace, [each["repo"] for each in record["commits"]], link
@@ -85,6 +89,7 @@ async def revert(client: AsyncClient, repo: str, record: Record) -> Record:
 
 
 def changing_calls(record: Record) -> list[Record]:
+    """Lists the run's applied calls of the drive's methods that can change files."""
     return [
         entry
         for entry in record["log"]

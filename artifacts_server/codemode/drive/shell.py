@@ -24,20 +24,23 @@ from artifacts_server.codemode.drive.workspace import Place, Workspace, split
 from artifacts_server.common.concurrency import uninterrupted
 
 SECONDS = 20
-# Within bashkit's own limits, with room for the command to add some.
+# These are within bashkit's own limits, with room for the command to add some.
 MAX_ENTRIES = 8000
 MAX_BYTES = 64 << 20
 MAX_FILE_BYTES = 8 << 20
 MAX_UNNAMED_MOUNTS = 50
 MAX_OUTPUT_CHARACTERS = 100_000
 
+_TOO_LARGE = (
+    f"is over the shell's {MAX_ENTRIES:,} entries or {MAX_BYTES >> 20} MiB: give a smaller folder as cwd"
+)
 _ENGINE = find_spec("bashkit")
 if not _ENGINE or not _ENGINE.origin:
     raise ModuleNotFoundError("No module named 'bashkit'", name="bashkit")
 _SITE_PACKAGES = Path(_ENGINE.origin).parents[1]
 _WORD = re.compile(r"[\w.-]+")
 _ABSOLUTE = re.compile(r"""(?:^|[\s"'=<>(])/([\w.-]+)""")
-# "/", "/*", "/$name" or "..": it may reach a mount that it does not name.
+# A command with "/", "/*", "/$name" or ".." may reach a mount that it does not name.
 _ROAMING = re.compile(r"""(?:^|[\s"'=])/(?:$|[\s;|&)"'$]|[\w.-]*[*?[{])|\.\.""")
 
 
@@ -66,14 +69,14 @@ class _Loan:
         return {"writable": mount.snapshot.writable, "entries": entries}
 
     async def root_after(self, returned: dict[str, list[str] | None]) -> Node:
-        """A path that is returned as None is unchanged."""
+        """Builds the mount's root from what the shell returned, in which None marks an unchanged path."""
         mount, top = self.place.mount, self.place.names
         after = {split(path): entry for path, entry in returned.items()}
         new = {names: entry for names, entry in after.items() if entry}
         if outside := [names for names in new if names[: len(top)] != top or names in self.withheld]:
             raise ToolError("PERMISSION_DENIED", f"the shell was not given {mount.path(outside[0])}")
         root = mount.root
-        # Deepest first, so that a folder which still holds something that was withheld stays.
+        # The deepest go first, so that a folder which still holds something that was withheld stays.
         for names in reversed([top] * bool(top) + list(self.lent)):
             if names not in after and not any(each[: len(names)] == names for each in self.withheld):
                 root = await mount.changed(root, names, None)
@@ -94,7 +97,10 @@ class _Loan:
 
 
 def _can_lend(names: Names, node: Node) -> bool:
-    """bashkit refuses control characters in a name, and takes some paths of any mount for devices."""
+    """Says whether the shell can hold an entry.
+
+    bashkit refuses control characters in a name, and takes some paths of any mount for devices.
+    """
     is_device = len(names) == 2 and names[0] == "dev" and names[1] in ("null", "zero", "random", "urandom")
     is_plain = not any(unicodedata.category(each) in ("Cc", "Cf") for each in "".join(names))
     return is_plain and not is_device and node.size <= MAX_FILE_BYTES and node.mode != nodes.SUBMODULE
@@ -148,7 +154,10 @@ async def sh(
 
 
 async def _loans(drive: Workspace, command: str, here: Place | None) -> tuple[dict[str, _Loan], list[str]]:
-    """Copying every mount would be slow, so it gets those that it may want, as far as they fit."""
+    """Picks the mounts that the command may want, as far as they fit, since copying all would be slow.
+
+    Also returns notes for the program on what was left out.
+    """
     named = [here.mount.name] if here else []
     for name in list(dict.fromkeys(_ABSOLUTE.findall(command)))[:MAX_UNNAMED_MOUNTS]:
         try:
@@ -186,12 +195,8 @@ async def _loans(drive: Workspace, command: str, here: Place | None) -> tuple[di
     return loans, notes
 
 
-_TOO_LARGE = (
-    f"is over the shell's {MAX_ENTRIES:,} entries or {MAX_BYTES >> 20} MiB: give a smaller folder as cwd"
-)
-
-
 async def _loan(place: Place, earlier: list[_Loan]) -> _Loan | None:
+    """Lists a folder for the shell. Returns None if it does not fit beside the earlier loans."""
     room, listed = MAX_ENTRIES - sum(len(loan.lent) for loan in earlier), {}
     async for names, node in place.mount.walk(place.names, place.existing(), deep=True):
         listed[names] = node
@@ -204,7 +209,11 @@ async def _loan(place: Place, earlier: list[_Loan]) -> _Loan | None:
 async def _run(request: dict[str, Any]) -> Any:
     sent = await asyncio.to_thread(lambda: json.dumps({**request, "seconds": SECONDS}).encode())
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-I", "-S", shell_process.__file__, _SITE_PACKAGES),
+        sys.executable,
+        "-I",
+        "-S",
+        shell_process.__file__,
+        _SITE_PACKAGES,
         stdin=PIPE,
         stdout=PIPE,
         stderr=DEVNULL,

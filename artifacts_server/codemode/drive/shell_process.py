@@ -71,7 +71,7 @@ def main(site_packages: str) -> None:
 
 
 class _Losses:
-    """bashkit's text commands put U+FFFD for bytes that are not UTF-8, and do not say so."""
+    """Detects lost bytes: bashkit's text commands silently put U+FFFD for those that are not UTF-8."""
 
     def __init__(self, request: dict[str, Any]) -> None:
         self._command, self._mounts = request["command"], request["mounts"]
@@ -79,13 +79,16 @@ class _Losses:
         self._lent = {encoded for mount in self._mounts.values() for _, encoded in mount["entries"].values()}
 
     def is_explained(self) -> bool:
-        """Whether that character can only have come from text that already had it."""
+        """Says whether U+FFFD can only have come from text that already had it."""
         contents = [*map(base64.b64decode, self._lent)]
         is_there = REPLACEMENT in self._command or any(REPLACEMENT.encode() in each for each in contents)
         return is_there and all(map(_is_text, contents))
 
     def misread_files(self) -> Iterator[str]:
-        """Those named beside a text command, since a later command, such as gzip, may hide the damage."""
+        """Yields the files that are not UTF-8 and are named beside a text command.
+
+        Their names are all there is to go by, since a later command, such as gzip, may hide the damage.
+        """
         for name, mount in self._mounts.items() if _TEXT_COMMAND.search(self._command) else ():
             for path, (_, encoded) in mount["entries"].items():
                 if posixpath.basename(path) in self._words and not _is_text(base64.b64decode(encoded)):
@@ -121,7 +124,7 @@ def _confine(seconds: int) -> None:
 
 
 def _mv(context: Any) -> tuple[str, str, int]:
-    """bashkit's own ignores its options, -n among them, and moves no folder to another mount."""
+    """Replaces bashkit's `mv`, which ignores its options, even -n, and moves no folder to another mount."""
     files = context.fs
 
     def is_folder(path: str) -> bool:

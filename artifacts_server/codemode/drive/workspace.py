@@ -27,6 +27,8 @@ _SAVED = TypeAdapter(_Saved)
 
 
 class Place(NamedTuple):
+    """A path in a mount, with the node that is there, if any."""
+
     mount: Mount
     names: Names
     node: Node | None
@@ -56,6 +58,7 @@ class Place(NamedTuple):
 
 
 def split(path: str) -> Names:
+    """Splits a path into its names, and resolves "." and ".."."""
     if _SURROGATE.search(path):
         raise ToolError("INVALID_PATH", "the path holds half of a surrogate pair")
     names: list[str] = []
@@ -87,7 +90,7 @@ class Workspace:
             self._mounts[key].root = root
 
     def saved(self) -> Any:
-        """As JSON, for a run that pauses."""
+        """Returns the workspace's state as JSON, for a run that pauses."""
         state = {key: (mount.snapshot, mount.root) for key, mount in self._mounts.items()}
         return _SAVED.dump_python(state, mode="json", exclude_defaults=True)
 
@@ -131,7 +134,7 @@ class Workspace:
         return Place(mount, names[1:], await mount.find(names[1:]))
 
     async def places(self, path: str) -> list[Place]:
-        """For "/", the root of each mount that is open to code."""
+        """Resolves a path. "/" gives the root of each mount that is open to code."""
         if split(path):
             return [await self.place(path)]
         return [await self.place(repo.name) for repo in await self.repos() if self.allows_code(repo.name)]
@@ -150,6 +153,7 @@ class Workspace:
         self.take(roots)
 
     def take(self, roots: Mapping[Mount, Node]) -> None:
+        """Gives the mounts their new roots, unless the unsaved changes would be too large."""
         if sum(roots.get(each, each.root).weight for each in self._mounts.values()) > MAX_UNSAVED_BYTES:
             raise ToolError(
                 "TOO_LARGE", f"a run may write {MAX_UNSAVED_BYTES >> 20} MiB: for more, see uploadUrl"

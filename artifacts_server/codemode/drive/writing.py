@@ -165,6 +165,8 @@ async def mv(
 
 
 class _Transfer:
+    """One `cp` or `mv`."""
+
     def __init__(self, drive: Workspace, overwrite: bool, *, moves: bool) -> None:
         self._drive, self._overwrite, self._moves = drive, overwrite, moves
         self._counts = Counts(objects=0, bytes=0, failures=[])
@@ -193,7 +195,7 @@ class _Transfer:
         return None if self._overwrite else ToolError("ALREADY_EXISTS", f"{goal.path} exists: give overwrite")
 
     async def _merged(self, origin: Place, goal: Place) -> tuple[Node | None, Node]:
-        """What a move leaves behind, and what the goal becomes."""
+        """Merges `origin` into `goal`. Returns what a move leaves behind, and what the goal becomes."""
         node = origin.existing()
         if not goal.node or not node.is_folder:
             usage = await listing.du(self._drive, origin.path)
@@ -219,7 +221,7 @@ class _Transfer:
 
 
 async def _with_bytes(mount: Mount, node: Node) -> Node:
-    """For another repo, which does not store them."""
+    """Copies a node with its files' contents, for another repo, which does not store them."""
     if node.mode == nodes.SUBMODULE:
         raise ToolError("INVALID_PATH", f"the submodule {node.source} cannot leave /{mount.name}")
     if not node.is_folder:

@@ -19,7 +19,7 @@ class Task(BaseModel):
     question: str = Field(min_length=1, max_length=16_000)
     guidelines: str | None = None
     answer: str | None = None
-    """Without one, the task counts for steps and tokens alone."""
+    """The expected answer. Without one, the task counts for steps and tokens alone."""
 
 
 def read_tasks(path: Path) -> list[Task]:
@@ -42,7 +42,7 @@ def read_tasks(path: Path) -> list[Task]:
 
 
 def is_right(answer: str | None, expected: str) -> bool:
-    """Regardless of case, spacing, a list's order, and digits beyond those expected."""
+    """Compares answers, ignoring case, spacing, a list's order, and digits beyond those expected."""
     if answer is None:
         return False
     if _same(answer, expected):

@@ -18,12 +18,13 @@ from artifacts_server.codemode.values import AgentError
 from artifacts_server.common.concurrency import cancelled
 from artifacts_server.wire.runs import Language
 
+RESAMPLES = 2000
 Arm = Literal["baseline", "examples"]
 ARMS: tuple[Arm, ...] = ("baseline", "examples")
 
 
 class Setup(BaseModel):
-    """Trials under different setups cannot be compared."""
+    """An evaluation's settings. Trials under different setups cannot be compared."""
 
     model: str
     language: Language
@@ -46,6 +47,7 @@ class Trial(BaseModel):
 
 
 def read_trials(path: Path, setup: Setup) -> list[Trial]:
+    """Reads the trials so far, and cuts an unfinished last line off the file."""
     data = path.read_bytes() if path.exists() else b""
     trials = []
     *lines, unfinished = data.split(b"\n")
@@ -79,7 +81,10 @@ async def run_missing(
     concurrency: int,
     advance: Callable[[], None],
 ) -> None:
-    """Adds to `trials`. The examples arm learns from its own earlier tasks, never from the answers."""
+    """Runs the trials that are missing, and adds them to `trials` and the file.
+
+    The examples arm learns from its own earlier tasks, never from the answers.
+    """
     scope = trials[0].scope if trials else f"eval-{secrets.token_hex(4)}"
     done = {(trial.task_id, trial.question, trial.arm) for trial in trials}
     waiting = iter(
@@ -88,7 +93,7 @@ async def run_missing(
 
     async def work() -> None:
         for task, arm in waiting:
-            # A new agent each time, or its history would be a second source of examples.
+            # Each trial has a new agent, so that its history is not a second source of examples.
             agent = f"{scope}-{arm}-{secrets.token_hex(6)}"
             reply = await agents.ask(
                 agent,
@@ -128,9 +133,6 @@ async def run_missing(
         await cancelled(*workers)
 
 
-RESAMPLES = 2000
-
-
 def compare_arms(tasks: Sequence[Task], trials: Sequence[Trial]) -> dict[str, Any]:
     found = {(trial.task_id, trial.question, trial.arm): trial for trial in trials}
     pairs = [(task, [found[task.task_id, task.question, arm] for arm in ARMS]) for task in tasks]
@@ -150,7 +152,7 @@ def compare_arms(tasks: Sequence[Task], trials: Sequence[Trial]) -> dict[str, An
 
 
 def _paired(values: Sequence[Sequence[float]]) -> dict[str, Any]:
-    """`interval` is the 95% bootstrap interval of the mean difference."""
+    """Gives each arm's mean, and the mean difference with its 95% bootstrap interval."""
     differences = [after - before for before, after in values]
     chance = random.Random(0)
     cuts = quantiles((fmean(chance.choices(differences, k=len(differences))) for _ in range(RESAMPLES)), n=40)
@@ -162,7 +164,7 @@ def _paired(values: Sequence[Sequence[float]]) -> dict[str, Any]:
 
 
 def mcnemar(only_first: int, only_second: int) -> float:
-    """Exact and two-sided: how often a fair coin would split the tasks on which they differ so unevenly."""
+    """Runs McNemar's exact two-sided test: how often a fair coin would split the tasks so unevenly."""
     differing = only_first + only_second
     tail = sum(math.comb(differing, count) for count in range(min(only_first, only_second) + 1))
     return min(1.0, 2 * tail / (1 << differing))

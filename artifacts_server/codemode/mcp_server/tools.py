@@ -31,7 +31,7 @@ _SHELL = """async () => {
 class Caller(NamedTuple):
     engine: Engine
     client: AsyncClient
-    """With the caller's own token."""
+    """A client with the caller's own token."""
     repo: str
     """Where its runs are recorded."""
 
@@ -112,10 +112,10 @@ def _require_completed(outcome: Outcome) -> None:
         )
 
 
-async def _landed(
+async def _land_direct(
     caller: Caller, drive: Workspace, method: str, path: str, entry: listing.Entry
 ) -> Committed:
-    """The record leaves out the text, which the commits hold."""
+    """Commits a direct tool's change as a run. The record leaves out the text, which the commits hold."""
     call = {"seq": 0, "connector": "drive", "method": method, "args": {"path": path}, "result": entry}
     call |= {"requiresApproval": False, "state": "applied", "via": DIRECT}
     _require_completed(outcome := await caller.engine.executions.land_direct(caller.repo, call, drive))
@@ -157,7 +157,7 @@ async def drive_write(
     """Write and commit one file: text, or any other value as JSON. `ifMatch` is its expected etag."""
     drive = Workspace(caller.client, caller.namespace)
     entry = await writing.write(drive, path, content, ifMatch=ifMatch, createOnly=createOnly)
-    return Written(**entry, **await _landed(caller, drive, "write", path, entry))
+    return Written(**entry, **await _land_direct(caller, drive, "write", path, entry))
 
 
 async def drive_edit(
@@ -171,7 +171,7 @@ async def drive_edit(
     """Replace exact text in one file, and commit it. The text must occur once, unless `replaceAll` is set."""
     drive = Workspace(caller.client, caller.namespace)
     entry = await writing.edit(drive, path, old, new, replaceAll=replaceAll, ifMatch=ifMatch)
-    return Edited(**entry, **await _landed(caller, drive, "edit", path, entry))
+    return Edited(**entry, **await _land_direct(caller, drive, "edit", path, entry))
 
 
 async def drive_rollback(caller: Caller, executionId: str) -> RolledBack:

@@ -28,6 +28,9 @@ from artifacts_server.codemode.mcp_server.tools import Caller
 from artifacts_server.common.serving import stop_signal
 
 VERSION = version("artifacts-server")
+PATH = "/mcp"
+MAX_REQUEST_BYTES = 32 << 20
+SHUTDOWN_SECONDS = 60
 Context = ServerRequestContext[Any, Any]
 
 
@@ -67,17 +70,12 @@ def create_server(drive: Connector, caller_of: Callable[[Context], Caller]) -> S
 
 
 def _text(text: str) -> types.TextContent:
-    """A program can make half a surrogate pair, which the SDK cannot send."""
+    """Makes text content, replacing any half of a surrogate pair, which the SDK cannot send."""
     return types.TextContent(type="text", text=text.encode("utf-8", "replace").decode())
 
 
-PATH = "/mcp"
-MAX_REQUEST_BYTES = 32 << 20
-SHUTDOWN_SECONDS = 60
-
-
 async def serve_stdio(engine: Engine, drive: Connector, repo: str) -> None:
-    """Until the client closes standard input."""
+    """Serves until the client closes standard input."""
     server = create_server(drive, lambda _: Caller(engine, engine.client, repo))
     async with stdio_server() as (reading, writing):
         await server.run(reading, writing, server.create_initialization_options())
@@ -86,7 +84,7 @@ async def serve_stdio(engine: Engine, drive: Connector, repo: str) -> None:
 async def serve_http(
     engine: Engine, drive: Connector, repo: str, listener: socket.socket, announce: Callable[[], None]
 ) -> None:
-    """Until a signal. Every request bears a token, so a page in a browser can do nothing here."""
+    """Serves until a signal comes. Every request bears a token, so a browser's page can do nothing here."""
 
     def caller_of(context: Context) -> Caller:
         assert context.request
@@ -128,11 +126,12 @@ async def serve_http(
 class _Uvicorn(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """It would raise the signal again before the outbox is emptied."""
+        """Leaves signals alone, since uvicorn would raise one again before the outbox is emptied."""
         yield
 
 
 async def _caller(request: Request, engine: Engine, repo: str) -> Caller | Response:
+    """Authenticates a request. Returns its caller, or the response that ends it here."""
     if request.scope["path"] == "/healthz":
         return JSONResponse({"status": "ok"})
     if request.scope["path"].rstrip("/") != PATH:

@@ -44,7 +44,10 @@ class Rows(TypedDict):
 def files_connector(
     folder: str | os.PathLike[str], name: str = "data", *, leave_out: Iterable[Path] = ()
 ) -> Iterator[Connector]:
-    """CSV files and JSON lists of objects become tables. Markdown, text and other JSON are documents."""
+    """Makes a read-only connector of a folder's files.
+
+    CSV files and JSON lists of objects become tables. Markdown, text and other JSON are documents.
+    """
     with tempfile.TemporaryDirectory(prefix="artifacts-files-") as scratch:
         database = Path(scratch, "tables.sqlite")
         listed, texts = _load(Path(folder), database, {path.resolve() for path in leave_out})
@@ -126,7 +129,7 @@ def _csv_table(text: str) -> tuple[list[str], Iterable[Sequence[Any]]] | None:
 
 
 def _typed(column: Sequence[str]) -> list[Any]:
-    """Numbers only if all of it is, or some of a column of codes would be changed."""
+    """Converts a column to numbers only if every cell is one, so that no code is changed."""
     if all(_NUMBER.fullmatch(cell.strip()) for cell in column if cell):
         return [
             (int(cell) if cell.strip().lstrip("-").isdigit() else float(cell)) if cell else None
@@ -136,7 +139,7 @@ def _typed(column: Sequence[str]) -> list[Any]:
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
-    """A name that repeats, in any case, gets a number."""
+    """Numbers each name that repeats, in any case."""
     taken: dict[str, str] = {}
     for name in names:
         free = next(

@@ -1,3 +1,5 @@
+"""What a sandbox is given: a program, and the bridge through which it calls tools and prints."""
+
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, NamedTuple, Protocol
@@ -27,7 +29,7 @@ class Program(NamedTuple):
 
 
 def tidied(code: str) -> str:
-    """Without the Markdown fence that models often put around it. What is inside stays as it is."""
+    """Strips the Markdown fence that models often put around code. What is inside stays as it is."""
     code = code.removeprefix("\ufeff")
     if inline := _INLINE.fullmatch(code):
         return inline[1]

@@ -24,7 +24,7 @@ MAX_MESSAGE_BYTES = 6 * MAX_VALUE_CHARACTERS + 4096
 
 _TAGS_OR_LONG_NUMBERS = re.compile(r"__codemode_|\d{16}|e\+1")
 _UNDEFINED = re.compile(r"ReferenceError: (\w+) is not defined")
-_INSTEAD = {
+_ADVICE = {
     name: advice
     for names, advice in {
         "setTimeout setInterval setImmediate": "there are no timers, so go on without waiting",
@@ -57,6 +57,7 @@ class JavaScript:
         self._zygote: tuple[Process, socket.socket] | None = None
 
     async def warm_up(self) -> socket.socket:
+        """Starts the zygote unless it is running, and returns its control socket."""
         async with self._starting:
             if not self._zygote or self._zygote[0].returncode is not None:
                 await self.close()
@@ -160,6 +161,6 @@ class JavaScript:
             return f"{cause} (the limit is {self._limits.memory_bytes >> 20} MB)"
         if cause.startswith("TypeError") and "bigint" in cause.lower():
             return f"{cause}: an integer beyond 2^53 is a BigInt, so compare it with < or use Number(it)"
-        if (missing := _UNDEFINED.match(cause)) and missing[1] in _INSTEAD:
-            return f"{cause}: {_INSTEAD[missing[1]]}"
+        if (missing := _UNDEFINED.match(cause)) and missing[1] in _ADVICE:
+            return f"{cause}: {_ADVICE[missing[1]]}"
         return cause

@@ -89,7 +89,7 @@ class _Program:
         self._replace(value.end_byte, statement.end_byte, ");}")
 
     def _declaration(self, node: Node) -> Node:
-        """Takes `export` off it."""
+        """Takes `export` off a statement and returns what it declares. Refuses an import."""
         if node.type == "import_statement" or (
             node.type == "export_statement" and node.child_by_field_name("source")
         ):
@@ -112,7 +112,7 @@ class _Program:
         return node
 
     def _keep_value(self, node: Node) -> None:
-        """As with `eval`, the value of a block, a branch or a loop is that of its last expression."""
+        """Keeps a statement's value. As in `eval`, a block, branch or loop has its last expression's."""
         inner = [each for each in node.named_children if each.type != "comment"]
         if node.type == "expression_statement":
             self._assign(node, inner[0], RESULT)
@@ -121,7 +121,7 @@ class _Program:
                 self._keep_value(each)
 
     def _result(self, functions: list[str]) -> str:
-        """A function that is given as the result is then called."""
+        """Picks the expression to return. If that is a function, it is then called."""
         at_top = [*_walk(self._root, _OWN_SCOPES)]
         calls = [each for each in at_top if each.type == "call_expression"]
         if self._default:
@@ -155,7 +155,7 @@ def _functions(declaration: Node) -> Iterator[str]:
 
 
 def _is_object(node: Node) -> bool:
-    """`{ a, b }` at the end is a block to JavaScript, and an object to whoever wrote it."""
+    """Says whether a block, such as `{ a, b }` at the end, was meant as an object."""
     inside = _text(node).encode("utf-8", "surrogatepass") if node.type == "statement_block" else b""
     if not inside or not node.named_children or _PARSER.parse(b"(%s)" % inside).root_node.has_error:
         return False

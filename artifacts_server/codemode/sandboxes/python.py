@@ -24,7 +24,7 @@ from artifacts_server.codemode.settings import Limits
 from artifacts_server.codemode.values import CodeFailed
 from artifacts_server.common.concurrency import cancelled
 
-# The positional parameters of `codemode`'s own functions.
+# These are the positional parameters of `codemode`'s own functions.
 _PARAMETERS = {
     "search": ("query",),
     "describe": ("name",),
@@ -45,7 +45,7 @@ _LACKING = (
     "AttributeError: module",
     "TypeError: Monty",
 )
-_INSTEAD = (
+_ADVICE = (
     ". This is a subset of Python: write it with plain functions, loops and the APIs that you were shown"
 )
 
@@ -73,6 +73,7 @@ class Python:
         await self._open.aclose()
 
     async def checkout(self) -> AsyncMontySession:
+        """Takes a new Monty session, under the run's limits."""
         limits: ResourceLimits = {
             "max_memory": self._limits.memory_bytes,
             "max_feed_duration_secs": self._limits.seconds + 2,
@@ -129,7 +130,7 @@ class Python:
 
 
 def _definitions(program: Program) -> Iterator[str]:
-    """Of the connectors and methods that the code mentions, since a server may have hundreds."""
+    """Defines only the connectors and methods that the code mentions, since a server may have hundreds."""
     for name, methods in program.connectors.items():
         used = [
             each
@@ -154,7 +155,7 @@ def _described(failure: MontyRuntimeError | MontySyntaxError) -> str:
         for each in frames
         if not each.filename.endswith("-0>") and not (each.source_line or "").startswith("await _finish(")
     ]
-    return cause + (_INSTEAD if cause.startswith(_LACKING) else "") + "".join(lines[-1:])
+    return cause + (_ADVICE if cause.startswith(_LACKING) else "") + "".join(lines[-1:])
 
 
 def _arguments(tool: str, names: Sequence[str], positional: list[Any], named: dict[str, Any]) -> Any:

@@ -22,12 +22,15 @@ _SUPPLIED = {
     "datetime.datetime.utcnow": "_utcnow",
 }
 
-# Such as for "\d" in a string. They are not the host's to log.
+# A program's warnings, such as for "\d" in a string, are not the host's to log.
 warnings.filterwarnings("ignore", module=_FILE)
 
 
 def prepared(program: Program) -> str | None:
-    """None if this Python cannot parse it. Monty then names the mistake, or knows the newer syntax."""
+    """Rewrites a program for Monty.
+
+    Returns None if this Python cannot parse it. Monty then names the mistake, or knows the newer syntax.
+    """
     first = next((line for line in program.code.splitlines() if line.strip()), "")
     code = textwrap.dedent(program.code) if first[:1].isspace() else program.code
     try:
@@ -86,14 +89,14 @@ class _Edits:
         self._edits += [(start, start, before), (end, end, after)]
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> None:
-        """A connector needs no import."""
+        """Rewrites an import of a connector, or of something that the prelude supplies, as assignments."""
         module = node.module or "" if isinstance(node, ast.ImportFrom) else None
         methods, parts, is_changed = self._connectors.get(module or ""), [], False
         for each in node.names:
             bound, full = each.asname or each.name, f"{module}.{each.name}" if module else each.name
             self._imported[bound] = full
             if module is None and each.name in self._connectors:
-                parts += [f"{bound} = {each.name}", *self._borrowed(each.name, bound)]
+                parts += [f"{bound} = {each.name}", *self._module_attributes(each.name, bound)]
             elif methods and (each.name in methods or each.name == "*"):
                 parts += [
                     f"{name if each.name == '*' else bound} = {module}.{name}"
@@ -109,8 +112,8 @@ class _Edits:
         if is_changed:
             self._replace(node, "; ".join(parts))
 
-    def _borrowed(self, connector: str, bound: str) -> list[str]:
-        """A connector that has a module's name is lent what the program wants of that module."""
+    def _module_attributes(self, connector: str, bound: str) -> list[str]:
+        """Gives a connector that has a module's name what the program wants of that module."""
         attributes = (each for each in ast.walk(self._tree) if isinstance(each, ast.Attribute))
         used = {
             each.attr for each in attributes if isinstance(each.value, ast.Name) and each.value.id == bound
@@ -120,13 +123,13 @@ class _Edits:
             return []
         return [f"import {connector} as _module", *(f"{bound}.{name} = _module.{name}" for name in wanted)]
 
-    def _meaning(self, node: ast.expr) -> str:
+    def _dotted_name(self, node: ast.expr) -> str:
         if isinstance(node, ast.Attribute):
-            return f"{self._meaning(node.value)}.{node.attr}"
+            return f"{self._dotted_name(node.value)}.{node.attr}"
         return self._imported.get(node.id, "") if isinstance(node, ast.Name) else ""
 
     def _supply(self, node: ast.AST) -> None:
-        if isinstance(node, ast.Attribute) and (supplied := _SUPPLIED.get(self._meaning(node))):
+        if isinstance(node, ast.Attribute) and (supplied := _SUPPLIED.get(self._dotted_name(node))):
             self._replace(node, supplied)
         elif isinstance(node, ast.Await) and b"asyncio" in self._source:
             self._wrap(node.value, " _seen(", ")")
@@ -149,7 +152,7 @@ class _Edits:
                     self._keep_value(branch)
 
     def _entry_point(self) -> str:
-        """The call of a function that the program defines as its work, but does not call."""
+        """Writes the call of a function that the program defines as its work, but does not call."""
         body = self._tree.body
         functions = {each.name: each for each in body if isinstance(each, _Function)}
         uses = Counter(each.id for each in ast.walk(self._tree) if isinstance(each, ast.Name))
@@ -176,7 +179,7 @@ class _Edits:
         return f"{unused[0]}({'input' if len(parameters.args) > len(parameters.defaults) else ''})"
 
     def _watch_coroutines(self) -> None:
-        """So that the prelude can tell of the program's own functions, too, that one was never awaited."""
+        """Wraps calls of the program's async functions, so that the prelude can report one never awaited."""
         names = {each.name for each in self._nodes if isinstance(each, ast.AsyncFunctionDef)}
         awaited = {each.value for each in self._nodes if isinstance(each, ast.Await)}
         for node in self._nodes:
@@ -186,7 +189,7 @@ class _Edits:
                         self._wrap(node, f"_watched({name!r}, ", ")")
 
     def _mend_regex(self, call: ast.Call) -> None:
-        meaning = self._meaning(call.func)
+        meaning = self._dotted_name(call.func)
         name = call.func.attr if isinstance(call.func, ast.Attribute) else meaning.removeprefix("re.")
         is_of_module = meaning.startswith("re.")
         given = [each for each in call.args if not isinstance(each, ast.Starred)]
@@ -197,7 +200,7 @@ class _Edits:
             self._wrap(given[is_of_module], "_template(", ")")
 
     def _located(self, node: ast.AST, is_quoted: bool = False) -> Iterator[ast.AST]:
-        """Outer nodes first. Python 3.11 misplaces some parts of f-strings, and those are left alone."""
+        """Yields the nodes, outer ones first, but not the parts of f-strings that Python 3.11 misplaces."""
         if isinstance(node, ast.FormattedValue):
             text = self._source[slice(*(span := self._span(node.value)))]
             if span not in self._spans and _parses_as(text, node.value):

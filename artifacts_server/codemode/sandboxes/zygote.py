@@ -20,7 +20,7 @@ from typing import Any
 ORDER = struct.Struct("!QQQ")
 """A run's number, bytes of memory and seconds. With a socket it starts the run; without, it ends it."""
 
-# For the interpreter itself, and the text of one message.
+# This is room for the interpreter itself, and the text of one message.
 _OVERHEAD_BYTES = 256 << 20
 _STACK_BYTES = 1 << 20
 
@@ -32,13 +32,13 @@ class _Value(ctypes.Structure):
 
 
 class _Rejections:
-    """Only the engine knows which rejected promises have no handler, and its binding does not ask."""
+    """Tracks rejected promises with no handler. Only the engine knows them, and its binding does not ask."""
 
     def __init__(self, engine_file: str) -> None:
         self._engine = engine = ctypes.CDLL(engine_file)
         engine.JS_GetGlobalObject.restype = engine.JS_GetPropertyStr.restype = engine.JS_Call.restype = _Value
         kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Value, _Value, ctypes.c_bool, ctypes.c_void_p)
-        self._tracker = kind(self._tell)
+        self._tracker = kind(self._notify)
         self._listeners: list[_Value] = []
 
     def track(self, context: object) -> None:
@@ -51,7 +51,7 @@ class _Rejections:
         ]
         self._engine.JS_SetHostPromiseRejectionTracker(runtime, self._tracker, None)
 
-    def _tell(self, inner: int, promise: _Value, reason: _Value, is_handled: bool, _: object) -> None:
+    def _notify(self, inner: int, promise: _Value, reason: _Value, is_handled: bool, _: object) -> None:
         self._engine.JS_Call(
             ctypes.c_void_p(inner), self._listeners[is_handled], promise, 2, (_Value * 2)(promise, reason)
         )
@@ -73,7 +73,7 @@ def main(control: socket.socket, library_folders: list[str]) -> None:
     spare: tuple[int, socket.socket] | None = None
 
     def fork() -> tuple[int, socket.socket]:
-        """The child makes its engine while it waits for an order."""
+        """Forks a child, which makes its engine while it waits for an order."""
         ours, theirs = socket.socketpair()
         with theirs:
             if child := os.fork():
@@ -109,7 +109,7 @@ def _end(child: int) -> None:
 
 
 def _confine(memory: int, seconds: int) -> None:
-    """The host enforces the time itself. These hold even if it has died, or the engine has a flaw."""
+    """Sets limits that hold even if the engine has a flaw, or the host, which times the run, has died."""
     signal.alarm(seconds)
     for kind, most in (
         (resource.RLIMIT_AS, 2 * memory + _OVERHEAD_BYTES),
