@@ -9,6 +9,8 @@ UNTIL_MENDED_SECONDS = 5
 
 
 class Refusal(Exception):
+    """A request that is refused. `pointer` is the JSON pointer of the field at fault."""
+
     def __init__(self, message: str, *, pointer: str | None = None, retry_after: int | None = None) -> None:
         """`retry_after` says that the request itself is sound, and in how many seconds to send it again."""
         super().__init__(message)
@@ -79,7 +81,7 @@ class MergeConflict(Conflict):
 
 
 class NotMergeable(Conflict):
-    """No resolution and no retry would help."""
+    """A merge that no resolution and no retry would help."""
 
 
 class BeyondTheEnd(Refusal):
@@ -98,11 +100,11 @@ class TooLarge(Refusal):
 
 
 class OverLimit(Refusal):
-    """A rate or a quota that somebody has set."""
+    """A request that exceeds a rate or a quota that somebody has set."""
 
 
 class Unavailable(Refusal):
-    """The same request can succeed later."""
+    """A passing failure, after which the same request can succeed."""
 
 
 class Outage(Unavailable):
@@ -126,7 +128,10 @@ def at_fault(pointer: str, name: str) -> Iterator[None]:
 
 
 class pointing_at:
-    """As `at_fault`, for a part that has no name. A class costs each run less than a generator does."""
+    """Puts `pointer` before a refusal's own, as `at_fault` does, for a part that has no name.
+
+    It is a class because that costs each run less than a generator does.
+    """
 
     def __init__(self, pointer: str) -> None:
         self._pointer = pointer

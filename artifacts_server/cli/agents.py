@@ -1,4 +1,4 @@
-"""The commands that serve agents."""
+"""The commands that serve agents: `agents serve` and `mcp`."""
 
 import asyncio
 import hashlib
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from artifacts_server.codemode import Connector
 
 _MCP_KEYS = ("url", "headers", "command", "args", "env", "timeout")
+DEFAULT_PORT = 8787
+MCP_PORT = 8788
 
 
 def connector_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -49,6 +51,8 @@ def connector_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 class ConnectorChoice(NamedTuple):
+    """The values of the options that `connector_options` adds."""
+
     connector: tuple[str, ...]
     mcp: Path | None
     files: Path | None
@@ -59,12 +63,12 @@ class ConnectorChoice(NamedTuple):
         return [*self.connector, *paths, *["drive"] * self.drive]
 
     async def open(self, opened: AsyncExitStack, leave_out: Iterable[Path] = ()) -> "list[Connector]":
-        """The sample wall of lamps, when none is chosen."""
+        """Opens the chosen connectors. If none is chosen, it gives the sample wall of lamps."""
         from artifacts_server.codemode import Drive, files_connector, lamps, mcp_connector, names
         from artifacts_server.codemode.settings import AgentSettings
         from artifacts_server.common.concurrency import in_thread, opened_in_thread
 
-        chosen = [each for source in self.connector for each in await in_thread(_defined_in, source)]
+        chosen = [each for source in self.connector for each in await in_thread(_load_connectors, source)]
         servers = await in_thread(_mcp_servers, self.mcp) if self.mcp else {}
         taken = [*(each.name for each in chosen), *["data"] * bool(self.files), *["drive"] * self.drive]
         for name, usable in names.for_connectors(servers, taken).items():
@@ -80,7 +84,8 @@ class ConnectorChoice(NamedTuple):
         return chosen or [lamps]
 
 
-def _defined_in(source: str) -> "list[Connector]":
+def _load_connectors(source: str) -> "list[Connector]":
+    """Imports a file or a module, and returns the connectors that it defines."""
     from artifacts_server.codemode import Connector
 
     is_file = source.endswith(".py")
@@ -111,9 +116,6 @@ def _mcp_servers(file: Path) -> dict[str, dict[str, Any]]:
         raise click.ClickException(
             f'{file} must be {{"mcpServers": {{NAME: {{"command" or "url": ...}}}}}}'
         ) from None
-
-
-DEFAULT_PORT = 8787
 
 
 @click.group()
@@ -168,9 +170,6 @@ def serve_agents(
                 "    -d 'async () => 6 * 7'\n"
             )
             asyncio.run(run())
-
-
-MCP_PORT = 8788
 
 
 @click.command()

@@ -1,3 +1,5 @@
+"""The commands that audit and replay runs."""
+
 import asyncio
 import json
 import sys
@@ -27,7 +29,7 @@ def _is_file(source: str) -> bool:
 
 
 def _recordings(client: "Client", source: str, names: tuple[str, ...], limit: int) -> "list[Recording]":
-    """A file's runs in its own order, or the newest stored ones."""
+    """Loads the named runs. With no names, it loads all of a file's, or the newest stored ones."""
     from artifacts_server.audit import recordings
 
     if _is_file(source):
@@ -94,13 +96,13 @@ def replay_run(client: "Client", source: str, run: str | None, code: Any, as_jso
     if as_json:
         show_one(replayed, as_json)
     else:
-        click.echo(printable("\n".join(_lines(replayed))))
+        click.echo(printable("\n".join(_replay_report(replayed))))
     if not replayed.same:
         raise click.exceptions.Exit(1)
 
 
 def _steps(client: "Client", source: str, name: str | None) -> "list[Recording]":
-    """The run, after the steps that it follows."""
+    """Loads a run and the steps whose variables it needs, oldest first."""
     from artifacts_server.audit import recordings
     from artifacts_server.client import ApiError
 
@@ -128,7 +130,7 @@ def _steps(client: "Client", source: str, name: str | None) -> "list[Recording]"
     return steps
 
 
-def _lines(replayed: "Replayed") -> list[str]:
+def _replay_report(replayed: "Replayed") -> list[str]:
     counts = f"{replayed.run}: {replayed.matched_calls} of {replayed.recorded_calls} calls are the same"
     if not (difference := replayed.difference):
         return [f"{counts}, and so is the ending.", "That shows the run to be repeatable, not right."]

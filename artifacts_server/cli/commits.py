@@ -9,7 +9,7 @@ from artifacts_server.cli.output import json_option, show_bytes, show_json, show
 from artifacts_server.cli.repos import repo_argument
 
 if TYPE_CHECKING:
-    from artifacts_server.client import Client
+    from artifacts_server.client import Client, MergeConflict
     from artifacts_server.wire.content import Commit
 
 Pairs = tuple[tuple[str, str], ...]
@@ -140,10 +140,6 @@ def diff_commits(
         show_bytes((diff.patch or "").encode())
         if diff.truncated:
             raise click.ClickException("the patch is too long and was cut short: give --path")
-
-
-if TYPE_CHECKING:
-    from artifacts_server.client import Client, MergeConflict
 
 
 @click.command("merge")

@@ -12,12 +12,26 @@ import click
 
 from artifacts_server.cli.output import printable
 
+if TYPE_CHECKING:
+    from artifacts_server.client import Client
+    from artifacts_server.wire.base import Page
+
 HAS_SERVER = find_spec("artifacts_server.server") is not None
 NAME = "artifacts-server" if HAS_SERVER else "artifacts-client"
 
+T = TypeVar("T")
+url_option = click.option("--url", help="The server. [default: ARTIFACTS_URL, or http://127.0.0.1:8418]")
+data_option = click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    help="The data folder whose admin token is used when no token is set. [default: ./namespaces]",
+)
+place_argument = click.argument("place", metavar="NAMESPACE[/REPO]")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
 
 def server_only(command: click.Command) -> click.Command:
-    """Without the server, the command is left out of the help, and says what to install."""
+    """Returns the command, or without the server a hidden stand-in that says what to install."""
 
     def refuse(**_arguments: object) -> None:
         raise click.ClickException(
@@ -34,22 +48,6 @@ def server_only(command: click.Command) -> click.Command:
         add_help_option=False,
         hidden=True,
     )
-
-
-if TYPE_CHECKING:
-    from artifacts_server.client import Client
-    from artifacts_server.wire.base import Page
-
-T = TypeVar("T")
-
-url_option = click.option("--url", help="The server. [default: ARTIFACTS_URL, or http://127.0.0.1:8418]")
-data_option = click.option(
-    "--data",
-    type=click.Path(path_type=Path),
-    help="The data folder whose admin token is used when no token is set. [default: ./namespaces]",
-)
-place_argument = click.argument("place", metavar="NAMESPACE[/REPO]")
-yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
 class _ServerMessages(logging.Handler):
@@ -80,14 +78,14 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def own_token(client: "Client") -> str:
-    """The one that the command's client uses, for handing to git."""
+    """Returns the token that the command's client uses, for handing to git."""
     from artifacts_server.client import credentials
 
     return credentials.default_source(client.url, click.get_current_context().params["data"])()
 
 
 def collect(fetch: "Callable[..., Page[T]]", at_most: int | None = None, page_size: int = 200) -> list[T]:
-    """Follow a list's cursors."""
+    """Follows a list's cursors, and returns its items."""
     items: list[T] = []
     cursor = None
     while True:
@@ -99,7 +97,7 @@ def collect(fetch: "Callable[..., Page[T]]", at_most: int | None = None, page_si
 
 
 def confirm(question: str, yes: bool) -> None:
-    """Only a person at a terminal is asked."""
+    """Asks the user to confirm, unless `yes` is set or standard input is not a terminal."""
     if not yes and sys.stdin.isatty():
         click.confirm(question, abort=True, err=True)
 

@@ -20,7 +20,7 @@ CODE_TOOL = "codemode"
 
 
 class Conversations:
-    """Sessions overlap in time, so the export waits in `file`, and is sorted on disk."""
+    """Groups an export, written to `file`, into sessions. They overlap in time, so it sorts on disk."""
 
     without_question = 0
 
@@ -75,7 +75,7 @@ def _verdict_for_session(step: Record) -> Verdict | None:
 
 
 def _messages(steps: list[Record]) -> Iterator[Message]:
-    """Steps may each repeat their question and answer, which are then said once."""
+    """Yields a session's messages. A question or an answer that several steps repeat is said once."""
     question, answer = None, None
     for number, step in enumerate(steps):
         asked = step.get("question", question)
@@ -84,7 +84,7 @@ def _messages(steps: list[Record]) -> Iterator[Message]:
             if (said := _stated_intent(step) if asked is None else asked) is not None:
                 yield {"role": "user", "content": said}
             question, answer = asked, None
-        for position, (tool, arguments, outcome) in enumerate(_uses(step)):
+        for position, (tool, arguments, outcome) in enumerate(_tool_uses(step)):
             call_id, function = f"call_{number}_{position}", {"name": tool, "arguments": _text(arguments)}
             yield {
                 "role": "assistant",
@@ -96,7 +96,7 @@ def _messages(steps: list[Record]) -> Iterator[Message]:
 
 
 def _stated_intent(step: Record) -> str | None:
-    """A subject that was made from the code or the answer is not what anybody asked."""
+    """Returns the run's intent, or None if that was made from its code or answer, and so nobody asked it."""
     fields = {name: step[name] for name in ("code", "language", "log", "answer") if name in step}
     made = run_message.subject(RunRecord.model_construct(**fields))
     return None if step["intent"] == made else step["intent"]
@@ -106,8 +106,8 @@ def _answer(answer: str | None) -> list[Message]:
     return [] if answer is None else [{"role": "assistant", "content": answer}]
 
 
-def _uses(step: Record) -> Iterator[tuple[str, Any, Any]]:
-    """The tools that the model itself used: its program, or else each call."""
+def _tool_uses(step: Record) -> Iterator[tuple[str, Any, Any]]:
+    """Yields each tool that the model itself used, with arguments and outcome: its program, or each call."""
     if "code" in step:
         outcome = {key: step[key] for key in ("status", "result", "error", "logs") if key in step}
         yield CODE_TOOL, {"code": step["code"]}, outcome

@@ -21,10 +21,14 @@ from artifacts_server.cli import local_import
 from artifacts_server.cli.connection import collect, with_client
 from artifacts_server.cli.output import explained, json_option, printable, show_one
 
+if TYPE_CHECKING:
+    from artifacts_server.client import Client
+TOKEN_SECONDS = 3600
+
 
 @contextmanager
 def _own_server(data: Path, token: str) -> Iterator[str]:
-    """Yields its URL. Of the user's settings, it takes only those of the embedding model."""
+    """Runs a server and yields its URL. Of the user's settings, it takes only the embedding model's."""
     kept = ("ARTIFACTS_EMBEDDING_", "ARTIFACTS_MODEL_CACHE")
     environment = {
         name: value
@@ -58,11 +62,15 @@ def demo() -> None:
         with _own_server(folder / "data", token) as url:
             asyncio.run(play(folder / "agents", url, token, model, lambda text: click.echo(printable(text))))
             for name in QUESTIONS:
-                if (repo := f"agent-{name}") in _repos(url, token, NAMESPACE):
+                if (repo := f"agent-{name}") in _repo_names(url, token, NAMESPACE):
                     remote, copy = f"{url}/git/{NAMESPACE}/{repo}.git", str(folder / repo)
                     click.echo(f"\n$ git clone {remote}\n$ git -C {repo} log -p run.js\n")
                     local_import.run(
-                        "clone", remote, copy, failure="git clone failed", env=local_import.bearing(token)
+                        "clone",
+                        remote,
+                        copy,
+                        failure="git clone failed",
+                        env=local_import.token_environment(token),
                     )
                     log = local_import.run(
                         "-C", copy, "log", "-p", "--no-color", "--", "run.js", failure="git log failed"
@@ -70,22 +78,16 @@ def demo() -> None:
                     click.echo(printable(log))
 
 
-def _repos(url: str, token: str, namespace: str) -> list[str]:
-    """A model that never ran any code has left none."""
+def _repo_names(url: str, token: str, namespace: str) -> list[str]:
+    """Lists the agents' repos. An agent whose model never ran any code has none."""
     from artifacts_server.client import Client
 
     with Client(url, token) as client:
         return [repo.name for repo in client.list_repos(namespace).items]
 
 
-if TYPE_CHECKING:
-    from artifacts_server.client import Client
-
-TOKEN_SECONDS = 3600
-
-
-def _run(agent: int, number: int) -> bytes:
-    """About 3 KB, like a count over nine pages of a tool's results."""
+def _sample_record(agent: int, number: int) -> bytes:
+    """Makes a record of about 3 KB, like a count over nine pages of a tool's results."""
     call = {"connector": "lamps", "method": "wall", "requiresApproval": False, "state": "applied"}
     log = [{"seq": seq, **call, "args": {"page": seq}, "result": secrets.token_hex(90)} for seq in range(9)]
     code = f"// Count the lamps\nasync () => count({{ agent: {agent}, run: {number} }})"
@@ -95,7 +97,8 @@ def _run(agent: int, number: int) -> bytes:
 async def _send_all(
     base: str, token: str, agents: int, runs: int, concurrency: int
 ) -> tuple[list[float], Counter[str]]:
-    # Far lighter than the client's own library, which would be what is timed.
+    """Records every agent's runs. Returns the sorted latencies, and the count of failures by cause."""
+    # aiohttp is far lighter than the client's httpx, whose cost would hide the server's.
     import aiohttp
 
     latencies: list[float] = []
@@ -105,7 +108,7 @@ async def _send_all(
     async def work(session: aiohttp.ClientSession) -> None:
         for agent in waiting:
             for number in range(runs):
-                body, started = _run(agent, number), time.perf_counter()
+                body, started = _sample_record(agent, number), time.perf_counter()
                 try:
                     async with session.post(f"{base}-{agent}/runs", data=body) as reply:
                         await reply.read()

@@ -1,3 +1,5 @@
+"""The `eval` command, which compares a model's results with and without examples."""
+
 import asyncio
 import sys
 import tempfile
@@ -62,7 +64,7 @@ def evaluate(
         done = trials.read_trials(path, setup)
         token = credentials.default_source(url, data)
         with Client(url, token) as client:
-            client.list_runs(namespace, limit=1)  # Before the model is paid for anything.
+            client.list_runs(namespace, limit=1)  # A bad namespace must fail before the model is paid.
         path.touch()
 
         async def run() -> None:

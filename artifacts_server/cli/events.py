@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from artifacts_server.wire.events import Event
 
 WAIT_SECONDS = 30
-_TELLING = (
+_DETAIL_FIELDS = (
     "ref",
     "before",
     "after",
@@ -41,7 +41,7 @@ def _row(found: "Event") -> dict[str, str]:
         "repo": found.source.repo_name,
         "type": found.type.removeprefix(TYPE_PREFIX),
         "token": found.metadata.token_id,
-        "details": " ".join(str(found.payload[name]) for name in _TELLING if name in found.payload),
+        "details": " ".join(str(found.payload[name]) for name in _DETAIL_FIELDS if name in found.payload),
     }
 
 
@@ -80,10 +80,6 @@ def follow_events(client: "Client", after: str | None, as_json: bool, **filters:
                 json.dumps(each.model_dump()) if as_json else printable("  ".join(_row(each).values()))
             )
         after = page.cursor
-
-
-if TYPE_CHECKING:
-    from artifacts_server.client import Client
 
 
 @click.group()

@@ -1,3 +1,5 @@
+"""The commands of examples and their scopes."""
+
 from functools import partial
 from typing import TYPE_CHECKING, Any
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from artifacts_server.client import Client
 
 ref_option = click.option("--ref", default="HEAD", show_default=True, help="A branch, a tag or a commit id.")
+expected_option = click.option("--expected", metavar="ID", help="Only if the ref is at this commit.")
 
 
 @click.group()
@@ -75,12 +76,6 @@ def grep_files(client: "Client", as_json: bool, **fields: Any) -> None:
         click.echo(printable(f"{match.path}:{match.line}:{match.text}"))
     if found.truncated:
         click.echo("There are more: raise --limit.", err=True)
-
-
-if TYPE_CHECKING:
-    from artifacts_server.client import Client
-
-expected_option = click.option("--expected", metavar="ID", help="Only if the ref is at this commit.")
 
 
 @click.group()

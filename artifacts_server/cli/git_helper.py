@@ -29,7 +29,7 @@ def setup(client: "Client") -> None:
     """Make git fetch its own tokens for this server, through your global git config."""
     from artifacts_server.client import credentials
 
-    client.get_own_token()  # Better to fail now than inside git.
+    client.get_own_token()  # A bad token should fail now, and not inside git.
     data: Path = click.get_current_context().params["data"] or credentials.default_data()
     # -P: git runs helpers inside a work tree, whose files must not be importable.
     helper = [sys.executable, "-P", "-m", "artifacts_server", "git", "credential"]

@@ -12,12 +12,18 @@ import click
 
 from artifacts_server.cli.connection import own_token
 
+if TYPE_CHECKING:
+    from artifacts_server.client import Client
+    from artifacts_server.wire.repos import Repo
+
 MAX_SHOWN_CHARACTERS = 1000
 
 _REFUSED_REF = re.compile(r"(?m)^ ! \[[^]]*\] +(\S+) -> \S+ \((.*)\)$")
+_COPIED = ("refs/heads/", "refs/tags/", "refs/notes/")
 
 
 def run(*arguments: str, failure: str, env: Mapping[str, str] = {}, stdin: str | None = None) -> str:
+    """Runs git and returns its output. If git fails, the error's message starts with `failure`."""
     try:
         done = subprocess.run(
             ["git", *arguments],
@@ -33,17 +39,17 @@ def run(*arguments: str, failure: str, env: Mapping[str, str] = {}, stdin: str |
 
 
 def _summary(complaint: str) -> str:
-    """Git gives a refused push's reason again for each ref."""
+    """Shortens git's error output, which repeats a refused push's reason for each ref."""
     refused: dict[str, list[str]] = {}
     for ref, reason in _REFUSED_REF.findall(complaint):
         refused.setdefault(reason, []).append(ref)
-    if len(refused) > 1:  # These were refused only for the others' sake.
+    if len(refused) > 1:  # An atomic push also refuses sound refs, which says nothing of the cause.
         refused = {reason: refs for reason, refs in refused.items() if "atomic push" not in reason} or refused
-    told = [
+    reasons = [
         f"{reason} ({refs[0]}{f' and {len(refs) - 1:,} more' if refs[1:] else ''})"
         for reason, refs in refused.items()
     ]
-    text = "; ".join(told) or complaint
+    text = "; ".join(reasons) or complaint
     return (
         text
         if len(text) <= MAX_SHOWN_CHARACTERS
@@ -51,8 +57,8 @@ def _summary(complaint: str) -> str:
     )
 
 
-def bearing(token: str) -> dict[str, str]:
-    """The environment in which git sends a token, which keeps it off the command line."""
+def token_environment(token: str) -> dict[str, str]:
+    """Returns the environment that makes git send a token, which keeps it off the command line."""
     return {
         "GIT_CONFIG_COUNT": "1",
         "GIT_CONFIG_KEY_0": "http.extraHeader",
@@ -61,15 +67,8 @@ def bearing(token: str) -> dict[str, str]:
     }
 
 
-if TYPE_CHECKING:
-    from artifacts_server.client import Client
-    from artifacts_server.wire.repos import Repo
-
-_COPIED = ("refs/heads/", "refs/tags/", "refs/notes/")
-
-
 def import_folder(client: "Client", repo: str, folder: str, *, branch: str | None, **fields: Any) -> "Repo":
-    # Named outright, or git would take a plain folder for the repo around it.
+    # The git directory is named outright, since git would take a plain folder for the repo around it.
     git_dir = Path(folder, ".git") if Path(folder, ".git").exists() else Path(folder)
 
     def git(*arguments: str, failure: str = f"{folder} is not a git repo", **env: str) -> str:
@@ -91,10 +90,15 @@ def import_folder(client: "Client", repo: str, folder: str, *, branch: str | Non
             wanted = [f"refs/heads/{branch}", *filter(None, tags.split("\n"))]
         token = own_token(client)
         git(
-            *("push", "--atomic", "--no-verify", "--quiet", "--recurse-submodules=no"),
-            *(f"{client.url}/git/{repo}.git", *(f"{name}:{name}" for name in wanted)),
+            "push",
+            "--atomic",
+            "--no-verify",
+            "--quiet",
+            "--recurse-submodules=no",
+            f"{client.url}/git/{repo}.git",
+            *(f"{name}:{name}" for name in wanted),
             failure="nothing was imported",
-            **bearing(token),
+            **token_environment(token),
         )
         try:
             _upload_lfs(client, repo, git_dir, wanted)

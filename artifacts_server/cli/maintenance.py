@@ -19,6 +19,17 @@ if TYPE_CHECKING:
     from artifacts_server.server.kernel.settings import Settings
 
 GUESSABLE_CHARACTERS = 16
+T = TypeVar("T")
+
+folder_type = click.Path(path_type=Path, file_okay=False)
+data_option = click.option(
+    "--data",
+    type=folder_type,
+    envvar="ARTIFACTS_DATA",
+    default=defaults.DEFAULT_DATA,
+    show_default=True,
+    help="The data folder.",
+)
 
 
 @click.command()
@@ -37,6 +48,7 @@ def serve(**flags: Any) -> None:
 
 
 def _welcome(settings: "Settings", port: int) -> str:
+    """Writes the server's greeting, with the commands to try next."""
     from artifacts_server.common.serving import url_of
 
     url = url_of(settings.host, port)
@@ -82,19 +94,6 @@ def _welcome(settings: "Settings", port: int) -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
-T = TypeVar("T")
-
-folder_type = click.Path(path_type=Path, file_okay=False)
-data_option = click.option(
-    "--data",
-    type=folder_type,
-    envvar="ARTIFACTS_DATA",
-    default=defaults.DEFAULT_DATA,
-    show_default=True,
-    help="The data folder.",
-)
-
-
 def _with_progress(label: str, items: Sequence[T]) -> Iterable[T]:
     from rich.console import Console
     from rich.progress import track
@@ -102,7 +101,7 @@ def _with_progress(label: str, items: Sequence[T]) -> Iterable[T]:
     return track(items, label, console=Console(stderr=True), disable=not sys.stderr.isatty())
 
 
-class _Tour:
+class _RepoPass:
     """A pass over many repos, with a progress bar, that reports those at fault."""
 
     def __init__(self, verb: str) -> None:
@@ -177,8 +176,8 @@ def check(data: Path, as_json: bool) -> None:
 
     with explained():
         settings = load_settings(data=data)
-    tour = _Tour("sound")
-    tour.report(faults(settings, tour.track), as_json)
+    repo_pass = _RepoPass("sound")
+    repo_pass.report(faults(settings, repo_pass.track), as_json)
 
 
 @click.command()
@@ -219,8 +218,8 @@ def adopt(folder: Path, data: Path, as_json: bool) -> None:
 
     with explained():
         settings = load_settings(data=data)
-    tour = _Tour("adopted")
-    tour.report(adoption.adopt(folder, settings, tour.track), as_json)
+    repo_pass = _RepoPass("adopted")
+    repo_pass.report(adoption.adopt(folder, settings, repo_pass.track), as_json)
 
 
 @click.command()

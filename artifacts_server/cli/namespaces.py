@@ -1,3 +1,5 @@
+"""The commands of namespaces and their limits."""
+
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -42,11 +44,12 @@ def list_namespaces(client: "Client", as_json: bool) -> None:
 def get_namespace(client: "Client", namespace: str, as_json: bool) -> None:
     """Show a namespace, with its use and its limits."""
     show_one(
-        client.get_namespace(namespace).model_dump() | _shown(client.get_limits(namespace), as_json), as_json
+        client.get_namespace(namespace).model_dump() | _limit_fields(client.get_limits(namespace), as_json),
+        as_json,
     )
 
 
-def _shown(limits: "Limits", as_json: bool) -> dict[str, Any]:
+def _limit_fields(limits: "Limits", as_json: bool) -> dict[str, Any]:
     if as_json:
         return limits.model_dump()
     return {f"used_{name}": value for name, value in limits.used} | limits.model_dump(exclude={"used"})
@@ -59,6 +62,8 @@ def size(text: str) -> int:
 
 
 class _OrNone(click.ParamType[float | str]):
+    """An option's type that also takes the word 'none'."""
+
     def __init__(self, name: str, parse: Callable[[str], float]) -> None:
         self.name, self._parse = name, parse
 
@@ -94,7 +99,7 @@ def limit_namespace(client: "Client", namespace: str, yes: bool, as_json: bool, 
             f"Remove the runs of {namespace} that are older than {days:g} days, now and from now on?", yes
         )
     limits |= {name: None if value == "none" else value for name, value in given.items() if value is not None}
-    show_one(_shown(client.set_limits(namespace, **limits), as_json), as_json)
+    show_one(_limit_fields(client.set_limits(namespace, **limits), as_json), as_json)
 
 
 @namespace.command("retention")

@@ -15,6 +15,11 @@ from artifacts_server.errors import CannotStart, Unavailable
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_EXTRAS = {
+    **dict.fromkeys(["_quickjs", "pydantic_monty", "openai", "mcp", "httpx2"], "agents"),
+    **dict.fromkeys(["bashkit", "uvicorn", "starlette", "tree_sitter", "tree_sitter_javascript"], "agents"),
+    **dict.fromkeys(["psycopg", "obstore", "botocore"], "cluster"),
+}
 
 
 class Dumpable(Protocol):
@@ -22,7 +27,7 @@ class Dumpable(Protocol):
 
 
 def printable(text: str) -> str:
-    """What agents and other users wrote must not be able to drive the terminal."""
+    """Escapes control characters, so that what agents and other users wrote cannot drive the terminal."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
@@ -31,7 +36,7 @@ def show_json(value: Any) -> None:
 
 
 def show_bytes(data: bytes) -> None:
-    """Exactly, unless a terminal would act on them."""
+    """Prints bytes as they are, or escaped if the output is a terminal."""
     click.echo(printable(data.decode("utf-8", "replace")) if sys.stdout.isatty() else data, nl=False)
 
 
@@ -83,7 +88,7 @@ def _cell(value: Any) -> str:
 
 @contextmanager
 def whole_or_nothing(name: str) -> Iterator[BinaryIO]:
-    """A file that replaces an existing one only once it is complete. "-" is standard output."""
+    """Opens a file that replaces an existing one only once it is complete. "-" is standard output."""
     if name == "-":
         yield sys.stdout.buffer
         return
@@ -99,15 +104,9 @@ def whole_or_nothing(name: str) -> Iterator[BinaryIO]:
             unfinished.unlink()
 
 
-_EXTRAS = {
-    **dict.fromkeys(["_quickjs", "pydantic_monty", "openai", "mcp", "httpx2"], "agents"),
-    **dict.fromkeys(["bashkit", "uvicorn", "starlette", "tree_sitter", "tree_sitter_javascript"], "agents"),
-    **dict.fromkeys(["psycopg", "obstore", "botocore"], "cluster"),
-}
-
-
 @contextmanager
 def explained() -> Iterator[None]:
+    """Turns an expected failure, such as a missing extra, into a message of one line."""
     from artifacts_server.client import ArtifactsError
 
     try:

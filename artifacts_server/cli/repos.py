@@ -1,3 +1,5 @@
+"""The commands of repos."""
+
 import re
 from functools import partial
 from typing import TYPE_CHECKING, Any

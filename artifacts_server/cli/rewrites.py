@@ -1,3 +1,5 @@
+"""The commands that rewrite history: purge and trim, and `allow-text`, which lifts a purge's ban."""
+
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -66,20 +68,20 @@ def purge_namespace(
     what: dict[str, Any] = {"text": read_secret("Text to purge")} if text_stdin else dict(chosen)
     send = partial(client.purge_namespace, namespace, repo=repo or None, **what)
     preview = send()
-    click.echo(printable("\n".join([*_account(preview), preview.warning])), err=True)
-    _ask(yes)
+    click.echo(printable("\n".join([*_report_lines(preview), preview.warning])), err=True)
+    _require_confirmation(yes)
     done = send(confirm=True)
     if as_json:
         show_one(done, as_json)
     else:
-        click.echo(printable("\n".join(_account(done))))
+        click.echo(printable("\n".join(_report_lines(done))))
     if any(
         each.name.lower().startswith(f"{namespace.lower()}/") for each in done.unreached
     ) and not repo.strip("*"):
         raise click.ClickException("some repos still hold it: remove each cause, and run this again")
 
 
-def _account(report: "NamespacePurge") -> "Iterator[str]":
+def _report_lines(report: "NamespacePurge") -> "Iterator[str]":
     yield f"Repos {'purged' if report.applied else 'to purge'}: {len(report.repos):,}"
     for each in report.repos:
         counts = each.model_dump(exclude={"repo"}).items()
@@ -104,7 +106,7 @@ def allow_text(client: "Client", place: str, as_json: bool) -> None:
     show_one(client.allow_text(namespace, read_secret("Text to allow"), repo=repo or None), as_json)
 
 
-def _ask(yes: bool) -> None:
+def _require_confirmation(yes: bool) -> None:
     if not yes and not sys.stdin.isatty():
         raise click.ClickException("nothing was changed: add --yes to go on")
     if not yes:
@@ -120,6 +122,6 @@ def _preview_then_apply(send: "Callable[..., Rewrite]", yes: bool, as_json: bool
     if preview.hidden_forks:
         lines.append(f"Repos beyond your token that will still hold it: {preview.hidden_forks:,}.")
     click.echo(printable("\n".join([*lines, preview.warning])), err=True)
-    _ask(yes)
+    _require_confirmation(yes)
     done = send(confirm=True)
     show_one(done if as_json else done.model_dump(exclude={"applied", "warning", "refs"}), as_json)

@@ -61,7 +61,7 @@ def log_runs(client: "Client", place: str, limit: int, as_json: bool, **filters:
 
 
 def _failure(run: "RunSummary", asked_about: str | None) -> str | None:
-    """The failed call that was asked about, else the last, else the run's own error."""
+    """Describes the failed call that was asked about, else the last one, else the run's own error."""
     named = {".".join(filter(None, [each.connector, each.method])): each for each in run.failures}
     asked = [name for name, each in named.items() if asked_about in (name, each.connector)]
     if not (names := asked or [*named]):
@@ -130,12 +130,13 @@ def _show_csv(keys: list[str], rows: "list[StatsRow]") -> None:
     text = io.StringIO()
     # Quoted, a text stays one cell also where the spreadsheet splits at semicolons or tabs.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    csv.writer(text, lineterminator="\n").writerow([*map(_inert, keys), *figures])
-    writer.writerows([*map(_inert, row.key), *(getattr(row, name) for name in figures)] for row in rows)
+    csv.writer(text, lineterminator="\n").writerow([*map(_escape_cell, keys), *figures])
+    writer.writerows([*map(_escape_cell, row.key), *(getattr(row, name) for name in figures)] for row in rows)
     click.echo(text.getvalue(), nl=False)
 
 
-def _inert(cell: str | None) -> str:
+def _escape_cell(cell: str | None) -> str:
+    """Escapes a cell, so that a spreadsheet does not take it for a formula."""
     text = printable(cell or "")
     return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) or text.startswith(("\t", "\n")) else text
 
@@ -163,7 +164,7 @@ def export_runs(client: "Client", place: str, layout: str, output: str, **filter
             ) as counted:
                 client.export_runs(place, counted, **filters)
             return
-        verdict = filters.pop("verdict")  # It is asked of whole sessions.
+        verdict = filters.pop("verdict")  # This filter applies to whole sessions, not to runs.
         with Conversations() as conversations:
             with _with_progress(client, place, filters, conversations.file, is_shown=True) as counted:
                 client.export_runs(place, counted, **filters)
@@ -178,6 +179,7 @@ def export_runs(client: "Client", place: str, layout: str, output: str, **filter
 def _with_progress(
     client: "Client", place: str, filters: dict[str, Any], file: BinaryIO, *, is_shown: bool
 ) -> Iterator[BinaryIO]:
+    """Wraps `file`, so that the lines written to it advance a progress bar."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 

@@ -1,3 +1,5 @@
+"""The `run` group, and its command that records the runs of a file."""
+
 import re
 import sys
 import time
@@ -94,6 +96,7 @@ def _batches(records: "list[Located]") -> "Iterator[list[Located]]":
 
 
 def _send(client: "Client", repo: str, batch: "list[Located]", done: int) -> "list[RunReceipt]":
+    """Records a batch. It waits out a rate limit, and splits the batch if that may help."""
     from artifacts_server.client import ApiError, ArtifactsError
 
     try:

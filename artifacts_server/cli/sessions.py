@@ -37,8 +37,8 @@ def _check_choice(repo: str, run: str | None, session: str | None) -> None:
         raise click.UsageError(f"name the repo as NAMESPACE/REPO, not '{repo}', or give --session")
 
 
-def _found(client: "Client", repo: str, run: str | None) -> "Run":
-    """With no `run`, the newest, which may be on any branch."""
+def _fetch_run(client: "Client", repo: str, run: str | None) -> "Run":
+    """Fetches the named run, or else the repo's newest, which may be on any branch."""
     newest = [] if run else client.list_runs(repo, limit=1).items
     return client.get_run(repo, run or (newest[0].sha if newest else "HEAD"))
 
@@ -60,7 +60,7 @@ def show_run(
     """
     _check_choice(repo, run, session)
     if not session:
-        found = _found(client, repo, run)
+        found = _fetch_run(client, repo, run)
         if as_json:
             show_one(found, as_json)
             return
@@ -151,6 +151,6 @@ def judge_run(
     if session:
         show_one(client.judge_session(repo, session, verdict, note=note), as_json)
         return
-    judged = client.judge_run(repo, run or _found(client, repo, None).sha, verdict, note=note)
+    judged = client.judge_run(repo, run or _fetch_run(client, repo, None).sha, verdict, note=note)
     shown = {"sha", "execution_id", "intent", "verdict", "verdict_note", "judged_by", "judged_at"}
     show_one(judged.model_dump(include=None if as_json else shown), as_json)

@@ -1,4 +1,4 @@
-"""The commands of tokens and issuers."""
+"""The commands of tokens, signing keys and issuers."""
 
 import json
 import re
@@ -19,6 +19,7 @@ _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def duration(text: str) -> int:
+    """Parses a duration such as 15m into seconds."""
     match = re.fullmatch(r"(\d{1,12})([smhdw]?)", text.strip().lower())
     if not match:
         raise ValueError(f"'{text}' is not a duration such as 90s, 15m, 1h or 30d")
@@ -27,7 +28,8 @@ def duration(text: str) -> int:
 
 def refs_option(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return click.option(
-        *("--ref", "refs"),
+        "--ref",
+        "refs",
         multiple=True,
         metavar="REF",
         callback=lambda _context, _option, given: given or None,
@@ -42,7 +44,7 @@ def limit_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _claims(token: str) -> dict[str, Any]:
-    """Unverified: only the server can say whether they count."""
+    """Reads a token's claims without verifying them, which only the server can do."""
     import jwt
 
     from artifacts_server.wire.base import from_epoch_ms, iso
@@ -185,10 +187,6 @@ def rotate_key(client: "Client", as_json: bool) -> None:
 def list_keys(client: "Client", as_json: bool) -> None:
     """List signing keys, without their secrets."""
     show_many(client.list_keys(), ["id", "created_at", "retired_at"], as_json)
-
-
-if TYPE_CHECKING:
-    from artifacts_server.client import Client
 
 
 @click.group()

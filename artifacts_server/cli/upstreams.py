@@ -1,3 +1,5 @@
+"""The commands of upstreams and syncs."""
+
 from typing import TYPE_CHECKING, Any
 
 import click

@@ -1,25 +1,18 @@
-from artifacts_server.client.content_operations import ContentOperations, WriteOperations
-from artifacts_server.client.repo_operations import RepoOperations, UpstreamOperations
-from artifacts_server.client.run_operations import ExampleOperations, RunOperations
-from artifacts_server.client.token_operations import EventOperations, TokenOperations
+"""The sync and async clients, each made of the API's operations and a transport."""
+
+from artifacts_server.client.content_operations import ContentOperations
+from artifacts_server.client.repo_operations import RepoOperations
+from artifacts_server.client.run_operations import RunOperations
+from artifacts_server.client.token_operations import TokenOperations
 from artifacts_server.client.transport import AsyncTransport, SyncTransport
 
 
-class _Operations(
-    RepoOperations,
-    TokenOperations,
-    ContentOperations,
-    WriteOperations,
-    RunOperations,
-    ExampleOperations,
-    EventOperations,
-    UpstreamOperations,
-):
+class _Operations(RepoOperations, TokenOperations, ContentOperations, RunOperations):
     pass
 
 
 class Client(_Operations, SyncTransport):
-    """The REST API. Repos are named `NAMESPACE/REPO`.
+    """A client of the REST API. Repos are named `NAMESPACE/REPO`.
 
     `url` defaults to ARTIFACTS_URL. `token` defaults to ARTIFACTS_TOKEN, ARTIFACTS_ADMIN_TOKEN, an exchange
     of ARTIFACTS_OIDC_TOKEN_FILE, or the local data folder's admin token. A function given in its place is
@@ -28,4 +21,4 @@ class Client(_Operations, SyncTransport):
 
 
 class AsyncClient(_Operations, AsyncTransport):
-    """`Client`, with every method a coroutine."""
+    """A `Client` whose operations are coroutines."""

@@ -1,3 +1,5 @@
+"""The client's operations that read and write a repo's files, commits and refs."""
+
 import base64
 from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO
@@ -41,100 +43,6 @@ def _sendable(change: Mapping[str, Any]) -> Mapping[str, Any]:
     return dict(change)
 
 
-class WriteOperations:
-    @operation
-    def create_commit(
-        self,
-        repo: str,
-        message: str,
-        changes: Iterable[Mapping[str, Any]],
-        *,
-        branch: str | None = None,
-        expected_head: str | None = None,
-        base: str | None = None,
-        author: Mapping[str, str] | None = None,
-    ) -> Request[Commit]:
-        """Each change is as in the REST API, and its `content` may also be bytes."""
-        body = json_body(
-            message=message,
-            changes=[_sendable(change) for change in changes],
-            branch=branch,
-            expected_head=expected_head,
-            base=base,
-            author=author and dict(author),
-        )
-        return Request("POST", f"{repo_path(repo)}/commits", one(Commit), body=body)
-
-    @operation
-    def create_commits(self, namespace: str, commits: Iterable[Mapping[str, Any]]) -> Request[list[Commit]]:
-        """All or none. Each has a `repo`, which is a name in the namespace, and the fields of one commit."""
-        body = json_body(
-            commits=[{**each, "changes": [*map(_sendable, each["changes"])]} for each in commits]
-        )
-        return Request("POST", f"{namespace_path(namespace)}/commits", many(Commit), body=body)
-
-    @operation
-    def merge(
-        self,
-        repo: str,
-        source: str,
-        *,
-        source_repo: str | None = None,
-        target: str | None = None,
-        strategy: Strategy | None = None,
-        message: str | None = None,
-        author: Mapping[str, str] | None = None,
-        expected_head: str | None = None,
-        resolutions: Iterable[Mapping[str, Any]] = (),
-        dry_run: bool = False,
-    ) -> Request[Merge]:
-        """Raises `MergeConflict`. Each resolution is a change, as in `create_commit`."""
-        body = json_body(
-            source=source,
-            source_repo=source_repo,
-            target=target,
-            strategy=strategy,
-            message=message,
-            author=author and dict(author),
-            expected_head=expected_head,
-            resolutions=[*map(_sendable, resolutions)],
-            dry_run=dry_run,
-        )
-        return Request("POST", f"{repo_path(repo)}/merges", one(Merge), body=body, patience=LONG_SECONDS)
-
-    @operation
-    def upload_lfs_object(self, repo: str, file: BinaryIO, *, oid: str | None = None) -> Request[LfsObject]:
-        """Commit the result's `pointer` in the file's place. With `oid`, the bytes must have that SHA-256."""
-        path, start = f"{repo_path(repo)}/lfs", file.tell() if file.seekable() else 0
-        return Request(
-            "POST", path, one(LfsObject), given(oid=oid), source=file, start=start, patience=LONG_SECONDS
-        )
-
-    @operation
-    def list_refs(
-        self, repo: str, *, prefix: str | None = None, limit: int | None = None, cursor: str | None = None
-    ) -> Request[Page[Ref]]:
-        query = given(prefix=prefix, limit=limit, cursor=cursor)
-        return Request("GET", f"{repo_path(repo)}/refs", page_of(Ref), query)
-
-    @operation
-    def create_ref(self, repo: str, name: str, target: str | None = None) -> Request[Ref]:
-        """A name that does not start with `refs/` is a branch."""
-        return Request("POST", f"{repo_path(repo)}/refs", one(Ref), body=json_body(name=name, target=target))
-
-    @operation
-    def move_ref(self, repo: str, name: str, target: str, *, expected: str | None = None) -> Request[Ref]:
-        body = json_body(target=target, expected=expected)
-        return Request("PATCH", f"{repo_path(repo)}/refs/{segment(name)}", one(Ref), body=body)
-
-    @operation
-    def delete_ref(self, repo: str, name: str, *, expected: str | None = None) -> Request[Ref]:
-        """Returns what it was."""
-        return Request(
-            "DELETE", f"{repo_path(repo)}/refs/{segment(name)}", one(Ref), given(expected=expected)
-        )
-
-
 def _byte_range(offset: int, length: int | None) -> dict[str, str]:
     if offset < 0 or (length is not None and length < 1):
         raise ArtifactsError("offset must be at least 0, and length at least 1")
@@ -152,7 +60,7 @@ class ContentOperations:
     def read_log(
         self, repo: str, ref: str | None = None, *, limit: int | None = None, offset: int | None = None
     ) -> Request[list[Commit]]:
-        """Along first parents, newest first."""
+        """Lists commits along first parents, newest first."""
         return Request(
             "GET", f"{repo_path(repo)}/log", many(Commit), given(ref=ref, limit=limit, offset=offset)
         )
@@ -193,19 +101,19 @@ class ContentOperations:
 
     @operation
     def read_blobs(self, repo: str, hashes: Iterable[str]) -> Request[dict[str, bytes]]:
-        """Many small files in one request, by id."""
+        """Reads many small files in one request, and returns them by id."""
         return Request("POST", f"{repo_path(repo)}/blobs", _blobs, body=json_body(hashes=list(hashes)))
 
     @operation
     def read_snapshot(self, repo: str, at: str | None = None) -> Request[Snapshot]:
-        """Where the default branch is, or where it was `at` the moment of another snapshot."""
+        """Finds where the default branch is, or where it was `at` the moment of another snapshot."""
         return Request("GET", f"{repo_path(repo)}/snapshot", one(Snapshot), given(at=at))
 
     @operation
     def create_link(
         self, repo: str, path: str, *, method: LinkMethod | None = None, ttl: int | None = None
     ) -> Request[Link]:
-        """A URL that needs no token, to GET or PUT one path."""
+        """Creates a URL that needs no token, to GET or PUT one path."""
         body = json_body(path=path, method=method, ttl=ttl)
         return Request("POST", f"{repo_path(repo)}/links", one(Link), body=body)
 
@@ -220,7 +128,7 @@ class ContentOperations:
         length: int | None = None,
         lfs: bool = False,
     ) -> Request[bytes]:
-        """With `lfs`, an LFS pointer gives the file that it points at."""
+        """Reads a file. With `lfs`, an LFS pointer gives the file that it points at."""
         query = given(ref=ref, path=path, lfs=lfs or None)
         return Request("GET", f"{repo_path(repo)}/file", raw, query, headers=_byte_range(offset, length))
 
@@ -236,7 +144,7 @@ class ContentOperations:
         length: int | None = None,
         lfs: bool = False,
     ) -> Request[None]:
-        """As `read_file`, for one that need not fit in memory."""
+        """Streams what `read_file` would return into `file`, so that it need not fit in memory."""
         query, headers = given(ref=ref, path=path, lfs=lfs or None), _byte_range(offset, length)
         return Request("GET", f"{repo_path(repo)}/file", nothing, query, headers=headers, sink=file)
 
@@ -257,7 +165,7 @@ class ContentOperations:
         source_repo: str | None = None,
         merge_base: bool = False,
     ) -> Request[Diff]:
-        """`to` is the default branch, and `base` its first parent, unless they are given.
+        """Compares two commits. By default, `to` is the default branch and `base` its first parent.
 
         With `source_repo`, `to` is in that repo. With `merge_base`, the diff shows what a merge would bring.
         """
@@ -302,3 +210,101 @@ class ContentOperations:
     ) -> Request[None]:
         query = given(ref=ref, format=format, path=path, prefix=prefix)
         return Request("GET", f"{repo_path(repo)}/archive", nothing, query, sink=file)
+
+    @operation
+    def create_commit(
+        self,
+        repo: str,
+        message: str,
+        changes: Iterable[Mapping[str, Any]],
+        *,
+        branch: str | None = None,
+        expected_head: str | None = None,
+        base: str | None = None,
+        author: Mapping[str, str] | None = None,
+    ) -> Request[Commit]:
+        """Commits changes. Each is as in the REST API, and its `content` may also be bytes."""
+        body = json_body(
+            message=message,
+            changes=[_sendable(change) for change in changes],
+            branch=branch,
+            expected_head=expected_head,
+            base=base,
+            author=author and dict(author),
+        )
+        return Request("POST", f"{repo_path(repo)}/commits", one(Commit), body=body)
+
+    @operation
+    def create_commits(self, namespace: str, commits: Iterable[Mapping[str, Any]]) -> Request[list[Commit]]:
+        """Commits to several repos, all or none.
+
+        Each item has a `repo`, which is a name in the namespace, and the fields of one commit.
+        """
+        body = json_body(
+            commits=[{**each, "changes": [*map(_sendable, each["changes"])]} for each in commits]
+        )
+        return Request("POST", f"{namespace_path(namespace)}/commits", many(Commit), body=body)
+
+    @operation
+    def merge(
+        self,
+        repo: str,
+        source: str,
+        *,
+        source_repo: str | None = None,
+        target: str | None = None,
+        strategy: Strategy | None = None,
+        message: str | None = None,
+        author: Mapping[str, str] | None = None,
+        expected_head: str | None = None,
+        resolutions: Iterable[Mapping[str, Any]] = (),
+        dry_run: bool = False,
+    ) -> Request[Merge]:
+        """Merges `source`, or raises `MergeConflict`. Each resolution is a change, as in `create_commit`."""
+        body = json_body(
+            source=source,
+            source_repo=source_repo,
+            target=target,
+            strategy=strategy,
+            message=message,
+            author=author and dict(author),
+            expected_head=expected_head,
+            resolutions=[*map(_sendable, resolutions)],
+            dry_run=dry_run,
+        )
+        return Request("POST", f"{repo_path(repo)}/merges", one(Merge), body=body, patience=LONG_SECONDS)
+
+    @operation
+    def upload_lfs_object(self, repo: str, file: BinaryIO, *, oid: str | None = None) -> Request[LfsObject]:
+        """Uploads a file to Git LFS. Commit the result's `pointer` in the file's place.
+
+        With `oid`, the bytes must have that SHA-256.
+        """
+        path, start = f"{repo_path(repo)}/lfs", file.tell() if file.seekable() else 0
+        return Request(
+            "POST", path, one(LfsObject), given(oid=oid), source=file, start=start, patience=LONG_SECONDS
+        )
+
+    @operation
+    def list_refs(
+        self, repo: str, *, prefix: str | None = None, limit: int | None = None, cursor: str | None = None
+    ) -> Request[Page[Ref]]:
+        query = given(prefix=prefix, limit=limit, cursor=cursor)
+        return Request("GET", f"{repo_path(repo)}/refs", page_of(Ref), query)
+
+    @operation
+    def create_ref(self, repo: str, name: str, target: str | None = None) -> Request[Ref]:
+        """Creates a ref. A name that does not start with `refs/` is a branch."""
+        return Request("POST", f"{repo_path(repo)}/refs", one(Ref), body=json_body(name=name, target=target))
+
+    @operation
+    def move_ref(self, repo: str, name: str, target: str, *, expected: str | None = None) -> Request[Ref]:
+        body = json_body(target=target, expected=expected)
+        return Request("PATCH", f"{repo_path(repo)}/refs/{segment(name)}", one(Ref), body=body)
+
+    @operation
+    def delete_ref(self, repo: str, name: str, *, expected: str | None = None) -> Request[Ref]:
+        """Deletes a ref, and returns what it was."""
+        return Request(
+            "DELETE", f"{repo_path(repo)}/refs/{segment(name)}", one(Ref), given(expected=expected)
+        )

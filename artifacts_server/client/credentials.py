@@ -1,4 +1,4 @@
-"""Which server and which token to use, when the caller does not say."""
+"""The server and the token that are used when the caller names none."""
 
 import os
 from collections.abc import Callable
@@ -20,6 +20,9 @@ from artifacts_server.client.requests import (
 from artifacts_server.common import defaults
 from artifacts_server.wire.tokens import ExchangedToken
 
+EXCHANGE_SECONDS = 45
+_GITHUB_VARIABLES = ("ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN")
+
 
 def default_url() -> str:
     return os.environ.get("ARTIFACTS_URL") or f"http://{defaults.DEFAULT_HOST}:{defaults.DEFAULT_PORT}"
@@ -29,13 +32,8 @@ def default_data() -> Path:
     return Path(os.environ.get("ARTIFACTS_DATA") or defaults.DEFAULT_DATA)
 
 
-EXCHANGE_SECONDS = 45
-
-_OF_GITHUB = ("ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN")
-
-
 def default_source(url: str | None, data: Path | None = None) -> Callable[[], str]:
-    """A workload's token is short-lived, so whoever runs for long keeps this, and not what it gives."""
+    """Returns a function that gives the default token. Keep the function: a workload's token soon expires."""
     return partial(_default_token, (url or default_url()).rstrip("/"), data)
 
 
@@ -50,15 +48,15 @@ def _given_token() -> str | None:
 
 def _default_token(url: str, data: Path | None) -> str:
     if not _given_token() and (file := os.environ.get("ARTIFACTS_OIDC_TOKEN_FILE")):
-        return _exchanged(url, _read(Path(file), "cannot read ARTIFACTS_OIDC_TOKEN_FILE"))
-    if not _given_token() and all(map(os.environ.get, ("ARTIFACTS_OIDC_NAMESPACE", *_OF_GITHUB))):
-        return _exchanged(url, _from_github())
+        return _exchange_oidc_token(url, _read(Path(file), "cannot read ARTIFACTS_OIDC_TOKEN_FILE"))
+    if not _given_token() and all(map(os.environ.get, ("ARTIFACTS_OIDC_NAMESPACE", *_GITHUB_VARIABLES))):
+        return _exchange_oidc_token(url, _from_github())
     return lasting_token(data)
 
 
 def _from_github() -> str:
     """Asks GitHub Actions for a new OIDC token, since each lasts only five minutes."""
-    address, bearer = (os.environ[name] for name in _OF_GITHUB)
+    address, bearer = (os.environ[name] for name in _GITHUB_VARIABLES)
     audience = {"audience": os.environ.get("ARTIFACTS_OIDC_AUDIENCE") or "artifacts"}
     try:
         response = httpx.get(
@@ -68,7 +66,7 @@ def _from_github() -> str:
         )
         return str(response.raise_for_status().json()["value"])
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as failure:
-        # Its message may quote the request's header.
+        # The failure's message is left out, since it may quote the request's header.
         cause = (
             failure.response.status_code
             if isinstance(failure, httpx.HTTPStatusError)
@@ -78,7 +76,7 @@ def _from_github() -> str:
 
 
 def lasting_token(data: Path | None) -> str:
-    """One that a person can know, which a workload's is not."""
+    """Returns the token from the environment or the data folder, never a workload's short-lived one."""
     if token := _given_token():
         return token.strip()
     advice = "no token: set ARTIFACTS_TOKEN, or ARTIFACTS_DATA to the server's data folder"
@@ -92,7 +90,8 @@ def _read(file: Path, failure: str) -> str:
         raise ArtifactsError(f"{failure} ({file}: {problem.strerror})") from None
 
 
-def _exchanged(url: str, token: str) -> str:
+def _exchange_oidc_token(url: str, token: str) -> str:
+    """Exchanges a workload's OIDC token for one of this server."""
     if not (namespace := os.environ.get("ARTIFACTS_OIDC_NAMESPACE")):
         raise ArtifactsError("set ARTIFACTS_OIDC_NAMESPACE to the namespace that trusts the token's issuer")
     request = exchange_request(namespace, token)

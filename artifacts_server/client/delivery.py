@@ -34,7 +34,7 @@ class _Backoff(NamedTuple):
 
 
 def _is_about_content(failure: Exception) -> bool:
-    """Whether it is a run's own fault. A full repo or a refused token would fail any other run too."""
+    """Says whether a failure is the run's own fault. A full repo or a refused token would fail any run."""
     if not isinstance(failure, ApiError):
         return False
     if failure.status == 403:
@@ -49,7 +49,7 @@ class Delivery:
         self._client = client
         self._backoffs: dict[str, _Backoff] = {}
         self._batch_sizes: dict[str, int] = {}
-        """Of the repos that have lately refused a batch."""
+        """The reduced batch size of each repo that has lately refused a batch."""
         self._stopping = False
         self._wake, self._awaited = threading.Event(), threading.Event()
         self._progress = threading.Condition()
@@ -71,7 +71,7 @@ class Delivery:
             return self._progress.wait_for(is_empty, timeout)
 
     def stop(self) -> None:
-        """A request that is under way is not waited for: its run stays pending, and a retry is safe."""
+        """Stops the thread. It does not await a request: that run stays pending, and a retry is safe."""
         self._stopping = True
         self._awaited.set()
         self._wake.set()
@@ -95,7 +95,7 @@ class Delivery:
                 self._awaited.wait(started + GATHER_SECONDS - time.monotonic())
 
     def _deliver_due(self) -> float:
-        """Returns how long there is nothing to do."""
+        """Sends a batch for each repo that is not backing off. Returns the seconds until there is more."""
         pause = LOOK_AGAIN_SECONDS
         for repo in self._file.waiting_repos():
             backoff = self._backoffs.get(repo.lower())
@@ -123,7 +123,7 @@ class Delivery:
             self._batch_sizes[key] = size * 2
 
     def _send(self, repo: str, waiting: list[Waiting]) -> list[str | None]:
-        """Delivers them, and returns the commit of each."""
+        """Sends a batch of runs or one verdict, and returns the commit of each run."""
         if (first := waiting[0]).kind != "run":
             judge = self._client.judge_run if first.kind == "run_verdict" else self._client.judge_session
             judge(repo, first.name, **json.loads(first.content))
@@ -139,6 +139,7 @@ class Delivery:
         ]
 
     def _after_failure(self, repo: str, waiting: list[Waiting], failure: Exception) -> None:
+        """Shrinks the batch, drops the run's example, sets the entry aside or backs off, by the cause."""
         seqs, first = [each.seq for each in waiting], waiting[0]
         what, is_own_fault = "a run" if first.kind == "run" else "a verdict", _is_about_content(failure)
         key, cause = repo.lower(), str(failure) or type(failure).__name__
@@ -146,7 +147,7 @@ class Delivery:
         asked_wait = (refusal and refusal.retry_after) or 0
         is_own_fault |= first.kind != "run" and bool(refusal and refusal.status == 404 and refusal.code)
         if len(seqs) > 1 and is_own_fault:
-            # The runs before the one at fault go first. A run is judged only when it is sent alone.
+            # The runs before the one at fault go first. A run is set aside only when it fails alone.
             at_fault = _RUN_AT_FAULT.match((refusal and refusal.pointer) or "")
             self._batch_sizes[key] = max(
                 1, min(int(at_fault[1]), len(seqs) - 1) if at_fault else len(seqs) // 2
@@ -166,6 +167,6 @@ class Delivery:
             if not (backoff := self._backoffs.get(key)):
                 log.warning("%s for %s will be retried: %s", what, repo, cause)
             delay = min(backoff.delay * 2, LONGEST_DELAY_SECONDS) if backoff else FIRST_DELAY_SECONDS
-            # Spread out, so that a fleet does not return all at once.
+            # The wait is random, so that a fleet does not return all at once.
             wait = max(delay * random.uniform(0.5, 1), min(asked_wait, LONGEST_DELAY_SECONDS))
             self._backoffs[key] = _Backoff(delay, time.monotonic() + wait)

@@ -36,13 +36,13 @@ class Outbox:
         self._closed = False
 
     def record(self, repo: str, record: Mapping[str, Any], *, check: bool = True) -> str:
-        """Returns the execution id, once the run is safely in the file. The same record again is ignored.
+        """Queues a run, and returns its execution id once it is safely in the file. A repeat is ignored.
 
         A run that no server would take is refused here. Without `check` it is kept, and later set aside.
         """
         repo_path(repo)
         now = now_ms()
-        # Fixed here rather than by the server, so that every retry is the same run at its true time.
+        # The id and the time are fixed here, so that every retry is the same run at its true time.
         fields = run_json.plain({**record, "id": record.get("id") or new_execution_id(now)})
         content = run_json.encode(fields)
         if check:
@@ -89,18 +89,18 @@ class Outbox:
         return self._file.state_of(seq)
 
     def flush(self, timeout: float | None = None, *, repo: str | None = None) -> bool:
-        """Try now, and wait until nothing is pending. False if `timeout` seconds pass first."""
+        """Delivers now, and waits until nothing is pending. Returns False if `timeout` seconds pass first."""
         self._delivery.wake(forget_failures=True)
         return self._delivery.wait_until_empty(timeout, repo)
 
     def entries(
         self, state: State | None = None, *, repo: str | None = None, last: int | None = None
     ) -> list[OutboxEntry]:
-        """Oldest first. `state` is "pending", "delivered" or "set_aside"."""
+        """Lists the entries, oldest first. `state` is "pending", "delivered" or "set_aside"."""
         return self._file.entries(state, repo, last)
 
     def requeue(self, seq: int | None = None) -> int:
-        """Try a run that was set aside again, or all of them. Returns how many."""
+        """Queues an entry that was set aside again, or all of them. Returns how many."""
         count = self._file.requeue(seq)
         self._delivery.wake(forget_failures=True)
         return count
@@ -110,7 +110,7 @@ class Outbox:
         self._delivery.wake(forget_failures=True)
 
     def close(self, timeout: float = CLOSE_WAIT_SECONDS) -> None:
-        """What is not delivered within `timeout` seconds waits in the file for the next `Outbox`."""
+        """Delivers for up to `timeout` seconds, and closes. The rest waits in the file for the next one."""
         if self._closed:
             return
         self._closed = True
@@ -130,7 +130,7 @@ class Outbox:
 
 
 class AsyncOutbox:
-    """`Outbox` for an event loop. Use it with `async with`, which opens the file."""
+    """An `Outbox` for an event loop. Use it with `async with`, which opens the file."""
 
     def __init__(
         self, path: str | os.PathLike[str], url: str | None = None, token: TokenSource | None = None

@@ -43,22 +43,26 @@ _SECOND_FORMAT = """
 
 @dataclass(frozen=True)
 class OutboxEntry:
+    """A run or a verdict in the outbox, and how far its delivery has got."""
+
     seq: int
     repo: str
     execution_id: str
     status: str
     intent: str
-    """The file keeps no text of a delivered run, so only the process that delivered it knows this."""
+    """The run's subject. Delivery wipes it from the file, so only the delivering process still knows it."""
     created_at: int
     state: State
     sha: str | None
     error: str | None
     """Why it was set aside, or why the last try to deliver it failed."""
     kind: Kind = "run"
-    """For a verdict, `execution_id` names the run or the session that it judges."""
+    """Whether it is a run or a verdict. A verdict's `execution_id` names its run or session."""
 
 
 class Waiting(NamedTuple):
+    """A pending entry. `name` is an execution id, or the session of a session's verdict."""
+
     seq: int
     kind: Kind
     name: str
@@ -71,7 +75,7 @@ class OutboxFile:
         self._lock = threading.Lock()
         self._delivered_intents: OrderedDict[int, str] = OrderedDict()
         with self._explained():
-            # Runs wait here unredacted.
+            # Runs wait here unredacted, so only the owner may read the file.
             path.parent.mkdir(parents=True, exist_ok=True)
             if not path.exists():
                 path.touch(mode=0o600)
@@ -132,7 +136,7 @@ class OutboxFile:
         content: bytes,
         kind: Kind = "run",
     ) -> int | None:
-        """Returns the new entry's `seq`, or None if the file has it already."""
+        """Adds an entry and returns its `seq`, or None if the file has it already."""
         columns = "repo, execution_id, status, intent, created_at, digest, content, kind"
         sql = f"INSERT INTO outbox ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
         with self._lock, self._explained():
@@ -142,7 +146,7 @@ class OutboxFile:
             return added.lastrowid if added.rowcount else None
 
     def waiting_repos(self) -> list[str]:
-        """One step of the index for each, however many runs wait."""
+        """Lists the repos with pending entries, in one step of the index each, however many runs wait."""
         following = "SELECT min(repo) FROM outbox WHERE state = 'pending' AND repo > {}"
         rows = self._query(
             f"WITH RECURSIVE waiting (name) AS ({following.format('?')} UNION ALL "
@@ -157,7 +161,7 @@ class OutboxFile:
         return bool(self._query(sql, *[repo] if repo else []))
 
     def oldest_pending(self, repo: str, most_runs: int, most_bytes: int) -> list[Waiting]:
-        """Gives some runs in a row, or one verdict. The first is given whatever its size."""
+        """Returns a repo's next runs, or its next verdict. The first entry is given whatever its size."""
         sql = (
             "SELECT seq, kind, execution_id, content FROM outbox "
             "WHERE state = 'pending' AND repo = ? ORDER BY seq LIMIT ?"

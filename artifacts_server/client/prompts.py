@@ -65,7 +65,7 @@ def examples_trailer(examples: Sequence[Example], **options: Unpack[PromptOption
 
 
 def _prompt(examples: Sequence[Example], options: PromptOptions) -> _Prompt:
-    """Takes each example that fits whole. Only the first is cut to fit, since it is the best."""
+    """Builds the prompt from the examples that fit whole. Only the first, the best, is cut to fit."""
     if unknown := options.keys() - PromptOptions.__annotations__.keys():
         raise TypeError(f"there is no option named '{min(unknown)}'")
     prompt, sections = _Prompt("", []), list[str]()
@@ -85,7 +85,7 @@ def _prompt(examples: Sequence[Example], options: PromptOptions) -> _Prompt:
 
 
 def _is_usable(example: Example, options: PromptOptions) -> bool:
-    """An example has no code when all its steps were judged wrong."""
+    """Says whether an example is related and has something to show. One judged all wrong has no code."""
     is_related = not isinstance(example, ScoredExample) or example.score >= options.get(
         "min_score", RELATED_SCORE
     )
@@ -141,7 +141,7 @@ def _question(text: str, limit: int) -> str:
 
 
 def _fenced(text: str, language: str, limit: int) -> str:
-    """The fence is longer than any run of backticks inside, so the text cannot close it."""
+    """Puts text in a fence that is longer than any run of backticks inside, so the text cannot close it."""
     text = text.strip()
     shown = text[:limit]
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", shown))])

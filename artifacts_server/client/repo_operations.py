@@ -1,3 +1,5 @@
+"""The client's operations on namespaces, repos and upstreams."""
+
 import json
 from collections.abc import Sequence
 
@@ -19,49 +21,7 @@ from artifacts_server.wire.repos import Collected, Direction, NewFork, NewRepo, 
 from artifacts_server.wire.rewrites import Allowed, NamespacePurge, Rewrite
 from artifacts_server.wire.upstreams import Sync, SyncDirection, Upstream
 
-
-class UpstreamOperations:
-    @operation
-    def set_upstream(
-        self,
-        repo: str,
-        url: str,
-        *,
-        username: str | None = None,
-        password: str | None = None,
-        refs: Sequence[str] | None = None,
-        direction: SyncDirection | None = None,
-        every: int | None = None,
-    ) -> Request[Upstream]:
-        """It replaces the earlier one whole. With `every`, the server syncs every so many seconds."""
-        body = json_body(
-            url=url, username=username, password=password, refs=refs, direction=direction, every=every
-        )
-        return Request("PUT", f"{repo_path(repo)}/upstream", one(Upstream), body=body)
-
-    @operation
-    def get_upstream(self, repo: str) -> Request[Upstream]:
-        return Request("GET", f"{repo_path(repo)}/upstream", one(Upstream))
-
-    @operation
-    def delete_upstream(self, repo: str) -> Request[None]:
-        return Request("DELETE", f"{repo_path(repo)}/upstream", nothing)
-
-    @operation
-    def sync(
-        self,
-        repo: str,
-        *,
-        direction: SyncDirection | None = None,
-        refs: Sequence[str] | None = None,
-        fetch_diverged: bool = False,
-    ) -> Request[Sync]:
-        """It never forces: look for refs that have `diverged` or were `refused`."""
-        body = json_body(direction=direction, refs=refs, fetch_diverged=fetch_diverged)
-        return Request("POST", f"{repo_path(repo)}/sync", one(Sync), body=body, patience=LONG_SECONDS)
-
-
-# For the calls that work through a whole repo.
+# A call that works through a whole repo may take this long.
 LONG_SECONDS = 86_400
 
 
@@ -97,7 +57,7 @@ class RepoOperations:
         writes_per_minute: int | None = None,
         keep_runs_days: float | None = None,
     ) -> Request[Limits]:
-        """It replaces them all: one that is left out is lifted."""
+        """Replaces all of a namespace's limits. One that is left out is lifted."""
         quotas = {"max_bytes": max_bytes, "max_repos": max_repos}
         body = json.dumps(
             quotas | {"writes_per_minute": writes_per_minute, "keep_runs_days": keep_runs_days}
@@ -135,7 +95,7 @@ class RepoOperations:
         read_only: bool = False,
         ttl: int | None = None,
     ) -> Request[NewRepo]:
-        """With `ttl`, it is deleted after so many seconds."""
+        """Creates a repo. With `ttl`, it is deleted after so many seconds."""
         namespace, name = split_repo(repo)
         body = json_body(
             name=name,
@@ -178,8 +138,9 @@ class RepoOperations:
         ttl: int | None = None,
         protected: Sequence[str] | None = None,
     ) -> Request[Repo]:
-        """`name` renames it. An empty `description`, `runs_branch` or `protected` removes that, as does a
-        `ttl` of 0.
+        """Changes the settings that are given. `name` renames the repo.
+
+        An empty `description`, `runs_branch` or `protected` removes that, as does a `ttl` of 0.
         """
         fields = given(name=name, default_branch=default_branch, read_only=read_only, protected=protected)
         removable = given(description=description, runs_branch=runs_branch, ttl=ttl)
@@ -197,7 +158,7 @@ class RepoOperations:
         default_branch_only: bool = True,
         ttl: int | None = None,
     ) -> Request[NewFork]:
-        """`fork` is `NAMESPACE/REPO`, or just a name in the same namespace."""
+        """Forks a repo. `fork` is `NAMESPACE/REPO`, or just a name in the same namespace."""
         namespace, name = split_repo(fork) if "/" in fork else (None, fork)
         body = json_body(
             name=name,
@@ -233,7 +194,7 @@ class RepoOperations:
         read_only: bool = False,
         ttl: int | None = None,
     ) -> Request[NewRepo]:
-        """Returns when the copy is complete."""
+        """Creates a repo as a copy of a remote, and returns when the copy is complete."""
         body = json_body(
             url=url,
             branch=branch,
@@ -294,10 +255,52 @@ class RepoOperations:
 
     @operation
     def collect_garbage(self, repo: str, *, grace_seconds: float | None = None) -> Request[Collected]:
-        """What was displaced within `grace_seconds` stays. By default, that is for as long as events do."""
+        """Removes the objects that no ref reaches.
+
+        What was displaced within `grace_seconds` stays. By default, that is for as long as events do.
+        """
         body = json_body(grace_seconds=grace_seconds)
         return Request("POST", f"{repo_path(repo)}/gc", one(Collected), body=body, patience=LONG_SECONDS)
 
     @operation
     def delete_repo(self, repo: str) -> Request[None]:
         return Request("DELETE", repo_path(repo), nothing)
+
+    @operation
+    def set_upstream(
+        self,
+        repo: str,
+        url: str,
+        *,
+        username: str | None = None,
+        password: str | None = None,
+        refs: Sequence[str] | None = None,
+        direction: SyncDirection | None = None,
+        every: int | None = None,
+    ) -> Request[Upstream]:
+        """Replaces the repo's upstream whole. With `every`, the server syncs every so many seconds."""
+        body = json_body(
+            url=url, username=username, password=password, refs=refs, direction=direction, every=every
+        )
+        return Request("PUT", f"{repo_path(repo)}/upstream", one(Upstream), body=body)
+
+    @operation
+    def get_upstream(self, repo: str) -> Request[Upstream]:
+        return Request("GET", f"{repo_path(repo)}/upstream", one(Upstream))
+
+    @operation
+    def delete_upstream(self, repo: str) -> Request[None]:
+        return Request("DELETE", f"{repo_path(repo)}/upstream", nothing)
+
+    @operation
+    def sync(
+        self,
+        repo: str,
+        *,
+        direction: SyncDirection | None = None,
+        refs: Sequence[str] | None = None,
+        fetch_diverged: bool = False,
+    ) -> Request[Sync]:
+        """Syncs with the upstream. It never forces: look for refs that have `diverged` or were `refused`."""
+        body = json_body(direction=direction, refs=refs, fetch_diverged=fetch_diverged)
+        return Request("POST", f"{repo_path(repo)}/sync", one(Sync), body=body, patience=LONG_SECONDS)

@@ -14,6 +14,9 @@ from pydantic import BaseModel
 from artifacts_server.wire.base import MESSAGES_HEADER, Page
 from artifacts_server.wire.commits import CONFLICT_CODE, Conflicts
 
+T = TypeVar("T")
+Model = TypeVar("Model", bound=BaseModel)
+
 
 class ArtifactsError(Exception):
     """Anything that the client raises on purpose. Its message names the cause."""
@@ -46,8 +49,9 @@ class ApiError(ArtifactsError):
 
 
 class MergeConflict(ApiError):
-    """Nothing was changed. Merge again with a resolution for each of `conflicts`, and `target_hash` as the
-    `expected_head`.
+    """A merge had conflicts, and changed nothing.
+
+    Merge again with a resolution for each of `conflicts`, and `target_hash` as the `expected_head`.
     """
 
     def __init__(self, message: str, status: int, code: int, result: Conflicts) -> None:
@@ -57,11 +61,9 @@ class MergeConflict(ApiError):
         self.target_hash = result.target_hash
 
 
-T = TypeVar("T")
-Model = TypeVar("Model", bound=BaseModel)
-
-
 class Reply:
+    """An HTTP response, whose JSON envelope is parsed on demand."""
+
     def __init__(self, response: httpx.Response) -> None:
         self.response = response
 
@@ -70,7 +72,7 @@ class Reply:
         return self.response.json()
 
     def messages(self) -> list[str]:
-        """A reply that has no envelope carries them in a header."""
+        """Returns the server's messages. A reply that has no envelope carries them in a header."""
         headers = self.response.headers
         with suppress(ValueError, LookupError, TypeError):
             has_envelope = headers.get("Content-Type", "").startswith("application/json")
@@ -84,6 +86,8 @@ Parser = Callable[[Reply], T]
 
 @dataclass(frozen=True)
 class Request(Generic[T]):
+    """One call to the API, with the parser of its reply."""
+
     method: str
     path: str
     parse: Parser[T]
@@ -91,10 +95,10 @@ class Request(Generic[T]):
     body: bytes | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     source: BinaryIO | None = None
-    """Sent as the body, from `start` on."""
+    """A file that is sent as the body, from `start` on."""
     start: int = 0
     sink: BinaryIO | None = None
-    """Takes a successful reply's body as it arrives."""
+    """A file that takes a successful reply's body as it arrives."""
     patience: float = 0
     """Seconds that it may take on top of the client's timeout."""
     is_public: bool = False
@@ -102,7 +106,7 @@ class Request(Generic[T]):
 
 
 def given(**fields: Any) -> dict[str, Any]:
-    """What is left out takes the server's default."""
+    """Drops the fields that are None, so that they take the server's default."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
@@ -111,6 +115,7 @@ def json_body(**fields: Any) -> bytes:
 
 
 def segment(text: str) -> str:
+    """Quotes a name or an id as one segment of a URL's path."""
     if text in ("", ".", ".."):  # A URL would drop these, and so name another route.
         raise ArtifactsError(f"'{text}' is not a valid name or id")
     return quote(text, safe="", errors="surrogateescape")
@@ -133,7 +138,7 @@ def repo_path(repo: str) -> str:
 
 
 def place_path(place: str) -> str:
-    """For lists that exist both for a namespace and for one `NAMESPACE/REPO`."""
+    """Returns the path of a namespace or of a `NAMESPACE/REPO`, for the lists that both have."""
     return repo_path(place) if "/" in place else namespace_path(place)
 
 
@@ -162,6 +167,7 @@ def page_of(model: type[Model]) -> Parser[Page[Model]]:
 
 
 def outcome(request: Request[T], reply: Reply) -> T:
+    """Parses a successful reply, or raises the `ApiError` that the reply stands for."""
     response = reply.response
     try:
         if response.is_success:
@@ -171,7 +177,10 @@ def outcome(request: Request[T], reply: Reply) -> T:
             conflicts = Conflicts.model_validate(reply.envelope["result"])
             raise MergeConflict(error["message"], response.status_code, error["code"], conflicts)
         raise ApiError(
-            *(error["message"], response.status_code, error["code"], error.get("source", {}).get("pointer")),
+            error["message"],
+            response.status_code,
+            code=error["code"],
+            pointer=error.get("source", {}).get("pointer"),
             retry_after=int(wait) if wait.isdecimal() else None,
         )
     except (ValueError, LookupError, TypeError):

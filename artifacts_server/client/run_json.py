@@ -32,7 +32,10 @@ def encode(value: Any) -> bytes:
 
 
 def plain(value: Any) -> Any:
-    """Bytes get Code Mode's tag. An object with no JSON form is recorded by its repr, so the run is kept."""
+    """Converts a value to JSON's types. Bytes get Code Mode's tag.
+
+    An object with no JSON form becomes its repr, so that the run is still kept.
+    """
     try:
         return _plain(value)
     except RecursionError as problem:
@@ -63,7 +66,7 @@ def _plain(value: Any) -> Any:
 
 
 def _object(mapping: Mapping[Any, Any]) -> dict[str, Any]:
-    """Keys that are spelled alike, such as 1 and "1", are numbered so that both are kept."""
+    """Converts a mapping. Keys that are spelled alike, such as 1 and "1", are numbered to keep both."""
     fields: dict[str, Any] = {}
     for position, (key, item) in enumerate(mapping.items()):
         name = key if isinstance(key, str) else _key(key)
@@ -79,6 +82,7 @@ def _key(key: Any) -> str:
 
 
 def _simpler(value: Any) -> Any:
+    """Takes an object, such as a model or a data frame, one step towards JSON's types."""
     kind = type(value)
     if isinstance(value, UserString):
         return str(value)
@@ -107,7 +111,10 @@ def _repr(value: Any) -> str:
 
 
 def check(repo: str, fields: dict[str, Any], content: bytes = b"") -> None:
-    """`content` is `fields` as JSON, to check its depth. Limits that settings decide are not known here."""
+    """Refuses a run that no server would take. Limits that settings decide are not known here.
+
+    `content` is `fields` as JSON, which is needed to check its depth.
+    """
     namespace, name = split_repo(repo)
     try:
         name_rules.check_namespace(namespace)

@@ -1,3 +1,5 @@
+"""The client's operations on runs, verdicts and examples."""
+
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -37,7 +39,89 @@ def _example_path(namespace: str, example_id: str) -> str:
     return f"{namespace_path(namespace)}/examples/{segment(example_id)}"
 
 
-class ExampleOperations:
+class RunFilters(TypedDict, total=False):
+    since: str | datetime | None
+    until: str | datetime | None
+    session: str | None
+    model: str | None
+    label: Mapping[str, Label] | Sequence[str] | None
+    """Each key with its value, or texts of the form KEY=VALUE."""
+    called: str | None
+    failed_in: str | None
+    verdict: VerdictFilter | None
+
+
+class AllRunFilters(RunFilters, total=False):
+    status: Status | None
+    connector: str | None
+    search: str | None
+
+
+class RunOperations:
+    @operation
+    def record_run(self, repo: str, record: Mapping[str, Any]) -> Request[RunReceipt]:
+        """Sends a run once, now. Use an `Outbox` to see it through crashes and outages."""
+        return Request("POST", f"{repo_path(repo)}/runs", one(RunReceipt), body=run_json.encode(record))
+
+    @operation
+    def record_runs(self, repo: str, records: Iterable[Mapping[str, Any]]) -> Request[list[RunReceipt]]:
+        """Records several runs in order, all or none."""
+        body = run_json.encode({"runs": list(records)})
+        return Request("POST", f"{repo_path(repo)}/runs/batch", many(RunReceipt), body=body)
+
+    @operation
+    def list_runs(
+        self,
+        place: str,
+        *,
+        status: Status | None = None,
+        connector: str | None = None,
+        search: str | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+        **filters: Unpack[RunFilters],
+    ) -> Request[Page[RunSummary]]:
+        """Lists the runs of a namespace or of one `NAMESPACE/REPO`, newest first."""
+        query = _query(filters, status=status, connector=connector, search=search, limit=limit, cursor=cursor)
+        return Request("GET", f"{place_path(place)}/runs", page_of(RunSummary), query)
+
+    @operation
+    def run_stats(
+        self, place: str, *, by: str | Sequence[str] = (), **filters: Unpack[AllRunFilters]
+    ) -> Request[list[StatsRow]]:
+        """Sums up runs, a row for each group. `by` is one or two groupings, as "day" or "label:version"."""
+        path, repo = _in_namespace(place)
+        query = _query(filters, repo=repo, by=(by if isinstance(by, str) else ",".join(by)) or None)
+        return Request("GET", f"{path}/stats", many(StatsRow), query)
+
+    @operation
+    def export_runs(self, place: str, file: BinaryIO, **filters: Unpack[AllRunFilters]) -> Request[None]:
+        """Writes JSON Lines, oldest first, as they arrive. Each is a record that `record_run` takes."""
+        path, repo = _in_namespace(place)
+        return Request("GET", f"{path}/export", nothing, _query(filters, repo=repo), sink=file)
+
+    @operation
+    def judge_run(
+        self, repo: str, run: str, verdict: Verdict | None, *, note: str | None = None
+    ) -> Request[RunSummary]:
+        """Sets a run's verdict. None takes back the present one."""
+        path = f"{repo_path(repo)}/runs/{segment(run)}/verdict"
+        return Request("PUT", path, one(RunSummary), body=_judgement(verdict, note))
+
+    @operation
+    def judge_session(
+        self, place: str, session: str, verdict: Verdict | None, *, note: str | None = None
+    ) -> Request[JudgedSession]:
+        """Judges each run that the session has by now."""
+        path, repo = _in_namespace(place)
+        path += f"/sessions/{segment(session)}/verdict"
+        return Request("PUT", path, one(JudgedSession), given(repo=repo), _judgement(verdict, note))
+
+    @operation
+    def get_run(self, repo: str, run: str = "HEAD") -> Request[Run]:
+        """Fetches a run by execution id, ref or commit id."""
+        return Request("GET", f"{repo_path(repo)}/runs/{segment(run)}", one(Run))
+
     @operation
     def add_example(
         self,
@@ -70,7 +154,10 @@ class ExampleOperations:
         tools: Iterable[str] | None = None,
         earlier: Sequence[str] = (),
     ) -> Request[list[ScoredExample]]:
-        """`tools` are the names that the asker can call, and `earlier` what it was asked before."""
+        """Finds the examples closest to a question.
+
+        `tools` are the names that the asker can call, and `earlier` is what it was asked before.
+        """
         body = json_body(
             scope=scope,
             question=question,
@@ -96,7 +183,7 @@ class ExampleOperations:
 
     @operation
     def mark_example(self, namespace: str, example_id: str, *, ok: bool) -> Request[MarkedExample]:
-        """`ok=False` withdraws it. The result lists the runs that descend from it."""
+        """Withdraws an example, or with `ok` brings it back. The result lists the runs descended from it."""
         return Request(
             "PATCH", _example_path(namespace, example_id), one(MarkedExample), body=json_body(ok=ok)
         )
@@ -120,91 +207,8 @@ class ExampleOperations:
         return Request("PUT", path, one(ScopeSummary), body=json_body(values=values))
 
 
-class RunFilters(TypedDict, total=False):
-    since: str | datetime | None
-    until: str | datetime | None
-    session: str | None
-    model: str | None
-    label: Mapping[str, Label] | Sequence[str] | None
-    """Each key with its value, or texts of the form KEY=VALUE."""
-    called: str | None
-    failed_in: str | None
-    verdict: VerdictFilter | None
-
-
-class AllRunFilters(RunFilters, total=False):
-    status: Status | None
-    connector: str | None
-    search: str | None
-
-
-class RunOperations:
-    @operation
-    def record_run(self, repo: str, record: Mapping[str, Any]) -> Request[RunReceipt]:
-        """Sends it once, now. An `Outbox` also sees it through crashes and outages."""
-        return Request("POST", f"{repo_path(repo)}/runs", one(RunReceipt), body=run_json.encode(record))
-
-    @operation
-    def record_runs(self, repo: str, records: Iterable[Mapping[str, Any]]) -> Request[list[RunReceipt]]:
-        """In order, all or none."""
-        body = run_json.encode({"runs": list(records)})
-        return Request("POST", f"{repo_path(repo)}/runs/batch", many(RunReceipt), body=body)
-
-    @operation
-    def list_runs(
-        self,
-        place: str,
-        *,
-        status: Status | None = None,
-        connector: str | None = None,
-        search: str | None = None,
-        limit: int | None = None,
-        cursor: str | None = None,
-        **filters: Unpack[RunFilters],
-    ) -> Request[Page[RunSummary]]:
-        """Newest first, in a namespace or in one `NAMESPACE/REPO`."""
-        query = _query(filters, status=status, connector=connector, search=search, limit=limit, cursor=cursor)
-        return Request("GET", f"{place_path(place)}/runs", page_of(RunSummary), query)
-
-    @operation
-    def run_stats(
-        self, place: str, *, by: str | Sequence[str] = (), **filters: Unpack[AllRunFilters]
-    ) -> Request[list[StatsRow]]:
-        """A row for each group. `by` is one or two groupings, such as "day" and "label:version"."""
-        path, repo = _in_namespace(place)
-        query = _query(filters, repo=repo, by=(by if isinstance(by, str) else ",".join(by)) or None)
-        return Request("GET", f"{path}/stats", many(StatsRow), query)
-
-    @operation
-    def export_runs(self, place: str, file: BinaryIO, **filters: Unpack[AllRunFilters]) -> Request[None]:
-        """Writes JSON Lines, oldest first, as they arrive. Each is a record that `record_run` takes."""
-        path, repo = _in_namespace(place)
-        return Request("GET", f"{path}/export", nothing, _query(filters, repo=repo), sink=file)
-
-    @operation
-    def judge_run(
-        self, repo: str, run: str, verdict: Verdict | None, *, note: str | None = None
-    ) -> Request[RunSummary]:
-        """A `verdict` of None takes back the present one."""
-        path = f"{repo_path(repo)}/runs/{segment(run)}/verdict"
-        return Request("PUT", path, one(RunSummary), body=_judgement(verdict, note))
-
-    @operation
-    def judge_session(
-        self, place: str, session: str, verdict: Verdict | None, *, note: str | None = None
-    ) -> Request[JudgedSession]:
-        """Judges each run that the session has by now."""
-        path, repo = _in_namespace(place)
-        path += f"/sessions/{segment(session)}/verdict"
-        return Request("PUT", path, one(JudgedSession), given(repo=repo), _judgement(verdict, note))
-
-    @operation
-    def get_run(self, repo: str, run: str = "HEAD") -> Request[Run]:
-        """`run` is an execution id, a ref or a commit id."""
-        return Request("GET", f"{repo_path(repo)}/runs/{segment(run)}", one(Run))
-
-
 def _in_namespace(place: str) -> tuple[str, str | None]:
+    """Splits a place into its namespace's path and its repo's name, if it has one."""
     namespace, repo = split_repo(place) if "/" in place else (place, None)
     return namespace_path(namespace), repo
 

@@ -1,3 +1,5 @@
+"""The client's operations on tokens, issuers, signing keys, events and webhooks."""
+
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -36,47 +38,6 @@ def _webhook_path(namespace: str, webhook_id: str) -> str:
     return f"{namespace_path(namespace)}/webhooks/{segment(webhook_id)}"
 
 
-class EventOperations:
-    @operation
-    def list_events(
-        self,
-        place: str,
-        *,
-        type: str | None = None,
-        direction: Direction | None = None,
-        limit: int | None = None,
-        cursor: str | None = None,
-        wait: float | None = None,
-    ) -> Request[Page[Event]]:
-        """Oldest first, in a namespace or in one `NAMESPACE/REPO`. With none yet, it waits `wait` seconds."""
-        namespace, _, repo = place.partition("/")
-        query = given(
-            repo=repo or None, type=type, direction=direction, limit=limit, cursor=cursor, wait=wait
-        )
-        return Request(
-            "GET", f"{namespace_path(namespace)}/events", page_of(Event), query, patience=wait or 0
-        )
-
-    @operation
-    def create_webhook(self, place: str, url: str, *, types: Sequence[str] = ()) -> Request[NewWebhook]:
-        """`place` is a namespace, or `NAMESPACE/REPO` where the name may end in `*`."""
-        namespace, _, repo = place.partition("/")
-        body = json_body(url=url, repo=repo or None, types=list(types))
-        return Request("POST", f"{namespace_path(namespace)}/webhooks", one(NewWebhook), body=body)
-
-    @operation
-    def list_webhooks(self, namespace: str) -> Request[list[Webhook]]:
-        return Request("GET", f"{namespace_path(namespace)}/webhooks", many(Webhook))
-
-    @operation
-    def retry_webhook(self, namespace: str, webhook_id: str) -> Request[Webhook]:
-        return Request("POST", f"{_webhook_path(namespace, webhook_id)}/retry", one(Webhook))
-
-    @operation
-    def delete_webhook(self, namespace: str, webhook_id: str) -> Request[None]:
-        return Request("DELETE", _webhook_path(namespace, webhook_id), nothing)
-
-
 class TokenOperations:
     @operation
     def create_token(
@@ -92,7 +53,7 @@ class TokenOperations:
         max_repos: int | None = None,
         refs: Sequence[str] | None = None,
     ) -> Request[NewToken]:
-        """`repo` may end in `*`. With `create`, it need not exist: the token's first write makes it.
+        """Mints a token. `repo` may end in `*`. With `create`, the token's first write makes the repo.
 
         `refs` are the only ones that it may write: names, or prefixes that end in `*`.
         """
@@ -124,7 +85,7 @@ class TokenOperations:
 
     @operation
     def revoke_token(self, namespace: str, token_id: str, *, descendants: bool = False) -> Request[Revoked]:
-        """`descendants` also ends all that it minted, at any depth, and the webhooks of them all."""
+        """Ends a token. `descendants` also ends all that it minted, at any depth, and all their webhooks."""
         path = f"{namespace_path(namespace)}/tokens/{segment(token_id)}"
         return Request("DELETE", path, one(Revoked), given(descendants=descendants or None))
 
@@ -148,7 +109,10 @@ class TokenOperations:
         max_repos: int | None = None,
         refs: Sequence[str] | None = None,
     ) -> Request[Issuer]:
-        """In `repo`, `{claim}` stands for a claim's value. `keys` is a JWK set, or None for discovery."""
+        """Trusts an OIDC issuer.
+
+        In `repo`, `{claim}` stands for a claim's value. `keys` is a JWK set, or None for discovery.
+        """
         namespace, pattern = split_repo(repo)
         trust = {"issuer": issuer, "audience": audience, "claims": dict(claims), "keys": keys and dict(keys)}
         limits = {"writes_per_minute": writes_per_minute, "max_repos": max_repos, "refs": refs}
@@ -161,7 +125,7 @@ class TokenOperations:
 
     @operation
     def delete_issuer(self, namespace: str, issuer_id: str) -> Request[None]:
-        """The tokens that it gave out end too."""
+        """Stops trusting an issuer, and ends the tokens that it gave out."""
         return Request("DELETE", f"{namespace_path(namespace)}/issuers/{segment(issuer_id)}", nothing)
 
     @operation
@@ -174,7 +138,7 @@ class TokenOperations:
         scope: Scope | None = None,
         ttl: int | None = None,
     ) -> Request[ExchangedToken]:
-        """`token` is a workload's JWT. The client needs none of its own for this."""
+        """Exchanges a workload's JWT for a token of this server. The client needs no token for this."""
         return credentials.exchange_request(namespace, token, repo=repo, scope=scope, ttl=ttl)
 
     @operation
@@ -184,3 +148,45 @@ class TokenOperations:
     @operation
     def list_keys(self) -> Request[list[SigningKey]]:
         return Request("GET", "/keys", many(SigningKey))
+
+    @operation
+    def list_events(
+        self,
+        place: str,
+        *,
+        type: str | None = None,
+        direction: Direction | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+        wait: float | None = None,
+    ) -> Request[Page[Event]]:
+        """Lists the events of a namespace or of one `NAMESPACE/REPO`, oldest first by default.
+
+        If there is none yet, it waits for up to `wait` seconds.
+        """
+        namespace, _, repo = place.partition("/")
+        query = given(
+            repo=repo or None, type=type, direction=direction, limit=limit, cursor=cursor, wait=wait
+        )
+        return Request(
+            "GET", f"{namespace_path(namespace)}/events", page_of(Event), query, patience=wait or 0
+        )
+
+    @operation
+    def create_webhook(self, place: str, url: str, *, types: Sequence[str] = ()) -> Request[NewWebhook]:
+        """Creates a webhook for a namespace, or for a `NAMESPACE/REPO` whose name may end in `*`."""
+        namespace, _, repo = place.partition("/")
+        body = json_body(url=url, repo=repo or None, types=list(types))
+        return Request("POST", f"{namespace_path(namespace)}/webhooks", one(NewWebhook), body=body)
+
+    @operation
+    def list_webhooks(self, namespace: str) -> Request[list[Webhook]]:
+        return Request("GET", f"{namespace_path(namespace)}/webhooks", many(Webhook))
+
+    @operation
+    def retry_webhook(self, namespace: str, webhook_id: str) -> Request[Webhook]:
+        return Request("POST", f"{_webhook_path(namespace, webhook_id)}/retry", one(Webhook))
+
+    @operation
+    def delete_webhook(self, namespace: str, webhook_id: str) -> Request[None]:
+        return Request("DELETE", _webhook_path(namespace, webhook_id), nothing)

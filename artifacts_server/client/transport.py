@@ -34,12 +34,12 @@ class _Transport:
         self.set_token(credentials.default_source(self.url) if token is None else token)
 
     def set_token(self, token: TokenSource) -> None:
-        """A function is called for the first request, and again whenever the server answers 401."""
+        """Sets the token. A function is called for the first request, and again after any 401."""
         self._renew = token if callable(token) else None
         self._token = None if callable(token) else token
 
     def with_token(self, token: TokenSource) -> Self:
-        """A client that shares this one's connections, and so is closed with it."""
+        """Returns a client with another token. It shares this one's connections, and is closed with it."""
         other = copy.copy(self)
         other.set_token(token)
         return other
@@ -75,7 +75,7 @@ class _Transport:
         }
 
     def _outcome(self, request: Request[T], response: httpx.Response) -> T:
-        """Logs each of the server's messages once."""
+        """Parses a reply, and logs each of the server's messages once."""
         reply = Reply(response)
         try:
             return outcome(request, reply)
@@ -88,7 +88,7 @@ class _Transport:
                     log.warning("%s", message)
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except httpx.HTTPError as failure:
@@ -100,7 +100,7 @@ class _Transport:
 
 @contextmanager
 def _downloading() -> Iterator[None]:
-    """Once a reply has begun, the server can refuse only by ending the connection."""
+    """Explains a download that breaks off. In mid-reply, the server can refuse only by hanging up."""
     try:
         yield
     except (httpx.RemoteProtocolError, httpx.ReadError) as failure:
@@ -116,7 +116,7 @@ def _blocks(source: BinaryIO, start: int) -> Iterator[bytes]:
     yield from iter(partial(source.read, UPLOAD_BLOCK_BYTES), b"")
 
 
-async def _off_the_loop(blocks: Iterator[bytes]) -> AsyncIterator[bytes]:
+async def _read_in_thread(blocks: Iterator[bytes]) -> AsyncIterator[bytes]:
     while block := await asyncio.to_thread(next, blocks, b""):
         yield block
 
@@ -129,7 +129,7 @@ class SyncTransport(_Transport):
         self._http = httpx.Client()
 
     def _send(self, request: Request[T]) -> T:
-        with self._reaching():
+        with self._translating_errors():
             response = self._exchange(request) if self._can_send(request) else None
             if response is None or self._should_renew(request, response):
                 self._renew_token()
@@ -164,7 +164,7 @@ class AsyncTransport(_Transport):
         self._http = httpx.AsyncClient()
 
     async def _send(self, request: Request[T]) -> T:
-        with self._reaching():
+        with self._translating_errors():
             response = await self._exchange(request) if self._can_send(request) else None
             if response is None or self._should_renew(request, response):
                 await asyncio.to_thread(self._renew_token)
@@ -172,7 +172,7 @@ class AsyncTransport(_Transport):
         return self._outcome(request, response)
 
     async def _exchange(self, request: Request[Any]) -> httpx.Response:
-        blocks = request.source and _off_the_loop(_blocks(request.source, request.start))
+        blocks = request.source and _read_in_thread(_blocks(request.source, request.start))
         async with self._http.stream(**self._arguments(request, blocks)) as response:
             if request.sink and response.is_success:
                 with _downloading():

@@ -22,7 +22,7 @@ class _Waiting(NamedTuple, Generic[T, R]):
 
 
 class Batcher(Generic[T, R]):
-    """Each key has a queue of its own, in which callers take turns. One that leaves has its item dropped."""
+    """Works on items in batches, with a fair queue for each key. A cancelled caller's item is dropped."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Batcher(Generic[T, R]):
         self._tasks: dict[Hashable, asyncio.Task[None]] = {}
 
     def submit(self, item: T, key: Hashable = None) -> "asyncio.Future[R]":
-        """The first batch begins on the loop's next turn, so that what arrives together shares it."""
+        """Queues an item. Work begins in the loop's next iteration, so simultaneous items share a batch."""
         if not self._places.fits(caller := CALLER.get()):
             raise Unavailable("the server is busy: too many requests are waiting for the catalog")
         if key not in self._queues:
@@ -49,7 +49,7 @@ class Batcher(Generic[T, R]):
         return done
 
     async def run(self, item: T, key: Hashable) -> R:
-        """For keys that are seldom busy. An item whose key is free is worked on at once, by its caller."""
+        """Works on an item at once if its key is free, and else queues it. This suits seldom busy keys."""
         if key in self._queues:
             return await self.submit(item, key)
         self._queues[key] = FairQueue()
@@ -81,11 +81,11 @@ class Batcher(Generic[T, R]):
                         done.set_result(outcome)
         finally:
             del self._queues[key], self._tasks[key]
-            for each in (*batch, *queue):  # Only when the loop is ending: nobody may be left waiting.
+            for each in (*batch, *queue):  # Any are left only if the loop is ending, and must not hang.
                 each.done.cancel()
 
     def _take(self, queue: FairQueue[_Waiting[T, R]]) -> list[_Waiting[T, R]]:
-        """The batch is then worked on in the name of its first caller."""
+        """Takes the next batch from the queue, and makes its first caller the current one."""
         batch: list[_Waiting[T, R]] = []
         room, now = self._room, time.monotonic()
         while room > 0 and (found := queue.pop()):

@@ -1,4 +1,4 @@
-"""Times are whole milliseconds since the Unix epoch everywhere but on the wire."""
+"""The clock. Times are whole milliseconds since the Unix epoch everywhere but on the wire."""
 
 import time
 

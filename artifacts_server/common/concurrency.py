@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:
-    """Delay a cancellation until `work` ends, so the caller's locks and files outlive it."""
+    """Delays a cancellation until `work` ends, so the caller's locks and files outlive it."""
     future = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(future)
@@ -38,13 +38,14 @@ async def uninterrupted(work: Awaitable[T]) -> T:
 
 
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Calls a function in a thread, and delays a cancellation until it returns."""
     call = asyncio.get_running_loop().run_in_executor(None, lambda: function(*args, **kwargs))
     return await uninterrupted(call)
 
 
 @asynccontextmanager
 async def opened_in_thread(opening: Callable[[], AbstractContextManager[T]]) -> AsyncIterator[T]:
-    """It is closed even when the caller is cancelled while it opens."""
+    """Enters and exits a context in a thread. It exits even if the caller is cancelled while it enters."""
     stack = ExitStack()
     try:
         yield await in_thread(lambda: stack.enter_context(opening()))
@@ -53,7 +54,7 @@ async def opened_in_thread(opening: Callable[[], AbstractContextManager[T]]) -> 
 
 
 async def cancelled(*tasks: "asyncio.Task[Any]") -> None:
-    """Cancel tasks, and wait until they have cleaned up."""
+    """Cancels tasks, and waits until they have cleaned up."""
     for task in tasks:
         task.cancel()
     await uninterrupted(asyncio.gather(*tasks, return_exceptions=True))
@@ -61,7 +62,7 @@ async def cancelled(*tasks: "asyncio.Task[Any]") -> None:
 
 @contextmanager
 def logged_failure(job: str) -> Iterator[None]:
-    """Keep a background loop alive when one of its jobs fails."""
+    """Logs a job's failure and swallows it, which keeps a background loop alive."""
     try:
         yield
     except Outage:
@@ -74,6 +75,7 @@ def logged_failure(job: str) -> Iterator[None]:
 
 @asynccontextmanager
 async def waiting_for_a_lock() -> AsyncIterator[None]:
+    """Refuses the request if the wait inside outlasts its caller's patience."""
     try:
         async with asyncio.timeout(patience := CALLER.get().patience):
             yield

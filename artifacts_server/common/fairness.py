@@ -21,12 +21,14 @@ ALARM_SLACK_SECONDS = 0.001
 
 
 class Caller(NamedTuple):
+    """The namespace and the token for which work is done."""
+
     namespace: str
     token_id: str
     patience: float | None = None
     """The seconds after which any one wait is refused."""
     ticket: int = 0
-    """A token's older request goes first, so that half-made replies do not pile up."""
+    """The request's number. A token's older request goes first, so that half-made replies do not pile up."""
 
     @property
     def token(self) -> Hashable:
@@ -34,11 +36,12 @@ class Caller(NamedTuple):
 
 
 BACKGROUND = Caller("", "")
-"""The server's own work has no share, and waits for as long as it takes."""
+"""The caller of the server's own work, which has no share and waits for as long as it takes."""
 CALLER: ContextVar[Caller] = ContextVar("caller", default=BACKGROUND)
 
 
 def too_long(what: str, seconds: float | None) -> Unavailable:
+    """Makes the refusal for a caller whose patience has run out."""
     return Unavailable(f"the server is busy: this waited {seconds:g} s for {what} (ARTIFACTS_WAIT_SECONDS)")
 
 
@@ -50,6 +53,7 @@ class Shares:
         self._held: dict[Hashable, int] = {}
 
     def fits(self, caller: Caller, amount: int = 1) -> bool:
+        """Says whether the caller may take so much more."""
         if amount > self._free:
             return False
         if 2 * (self._free - amount) >= self.total:  # Nobody can be over a share yet.
@@ -68,7 +72,7 @@ class Shares:
 
 
 class FairQueue(Generic[T]):
-    """Namespaces take turns, and so do the tokens of each."""
+    """A queue that serves namespaces round-robin, and likewise the tokens of each."""
 
     def __init__(self) -> None:
         self._lanes: dict[str, dict[str, list[tuple[int, int, Caller, T]]]] = {}
@@ -85,6 +89,7 @@ class FairQueue(Generic[T]):
         heapq.heappush(lane, (caller.ticket if by_ticket else 0, next(self._arrivals), caller, item))
 
     def pop(self, is_ready: Callable[[Caller, T], bool] | None = None) -> tuple[Caller, T] | None:
+        """Takes the next item that is ready, and moves its namespace and its token to the back."""
         for namespace, tokens in self._lanes.items():
             for token_id, lane in tokens.items():
                 if not is_ready or is_ready(*lane[0][2:]):
@@ -99,10 +104,10 @@ class FairQueue(Generic[T]):
 
 
 class Slots:
-    """So many at once, so many more waiting, and a refusal for the rest. Both are shared out fairly.
+    """A limit on how many run at once and how many more wait. Both are shared out fairly.
 
-    The slots may be bytes. Whoever wants more than half of them counts as taking half. `rest` gives the
-    seconds for which a caller must wait even if one is free.
+    The rest are refused. The slots may be bytes. Whoever wants more than half of them counts as taking half.
+    `rest` gives the seconds for which a caller must wait even if a slot is free.
     """
 
     def __init__(
@@ -121,6 +126,7 @@ class Slots:
             release()
 
     def take_now(self, amount: int = 1) -> Release | None:
+        """Takes slots if that needs no wait, and returns the function that releases them."""
         caller, amount = CALLER.get(), self._counted(amount)
         return self._hold(caller, amount) if self._may_start(caller, amount) else None
 
@@ -168,6 +174,7 @@ class Slots:
         return waiter[1].cancelled() or self._may_start(caller, waiter[0])
 
     def _may_start(self, caller: Caller, amount: int) -> bool:
+        """Says whether the caller may start now. If it has to rest, this sets an alarm for the rest's end."""
         if (rest := self._rest(caller)) <= 0:
             return self._running.fits(caller, amount)
         loop = asyncio.get_running_loop()

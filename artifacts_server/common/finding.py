@@ -19,7 +19,7 @@ from artifacts_server.common.readings import UNSPACED, Reading, decomposed, read
 
 SHORTEST_TEXT = 2
 SHORTEST_FRAGMENT = 6
-"""A shorter text counts only as a whole word, and not in binary data, where it would turn up by chance."""
+"""A shorter text counts only as a whole word, and not in binary data, where it turns up by chance."""
 # A regular expression holds the GIL, so long data is read in windows.
 WINDOW_BYTES = 128 << 10
 SOURCE_BYTES_PER_CHARACTER = 24
@@ -35,6 +35,8 @@ _HINT_SHIFT = np.uint64(48)
 
 
 class _Folds(dict[int, str]):
+    """A table for `str.translate` that folds case, accents and spaces, and is filled on demand."""
+
     def __missing__(self, code: int) -> str:
         # A byte that is not UTF-8 is read as Windows-1252, which a commit may name as its encoding.
         is_byte = 0xDC80 <= code <= 0xDCFF
@@ -76,6 +78,8 @@ class Match(NamedTuple):
 
 
 class Finder(ABC):
+    """The search through data that both finders share. A subclass matches within folded text."""
+
     reach: int
     """The most bytes that one occurrence is taken to span."""
 
@@ -93,7 +97,7 @@ class Finder(ABC):
         return any(self.is_in(window := window[-self.reach :] + block) for block in blocks)
 
     def spans(self, data: bytes) -> list[Span]:
-        """Lists where it stands, in order. Occurrences that overlap are joined."""
+        """Lists the byte ranges where the text stands, in order. Occurrences that overlap are joined."""
         joined: list[Span] = []
         for start, end in sorted(self._spans(data)):
             if joined and start < joined[-1][1]:
@@ -130,7 +134,7 @@ class Finder(ABC):
     def _in_reading(self, reading: Reading) -> Iterator[Span]:
         comparable, starts = _comparable(reading.text), list[int]()
         for start, end, is_short in self._matches(comparable):
-            if is_short and (_joins(comparable, start) or _joins(comparable, end)):
+            if is_short and (_is_inside_word(comparable, start) or _is_inside_word(comparable, end)):
                 continue
             starts = starts or _starts(reading.text)
             # One character may fold to several, as a Korean syllable does, and must match whole.
@@ -138,18 +142,18 @@ class Finder(ABC):
                 yield reading.in_source(starts[start], starts[end])
 
 
-def _joins(text: str, place: int) -> bool:
+def _is_inside_word(text: str, place: int) -> bool:
     """Says whether a place is inside a word."""
     return 0 < place < len(text) and all(map(_WORD_CHARACTER.match, text[place - 1 : place + 1]))
 
 
 class Fingerprint(NamedTuple):
-    """Enough to recognise one spelling of a text, and not to read it."""
+    """What is enough to recognise one spelling of a text, and not to read it."""
 
     length: int
     hint: int
     digest: bytes
-    """Its first 16 bytes are a salt."""
+    """A salt of 16 bytes, and then the salted SHA-256 of the spelling."""
     is_short: bool
 
     def fits(self, spelling: str) -> bool:
@@ -178,7 +182,7 @@ class _Hints:
 
 class TextFinder(Finder):
     def __init__(self, text: str) -> None:
-        """Raises ValueError for a text that is too short to look for."""
+        """Lists the text's spellings. Raises ValueError for a text that is too short to look for."""
         forms = [reading.text for reading in readings(text)]
         self._is_short = len(text) < SHORTEST_FRAGMENT
         spellings = {_comparable(form).strip() for form in forms}

@@ -19,37 +19,12 @@ _IGNORED = regex.compile(
 )
 _BARE_LETTERS = str.maketrans({"\u0131": "i", "\xf8": "o", "\u0142": "l", "\u0111": "d"})
 
-
-def decomposed(text: str) -> str:
-    """Folds each character on its own, so that the result can be traced back to its source."""
-    return _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold()).translate(_BARE_LETTERS)
-
-
-def folded(text: str) -> str:
-    return unicodedata.normalize("NFC", decomposed(text))
-
-
 _GERMAN = frozenset(
     "der das dem den ein eine einen und ist sind haben wie viele welche wer von für mit nicht im zum zur "
     "bitte alle gibt wurde wurden ich auf anzeigen".split()
 )
 _GERMAN_OPENERS = frozenset("wie welche welcher wer wann wo zeige zeig bitte gibt".split())
 _GERMAN_NOUN = regex.compile(r"\p{Lu}\w{4,}(?:ung|keit|heit|schaft)(?:en)?")
-
-
-def capitals_mark_names(words: Sequence[str]) -> bool:
-    """Says whether a capital letter marks a name here. In German, Title Case and CAPITALS it does not."""
-    german = sum(word in _GERMAN or bool(_GERMAN_NOUN.fullmatch(word)) for word in words)
-    german += bool(words) and words[0].lower() in _GERMAN_OPENERS
-    if german >= (1 if len(words) < 5 else max(2, len(words) // 10)):
-        return False
-    cased = [word for word in words if word.lower() != word.upper()]
-    return len(cased) < len(words) or len(words) < 3 or sum(map(str.islower, words)) * 5 >= len(words)
-
-
-# Redaction and search both look at every reading, so that no wrapping hides a secret or a word from them.
-
-
 _ESC = r"(?:\x1b|\\{1,16}+(?:u001[bB]|x1[bB]|0?33|e)|%1[bB]|\^\[|#033)"
 _CSI = rf"(?:{_ESC}(?:\[|%5[bB])|\x9b|\\{{1,16}}+u009[bB])"
 # Colours and other cursor codes; the choice of a character set, which ends `tput sgr0`; saving the cursor.
@@ -70,8 +45,30 @@ _LETTERS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "v": "\v", "0
 _HEX_BYTE = re.compile(r"(?:x|%(?:25)?)([0-9a-fA-F]{2})")
 
 
+def decomposed(text: str) -> str:
+    """Folds each character on its own, so that the result can be traced back to its source."""
+    return _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold()).translate(_BARE_LETTERS)
+
+
+def folded(text: str) -> str:
+    return unicodedata.normalize("NFC", decomposed(text))
+
+
+def capitals_mark_names(words: Sequence[str]) -> bool:
+    """Says whether a capital letter marks a name here. In German, Title Case and CAPITALS it does not."""
+    german = sum(word in _GERMAN or bool(_GERMAN_NOUN.fullmatch(word)) for word in words)
+    german += bool(words) and words[0].lower() in _GERMAN_OPENERS
+    if german >= (1 if len(words) < 5 else max(2, len(words) // 10)):
+        return False
+    cased = [word for word in words if word.lower() != word.upper()]
+    return len(cased) < len(words) or len(words) < 3 or sum(map(str.islower, words)) * 5 >= len(words)
+
+
+# Redaction and search both look at every reading, so that no wrapping hides a secret or a word from them.
+
+
 class Reading:
-    """`colour` takes the place of each colour code. With None, the text is read as it stands."""
+    """A text with its escapes decoded and `colour` for each colour code, or with None as it stands."""
 
     def __init__(self, source: str, colour: str | None = None) -> None:
         self._source, self._colour = source, colour
@@ -81,7 +78,7 @@ class Reading:
         return (self._colour or "") if match["colour"] else _decoded(match[0])
 
     def in_source(self, start: int, end: int) -> tuple[int, int]:
-        """Where a part of this reading came from."""
+        """Maps a part of this reading back to its place in the source."""
         if self._colour is None:
             return start, end
         return self._source_span(start)[0], self._source_span(end - 1)[1]
@@ -108,7 +105,10 @@ class Reading:
 
 
 def readings(text: str) -> Iterator[Reading]:
-    """A colour code may stand between two words or inside one, so it is read both ways."""
+    """Yields a text as it stands, and then with its escapes decoded.
+
+    A colour code may stand between two words or inside one, so it is read both as a space and as nothing.
+    """
     yield Reading(text)
     if any(sign in text for sign in _SIGNS) and (spaced := Reading(text, " ")).text != text:
         yield spaced

@@ -22,23 +22,25 @@ from artifacts_server.errors import CannotStart
 
 # The numbers of these options in malloc.h.
 TRIM_THRESHOLD, MMAP_THRESHOLD, ARENA_MAX = -1, -3, -8
+FLUSH_SECONDS = 0.1
+# Beyond this, the oldest lines are dropped.
+MAX_WAITING_LINES = 20_000
+_STANDARD_ERROR = 2
+BACKLOG = 2048
+MOST_FILES = 65_536
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def return_freed_memory() -> None:
-    """Call it before any thread starts."""
+    """Makes glibc give freed memory back to the system. Call it before any thread starts."""
     if platform.libc_ver()[0] == "glibc":
         for option, value in ((TRIM_THRESHOLD, 4 << 20), (MMAP_THRESHOLD, 1 << 20), (ARENA_MAX, 2)):
             ctypes.CDLL(None).mallopt(option, value)
 
 
-FLUSH_SECONDS = 0.1
-# Beyond this, the oldest lines are dropped.
-MAX_WAITING_LINES = 20_000
-
-_STANDARD_ERROR = 2
-
-
 class JsonLog(logging.Handler):
+    """A log handler that writes JSON lines to standard error, from a thread of its own."""
+
     def __init__(self) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter())
@@ -69,11 +71,6 @@ class JsonLog(logging.Handler):
                     data = data[os.write(_STANDARD_ERROR, data) :]
 
 
-BACKLOG = 2048
-MOST_FILES = 65_536
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-
-
 def listen(host: str, port: int) -> socket.socket:
     logging.getLogger("aiohttp.server").addFilter(_is_not_about_malformed_http)
     _allow_many_files()
@@ -86,7 +83,10 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def stop_signal() -> asyncio.Event:
-    """Set by the first SIGTERM or Ctrl-C. A second ends the process, which loses nothing acknowledged."""
+    """Returns an event that the first SIGTERM or Ctrl-C sets.
+
+    A second signal ends the process, which loses nothing acknowledged.
+    """
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
 
     def stop() -> None:
@@ -106,14 +106,14 @@ def url_of(host: str, port: int) -> str:
 
 
 def _allow_many_files() -> None:
-    """Each connection is one, and the usual soft limit is 1,024."""
+    """Raises the limit on open files. Each connection is one, and the usual soft limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_FILES)), hard))
 
 
 def _is_not_about_malformed_http(record: logging.LogRecord) -> bool:
-    """aiohttp would log the offending bytes, which may hold a token. The client has been told."""
+    """Filters out aiohttp's log of malformed bytes, which may hold a token. The client has been told."""
     return not (
         record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError)
     )

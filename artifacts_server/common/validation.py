@@ -10,28 +10,31 @@ from pydantic_settings import BaseSettings
 from artifacts_server.errors import CannotStart
 
 _PATTERN_MEANINGS: dict[str, str] = {}
+Model = TypeVar("Model", bound=BaseSettings)
 
 
 def shaped(pattern: str, meaning: str) -> str:
-    """A field's pattern, with the words that a refusal uses for it."""
+    """Returns a field's pattern, and registers the words that a refusal uses for it."""
     _PATTERN_MEANINGS[pattern] = meaning
     return pattern
 
 
 class Problem(NamedTuple):
+    """One of pydantic's validation errors, in words that do not quote the value."""
+
     path: list[str]
     cause: str
 
     @classmethod
     def first_of(cls, invalid: ValidationError) -> "Problem":
-        return cls._of(invalid.errors(include_input=False)[0])
+        return cls._from_details(invalid.errors(include_input=False)[0])
 
     @classmethod
     def all_of(cls, invalid: ValidationError) -> list["Problem"]:
-        return [*map(cls._of, invalid.errors(include_input=False))]
+        return [*map(cls._from_details, invalid.errors(include_input=False))]
 
     @classmethod
-    def _of(cls, found: ErrorDetails) -> "Problem":
+    def _from_details(cls, found: ErrorDetails) -> "Problem":
         meaning = _PATTERN_MEANINGS.get(found.get("ctx", {}).get("pattern", ""))
         if found["type"] == "model_type":
             meaning = "a JSON object"
@@ -39,11 +42,8 @@ class Problem(NamedTuple):
         return cls([str(part) for part in found["loc"]], cause)
 
     def describe(self, whole: str = "") -> str:
-        """`whole` names the value, for a problem that is not in one field."""
+        """Gives the field and the cause. `whole` names the value, for a problem that is not in one field."""
         return ": ".join(filter(None, [".".join(self.path) or whole, self.cause]))
-
-
-Model = TypeVar("Model", bound=BaseSettings)
 
 
 def comma_separated(value: object) -> object:
@@ -51,7 +51,7 @@ def comma_separated(value: object) -> object:
 
 
 def from_environment(model: type[Model], flags: Mapping[str, Any]) -> Model:
-    """Flags that were given win over the environment."""
+    """Loads settings from the environment. Flags that were given win over it."""
     try:
         return model(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as invalid:

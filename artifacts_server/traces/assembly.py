@@ -19,13 +19,15 @@ CUT_OFF = "The trace ends before this step does"
 
 
 class Assembled(NamedTuple):
+    """The records of one outermost agent."""
+
     agent: str
-    """Its name, else its service's. Empty if the trace has neither."""
+    """The agent's name, else its service's. It is empty if the trace has neither."""
     records: list[Record]
 
 
 def assemble(trace_id: str, spans: Sequence[Span], prefix: str = "otel") -> list[Assembled]:
-    """One for each outermost agent. Spans that are recorded already only show where the others belong."""
+    """Makes the records of each outermost agent. Spans recorded already only show where the others belong."""
     is_late = any(span.is_recorded and span.kind != "other" for span in spans)
     mark = "late" if is_late else "" if has_ended(spans) else "incomplete"
     groups: defaultdict[str, list[Placed]] = defaultdict(list)
@@ -33,15 +35,20 @@ def assemble(trace_id: str, spans: Sequence[Span], prefix: str = "otel") -> list
         if each.span.kind != "other":
             groups[each.outermost_agent.id if each.outermost_agent else ""].append(each)
     session = next((span.session for span in sorted(spans, key=_start) if span.session), trace_id)
-    works = [_Work(group, f"{prefix}_{trace_id}", session, mark) for group in groups.values()]
+    works = [_AgentWork(group, f"{prefix}_{trace_id}", session, mark) for group in groups.values()]
     return [work.assembled() for work in sorted(works, key=lambda work: _end(work.last)) if work.new]
 
 
 def outline(spans: Sequence[Span]) -> list[Span]:
-    """What is kept of a trace once it is recorded."""
+    """Reduces spans to what is kept of a trace once it is recorded."""
     return [
         Span(
-            *(span.id, span.parent, span.kind, span.has_remote_parent, span.start, span.end),
+            id=span.id,
+            parent=span.parent,
+            kind=span.kind,
+            has_remote_parent=span.has_remote_parent,
+            start=span.start,
+            end=span.end,
             name=span.name if span.kind == "agent" else "",
             service=span.service if span.kind == "agent" else "",
             session=span.session,
@@ -61,14 +68,14 @@ def _end(span: Span) -> tuple[int, int, str]:
 
 
 def _unfinished_steps(spans: Sequence[Span]) -> Iterator[Span]:
-    """A process that died in a step never sent that span, but may have sent the reply with its code."""
+    """Makes up the span of a step that a process died in, if it had sent the reply with the step's code."""
     known = {span.id for span in spans}
     for span in sorted(spans, key=_start):
         if span.kind == "model" and span.parent not in known and programs.is_tagged(span):
             yield Span(span.parent, "", "step", start=span.start, end=span.end, error=CUT_OFF)
 
 
-class _Work:
+class _AgentWork:
     """What one agent did, with the agents that it called."""
 
     def __init__(self, group: Sequence[Placed], prefix: str, session: str, mark: str) -> None:
@@ -110,16 +117,16 @@ class _Work:
         if not self._agent and not runs and self.last.kind == "model":
             failure = self.last.error or failure
         if not runs or (self._agent and failure and runs[executions[-1].id]["status"] != "error"):
-            executions.append(whole := self._whole(after=executions[-1].end if runs else None))
+            executions.append(whole := self._codeless_span(after=executions[-1].end if runs else None))
             ending = {"status": "error", "error": failure} if failure else {"status": "completed"}
             runs[whole.id] = self._context(whole) | ending | {"answer": ""}
-        self._share_out(executions, runs)
+        self._assign_spans(executions, runs)
         if answer := self._answer():
             runs[executions[-1].id]["answer"] = run_context.fitted_text(answer)
         return Assembled(self._name or self._service, [*map(_finished, runs.values())])
 
-    def _whole(self, after: int | None) -> Span:
-        """Stands for a run without code."""
+    def _codeless_span(self, after: int | None) -> Span:
+        """Makes up a span for a run without code."""
         own = self._agent if self._agent and not self._agent.is_recorded else self.last
         return Span(own.id, start=self.new[0].start if after is None else after, end=self.last.end)
 
@@ -144,11 +151,11 @@ class _Work:
         # Calls that come in a result are exact, and so can be replayed. Those of spans are not.
         return self._context(span) | own | ({} if "log" in own else {"trailers": {SANDBOX_TRAILER: "trace"}})
 
-    def _share_out(self, executions: Sequence[Span], runs: dict[str, Record]) -> None:
-        """What happens outside any execution goes to the next one, or else to the last."""
+    def _assign_spans(self, executions: Sequence[Span], runs: dict[str, Record]) -> None:
+        """Gives each span's usage, model and call to its execution, else the next one, else the last."""
         ends = [span.end for span in executions]
         has_own_calls = {key for key, run in runs.items() if run["log"]}
-        counted = {span.id for span in self._counted()}
+        counted = {span.id for span in self._usage_spans()}
         for span in self.new:
             around = self._execution_of[span.id]
             following = executions[min(bisect_right(ends, span.start), len(ends) - 1)]
@@ -164,8 +171,8 @@ class _Work:
         for run in runs.values():
             run["model"] = model = run.get("model") or (model and run_context.fitted_name(model))
 
-    def _counted(self) -> list[Span]:
-        """The innermost of nested model spans. An agent's totals count only where no model has any."""
+    def _usage_spans(self) -> list[Span]:
+        """Lists the spans whose usage counts: the innermost model spans, or the agent's if none has usage."""
         metered = [span for span in self._models if span.usage]
         outer = {above.id for span in metered if (above := self._above[span.id])}
         has_recorded_models = any(span.kind == "model" and span.is_recorded for span in self._spans)

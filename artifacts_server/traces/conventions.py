@@ -23,16 +23,26 @@ _OPENINFERENCE: dict[str, Kind] = {"AGENT": "agent", "LLM": "model", "TOOL": "to
 _AI_SDK = re.compile(r"ai\.(?:generate|stream)(?:Text|Object)(\.do\w+)?")
 _USAGE = {
     "input_tokens": (
-        *("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
-        *("ai.usage.inputTokens", "ai.usage.promptTokens", "gen_ai.aggregated_usage.input_tokens"),
+        "gen_ai.usage.input_tokens",
+        "gen_ai.usage.prompt_tokens",
+        "llm.token_count.prompt",
+        "ai.usage.inputTokens",
+        "ai.usage.promptTokens",
+        "gen_ai.aggregated_usage.input_tokens",
     ),
     "output_tokens": (
-        *("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
-        *("ai.usage.outputTokens", "ai.usage.completionTokens", "gen_ai.aggregated_usage.output_tokens"),
+        "gen_ai.usage.output_tokens",
+        "gen_ai.usage.completion_tokens",
+        "llm.token_count.completion",
+        "ai.usage.outputTokens",
+        "ai.usage.completionTokens",
+        "gen_ai.aggregated_usage.output_tokens",
     ),
     "cached_tokens": (
-        *("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.details.cache_read_tokens"),
-        *("llm.token_count.prompt_details.cache_read", "ai.usage.cachedInputTokens"),
+        "gen_ai.usage.cache_read.input_tokens",
+        "gen_ai.usage.details.cache_read_tokens",
+        "llm.token_count.prompt_details.cache_read",
+        "ai.usage.cachedInputTokens",
     ),
     "cost_usd": ("gen_ai.usage.cost", "operation.cost", "llm.cost.total"),
 }
@@ -54,8 +64,11 @@ _ARGS = (
     "input.value",
 )
 _RESULT = (
-    *("gen_ai.tool.call.result", "ai.toolCall.result", "ai.toolCall.output"),
-    *("tool_response", "output.value"),
+    "gen_ai.tool.call.result",
+    "ai.toolCall.result",
+    "ai.toolCall.output",
+    "tool_response",
+    "output.value",
 )
 
 
@@ -65,7 +78,7 @@ def has_valid_ids(given: Exported) -> bool:
 
 
 def read(given: Exported) -> Span:
-    """Of a span that has nothing to do with agents, only the ids are kept: they link the others."""
+    """Reduces an exported span. One unrelated to agents keeps only its ids, which link the others."""
     attributes, parent = given.attributes, given.parent if given.parent.strip("0") else ""
     span = Span(given.id, parent, _kind(given, is_root=not parent), given.has_remote_parent)
     if span.kind == "other":
@@ -91,7 +104,7 @@ def read(given: Exported) -> Span:
 
 
 def is_about_agents(given: Exported, span: Span) -> bool:
-    """A framework's own wrappers count, though nothing but their ids is kept."""
+    """Says whether a span has to do with agents. A framework's wrappers do, though only ids are kept."""
     return span.kind != "other" or (
         given.attributes.get("openinference.span.kind") == "CHAIN"
         or given.attributes.get("gen_ai.operation.name") == "agent_step"

@@ -16,32 +16,36 @@ _TOOL_PARTS = ("tool_call", "tool-call", "tool_use")
 
 
 def question(attributes: Mapping[str, Any]) -> str:
-    """The last thing that the user said."""
+    """Finds the last thing that the user said."""
     names = ("gen_ai.input.messages", "ai.prompt.messages", "gen_ai.prompt", "pydantic_ai.all_messages")
     listed = parsed(first(attributes, *names))
-    asked = _asked(objects(listed) or _unflattened(attributes, ("llm.input_messages.", "gen_ai.prompt.")))
+    asked = _last_user_text(
+        objects(listed) or _unflattened(attributes, ("llm.input_messages.", "gen_ai.prompt."))
+    )
     return asked.removeprefix("New task:\n")  # smolagents puts that before it.
 
 
 def question_in(given: Any) -> str:
-    """Of what an agent was called with: text, messages, or an object that holds either."""
+    """Finds the question in what an agent was called with: text, messages, or an object that holds either."""
     for name in ("task", "prompt", "messages", "input", "question", "query"):
         if fields(given).get(name):
             given = given[name]
             break
-    return _asked(_conversation(given)) or text(given)
+    return _last_user_text(_conversation(given)) or text(given)
 
 
 def answer_in(given: Any) -> str:
-    """Of an agent that returns its whole conversation, as LangGraph's do."""
+    """Finds the answer of an agent that returns its whole conversation, as LangGraph's do."""
     said = (
-        _said(each) for each in _conversation(fields(given).get("messages")) if each["role"] in _MODEL_ROLES
+        _message_text(each)
+        for each in _conversation(fields(given).get("messages"))
+        if each["role"] in _MODEL_ROLES
     )
     return ["", *said][-1]
 
 
 def _conversation(given: Any) -> list[Message]:
-    """LangChain spells a message as a pair, or with a `type` and perhaps `data`."""
+    """Gives each message a `role`. LangChain spells one as a pair, or with a `type` and perhaps `data`."""
     found = []
     for each in given if isinstance(given, list) else ():
         message = (
@@ -54,11 +58,11 @@ def _conversation(given: Any) -> list[Message]:
 
 
 def in_events(events: Mapping[str, Mapping[str, Any]], *, is_tool: bool) -> dict[str, Any]:
-    """Some instrumentations put a span's content into events. This gives it as attributes."""
+    """Gives as attributes the content that some instrumentations put into a span's events."""
     choice = parsed(events.get("gen_ai.choice", {}).get("message"))
     if is_tool:
         given = events.get("gen_ai.tool.message", {}).get("content")
-        returned = _said({"content": choice}) or choice
+        returned = _message_text({"content": choice}) or choice
         return {"gen_ai.tool.call.arguments": given, "gen_ai.tool.call.result": returned}
     asked = events.get("gen_ai.user.message", {}).get("content")
     answered = choice if isinstance(choice, dict) else {"parts": objects(choice) or text(choice)}
@@ -70,7 +74,7 @@ def in_events(events: Mapping[str, Mapping[str, Any]], *, is_tool: bool) -> dict
 
 
 def reply(attributes: Mapping[str, Any]) -> tuple[str, bool]:
-    """What the model said last, and whether it called a tool."""
+    """Returns what the model said last, and whether it called a tool."""
     if "ai.operationId" in attributes or "ai.response.text" in attributes:
         return text(attributes.get("ai.response.text")), "ai.response.toolCalls" in attributes
     listed = objects(parsed(attributes.get("gen_ai.output.messages")))
@@ -80,16 +84,16 @@ def reply(attributes: Mapping[str, Any]) -> tuple[str, bool]:
     calls = [
         number for number, part in enumerate(parts, 1) if part.get("type") in _TOOL_PARTS or "toolUse" in part
     ]
-    said = _said({"parts": parts[calls[-1] :]} if calls else last)
+    said = _message_text({"parts": parts[calls[-1] :]} if calls else last)
     return said, bool(calls or last.get("tool_calls"))
 
 
-def _asked(messages: list[Message]) -> str:
-    said = (_said(each) for each in reversed(messages) if each.get("role") in ("user", "human"))
+def _last_user_text(messages: list[Message]) -> str:
+    said = (_message_text(each) for each in reversed(messages) if each.get("role") in ("user", "human"))
     return next(filter(None, said), "")
 
 
-def _said(message: Message) -> str:
+def _message_text(message: Message) -> str:
     content = message.get("parts", message.get("content"))
     if isinstance(content, str):
         return text(content)
@@ -98,7 +102,7 @@ def _said(message: Message) -> str:
 
 
 def _unflattened(attributes: Mapping[str, Any], prefixes: tuple[str, ...]) -> list[Message]:
-    """From keys such as `llm.input_messages.0.message.role`."""
+    """Rebuilds messages from keys such as `llm.input_messages.0.message.role`."""
     found: dict[int, Message] = {}
     for key, value in attributes.items():
         if key.startswith(prefixes) and (match := _FLATTENED.fullmatch(key.split(".", 2)[2])):

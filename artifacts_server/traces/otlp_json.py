@@ -16,7 +16,7 @@ _Id = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-fA-F]*\Z")]
 
 
 class _Message(msgspec.Struct, rename="camel"):
-    """Any field may be null, which means its default."""
+    """A protobuf message. Any field may be null, which means its default."""
 
 
 class _Value(_Message):
@@ -77,7 +77,7 @@ class _Request(_Message):
 
 
 def read(request: Any) -> Iterator[Exported]:
-    """`request` is parsed JSON."""
+    """Yields the spans of an export request, which is given as parsed JSON."""
     try:
         # Without `strict`, a 64-bit integer may be a string.
         for group in msgspec.convert(request, _Request, strict=False).resource_spans or ():

@@ -35,6 +35,7 @@ _OUTPUT_FOLLOWS = "Last output from code snippet:\n"
 
 
 def is_execution(tool: str, args: Any) -> bool:
+    """Guesses from a tool's name and arguments whether the call runs code."""
     name, code = tool.lower().replace("-", "_"), fields(args).get("code")
     if _RUNS_CODE.search(name):
         return args is msgspec.UNSET or isinstance(args, str) or isinstance(code, str)
@@ -42,7 +43,7 @@ def is_execution(tool: str, args: Any) -> bool:
 
 
 def of_tool(span: Span) -> Record:
-    """Its code is empty where the trace was made without content."""
+    """Makes the record of a tool's span that ran code. The code is empty in a trace without content."""
     code = span.args if isinstance(span.args, str) else text(fields(span.args).get("code"))
     record: Record = {"code": code, "language": _language(span, code), "status": "completed"}
     if span.error:
@@ -61,24 +62,29 @@ def _language(span: Span, code: str) -> Language:
 
 
 def _outcome(result: Any) -> Record:
-    told = fields(result)
-    if fields(told.get("metadata")).get("code_mode") and "return_value" in told:
-        return outcome_of_run_code(told["return_value"])
-    if "executionId" in told and told.get("status") in ("completed", "error"):  # From @cloudflare/codemode.
-        outcome: Record = {name: told[name] for name in ("status", "result") if name in told}
-        outcome |= {"error": text(told["error"])} if told.get("error") else {}
-        outcome |= {"logs": [*map(text, told["logs"])]} if isinstance(told.get("logs"), list) else {}
-        return outcome | {"log": objects(told.get("calls"))}
-    if told.get("isError") is True:
-        return {"status": "error", "error": text(told.get("content"))}
+    members = fields(result)
+    if fields(members.get("metadata")).get("code_mode") and "return_value" in members:
+        return outcome_of_run_code(members["return_value"])
+    if "executionId" in members and members.get("status") in (
+        "completed",
+        "error",
+    ):  # From @cloudflare/codemode.
+        outcome: Record = {name: members[name] for name in ("status", "result") if name in members}
+        outcome |= {"error": text(members["error"])} if members.get("error") else {}
+        outcome |= {"logs": [*map(text, members["logs"])]} if isinstance(members.get("logs"), list) else {}
+        return outcome | {"log": objects(members.get("calls"))}
+    if members.get("isError") is True:
+        return {"status": "error", "error": text(members.get("content"))}
     return {"result": result}
 
 
 def outcome_of_run_code(returned: Any) -> Record:
-    """pydantic-ai's CodeMode puts what was printed beside the result, and gives {} where there is neither."""
-    told = fields(returned)
-    if isinstance(told.get("output"), str) and told.keys() <= {"output", "result"}:
-        return {"logs": lines(told["output"])} | ({"result": told["result"]} if "result" in told else {})
+    """Reads a result of pydantic-ai's CodeMode, which puts what was printed beside it. {} means neither."""
+    members = fields(returned)
+    if isinstance(members.get("output"), str) and members.keys() <= {"output", "result"}:
+        return {"logs": lines(members["output"])} | (
+            {"result": members["result"]} if "result" in members else {}
+        )
     return {"result": returned}
 
 
@@ -87,7 +93,7 @@ def lines(printed: str) -> list[str]:
 
 
 def in_reply(model: Span) -> str:
-    """The code that a smolagents CodeAgent takes from its model's reply."""
+    """Finds the code that a smolagents CodeAgent takes from its model's reply."""
     if model.calls_tools:
         return ""
     if isinstance(code := fields(parsed(model.answer)).get("code"), str):
@@ -97,10 +103,12 @@ def in_reply(model: Span) -> str:
 
 
 def is_tagged(model: Span) -> bool:
+    """Says whether a model replied with a `<code>` block, and called no tool."""
     return "<code>" in model.answer and not model.calls_tools
 
 
 def of_step(span: Span, code: str) -> Record:
+    """Makes the record of a smolagents step."""
     printed, returned = observations(text(span.result))
     record: Record = {"code": code, "language": "python", **({"logs": printed} if printed else {})}
     if span.error:
@@ -111,7 +119,7 @@ def of_step(span: Span, code: str) -> Record:
 
 
 def observations(observed: str) -> tuple[list[str], str]:
-    """What a smolagents step printed, and its value as text."""
+    """Splits a smolagents step's output into the lines that it printed, and its value as text."""
     before, found, returned = observed.removeprefix("Execution logs:\n").rpartition(_OUTPUT_FOLLOWS)
     printed = before if found else returned
     return lines(printed) if printed else [], returned if found else ""

@@ -11,12 +11,15 @@ import msgspec
 from artifacts_server.wire import js_json
 from artifacts_server.wire.base import well_formed
 
-# Well inside what a run may have. What nests deeper stays the text that it came as.
+# This is well inside the depth that a run may have. What nests deeper stays the text that it came as.
 MAX_DEPTH = 100
+GEN_AI_EVENT = "gen_ai."
+Kind = Literal["agent", "step", "model", "tool", "other"]
+_USER_TEXT_FIELDS = ("name", "session", "question", "answer", "model", "args", "result", "error")
 
 
 def first(attributes: Mapping[str, Any], *names: str) -> Any:
-    """UNSET if it has none of them."""
+    """Returns the first of the named attributes that has a value, or else UNSET."""
     for name in names:
         if (value := attributes.get(name)) is not None:
             return value
@@ -24,6 +27,7 @@ def first(attributes: Mapping[str, Any], *names: str) -> Any:
 
 
 def parsed(value: Any) -> Any:
+    """Parses a text that is JSON, and returns any other value as it is."""
     if isinstance(value, str):
         with suppress(ValueError, RecursionError):
             source = value.encode()
@@ -46,14 +50,9 @@ def objects(value: Any) -> list[dict[str, Any]]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
-GEN_AI_EVENT = "gen_ai."
-
-Kind = Literal["agent", "step", "model", "tool", "other"]
-
-_HOLD_USERS_TEXT = ("name", "session", "question", "answer", "model", "args", "result", "error")
-
-
 class Exported(NamedTuple):
+    """A span as an exporter sent it."""
+
     trace_id: str
     id: str
     parent: str
@@ -71,7 +70,10 @@ class Exported(NamedTuple):
 
 
 class Span(msgspec.Struct, omit_defaults=True):
-    """It is staged as JSON, so a field keeps its name and meaning. Times are in nanoseconds."""
+    """What a run needs of a span. Times are in nanoseconds.
+
+    It is staged as JSON, so a field must keep its name and meaning.
+    """
 
     id: str
     parent: str = ""
@@ -80,10 +82,10 @@ class Span(msgspec.Struct, omit_defaults=True):
     start: int = 0
     end: int = 0
     name: str = ""
-    """Of the agent or the tool."""
+    """The name of the agent or the tool."""
     service: str = ""
     language: str = ""
-    """Of the program that was traced."""
+    """The language of the program that was traced."""
     connector: str = ""
     session: str = ""
     question: str = ""
@@ -96,11 +98,11 @@ class Span(msgspec.Struct, omit_defaults=True):
     error: str = ""
     is_execution: bool = False
     is_recorded: bool = False
-    """Only its place in the trace is left, for the spans that come late."""
+    """Whether it is in a run already. Only its place in the trace is then left, for spans that come late."""
 
     def edited(self, edit: Callable[[Any], Any]) -> Self:
-        """With `edit` applied to each value that can hold users' text."""
-        given = {name: getattr(self, name) for name in (*_HOLD_USERS_TEXT, "service")}
+        """Returns a copy with `edit` applied to each value that can hold users' text."""
+        given = {name: getattr(self, name) for name in (*_USER_TEXT_FIELDS, "service")}
         return msgspec.structs.replace(self, **{name: edit(value) for name, value in given.items() if value})
 
 
@@ -116,6 +118,8 @@ def decode(data: bytes) -> list[Span]:
 
 
 class Placed(NamedTuple):
+    """A span with its place in its trace."""
+
     span: Span
     above: Span | None
     """Its nearest ancestor that has to do with agents."""
@@ -124,13 +128,13 @@ class Placed(NamedTuple):
 
 
 def placed(spans: Iterable[Span]) -> Iterator[Placed]:
-    """Each once, after its ancestors. Of two spans with one id, the first counts."""
+    """Yields each span once, after its ancestors. Of two spans with one id, the first counts."""
     unseen: dict[str, Span] = {}
     children = defaultdict(list)
     for span in spans:
         if unseen.setdefault(span.id, span) is span:
             children[span.parent].append(span)
-    # Those with no parent here come first, so what is left after them hangs on a circle.
+    # Those with no parent here come first, so what is left after them hangs on a cycle.
     for top in sorted(unseen.values(), key=lambda span: (span.parent in unseen, span.id)):
         waiting = [Placed(top, None, None, top)]
         while waiting:
@@ -143,7 +147,7 @@ def placed(spans: Iterable[Span]) -> Iterator[Placed]:
 
 
 def has_ended(spans: Iterable[Span]) -> bool:
-    """Whether its root has come. An agent that another service called has a root in its own process."""
+    """Says whether a trace's root has come. An agent that another service called has a root of its own."""
     return any(
         not each.span.parent or (each.span.kind == "agent" and each.top.has_remote_parent)
         for each in placed(spans)
@@ -151,4 +155,5 @@ def has_ended(spans: Iterable[Span]) -> bool:
 
 
 def may_end(span: Span) -> bool:
+    """Says whether a span could be the root that ends its trace."""
     return not span.parent or span.has_remote_parent

@@ -1,3 +1,5 @@
+"""The base classes, field types and time formats that the API's models share."""
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -15,7 +17,7 @@ U = TypeVar("U")
 LAST_MILLISECOND = 253_402_300_799_000
 MESSAGE_CODE = 10900
 MESSAGES_HEADER = "Artifacts-Messages"
-"""Carries the messages of a reply that has no envelope, as JSON."""
+"""The header that carries, as JSON, the messages of a reply that has no envelope."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -24,12 +26,12 @@ def from_epoch_ms(milliseconds: int) -> datetime:
 
 
 def commit_datetime(seconds: int) -> datetime:
-    """A pushed commit may claim any time at all."""
+    """Converts a commit's time, capped at the year 9999, since a pushed commit may claim any time."""
     return from_epoch_ms(min(seconds * 1000, LAST_MILLISECOND))
 
 
 def well_formed(text: str) -> str:
-    """A lone surrogate becomes U+FFFD, as when JavaScript encodes text."""
+    """Replaces each lone surrogate with U+FFFD, as JavaScript does when it encodes text."""
     return (
         text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
     )
@@ -60,7 +62,7 @@ class Body(BaseModel):
 
 
 class RightsBody(Body):
-    """One that grants or limits rights. It refuses an unknown field, which may have been meant as a limit."""
+    """A request that grants or limits rights. It refuses an unknown field, which may be a misspelt limit."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -74,7 +76,7 @@ class Result(BaseModel):
 
 
 class CamelResult(Result):
-    """Artifacts spells the fields of commits and events this way, even in REST."""
+    """A result with camelCase fields, which is how Artifacts spells commits and events, even in REST."""
 
     model_config = ConfigDict(alias_generator=to_camel)
 

@@ -1,4 +1,4 @@
-"""Commits and merges."""
+"""The models of making commits and merges."""
 
 from typing import Annotated, Literal
 
@@ -21,6 +21,11 @@ _Name = Annotated[
     ),
 ]
 
+CONFLICT_CODE = 10210
+NOT_MERGEABLE_CODE = 10211
+Strategy = Literal["merge", "squash", "ff_only"]
+Outcome = Literal["merged", "fast_forward", "squashed", "up_to_date"]
+
 
 class Author(Body):
     name: _Name
@@ -40,7 +45,7 @@ class Change(Body):
     delete: bool = False
     mode: Literal["100644", "100755", "120000"] | None = None
     expected: Hash | None = None
-    """What is at `path` before this commit. Forty zeros for nothing."""
+    """The id of what is at `path` before this commit. Forty zeros mean nothing."""
 
 
 class CreateCommit(Body):
@@ -48,7 +53,7 @@ class CreateCommit(Body):
     changes: list[Change] = Field(min_length=1, max_length=MAX_CHANGES)
     branch: Revision | None = None
     expected_head: Hash | None = None
-    """Forty zeros for a branch that must not exist yet."""
+    """The commit that the branch must be at. Forty zeros mean that it must not exist yet."""
     base: Revision | None = None
     """Where a new branch starts: at the default branch, by default."""
     author: Author | None = None
@@ -62,13 +67,6 @@ class CreateCommits(Body):
     """One commit for each of several repos, all or none."""
 
     commits: list[RepoCommit] = Field(min_length=1, max_length=MAX_REPOS)
-
-
-CONFLICT_CODE = 10210
-NOT_MERGEABLE_CODE = 10211
-
-Strategy = Literal["merge", "squash", "ff_only"]
-Outcome = Literal["merged", "fast_forward", "squashed", "up_to_date"]
 
 
 class CreateMerge(Body):
@@ -96,7 +94,7 @@ class Merge(Result):
 class ConflictedPath(Result):
     path: str
     reason: str
-    """In git's words."""
+    """The kind of conflict, in git's words."""
     base: str | None
     """The file's id in the merge base, or None if it is not there. `ours` is the target's."""
     ours: str | None
@@ -111,4 +109,4 @@ class Conflicts(Result):
     conflicts: list[ConflictedPath]
     source_hash: str
     target_hash: str
-    """Send it as `expected_head` with the resolutions."""
+    """The target's commit. Send it as `expected_head` with the resolutions."""

@@ -55,13 +55,13 @@ class TreeEntry(Result):
     hash: str
     type: EntryType
     size: int | None
-    """Of a file or a link."""
+    """The bytes of a file or a link."""
 
 
 class PathEntry(TreeEntry):
     path: str
     modified: Time | None = None
-    """Of the last commit that changed it, when that was asked for."""
+    """The time of the last commit that changed it, when that was asked for."""
 
 
 class ListTree(Query):
@@ -80,9 +80,9 @@ class TreeListing(CamelResult):
     entries: list[PathEntry]
     truncated: bool
     cursor: str | None
-    """Continues in the same tree, even if the ref has moved."""
+    """The cursor of the next page. It continues in the same tree, even if the ref has moved."""
     incomplete: bool
-    """A folder on this page was not entered, because of `max_depth`."""
+    """Whether `max_depth` kept a folder on this page from being entered."""
 
 
 class ReadBlobs(Body):
@@ -103,7 +103,7 @@ class Snapshot(Result):
     repo: str
     branch: str
     hash: str | None
-    """None while the default branch has no commit."""
+    """The default branch's commit, or None while it has none."""
     tree_hash: str | None
     modified: Time
     writable: bool
@@ -130,7 +130,7 @@ class ChangedFile(Result):
     old_hash: str | None
     new_hash: str | None
     additions: int | None
-    """None for a binary file."""
+    """The number of added lines, or None for a binary file."""
     deletions: int | None
 
 
@@ -140,7 +140,7 @@ class Diff(Result):
     files: list[ChangedFile]
     patch: str | None
     truncated: bool
-    """The patch was cut short. The list of files is always whole."""
+    """Whether the patch was cut short. The list of files is always whole."""
 
 
 class Grep(Query):
@@ -188,7 +188,7 @@ class Ref(CamelResult):
 
 class CreateRef(Body):
     name: Revision
-    """A name that does not start with `refs/` is a branch."""
+    """The ref's name. One that does not start with `refs/` is a branch."""
     target: Revision = "HEAD"
 
 

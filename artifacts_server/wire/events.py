@@ -1,3 +1,5 @@
+"""The models of events and webhooks."""
+
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field
@@ -52,7 +54,7 @@ class EventMetadata(CamelResult):
     event_schema_version: int = 1
     event_timestamp: Time
     token_id: str
-    """Of the token that acted, or "admin"."""
+    """The id of the token that acted, or "admin"."""
 
 
 class Event(Result):
@@ -77,13 +79,13 @@ class Webhook(Result):
     types: list[str]
     created_at: Time
     failures: int
-    """Of the event that it is trying to deliver."""
+    """How often it has failed to deliver the present event."""
     retry_at: Time | None
     last_error: str | None
     skipped: int
-    """Events that were given up, or that expired before they could be sent."""
+    """How many events were given up, or expired before they could be sent."""
     disabled: bool = False
-    """The receiver answered 410. Events wait until the webhook is retried."""
+    """Whether the receiver answered 410. Events then wait until the webhook is retried."""
     created_by: str | None = None
     """The id of the token that made it, if that is known."""
 

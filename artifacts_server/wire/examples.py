@@ -1,3 +1,5 @@
+"""The models of examples, their search and their scopes."""
+
 import hashlib
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -12,7 +14,7 @@ from artifacts_server.wire.tokens import ExampleScope, Scope
 SOLUTION_CHARACTERS = 6000
 MAX_TOOLS = 10_000
 RELATED_SCORE = 0.35
-"""An example that scores less is about something else, and is left out of prompts."""
+"""The score below which an example is about something else, and is left out of prompts."""
 
 
 Values = Literal["hidden", "shown"]
@@ -44,7 +46,7 @@ class SearchExamples(Body):
 
 
 class SetScope(Body):
-    """A setting that is left out stays as it is."""
+    """A change to a scope's settings. One that is left out stays as it is."""
 
     values: Values | None = None
 
@@ -54,7 +56,7 @@ class ScopeSummary(Result):
     values: Values
     examples: int
     offered: int
-    """Those that a search can give."""
+    """How many of the examples a search can give."""
     verified: int
 
 
@@ -106,7 +108,7 @@ class Example(Result):
     """The solution: its run's code or calls, with those of the session's other steps that worked."""
     mark: Mark | None = None
     verdict: Verdict | None = None
-    """Of its own run."""
+    """The verdict on its own run."""
     record: Record = Record()
     steps: list[str] = Field(default_factory=list)
     """The commits that `code` is made of, in order."""
@@ -123,7 +125,7 @@ class Example(Result):
 
     @property
     def ref(self) -> str:
-        """As a `Codemode-Examples` trailer names it."""
+        """The example's name in a `Codemode-Examples` trailer."""
         return f"{self.repo}@{self.sha[:12]}"
 
 

@@ -10,7 +10,7 @@ from json.encoder import encode_basestring
 from typing import Any
 
 _LARGEST_ARRAY_INDEX = 2**32 - 2
-_PYTHONS = JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
+_PYTHON_ENCODER = JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
 # Python's far faster writer differs only in floats, huge integers, and the place of keys that are numbers.
 _MAY_DIFFER = re.compile(r'[:,\[{](?:-?(?:\d++[.e]|\d{22}|Infinity)|NaN|"\d++":)')
 
@@ -20,18 +20,19 @@ class OutputTooLarge(Exception):
 
 
 def compact(value: Any) -> str:
-    text = _PYTHONS.encode(value)
+    """Writes a value as `JSON.stringify` does, with no spaces."""
+    text = _PYTHON_ENCODER.encode(value)
     return itemwise(value) if _MAY_DIFFER.search(f"[{text}") else text
 
 
 def is_respelled(value: Any) -> bool:
-    """Whether Python would read back something else: 2 for 2.0, null for NaN, or keys in another order."""
-    text = _PYTHONS.encode(value)
-    return bool(_MAY_DIFFER.search(f"[{text}")) and _PYTHONS.encode(loads(itemwise(value))) != text
+    """Says whether Python would read back something else: 2 for 2.0, null for NaN, or reordered keys."""
+    text = _PYTHON_ENCODER.encode(value)
+    return bool(_MAY_DIFFER.search(f"[{text}")) and _PYTHON_ENCODER.encode(loads(itemwise(value))) != text
 
 
 def itemwise(value: Any) -> str:
-    """The same text as `compact`, and sooner for a few items of which some are floats."""
+    """Writes the same text as `compact`, item by item. That is faster for a few items with floats."""
     kind = type(value)
     if kind is str:
         return encode_basestring(value)
@@ -49,7 +50,7 @@ def itemwise(value: Any) -> str:
 
 
 def indented(value: Any, limit: int) -> str:
-    """Two spaces a level. Deep nesting multiplies the size, so this stops at `limit` characters."""
+    """Indents by two spaces a level. Nesting multiplies the size, so it raises past `limit` characters."""
     out = io.StringIO()
     room = limit
 
@@ -78,7 +79,7 @@ def indented(value: Any, limit: int) -> str:
 
 
 def deeper_than(value: Any, source: bytes, limit: int) -> bool:
-    """Whether `value`, parsed from `source`, has more than `limit` levels of arrays and objects."""
+    """Says whether `value`, parsed from `source`, has more than `limit` levels of arrays and objects."""
     if source.count(b"[") + source.count(b"{") <= limit:
         return False
     level = [[value]]
@@ -91,12 +92,12 @@ def deeper_than(value: Any, source: bytes, limit: int) -> bool:
 
 
 def to_bytes(text: str) -> bytes:
-    r"""A lone surrogate becomes `\udXXX`, which is how JavaScript escapes it."""
+    r"""Encodes text as UTF-8. A lone surrogate becomes `\udXXX`, which is how JavaScript escapes it."""
     return text.encode("utf-8", "backslashreplace")
 
 
 def _keys(item: dict[str, Any]) -> Any:
-    """Keys that are array indices come first, ascending."""
+    """Orders keys as JavaScript does: those that are array indices come first, ascending."""
     if not any(map(str.isdigit, item)):
         return item
     return sorted(item, key=lambda key: int(key) if _is_array_index(key) else math.inf)
@@ -107,7 +108,7 @@ def _is_array_index(key: str) -> bool:
 
 
 def _integer(number: int) -> str:
-    """JavaScript's spelling where that loses no digit, and otherwise every digit."""
+    """Spells an integer as JavaScript does where that loses no digit, and otherwise in full."""
     if 10**21 <= abs(number) < 10**308 and Decimal(repr(float(number))) == number:
         return _float(float(number))
     return str(number)

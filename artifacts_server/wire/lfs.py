@@ -16,7 +16,7 @@ OID = re.compile(r"[0-9a-f]{64}")
 
 Oid = Annotated[str, Field(pattern=shaped(rf"^{OID.pattern}$", "a SHA-256: 64 lower-case hex digits"))]
 
-# As lenient as Git LFS, which also reads CRLF, blank lines and the names of its first versions.
+# This is as lenient as Git LFS, which also reads CRLF, blank lines and the names of its first versions.
 _POINTER = re.compile(
     rb"\s*version https?://(?:git-lfs|hawser|git-media)\S+\s+"
     rb"(?:ext-.*\s+)*oid sha256:([0-9a-f]{64})\s+size (\d{1,18})"

@@ -10,6 +10,14 @@ _NAMESPACE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,61}[A-Za-z0-9._]")
 _REPO = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{MAX_REPO_NAME - 1}}}")
 _ALPHABET = "letters, digits, '.', '_' and '-', starting with a letter or digit"
 
+MAX_PATH_BYTES = 4000
+MAX_NAME_BYTES = 255
+MAX_DEPTH = 64
+# What Windows and macOS also take for ".git": a short name, trailing dots, and invisible characters.
+_INVISIBLE = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
+_DOT_GIT = re.compile(rb"(?:^|\\)(?:\.git|git~1)[. ]*(?:\Z|[\\:])", re.IGNORECASE)
+_MAYBE_SPECIAL = re.compile(rb"\.git(?!ignore\Z|keep\Z|hub\Z)|~[0-9]", re.IGNORECASE)
+
 
 def check_namespace(name: str) -> str:
     if not _NAMESPACE.fullmatch(name):
@@ -26,20 +34,10 @@ def check_repo(name: str, pointer: str = "/name") -> str:
 
 
 def check_pattern(pattern: str) -> str:
-    """A repo's name, `*`, or the start of a name followed by `*`."""
+    """Refuses a pattern unless it is a repo's name, `*`, or the start of a name followed by `*`."""
     if pattern != "*" and not (pattern.endswith("*") and _REPO.fullmatch(pattern[:-1])):
         check_repo(pattern, pointer="/repo")
     return pattern
-
-
-MAX_PATH_BYTES = 4000
-MAX_NAME_BYTES = 255
-MAX_DEPTH = 64
-
-# What Windows and macOS also take for ".git": a short name, trailing dots, and invisible characters.
-_INVISIBLE = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
-_DOT_GIT = re.compile(rb"(?:^|\\)(?:\.git|git~1)[. ]*(?:\Z|[\\:])", re.IGNORECASE)
-_MAYBE_SPECIAL = re.compile(rb"\.git(?!ignore\Z|keep\Z|hub\Z)|~[0-9]", re.IGNORECASE)
 
 
 def size_problem(length: int, depth: int, longest_name: int) -> str | None:
@@ -49,6 +47,7 @@ def size_problem(length: int, depth: int, longest_name: int) -> str | None:
 
 
 def path_problem(path: bytes) -> str | None:
+    """Says why a path cannot be committed, or returns None if it can."""
     names = path.split(b"/")
     if too_large := size_problem(len(path), len(names), max(map(len, names))):
         return too_large
@@ -60,5 +59,5 @@ def path_problem(path: bytes) -> str | None:
 
 
 def may_be_special(name: bytes) -> bool:
-    """Whether git might have rules for an entry of this name, as it has for `.gitmodules`."""
+    """Says whether git might have rules for an entry of this name, as it has for `.gitmodules`."""
     return bool(_MAYBE_SPECIAL.search(name if name.isascii() else _INVISIBLE.sub(b"", name)))

@@ -1,3 +1,5 @@
+"""The models of namespaces, their limits and their retention."""
+
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -28,7 +30,7 @@ class Namespace(Result):
 
 
 class SetLimits(RightsBody):
-    """It replaces them all: one that is left out, or null, is lifted."""
+    """All of a namespace's limits. One that is left out, or null, is lifted."""
 
     max_bytes: Quota | None = None
     max_repos: Quota | None = None
@@ -61,10 +63,10 @@ class RepoRetention(Result):
     repo: str
     removed: int
     kept_for_examples: int = 0
-    """An example holds its own text, and so keeps no run."""
+    """Always 0, since an example holds its own text and so keeps no run."""
     kept_for_refs: int
-    """A branch or a tag points at each."""
+    """How many stay because a branch or a tag points at each."""
     kept_for_upstream: int = 0
-    """The repo's upstream, which it pushes to, has yet to get them."""
+    """How many stay because they have yet to be pushed to the repo's upstream."""
     kept_for_commits: int
-    """Their history holds a commit that must stay."""
+    """How many stay because their history holds a commit that must stay."""

@@ -1,3 +1,5 @@
+"""The models of repos, forks and imports."""
+
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -35,7 +37,7 @@ class CreateRepo(Body):
 class ForkRepo(Body):
     name: str
     namespace: str | None = None
-    """The parent's, by default."""
+    """The fork's namespace, which is the parent's by default."""
     description: Description | None = None
     read_only: bool = False
     default_branch_only: bool = True
@@ -72,7 +74,10 @@ class ImportRepo(Body):
 
 
 class UpdateRepo(Body):
-    """What is left out stays as it is. Null removes `description`, `runs_branch`, `ttl` or `protected`."""
+    """A change to a repo. What is left out stays as it is.
+
+    Null removes `description`, `runs_branch`, `ttl` or `protected`.
+    """
 
     name: str | None = None
     description: Description | None = None
@@ -85,7 +90,7 @@ class UpdateRepo(Body):
 
 class Collect(Body):
     grace_seconds: float | None = Field(None, ge=0, le=3_153_600_000)
-    """What was displaced this recently stays. By default, that is for as long as events do."""
+    """For how long what was displaced stays. By default, that is for as long as events do."""
 
 
 class Collected(Result):
@@ -122,7 +127,7 @@ class Repo(Result):
     """Where runs are committed, if not on the default branch."""
     expires_at: Time | None = None
     status: str = "ready"
-    """Always: a fork or import appears only when it is complete."""
+    """Always "ready", since a fork or import appears only when it is complete."""
 
 
 class NewRepo(Result):

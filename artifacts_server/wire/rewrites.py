@@ -1,3 +1,5 @@
+"""The models of purges and trims, which rewrite history."""
+
 from typing import Annotated
 
 from pydantic import Field
@@ -13,7 +15,7 @@ _RunName = Annotated[str, Field(min_length=1, max_length=4096)]
 
 
 class Purge(Body):
-    """Exactly one of `text` and `run`. Without `confirm`, the reply only says what would happen."""
+    """A purge of either a `text` or a `run`. Without `confirm`, the reply only says what would happen."""
 
     text: _Text | None = Field(None, repr=False)
     run: _RunName | Annotated[list[_RunName], Field(min_length=1, max_length=MAX_PURGED_RUNS)] | None = None
@@ -21,7 +23,7 @@ class Purge(Body):
 
 
 class PurgeNamespace(Body):
-    """Exactly one of `text`, `session` and `label`. Without `confirm`, the reply only says what would go."""
+    """A purge of one `text`, `session` or `label`. Without `confirm`, the reply only says what would go."""
 
     text: _Text | None = Field(None, repr=False)
     session: Name | None = None
@@ -52,7 +54,7 @@ class MovedRef(Result):
     name: str
     before: str
     after: str | None
-    """None when the ref is deleted, since all of its history is."""
+    """The ref's new value, or None if the ref is deleted with all of its history."""
 
 
 class Rewrite(Result):
@@ -62,22 +64,22 @@ class Rewrite(Result):
     commits_removed: int
     runs_removed: int = 0
     runs_changed: int = 0
-    """Those that held the text."""
+    """How many runs held the text."""
     other_commits_removed: int = 0
-    """Those that are not runs, such as a project's own."""
+    """How many removed commits are not runs, such as a project's own."""
     examples_removed: int = 0
     lfs_objects_changed: int = 0
     refs: list[MovedRef]
     forks: list[str]
     """The other repos, as `NAMESPACE/REPO`, that still hold a copy of what is purged."""
     hidden_forks: int
-    """How many more do, which the token does not cover."""
+    """How many more repos hold a copy, which the token does not cover."""
     upstream: str | None = None
     """The URL of the remote that the repo syncs with, which no purge reaches."""
     size: int
-    """Of the repo, as it now is."""
+    """The repo's present size."""
     erased: bool
-    """The old bytes are off the disk. If a backup or a clone was still using them, they go later."""
+    """Whether the old bytes are off the disk. If a backup or a clone was still using them, they go later."""
 
 
 class PurgedRepo(Result):
@@ -103,5 +105,5 @@ class NamespacePurge(Result):
     hidden_repos: int
     """How many related repos, which the token does not cover, hold a copy."""
     waiting_traces: int
-    """Traces that had yet to become runs, and were scrubbed or removed."""
+    """How many traces had yet to become runs, and were scrubbed or removed."""
     erased: bool

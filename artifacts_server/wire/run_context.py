@@ -33,12 +33,12 @@ MAX_DURATION_MS = 10**12
 _BREAKS = re.compile("[\x85\u2028\u2029]")
 
 
-def _mended(value: Any) -> Any:
+def _well_formed_if_text(value: Any) -> Any:
     return well_formed(value) if isinstance(value, str) else value
 
 
-def _few(labels: Any) -> Any:
-    """Counted first, since each wrong label would otherwise make an error of its own."""
+def _check_label_count(labels: Any) -> Any:
+    """Refuses too many labels before they are validated, since each could make an error of its own."""
     if isinstance(labels, dict) and len(labels) > MAX_LABELS:
         raise ValueError(f"a run has at most {MAX_LABELS} labels")
     return labels
@@ -49,13 +49,15 @@ def _label(value: Any) -> Any:
         raise ValueError("it must be text, a boolean, or a number below 1e21")
     if isinstance(value, str) and (len(value) > MAX_LABEL_CHARACTERS or "\0" in value):
         raise ValueError(f"it must be at most {MAX_LABEL_CHARACTERS:,} characters, without NUL")
-    return _mended(value)
+    return _well_formed_if_text(value)
 
 
 Name = Annotated[
-    str, Field(min_length=1, max_length=MAX_NAME_CHARACTERS, pattern=NO_NUL), BeforeValidator(_mended)
+    str,
+    Field(min_length=1, max_length=MAX_NAME_CHARACTERS, pattern=NO_NUL),
+    BeforeValidator(_well_formed_if_text),
 ]
-_Text = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS), BeforeValidator(_mended)]
+_Text = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS), BeforeValidator(_well_formed_if_text)]
 _Count = Annotated[int, Field(ge=0, le=10**10)]
 Label = str | bool | int | float
 
@@ -68,7 +70,10 @@ class Usage(Body):
 
 
 class Context(Body):
-    """A field or member that does not fit is ignored, since the first release took any value for it."""
+    """What a run was part of, and what it cost.
+
+    A field or member that does not fit is ignored, since the first release took any value for it.
+    """
 
     session: Name | None = None
     question: _Text | None = None
@@ -76,39 +81,40 @@ class Context(Body):
     model: Name | None = None
     usage: Usage | None = None
     duration_ms: float | None = Field(None, ge=0, le=MAX_DURATION_MS)
-    labels: Annotated[dict[Name, Annotated[Label, BeforeValidator(_label)]], BeforeValidator(_few)] | None = (
-        None
-    )
+    labels: (
+        Annotated[dict[Name, Annotated[Label, BeforeValidator(_label)]], BeforeValidator(_check_label_count)]
+        | None
+    ) = None
 
     _IGNORABLE: ClassVar[tuple[str, ...]]
 
     @model_validator(mode="wrap")
     @classmethod
-    def _without_misfits(
+    def _drop_invalid_fields(
         cls, given: Any, validate: ModelWrapValidatorHandler[Self], info: ValidationInfo
     ) -> Self:
-        """The validation's context, if it has one, is a function that is told of each."""
+        """Drops invalid fields that may be ignored. The validation's context, if any, is called for each."""
         try:
             return validate(given)
         except ValidationError as invalid:
-            misfits = [
+            ignorable = [
                 each for each in Problem.all_of(invalid) if each.path and each.path[0] in cls._IGNORABLE
             ]
-            if not misfits:
+            if not ignorable:
                 raise
-        tell: Callable[[str], None] = info.context or (lambda _: None)
+        report: Callable[[str], None] = info.context or (lambda _: None)
         kept = dict(given)
-        for problem in misfits:
+        for problem in ignorable:
             name, *inner = problem.path
             if inner and any(str(key) == inner[0] for key in given[name]):
                 kept[name] = {key: value for key, value in kept.get(name, {}).items() if str(key) != inner[0]}
             else:
                 kept.pop(name, None)
-            tell(f"Ignored the field '{'.'.join(problem.path[:2])[:SHOWN_CHARACTERS]}': {problem.cause}")
+            report(f"Ignored the field '{'.'.join(problem.path[:2])[:SHOWN_CHARACTERS]}': {problem.cause}")
         return validate(kept)
 
     def given_context(self, default_duration_ms: float | None = None) -> dict[str, Any]:
-        """As plain JSON values, in a fixed order, and without what is empty.
+        """Returns the context as plain JSON values, in a fixed order, and without what is empty.
 
         The default alone makes no context, so a record that has none keeps the commit id that it always had.
         """
@@ -133,19 +139,20 @@ FIELDS = Context._IGNORABLE = tuple(Context.model_fields)
 
 
 def encode(fields: Mapping[str, Any]) -> str:
+    """Writes a context as the one line of its trailer."""
     line = js_json.itemwise(fields)
     return line if line.isascii() else _BREAKS.sub(lambda found: f"\\u{ord(found[0]):04x}", line)
 
 
 def decode(line: str) -> dict[str, Any]:
-    """What is usable of a trailer's value. A pushed commit may hold anything there."""
+    """Reads what is usable of the trailer's value, where a pushed commit may hold anything."""
     with suppress(ValueError, RecursionError):
         return Context.model_validate(json.loads(line)).given_context()
     return {}
 
 
 def fitted_text(text: str, limit: int = MAX_TEXT_CHARACTERS) -> str:
-    """For a question or an answer from elsewhere, which would be ignored whole if it were too long."""
+    """Cuts a question or an answer to the limit, since a longer one would be ignored whole."""
     if len(text) <= limit:
         return text
     note = f"\n(Cut from {len(text):,} characters.)"
@@ -153,7 +160,7 @@ def fitted_text(text: str, limit: int = MAX_TEXT_CHARACTERS) -> str:
 
 
 def fitted_name(name: str) -> str:
-    """Two names stay different."""
+    """Makes a name short enough and free of NUL. A digest keeps two such names different."""
     if len(name) <= MAX_NAME_CHARACTERS and "\0" not in name:
         return name
     digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
@@ -161,5 +168,5 @@ def fitted_name(name: str) -> str:
 
 
 def label_text(value: Label) -> str:
-    """As filters and stats spell it."""
+    """Spells a label's value as filters and stats do."""
     return value if isinstance(value, str) else js_json.itemwise(value)

@@ -21,8 +21,19 @@ SUBJECT_UNITS = 72
 # What JavaScript's trim() removes, which is not what Python's strip() does.
 SPACE = "\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x200B)))
 
+MAX_CHARACTERS = 256 << 10
+RESERVED = {key.lower() for key in (EXECUTION_TRAILER, STATUS_TRAILER, CONNECTORS_TRAILER, SNIPPETS_TRAILER)}
+_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,127}")
+_BREAKS = re.compile(r"[\x00-\x08\n-\x1f\x85\u2028\u2029]+")
+_BLANK_LINES = re.compile(r"\n(?:[ \t\r]*+\n)++")
+_TRAILER = re.compile(rf"(?m)^({_KEY.pattern})[ \t]*+:(.*+(?:\n[ \t].*+)*+)")
+_SNIPPET = re.compile(r"""codemode\.run\(\s*(["'`])([^"'`\n]{1,256})\1""")
+# A subject that some readers would take for a trailer, or that git would cut the message at.
+_MISLEADING = re.compile(r"codemode-[a-z-]*\s*:|# -+ >8 -+$", re.IGNORECASE)
+
 
 def subject_of(code: str, language: str, intent: str | None) -> str:
+    """Picks a subject: the intent's first line, else the code's first comment, else its first line."""
     given = (intent or "").lstrip("\r\n").partition("\n")[0]
     return given if given.strip(SPACE) else _from_code(code, language)
 
@@ -40,7 +51,7 @@ def _from_code(code: str, language: str) -> str:
 
 
 def _shortened(text: str) -> str:
-    """Length is counted as JavaScript counts it, in UTF-16 code units."""
+    """Cuts a text to a subject's length, which is counted as in JavaScript, in UTF-16 code units."""
     if len(text) <= SUBJECT_UNITS and text.isascii():
         return text
     units = text[: SUBJECT_UNITS + 1].encode("utf-16-le", "surrogatepass")
@@ -49,28 +60,16 @@ def _shortened(text: str) -> str:
     return units[: 2 * (SUBJECT_UNITS - 3)].decode("utf-16-le", "replace") + "..."
 
 
-MAX_CHARACTERS = 256 << 10
-
-RESERVED = {key.lower() for key in (EXECUTION_TRAILER, STATUS_TRAILER, CONNECTORS_TRAILER, SNIPPETS_TRAILER)}
-_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,127}")
-_BREAKS = re.compile(r"[\x00-\x08\n-\x1f\x85\u2028\u2029]+")
-_BLANK_LINES = re.compile(r"\n(?:[ \t\r]*+\n)++")
-_TRAILER = re.compile(rf"(?m)^({_KEY.pattern})[ \t]*+:(.*+(?:\n[ \t].*+)*+)")
-_SNIPPET = re.compile(r"""codemode\.run\(\s*(["'`])([^"'`\n]{1,256})\1""")
-# A subject that some readers would take for a trailer, or that git would cut the message at.
-_MISLEADING = re.compile(r"codemode-[a-z-]*\s*:|# -+ >8 -+$", re.IGNORECASE)
-
-
 class Message(NamedTuple):
     text: str
     subject: str
-    """As `read_subject` gives it."""
+    """The subject, as `read_subject` gives it."""
     trailers: dict[str, str]
-    """As `read_trailers` gives them."""
+    """The trailers, as `read_trailers` gives them."""
 
 
 def of_record(record: RunRecord, execution_id: str, context: str = "") -> Message:
-    """`context` is encoded, and has limits of its own."""
+    """Builds a record's commit message. `context` is already encoded, and has limits of its own."""
     if record.code is None and not record.log and record.answer is None:
         raise InvalidInput("Invalid code: a run with no calls and no answer must have it", pointer="/code")
     if _one_line(execution_id) != execution_id:
@@ -95,7 +94,7 @@ def subject(record: RunRecord) -> str:
 
 
 def _described(record: RunRecord) -> str:
-    """Its code, or else the text that best says what it was for."""
+    """Returns the run's code, or else the text that best says what the run was for."""
     if record.code is not None:
         return record.code
     names = (
@@ -136,8 +135,10 @@ def read(text: str) -> Message:
 
 
 def read_trailers(text: str) -> dict[str, str]:
-    """Those of the last paragraph, by lower-case key. The first of a key counts: codemode-git lets a
-    later value add lines of its own."""
+    """Reads the last paragraph's trailers, by lower-case key.
+
+    The first of a key counts, because codemode-git lets a later value add lines of its own.
+    """
     found: dict[str, str] = {}
     for key, value in each_trailer(text):
         found.setdefault(key.lower(), value)
@@ -150,11 +151,14 @@ def each_trailer(text: str) -> Iterator[tuple[str, str]]:
 
 
 def read_subject(text: str) -> str:
-    """The first paragraph on one line, as in git. codemode-git writes none for code that starts with `//`."""
+    """Reads the first paragraph as one line, as git does.
+
+    A message without a subject gets the fallback: codemode-git writes none for code that starts with `//`.
+    """
     first, *others = _paragraphs(text)
     return " ".join([line.rstrip(" \t\r") for line in first.split("\n")]) if others else FALLBACK_SUBJECT
 
 
 def _paragraphs(text: str) -> list[str]:
-    """Git takes a line of spaces, or a CR alone, for a blank one."""
+    """Splits a message at blank lines. As in git, a line of spaces or a CR alone is blank."""
     return [each for each in _BLANK_LINES.split(f"\n\n{text}\n\n") if each] or [""]

@@ -86,7 +86,7 @@ class ReadStats(RunFilters, InRepo):
 class StatsRow(Result):
     key: list[str | None]
     repo: str | None = None
-    """The session's, in stats by session."""
+    """The session's repo, in stats by session."""
     runs: int
     failed: int
     calls: int

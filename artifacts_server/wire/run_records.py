@@ -1,4 +1,4 @@
-"""From a stored run back to a record that gives the same commit."""
+"""Turning a stored run back into a record that gives the same commit."""
 
 import re
 from typing import Any
@@ -12,7 +12,7 @@ _OUTCOME = {"result": object, "error": str, "logs": list}
 
 
 def record_of(run: Run) -> dict[str, Any]:
-    """With `repo`, `sha` and `verdict`, as a line of an export has them."""
+    """Makes a run's line of an export: its record, with `repo`, `sha` and `verdict`."""
     at = epoch_ms(iso(run.at))
     record: dict[str, Any] = {"repo": run.repo, "sha": run.sha, "id": run.execution_id, "status": run.status}
     if run.duration_ms is not None and run.duration_ms <= at:
@@ -30,12 +30,12 @@ def record_of(run: Run) -> dict[str, Any]:
 
 
 def _time(milliseconds: int) -> int | str:
-    """Text where a number would be taken for seconds."""
+    """Gives a time as milliseconds, or as text where the number would be taken for seconds."""
     return milliseconds if epoch_ms(milliseconds) == milliseconds else iso(from_epoch_ms(milliseconds))
 
 
 def _intent(run: Run) -> str:
-    """A listed intent is trimmed and may be cut, so a subject of one line is taken as it stands."""
+    """Returns a one-line subject as it stands in the message, since a listed intent is trimmed or cut."""
     subject = re.match(r"(.*)\n\n", run.message or "")
     return subject[1] if subject and subject[1].strip() else run.intent
 
@@ -57,13 +57,14 @@ def _from_trailers(run: Run) -> dict[str, Any]:
 
 
 def _as_written(line: str, run: Run) -> dict[str, Any] | None:
-    """Its fields, if they would be written as this line again. Otherwise it stays a plain trailer."""
+    """Decodes a context's trailer, or returns None if its fields would not give the same line again."""
     context = run_context.decode(line)
     is_whole = run_context.encode(context) == line and context.get("duration_ms") == run.duration_ms
     return context if is_whole else None
 
 
 def _outcome(stored: Any) -> dict[str, Any]:
+    """Turns a stored result.json back into a record's `result`, `error` and `logs`."""
     if stored is None:
         return {}
     rest = (

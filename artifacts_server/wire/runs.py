@@ -1,3 +1,5 @@
+"""The models of runs and verdicts, and the names of a run's trailers."""
+
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -28,7 +30,7 @@ MAX_NOTE_CHARACTERS = 4000
 MAX_QUESTION_CHARACTERS = 16_000
 MAX_EARLIER = 100
 EARLIER_KEPT = 3
-"""Only the latest of the earlier questions are read and stored."""
+"""How many of the earlier questions, the latest ones, are read and stored."""
 
 STEP = "__step"
 """The connector under which `codemode.step` is logged."""
@@ -67,7 +69,7 @@ _SECONDS = (1e9, 1e10)
 
 
 def epoch_ms(time: float | str) -> int:
-    """From milliseconds, seconds or ISO 8601. Text with no time zone is in UTC."""
+    """Converts milliseconds, seconds or ISO 8601 to milliseconds. Text with no time zone is in UTC."""
     if isinstance(time, str):
         parsed = datetime.fromisoformat(time.upper())
         return (parsed.replace(tzinfo=parsed.tzinfo or UTC) - from_epoch_ms(0)) // timedelta(milliseconds=1)
@@ -75,7 +77,7 @@ def epoch_ms(time: float | str) -> int:
 
 
 def _as_sent(time: object) -> float | str:
-    """Not converted yet, so that a record has the same digest in every release."""
+    """Checks a time without converting it, so that a record has the same digest in every release."""
     with suppress(ValueError, OverflowError):
         if isinstance(time, str) and 0 <= epoch_ms(time) <= LAST_MILLISECOND:
             return time
@@ -90,7 +92,7 @@ RunTime = Annotated[float | str, PlainValidator(_as_sent, json_schema_input_type
 
 
 def new_execution_id(now_ms: int) -> str:
-    """Zero-padded, so that ids sort by time."""
+    """Makes an id whose time is zero-padded, so that ids sort by time."""
     return f"exec_{now_ms:016d}_{uuid.uuid4()}"
 
 
@@ -171,7 +173,7 @@ class RunReceipt(Result):
 
 
 class Judge(Body):
-    """A `verdict` of null takes back the present one."""
+    """A verdict on a run or a session. Null takes back the present one."""
 
     verdict: Verdict | None
     note: Note | None = None
@@ -182,7 +184,7 @@ class JudgedSession(Result):
     verdict: Verdict | None
     runs: int
     repos: list[str] = Field(default_factory=list)
-    """Those whose session of that name was judged."""
+    """The repos whose session of that name was judged."""
 
 
 class CallFailure(Result):
@@ -201,7 +203,7 @@ class RunSummary(Result):
     intent: str
     at: Time
     branch: str | None = None
-    """The one that it named, or the repo's `runs_branch`."""
+    """The branch that the run named, or the repo's `runs_branch`."""
     session: str | None = None
     question: str | None = None
     answer: str | None = None
@@ -214,7 +216,7 @@ class RunSummary(Result):
     verdict: Verdict | None = None
     verdict_note: str | None = None
     judged_by: str | None = None
-    """A token's id, or "admin"."""
+    """The id of the token that gave the verdict, or "admin"."""
     judged_scope: Scope | None = None
     judged_at: Time | None = None
 
@@ -226,12 +228,12 @@ class Run(RunSummary):
     result: Any
     """All of result.json: `status`, and `result`, `error` and `logs` where there are any."""
     trailers: dict[str, str]
-    """By lower-case key."""
+    """The commit's trailers, by lower-case key."""
     message: str | None = None
-    """The commit's."""
+    """The commit's message."""
 
 
 class Descendant(RunSummary):
     depth: int
-    """1 for a run that was shown the example itself."""
+    """Its distance from the example: 1 for a run that was shown the example itself."""
     parent_sha: str

@@ -27,10 +27,17 @@ Scope = Literal["read", "append", "write", "admin"]
 TokenState = Literal["active", "expired", "revoked"]
 EXAMPLE_SCOPE = shaped(r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$", "up to 64 letters, digits, '.', '_' and '-'")
 ExampleScope = Annotated[str, Field(pattern=EXAMPLE_SCOPE)]
+_RANK = {scope: rank for rank, scope in enumerate(get_args(Scope))}
+MAX_JWT_CHARACTERS = 32_768
+Text = Annotated[str, Field(min_length=1, max_length=1024, pattern=NO_NUL)]
+ShortTtl = Annotated[int, Field(ge=60, le=43_200)]
+DEFAULT_LINK_TTL = 3600
+MAX_LINK_TTL = 7 * 86_400
+LinkMethod = Literal["GET", "PUT"]
 
 
 def without_expiry(token: str) -> str:
-    """The `?expires=` suffix only informs the holder."""
+    """Strips a token's `?expires=` suffix, which only informs the holder."""
     return token.partition("?expires=")[0]
 
 
@@ -57,7 +64,7 @@ class RevokeToken(Query):
 
 
 class Revoked(Deleted):
-    """`tokens` and `webhooks` are the ids of all that ended."""
+    """A revoked token. `tokens` and `webhooks` are the ids of all that ended."""
 
     tokens: list[str] = Field(default_factory=list)
     webhooks: list[str] = Field(default_factory=list)
@@ -81,10 +88,10 @@ class TokenInfo(Result):
     minted_by: str
     label: str | None = None
     writes_per_minute: int | None = None
-    """The lowest of its own and its minters'. So is `max_repos`."""
+    """The lowest rate among the token's and its minters'. The same holds for `max_repos`."""
     max_repos: int | None = None
     refs: list[str] | None = None
-    """The only refs that it may write. None for all."""
+    """The only refs that it may write, or None if it may write all."""
 
 
 class Caller(Result):
@@ -107,17 +114,8 @@ class SigningKey(Result):
     retired_at: Time | None
 
 
-_RANK = {scope: rank for rank, scope in enumerate(get_args(Scope))}
-
-
 def outranks(scope: Scope, other: Scope) -> bool:
     return _RANK[scope] > _RANK[other]
-
-
-MAX_JWT_CHARACTERS = 32_768
-
-Text = Annotated[str, Field(min_length=1, max_length=1024, pattern=NO_NUL)]
-ShortTtl = Annotated[int, Field(ge=60, le=43_200)]
 
 
 class CreateIssuer(RightsBody):
@@ -156,7 +154,7 @@ class Issuer(Result):
 
 
 class ExchangeToken(RightsBody):
-    """It may ask for less than its issuer allows."""
+    """A workload's token to exchange. The request may ask for less than the issuer allows."""
 
     token: str = Field(max_length=MAX_JWT_CHARACTERS, repr=False)
     repo: str | None = None
@@ -166,12 +164,6 @@ class ExchangeToken(RightsBody):
 
 class ExchangedToken(NewToken):
     repo: str
-
-
-DEFAULT_LINK_TTL = 3600
-MAX_LINK_TTL = 7 * 86_400
-
-LinkMethod = Literal["GET", "PUT"]
 
 
 class CreateLink(RightsBody):

@@ -23,7 +23,7 @@ _SYNONYMS = {
 
 class UnknownField(NamedTuple):
     path: tuple[str, ...]
-    """Without positions in lists, so that a slip that every item repeats is one slip."""
+    """The field's path without positions in lists, so that a slip that every item repeats counts once."""
     model: type[BaseModel]
 
     @property
@@ -46,7 +46,7 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
 
 
 def suggestion(name: str, others: Iterable[str]) -> str:
-    """The end of a sentence about a name that nothing has."""
+    """Returns ": did you mean ...?" for an unknown name, or "" if no other name is close."""
     return f": did you mean '{meant}'?" if (meant := nearest(name, others)) else ""
 
 
@@ -65,7 +65,7 @@ def unknown_fields(
 
 @cache
 def _fields(model: type[BaseModel]) -> dict[str, type[BaseModel] | None]:
-    """Each name as it is sent, with the model of its value or of its items."""
+    """Maps each field's name, as it is sent, to the model of its value or of its items."""
     return {field.alias or name: _model_in(field.annotation) for name, field in model.model_fields.items()}
 
 

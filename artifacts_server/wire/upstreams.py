@@ -1,3 +1,5 @@
+"""The models of upstreams and syncs."""
+
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -11,7 +13,7 @@ RefStatus = Literal["updated", "unchanged", "diverged", "refused"]
 
 
 class SetUpstream(Body):
-    """It replaces the earlier one whole, credentials included."""
+    """A repo's upstream. It replaces the earlier one whole, credentials included."""
 
     url: str = Field(max_length=2048)
     username: Credential | None = Field(None, repr=False)
@@ -24,7 +26,7 @@ class SetUpstream(Body):
 
 
 class RunSync(Body):
-    """What is left out is as the upstream has it."""
+    """A request to sync now. What is left out is as the upstream has it."""
 
     direction: SyncDirection | None = None
     refs: RefPatterns | None = Field(None, min_length=1)
@@ -63,6 +65,6 @@ class Sync(Result):
     direction: SyncDirection
     refs: list[SyncedRef]
     lfs_objects: int
-    """How many were copied."""
+    """How many LFS objects were copied."""
     lfs_objects_missing: int
     """How many pointers lead to a file that the sending side does not have."""
