@@ -16,7 +16,10 @@ from artifacts_server.wire.runs import Descendant
 
 @reading
 def descendants(tx: Transaction, grant: Grant, example: Example) -> list[Descendant]:
-    """Nearest first. The walk passes through runs that are gone or not covered, but does not show them."""
+    """Lists an example's descendants, nearest first.
+
+    The walk passes through runs that are gone or that the grant does not cover, but does not show them.
+    """
     found = []
     walked = {(example.repo_id, example.sha)}
     counted: set[Hashable] = {example.sha}
@@ -43,6 +46,6 @@ def descendants(tx: Transaction, grant: Grant, example: Example) -> list[Descend
 def own_examples(
     tx: Transaction, grant: Grant, namespace: str, found: Sequence[Descendant]
 ) -> dict[str, list[Example]]:
-    """By commit, the examples that were made of those runs in their turn."""
+    """Finds the examples that were made of these descendants, by commit."""
     ids = {repo.name: repo.id for repo in repos.by_names(tx, {(namespace, run.repo) for run in found})}
     return {run.sha: records.of_commit(tx, grant, ids.get(run.repo, ""), run.sha) for run in found}

@@ -93,6 +93,7 @@ def _purged(tx: Transaction, rewritten: Rewritten) -> None:
 
 
 def _followed(method: Method, plan: Plan, rewriter: Rewriter) -> Method:
+    """Applies a rewrite to a method: renames its commits, drops purged steps and scrubs its texts."""
     purged = {*plan.executions, *plan.former_runs} if plan.is_purge and not plan.scrubber else set()
     steps = [
         replace(step, sha=rewriter.renamed.get(step.sha, step.sha))

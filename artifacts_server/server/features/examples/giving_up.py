@@ -15,7 +15,7 @@ _VERBS = "|".join(
     "do tell say fetch figure solve identify verify confirm proceed continue finish perform fulfil fulfill "
     "process look check work connect reach".split()
 )
-# Of the agent itself. "3 customers were unable to pay" is an answer.
+# The subject must be the agent itself. "3 customers were unable to pay" is an answer.
 _SUBJECT = (
     r"(?:\b(?:i|we)(?: am|'m| was| were| are| have|'ve| have been| still| really)? |(?:^|[.,:!] )(?:but )?)"
 )
@@ -49,17 +49,17 @@ _GIVING_UP = re.compile(folded("|".join(_PHRASES).replace("\\W", "[^\\w]")))
 
 
 def is_given_up(stated: Sequence[str], last: RecordedStep) -> bool:
-    """Reads the agent's stated answer, or else what its last step returned or wrote as its answer."""
+    """Says whether the agent gave up, by its stated answer or else by its last step's result or code."""
     result = last.outcome.get("result")
     if isinstance(result, dict) and len(result) == 1 and result.keys() <= {"answer", "error", "message"}:
         result = "Error: " if result.get("error") else next(iter(result.values()))
-    said = [*filter(None, stated)] or ([result] if isinstance(result, str) else _written(last))
+    said = [*filter(None, stated)] or ([result] if isinstance(result, str) else _literal_answers(last))
     return any(
         _GIVING_UP.search(folded(each[:OPENING_CHARACTERS].replace("’", "'")).strip()) for each in said
     )
 
 
-def _written(step: RecordedStep) -> list[str]:
+def _literal_answers(step: RecordedStep) -> list[str]:
     """Gives the literal answers of a program that always ends in them."""
     code = step.code or ""
     if step.outcome.get("result") is not None or len(re.findall(r"final_answer\(|\breturn\b", code)) > 1:

@@ -22,7 +22,7 @@ from artifacts_server.wire.examples import CALLS_ONLY, SOLUTION_CHARACTERS
 from artifacts_server.wire.run_context import MAX_NAME_CHARACTERS
 from artifacts_server.wire.runs import MAX_QUESTION_CHARACTERS, Language
 
-# For the line above each step, and the one that may follow it.
+# This leaves room for the line above each step, and for the one that may follow it.
 HEADING_CHARACTERS = 100
 MAX_CALLS_SHOWN = 100
 
@@ -30,15 +30,18 @@ _COMMENT: dict[Language, str] = {"js": "//", "python": "#"}
 
 
 class Methods:
+    """The maker of examples' methods, and the one way by which an example is given out."""
+
     def __init__(self, storage: Storage, redactor: Redactor) -> None:
         self._catalog, self._packs, self._redactor = storage.catalog, storage.packs, redactor
 
     def of(self, tx: Transaction, found: Sequence[Example]) -> dict[str, Method]:
         """Gives each example's stored method, or else makes it."""
         stored = example_texts.of_examples(tx, [each.id for each in found])
-        return {each.id: stored.get(each.id) or self._made(tx, each) for each in found}
+        return {each.id: stored.get(each.id) or self._make(tx, each) for each in found}
 
     async def read(self, found: Sequence[Example]) -> list[Example]:
+        """Calls `shown` in a transaction of its own."""
         return await self._catalog.read(lambda tx: self.shown(tx, found))
 
     def shown(self, tx: Transaction, found: Sequence[Example]) -> list[Example]:
@@ -50,7 +53,7 @@ class Methods:
             for each in found
         ]
 
-    def _made(self, tx: Transaction, example: Example) -> Method:
+    def _make(self, tx: Transaction, example: Example) -> Method:
         recorded = steps.read(tx, self._packs, self._redactor, example)
         own = next(step for step in recorded if step.sha == example.sha)
         parts = _within_budget(
@@ -159,7 +162,7 @@ def _tags(step: RecordedStep) -> Iterator[str]:
 
 
 def working_steps(tx: Transaction, example: Example, method: Method) -> list[Step]:
-    """Leaves out the other steps that have since been rolled back, judged wrong or marked wrong."""
+    """Gives a method's steps, without the other runs since rolled back, judged wrong or marked wrong."""
     if not (others := [step for step in method.steps if step.sha != example.sha]):
         return method.steps
     failed = runs.failed_among(tx, [(example.repo_id, step.execution_id or "") for step in others])
@@ -195,10 +198,10 @@ def joined(listed: Sequence[Step], example: Example, shows_values: bool) -> tupl
     language = next(stated, example.language)
     if len(listed) == 1 and listed[0].hidden:
         return listed[0].code(shows_values) or "", language
-    return "\n".join(_headed(listed, language, shows_values)), language
+    return "\n".join(_with_headings(listed, language, shows_values)), language
 
 
-def _headed(listed: Sequence[Step], language: Language, shows_values: bool) -> Iterator[str]:
+def _with_headings(listed: Sequence[Step], language: Language, shows_values: bool) -> Iterator[str]:
     comment = _COMMENT[language]
     for is_shown, group in groupby(enumerate(listed, 1), lambda each: bool(each[1].hidden)):
         numbered = dict(group)

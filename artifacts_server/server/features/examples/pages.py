@@ -20,6 +20,8 @@ from artifacts_server.wire.examples import RELATED_SCORE, SearchExamples
 from artifacts_server.wire.runs import Descendant
 from artifacts_server.wire.tokens import ExampleScope
 
+routes = web.RouteTableDef()
+
 MAX_NODES = 150
 HEIGHT, ROW, GAP = 62, 74, 44
 LEAST_CHARACTERS, CHARACTER_WIDTH, PADDING = 24, 7.3, 34
@@ -28,7 +30,7 @@ LEAST_CHARACTERS, CHARACTER_WIDTH, PADDING = 24, 7.3, 34
 @dataclass
 class Node:
     run: Descendant | None
-    """None for the example itself."""
+    """The descendant that it stands for, or None for the example itself."""
     x: int = 0
     y: int = 0
     is_direct: bool = True
@@ -43,12 +45,12 @@ class Graph:
     height: int
     node_width: int
     characters: int
-    """That fit in a node, which is wide enough for every repo's name."""
+    """How many characters fit in a node, which is wide enough for every repo's name."""
     node_height: int = HEIGHT
 
 
 def lay_out_graph(example_sha: str, descendants: Sequence[Descendant]) -> Graph:
-    """`descendants` are nearest first, so a parent comes before its children."""
+    """Places an example's descendants as a tree. They must come nearest first, parents before children."""
     nodes = [root := Node(None)]
     by_sha = {example_sha: root}
     characters = max([LEAST_CHARACTERS, *(len(run.repo) for run in descendants[:MAX_NODES])])
@@ -67,15 +69,14 @@ def lay_out_graph(example_sha: str, descendants: Sequence[Descendant]) -> Graph:
 
     place(root)
     return Graph(
-        nodes,
-        max(node.x for node in nodes) + width,
-        max(node.y for node in nodes) + HEIGHT,
-        width,
-        characters,
+        nodes=nodes,
+        width=max(node.x for node in nodes) + width,
+        height=max(node.y for node in nodes) + HEIGHT,
+        node_width=width,
+        characters=characters,
     )
 
 
-routes = web.RouteTableDef()
 MAX_SCOPES = 200
 EXAMPLES_PER_PAGE = 25
 RUNS_PER_PAGE = 50
@@ -93,14 +94,14 @@ _KINDS: dict[_Kind, Callable[[Descendant], bool]] = {
 }
 
 
-class _Listed(Paged):
+class _ExamplesQuery(Paged):
     scope: ExampleScope | None = None
     state: State | None = None
 
 
-class _Followers(Paged):
+class _DescendantsQuery(Paged):
     runs: _Kind | None = None
-    """Of those that were shown the example itself. None for all of its descendants."""
+    """Which of the runs that were shown the example itself to list. None lists all descendants."""
 
 
 @routes.get(N + "/_examples")
@@ -120,7 +121,7 @@ async def search_examples_page(visit: Visit) -> web.Response:
 
 async def _show_examples(visit: Visit, asked: dict[str, str]) -> web.Response:
     await visit.require_namespace()
-    query, where = visit.query(_Listed), (visit.catalog, visit.grant, visit.namespace)
+    query, where = visit.query(_ExamplesQuery), (visit.catalog, visit.grant, visit.namespace)
     scopes = await records.scopes(*where, MAX_SCOPES)
     values: dict[str, Any] = {"found": None, "closest": None, "problem": ""}
     status = 200
@@ -146,7 +147,7 @@ async def _show_examples(visit: Visit, asked: dict[str, str]) -> web.Response:
 @routes.get(N + "/_examples/{id}")
 @page
 async def example_page(visit: Visit) -> web.Response:
-    query, catalog, grant = visit.query(_Followers), visit.catalog, visit.grant
+    query, catalog, grant = visit.query(_DescendantsQuery), visit.catalog, visit.grant
     example = await records.read(catalog, grant, visit.namespace, visit.request.match_info["id"])
     [example] = await visit.services[Methods].read([example])
     found = await descendants.descendants(catalog, grant, example)

@@ -28,7 +28,7 @@ BUSY_SECONDS = 1
 class _Prepared(NamedTuple):
     example: Example
     generation: int
-    """Of its repo. A purge or retention raises that, and may have changed the example."""
+    """Its repo's generation. A purge or retention raises that, and may have changed the example."""
     method: Method
     features: Features
     new_shape: str | None
@@ -47,23 +47,24 @@ class Preparation:
         await asyncio.gather(self.of([*offered]), self._vectors.embed_new(namespace, {*offered.values()}))
 
     async def of(self, example_ids: Sequence[str]) -> None:
-        """Never fails, since an example that waits is shown all the same."""
+        """Prepares these examples. It never fails, since an example that waits is shown all the same."""
         with logged_failure("preparing examples"), suppress(Unavailable):
             for some in batches(example_ids, EXAMPLES_AT_ONCE):
                 await self._prepare(partial(example_features.waiting_among, example_ids=some))
 
     async def of_repo(self, repo_id: str) -> None:
+        """Prepares all of a repo's waiting examples."""
         while await self._prepare(partial(example_features.waiting, limit=EXAMPLES_AT_ONCE, repo_id=repo_id)):
             pass
 
     async def _prepare(self, waiting: Callable[[Transaction], list[str]]) -> bool:
-        """Says whether any example was waiting."""
-        if made := await self._catalog.read(lambda tx: self._made(tx, waiting(tx))):
+        """Prepares the examples that `waiting` lists, and says whether there were any."""
+        if made := await self._catalog.read(lambda tx: self._make(tx, waiting(tx))):
             is_plain = not any(each.new_shape for each in made)
             await (self._catalog.write_frequent if is_plain else self._catalog.write)(partial(_save, made))
         return bool(made)
 
-    def _made(self, tx: Transaction, example_ids: Sequence[str]) -> list[_Prepared]:
+    def _make(self, tx: Transaction, example_ids: Sequence[str]) -> list[_Prepared]:
         found = examples.by_ids(tx, example_ids)
         made, generations = self._methods.of(tx, found), _generations(tx, found)
         stored_shapes = shapes.texts(tx, {each.shape_id for each in found})
@@ -85,7 +86,7 @@ def _generations(tx: Transaction, found: Iterable[Example]) -> dict[str, int]:
 
 
 def _save(made: Sequence[_Prepared], tx: Transaction) -> None:
-    """Leaves an example waiting if it has moved or changed since it was read."""
+    """Stores prepared examples. One that has moved or changed since it was read is left waiting."""
     tx.lock(*(each.example.id for each in made))
     places = examples.places(tx, example_features.waiting_among(tx, [each.example.id for each in made]))
     made = [

@@ -44,13 +44,15 @@ from artifacts_server.wire.runs import EARLIER_KEPT, Language, RunExample
 from artifacts_server.wire.tokens import Scope
 from artifacts_server.wire.unknown_fields import suggestion
 
-# Far more than a prompt has room for. The commit has the rest.
+# This is far more than a prompt has room for. The commit has the rest.
 KEPT_CODE_CHARACTERS = 100_000
 SCOPES_COMPARED = 1000
 NOTHING_TO_SHOW = "has nothing to show: no code, no call that worked and no session"
 
 
 class ExampleDraft(NamedTuple):
+    """A redacted example that has no commit yet."""
+
     scope: str
     task: str
     question: str
@@ -59,20 +61,29 @@ class ExampleDraft(NamedTuple):
     ok: bool | None
     language: Language
     code: str
-    """Or its calls."""
+    """The run's code, or its calls written as code."""
     features: Features
 
     @classmethod
     def of(cls, given: RunExample, language: Language, code: str, redaction: Redaction) -> "ExampleDraft":
-        """`code` is redacted already."""
+        """Redacts an offer and reads its question. `code` must be redacted already."""
         task, question = redaction.identifier(given.task), redaction.text(given.question)
         earlier = [redaction.text(each) for each in (given.earlier or [])[-EARLIER_KEPT:]]
         shape, made = questions.read(question, earlier)
         return cls(
-            given.scope, task, question, earlier, shape, given.ok, language, code[:KEPT_CODE_CHARACTERS], made
+            scope=given.scope,
+            task=task,
+            question=question,
+            earlier=earlier,
+            shape=shape,
+            ok=given.ok,
+            language=language,
+            code=code[:KEPT_CODE_CHARACTERS],
+            features=made,
         )
 
     def holds_any(self, scrub: Callable[[str], str]) -> bool:
+        """Says whether `scrub` would change any of its texts."""
         return any(
             scrub(text) != text for text in (self.scope, self.task, self.question, self.code, *self.earlier)
         )
@@ -83,7 +94,7 @@ def find(tx: Transaction, repo_id: str, sha: str, draft: ExampleDraft) -> Exampl
 
 
 def new(actor: Grant, sha: str, run: Run | NewRun | None, draft: ExampleDraft) -> NewExample:
-    """With no repo yet. An `ok` that differs from the default is a mark."""
+    """Makes an example that has no repo yet. An `ok` that differs from the default is a mark."""
     is_ok, now = run is None or run.status not in ("error", "rejected"), now_ms()
     example = Example(
         id=names.new_id(),
@@ -109,7 +120,7 @@ def new(actor: Grant, sha: str, run: Run | NewRun | None, draft: ExampleDraft) -
 
 
 def add(tx: Transaction, actor: Grant, repo: Repo, sha: str, run: Run | None, draft: ExampleDraft) -> Example:
-    """To a stored commit. Adding the same example again changes nothing, unless it states `ok`."""
+    """Adds an example to a stored commit. Adding it again changes nothing, unless the draft states `ok`."""
     tx.lock(repo.id)
     siblings = [each for each in examples.of_commit(tx, repo.id, sha) if each.scope == draft.scope]
     if known := next(
@@ -118,7 +129,7 @@ def add(tx: Transaction, actor: Grant, repo: Repo, sha: str, run: Run | None, dr
         return known if draft.ok is None else _mark(tx, actor, known, draft.ok)
     if draft.holds_any(purged_texts.scrub_for(tx, repo)):
         raise Conflict("the example holds a text that a purge has removed from this repo for good")
-    for sibling in siblings:  # Or a new question would put what was marked wrong on offer again.
+    for sibling in siblings:  # A new question must not put what was marked wrong on offer again.
         if not sibling.ok:
             _require_say_over(actor, sibling)
     planned = new(actor, sha, run, draft)
@@ -132,7 +143,7 @@ def add(tx: Transaction, actor: Grant, repo: Repo, sha: str, run: Run | None, dr
 async def add_commit(
     storage: Storage, redactor: Redactor, address: Address, request: AddExample
 ) -> tuple[Example, int]:
-    """Returns it with the number of secrets hidden."""
+    """Offers a commit as an example. Returns the example and the number of secrets hidden."""
     address.grant.require_examples(address.namespace, request.scope)
 
     def draft_of_commit(tx: Transaction) -> tuple[Run | None, ExampleDraft, int]:
@@ -178,7 +189,7 @@ async def _is_reachable(storage: Storage, repo: Repo, sha: str) -> bool:
 
 
 def get(tx: Transaction, grant: Grant, namespace: str, example_id: str, needs: Scope = "read") -> Example:
-    """Reading takes only the example's scope. Changing it also takes its repo."""
+    """Finds an example and checks the grant. Reading needs only its scope, and changing also its repo."""
     grant.require_namespace(namespace)
     example = examples.get(tx, example_id) if names.is_id(example_id) else None
     if not example or example.namespace.lower() != namespace.lower():
@@ -224,7 +235,7 @@ def _scopes(grant: Grant, namespace: str, asked: str | None) -> Sequence[str] | 
 
 
 def of_commit(tx: Transaction, grant: Grant, repo_id: str, sha: str) -> list[Example]:
-    """The examples of a commit that the grant may see."""
+    """Lists the examples of a commit that the grant may see."""
     return [each for each in examples.of_commit(tx, repo_id, sha) if grant.covers_examples(each.scope)]
 
 
@@ -287,7 +298,7 @@ def offer_again(tx: Transaction, actor: Grant, namespace: str, example_id: str) 
 
 
 def _mark(tx: Transaction, actor: Grant, example: Example, ok: bool, at: int | None = None) -> Example:
-    """Agreeing with a higher scope's mark leaves it as it is."""
+    """Marks an example ok or wrong. Agreeing with a higher scope's mark leaves that mark as it is."""
     if bool(example.ok) == ok and example.mark and example.mark.binds(actor.scope):
         return example
     _require_say_over(actor, example)
@@ -354,7 +365,7 @@ def summarize_scopes(tx: Transaction, grant: Grant, namespace: str) -> list[Scop
 
 @writing
 def set_scope(tx: Transaction, actor: Grant, namespace: str, scope: str, request: SetScope) -> None:
-    """Needs a token for every repo, since a scope holds the examples of any."""
+    """Saves a scope's settings. It needs a token for every repo, since a scope holds the examples of any."""
     actor.require("admin", namespace, "*", None)
     actor.require_examples(namespace, scope)
     namespace = namespaces.ensure(tx, name_rules.check_namespace(namespace), now_ms()).name

@@ -1,3 +1,5 @@
+"""The API's routes for examples and their scopes."""
+
 from typing import Any
 
 from artifacts_server.server.features.examples import records
@@ -47,11 +49,11 @@ def _fields(row: ExampleRow) -> dict[str, Any]:
     return row._asdict() | spelled
 
 
-async def _solution(call: Call, row: ExampleRow) -> dict[str, Any]:
+async def _shown_fields(call: Call, row: ExampleRow) -> dict[str, Any]:
     return _fields((await call.services[Methods].read([row]))[0])
 
 
-def _place(call: Call) -> tuple[str, str]:
+def _namespace_and_id(call: Call) -> tuple[str, str]:
     return call.namespace, call.request.match_info["id"]
 
 
@@ -66,7 +68,7 @@ async def add_example(call: Call, body: AddExample) -> NewExample:
     await call.count_write()
     row, redacted = await records.add_commit(call.storage, call.services.redactor, address, body)
     await call.services[Preparation].after_offer(call.namespace, {row.id: row.scope})
-    return NewExample(**await _solution(call, row), redacted=redacted)
+    return NewExample(**await _shown_fields(call, row), redacted=redacted)
 
 
 @api.route("POST", N + "/examples/search")
@@ -88,28 +90,30 @@ async def list_examples(call: Call, query: ListExamples) -> Page[Example]:
 
 @api.route("GET", N + "/examples/{id}")
 async def get_example(call: Call) -> Example:
-    return Example(**await _solution(call, await records.read(call.catalog, call.grant, *_place(call))))
+    return Example(
+        **await _shown_fields(call, await records.read(call.catalog, call.grant, *_namespace_and_id(call)))
+    )
 
 
 @api.route("PATCH", N + "/examples/{id}")
 async def mark_example(call: Call, body: MarkExample) -> MarkedExample:
     await call.count_write()
-    row = await records.mark(call.catalog, call.grant, *_place(call), body.ok)
+    row = await records.mark(call.catalog, call.grant, *_namespace_and_id(call), body.ok)
     return MarkedExample(
-        **await _solution(call, row), descendants=await descendants(call.catalog, call.grant, row)
+        **await _shown_fields(call, row), descendants=await descendants(call.catalog, call.grant, row)
     )
 
 
 @api.route("DELETE", N + "/examples/{id}")
 async def delete_example(call: Call) -> Deleted:
-    await records.delete(call.catalog, call.grant, *_place(call))
+    await records.delete(call.catalog, call.grant, *_namespace_and_id(call))
     return Deleted(id=call.request.match_info["id"])
 
 
 @api.route("GET", N + "/examples/{id}/descendants")
 async def list_descendants(call: Call) -> list[Descendant]:
     return await descendants(
-        call.catalog, call.grant, await records.read(call.catalog, call.grant, *_place(call))
+        call.catalog, call.grant, await records.read(call.catalog, call.grant, *_namespace_and_id(call))
     )
 
 

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 STEPS_EACH_WAY = 50
 MAX_CODE_BYTES = 256 << 10
-# Of the calls and results of all its steps together.
+# This bounds the calls and results of all of an example's steps together.
 MAX_READ_BYTES = 32 << 20
 
 
@@ -32,9 +32,9 @@ class RecordedStep(NamedTuple):
     execution_id: str | None
     language: Language | None
     code: str | None
-    """Or its calls. None if it is too large to read."""
+    """Its code, or its calls written as code. It is None if it is too large to read."""
     calls: list[dict[str, Any]]
-    """Those that worked."""
+    """The calls that worked."""
     outcome: dict[str, Any]
     context: dict[str, Any]
     sandbox: str | None
@@ -78,7 +78,15 @@ def read(tx: Transaction, packs: PackStore, redactor: Redactor, example: Example
         return [steps[sha] for sha in shas]
     return [
         RecordedStep(
-            example.sha, example.execution_id, example.language, example.code, [], {}, {}, None, True
+            sha=example.sha,
+            execution_id=example.execution_id,
+            language=example.language,
+            code=example.code,
+            calls=[],
+            outcome={},
+            context={},
+            sandbox=None,
+            is_part=True,
         )
     ]
 
@@ -111,7 +119,10 @@ def _step(
 
 
 def _session(tx: Transaction, packs: PackStore, redactor: Redactor, example: Example, own: Run) -> list[Run]:
-    """Looks only in the example's repo, since whoever offered it may have no right to another."""
+    """Finds the runs of the example's session, as it was at the offer.
+
+    It looks only in the example's repo, since whoever offered it may have no right to another.
+    """
     [own] = details.completed(tx, packs, redactor, [own])
     if not (session := own.details and own.details.session):
         return [own]

@@ -9,7 +9,7 @@ from artifacts_server.server.features.examples.hiding.hiding import Hiding
 
 MAX_DEPTH = 5
 MAX_KEYS = 100
-"""In one whole shape."""
+"""The most keys in one whole shape."""
 ITEMS_COMPARED = 20
 LONGEST_KEY = 64
 DATA_KEY, MORE = "<key>", "..."
@@ -20,7 +20,7 @@ def of(value: Any, hiding: Hiding, code: str = "") -> Any:
     room = MAX_KEYS
 
     def shape(alike: Sequence[Any], depth: int) -> Any:
-        """`alike` are the values that stand at the same place, as in the rows of a list."""
+        """Describes the values that stand at the same place, as in the rows of a list."""
         nonlocal room
         first = next((each for each in alike if each is not None), None)
         if isinstance(first, list):

@@ -33,16 +33,16 @@ from artifacts_server.wire.runs import RunSummary
 QUICKLY_COUNTED = 25_000
 EXCERPT_SECONDS = 0.12
 STEPS_PER_PAGE = 20
-# For a page that shows many runs.
+# This is low because one page shows many runs.
 MAX_FILE_BYTES = 1 << 20
 
 
 class BrowseRuns(ListRuns, InRepo):
-    """Its own filters let a list hold exactly what a plot counted."""
+    """The query of a page's list. Its extra filters let a list hold exactly what a plot counted."""
 
     lacks: str | None = Field(None, pattern=shaped(r"^(model|label:[^\x00]{1,256})$", "model or label:KEY"))
     once: bool = False
-    """Leaves out rollbacks, and the copies of a run that forks hold."""
+    """Whether to leave out rollbacks, and the copies of a run that forks hold."""
     newer: Cursor | None = None
     count_all: bool = False
 
@@ -58,15 +58,17 @@ class Listing(NamedTuple):
     newer: str | None
     older: str | None
     total: int | None
-    """None for more than `QUICKLY_COUNTED`."""
+    """How many runs match, or None for more than `QUICKLY_COUNTED`."""
 
 
 class Story(NamedTuple):
+    """A session as its page shows it."""
+
     steps: list[ShownRun]
-    """One page of them."""
+    """One page of the session's steps."""
     sums: Sums
     judgement: Judgement | None
-    """The one that decides the session's verdict."""
+    """The judgement that decides the session's verdict."""
 
 
 class Browsing:

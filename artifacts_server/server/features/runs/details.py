@@ -31,19 +31,23 @@ from artifacts_server.wire.runs import STEP
 MAX_METHODS = 256
 MAX_FAILURES = 20
 ERROR_CHARACTERS = 500
-# Of a pushed file. Ingest takes less than this, unless its limit has been raised.
+# This bounds a pushed file. Ingest takes less than this, unless its limit has been raised.
 MAX_READ_BYTES = 32 << 20
 
+RUNS_AT_ONCE = 100
+# Tagging pauses this long between steps on a busy server. A query tags the runs that it needs itself.
+BUSY_PAUSE_SECONDS = 5
+QUERY_WAIT_SECONDS = 20
 _TIMED_ID = re.compile(r"exec_([0-9]{16})_")
 
 
 def has_failed(call: Mapping[str, Any]) -> bool:
-    """Code Mode leaves a call that threw in the state `executing`."""
+    """Says whether a call failed. Code Mode leaves a call that threw in the state `executing`."""
     return call.get("state") in ("error", "executing") or bool(call.get("error"))
 
 
 def of(context: Mapping[str, Any], encoded: str, log: Iterable[Any], error: Any) -> tuple[Details, bool]:
-    """With whether its calls had too many different names for all to be kept."""
+    """Summarises a run's context, calls and error. Also says whether it had too many methods to keep all."""
     methods: dict[tuple[str, str], list[int]] = {}
     failures: dict[tuple[str, str], Any] = {}
     calls = failed = 0
@@ -68,24 +72,24 @@ def of(context: Mapping[str, Any], encoded: str, log: Iterable[Any], error: Any)
             sums[0] += counts[0]
             sums[1] += counts[1]
     usage, labels = context.get("usage", {}), context.get("labels", {})
-    told = [
+    first_failures = [
         {"connector": connector, "method": method, "error": _brief(cause)}
         for (connector, method), cause in islice(failures.items(), MAX_FAILURES)
     ]
     return Details(
-        calls,
-        failed,
-        usage.get("input_tokens"),
-        usage.get("output_tokens"),
-        usage.get("cost_usd"),
-        context.get("session"),
-        context.get("model"),
-        _json({key: run_context.label_text(value) for key, value in labels.items()}),
-        _json(by_connector),
-        _json(by_method),
-        _json(told),
-        _brief(error),
-        encoded or None,
+        calls=calls,
+        failed_calls=failed,
+        input_tokens=usage.get("input_tokens"),
+        output_tokens=usage.get("output_tokens"),
+        cost_usd=usage.get("cost_usd"),
+        session=context.get("session"),
+        model=context.get("model"),
+        labels=_json({key: run_context.label_text(value) for key, value in labels.items()}),
+        by_connector=_json(by_connector),
+        by_method=_json(by_method),
+        failures=_json(first_failures),
+        error=_brief(error),
+        context=encoded or None,
     ), len(methods) > MAX_METHODS
 
 
@@ -94,6 +98,7 @@ def _json(value: Any) -> str | None:
 
 
 def storable(text: str) -> str:
+    """Replaces what a database cannot store: lone surrogates and NUL."""
     return well_formed(text).replace("\0", "\ufffd")
 
 
@@ -111,7 +116,7 @@ def _brief(error: Any) -> str | None:
 
 
 def duration_in_id(execution_id: str, at: int) -> int | None:
-    """Code Mode's ids hold the time of their start. Ours are made on arrival, and then give no duration."""
+    """Works out a duration from the start time in a Code Mode id. Our ids, made on arrival, give none."""
     started = _TIMED_ID.match(execution_id)
     return at - int(started[1]) if started and 0 < at - int(started[1]) <= MAX_DURATION_MS else None
 
@@ -121,7 +126,7 @@ def microseconds(duration_ms: float | None) -> int | None:
 
 
 def completed(tx: Transaction, packs: PackStore, redactor: Redactor, listed: Sequence[Run]) -> list[Run]:
-    """The same runs, each with its details unless a pack file is missing."""
+    """Gives the same runs, each with its details unless a pack file is missing."""
     read: dict[int, Run] = {}
     unread = sorted((run for run in listed if not run.details), key=lambda run: run.repo_id)
     for repo_id, of_repo in groupby(unread, lambda run: run.repo_id):
@@ -157,7 +162,7 @@ def _read(reader: ObjectReader, redactor: Redactor, run: Run) -> Run:
 
 
 def redacted(context: Mapping[str, Any], redaction: Redaction) -> dict[str, Any]:
-    """Two sessions that differ only in their secrets stay different."""
+    """Redacts a run's context. Two sessions that differ only in their secrets stay different."""
     hidden: dict[str, Any] = {
         name: redaction.identifier(value) if name == "session" else redaction.value(value)
         for name, value in context.items()
@@ -165,13 +170,9 @@ def redacted(context: Mapping[str, Any], redaction: Redaction) -> dict[str, Any]
     return hidden | ({"labels": dict(sorted(hidden["labels"].items()))} if "labels" in hidden else {})
 
 
-RUNS_AT_ONCE = 100
-# Between two steps on a busy server. A query tags the runs that it needs itself.
-BUSY_PAUSE_SECONDS = 5
-QUERY_WAIT_SECONDS = 20
-
-
 class Tagging:
+    """The work of giving untagged runs their details and tags, in the background or for a query."""
+
     def __init__(self, storage: Storage, redactor: Redactor, load: Load) -> None:
         self._catalog, self._packs, self._redactor, self._load = (
             storage.catalog,
@@ -179,7 +180,7 @@ class Tagging:
             redactor,
             load,
         )
-        self._steps = KeyedLocks()
+        self._namespace_locks = KeyedLocks()
 
     async def tag_waiting(self) -> None:
         if await self._next_namespace(""):
@@ -198,7 +199,7 @@ class Tagging:
         return await self._catalog.read(partial(untagged_runs.next_namespace, after=after))
 
     async def catch_up(self, selection: Selection) -> bool:
-        """True once each run that the selection has by now is tagged. False if that would take too long."""
+        """Tags each run that the selection has by now. Returns False if that would take too long."""
         if not (newest := await self._newest_untagged(selection, END)):
             return True
         deadline, goal = time.monotonic() + QUERY_WAIT_SECONDS, newest.seq + 1
@@ -212,13 +213,13 @@ class Tagging:
         return found[0] if found else None
 
     def completed(self, tx: Transaction, listed: list[Run]) -> list[Run]:
-        """For a few runs that are shown now, and need not wait to be tagged."""
+        """Reads the details of a few runs that are shown now, and need not wait to be tagged."""
         return completed(tx, self._packs, self._redactor, listed)
 
     async def _step(self, selection: Selection, before: int) -> int:
-        """Returns the `seq` that it has reached, or 0 at the end."""
-        # One step at a time for each namespace, or its queries would do the same work on every thread.
-        async with self._steps.hold(selection.namespace.lower()):
+        """Tags one page of runs. Returns the `seq` that it has reached, or 0 at the end."""
+        # The lock keeps a namespace's queries from doing the same work on every thread.
+        async with self._namespace_locks.hold(selection.namespace.lower()):
             found = await self._catalog.read(
                 lambda tx: self.completed(tx, untagged_runs.page(tx, selection, before, RUNS_AT_ONCE))
             )

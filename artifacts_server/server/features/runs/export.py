@@ -42,13 +42,17 @@ from artifacts_server.wire.runs import GivenVerdict, epoch_ms
 
 RUNS_AT_ONCE = 64
 BLOCK_BYTES = 1 << 20
+LINES_AT_ONCE = 100
+_NOT_BELIEVED = (
+    "Only the admin scope can say who gave a verdict and when, so the verdicts count as this token's own"
+)
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
 
 
 class _Progress(NamedTuple):
     last_run: int
-    """The `seq` of the newest at the start. Later ones are left out, so that the export ends."""
+    """The newest run's `seq` at the start. Later runs are left out, so that the export ends."""
     last_event: int
     position: Position | None = None
 
@@ -56,7 +60,7 @@ class _Progress(NamedTuple):
 class Exports:
     def __init__(self, storage: Storage, tagging: Tagging) -> None:
         self._catalog, self._packs, self._tagging = storage.catalog, storage.packs, tagging
-        # Exports take turns block by block, on one reader.
+        # Exports share one slot, block by block, so that they use only one reader.
         self._reading = Slots(running=1, waiting=64, what="exports")
 
     async def lines(self, grant: Grant, selection: Selection, only: RunFilter) -> AsyncGenerator[bytes, None]:
@@ -74,6 +78,7 @@ class Exports:
     def _block(
         self, grant: Grant, selection: Selection, only: RunFilter, progress: _Progress, tx: Transaction
     ) -> tuple[bytes, _Progress | None]:
+        """Writes the next block of lines, and says where to go on, or None at the end."""
         credentials.confirmed(tx, grant)
         # A rewrite numbers a repo's runs anew, and a deletion takes them away, so the rest would be missed.
         ends = ["rewritten", "deleted"] if selection.repo_id else ["rewritten"]
@@ -99,12 +104,6 @@ class Exports:
                     break
         following = last and _Progress(progress.last_run, events.newest(tx), (last.listed_at, last.seq))
         return b"".join(lines), following
-
-
-LINES_AT_ONCE = 100
-_NOT_BELIEVED = (
-    "Only the admin scope can say who gave a verdict and when, so the verdicts count as this token's own"
-)
 
 
 def work_fields(tx: Transaction, grant: Grant, run: Run) -> dict[str, Any]:
@@ -138,6 +137,8 @@ class _Line(NamedTuple):
 
 
 class ExportedWork:
+    """The importer of the verdicts and examples that exported runs carry."""
+
     def __init__(self, catalog: Catalog, redactor: Redactor) -> None:
         self._catalog, self._redactor = catalog, redactor
 
@@ -195,7 +196,7 @@ class ExportedWork:
 
 
 def _save(address: Address, lines: Sequence[_Line], tx: Transaction) -> dict[str, str]:
-    """Adds only what a run lacks, so that an old file sent again undoes nothing."""
+    """Saves the verdicts and examples that runs lack, so that an old file sent again undoes nothing."""
     actor = credentials.confirmed(tx, address.grant)
     repo = address._replace(grant=actor).get(tx, "append")
     listed = {run: line for line in lines if (run := runs.by_commit(tx, repo.id, line.receipt.sha))}

@@ -35,7 +35,7 @@ from artifacts_server.wire.runs import EXECUTION_TRAILER
 
 
 class _Landing(Landing):
-    """A recorded run, which has a digest, must be new. A pushed one may be listed already."""
+    """The runs of one batch. A recorded run, which has a digest, must be new; a pushed one need not be."""
 
     def __init__(self, tx: Transaction) -> None:
         super().__init__(tx)
@@ -73,15 +73,15 @@ class _Landing(Landing):
                 raise purges.refusal(run.execution_id, advice)
 
     def stage(self, grant: Grant, change: Change, repo: Repo) -> list[Event]:
-        told = []
+        events = []
         for run in change.entries_of(NewRun):
             if (repo.id, run.sha) not in self._commits:
                 self._commits.add((repo.id, run.sha))
                 self._executions.add((repo.id, run.execution_id, run.status))
                 self._staged.append((repo, run._replace(scopes=grant.example_scopes) if run.shown else run))
                 details = {"sha": run.sha, "executionId": run.execution_id, "status": run.status}
-                told.append(recording.about(grant, repo, "run.recorded", **details, intent=run.intent))
-        return told
+                events.append(recording.about(grant, repo, "run.recorded", **details, intent=run.intent))
+        return events
 
     def guard(self, repo_id: str) -> None:
         new = [run for repo, run in self._staged if repo.id == repo_id]
@@ -146,6 +146,7 @@ def _cut(tx: Transaction, repo_id: str, commits: Sequence[str]) -> None:
 
 
 def _removed(tx: Transaction, repo_id: str, limit: int) -> bool:
+    """Removes some rows of a deleted repo, and says whether more may be left."""
     if runs.remove_some(tx, repo_id, limit) == limit or expired_runs.remove_some(tx, repo_id, limit):
         return True
     lineage.forget_unless_linked(tx, repo_id)

@@ -55,21 +55,21 @@ def newest_of_each(tx: Transaction, repo_ids: Sequence[str]) -> dict[str, Run | 
 
 
 def earlier(contents: Contents, run: Run) -> Iterator[Run]:
-    """The runs that lead to this one along first parents, the nearest first."""
+    """Yields the runs that lead to this one along first parents, the nearest first."""
     for oid, _ in islice(contents.first_parents(run.sha), 1, NEAR_COMMITS):
         if found := runs.by_commit(contents.tx, run.repo_id, oid):
             yield found
 
 
 def later(contents: Contents, run: Run) -> Run | None:
-    """The run that follows this one. Where its history branches, one on the same branch is preferred."""
+    """Finds the run that follows this one. Where history branches, it prefers one on the same branch."""
     candidates = runs.following(contents.tx, run, NEAR_COMMITS)
     candidates.sort(key=lambda each: each.branch != run.branch)
     return next((each for each in candidates if run.sha == next(earlier(contents, each), each).sha), None)
 
 
 def find(contents: Contents, name: str) -> Run:
-    """By execution id, or by any name of its commit. HEAD is the branch that the repo takes runs on."""
+    """Finds a run by execution id, or by any name of its commit. HEAD is the branch that takes runs."""
     tx, repo_id = contents.tx, contents.repo.id
     if run := runs.latest_of_execution(tx, repo_id, well_formed(name)):
         return run
@@ -87,6 +87,7 @@ def find(contents: Contents, name: str) -> Run:
 
 
 def whole(reader: ObjectReader, run: Run) -> wire.Run:
+    """Reads a run with its code, calls, result and message."""
     files = RunFiles(reader, run.sha)
     message = files.message.decode("utf-8", "replace")
     return wire.Run(

@@ -53,7 +53,7 @@ class Ingest:
         self._tips: LRUCache[Hashable, Tips] = LRUCache(
             CACHE_BYTES, lambda each: RUN_BYTES * len(each.by_ref) + each.size
         )
-        """By repo id. An outdated one only costs a plan, since the commit point compares its commit."""
+        """Tips by repo id. An outdated one only costs a plan, since the commit point compares its commit."""
         self._contested: TTLCache[Hashable, bool] = TTLCache(CONTESTED_REPOS, CONTESTED_SECONDS)
         """The repos whose cached tips were lately found outdated. A node looks before it plans on those."""
         self._peeks = Batcher(self._peek, CHAINED_RUNS)
@@ -68,9 +68,9 @@ class Ingest:
     ) -> list[Recorded]:
         """Records the runs, all or none. A purged text in them is replaced, as a secret would be."""
         try:
-            return await self._record(destination, rendered, is_batch, continues, False)
+            return await self._record(destination, rendered, is_batch, continues, is_again=False)
         except HoldsPurgedText:  # The purge came while they waited.
-            return await self._record(destination, rendered, is_batch, continues, True)
+            return await self._record(destination, rendered, is_batch, continues, is_again=True)
 
     async def _record(
         self,
@@ -97,7 +97,7 @@ class Ingest:
         ]
 
     async def _record_all(self, requests: list[Request]) -> list[list[Recorded] | Exception]:
-        """They are for one repo, and each is planned on top of the one before."""
+        """Records requests for one repo, each planned on top of the one before, and gives their outcomes."""
         try:
             await self._record_waiting(requests)
         except Exception as failure:
@@ -105,6 +105,7 @@ class Ingest:
         return [request.outcome or [] for request in requests]
 
     async def _record_waiting(self, requests: list[Request]) -> None:
+        """Plans on guessed tips, then on loaded ones, and at last under the repo's lock, until all end."""
         destination, losses = requests[0].destination, 0
         key: Hashable = destination.key
         tried = None
@@ -144,7 +145,7 @@ class Ingest:
         return await self._catalog.read(partial(tips.peek, wanted=wanted))
 
     async def _load_and_plan(self, requests: list[Request]) -> tuple[Hashable, list[Plan]]:
-        """With the key of the repo's lock."""
+        """Loads the repo's tips and plans on them. Returns the key of the repo's lock, and the plans."""
         destination = requests[0].destination
         cached = self._tips.get(destination.key)
 
@@ -167,7 +168,7 @@ class Ingest:
         return await self._catalog.read(read)
 
     async def _land(self, plans: list[Plan], *, yields: bool, is_guess: bool = False) -> bool:
-        """Gives each request its outcome. True if any has lost a race, and is to be planned again."""
+        """Lands the plans and sets their outcomes. Says whether any lost a race and must be planned again."""
         stored: list[tuple[Plan, list[NewPack]]] = []
         for plan in plans:
             try:
@@ -233,7 +234,7 @@ class Ingest:
 
 
 def _share_refusals(plans: Sequence[Plan]) -> None:
-    """Or a token that is over a limit would have all its new runs planned again for each that is refused."""
+    """Gives a token's over-limit error to its other waiting runs, so they are not planned again to fail."""
     refused: dict[str, OverLimit] = {}
     for plan in plans:
         request, token_id = plan.request, plan.request.destination.address.grant.token_id
@@ -250,7 +251,7 @@ def _waiting(requests: Sequence[Request]) -> list[Request]:
 def _chain(
     requests: Sequence[Request], known: Tips, history: History | None = None, is_guess: bool = False
 ) -> list[Plan]:
-    """Plans as many as can land together. The others are left for the next round."""
+    """Plans as many requests as can land together. The others are left for the next round."""
     plans: list[Plan] = []
     planned: set[tuple[str, str]] = set()
     for request in requests:

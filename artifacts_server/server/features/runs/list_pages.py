@@ -80,7 +80,7 @@ async def repo_runs_page(visit: Visit) -> web.Response:
 
 
 async def _list(visit: Visit, repo: Repo | None) -> web.Response:
-    """A filter that is wrong stays in its field, to be mended there."""
+    """Shows a list of runs. A filter that is wrong stays in its field, to be mended there."""
     values: dict[str, Any] = await repos.heading(visit, repo) if repo else {"repo": None}
     known = BrowseRuns.model_fields.keys() - ({"repo"} if repo else set())
     for name in visit.given(*known):

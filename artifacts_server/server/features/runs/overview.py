@@ -61,17 +61,17 @@ class Sums(NamedTuple):
 
 class Series(NamedTuple):
     value: str | None
-    """Of the split. None for the runs that lack one."""
+    """The value of the split that its runs share, or None for the runs that lack one."""
     sums: Sums
     by_step: dict[int, Sums]
-    """Empty unless it is plotted. A step's number is its start divided by its length."""
+    """Its sums by step, if it is plotted. A step's number is its start divided by its length."""
 
 
 class Period(NamedTuple):
     since: int
     until: int
     is_cut: bool
-    """It starts later than was asked, since it would hold more than `QUICKLY_SUMMED` runs."""
+    """Whether it starts later than was asked, since it would hold more than `QUICKLY_SUMMED` runs."""
     strays: int
     """How many runs are left out for being dated long before the others."""
 
@@ -84,10 +84,10 @@ class Overview(NamedTuple):
     period: Period
     whole: Series
     series: list[Series]
-    """Those with the most runs first."""
+    """The listed series, those with the most runs first."""
     series_count: int
     rest: dict[int, Sums]
-    """Of all the series that are not plotted, by step."""
+    """The sums of all the series that are not plotted, by step."""
     rollbacks: int
     failing: list[tuple[str, Sums]]
     """The methods that failed in the most runs."""
@@ -97,7 +97,7 @@ class Overview(NamedTuple):
 def read(
     tx: Transaction, selection: Selection, span: int | None, split: str, is_whole: bool
 ) -> Overview | None:
-    """None if there are no runs. `span` ends now, and None stands for all time."""
+    """Sums the runs of a span that ends now, or of all time if `span` is None. Gives None if it has none."""
     once = RunFilter(once_among=selection, with_rollbacks=False)
     if not (period := _period(tx, selection, once, span, is_whole)):
         return None
@@ -114,17 +114,19 @@ def read(
     failing = queries.grouped(tx, selection, only._replace(has_failed_calls=True), ["method"])
     failing.sort(key=lambda group: (-group.with_failed_calls, group.key))
     return Overview(
-        period,
-        Series(None, Sums.of(whole), _by_step(whole)),
-        [
+        period=period,
+        whole=Series(None, Sums.of(whole), _by_step(whole)),
+        series=[
             Series(value, Sums.of(own), _by_step(own) if place < PLOTTED_SERIES else {})
             for place, (value, own) in enumerate(ranked[:LISTED_SERIES])
         ],
-        len(ranked),
-        _by_step([group for _, own in ranked[PLOTTED_SERIES:] for group in own]),
-        run_lists.count(tx, selection, RunFilter("rolled_back", since=period.since, until=period.until)),
-        [(group.key[0], Sums.of([group])) for group in failing[:FAILING_CALLS] if group.failed_calls],
-        _label_splits(tx, selection, only),
+        series_count=len(ranked),
+        rest=_by_step([group for _, own in ranked[PLOTTED_SERIES:] for group in own]),
+        rollbacks=run_lists.count(
+            tx, selection, RunFilter("rolled_back", since=period.since, until=period.until)
+        ),
+        failing=[(group.key[0], Sums.of([group])) for group in failing[:FAILING_CALLS] if group.failed_calls],
+        label_splits=_label_splits(tx, selection, only),
     )
 
 
@@ -162,7 +164,7 @@ def _by_step(groups: Sequence[Group]) -> dict[int, Sums]:
 
 
 def _label_splits(tx: Transaction, selection: Selection, only: RunFilter) -> list[str]:
-    """The commonest first."""
+    """Lists the newest runs' label keys as splits, the commonest first."""
     newest = run_lists.page(tx, selection, only, None, SAMPLED_RUNS)
     labels = (run.details.labels for run in newest if run.details and run.details.labels)
     keys = Counter(key for each in labels for key in msgspec.json.decode(each))

@@ -1,3 +1,5 @@
+"""The page of one run, and the page that compares two."""
+
 import time
 from typing import Any
 
@@ -34,9 +36,9 @@ MATCH_SECONDS = 1
 
 class _Calls(Query):
     calls: int = Field(0, ge=0)
-    """How many to skip."""
+    """How many calls to skip."""
     call: int | None = Field(None, ge=0)
-    """The one to open."""
+    """The number of the call to open."""
     failed: bool = False
     search: str = Field("", max_length=1024)
 
@@ -91,6 +93,7 @@ async def judge_run_page(visit: Visit) -> web.Response:
 
 
 def verdict_of(visit: Visit) -> Ruling:
+    """Reads the verdict and its note from a posted form."""
     verdict = None if visit.form.get("verdict") == "none" else visit.form.get("verdict", "")
     given = inputs.validated(Judge, {"verdict": verdict, "note": verdict and (visit.text("note") or None)})
     # The form comes with the old note filled in, and that note is about the old verdict.
@@ -120,7 +123,7 @@ async def compare_page(visit: Visit) -> web.Response:
 async def _code_diff(
     visit: Visit, old: tuple[Repo, ShownRun], new: tuple[Repo, ShownRun], context: int
 ) -> tuple[str, bool] | None:
-    """Of the code itself, since its file's name depends on its language. None if it cannot be compared."""
+    """Diffs two runs' code, whatever its files are named. Returns None if it cannot be compared."""
     before, after = old[1], new[1]
     if not (
         before.code_id
@@ -154,7 +157,10 @@ def _calls(run: ShownRun, query: _Calls, opened: int | None) -> dict[str, Any]:
 
 
 def _relatives(contents: Contents, visit: Visit, run: Run, cited: list[tuple[str, str]]) -> dict[str, Any]:
-    """Of a run that the token does not cover, only what the trailer itself says is shown."""
+    """Gathers the examples that a run was shown, its own examples, and the runs that were shown it.
+
+    Of a run that the token does not cover, only what the trailer itself says is shown.
+    """
     tx, namespace, grant = contents.tx, contents.repo.namespace, visit.grant
 
     def covered(each: Run) -> bool:

@@ -30,6 +30,8 @@ _EXPIRED = "A run was recorded earlier and has since been trimmed or has expired
 
 
 class Recorded(NamedTuple):
+    """What became of one run that was sent."""
+
     execution_id: str
     sha: str
     is_new: bool
@@ -71,7 +73,7 @@ class History:
         return self._expired.get((self._repo_id, run.facts.execution_id, run.facts.digest))
 
     def earlier(self, run: RenderedRun) -> Run | None:
-        """The row of which `run` is a retry."""
+        """Finds the row of which `run` is a retry. Raises if the run was purged, or clashes with that row."""
         facts = run.facts
         if (self._repo_id, facts.execution_id) in self._purged:
             raise purges.refusal(facts.execution_id)
@@ -99,7 +101,7 @@ class History:
 
 @dataclass
 class Plan:
-    """One request on top of `before`."""
+    """The commits and rows of one request, planned on top of `before`."""
 
     request: Request
     before: Tips
@@ -115,7 +117,7 @@ class Plan:
 
 
 def plan(request: Request, tips: Tips, history: History | None) -> Plan:
-    """With no `history`, every run is taken to be new. The commit point checks that."""
+    """Plans a request's runs. With no `history` it takes each to be new, which the commit point checks."""
     planned = Plan(request, tips, tips)
     firsts: dict[tuple[str, str], int] = {}
     for position, run in enumerate(request.runs):
@@ -168,6 +170,7 @@ def _add_commit(planned: Plan, run: RenderedRun) -> None:
 
 
 def _overwritten(run: RenderedRun, tip: Tip) -> Iterator[str]:
+    """Yields a warning for each file that the run replaces or deletes, though no run wrote it."""
     for name, oid in tip.foreign.items():
         if (blob := run.files.get(name)) is None or blob.id != oid:
             yield (

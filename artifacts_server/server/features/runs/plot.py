@@ -27,14 +27,14 @@ Filters = dict[str, str]
 
 
 class Key(NamedTuple):
-    """Of one series."""
+    """The legend's entry for one series."""
 
     name: str
     tone: str
     filters: Filters | None
-    """None if no filter picks out its runs."""
+    """The filters that pick out its runs, or None if there are none."""
     failures: Filters
-    """What to add for its failures."""
+    """The filters to add in order to pick out its failures."""
 
     def failed(self, sums: Sums) -> int:
         return sums.with_failed_calls if "failed_in" in self.failures else sums.failed
@@ -103,7 +103,7 @@ def draw(overview: Overview, split: str) -> Plots:
         *,
         adds_up: bool = True,
     ) -> Chart:
-        """A run may call several connectors, so their series do not add up either."""
+        """Draws one measure. Connectors are never stacked, since a run may call several."""
         is_stacked = adds_up and split != "connector"
         amounts = [
             (

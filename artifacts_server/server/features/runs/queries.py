@@ -48,6 +48,7 @@ class RunQueries:
         self._summing = Slots(running=2, waiting=64, what="requests for stats")
 
     async def selected(self, grant: Grant, namespace: str, repo: str | None) -> Selection:
+        """Selects one repo by its name, or all that the grant covers for None or "*"."""
         if repo in (None, "*"):
             return grant.selection(namespace)
         found = await Address(grant, namespace, name_rules.check_repo(repo or "", "/repo")).read(
@@ -64,7 +65,7 @@ class RunQueries:
         *,
         needs_details: bool = False,
     ) -> RunFilter:
-        """The query's filter, once the indexes that it needs hold every run that was acknowledged."""
+        """Makes the query's filter, and waits until the indexes that it needs hold every acknowledged run."""
         only = _filter_of(query, tell)
         if (only.tags or needs_details) and not await self._tagging.catch_up(selection):
             tell(STILL_READING)
@@ -102,7 +103,7 @@ class RunQueries:
         return await self.at_length(read)
 
     async def at_length(self, work: Work[T]) -> T:
-        """For a read that may pass over all of a namespace's runs."""
+        """Runs a read that may pass over all of a namespace's runs, in one of the few slots for those."""
         async with self._summing.slot():
             return await self._catalog.read(work)
 
@@ -149,7 +150,15 @@ def _filter_of(query: RunFilters, tell: Tell) -> RunFilter:
         until = since
     tags: list[Tag] = [(kind, value) for kind in _TAG_FILTERS if (value := getattr(query, kind))]
     tags += [("label", label) for label in query.label]
-    return RunFilter(query.status, query.connector, query.verdict, terms, tags, since, until)
+    return RunFilter(
+        status=query.status,
+        connector=query.connector,
+        verdict=query.verdict,
+        terms=terms,
+        tags=tags,
+        since=since,
+        until=until,
+    )
 
 
 def _tell_of_huge_runs(tx: Transaction, selection: Selection, only: RunFilter, tell: Tell) -> None:
@@ -162,7 +171,7 @@ def _tell_of_huge_runs(tx: Transaction, selection: Selection, only: RunFilter, t
 
 
 def percentiles_ms(durations_us: str | None, *shares: int) -> list[float | None]:
-    """By nearest rank, so that each is the duration of a real run."""
+    """Gives percentiles by nearest rank, so that each is the duration of a real run."""
     durations = sorted(msgspec.json.decode(f"[{durations_us or ''}]"))
     return [
         durations[-(-len(durations) * share // 100) - 1] / 1000 if durations else None for share in shares

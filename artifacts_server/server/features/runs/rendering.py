@@ -31,7 +31,7 @@ _CALL_KEYS = ("seq", "connector", "method", "args", "result", "requiresApproval"
 
 class RenderedRun(NamedTuple):
     facts: NewRun
-    """With no commit id yet."""
+    """The run's row, which has no commit id yet."""
     message: bytes
     files: dict[bytes, PackedObject]
     redacted: int
@@ -39,11 +39,12 @@ class RenderedRun(NamedTuple):
     ref: bytes | None
     """The branch that it names."""
     record: RunRecord
-    """As it was sent."""
+    """The record as it was sent."""
     messages: list[str]
 
 
 def render(record: RunRecord, settings: Settings, redactor: Redactor) -> RenderedRun:
+    """Redacts a record, and makes its commit's files and message."""
     now, fields, as_sent = now_ms(), vars(record), record
     sent = {name: fields[name] for name in record.model_fields_set - _LATER_FIELDS}
     earlier = "".join(record.example.earlier or ()) if record.example else ""
@@ -78,13 +79,22 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
     messages = [*_messages(at > now + CLOCK_SKEW_MS, has_too_many)]
     if record.example and not example:
         messages.append(f"Ignored the field 'example': the run {NOTHING_TO_SHOW}")
-    return RenderedRun(facts, message.text.encode(), files, redaction.count, example, ref, as_sent, messages)
+    return RenderedRun(
+        facts=facts,
+        message=message.text.encode(),
+        files=files,
+        redacted=redaction.count,
+        example=example,
+        ref=ref,
+        record=as_sent,
+        messages=messages,
+    )
 
 
 def _example(
     record: RunRecord, files: dict[bytes, bytes], redaction: Redaction, has_session: bool
 ) -> ExampleDraft | None:
-    """None if the run has nothing to show."""
+    """Drafts the record's example, or returns None if the run has nothing to show."""
     code = files.get(CODE_FILES[record.language], b"").decode() or calls_as_code(record.log or ())
     if not record.example or not (code or has_session):
         return None
@@ -122,7 +132,7 @@ def _files(record: RunRecord, writer: RunJson, settings: Settings) -> dict[bytes
 
 
 def _in_call_order(call: dict[str, Any]) -> dict[str, Any]:
-    """Keys that the format does not name, such as a failed call's `error`, follow those it does."""
+    """Orders a call's keys. Those that the format does not name, such as `error`, come last."""
     return dict.fromkeys(filter(call.__contains__, _CALL_KEYS)) | call
 
 

@@ -1,3 +1,5 @@
+"""The API's routes that record, list, sum, export and read runs."""
+
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -77,7 +79,7 @@ async def record_runs(call: Call) -> web.Response:
 
 
 def _as_record(fields: Any) -> Any:
-    """A run as `GET R/runs/{run}` gives it can be sent again too."""
+    """Converts a run as `GET R/runs/{run}` gives it to a record, so that it can be sent again."""
     if isinstance(fields, dict) and "execution_id" in fields and "sha" in fields and "calls" in fields:
         with suppress(ValueError, OverflowError):
             return record_of(Run.model_validate(fields))

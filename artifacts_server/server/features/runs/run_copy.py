@@ -16,7 +16,7 @@ ROWS_PER_STEP = 250
 
 
 class RunCopy(NamedTuple):
-    """How far it has come. A step gives a new one, since its transaction may fail or run again."""
+    """The progress of a copy. Each step gives a new one, since its transaction may fail or run again."""
 
     parent: Repo
     fork: Repo

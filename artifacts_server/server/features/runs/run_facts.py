@@ -39,7 +39,10 @@ def of_message(
     calls: Sequence[Any] = (),
     of_record: tuple[bytes | None, int | None, Details | None] = (None, None, None),
 ) -> NewRun | None:
-    """None for the message of a commit that is not a run. `of_record` is its digest, duration and details."""
+    """Reads a run from a commit's message, or returns None if the commit is not a run.
+
+    `of_record` holds the digest, duration and details of a run that came as a record.
+    """
     execution_id, status, configured, shown = [message.trailers.get(key, "") for key in _KEYS]
     if not 0 < len(execution_id) <= MAX_ID_CHARACTERS or status not in _STATUSES:
         return None

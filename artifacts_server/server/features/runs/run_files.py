@@ -11,9 +11,12 @@ from artifacts_server.server.kernel.storage.object_reader import ObjectReader
 from artifacts_server.wire import js_json
 from artifacts_server.wire.runs import Language
 
-# Those bytes fix a run's commit id and its digest, so neither may ever depend on which writer was used.
-
-
+CODE_FILES: dict[Language, bytes] = {"js": b"run.js", "python": b"run.py"}
+CALLS_FILE = b"calls.jsonl"
+RESULT_FILE = b"result.json"
+OWN_FILES = sorted([CALLS_FILE, RESULT_FILE, *CODE_FILES.values()])
+# This is above any depth that ingest can be set to take, and far below Python's own limit.
+_MAX_DEPTH = 250
 # Indenting multiplies the size by up to the depth, and only `js_json` can stop halfway.
 _INDENTED_NATIVELY_BYTES = 64 << 10
 
@@ -23,8 +26,12 @@ _SORTED = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=dict, 
 
 
 class RunJson:
+    """The writer of one record's JSON, which uses msgspec where that gives the same bytes as `js_json`.
+
+    The bytes fix a run's commit id and its digest, so they may never depend on which writer was used.
+    """
+
     def __init__(self, sent: Mapping[str, Any]) -> None:
-        """`sent` has the fields of one record."""
         has_tiny_time = _is_tiny(sent.get("created_at")) or _is_tiny(sent.get("updated_at"))
         is_alike = not has_tiny_time and _is_spelled_alike([sent.get("log"), sent.get("result")])
         try:
@@ -34,7 +41,7 @@ class RunJson:
         self._is_native = bool(native)
         is_unescaped = native and native.isascii() and b"\x7f" not in native
         self.canonical = native if is_unescaped else _SORTED.encode(sent).encode()
-        """The same for the same fields, whatever their order and spacing."""
+        """The record's JSON, which is the same for the same fields, whatever their order and spacing."""
 
     def lines(self, values: Sequence[Any]) -> bytes:
         if self._is_native:
@@ -48,12 +55,15 @@ class RunJson:
 
 
 def _is_spelled_alike(values: list[Any]) -> bool:
-    """Writers differ on whole and extreme floats, on huge integers, and on the place of numbers as keys."""
+    """Says whether both writers spell these values alike.
+
+    They differ on whole and extreme floats, on huge integers, and on the place of numbers as keys.
+    """
     keys: set[str] = set()
     containers: list[Iterable[Any]] = [values]
     for container in containers:  # The list grows as more are found.
         for value in container:
-            if (kind := type(value)) is str:  # As most are.
+            if (kind := type(value)) is str:  # Most values are strings.
                 continue
             if kind is dict:
                 keys.update(value)
@@ -70,15 +80,6 @@ def _is_spelled_alike(values: list[Any]) -> bool:
 
 def _is_tiny(time: object) -> bool:
     return isinstance(time, float) and time < 1
-
-
-CODE_FILES: dict[Language, bytes] = {"js": b"run.js", "python": b"run.py"}
-CALLS_FILE = b"calls.jsonl"
-RESULT_FILE = b"result.json"
-OWN_FILES = sorted([CALLS_FILE, RESULT_FILE, *CODE_FILES.values()])
-
-# Above any depth that ingest can be set to take, and far below Python's own limit.
-_MAX_DEPTH = 250
 
 
 class RunFiles:
@@ -113,6 +114,7 @@ def call_lines(source: bytes) -> list[bytes]:
 
 
 def json_or_text(source: bytes) -> Any:
+    """Parses JSON, or gives the text itself if it is invalid or too deep."""
     try:
         value = _finite(source)
         if not js_json.deeper_than(value, source, _MAX_DEPTH):
@@ -123,7 +125,7 @@ def json_or_text(source: bytes) -> Any:
 
 
 def _finite(source: bytes) -> Any:
-    """A reply must be JSON, which has no infinity. Only Python's reader takes a lone surrogate."""
+    """Parses JSON but refuses infinity, which no reply can hold. Only `json` takes a lone surrogate."""
     try:
         return msgspec.json.decode(source)
     except ValueError:

@@ -48,7 +48,7 @@ class ShownRun:
 
     @cached_property
     def failed_calls(self) -> list[int]:
-        """Their numbers."""
+        """The numbers of the calls that failed."""
         suspects = (
             number
             for number, line in enumerate(self.call_lines)

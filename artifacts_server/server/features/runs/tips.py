@@ -30,6 +30,8 @@ KEPT_BRANCHES = 256
 
 
 class Tip(NamedTuple):
+    """A branch's last commit, with as much of its root folder as the next run's commit needs."""
+
     commit: str = ZERO_ID
     others: tuple[bytes, ...] = (b"",) * (len(OWN_FILES) + 1)
     """The root's other entries as git stores them: those before each of a run's files, and the rest."""
@@ -61,7 +63,7 @@ class Tip(NamedTuple):
 
 
 class Tips(NamedTuple):
-    """A branch that is not among them is taken to be new. The commit point checks that."""
+    """A repo's known tips. A branch that is not among them is taken to be new; the commit point checks."""
 
     head: bytes = DEFAULT_HEAD
     runs_ref: bytes = DEFAULT_HEAD
@@ -74,7 +76,7 @@ class Tips(NamedTuple):
         return Tips(self.head, self.runs_ref, {**self.by_ref, ref: tip})
 
     def over(self, older: "Tips | None") -> "Tips":
-        """With as many of the older ones' other branches as are worth keeping."""
+        """Adds as many of the other branches in `older` as are worth keeping."""
         if not older or older.by_ref.keys() <= self.by_ref.keys():
             return self
         others = [each for each in older.by_ref.items() if each[0] not in self.by_ref]
@@ -96,6 +98,7 @@ _EMPTY = Tip()
 def load(
     tx: Transaction, reader: ObjectReader, repo: Repo, wanted: Iterable[bytes], cached: Tips | None
 ) -> Tips:
+    """Reads the tips of these branches, and reuses each cached tip that is still current."""
     found = {}
     for ref in wanted:
         known = cached.of(ref) if cached else _EMPTY
@@ -106,13 +109,16 @@ def load(
 
 class Wanted(NamedTuple):
     repo: Repo
-    """It may be out of date."""
+    """The repo as it was last seen, which may be out of date."""
     refs: Set[bytes]
     cached: Tips | None
 
 
 def peek(tx: Transaction, wanted: Sequence[Wanted]) -> list[Tips | None]:
-    """For many repos in one round trip. None where a tip is neither cached nor a run in the newest pack."""
+    """Reads the tips of many repos in one round trip.
+
+    A repo gets None if one of its tips is neither cached nor a run in its newest pack.
+    """
     ids = {each.repo.id for each in wanted}
     spans = [(each.repo.id, ref, ref + b"\0") for each in wanted for ref in each.refs]
     found, listed, newest = tx.together(
@@ -167,7 +173,7 @@ def _read(tx: Transaction, reader: ObjectReader, repo: Repo, commit: str) -> Tip
 
 
 def _likely_writers(tx: Transaction, reader: ObjectReader, repo: Repo, commit: str) -> list[str]:
-    """The branch's last run, and the repo's, which a merge may have brought in."""
+    """Finds the branch's last run, and the repo's, which a merge may have brought in."""
     if not (newest := runs.newest(tx, repo.id)):
         return []
     line, roots = [commit], shallow.roots(tx, repo.id)

@@ -24,6 +24,8 @@ _FIELD = re.compile(r"\$?\{([^{}]*+)\}")
 
 
 class Answer(NamedTuple):
+    """The place of a literal answer in a program's code."""
+
     start: int
     end: int
     is_inside_a_string: bool = False
@@ -46,6 +48,7 @@ def find(code: str, listed: Sequence[Token], given: Container[str]) -> Iterator[
 
 
 def _handed_back(code: str, tokens: Sequence[Token], given: Container[str]) -> Iterator[Sequence[Token]]:
+    """Yields the expressions that a program returns, prints or passes on as its answer."""
     texts = [each.text for each in tokens]
     last = next((place for place in reversed(range(len(texts))) if texts[place] not in ")};"), 0)
     verbs = [place for place, text in enumerate(texts[:-1]) if text in (ANSWERING, "return", *_PRINTING)]

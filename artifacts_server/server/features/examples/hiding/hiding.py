@@ -21,7 +21,7 @@ from artifacts_server.server.features.examples.hiding.literals import Literal, T
 from artifacts_server.wire.runs import Language
 
 ANSWER = "<answer>"
-# Of what the tools returned, only so much is looked through.
+# This bounds how much of the tools' results is looked through.
 MOST_SEEN_VALUES = 20_000
 
 # Values that stand under a person's key, and are nobody.
@@ -39,6 +39,8 @@ _NUMBER = re.compile(r"(?<![\w.])\d++(?:\.\d++)?(?!\w)")
 
 
 class Program(NamedTuple):
+    """One step's code, with the data that its author had seen and that it produced."""
+
     code: str
     language: Language
     seen: Sequence[Any] = ()
@@ -57,7 +59,7 @@ class _Value(NamedTuple):
 
 
 class Hiding:
-    """It learns the private values from all of an example's texts, and then hides them in each."""
+    """The private values that all of an example's texts reveal, ready to be hidden in each text."""
 
     def __init__(self, questions: Sequence[str], programs: Sequence[Program], task: str = "") -> None:
         self._values: dict[str, _Value] = {}
@@ -113,7 +115,7 @@ class Hiding:
                 self._add("person", name)
 
     def _learn_from_task(self, task: str) -> None:
-        """A task's name is often a hash or a number, which tells of nobody."""
+        """Learns from a task's name, but not from a hash or a short number, which identifies nobody."""
         for kind, value in identifiers.find(_UUID.sub(" ", task), is_prose=False):
             if kind != "id" and (kind != "number" or len(value) > 8) and not task.isdecimal():
                 self._add(kind, value)
@@ -133,7 +135,7 @@ class Hiding:
         fields, text = {key for key, _ in seen}, "\n".join(value for _, value in seen)
         numbers, answered = {*_NUMBER.findall(text)}, "\n".join(program.answers)
         # What a tool returned, the answer repeats and the question does not hold, is the answer's data.
-        told = {
+        answer_data = {
             value
             for _, value in seen
             if len(value) > 2
@@ -142,11 +144,16 @@ class Hiding:
             and _lowered(value) not in self._asked
         }
         for each in found:
-            said = keys.kind_of(each.key) if each.key else keys.kind_of_argument(each.called)
-            if each.value in told and not each.is_key and each.key and f"{each.key} = " in program.code:
+            key_kind = keys.kind_of(each.key) if each.key else keys.kind_of_argument(each.called)
+            if (
+                each.value in answer_data
+                and not each.is_key
+                and each.key
+                and f"{each.key} = " in program.code
+            ):
                 self._add("value", each.value)
             if each.is_number:
-                if kind := identifiers.kind_of_number(each.value) or _private_kind(said, each.value):
+                if kind := identifiers.kind_of_number(each.value) or _private_kind(key_kind, each.value):
                     self._add(kind, each.value)
                 elif each.value in numbers and _is_a_figure(each.value):
                     self._add("value", each.value)
@@ -156,13 +163,13 @@ class Hiding:
             if (
                 not each.is_key
                 and not self._is_tool(each.value)
-                and (kind := _private_kind(said, each.value))
+                and (kind := _private_kind(key_kind, each.value))
             ):
                 self._add(kind, each.value)
             elif (
                 not each.is_key
                 and each.value not in fields
-                and _is_data(each.value, said)
+                and _is_data(each.value, key_kind)
                 and each.value in text
             ):
                 self._add("value", each.value)
@@ -207,6 +214,7 @@ class Hiding:
         return self._placeholders[value.identity]
 
     def text(self, text: str) -> str:
+        """Replaces each private value in a text with its placeholder."""
         return _edited(
             text, [(start, end, f"<{self._placeholder(each)}>") for start, end, each in self._places(text)]
         )
@@ -240,8 +248,10 @@ class Hiding:
             [each.start for each in tokens],
             [(start, end) for start, end, text in edits if text != ANSWER],
         )
-        said = {code[start:end].strip("\"'`") for start, end in whole} | program.answers
-        for answer in (each for each in said if 1 < len(each) < 200 and _lowered(each) not in self._asked):
+        answer_texts = {code[start:end].strip("\"'`") for start, end in whole} | program.answers
+        for answer in (
+            each for each in answer_texts if 1 < len(each) < 200 and _lowered(each) not in self._asked
+        ):
             found = re.compile(rf"(?<![\w.]){re.escape(answer)}(?!\w)")
             for comment in (token for token in tokens if token.kind == "comment" and answer in token.text):
                 edits += [(*each.span(), ANSWER) for each in found.finditer(code, comment.start, comment.end)]
@@ -312,36 +322,41 @@ def _is_a_thing(literal: Literal) -> bool:
     return literal.is_key or (bool(literal.key) and keys.kind_of(literal.key) == keys.THING)
 
 
-def _private_kind(said: str, value: str) -> str | None:
+def _private_kind(key_kind: str, value: str) -> str | None:
     """Decides from what its key says whether a value is private, and of which kind."""
     value = value.strip(" %")
-    if said == keys.THING or not value or len(value) > 300 or (said != "secret" and _PATTERN.search(value)):
+    if (
+        key_kind == keys.THING
+        or not value
+        or len(value) > 300
+        or (key_kind != "secret" and _PATTERN.search(value))
+    ):
         return None
     # A field's name, as in a list of columns or a renaming, is no value.
     if value.lower() in _NOBODY or (
         not re.search(r"[\d@]", value)
         and keys.kind_of(value) not in (keys.THING, keys.UNKNOWN)
-        and said != "secret"
+        and key_kind != "secret"
     ):
         return None
-    if said in (keys.NAME, keys.UNKNOWN):
+    if key_kind in (keys.NAME, keys.UNKNOWN):
         is_plain = not re.search(r"[\d_/=:@]", value) and value.count(" ") < (
             8 if people.is_uncased(value) else 5
         )
         is_proper = (
             value[0].isupper() and not value.isupper() and folded(value) not in word_lists.load().common
         )
-        is_likely = said == keys.NAME and (is_proper or people.is_uncased(value))
+        is_likely = key_kind == keys.NAME and (is_proper or people.is_uncased(value))
         return "person" if is_plain and (is_likely or people.is_known(value)) else None
-    if said == "email":
-        return said if "@" in value else None
-    if said == "person":
-        return (
-            "email" if "@" in value else said if not value.isdecimal() else "id" if len(value) > 2 else None
-        )
+    if key_kind == "email":
+        return key_kind if "@" in value else None
+    if key_kind == "person":
+        if "@" in value:
+            return "email"
+        return key_kind if not value.isdecimal() else "id" if len(value) > 2 else None
     return (
-        said
-        if len(value) > 2 and (said in ("secret", "id", "address") or any(map(str.isdecimal, value)))
+        key_kind
+        if len(value) > 2 and (key_kind in ("secret", "id", "address") or any(map(str.isdecimal, value)))
         else None
     )
 
@@ -352,7 +367,7 @@ def _is_a_figure(number: str) -> bool:
     return not is_a_year and len(number.replace(".", "").strip("0")) >= 3
 
 
-def _is_data(value: str, said: str) -> bool:
+def _is_data(value: str, key_kind: str) -> bool:
     """Says whether a string from a tool's result is a record's own, and no column's name or enum's value."""
     words = value.split()
     has_id = (
@@ -360,7 +375,7 @@ def _is_data(value: str, said: str) -> bool:
         and not identifiers.is_date(value)
         and not re.fullmatch(r"\D*(19|20)\d\d(-\d\d)?", value)
     )
-    is_proper = said != keys.THING and len(words) > 1 and all(word[0].isupper() for word in words)
+    is_proper = key_kind != keys.THING and len(words) > 1 and all(word[0].isupper() for word in words)
     is_a_code = len(words) == 1 and len(value) > 4 and re.search(r"[A-Za-z]\d+[A-Za-z]", value)
     return bool(
         has_id

@@ -85,7 +85,7 @@ def is_date(text: str) -> bool:
 
 
 def kind_of_number(number: str) -> str | None:
-    """Names what a long number is taken for. None if it may stay."""
+    """Names what a long number is taken for, or returns None if it need not be hidden."""
     if (count := sum(map(str.isdecimal, number))) < FEWEST_DIGITS or is_constant(number) or is_date(number):
         return None
     if number[0] in "+(":
@@ -94,7 +94,7 @@ def kind_of_number(number: str) -> str | None:
 
 
 def find(text: str, *, is_prose: bool) -> Iterator[Found]:
-    """`is_prose` also trusts a word such as "password" to say what follows it."""
+    """Yields the identifiers in a text. With `is_prose`, it also takes a bare word after a cue like "pin"."""
     if "@" in text:
         yield from (("email", each) for each in _EMAIL.findall(text))
     for kind, cue in _CUES.items():

@@ -58,5 +58,5 @@ def kind_of(key: str) -> str:
 
 
 def kind_of_argument(function: str) -> str:
-    """Gives the same for the first argument of a function, such as `find_customer`."""
+    """Gives `NAME` or `UNKNOWN` for the first argument of a function, such as `find_customer`."""
     return NAME if _PEOPLE.intersection(_words(function)) else UNKNOWN

@@ -47,6 +47,8 @@ class Token(NamedTuple):
 
 
 class Literal(NamedTuple):
+    """A string or a number in a program, with what the code around it says about it."""
+
     value: str
     is_number: bool
     key: str

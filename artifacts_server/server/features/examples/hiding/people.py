@@ -43,7 +43,7 @@ _HONOURED = regex.compile(
 )
 _UNCASED = regex.compile(r"\p{Lo}[\p{Lo}\p{M}'’-]*+")
 _LONGEST_NAME = 8
-"""In words. Arabic names have so many."""
+"""The most words in a name. Arabic names can have this many."""
 _OPENS_A_SENTENCE = re.compile(r"(?:^|[.?!:\n¿¡#/*])[\s\"'(]*$")
 _ENGLISH_ENDING = re.compile(r"...(?:ing|tion|sion|ment|ics|ology|ity|ure|ive|ical|ional|ness|ware|ter)s?$")
 _FAMILY_NAME_FIRST = regex.compile(r"\b(\p{Lu}\p{Ll}++), (\p{Lu}\p{Ll}++)\b")
@@ -52,6 +52,7 @@ _POSSESSIVE = re.compile(r"['’]s\b")
 
 
 def is_uncased(text: str) -> bool:
+    """Says whether a text is in a script that has no capitals."""
     return bool(_UNCASED.fullmatch(text.replace(" ", "")))
 
 
@@ -113,6 +114,7 @@ def find(text: str, *, is_question: bool, things: Container[str]) -> Iterator[st
 def _capitalised(
     text: str, run: regex.Match[str], trusts_capitals: bool, is_question: bool, things: Container[str]
 ) -> str | None:
+    """Picks the person's name out of a run of capitalised words, if it holds one."""
     lists, given = word_lists.load(), run[0].split(" ")
     if folded(run[0]) in lists.places or (
         folded(run[0]) in things and lists.common.issuperset(folded(run[0]).split())

@@ -52,7 +52,7 @@ def _words(value: object) -> Iterator[str]:
 
 @cache
 def load() -> WordLists:
-    """Takes about half a second the first time, so it must not be called on the event loop."""
+    """Loads the lists. The first call takes about half a second, so keep it off the event loop."""
     english = ("en", "en_US", "en_GB")
     cities = importlib.import_module("faker.providers.geo").Provider.land_coords
     common = {*_listed("lorem", "word_list|parts_of_speech", ["en_US"]), *_ALSO_COMMON.split()}

@@ -12,10 +12,12 @@ Numbers = NDArray[np.float32]
 
 
 class Column(Generic[T]):
+    """An array that can be appended to."""
+
     def __init__(self, kind: type[T]) -> None:
         self._room: NDArray[T] = np.empty(0, kind)
         self.rows = self._room
-        """Another thread may go on reading an earlier value of this."""
+        """The filled part of the array. Another thread may go on reading an earlier value of this."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -37,7 +39,7 @@ class Column(Generic[T]):
 
 
 def highest(values: Numbers, count: int) -> Rows:
-    """Their positions, by falling value. Of equals, the earlier comes first."""
+    """Gives the positions of the highest values, in falling order. Of equals, the earlier comes first."""
     positions = np.arange(len(values))
     if len(values) > count:
         least = np.partition(values, -count)[-count]
@@ -46,7 +48,7 @@ def highest(values: Numbers, count: int) -> Rows:
 
 
 def best_of_groups(values: Numbers, groups: Rows, count: int) -> Rows:
-    """The position of the highest value in each of the best groups, in the order of `highest`."""
+    """Gives the position of the highest value in each of the best groups, in the order of `highest`."""
     tops = np.full(groups.max(initial=0) + 1, -np.inf, values.dtype)
     np.maximum.at(tops, groups, values)
     at_top = np.flatnonzero(values == tops[groups])

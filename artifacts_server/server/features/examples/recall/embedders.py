@@ -30,20 +30,20 @@ class EmbeddingFailed(Exception):
 
 
 class TextRefused(EmbeddingFailed):
-    """The cause may be one of the texts rather than the service."""
+    """A failure whose cause may be one of the texts rather than the service."""
 
 
 class PerhapsRefused(TextRefused):
-    """The service failed without a reason, which is usually a passing fault of its own."""
+    """A failure for which the service gave no reason. It is usually a passing fault of the service."""
 
 
 class Embedder(Protocol):
     name: str
     identity: str
-    """Vectors can be compared only if they were made under the same identity."""
+    """What made the vectors. They can be compared only if they were made under the same identity."""
 
     async def embed(self, texts: Sequence[str]) -> Any:
-        """A list of numbers for each text."""
+        """Gives a list of numbers for each text."""
 
     async def close(self) -> None: ...
 
@@ -53,17 +53,17 @@ def choose(settings: Settings) -> Embedder:
 
 
 class LocalModel:
-    """In a process of its own, where loading and running it can hold up nothing else."""
+    """A model in a process of its own, where loading and running it can hold up nothing else."""
 
     def __init__(self, settings: Settings) -> None:
         self.name = settings.embedding_model
         self.identity = self.name + (" with spelling" if self.name == DEFAULT_EMBEDDING_MODEL else "")
         self._cache = settings.model_cache.expanduser()
         self._process: Process | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def embed(self, texts: Sequence[str]) -> Any:
-        async with self._turn:
+        async with self._lock:
             line = await self._ask(self._process, texts) if self._process else b""
             if not line:  # There is no process yet, or it has ended since it was last used.
                 await self.close()
@@ -85,7 +85,12 @@ class LocalModel:
 
     async def _launch(self) -> Process:
         return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", f"{__package__}.model_process", self.name, self._cache),
+            sys.executable,
+            "-P",
+            "-m",
+            f"{__package__}.model_process",
+            self.name,
+            self._cache,
             env={name: value for name, value in os.environ.items() if not name.startswith("ARTIFACTS_")},
             stdin=PIPE,
             stdout=PIPE,
@@ -103,6 +108,8 @@ class LocalModel:
 
 
 class RemoteModel:
+    """A model behind an OpenAI-compatible service."""
+
     def __init__(self, settings: Settings) -> None:
         self._url = (settings.embedding_url or "").rstrip("/").removesuffix("/embeddings") + "/embeddings"
         self._model = settings.embedding_model

@@ -17,10 +17,10 @@ from artifacts_server.server.features.examples.recall.neighbours import Vector
 from artifacts_server.server.features.examples.recall.similarity import ramp
 from artifacts_server.server.kernel.settings import DEFAULT_EMBEDDING_MODEL
 
-# That model gives nearly one vector to all Russian questions, and another to all Korean ones.
+# The default model gives nearly one vector to all Russian questions, and another to all Korean ones.
 
 
-# The share of a text's letters that stand in words which the model has whole.
+# These bound the share of a text's letters that stand in words which the model has whole.
 FOREIGN_SHARE, ENGLISH_SHARE = 0.25, 0.55
 PLACES_PER_GRAM = 4
 

@@ -15,7 +15,7 @@ COMPARED_AT_ONCE = 1024
 
 
 class Neighbours:
-    """Rows are only ever appended. The graph may lag behind them, and is filled by another thread."""
+    """An append-only set of vectors. Its graph may lag behind the rows, and another thread fills it."""
 
     def __init__(self) -> None:
         self.in_graph = 0
@@ -63,12 +63,12 @@ class Neighbours:
         return np.concatenate([self.of(part) @ query for part in parts])
 
     def economise(self) -> None:
-        """Once the graph has its own copy, few rows are read here, and half the precision serves."""
+        """Halves the rows' precision once the graph has its own copy, since few are then read here."""
         if self.in_graph > self.count * 0.9:
             self._matrix.convert(np.float16)
 
     def likely_nearest(self, query: Vector, count: int) -> Rows | None:
-        """With every row that the graph lacks. None when an exact search is the better way."""
+        """Gives the graph's nearest rows and all that it lacks, or None if an exact search is better."""
         if self.in_graph <= max(count, self.count * 0.9) or not self._graph_lock.acquire(blocking=False):
             return None
         try:

@@ -10,10 +10,12 @@ from artifacts_server.server.features.examples.recall.arrays import Column, Numb
 
 TERM = np.dtype("<u4")
 BITMAP_FROM = 8
-"""A bitmap takes one byte for so many rows."""
+"""How many rows one byte of a bitmap holds. A term gets a bitmap once that is smaller than its list."""
 
 
 class Overlaps:
+    """An inverted index of sets of terms, with a row for each set."""
+
     def __init__(self) -> None:
         self._sets: list[bytes] = []
         self._sizes = Column(np.float32)
@@ -35,7 +37,7 @@ class Overlaps:
         self._sizes.extend([len(each) // TERM.itemsize for each in sets])
 
     def with_each(self, terms: bytes) -> Numbers:
-        """Two empty sets are alike."""
+        """Gives the cosine of `terms` with each row. Two empty sets count as alike."""
         sizes, asked = self._sizes.rows, np.frombuffer(terms, TERM).tolist()
         if not asked:
             return np.array(sizes == 0, np.float32)
@@ -58,20 +60,20 @@ class Overlaps:
         return as_set(self._sets[row])
 
     def _move_to_bitmap(self, term: int) -> None:
-        """For a common term, that is both smaller and quicker to count."""
+        """Moves a term's rows to a bitmap, which for a common term is smaller and quicker to count."""
         has = np.unpackbits(self._bitmaps.get(term, np.zeros(1, np.uint8)), count=len(self._sizes))
         has[np.frombuffer(self._rows_of_term.pop(term), np.uint32)] = 1
         self._bitmaps[term] = np.packbits(has)
 
     def with_all(self, terms: bytes, rows: Rows) -> float:
-        """Of the terms that every one of the rows has."""
+        """Measures the overlap of `terms` with the terms that every one of the rows has."""
         sets = [as_set(terms), *map(self.of, rows.tolist())]
         return len(set.intersection(*sets)) / max(
             float(np.sqrt(len(sets[0]) * self._sizes.rows[rows].mean())), 1
         )
 
     def among(self, rows: Rows) -> Numbers:
-        """Of each with each."""
+        """Gives the cosine of each of these rows with each other."""
         terms, owners = _flattened([self._sets[row] for row in rows])
         _, columns, counts = np.unique(terms, return_inverse=True, return_counts=True)
         # A term that only one set has adds nothing, and most terms are such.
@@ -90,6 +92,6 @@ def as_set(terms: bytes | None) -> set[int]:
 
 
 def _flattened(sets: Sequence[bytes]) -> tuple[NDArray[np.uint32], Rows]:
-    """Every term, and the position of its set."""
+    """Gives all the sets' terms in one array, and the position of each term's set in another."""
     sizes = np.array([len(each) // TERM.itemsize for each in sets], np.intp)
     return np.frombuffer(b"".join(sets), TERM), np.repeat(np.arange(len(sets)), sizes)

@@ -15,6 +15,8 @@ _DIGITS = re.compile(r"\d+")
 
 
 class Tasks(NamedTuple):
+    """The asked question and the stored ones, by example id, without their shared instructions."""
+
     asked: str
     stored: dict[str, str]
 
@@ -51,7 +53,7 @@ def _shared_ends(tasks: Sequence[str]) -> tuple[str, str]:
 
 
 def _sentences(text: str) -> dict[str, str]:
-    """Gives them by a key that ignores numbers, since instructions often hold the day's date."""
+    """Splits a text into sentences, by a key that ignores numbers: instructions often hold the date."""
     return {_DIGITS.sub("0", each).strip(): each for each in _SENTENCE.findall(text)}
 
 

@@ -45,6 +45,7 @@ _SHARPENED = ((np.arange(HASHES + 1) / HASHES) ** SHARPNESS).astype(np.float32)
 
 
 def signature(code: str, language: Language, question: str) -> bytes:
+    """Computes a program's MinHash, which is empty if the program has no tokens."""
     code = code[:COMPARED_CHARACTERS]
     variables = {name for names in _DECLARED.findall(code) for name in names}
     tokens = [*_tokens(code, _TOKEN[language], variables, set(masking.words(question)), 0)]
@@ -60,7 +61,7 @@ def signature(code: str, language: Language, question: str) -> bytes:
 def _tokens(
     text: str, pattern: re.Pattern[str], variables: Set[str], asked: Set[str], depth: int
 ) -> Iterator[str]:
-    """A string that is no value, such as a SQL query, is read as more of the program."""
+    """Yields tokens with values and variables masked. It reads inside a string that is no value, like SQL."""
     for token in pattern.finditer(text):
         if token.lastgroup == "string":
             quotes = 3 if token[0][:3] in _QUOTES else 1
@@ -79,14 +80,14 @@ def _tokens(
 
 
 def _is_value(text: str, asked: Set[str]) -> bool:
-    """It comes from the question, or is a date or an amount."""
+    """Says whether a string comes from the question, or is a date or an amount."""
     words = masking.words(text)
     is_numeric = len(words) <= _PARTS_OF_A_DATE and text.lstrip("%$-")[:1].isdigit()
     return is_numeric or set(words) <= asked
 
 
 def agreement(signatures: Signatures) -> NDArray[np.float32]:
-    """Of each with each, from 0 to 1."""
+    """Measures how far each signature agrees with each other, from 0 to 1."""
     shared = np.zeros((len(signatures), len(signatures)), np.uint8)
     for hashes in np.ascontiguousarray(signatures.T):
         shared += (hashes[:, None] == hashes).view(np.uint8)

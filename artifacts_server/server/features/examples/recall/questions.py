@@ -100,14 +100,16 @@ def _is_follow_up(question: str) -> bool:
 class ReadQuestion(NamedTuple):
     shape: str
     features: Features
-    """Without those that come from a program."""
+    """The question's own features, without those that come from a program."""
 
 
 def read(question: str, earlier: Sequence[str] = ()) -> ReadQuestion:
+    """Reads a question, in the context of the earlier ones, into its shape and its features."""
     shape, literals = masking.mask(text := in_context(question, earlier))
     terms, negated = hashed(masking.terms(shape)), hashed(negated_words(text))
     return ReadQuestion(shape, Features(terms, hashed(literals), negated=negated))
 
 
 def hashed(terms: Set[str]) -> bytes:
+    """Packs terms as their sorted 32-bit hashes."""
     return bytes(np.array(sorted({zlib.crc32(term.encode(errors="replace")) for term in terms}), TERM))

@@ -27,10 +27,10 @@ from artifacts_server.server.features.examples.tools import Toolbox
 from artifacts_server.wire.examples import RELATED_SCORE, SearchExamples
 
 SHORTLIST = 150
-"""In shapes."""
+"""How many shapes the shortlist holds."""
 CONTENDERS = 100
 FEW_SHAPES = 2000
-"""So many are compared exactly, also where there is a graph."""
+"""Up to this many shapes are compared exactly, even where there is a graph."""
 
 
 OPPOSITE_PENALTY = 0.25
@@ -66,6 +66,7 @@ def eligible(index: ScopeIndex, request: SearchExamples) -> Rows:
 
 
 def closest_in_wording(index: ScopeIndex, asked: Features, request: SearchExamples) -> list[str]:
+    """Gives the ids of the eligible examples whose wording is closest to the question's."""
     slots = _newest_first(index, eligible(index, request))
     wording = index.wording.with_each(asked.terms)[index.shape_rows.rows[slots]]
     return [index.ids[slot] for slot in slots[highest(wording, SHORTLIST)]]
@@ -82,6 +83,8 @@ class Ranked(NamedTuple):
 
 
 class Ranking:
+    """The ranking of one scope's examples for one question."""
+
     def __init__(
         self, index: ScopeIndex, asked: ReadQuestion, vector: Vector, unrelated_cosine: float
     ) -> None:
@@ -91,7 +94,7 @@ class Ranking:
         self._wording = index.wording.with_each(self._asked.terms)
 
     def best(self, request: SearchExamples) -> list[Ranked]:
-        """The best example of each of the best `k` tasks."""
+        """Finds the best example of each of the best `k` tasks."""
         index = self._index
         if not len(allowed := eligible(index, request)):
             return []
@@ -103,21 +106,24 @@ class Ranking:
             self._wording[rows][shape_of],
             index.literals.with_each(self._asked.literals)[slots],
         )
-        similarities = self._despite_negation(self._similarities(alike, slots, vectors, shape_of), slots)
+        similarities = self._penalise_negation(self._similarities(alike, slots, vectors, shape_of), slots)
         shortlist = slots
-        misfit = self._misfit(alike, similarities, slots, shape_of)
-        scores = similarities if misfit is None else similarities * (1 - misfit)
+        penalty = self._program_penalty(alike, similarities, slots, shape_of)
+        scores = similarities if penalty is None else similarities * (1 - penalty)
 
         if self._is_verified(slots).any() or index.credit_and_blame.rows[slots].any():
             chosen = self._contenders(slots, scores, similarities, request.k)
             slots, shape_of = slots[chosen], shape_of[chosen]
             contenders = standings.Contenders(
-                *(scores[chosen], similarities[chosen], self._tasks[slots], self._is_verified(slots)),
-                index.credit_and_blame.rows[slots, 0],
-                index.credit_and_blame.rows[slots, 1],
-                vectors[shape_of],
-                index.wording.among(rows)[np.ix_(shape_of, shape_of)],
-                None if misfit is None else index.programs.rows[slots],
+                scores=scores[chosen],
+                similarities=similarities[chosen],
+                tasks=self._tasks[slots],
+                is_verified=self._is_verified(slots),
+                credit=index.credit_and_blame.rows[slots, 0],
+                blame=index.credit_and_blame.rows[slots, 1],
+                vectors=vectors[shape_of],
+                wording=index.wording.among(rows)[np.ix_(shape_of, shape_of)],
+                programs=None if penalty is None else index.programs.rows[slots],
             )
             ranked = standings.best(contenders, request.k)
         else:
@@ -129,7 +135,8 @@ class Ranking:
             found[-1] = self._another_program(found, shortlist, similarities) or found[-1]
         return [Ranked(index.ids[slot], round(score, 5)) for slot, score in found]
 
-    def _despite_negation(self, similarities: Numbers, slots: Rows) -> Numbers:
+    def _penalise_negation(self, similarities: Numbers, slots: Rows) -> Numbers:
+        """Lowers the similarity of the examples that differ from the question in what they negate."""
         index, negated = self._index, as_set(self._asked.negated)
         is_opposite = index.negated.has_any(as_set(self._asked.terms + self._asked.literals) - negated)[slots]
         for term in islice(sorted(negated), MOST_NEGATIONS):
@@ -176,7 +183,7 @@ class Ranking:
         return similarity.ramp(cosines, self._unrelated_cosine, 1)
 
     def _shortlist(self, eligible: Rows, k: int) -> Rows:
-        """The examples of the closest shapes. They are of `k` tasks, if there are so many."""
+        """Picks the examples of the closest shapes. They cover `k` tasks, if there are so many."""
         shape_of, tasks = self._shape_rows[eligible], self._tasks[eligible]
         is_offered = np.zeros(len(self._wording), bool)
         is_offered[shape_of] = True
@@ -186,17 +193,17 @@ class Ranking:
         )
         if near is not None:
             rows = np.union1d(near[is_offered[near]], offered[highest(self._wording[offered], SHORTLIST)])
-            found = self._of_shapes(eligible, rows[highest(self._roughly(rows), SHORTLIST)])
+            found = self._of_shapes(eligible, rows[highest(self._rough_scores(rows), SHORTLIST)])
             if len(np.unique(self._tasks[found[:FEW_SHAPES]])) >= k:
                 return found
         closeness = np.zeros(len(self._wording), np.float32)
-        closeness[offered] = self._roughly(offered)
+        closeness[offered] = self._rough_scores(offered)
         of_tasks = shape_of[best_of_groups(closeness[shape_of], tasks, k)]
         return self._of_shapes(
             eligible, np.concatenate([offered[highest(closeness[offered], SHORTLIST)], of_tasks])
         )
 
-    def _roughly(self, rows: Rows) -> Numbers:
+    def _rough_scores(self, rows: Rows) -> Numbers:
         return similarity.roughly(
             self._meaning(self._index.vectors.cosines(self._vector, rows)), self._wording[rows]
         )
@@ -213,39 +220,44 @@ class Ranking:
             self._meaning(self._vector @ mean), 0, max(usual - self._unrelated_cosine, 0.01)
         )
         centrality = belongs * (vectors @ mean - usual) / (1 - self._unrelated_cosine)
-        witnesses = self._shape_rows[slots[highest(alike.wording, similarity.TEMPLATE_WITNESSES)]]
+        nearest_templates = self._shape_rows[slots[highest(alike.wording, similarity.NEAREST_TEMPLATES)]]
         return similarity.score(
             alike._replace(meaning=similarity.without_hubs(alike.meaning, centrality[shape_of])),
-            self._index.wording.with_all(self._asked.terms, witnesses),
+            self._index.wording.with_all(self._asked.terms, nearest_templates),
         )
 
-    def _misfit(self, alike: Likeness, similarities: Numbers, slots: Rows, shape_of: Rows) -> Numbers | None:
-        """None where programs say nothing. One example speaks for each shape: a verified one, if any."""
+    def _program_penalty(
+        self, alike: Likeness, similarities: Numbers, slots: Rows, shape_of: Rows
+    ) -> Numbers | None:
+        """Gives the share of its score that each example loses for its program.
+
+        One example represents each shape: a verified one, if any. Returns None where programs say nothing.
+        """
         index = self._index
-        speakers = best_of_groups(similarities + self._is_verified(slots), shape_of, len(slots))
-        speakers = speakers[index.programs.rows[slots[speakers]].any(axis=1)]
-        agreement = programs.agreement(index.programs.rows[slots[speakers]])
-        rows = self._shape_rows[slots[speakers]]
+        representatives = best_of_groups(similarities + self._is_verified(slots), shape_of, len(slots))
+        representatives = representatives[index.programs.rows[slots[representatives]].any(axis=1)]
+        agreement = programs.agreement(index.programs.rows[slots[representatives]])
+        rows = self._shape_rows[slots[representatives]]
         vectors = index.vectors.of(rows)
         among = Likeness(
             self._meaning(vectors @ vectors.T),
             index.wording.among(rows),
-            index.literals.among(slots[speakers]),
+            index.literals.among(slots[representatives]),
         )
         if not (trust := similarity.trust_in_programs(among, agreement)):
             return None
         learned = trust * similarity.program_penalty(
-            Likeness(*(each[speakers] for each in alike)), among, agreement
+            Likeness(*(each[representatives] for each in alike)), among, agreement
         )
         # A shape with no program neither leads nor trails its closest neighbours.
         of_shapes = np.full(
-            shape_of.max() + 1, np.median(learned[: similarity.TEMPLATE_WITNESSES]), np.float32
+            shape_of.max() + 1, np.median(learned[: similarity.NEAREST_TEMPLATES]), np.float32
         )
-        of_shapes[shape_of[speakers]] = learned
+        of_shapes[shape_of[representatives]] = learned
         return of_shapes[shape_of]
 
     def _contenders(self, slots: Rows, scores: Numbers, similarities: Numbers, k: int) -> Rows:
-        """The positions of those that verdicts may put first, by falling score."""
+        """Gives the positions of the examples that verdicts may put first, by falling score."""
         tasks, is_verified = self._tasks[slots], self._is_verified(slots)
         credit, blame = self._index.credit_and_blame.rows[slots].T
         found = [best_of_groups(scores, tasks, k + CONTENDERS)]

@@ -19,10 +19,10 @@ _NO_PROGRAM = bytes(programs.HASHES * programs.STORED_AS.itemsize)
 class ScopeIndex:
     def __init__(self) -> None:
         self.seen_change = 0
-        # By row.
+        # These have an entry for each row.
         self.vectors = Neighbours()
         self.wording = Overlaps()
-        # By slot.
+        # These have an entry for each slot.
         self.ids: list[str] = []
         self.literals = Overlaps()
         self.negated = Overlaps()
@@ -45,13 +45,14 @@ class ScopeIndex:
 
     @property
     def is_wasteful(self) -> bool:
+        """Says whether so many slots are withdrawn that the index should be built anew."""
         return int(np.count_nonzero(self.standings.rows == WITHDRAWN)) > WASTED_SHARE * len(self)
 
     def shapes_lacking(self, found: Iterable[Candidate]) -> set[int]:
         return {each.shape_id for each in found if each.standing != WITHDRAWN} - self._row_of_shape.keys()
 
     def update(self, found: Sequence[Candidate], new_shapes: Sequence[int], vectors: Vector) -> None:
-        """`new_shapes` are those that it lacks, in the order of `vectors`."""
+        """Adds or updates examples. `new_shapes` are the shapes that it lacks, in the order of `vectors`."""
         offered = [_with_features(each) for each in found if each.standing != WITHDRAWN]
         if new_shapes:
             terms = {each.shape_id: each.terms or b"" for each in offered}

@@ -60,6 +60,7 @@ class _NotEmbedded(Exception):
 
 
 def _fits(example: Example, request: SearchExamples) -> bool:
+    """Says whether an example is on offer, and needs only tools that the asker has."""
     needed = tools.needed(example.code, example.language, example.calls)
     return example.is_offered and (request.tools is None or Toolbox(request.tools).has_all(needed))
 
@@ -178,7 +179,7 @@ class ExampleSearch:
         await cancelled(*self._graph_builds.values())
 
     async def _embed_while_loading(self, key: Key, shape: str) -> Vector:
-        """After a start, the model and the scope each take a while."""
+        """Embeds the question while the scope loads, since after a start each takes a while."""
         if key in self._indexes:
             return await self._vectors.of_question(shape)
         embedding = asyncio.create_task(self._vectors.of_question(shape))

@@ -10,7 +10,7 @@ LITERALS = 0.22
 LEAST_WORDING, MOST_WORDING = 0.15, 3.15
 # How much of its wording a question shares with all of its closest examples, if they follow a template.
 TEMPLATE_FROM, TEMPLATE_AT = 0.32, 0.55
-TEMPLATE_WITNESSES = 3
+NEAREST_TEMPLATES = 3
 HUB_PENALTY = 4
 # With no example close in meaning, wording is alike by accident: "How many X are there?" fits any subject.
 OTHER_SUBJECT, SAME_SUBJECT = 0.2, 0.5
@@ -23,22 +23,25 @@ class Likeness(NamedTuple):
 
 
 def ramp(value: Numbers | float, start: float, end: float) -> Numbers:
-    """0 up to `start`, and 1 from `end` on."""
+    """Rises evenly from 0 at `start` to 1 at `end`, and is flat outside them."""
     return np.asarray(np.clip((value - start) / (end - start), 0, 1), np.float32)
 
 
 def roughly(meaning: Numbers, wording: Numbers) -> Numbers:
-    """Enough to choose a shortlist."""
+    """Gives a cheap score, which is good enough to choose a shortlist."""
     return meaning + wording / np.float32(2)
 
 
 def without_hubs(meaning: Numbers, centrality: Numbers) -> Numbers:
-    """A vague example is close to all that its scope is asked. `centrality` is by how much more than most."""
+    """Lowers the likeness of vague examples, which are close to all that their scope is asked.
+
+    `centrality` says by how much each is closer than most.
+    """
     return np.clip(meaning - HUB_PENALTY * centrality * meaning * (1 - meaning), 0, 1)
 
 
 def score(alike: Likeness, shared_wording: float) -> Numbers:
-    """Meaning decides, unless the question follows a template: an embedding hardly tells those apart."""
+    """Scores by meaning, or by wording if the question follows a template, which embeddings blur."""
     weight = LEAST_WORDING + (MOST_WORDING - LEAST_WORDING) * ramp(shared_wording, TEMPLATE_FROM, TEMPLATE_AT)
     mean = (alike.meaning + weight * alike.wording) / (1 + weight)
     same_subject = ramp(np.maximum(alike.meaning, alike.wording**2).max(), OTHER_SUBJECT, SAME_SUBJECT)
@@ -60,7 +63,7 @@ FEWEST_EXAMPLES = 6
 
 
 def trust_in_programs(among: Likeness, agreement: Numbers) -> float:
-    """0 where programs say nothing about questions: they are all the same, all different, or shuffled."""
+    """Measures how much programs say about questions. It is 0 if they are all alike, unlike or shuffled."""
     if (count := len(agreement)) < FEWEST_EXAMPLES:
         return 0
     by_chance = (agreement.sum() - count) / (count * (count - 1))
@@ -70,7 +73,7 @@ def trust_in_programs(among: Likeness, agreement: Numbers) -> float:
 
 
 def program_penalty(to_question: Likeness, among: Likeness, agreement: Numbers) -> Numbers:
-    """The share of its score that each example loses, because another's program is likelier."""
+    """Gives the share of its score that each example loses because another's program is likelier."""
     kernel = _kernel(among).astype(np.float64) + RIDGE * np.eye(len(agreement))
     predicted = agreement @ np.linalg.solve(kernel, _kernel(to_question))
     return ramp(STRENGTH * np.minimum(predicted.max() - predicted, 1), 0, 1)

@@ -31,7 +31,7 @@ WITHIN_A_KIND = 0.3
 
 
 class Contenders(NamedTuple):
-    """Each has one entry for each example, and the best score comes first."""
+    """The examples that verdicts may reorder. Each field has an entry for each, the best score first."""
 
     scores: Numbers
     similarities: Numbers
@@ -42,13 +42,16 @@ class Contenders(NamedTuple):
     blame: Numbers
     vectors: Vector
     wording: Numbers
-    """Of each with each."""
+    """The overlap in wording of each example with each other."""
     programs: Signatures | None
-    """None where they say nothing."""
+    """The programs' signatures, or None where programs say nothing."""
 
 
 def best(among: Contenders, k: int) -> list[tuple[int, float]]:
-    """The positions of the best examples of `k` tasks. Verdicts change who gets a score, not the scores."""
+    """Gives the position and score of the best example of each of `k` tasks.
+
+    Verdicts change who gets a score, not the scores.
+    """
     firsts = np.sort(np.unique(among.tasks, return_index=True)[1])[:k]
     odds = np.log((among.credit + PRIOR) / (among.blame + PRIOR))
     is_left = np.ones(len(among.scores), bool)
@@ -63,7 +66,7 @@ def best(among: Contenders, k: int) -> list[tuple[int, float]]:
 
 
 def _margins(among: Contenders, odds: Numbers, leader: int) -> Numbers:
-    """By how much each beats the leader, whose own margin is 0."""
+    """Says by how much each example beats the leader, whose own margin is 0."""
     meaning = among.vectors @ among.vectors[leader]
     is_same_kind = meaning >= SAME_KIND
     if among.programs is not None and among.programs[leader].any():
@@ -97,7 +100,7 @@ def _leads_by_record(
 
 
 def _verified_of_task(among: Contenders, odds: Numbers, winner: int) -> int:
-    """Unless that one is about something else, or has misled those that were shown it."""
+    """Prefers a verified example of the winner's task, unless it is unrelated or has misled other runs."""
     if among.is_verified[winner]:
         return winner
     is_related = among.similarities >= min(RELATED_SCORE, among.similarities[winner] - VERIFIED_LEAD)

@@ -50,7 +50,7 @@ class Vectors:
         is_qwen = "qwen3-embedding" in settings.embedding_model.lower()
         self._instruction = settings.embedding_instruction or (_QWEN_INSTRUCTION if is_qwen else "")
         self._calls: set[asyncio.Task[Vector]] = set()
-        self._turn = asyncio.Lock()
+        self._fill_lock = asyncio.Lock()
         self._failure: str | None = None
         self._away_until = 0.0
         self._unstored: LRUCache[bytes, Vector] = LRUCache(UNSTORED_VECTORS)
@@ -79,10 +79,11 @@ class Vectors:
         return np.array([found[text] for text in texts])
 
     async def fill_scope(self, namespace: str, scope: str) -> None:
+        """Embeds each shape of a scope that has no vector from the current model."""
         await self._fill(lambda tx: shapes.waiting_in_scope(tx, self.model, namespace, scope, BATCH))
 
     async def embed_new(self, namespace: str, scopes: set[str]) -> None:
-        """Let whoever adds examples bear the cost of embedding them, but never fail for it."""
+        """Lets whoever adds examples bear the cost of embedding them, but never fails for it."""
         if not self._failure:
             with suppress(TimeoutError, Unavailable):
                 async with asyncio.timeout(ADD_WAIT_SECONDS):
@@ -93,7 +94,7 @@ class Vectors:
 
     async def _fill(self, waiting: Callable[[Transaction], dict[int, str]]) -> None:
         while await self._catalog.read(waiting):
-            async with self._turn:
+            async with self._fill_lock:
                 if batch := await self._catalog.read(waiting):
                     await self._save(batch, await self._embed(list(batch.values()), is_kept=True))
 
@@ -131,15 +132,15 @@ class Vectors:
         return vectors
 
     async def _embed_what_it_takes(self, texts: Sequence[str], is_kept: bool) -> Vector:
-        """One text that the service refuses must not keep the others from being searched."""
+        """Embeds texts, singly if the service refuses one, so that the others can still be searched."""
         with suppress(TextRefused):
             return await self._ask(texts)
-        no_meaning = np.zeros_like(
-            await self._ask(["Is anything embedded?"])
-        )  # If not, the service is at fault.
+        # If this plain text fails too, the service is at fault.
+        no_meaning = np.zeros_like(await self._ask(["Is anything embedded?"]))
         return np.concatenate([await self._embed_start(text, no_meaning, is_kept) for text in texts])
 
     async def _embed_start(self, text: str, no_meaning: Vector, is_kept: bool) -> Vector:
+        """Embeds as much of a text's start as the model takes, or else gives `no_meaning`."""
         length = len(text)
         while True:
             try:

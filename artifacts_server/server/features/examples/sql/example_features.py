@@ -10,7 +10,7 @@ class Features(NamedTuple):
     terms: bytes
     literals: bytes
     program: bytes | None = None
-    """Empty for a run with no code and no calls."""
+    """The program's signature. It is empty for a run with no code and no calls."""
     negated: bytes | None = None
     tools: str | None = None
     """The names that it calls, one to a line. None until the example has been prepared."""
@@ -27,7 +27,7 @@ def add(tx: Transaction, new: Sequence[tuple[str, Features]]) -> None:
 
 
 def forget(tx: Transaction, example_id: str) -> None:
-    """Has them made again, after the example's text has changed."""
+    """Clears an example's features after its text has changed, so that they are made again."""
     emptied = ", ".join(f"{name} = NULL" for name in Features._fields)
     tx.run(f"UPDATE example_features SET {emptied} WHERE example_id = ?", example_id)
 

@@ -21,9 +21,9 @@ class Call(Struct, omit_defaults=True):
 class Step(Struct, omit_defaults=True):
     sha: str
     execution_id: str | None
-    """None once its run has expired."""
+    """Its run's id, or None once that run has expired."""
     language: Language | None
-    """None for a step that only made calls."""
+    """Its code's language, or None for a step that only made calls."""
     hidden: str | None
     """Its code without people and answers. None if the step is left out for length."""
     whole: str | None = None
@@ -35,7 +35,7 @@ class Step(Struct, omit_defaults=True):
 
 
 class Method(Struct, omit_defaults=True):
-    """Its task and questions have their values hidden. The example's row has them whole."""
+    """An example's steps, with its task and questions. Those have values hidden; its row has them whole."""
 
     task: str
     question: str
@@ -82,6 +82,7 @@ def _edited(value: Any, edit: Callable[[str], str]) -> Any:
 
 
 def tag(kind: Literal["run", "session", "label"], value: str) -> str:
+    """Makes one of the digests in `Method.tags`."""
     return hashlib.sha256(f"{kind} {value}".encode(errors="replace")).hexdigest()[:16]
 
 

@@ -48,7 +48,7 @@ class Example(NamedTuple):
     repo_name: str = ""
     rolled_back: bool = False
     verdict: Verdict | None = None
-    """Of its own run."""
+    """The verdict on its own run."""
     record: Record = Record()
     steps: Sequence[str] = ()
     """The commits whose code it shows. `Methods.shown` fills in this and the fields after it."""
@@ -95,7 +95,7 @@ class Candidate(NamedTuple):
     negated: bytes | None
     tools: str | None
     question: str | None
-    """Only in place of features that have not been made yet."""
+    """Its question, which is read only if its features have not been made yet."""
 
 
 UNJUDGED, VERIFIED, WITHDRAWN = range(3)
@@ -196,7 +196,7 @@ def page(
     state: State | None = None,
     offset: int = 0,
 ) -> list[Example]:
-    """Newest first."""
+    """Lists a page of examples, newest first."""
     chosen, values = _chosen(namespace, scopes, state)
     ids = f"SELECT id {chosen} AND id < ? ORDER BY id DESC LIMIT ? OFFSET ?"
     sql = f"{_SELECT} WHERE examples.id {tx.among(ids)} ORDER BY examples.id DESC"
@@ -279,7 +279,7 @@ def any_outside(tx: Transaction, selection: Selection, scopes: Sequence[str]) ->
 
 
 def marked_wrong(tx: Transaction, repo_id: str, shas: Sequence[str]) -> set[str]:
-    """Those of the commits that somebody has withdrawn as an example."""
+    """Picks the commits that somebody has withdrawn as an example."""
     where = f"repo_id = ? AND sha IN ({marks(shas)}) AND NOT ok"
     return {sha for (sha,) in tx.rows(f"SELECT sha FROM examples WHERE {where}", repo_id, *shas)}
 
@@ -293,6 +293,7 @@ def update(tx: Transaction, example: Example) -> None:
 
 
 def reshape(tx: Transaction, example: Example, shape: str) -> None:
+    """Gives an example another shape, and removes the old one if nothing else uses it."""
     shapes.ensure(tx, {shape})
     tx.run(
         "UPDATE examples SET shape_id = (SELECT min(id) FROM shapes WHERE text = ?) WHERE id = ?",
@@ -340,19 +341,24 @@ def move(tx: Transaction, example_id: str, repo_id: str, sha: str, execution_id:
     namespace = tx.value("SELECT namespace FROM repos WHERE id = ?", repo_id) or ""
     tx.run(
         "UPDATE examples SET namespace = ?, repo_id = ?, sha = ?, execution_id = ? WHERE id = ?",
-        *(namespace, repo_id, sha, execution_id, example_id),
+        namespace,
+        repo_id,
+        sha,
+        execution_id,
+        example_id,
     )
     _log(tx, "id = ?", example_id)
 
 
 def note_changes(tx: Transaction, example_ids: Iterable[str]) -> None:
+    """Logs these examples as changed, so that the search indexes read them again."""
     changed = "SELECT namespace, scope, id FROM given CROSS JOIN examples ON id = column1 WHERE TRUE"
     with tx.in_order():
         tx.run_given([*zip(example_ids)], f"INSERT INTO {_CHANGES} {changed}")
 
 
 def note_changed_runs(tx: Transaction, executions: Sequence[tuple[str, str]]) -> None:
-    """After their rollbacks or verdicts. Each is a repo's id and an execution id."""
+    """Logs the examples of runs that were rolled back or judged. Each run is a repo id and execution id."""
     with tx.in_order():
         tx.run_given(
             executions,
@@ -398,7 +404,7 @@ def _log(tx: Transaction, where: str, *values: object) -> None:
 
 
 def logged_span(tx: Transaction) -> tuple[int, int]:
-    """The oldest and newest change that the log still has."""
+    """Gives the oldest and the newest change that the log still has."""
     oldest, newest = (tx.value(f"SELECT {end}(seq) FROM example_changes") for end in ("min", "max"))
     return oldest or 1, newest or 0
 
@@ -419,14 +425,14 @@ def candidates_among(tx: Transaction, ids: Sequence[str]) -> list[Candidate]:
 
 
 def candidates(tx: Transaction, namespace: str, scope: str, after: str, limit: int) -> list[Candidate]:
-    """The oldest first."""
+    """Lists a page of a scope's examples for its index, oldest first."""
     where = "namespace = ? AND scope = ? AND id > ? ORDER BY id LIMIT ?"
     sql = f"SELECT {_CANDIDATE} FROM examples {_WITH_FEATURES} WHERE {where}"
     return [*map(Candidate._make, tx.rows(sql, namespace, scope, after, limit))]
 
 
 def event(actor: Grant, repo: Repo, example: Example, kind: EventType) -> Event:
-    """Without the task and the question, since a repo's readers may lack the example's scope."""
+    """Makes an event, without the task and question, since a repo's readers may lack the example's scope."""
     return recording.about(
         actor, repo, kind, exampleId=example.id, scope=example.scope, sha=example.sha, ok=bool(example.ok)
     )

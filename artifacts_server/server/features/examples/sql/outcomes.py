@@ -16,7 +16,7 @@ from artifacts_server.wire.runs import Verdict
 
 PLACES_COUNTED = 20
 WHOLE_SHARE = 1000
-"""Shares are whole numbers, so that taking one back leaves no remainder."""
+"""One whole trial's share. Shares are integers, so that taking one back leaves no remainder."""
 
 
 class Record(NamedTuple):
@@ -32,7 +32,7 @@ class _Outcome(NamedTuple):
     trial: int
     execution: int
     step: int
-    """Among the copies of one trial, the highest counts."""
+    """Its rank among the copies of one trial, of which the highest counts."""
     place: int
     verdict: Verdict
 
@@ -61,7 +61,7 @@ def follow(tx: Transaction, judged: Mapping[Execution, Judged]) -> set[str]:
         if shown := tx.rows_given([(repo_id, step.execution_id) for step in steps], _SHOWN):
             executions.update((repo_id, row[0]) for row in shown)
             new += _outcomes(tx, repo_id, steps, shown, judged)
-    keys = [(_number("execution", *execution),) for execution in executions]
+    keys = [(_hash("execution", *execution),) for execution in executions]
     of_keys = "FROM given CROSS JOIN example_outcomes ON execution = column1 WHERE TRUE"
     trials = {*tx.rows_given(keys, f"SELECT example_id, trial {of_keys}"), *(each[:2] for each in new)}
     if not trials:
@@ -100,16 +100,16 @@ def _outcomes(
         if not deciding or not deciding.verdict:
             continue
         for execution_id, example_id, place, family, second, repo_created_at in cited:
-            trial = _number("trial", family, execution_id, str(second))
-            execution = _number("execution", repo_id, execution_id)
+            trial = _hash("trial", family, execution_id, str(second))
+            execution = _hash("execution", repo_id, execution_id)
             # The oldest repo's verdict counts, as it does in stats.
             first = _Outcome(example_id, trial, execution, -repo_created_at, place, deciding.verdict)
             found[example_id] = found.get(example_id, first)._replace(verdict=deciding.verdict)
     return [*found.values()]
 
 
-def _number(*names: str) -> int:
-    """No text is kept, so a purge of one has nothing to find here."""
+def _hash(*names: str) -> int:
+    """Hashes names to a 64-bit key. No text is kept, so a purge has nothing to find here."""
     return int.from_bytes(blake2b(" ".join(names).encode(), digest_size=8).digest(), signed=True)
 
 
@@ -137,7 +137,7 @@ def _sums(outcomes: Sequence[_Outcome]) -> defaultdict[str, Record]:
 
 
 def miscounted(tx: Transaction, repo_id: str) -> dict[str, Record]:
-    """Those of a repo's examples whose record is not the sum of their outcomes, each with the true one."""
+    """Finds a repo's examples whose record is not the sum of their outcomes, each with the true record."""
     of_repo = "FROM examples CROSS JOIN {} ON example_id = id WHERE repo_id = ?"
     rows = tx.rows(f"SELECT {_OUTCOME_COLUMNS} {of_repo.format('example_outcomes')}", repo_id)
     true = _sums([_Outcome(*row) for row in rows])
@@ -147,7 +147,7 @@ def miscounted(tx: Transaction, repo_id: str) -> dict[str, Record]:
 
 
 def recount(tx: Transaction, repo_id: str) -> set[str]:
-    """Returns the examples whose record has changed."""
+    """Mends the records of a repo's examples, and returns the ids of those that changed."""
     true = miscounted(tx, repo_id)
     tx.run_many("DELETE FROM example_records WHERE example_id = ?", zip(true))
     tx.insert_all("example_records", [(example_id, *record) for example_id, record in true.items()])

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches, marks
 
-# Two ranges, where "!=" would read the whole index.
+# This uses two ranges, since "!=" would read the whole index.
 _OTHER_MODEL = "(model < ? OR model > ?)"
 
 
 def ensure(tx: Transaction, texts: Set[str]) -> None:
-    """In one order, or two nodes that bring the same new shapes could wait for each other."""
+    """Adds the missing shapes. It sorts them, so that two nodes that add the same ones cannot deadlock."""
     tx.run_given(
         [*zip(texts)],
         "INSERT INTO shapes (text, model) SELECT DISTINCT column1, '' FROM given "
@@ -19,7 +19,7 @@ def ensure(tx: Transaction, texts: Set[str]) -> None:
 
 
 def each(tx: Transaction, ids: Sequence[int]) -> Iterator[tuple[int, str, bytes | None]]:
-    """Its id, and its vector after the model that made it."""
+    """Yields each shape's id, the model that embedded it, and its vector."""
     for some in batches(ids):
         yield from tx.rows(f"SELECT id, model, vector FROM shapes WHERE id IN ({marks(some)})", *some)
 
@@ -31,7 +31,7 @@ def texts(tx: Transaction, ids: Iterable[int]) -> dict[int, str]:
 
 
 def waiting(tx: Transaction, model: str, limit: int) -> dict[int, str]:
-    """Those without a vector from this model."""
+    """Finds shapes that have no vector from this model, as their texts by id."""
     return dict(tx.rows(f"SELECT id, text FROM shapes WHERE {_OTHER_MODEL} LIMIT ?", model, model, limit))
 
 
@@ -41,7 +41,11 @@ def waiting_in_scope(tx: Transaction, model: str, namespace: str, scope: str, li
             f"SELECT id, text FROM shapes WHERE {_OTHER_MODEL} AND EXISTS (SELECT 1 FROM examples "
             "INDEXED BY examples_by_shape WHERE shape_id = shapes.id AND namespace = ? AND scope = ?) "
             "LIMIT ?",
-            *(model, model, namespace, scope, limit),
+            model,
+            model,
+            namespace,
+            scope,
+            limit,
         )
     )
 

@@ -16,7 +16,7 @@ class Carried(NamedTuple):
     seq: int
     sha: str
     origin: int | None
-    """Whose indexed text it shares. None has it indexed, and its details read, anew."""
+    """The row whose indexed text it shares. With None, it is indexed and its details are read anew."""
     execution_id: str
     intent: str
     connectors: str
@@ -25,7 +25,7 @@ class Carried(NamedTuple):
 
 
 def of_repo(tx: Transaction, repo_id: str) -> Iterator[Carried]:
-    """The oldest first, and read a page at a time."""
+    """Yields a repo's rows, oldest first, and reads them a page at a time."""
     columns = "seq, sha, coalesce(origin, seq), execution_id, intent, connectors, digest, branch"
     sql, after = f"SELECT {columns} FROM runs WHERE repo_id = ? AND seq > ? ORDER BY seq LIMIT ?", 0
     while rows := tx.rows(sql, repo_id, after, ROWS_AT_ONCE):
@@ -34,7 +34,7 @@ def of_repo(tx: Transaction, repo_id: str) -> Iterator[Carried]:
 
 
 def discard_all(tx: Transaction, repo_id: str, discard_id: str) -> None:
-    """The rows go to `discard_id`, to be removed later."""
+    """Moves a repo's rows to `discard_id`, to be removed later."""
     tx.run(f"UPDATE{tx.or_fail} runs SET repo_id = ? WHERE repo_id = ?", discard_id, repo_id)
 
 

@@ -14,7 +14,7 @@ def _digest(execution_id: str, of_record: bytes | None) -> bytes:
 
 
 def add(tx: Transaction, repo_id: str, shas: Iterable[str]) -> None:
-    """While the runs still have their rows."""
+    """Leaves a tombstone for each of these runs, which must still have their rows."""
     rows = tx.rows_given(
         [(repo_id, sha) for sha in shas],
         "SELECT execution_id, digest, sha FROM given "
@@ -25,7 +25,7 @@ def add(tx: Transaction, repo_id: str, shas: Iterable[str]) -> None:
 
 
 def among(tx: Transaction, wanted: Iterable[RunKey]) -> dict[RunKey, str]:
-    """Those that have expired, each with the commit that it had."""
+    """Finds the runs that have expired, each with the commit that it had."""
     by_digest = {(key[0], _digest(*key[1:])): key for key in wanted}
     rows = tx.rows_given(
         [*by_digest],
@@ -40,7 +40,7 @@ def commits(tx: Transaction, repo_id: str) -> set[str]:
 
 
 def follow_rewrite(tx: Transaction, repo_id: str, renamed: Mapping[str, str]) -> None:
-    """An expired run may still be where a history begins."""
+    """Renames the commits of expired runs, since one may still be where a history begins."""
     tx.run_many(
         "UPDATE expired_runs SET sha = ? WHERE repo_id = ? AND sha = ?",
         [(renamed[sha], repo_id, sha) for sha in commits(tx, repo_id) & renamed.keys()],
@@ -50,7 +50,7 @@ def follow_rewrite(tx: Transaction, repo_id: str, renamed: Mapping[str, str]) ->
 def copy(
     tx: Transaction, source_id: str, fork_id: str, after: tuple[bytes, str], limit: int
 ) -> list[tuple[bytes, str]]:
-    """Returns the keys that it copied, in order."""
+    """Copies a page of tombstones to a fork, and returns their keys in order."""
     where = "repo_id = ? AND (run_digest, sha) > (?, ?) ORDER BY run_digest, sha"
     found = tx.rows(
         f"SELECT run_digest, sha FROM expired_runs WHERE {where} LIMIT ?", source_id, *after, limit

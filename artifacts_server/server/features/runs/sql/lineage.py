@@ -49,6 +49,7 @@ def _citing(repo_id: str, sha: str) -> tuple[str, ...]:
 
 
 def children(tx: Transaction, repo_id: str, sha: str) -> list[Run]:
+    """Lists the runs that were shown this commit."""
     rows = tx.rows(
         f"SELECT {runs.COLUMNS} FROM lineage "
         "CROSS JOIN runs ON runs.repo_id = lineage.repo_id AND runs.sha = lineage.sha "
@@ -59,11 +60,12 @@ def children(tx: Transaction, repo_id: str, sha: str) -> list[Run]:
 
 
 def child_commits(tx: Transaction, repo_id: str, sha: str) -> list[tuple[str, str]]:
-    """Each one's repo id and commit id, whether or not that run is still there."""
+    """Lists the repo id and commit id of each run that was shown this commit, even if that run is gone."""
     return tx.rows(f"SELECT repo_id, sha FROM lineage WHERE {_CITING}", *_citing(repo_id, sha))
 
 
 def parents(tx: Transaction, run: Run) -> list[Run]:
+    """Lists the runs that this run was shown."""
     sql = "SELECT parent_repo_id, parent_prefix FROM lineage WHERE repo_id = ? AND sha = ?"
     cited = tx.rows(sql, run.repo_id, run.sha)
     return [parent for repo_id, prefix in cited if (parent := runs.by_commit(tx, repo_id, prefix))]
@@ -83,7 +85,9 @@ def copy(tx: Transaction, source_id: str, fork_id: str, shas: Sequence[str]) -> 
     tx.run(
         "INSERT INTO lineage SELECT parent_repo_id, parent_prefix, ?, sha, place, scopes "
         f"FROM lineage WHERE repo_id = ? AND sha IN ({marks(shas)})",
-        *(fork_id, source_id, *shas),
+        fork_id,
+        source_id,
+        *shas,
     )
 
 
@@ -105,7 +109,9 @@ def follow_example(tx: Transaction, repo_id: str, sha: str, new_repo_id: str, ne
     tx.run(
         f"INSERT INTO lineage SELECT ?, ?, repo_id, sha, place, scopes FROM lineage WHERE {_CITING} "
         "ON CONFLICT DO NOTHING",
-        *(new_repo_id, new_sha, *_citing(repo_id, sha)),
+        new_repo_id,
+        new_sha,
+        *_citing(repo_id, sha),
     )
 
 
@@ -118,13 +124,16 @@ def repoint(tx: Transaction, repo_id: str, prefix: str, sha: str) -> None:
     cited = "FROM lineage WHERE parent_repo_id = ? AND parent_prefix = ?"
     tx.run(
         f"INSERT INTO lineage SELECT ?, ?, repo_id, sha, place, scopes {cited} ON CONFLICT DO NOTHING",
-        *(repo_id, sha, repo_id, prefix),
+        repo_id,
+        sha,
+        repo_id,
+        prefix,
     )
     tx.run(f"DELETE {cited}", repo_id, prefix)
 
 
 def follow_rewrite(tx: Transaction, repo_id: str, renamed: Mapping[str, str], offered: set[str]) -> None:
-    """`offered` are the old ids by which an agent may yet cite a run."""
+    """Moves links to rewritten commits. `offered` are the old ids by which an agent may yet cite a run."""
     linked = {
         sha for (sha,) in tx.rows("SELECT sha FROM lineage WHERE repo_id = ?", repo_id) if sha in renamed
     }
@@ -145,13 +154,13 @@ def follow_rewrite(tx: Transaction, repo_id: str, renamed: Mapping[str, str], of
 
 
 def forget_unless_linked(tx: Transaction, repo_id: str) -> None:
-    """For a deleted repo. No walk passes through one whose runs were shown nothing."""
+    """Forgets a deleted repo if its runs were shown nothing, since no walk then passes through it."""
     if not tx.row("SELECT 1 FROM lineage WHERE repo_id = ? LIMIT 1", repo_id):
         _forget(tx, repo_id)
 
 
 def remove_of_namespace(tx: Transaction, namespace: str) -> None:
-    """Its repos are deleted, so each has a former name."""
+    """Removes a namespace's links. Its repos are deleted by now, so each has a former name."""
     for (repo_id,) in tx.rows("SELECT DISTINCT repo_id FROM former_names WHERE namespace = ?", namespace):
         tx.run("DELETE FROM lineage WHERE repo_id = ?", repo_id)
         _forget(tx, repo_id)

@@ -47,17 +47,17 @@ class RunFilter(NamedTuple):
     status: str | None = None
     connector: str | None = None
     verdict: str | None = None
-    """It may be "none", for the runs that nobody has judged."""
+    """The verdict to match, or "none" for the runs that nobody has judged."""
     terms: Sequence[str] = ()
     tags: Sequence[Tag] = ()
-    """Only a tagged run can match these."""
+    """The tags that a run must have. Only a tagged run can match them."""
     since: int = 0
     until: int = END
     lacks: str | None = None
-    """"model", or "label:" and a key."""
+    """What a run must lack: "model", or "label:" and a key."""
     has_failed_calls: bool = False
     once_among: Selection | None = None
-    """An execution that several of these repos hold is kept only for the oldest of them."""
+    """The repos among which an execution counts once. Only the oldest that holds it keeps it."""
     with_rollbacks: bool = True
 
 
@@ -76,6 +76,7 @@ class Source(NamedTuple):
 
 
 def source(tx: Transaction, selection: Selection, only: RunFilter, *, is_for_a_page: bool = False) -> Source:
+    """Builds the FROM and WHERE for a filter, starting from the index that leads to the fewest runs."""
     covered, values = selection.condition("runs.repo_id")
     conditions = {covered: values} | _on_the_row(tx, only)
     required = [run_tags.number(selection.namespace, tag) for tag in only.tags]
@@ -156,20 +157,23 @@ def _holds(tx: Transaction, matching: str) -> str:
 
 
 def _hits_lead(tx: Transaction, only: RunFilter, is_for_a_page: bool) -> bool:
-    """A page of a common word fills sooner from the newest runs. A rare word would pass them all."""
+    """Says whether to start from the text index's hits.
+
+    A page of a common word fills sooner from the newest runs. A rare word would pass them all.
+    """
     matching, query = run_texts.holding(tx, only.terms)
     return not is_for_a_page or tx.value(f"SELECT count(*) FROM ({matching} LIMIT ?)", query, MANY) < MANY
 
 
 def label_value(tx: Transaction) -> str:
-    """An expression that takes the label's key."""
+    """Gives the SQL for a label's value. It takes the label's key as a parameter."""
     if tx.is_sqlite:
         return "(SELECT value FROM json_each(labels) WHERE key = ?)"
     return "(CAST(labels AS json) ->> CAST(? AS TEXT))"
 
 
 def _only_for_the_oldest(covered: Selection) -> tuple[str, list[object]]:
-    """Each search is made only for the few rows that can need it."""
+    """Gives the SQL that keeps a run only in its oldest repo. Each subquery runs only where it is needed."""
     is_seen, values = covered.condition("kin.id", "kin")
 
     def unless_held_by(kin: str) -> str:
@@ -184,7 +188,7 @@ def _only_for_the_oldest(covered: Selection) -> tuple[str, list[object]]:
 
 
 def _leading_tag(tx: Transaction, selection: Selection, only: RunFilter, required: list[int]) -> int | None:
-    """The tag with the fewest runs, if it is the best way in."""
+    """Picks the tag with the fewest runs, if the query is best started from it."""
     is_own_verdict = only.verdict not in (None, "none") and not counted_verdict(tx, only)[1]
     on_rows: dict[run_tags.Kind, str | None] = {
         "status": None if only.status == "completed" else only.status,
@@ -205,7 +209,7 @@ def _leading_tag(tx: Transaction, selection: Selection, only: RunFilter, require
 
 
 def _covers_few(tx: Transaction, selection: Selection) -> bool:
-    """Then the way in is through its repos. By time, it would pass all the namespace's other runs."""
+    """Says whether a selection has so few runs that starting from its repos beats a scan by time."""
     if selection.pattern == "*":
         return False
     covered, values = selection.condition()
@@ -232,8 +236,8 @@ def page(
     oldest_first: bool = False,
     offset: int = 0,
 ) -> list[Run]:
-    """A repo's runs are in the order of its history, and a namespace's by `listed_at`."""
-    if beyond and not selection.repo_id:  # Or the index might be entered at the filter's bound instead.
+    """Lists a page of runs. A repo's are in the order of its history, and a namespace's by `listed_at`."""
+    if beyond and not selection.repo_id:  # This makes the scan start at the cursor, not the filter's bound.
         narrower = (
             {"since": max(only.since, beyond[0])}
             if oldest_first
@@ -266,6 +270,7 @@ def times(
     oldest_first: bool = False,
     offset: int = 0,
 ) -> list[int]:
+    """Lists the `listed_at` of the runs that match."""
     chosen = source(tx, selection, only)
     order = f"listed_at {'ASC' if oldest_first else 'DESC'}"
     sql = f"SELECT listed_at {chosen.sql} ORDER BY {order} LIMIT ? OFFSET {_HIDDEN_NUMBER}"

@@ -13,7 +13,7 @@ from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.wire.runs import deciding_step
 
 MAX_STEPS = 5000
-"""Of a longer session, only the newest steps are read."""
+"""The most steps that are read of a session. Of a longer one, they are the newest."""
 
 
 class Session(NamedTuple):
@@ -39,7 +39,8 @@ def steps(tx: Transaction, session: Session, limit: int = MAX_STEPS) -> list[Ste
     rows = tx.rows(
         "SELECT execution_id, sha, verdict IS NOT NULL FROM runs INDEXED BY runs_by_session "
         "WHERE repo_id = ? AND session = ? ORDER BY seq DESC LIMIT ?",
-        *(*session, limit),
+        *session,
+        limit,
     )
     firsts: dict[str, Step] = {}
     for row in reversed(rows):

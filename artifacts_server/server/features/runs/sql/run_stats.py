@@ -1,4 +1,4 @@
-"""Sums over runs. The database does the work, since it holds no lock of Python's meanwhile."""
+"""Sums over runs. The database does the work, since it does not hold the GIL meanwhile."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -30,14 +30,14 @@ class Group(NamedTuple):
     output_tokens: int
     cost_usd: float
     durations_us: str | None
-    """With commas between."""
+    """The runs' durations, with commas between."""
 
 
 class _Dialect(NamedTuple):
     each: str
     """A table with a row for each member of the JSON object in a column."""
     item: str
-    """Of that member, which is an array."""
+    """An item of that member, which is an array."""
     durations: str
 
 
@@ -56,7 +56,7 @@ _POSTGRES = _Dialect(
 def groups(
     tx: Transaction, selection: Selection, only: RunFilter, by: Sequence[str | int], limit: int
 ) -> list[Group]:
-    """A number in `by` is the length of a period, in milliseconds."""
+    """Sums the runs in groups. A number in `by` is the length of a period, in milliseconds."""
     dialect = _SQLITE if tx.is_sqlite else _POSTGRES
     tables, where, values, _ = run_lists.source(tx, selection, only)
     calls, failed_calls = "calls", "failed_calls"
@@ -78,7 +78,10 @@ def groups(
     rows = tx.rows(
         f"SELECT {', '.join(keys + sums)} {tables} WHERE {where} {grouping} LIMIT ?",
         *(name.removeprefix(LABEL) for name in by if isinstance(name, str) and name.startswith(LABEL)),
-        *(*for_verdict, *for_verdict, *values, limit),
+        *for_verdict,
+        *for_verdict,
+        *values,
+        limit,
     )
     return [Group(row[: len(by)], *row[len(by) :]) for row in rows]
 

@@ -38,6 +38,7 @@ COLUMNS = ", ".join(Tagged._fields)
 
 @lru_cache(1024)
 def number(namespace: str, tag: Tag) -> int:
+    """Hashes a namespace's tag to the 64-bit key under which it is stored."""
     text = f"{namespace.lower()} {tag[0]} {tag[1]}"
     return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
@@ -81,7 +82,7 @@ def count(tx: Transaction, tag_number: int, since: int, until: int, at_most: int
 
 
 def commits_lacking(tx: Transaction, repo_id: str) -> set[str]:
-    """Of a repo's tagged runs, those that a filter would miss."""
+    """Finds the commits of a repo's tagged runs that a filter would miss."""
     lacking, after = set(), 0
     sql = f"SELECT sha, {COLUMNS} FROM runs WHERE repo_id = ? AND seq > ? AND is_tagged ORDER BY seq LIMIT ?"
     is_there = "SELECT 1 FROM run_tags WHERE tag = column1 AND run_listed_at = column2 AND run_seq = column3"

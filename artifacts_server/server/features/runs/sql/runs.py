@@ -13,7 +13,7 @@ from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches, marks
 
 SHORTEST_PREFIX = 7
-"""Of a commit id that names a run."""
+"""The fewest digits of a commit id that can name a run."""
 
 
 class Details(NamedTuple):
@@ -27,19 +27,19 @@ class Details(NamedTuple):
     session: str | None = None
     model: str | None = None
     labels: str | None = None
-    """JSON, with each value as text."""
+    """Its labels as JSON, with each value as text."""
     by_connector: str | None = None
-    """JSON: for each name, its calls and its failed calls."""
+    """Each connector's count of calls and of failed calls, as JSON."""
     by_method: str | None = None
     """The same for each `connector.method`, with its connector third."""
     failures: str | None = None
-    """JSON: a list of `CallFailure`."""
+    """A list of `CallFailure`, as JSON."""
     error: str | None = None
     context: str | None = None
-    """JSON: all of its fields."""
+    """All the fields of its context, as JSON."""
 
     def tagged(self) -> tuple[str | None, str | None, str | None, str | None, str | None]:
-        """The last fields of `Tagged`."""
+        """Gives the last fields of `Tagged`."""
         return self.session, self.model, self.labels, self.by_connector, self.by_method
 
 
@@ -52,7 +52,7 @@ class Run(NamedTuple):
     intent: str
     at: int
     digest: bytes | None
-    """Of the record as it was sent, to tell a retry from a clash. A pushed or purged run has none."""
+    """The digest of the record as sent, which tells a retry from a clash. A pushed or purged run has none."""
     listed_at: int
     """`at`, or when it arrived if that was earlier: a client's date must not keep a run on top."""
     repo_name: str
@@ -62,11 +62,11 @@ class Run(NamedTuple):
     duration_us: int | None
     judgement: Judgement | None
     details: Details | None
-    """None until they have been read from its commit."""
+    """Its details, or None until they have been read from its commit."""
 
     @classmethod
     def of(cls, row: Sequence[Any]) -> "Run":
-        """From `COLUMNS`."""
+        """Builds a run from a row of `COLUMNS`."""
         judgement, details = row[_OWN], row[_OWN + 1 :]
         return cls._make(
             [
@@ -136,7 +136,7 @@ def latest_of_execution(tx: Transaction, repo_id: str, execution_id: str) -> Run
 
 
 def by_commit(tx: Transaction, repo_id: str, prefix: str) -> Run | None:
-    """None also when the prefix fits several."""
+    """Finds a run by the start of its commit id. Returns None if that fits no run, or several."""
     rows = tx.rows(
         f"{SELECT} WHERE runs.repo_id = ? AND sha >= ? AND sha < ? LIMIT 2", repo_id, prefix, prefix + "g"
     )
@@ -152,13 +152,13 @@ def newest_seq(tx: Transaction) -> int:
 
 
 def following(tx: Transaction, run: Run, limit: int) -> list[Run]:
-    """The next that its repo was given, on any branch."""
+    """Lists the next runs that this run's repo was given, on any branch."""
     sql = f"{SELECT} WHERE runs.repo_id = ? AND seq > ? AND {NOT_A_REPEAT} ORDER BY seq LIMIT ?"
     return [*map(Run.of, tx.rows(sql, run.repo_id, run.seq, limit))]
 
 
 def of_execution(tx: Transaction, run: Run) -> list[Run]:
-    """Itself, and its rollback or the run that it rolled back."""
+    """Lists a run with its rollback, or with the run that it rolled back."""
     sql = f"{SELECT} WHERE runs.repo_id = ? AND execution_id = ? AND {NOT_A_REPEAT}"
     return sorted(map(Run.of, tx.rows(sql, run.repo_id, run.execution_id)), key=lambda each: each.seq)
 
@@ -180,6 +180,7 @@ def failed_among(tx: Transaction, executions: Iterable[tuple[str, str]]) -> set[
 
 
 def joined(connectors: Sequence[str]) -> str:
+    """Writes connectors as the column stores them, with a newline on both sides of each."""
     return "\n" + "".join([f"{name}\n" for name in connectors])
 
 
@@ -187,8 +188,17 @@ def add(tx: Transaction, new: Sequence[tuple[Repo, NewRun]], now: int) -> None:
     listed = [(repo, run, min(run.at, now), joined(run.connectors)) for repo, run in new]
     rows = [
         (
-            *(repo.id, repo.namespace, *run[:5], listed_at, connectors, run.digest),
-            *(now, run.duration_us, run.branch, bool(run.details), *(run.details or _UNREAD)),
+            repo.id,
+            repo.namespace,
+            *run[:5],
+            listed_at,
+            connectors,
+            run.digest,
+            now,
+            run.duration_us,
+            run.branch,
+            bool(run.details),
+            *(run.details or _UNREAD),
         )
         for repo, run, listed_at, connectors in listed
     ]
@@ -206,7 +216,7 @@ def add(tx: Transaction, new: Sequence[tuple[Repo, NewRun]], now: int) -> None:
 
 
 def first_of_each(tx: Transaction, wanted: Iterable[tuple[str, str, str]]) -> dict[tuple[str, str, str], Run]:
-    """Those that exist, by repo id, execution id and status."""
+    """Finds the first run for each repo id, execution id and status that has one."""
     rows = tx.rows_given(
         [*wanted],
         f"SELECT {COLUMNS} FROM given "
@@ -220,7 +230,7 @@ def first_of_each(tx: Transaction, wanted: Iterable[tuple[str, str, str]]) -> di
 
 
 def executions_among(tx: Transaction, wanted: Iterable[tuple[str, str, str]]) -> set[tuple[str, str, str]]:
-    """As `first_of_each`, from the index alone."""
+    """Picks the keys that `first_of_each` would find, from the index alone."""
     sql = (
         "SELECT repo_id, execution_id, status FROM given "
         "CROSS JOIN runs ON repo_id = column1 AND execution_id = column2 AND status = column3 WHERE TRUE"
@@ -229,7 +239,7 @@ def executions_among(tx: Transaction, wanted: Iterable[tuple[str, str, str]]) ->
 
 
 def commits_among(tx: Transaction, wanted: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
-    """Each is a repo's id and a commit id."""
+    """Picks the pairs of a repo id and a commit id that are runs."""
     sql = "SELECT repo_id, sha FROM given CROSS JOIN runs ON repo_id = column1 AND sha = column2 WHERE TRUE"
     return set(tx.rows_given([*wanted], sql))
 
@@ -257,7 +267,9 @@ def copy(tx: Transaction, seqs: Sequence[int], fork_id: str, namespace: str) -> 
     tx.run(
         f"INSERT INTO runs (repo_id, namespace, origin, {kept}) "
         f"SELECT ?, ?, coalesce(origin, seq), {kept} FROM runs WHERE seq IN ({marks(seqs)}) ORDER BY seq",
-        *(fork_id, namespace, *seqs),
+        fork_id,
+        namespace,
+        *seqs,
     )
 
 
@@ -266,14 +278,14 @@ def commits(tx: Transaction, repo_id: str) -> set[str]:
 
 
 def repos_with_older(tx: Transaction, namespace: str, before: int, after_name: str, limit: int) -> list[str]:
-    """The names of those whose first run was received before then."""
+    """Names the repos whose first run was received before a time."""
     first = "SELECT received_at FROM runs WHERE repo_id = repos.id ORDER BY seq LIMIT 1"
     sql = f"SELECT name FROM repos WHERE namespace = ? AND name > ? AND ({first}) < ? ORDER BY name LIMIT ?"
     return [name for (name,) in tx.rows(sql, namespace, after_name, before, limit)]
 
 
 def received_before(tx: Transaction, repo_id: str, before: int) -> dict[str, str]:
-    """Each one's execution id by its commit, the oldest first."""
+    """Maps the commit of each run received before a time to its execution id, oldest first."""
     sql = "SELECT sha, execution_id FROM runs WHERE repo_id = ? AND received_at < ? ORDER BY seq"
     return dict(tx.rows(sql, repo_id, before))
 
@@ -281,12 +293,12 @@ def received_before(tx: Transaction, repo_id: str, before: int) -> dict[str, str
 def commits_of_executions(
     tx: Transaction, repo_id: str, execution_ids: Iterable[str]
 ) -> list[tuple[str, str]]:
-    """Each execution id with a commit."""
+    """Finds these executions' runs, as pairs of an execution id and a commit."""
     return _pairs(tx, repo_id, "execution_id", execution_ids)
 
 
 def executions_of_commits(tx: Transaction, repo_id: str, shas: Iterable[str]) -> list[tuple[str, str]]:
-    """As `commits_of_executions`, from the other side."""
+    """Finds these commits' runs, as pairs of an execution id and a commit."""
     return _pairs(tx, repo_id, "sha", shas)
 
 
@@ -301,7 +313,7 @@ def remove_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
 
 
 def remove_some(tx: Transaction, repo_id: str, limit: int) -> int:
-    """Neighbouring rows share their pages. In any other order, each row would rewrite a page of its own."""
+    """Removes a repo's oldest rows. Those share pages, while in any other order each would rewrite one."""
     return _remove(tx, repo_id, "ORDER BY seq LIMIT ?", limit)
 
 
@@ -329,7 +341,7 @@ def _remove(tx: Transaction, repo_id: str, which: str, *values: object) -> int:
 def guard_new(
     tx: Transaction, repo_id: str, recorded: Iterable[tuple[str, str]], pushed: Iterable[str]
 ) -> None:
-    """`recorded` are execution ids with their statuses, and `pushed` are commits."""
+    """Guards that these runs are new. `recorded` are execution ids with statuses; `pushed` are commits."""
     tx.guard(
         [(repo_id, *each) for each in recorded],
         "EXISTS (SELECT 1 FROM runs WHERE repo_id = column1 AND execution_id = column2 AND status = column3)",

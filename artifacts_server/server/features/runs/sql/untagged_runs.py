@@ -31,7 +31,7 @@ def next_namespace(tx: Transaction, after: str) -> str | None:
 
 
 def page(tx: Transaction, selection: Selection, before: int, limit: int) -> list[Run]:
-    """The newest first, since those are asked about most."""
+    """Lists a page of untagged runs, newest first, since those are asked about most."""
     covered, values = selection.condition("repos.id")
     tables = WITH_REPOS.replace("runs", "runs INDEXED BY runs_untagged", 1)
     where = f"runs.namespace = ? AND NOT is_tagged AND seq < ? AND {covered}"
@@ -40,7 +40,7 @@ def page(tx: Transaction, selection: Selection, before: int, limit: int) -> list
 
 
 def tag(tx: Transaction, completed: Sequence[Run]) -> None:
-    """Saves their details too. A row that has been tagged, rewritten or removed meanwhile is passed over."""
+    """Saves runs' details and tags. It passes over a row that was tagged, rewritten or removed meanwhile."""
     tx.lock(*(run.repo_id for run in completed))
     by_seq = {run.seq: run for run in completed}
     rows = tx.rows_given(
