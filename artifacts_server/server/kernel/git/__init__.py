@@ -1,1 +1,1 @@
-"""Objects, packs, the wire protocol and the `git` program. Knows nothing of HTTP or SQL."""
+"""Objects, packs, the wire protocol and the `git` program. This package knows nothing of HTTP or SQL."""

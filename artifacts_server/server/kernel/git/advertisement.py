@@ -38,7 +38,7 @@ def capabilities_v2() -> bytes:
 def advertise(
     service: Service, version: int, head: bytes, refs: Sequence[Ref], shallow: Sequence[str] = ()
 ) -> bytes:
-    """Protocol v0 or v1. Pushes have no v2, so they answer that request with v0."""
+    """Advertises refs in protocol v0 or v1. Pushes have no v2, so a request for it is answered with v0."""
     rows: list[tuple[str, bytes]] = []
     if service == "git-upload-pack":
         capabilities = [*_FETCH, b"symref=HEAD:" + head, *_COMMON]
@@ -81,7 +81,7 @@ class RefListing:
 
     @classmethod
     def parse(cls, request: bytes) -> "RefListing | None":
-        """None for a `fetch` command."""
+        """Parses an `ls-refs` command, or returns None for a `fetch` command."""
         # Arguments are told by name, not position: isomorphic-git sends no delimiter before them.
         lines = list(islice(pktline.lines(request), MAX_LISTING_ARGUMENTS + 1))
         if b"command=fetch" in lines:
@@ -94,7 +94,7 @@ class RefListing:
         return cls(hint, b"symrefs" in lines, b"peel" in lines, b"unborn" in lines)
 
     def ranges(self, head: bytes) -> list[bytes]:
-        """The fewest prefixes that cover the refs which `answer` needs."""
+        """Gives the fewest prefixes that cover the refs which `answer` needs."""
         found: list[bytes] = []
         for prefix in sorted({head, *self.prefixes}):
             if not found or not prefix.startswith(found[-1]):

@@ -15,6 +15,8 @@ from artifacts_server.server.kernel.git.program import Git
 
 
 class Tip(NamedTuple):
+    """The kind of object that a ref would point at and, for a tag, what that finally points at."""
+
     kind: Kind
     peeled: str | None
 
@@ -26,12 +28,12 @@ class LoggedCommit(NamedTuple):
 
 
 def with_objects_of(quarantine: Path) -> dict[str, str]:
-    """The environment in which git sees a quarantine's objects beside the repo's own."""
+    """Makes the environment in which git sees a quarantine's objects beside the repo's own."""
     return {"GIT_OBJECT_DIRECTORY": str(quarantine), "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
 
 
 def with_objects_of_repo(other: Path) -> dict[str, str]:
-    """Quoted, since a colon would otherwise end the path."""
+    """Makes the environment in which git sees another repo's objects too. The quotes protect a colon."""
     path = str(other / "objects").replace("\\", "\\\\").replace('"', '\\"')
     return {"GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{path}"'}
 
@@ -47,7 +49,7 @@ class Graph:
         self._env = with_objects_of(quarantine) if quarantine else {}
 
     async def tips(self, ids: Iterable[str]) -> dict[str, Tip]:
-        """Those of `ids` that exist."""
+        """Describes those of `ids` that exist."""
         questions = "".join(f"{oid}\n{oid}^{{}}\n" for oid in set(ids)).encode()
         if not questions:
             return {}
@@ -61,7 +63,7 @@ class Graph:
         }
 
     async def is_ancestor(self, old: str, new: str) -> bool:
-        """False also when `old` leads to no commit, and so has no history."""
+        """Says whether `new` reaches `old`. It does not if `old` leads to no commit."""
         return any(await self._rev_list([old], [], "--max-count=1")) and not await self.only_reachable_from(
             [old], [new]
         )
@@ -77,7 +79,7 @@ class Graph:
         return await self._rev_list(tips, [], "--topo-order", "--reverse")
 
     async def parents(self, tips: Sequence[str]) -> dict[str, list[str]]:
-        """Of each commit that `tips` reach, parents first."""
+        """Finds the parents of each commit that `tips` reach. Parents come before their children."""
         found: dict[str, list[str]] = {}
         arguments = ("rev-list", "--topo-order", "--reverse", "--parents")
         async with aclosing(self._records(b"\n", *arguments, stdin=_range(tips, []))) as listed:
@@ -86,11 +88,11 @@ class Graph:
         return found
 
     async def stored_bytes(self, tips: Sequence[str]) -> int:
-        """What all that `tips` reach takes in its packs."""
+        """Counts the bytes that everything reached from `tips` takes in its packs."""
         return sum(map(int, await self._rev_list(tips, [], "--objects", "--disk-usage")))
 
     async def only_reachable_from(self, tips: Sequence[str], hidden: Iterable[str]) -> list[str]:
-        """The commits that `tips` reach and `hidden` do not."""
+        """Finds the commits that `tips` reach and `hidden` do not."""
         hidden = list(hidden)
         candidates = dict.fromkeys(await self._rev_list(tips, hidden))
         if candidates and hidden:
@@ -103,7 +105,7 @@ class Graph:
         return list(candidates)
 
     async def _rev_list(self, tips: Sequence[str], hidden: Iterable[str], *options: str) -> Iterator[str]:
-        """One line at a time, since a list of a long history takes three times the memory."""
+        """Runs `rev-list`, and gives its lines lazily: a list would take three times the memory."""
         if not tips:
             return iter(())
         output = await self._git.run(
@@ -114,7 +116,7 @@ class Graph:
     async def mentioning(
         self, text: str, tips: Sequence[str], hidden: Iterable[str]
     ) -> AsyncGenerator[list[LoggedCommit], None]:
-        """The commits that `tips` reach whose message holds `text`, parents first, a few at a time.
+        """Yields the commits that `tips` reach whose message holds `text`, parents first, a few at a time.
 
         `hidden` only saves work: some of what it reaches may be given too.
         """
@@ -127,7 +129,10 @@ class Graph:
                 yield [_logged(*record.split(b" ", 2)) for record in records]
 
     async def log(self, tip: str, hidden: str) -> AsyncGenerator[list[tuple[LoggedCommit, list[str]]], None]:
-        """As `mentioning`, but every commit, and each with its parents."""
+        """Yields the commits that `tip` reaches, each with its parents, parents first and a few at a time.
+
+        `hidden` only saves work: some of what it reaches may be given too.
+        """
         arguments = ("log", "--reverse", "--topo-order", "-z", "--format=%P%n%H %ct %B")
         async with aclosing(self._records(b"\0", *arguments, stdin=_range([tip], [hidden]))) as found:
             async for records in found:

@@ -23,13 +23,14 @@ _POINTER_SIZED = re.compile(rb"(?m)^(\w{40}) blob 1[2-4]\d$")
 async def reached(
     git: Git, repo: Path, revisions: Iterable[str], workspace: Path | None, env: Mapping[str, str] = {}
 ) -> dict[str, int]:
-    """The oids that they point at, each with its stated size."""
+    """Finds the oids named by the pointers that `revisions` reach, each with its stated size."""
     return dict((await by_blob(git, repo, revisions, workspace, env)).values())
 
 
 async def by_blob(
     git: Git, repo: Path, revisions: Iterable[str], workspace: Path | None, env: Mapping[str, str] = {}
 ) -> dict[str, lfs.Pointer]:
+    """Finds the pointers that `revisions` reach, keyed by the id of each one's blob."""
     if not (asked := "".join(f"{each}\n" for each in revisions).encode()):
         return {}
     return await _read(git, repo, git.stream(repo, *_SMALL_BLOBS, stdin=asked, env=env), workspace, env)
@@ -72,7 +73,7 @@ async def _read(
 
 
 def _read_whole_blobs(output: bytes, found: dict[str, lfs.Pointer]) -> bytes:
-    """Returns the rest."""
+    """Adds the pointers in `cat-file`'s output to `found`, and returns the unfinished rest."""
     position = 0
     while (start := output.find(b"\n", position) + 1) > 0:
         name, _, size = output[position:start].split()

@@ -26,7 +26,7 @@ _NOT_CHARACTER_SETS = {"idna", "punycode", "raw-unicode-escape", "unicode-escape
 
 
 class Kind(IntEnum):
-    """Numbered as in a pack."""
+    """An object's type, numbered as in a pack."""
 
     COMMIT = 1
     TREE = 2
@@ -67,7 +67,7 @@ class TreeEntry(NamedTuple):
 
     @property
     def is_blob(self) -> bool:
-        """A file or a symbolic link. What is neither this nor a folder is a submodule."""
+        """Says whether it is a file or a symbolic link. What is neither, nor a folder, is a submodule."""
         return stat.S_ISREG(self.mode) or stat.S_ISLNK(self.mode)
 
 
@@ -90,7 +90,10 @@ def read_tree(body: bytes) -> dict[bytes, TreeEntry]:
 
 
 def tree_entries(body: bytes, offset: int) -> Iterator[tuple[int, bytes, TreeEntry]]:
-    """From the entry at that offset on, each with its own. ValueError if no entry begins there."""
+    """Yields a tree's entries from `offset` on, each with its own offset and its name.
+
+    It raises ValueError if no entry begins there.
+    """
     while offset < len(body):
         if not (found := _TREE_ENTRY.match(body, offset)):
             raise ValueError(f"no tree entry begins at {offset}")
@@ -104,7 +107,7 @@ def build_tree(entries: Mapping[bytes, TreeEntry]) -> GitObject:
 
 
 def read_commit(body: bytes) -> Commit:
-    """As `git log` reads it, malformed names and dates included. dulwich's parser refuses those."""
+    """Parses a commit as `git log` does, even with the malformed names and dates that dulwich refuses."""
     lines = body.partition(b"\n\n")[0].split(b"\n")
     parents = []
     for line in lines[1:]:
@@ -117,7 +120,7 @@ def read_commit(body: bytes) -> Commit:
 
 
 def _in_utf8(body: bytes) -> bytes:
-    """A commit that is not in the encoding that it names stays as it is."""
+    """Converts a commit to UTF-8. One that is not in the encoding that it names stays as it is."""
     if named := _ENCODING.search(body.partition(b"\n\n")[0]):
         with suppress(LookupError, ValueError):
             if (encoding := codecs.lookup(named[1].decode()).name) not in _NOT_CHARACTER_SETS:
@@ -126,7 +129,7 @@ def _in_utf8(body: bytes) -> bytes:
 
 
 def _person(header: bytes, field: bytes) -> Person:
-    """Of several such lines, the last counts."""
+    """Parses the author's or the committer's line. Of several such lines, the last counts."""
     _, found, rest = header.rpartition(field)
     line = rest.partition(b"\n")[0]
     if not found or not (person := _PERSON.match(line)):
@@ -136,13 +139,13 @@ def _person(header: bytes, field: bytes) -> Person:
 
 
 def read_seconds(digits: bytes) -> int:
-    """Git shows a date that is missing, negative or past 64 bits as the start of 1970."""
+    """Parses a date as git does: one that is missing, negative or past 64 bits is the start of 1970."""
     digits = digits.lstrip(b"0")
     return int(digits) if digits.isdigit() and len(digits) < 20 and int(digits) < 1 << 63 else 0
 
 
 def without_history(body: bytes, message: bytes) -> GitObject:
-    """A commit with the same tree, people and dates, and no parent."""
+    """Makes a commit with the same tree, people and dates, and no parent."""
     header = _in_utf8(body.partition(b"\0")[0]).partition(b"\n\n")[0]
     people = [
         field + header.rpartition(field)[2].partition(b"\n")[0] for field in (b"\nauthor ", b"\ncommitter ")

@@ -27,7 +27,7 @@ _HEADER_BYTES = 32
 _BLOCK_BYTES = 512
 _LARGEST_READ_BYTES = 1 << 20
 _KEPT_BASE_BYTES = 2 << 20
-# About what keeping an object takes, apart from its body.
+# Keeping an object takes about this much, apart from its body.
 _BYTES_PER_BASE = 300
 
 
@@ -45,7 +45,7 @@ class PackReader:
         self._bases: LRUCache[int, GitObject] = LRUCache(
             _KEPT_BASE_BYTES, lambda base: _BYTES_PER_BASE + len(base.body)
         )
-        """By offset. Neighbours in a history share most of their chain of deltas."""
+        """The bases of recent deltas, by offset. Neighbours in a history share most of their chain."""
 
     def ids(self, prefix: str = "") -> Iterator[str]:
         if not prefix:
@@ -73,7 +73,7 @@ class PackReader:
         return found
 
     def describe(self, oid: str) -> ObjectInfo | None:
-        """Reads only headers, however large the object is."""
+        """Finds an object's kind and size. It reads only headers, however large the object is."""
         try:
             offset = self._offset(oid)
         except KeyError:
@@ -94,7 +94,7 @@ class PackReader:
         return read_entry_header(os.pread(self._descriptor, _HEADER_BYTES, offset))
 
     def _inflated(self, offset: int, header: EntryHeader, most: int | None = None) -> bytes:
-        """All of an entry's data, which zlib's checksum then covers, or only its first bytes."""
+        """Inflates all of an entry's data, which zlib's checksum then covers, or its first `most` bytes."""
         inflater, position, pieces = zlib.decompressobj(), offset + header.end, []
         room = header.size + 1 if most is None else most
         while room and not inflater.eof:

@@ -16,15 +16,23 @@ from isal import isal_zlib
 from artifacts_server.server.kernel.git.objects import GitObject, Kind, ObjectInfo
 
 OFFSET_DELTA, ID_DELTA = 6, 7
+HEADER = struct.Struct(">4sII")
+SMALL_PACK_BYTES = 128 << 10
+SMALL_PACK_OBJECTS = 256
+CHECKSUM_BYTES = 20
+_BLOCK_BYTES = 64 << 10
+_FAR = 1 << 31
+_STORED_BYTES = 400
+_INDEX_ENTRY = struct.Struct(">20sII")
 
 
 class EntryHeader(NamedTuple):
     type: int
     """A `Kind`, or one of the two kinds of delta."""
     size: int
-    """Of the inflated data, which for a delta is the delta itself."""
+    """The size of the inflated data, which for a delta is the delta itself."""
     base: int | str | None
-    """How many bytes before this entry a delta's base is, or else its id."""
+    """A delta's base, as the number of bytes by which it precedes this entry, or as its id."""
     end: int
 
 
@@ -47,23 +55,13 @@ def read_entry_header(data: bytes, start: int = 0) -> EntryHeader:
 
 
 def read_size(data: bytes, start: int) -> tuple[int, int]:
-    """Seven bits a byte, lowest first. Returns the number and where it ends."""
+    """Reads a number of seven bits a byte, lowest first. Returns the number and where it ends."""
     size = 0
     for count in range(9):
         size |= (data[start + count] & 0x7F) << 7 * count
         if not data[start + count] & 0x80:
             return size, start + count + 1
     raise ValueError("a size is too long")
-
-
-HEADER = struct.Struct(">4sII")
-SMALL_PACK_BYTES = 128 << 10
-SMALL_PACK_OBJECTS = 256
-CHECKSUM_BYTES = 20
-_BLOCK_BYTES = 64 << 10
-_FAR = 1 << 31
-_STORED_BYTES = 400
-_INDEX_ENTRY = struct.Struct(">20sII")
 
 
 class PackedObject(NamedTuple):
@@ -108,7 +106,7 @@ class SmallPack(NamedTuple):
 
 
 def fits_small_pack(objects: Iterable[PackedObject]) -> bool:
-    """Whether their pack, with its header and checksum, may go into a row of the catalog."""
+    """Says whether their pack, with its header and checksum, may go into a row of the catalog."""
     return HEADER.size + sum([len(each.data) for each in objects]) + CHECKSUM_BYTES <= SMALL_PACK_BYTES
 
 
@@ -131,14 +129,14 @@ class PackFiles(NamedTuple):
             return count_objects(file.read(HEADER.size))
 
     def write(self, objects: Iterable[PackedObject]) -> None:
-        """Write each object once. Git ignores a pack until its index appears, so that comes last."""
+        """Writes each object once. Git ignores a pack until its index appears, so that comes last."""
         entries: dict[bytes, int] = {}
         with self.pack.open("w+b") as file:
             offset = file.write(bytes(HEADER.size))
             for packed in objects:
                 oid = bytes.fromhex(packed.id)
                 if oid not in entries:
-                    # As one number, since a pair would take three times the memory.
+                    # Both go into one number, since a pair would take three times the memory.
                     entries[oid] = offset << 32 | zlib.crc32(packed.data)
                     offset += file.write(packed.data)
             file.seek(0)
@@ -154,7 +152,7 @@ class PackFiles(NamedTuple):
 
 
 def _index(entries: Mapping[bytes, int], pack_checksum: bytes) -> bytes:
-    """Version 2, from each id's offset and CRC. dulwich's writer is slow on small packs."""
+    """Builds a version 2 index from each id's offset and CRC. dulwich's writer is slow on small packs."""
     counts = [0] * 256
     ids, checksums, offsets, far = bytearray(), bytearray(), bytearray(), bytearray()
     for oid in sorted(entries):
@@ -181,7 +179,7 @@ def _entry_header(kind: Kind, size: int) -> bytes:
 
 def _deflated(body: bytes) -> bytes:
     if len(body) > _STORED_BYTES:
-        return isal_zlib.compress(body)  # As zlib's, and about as small, in a third of the time.
-    # One stored block: so little would hardly shrink, and compressing lets go of Python's lock.
+        return isal_zlib.compress(body)  # It is about as small as zlib's, in a third of the time.
+    # This is one stored block: so little would hardly shrink, and compressing releases the GIL.
     lengths = struct.pack("<HH", len(body), len(body) ^ 0xFFFF)
     return b"\x78\x01\x01" + lengths + body + zlib.adler32(body).to_bytes(4)

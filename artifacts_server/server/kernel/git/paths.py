@@ -6,5 +6,5 @@ TreePath = tuple[bytes, ...]
 
 
 def split(text: str) -> TreePath:
-    """For reading, where stray slashes and "." do no harm. The root is ()."""
+    """Splits a path that is to be read, where stray slashes and "." do no harm. The root is ()."""
     return tuple(name for name in name_from_text(text).split(b"/") if name not in (b"", b"."))

@@ -19,12 +19,13 @@ def packet(payload: bytes) -> bytes:
 
 
 def banded(band: bytes, data: bytes) -> bytes:
+    """Frames data as packets of one side band."""
     room = MAX_PACKET_BYTES - 5
     return b"".join(packet(band + data[start : start + room]) for start in range(0, len(data), room))
 
 
 def payload_length(prefix: bytes) -> int | None:
-    """None for a flush or a delimiter, which have no payload."""
+    """Reads a payload's length from its prefix. A flush or a delimiter has no payload, and gives None."""
     length = int(prefix, 16) if _LENGTH.fullmatch(prefix) else -1
     if length in (0, 1):
         return None
@@ -34,7 +35,7 @@ def payload_length(prefix: bytes) -> int | None:
 
 
 def lines(request: bytes) -> Iterator[bytes]:
-    """The payloads before the first flush, without their optional LF. One delimiter is passed over."""
+    """Yields the payloads before the first flush, without their optional LF. It skips one delimiter."""
     position, delimited = 0, False
     while position < len(request):
         prefix = request[position : position + 4]

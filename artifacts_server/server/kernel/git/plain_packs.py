@@ -30,7 +30,7 @@ _ENTRY = re.compile(rb"(100644|100755|120000|40000) ([^\0/\\]{1,255})\0(.{20})",
 
 
 class NotPlain(Exception):
-    pass
+    """The signal that a pack has to be checked by git."""
 
 
 class PlainObject(NamedTuple):
@@ -41,7 +41,10 @@ class PlainObject(NamedTuple):
 
 
 def read(pack: bytes, room: int, find_base: Callable[[str, int], GitObject | None]) -> dict[str, PlainObject]:
-    """`room` limits inflated bytes. For a thin pack, `find_base` gives a stored object within a size."""
+    """Checks a pack and returns its objects by id, or raises `NotPlain`.
+
+    `room` limits the inflated bytes. For a thin pack, `find_base` gives a stored object within a size.
+    """
     try:
         return _read(pack, room, find_base)
     except (ValueError, IndexError, zlib.error):

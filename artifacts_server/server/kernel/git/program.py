@@ -67,18 +67,18 @@ class GitFailed(Exception):
 
 
 class Git:
-    """Runs git inside a bare repo: a bounded number at once, each killed when its caller leaves."""
+    """The runner of git in bare repos: a bounded number at once, each killed when its caller leaves."""
 
     def __init__(self, processes: int) -> None:
         self._program, self.version = _find_program()
         self.started = 0
         self._processes = Slots(processes, processes * WAITING_PER_PROCESS, "git operations")
-        self._lines = KeyedLocks()
+        self._reservation_locks = KeyedLocks()
 
     @asynccontextmanager
     async def reserved(self, key: Hashable) -> AsyncIterator[None]:
-        """Git that is run inside waits for no slot. Of those who give the same key, one at a time has one."""
-        async with self._lines.hold(key), self._processes.slot():
+        """Holds a slot for all the git that is run inside. Callers with the same key go one at a time."""
+        async with self._reservation_locks.hold(key), self._processes.slot():
             _RESERVATION.set(reservation := [key])
             try:
                 yield
@@ -105,7 +105,7 @@ class Git:
         config: Mapping[str, str] = {},
         memory: int | None = None,
     ) -> AsyncGenerator[bytes, None]:
-        """Yield standard output, then raise `GitFailed` if git did. Close the generator to stop early."""
+        """Yields standard output, then raises `GitFailed` if git failed. Close it to stop early."""
         async with nullcontext() if _RESERVATION.get(None) else self._processes.slot():
             self.started += 1
             process = await asyncio.create_subprocess_exec(
@@ -137,7 +137,7 @@ class Git:
 
 
 def _environment(config: Mapping[str, str]) -> dict[str, str]:
-    """Config travels in the environment, where other users of the machine cannot read it."""
+    """Builds git's environment. The config goes there, where the machine's other users cannot read it."""
     environment = {**_ENVIRONMENT, "PATH": os.environ.get("PATH", os.defpath)}
     environment["GIT_CONFIG_COUNT"] = str(len(config))
     for number, (key, value) in enumerate(config.items()):
@@ -155,7 +155,7 @@ async def _tail(stream: asyncio.StreamReader) -> bytes:
 
 async def _end(process: Process, stderr: "asyncio.Task[bytes]") -> None:
     if process.returncode is None:
-        # The whole group: upload-pack has a pack-objects of its own.
+        # The whole group is killed, since upload-pack has a pack-objects of its own.
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
     assert process.stdout

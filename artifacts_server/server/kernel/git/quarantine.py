@@ -68,13 +68,16 @@ def check_object_count(count: int, settings: Settings) -> int:
 
 
 def allocation_cap(count: int, settings: Settings) -> dict[str, str]:
-    """Git allocates each object whole, so this refuses a bomb by its header, before it inflates."""
+    """Makes the environment that caps git's allocations.
+
+    Git allocates each object whole, so this refuses a bomb by its header, before it inflates.
+    """
     cap = max(settings.max_file_bytes + 1, count * _INDEX_BYTES_PER_OBJECT, _LEAST_ALLOCATION)
     return {"GIT_ALLOC_LIMIT": str(cap)}
 
 
 def explain(failure: GitFailed, settings: Settings) -> Refusal | None:
-    """Why git could not index a pack, where that is not plain damage."""
+    """Explains why git could not index a pack, or returns None if that is plain damage."""
     complaint = str(failure)
     if "over limit" in complaint:
         return _file_too_large(settings)
@@ -94,7 +97,7 @@ def files_in(quarantine: Path) -> PackFiles:
 
 
 class Quarantine:
-    """Git sees the repo's objects and the pack's together; the repo sees nothing of the pack."""
+    """A folder in which git sees a pack's objects with the repo's. The repo sees nothing of the pack."""
 
     def __init__(self, git: Git, repo: Path, folder: Path, settings: Settings) -> None:
         self._git = git
@@ -105,7 +108,7 @@ class Quarantine:
         self._joined = with_objects_of(folder)
 
     async def admit(self, received: Path, count: int) -> SmallPack | PackFiles:
-        """Check every object, and that everything they name exists. Complete a thin pack."""
+        """Checks every object, and that everything they name exists. It completes a thin pack."""
         await self._index(received, count)
         inflated = await self._inflated_size()
         if count <= SMALL_PACK_OBJECTS and inflated <= SMALL_PACK_BYTES:
@@ -115,7 +118,7 @@ class Quarantine:
         return self._files
 
     async def admit_packed(self, files: PackFiles) -> SmallPack | PackFiles | None:
-        """For a pack that the server's own git made. None if it is empty."""
+        """Admits a pack that the server's own git made, or returns None if it is empty."""
         count = check_object_count(await in_thread(files.count_objects), self._settings)
         return await self.admit(files.pack, count) if count else None
 

@@ -44,7 +44,7 @@ class Match(NamedTuple):
     text: bytes
 
 
-def _only(*paths: TreePath) -> list[bytes]:
+def _pathspecs(*paths: TreePath) -> list[bytes]:
     return [b":(literal)" + b"/".join(path) for path in paths if path]
 
 
@@ -65,7 +65,7 @@ class Queries:
         source = commit if int(dated.split()[0]) <= _LAST_ARCHIVE_SECOND else f"{commit}^{{tree}}"
         # A bare repo has no work tree, so this turns off export-ignore and export-subst.
         options: list[str | bytes] = [f"--format={kind}", "--worktree-attributes", b"--prefix=" + prefix]
-        async with aclosing(self._output("archive", *options, source, "--", *_only(path))) as output:
+        async with aclosing(self._output("archive", *options, source, "--", *_pathspecs(path))) as output:
             async for block in output:
                 yield block
 
@@ -73,7 +73,7 @@ class Queries:
         try:
             return (await self._git.run(self._repo, "merge-base", one, other, env=self._env)).decode().strip()
         except GitFailed as failure:
-            if failure.status != 1:  # There is none.
+            if failure.status != 1:  # Status 1 means that there is no merge base.
                 raise
             return None
 
@@ -87,21 +87,25 @@ class Queries:
             position = row.end()
         return [
             FileChange(
-                *((row[4] or b"R").decode(), row[5], row[3], row[1].decode(), row[2].decode()),
+                (row[4] or b"R").decode(),
+                row[5],
+                row[3],
+                row[1].decode(),
+                row[2].decode(),
                 *(None if count == b"-" else int(count) for count in counts),
             )
             for row, counts in zip(rows, _COUNTS.findall(output, position), strict=True)
         ]
 
     async def patch(self, old: str, new: str, paths: Sequence[TreePath], context: int) -> tuple[bytes, bool]:
-        """The patch, and whether it was cut short."""
+        """Gives the patch, and whether it was cut short."""
         return await self._diff(old, new, paths, f"--unified={context}")
 
     async def blob_patch(self, old: str, new: str, context: int) -> tuple[bytes, bool]:
         return await self._collected("diff", "--text", f"--unified={context}", old, new, "--")
 
     async def commits(self, tip: str, offset: int, limit: int) -> list[str]:
-        """All that `tip` reaches, merged branches included, in the order of `git log`."""
+        """Lists a page of all that `tip` reaches, merged branches included, in the order of `git log`."""
         listed, _ = await self._collected("rev-list", f"--skip={offset}", f"--max-count={limit}", tip)
         return listed.decode().split()
 
@@ -110,10 +114,11 @@ class Queries:
 
     async def _diff(self, old: str, new: str, paths: Sequence[TreePath], *options: str) -> tuple[bytes, bool]:
         return await self._collected(
-            "diff-tree", "-r", "--find-renames", *options, old, new, "--", *_only(*paths)
+            "diff-tree", "-r", "--find-renames", *options, old, new, "--", *_pathspecs(*paths)
         )
 
     async def _collected(self, *arguments: str | bytes) -> tuple[bytes, bool]:
+        """Gives git's output up to `MAX_DIFF_BYTES`, and whether it was cut short."""
         collected, output = bytearray(), self._output(*arguments)
         async with aclosing(output):
             async for block in output:
@@ -123,11 +128,11 @@ class Queries:
         return bytes(collected), False
 
     async def last_changes(self, commit: str, folder: TreePath, wanted: set[bytes]) -> dict[bytes, int]:
-        """When each path was last changed along first parents. The walk ends once all are known."""
+        """Finds when each path last changed along first parents. The walk ends once all are known."""
         options = ["--first-parent", "-m", "--root", "--no-renames", "-t", "-z", "--raw", "--format=%ct"]
         found: dict[bytes, int] = {}
         unread, seconds, is_path = b"", 0, False
-        async with aclosing(self._output("log", *options, commit, "--", *_only(folder))) as output:
+        async with aclosing(self._output("log", *options, commit, "--", *_pathspecs(folder))) as output:
             async for block in output:
                 *fields, unread = (unread + block).split(b"\0")
                 for field in fields:
@@ -143,7 +148,7 @@ class Queries:
     async def grep(
         self, commit: str, pattern: str, path: TreePath, *, include: str, fixed: bool, ignore_case: bool
     ) -> AsyncGenerator[Match, None]:
-        where = _only(path)
+        where = _pathspecs(path)
         if include:
             folder = b"".join(re.sub(rb"[][*?\\]", rb"\\\g<0>", name) + b"/" for name in path)
             where = [b":(glob)" + folder + b"**/" + include.encode()]
@@ -165,7 +170,7 @@ class Queries:
                         position = end + 1
                     unread = unread[position:]
         except GitFailed as failure:
-            if failure.status != 1:  # No match.
+            if failure.status != 1:  # Status 1 means that nothing matched.
                 raise InvalidInput(f"git cannot search for that: {failure}", pointer="/pattern") from None
 
     async def _output(

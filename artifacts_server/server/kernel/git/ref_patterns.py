@@ -11,7 +11,7 @@ from artifacts_server.server.kernel.git.refs import BRANCHES, name_from_text, na
 
 
 def checked(given: Iterable[str], pointer: str) -> str:
-    """A name that does not start with `refs/` is a branch."""
+    """Checks patterns, and joins them as they are stored. A name without `refs/` is a branch's."""
     patterns = []
     for number, text in enumerate(given):
         name = name_from_text(text)
@@ -31,7 +31,7 @@ def listed(patterns: str | None) -> list[str]:
 
 
 def matches(patterns: str | None, name: bytes) -> bool:
-    """`name` may be a prefix itself, and then all of its refs must match."""
+    """Says whether the patterns cover `name`. If that is a prefix itself, all of its refs must match."""
     if not patterns:
         return False
     names, prefixes = _parsed(patterns)

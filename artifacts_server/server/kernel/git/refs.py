@@ -52,7 +52,7 @@ def name_problem(name: bytes) -> str | None:
 
 
 def name_to_text(name: bytes) -> str:
-    r"""A ref name or path as valid Unicode: a byte that is not UTF-8 becomes `\xNN`."""
+    r"""Spells a ref name or path as valid Unicode: a byte that is not UTF-8 becomes `\xNN`."""
     return _ESCAPE.sub(lambda match: rb"\x5cx" + match[1], name).decode("utf-8", "backslashreplace")
 
 

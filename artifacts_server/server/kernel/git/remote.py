@@ -36,7 +36,7 @@ _PUSHED = re.compile(rb"(?m)^(.)\t\w+:(\S+)\t(.*)")
 
 class Remote(NamedTuple):
     url: str
-    """Without credentials."""
+    """The remote's URL, without credentials."""
     origin: str
     """Its scheme, host and port. Only these are given the credentials, wherever a redirect leads."""
     username: str
@@ -47,7 +47,7 @@ class Remote(NamedTuple):
         return self.origin.startswith("http:")
 
     def hidden(self, text: str) -> str:
-        """A remote may repeat what it was sent."""
+        """Hides the credentials in a text, since a remote may repeat what it was sent."""
         login = b64encode(f"{self.username or 'x'}:{self.password}".encode()).decode()
         name = self.username if len(self.username) >= SHORTEST_SECRET_NAME else ""
         for secret in filter(None, (login, self.password, name)):
@@ -56,6 +56,8 @@ class Remote(NamedTuple):
 
 
 class Connection:
+    """The git commands that talk to one remote, through a proxy."""
+
     def __init__(
         self, git: Git, settings: Settings, remote: Remote, proxy: str, workspace: Path, what: str
     ) -> None:
@@ -112,7 +114,7 @@ class Connection:
         return found
 
     async def fetch(self, repo: Path, names: Iterable[bytes]) -> dict[bytes, str]:
-        """Where they are by now. Git leaves one out if the remote's history of it is cut short."""
+        """Fetches refs, and returns their present targets. Git omits one whose history is cut short."""
         numbered = dict(enumerate(names))
         refspecs = b"".join(b"+%s:refs/fetched/%d\n" % (name, number) for number, name in numbered.items())
         options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--stdin")
@@ -123,7 +125,7 @@ class Connection:
         return {numbered[int(number)]: oid.decode() for number, oid in map(bytes.split, listing.splitlines())}
 
     async def push(self, repo: Path, targets: Mapping[bytes, str]) -> dict[bytes, str]:
-        """With no force. Returns why refs were refused."""
+        """Pushes without force, and returns the reason for each ref that was refused."""
         refspecs = [b"%s:%s" % (oid.encode(), name) for name, oid in targets.items()]
         refused = dict.fromkeys(targets, "the upstream did not say")
         for start in range(0, len(refspecs), REFS_PER_PUSH):
@@ -149,9 +151,8 @@ class Connection:
                     if len(output) > MAX_LISTING_BYTES:
                         raise TooLarge.over("the remote's list of refs", MAX_LISTING_BYTES)
         except GitFailed as failure:
-            if (
-                b"\n!\t" not in output or b"[remote failure]" in output
-            ):  # A push's report names what was refused.
+            # A push whose report names the refused refs has not failed as a whole.
+            if b"\n!\t" not in output or b"[remote failure]" in output:
                 statuses = _HTTP_STATUS.findall(await in_thread(self._trace.read_bytes))
                 refusal = self._explain(str(failure), int(statuses[-1]) if statuses else 0)
                 raise quarantine.explain(failure, self._settings) or refusal from None
@@ -165,7 +166,7 @@ class Connection:
         return NotAGitRemote(f"{self.remote.url} is not a git repo on smart {protocol}", pointer="/url")
 
     def _explain(self, complaint: str, status: int) -> Refusal:
-        """Goes by the last HTTP status and by git's own words. libcurl's change from release to release."""
+        """Makes a refusal from the last HTTP status and git's own words. libcurl's vary by release."""
         remote = self.remote
         if status in (401, 403):
             wanted = (

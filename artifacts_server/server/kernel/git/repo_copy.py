@@ -15,13 +15,14 @@ from artifacts_server.server.kernel.git.refs import BRANCHES, Ref
 
 class Copy(NamedTuple):
     pack: PackFiles
-    """Not yet checked."""
+    """The pack, which has not been checked yet."""
     refs: list[Ref]
     head: bytes | None
     shallow: list[str]
 
 
 async def of_folder(git: Git, folder: Path, workspace: Path) -> Copy:
+    """Copies the repo in `folder`: its refs, its head, and one pack of what they reach."""
     listing = await git.run(folder, "for-each-ref", "--format=%(refname) %(objectname)")
     refs = [Ref(name, oid.decode()) for name, oid in (line.split(b" ") for line in listing.splitlines())]
     if any(len(ref.target) != len(ZERO_ID) for ref in refs):
@@ -34,7 +35,8 @@ async def of_folder(git: Git, folder: Path, workspace: Path) -> Copy:
 async def pack_of(
     git: Git, repo: Path, tips: Iterable[str], workspace: Path, env: Mapping[str, str] = {}
 ) -> PackFiles:
-    # To standard output: given a file's name, git would first write inside the repo.
+    """Packs all that `tips` reach into a file in `workspace`."""
+    # Git writes to standard output: given a file's name, it would first write inside the repo.
     files = PackFiles(workspace / "whole.pack")
     arguments = ("pack-objects", "--revs", "--stdout", "--delta-base-offset", "--quiet")
     output = git.stream(repo, *arguments, stdin="".join(f"{tip}\n" for tip in tips).encode(), env=env)

@@ -10,6 +10,13 @@ from artifacts_server.server.kernel.git import pktline
 from artifacts_server.server.kernel.git.pktline import FLUSH, packet
 from artifacts_server.server.kernel.git.refs import RefUpdate
 
+MAX_COMMAND_BYTES = 16 << 20
+
+_COMMAND = re.compile(rb"([0-9a-f]{40}) ([0-9a-f]{40}) ([^\n]{1,4096})")
+
+
+_SHA256_COMMAND = re.compile(rb"[0-9a-f]{64} [0-9a-f]{64} ")
+
 _MAX_BYTES = 16 << 10
 _WANT = re.compile(rb"want ([0-9a-f]{40})")
 _HARMLESS = re.compile(
@@ -24,7 +31,7 @@ class CloneRequest(NamedTuple):
 
     @classmethod
     def parse(cls, version: int, request: bytes) -> "CloneRequest | None":
-        """None for any other request, such as a fetch, a shallow clone or a filter."""
+        """Parses a whole clone's request. Any other, such as a fetch, shallow clone or filter, gives None."""
         if len(request) > _MAX_BYTES:
             return None
         lines = list(pktline.lines(request))
@@ -43,14 +50,6 @@ class CloneRequest(NamedTuple):
         return opening + pktline.banded(pktline.DATA_BAND, pack) + FLUSH
 
 
-MAX_COMMAND_BYTES = 16 << 20
-
-_COMMAND = re.compile(rb"([0-9a-f]{40}) ([0-9a-f]{40}) ([^\n]{1,4096})")
-
-
-_SHA256_COMMAND = re.compile(rb"[0-9a-f]{64} [0-9a-f]{64} ")
-
-
 class Sha256Push(InvalidInput):
     def __init__(self) -> None:
         super().__init__(
@@ -61,7 +60,7 @@ class Sha256Push(InvalidInput):
 
 class ByteStream(Protocol):
     async def read(self, count: int) -> bytes:
-        """`count` bytes, or fewer only at the end of the stream."""
+        """Reads `count` bytes, or fewer only at the end of the stream."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ class PushRequest:
 
     @classmethod
     async def read(cls, stream: ByteStream) -> "PushRequest":
-        """Read up to the pack's first byte."""
+        """Reads a push's commands, up to the pack's first byte."""
         updates: dict[bytes, RefUpdate] = {}
         capabilities: set[bytes] = set()
         shallow = False
@@ -127,7 +126,7 @@ class PushRequest:
         return pktline.banded(pktline.PROGRESS_BAND, f"warning: {text}\n".encode()) if self._banded else b""
 
     def refusal(self, cause: str) -> bytes:
-        """The report for a push that fails as a whole."""
+        """Makes the report for a push that fails as a whole."""
         return self.report(dict.fromkeys((update.name for update in self.updates), cause), unpack=cause)
 
 

@@ -18,10 +18,10 @@ from artifacts_server.server.kernel.git.refs import Ref
 
 T = TypeVar("T")
 Making = Generator[PackedObject, None, T]
-"""Yields the objects that it makes."""
+"""A generator that yields the objects that it makes, and returns a result."""
 
 _Leftovers = dict[bytes, tuple[TreeEntry, TreeEntry | None]]
-"""For each file that a dropped commit wrote: what it wrote, and what was there before."""
+"""The files that a dropped commit wrote, each with what it wrote and what was there before."""
 
 _SIGNATURE = re.compile(rb"\n(?:gpgsig|gpgsig-sha256|mergetag) .*(?:\n .*)*")
 _LINKS = re.compile(rb"\Atree .*(?:\nparent .*)*")
@@ -29,6 +29,8 @@ _NAMES = re.compile(rb"(?m)^(?:author|committer|tagger) .*>|^tag .*")
 
 
 class Scrub(Protocol):
+    """The replacing of a text in each kind of content."""
+
     def data(self, data: bytes) -> bytes: ...
 
     def file(self, data: bytes) -> bytes: ...
@@ -48,8 +50,10 @@ class Rewriter:
         own_files: Sequence[bytes] = (),
         owners: Container[str] = (),
     ) -> None:
-        """Each of `owners` writes all of `own_files` itself. Other commits only inherit them, so they lose
-        what a dropped commit wrote there."""
+        """Each of `owners` writes all of `own_files` itself.
+
+        Other commits only inherit those files, so they lose what a dropped commit wrote there.
+        """
         self._read, self._shallow, self._dropped = read, shallow, dropped
         self._scrub, self._tainted = scrub, tainted
         self._own_files, self._owners = own_files, owners
@@ -65,6 +69,7 @@ class Rewriter:
         self.refs: list[Ref] = []
 
     def run(self, parents_first: Iterable[str], refs: Iterable[Ref]) -> Iterator[PackedObject]:
+        """Yields the objects of the new history, and fills `self.refs` with the new refs."""
         for oid in parents_first:
             yield from self._commit(oid)
         for ref in refs:
@@ -72,6 +77,7 @@ class Rewriter:
                 self.refs.append(Ref(ref.name, target))
 
     def _stand_ins(self, oid: str) -> list[str]:
+        """Gives the new commits that take an old one's place."""
         return self._in_place_of.get(oid, []) if oid in self._dropped else [self.renamed.get(oid, oid)]
 
     def _commit(self, oid: str) -> Making[None]:
@@ -106,7 +112,7 @@ class Rewriter:
         return any(entries[name].id in self._tainted for name in self._own_files if name in entries)
 
     def _scrubbed(self, body: bytes) -> bytes:
-        """A commit or a tag."""
+        """Replaces the text in the names and the message of a commit or a tag."""
         if not (scrub := self._scrub):
             return body
         header, separator, message = body.partition(b"\n\n")
@@ -130,7 +136,7 @@ class Rewriter:
         return (yield from _made(build_tree({name: entry for name, entry in restored.items() if entry})))
 
     def _content(self, oid: str) -> Making[str]:
-        """A tree or a blob."""
+        """Rewrites a tree or a blob, and returns its new id."""
         if not (scrub := self._scrub):
             return oid
         if oid not in self._contents:
@@ -152,7 +158,7 @@ class Rewriter:
         return oid if new == old else (yield from _made(build_tree(new)))
 
     def _target(self, oid: str) -> Making[str | None]:
-        """None when all of its history has been dropped."""
+        """Rewrites a ref's target, and returns its new id, or None if all of its history was dropped."""
         found = self._read(oid)
         if found.kind == Kind.COMMIT:
             return next(iter(self._stand_ins(oid)), None)

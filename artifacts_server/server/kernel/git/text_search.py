@@ -15,7 +15,7 @@ from artifacts_server.wire.runs import BINARY_TAG
 TAGGED_BYTES = re.compile(
     rb'(%s\\*": ?\\*"\w+\\*",\s*\\*"data\\*": ?\\*")([A-Za-z0-9+/=]*+)' % BINARY_TAG.encode()
 )
-"""A run's files hold bytes in this form, and a search reads them."""
+"""The form in which a run's files hold bytes, which a search reads too."""
 
 _PEOPLE = re.compile(rb"(?m)^(?:author|committer|tagger) (.*>)|^tag (.*)")
 

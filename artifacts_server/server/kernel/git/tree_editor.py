@@ -17,7 +17,7 @@ from artifacts_server.server.kernel.git.refs import name_to_text
 from artifacts_server.wire.name_rules import size_problem
 
 _Folder = dict[bytes, "TreeEntry | _Folder"]
-"""One that has been opened. A folder that has not is still its `TreeEntry`."""
+"""A folder that has been opened. One that has not is still its `TreeEntry`."""
 
 
 class TreeEditor:
@@ -41,7 +41,7 @@ class TreeEditor:
             folder.pop(path[-1], None)
 
     def problem_beneath(self, path: TreePath, folder: TreeEntry) -> str | None:
-        """Whether a path inside `folder` would be too long or too deep if it were put at `path`."""
+        """Finds why a path inside `folder` would be too long or too deep if that were put at `path`."""
         level = {folder.id: len(b"/".join(path))}
         for depth in count(len(path) + 1):
             below: dict[str, int] = {}
@@ -56,7 +56,7 @@ class TreeEditor:
         return None
 
     def finish(self) -> tuple[str, list[GitObject]]:
-        """The root's id, and the trees that it needs."""
+        """Builds the edited trees, and returns the root's id and the new trees that it needs."""
         root = self._build(self._root)
         if not root:
             return EMPTY_TREE.id, [EMPTY_TREE]
@@ -68,7 +68,7 @@ class TreeEditor:
         return root.id, needed
 
     def _entries(self, tree_id: str) -> dict[bytes, TreeEntry]:
-        """A folder that was moved after an edit is not in the repo yet."""
+        """Reads a tree, which may be one built here: a folder moved after an edit is not in the repo yet."""
         built = self._built.get(tree_id)
         return read_tree(built.body) if built else self._read_stored(tree_id)
 
@@ -88,7 +88,7 @@ class TreeEditor:
         return folder
 
     def _build(self, folder: _Folder) -> TreeEntry | None:
-        """None for an empty folder, which git does not keep."""
+        """Builds a folder's tree, or returns None for an empty folder, which git does not keep."""
         children = (
             (name, self._build(each) if isinstance(each, dict) else each) for name, each in folder.items()
         )

@@ -18,6 +18,7 @@ _PROTOCOL_ASSIGNMENTS = IPv4Network("192.0.0.0/24")
 
 
 def is_allowed(address: IPv4Address | IPv6Address, allowed: Networks) -> bool:
+    """Says whether an address is public, or in one of the `allowed` networks."""
     if any(address in network for network in allowed):
         return True
     if isinstance(address, IPv4Address):
@@ -40,8 +41,9 @@ def parse_url(text: str, schemes: Sequence[str]) -> httpx.URL:
 
 
 async def resolve(host: str, allowed: Networks, *, only_listed: bool = False) -> list[str]:
-    """Connect to these very addresses: the name may resolve differently the next time.
+    """Resolves a host, and refuses it unless all of its addresses are allowed.
 
+    Connect to these very addresses: the name may resolve differently the next time.
     `only_listed` is for git over plain HTTP, whose credentials and commits must not cross a public network.
     """
     try:

@@ -1,4 +1,4 @@
-"""Another server's Git LFS, as its client."""
+"""A client of another server's Git LFS."""
 
 import json
 import ssl
@@ -47,7 +47,7 @@ class NoLfs(NotFound):
 
 
 class Download:
-    """A reply's body, as a request's would be read."""
+    """A reply's body, which is read in the same way as a request's."""
 
     def __init__(self, reply: httpx.Response) -> None:
         self._blocks = reply.aiter_raw()
@@ -81,6 +81,7 @@ class LfsRemote:
     async def offers(
         self, operation: Literal["download", "upload"], sizes: Mapping[str, int]
     ) -> dict[str, Offer]:
+        """Asks the batch API how to transfer each object. `sizes` and the result are keyed by oid."""
         objects = [{"oid": oid, "size": size} for oid, size in sizes.items()]
         asked, body = json.dumps({"operation": operation, "transfers": ["basic"], "objects": objects}), b""
         async with self._reply("POST", Action(href=str(self._batch)), asked, _JSON) as reply:
@@ -111,14 +112,16 @@ class LfsRemote:
     async def _reply(
         self, method: str, action: Action, body: str | AsyncIterator[bytes] | None, headers: Mapping[str, str]
     ) -> AsyncIterator[httpx.Response]:
-        """Credentials go only to the upstream's own host, and an action's headers only to the action's."""
+        """Sends a request, and follows its redirects.
+
+        Credentials go only to the upstream's own host, and an action's headers only to the action's.
+        """
         url = first = addresses.parse_url(action.href, ["https", "http"])
         try:
             for _ in range(MAX_REDIRECTS):
                 sent = httpx.Headers({"Accept-Encoding": "identity", **headers})
-                if (
-                    _origin(url) == _origin(self._batch) and not url.query
-                ):  # A signed URL takes no other login.
+                # A signed URL takes no other login.
+                if _origin(url) == _origin(self._batch) and not url.query:
                     sent.update(self._login)
                 if _origin(url) == _origin(first):
                     sent.update(action.header or {})

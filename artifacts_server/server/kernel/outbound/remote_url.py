@@ -16,11 +16,11 @@ LONGEST_RETRY_AFTER_SECONDS = 86_400
 
 
 class Gone(Unavailable):
-    """The receiver wants no more."""
+    """The receiver's answer that it wants no more requests."""
 
 
 class RemoteUrl:
-    """One URL. Redirects are not followed."""
+    """A client for one URL. It follows no redirects."""
 
     def __init__(self, url: str, allowed: addresses.Networks, tls: ssl.SSLContext) -> None:
         self._url = httpx.URL(url)
@@ -34,7 +34,7 @@ class RemoteUrl:
         await self._http.aclose()
 
     async def post(self, body: str, headers: Mapping[str, str]) -> None:
-        """The reply's body is not read."""
+        """Posts `body`, without reading the reply's body."""
         async with self._reply("POST", body, headers):
             pass
 
@@ -77,12 +77,13 @@ async def send(
     *,
     only_listed: bool = False,
 ) -> httpx.Response:
-    """To the very address that was checked. The reply's body has yet to be read."""
+    """Sends a request to the very address that was checked. The reply's body has yet to be read."""
     host = url.raw_host.decode()
 
     async def send_to(address: str) -> httpx.Response:
         request = http.build_request(
-            *(method, url.copy_with(host=address)),
+            method,
+            url.copy_with(host=address),
             content=body,
             headers={**headers, "Host": url.netloc.decode(), "User-Agent": "artifacts-server"},
             extensions={"sni_hostname": host},

@@ -7,7 +7,7 @@ from email.utils import mktime_tz, parsedate_tz
 
 
 def seconds(headers: Mapping[str, str], at_most: int) -> int | None:
-    """Retry-After is a number of seconds, or a date."""
+    """Reads the wait from Retry-After, which is a number of seconds or a date."""
     text = headers.get("Retry-After", "")
     try:
         wanted = mktime_tz(date) - time.time() if (date := parsedate_tz(text)) else float(text)

@@ -14,7 +14,7 @@ from artifacts_server.server.kernel.settings import Settings
 CONNECT_SECONDS = 15
 BLOCK_BYTES = 256 << 10
 
-# From RFC 1928.
+# These replies and address types are from RFC 1928.
 _NO_LOGIN, _CONNECTED, _REFUSED = b"\5\0", b"\5\0\0\1" + bytes(6), b"\5\2\0\1" + bytes(6)
 _ADDRESS_BYTES = {1: 4, 4: 16}
 
@@ -25,7 +25,7 @@ class Tunnel:
         self._room = int(settings.max_push_bytes)
         self._connections: list[asyncio.Task[None]] = []
         self.refusal: Refusal | None = None
-        """Why a connection was refused or cut. Git only sees it close."""
+        """The reason why a connection was refused or cut. Git only sees it close."""
 
     async def __aenter__(self) -> Self:
         self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0)

@@ -1,4 +1,4 @@
-"""Hiding secrets before they reach a commit or an index."""
+"""The redactor, which applies the rules on secrets to texts and JSON values."""
 
 import base64
 import hashlib
@@ -43,7 +43,7 @@ class Redaction:
         self.count = 0
 
     def text(self, text: str, header: str | None = None) -> str:
-        """`header` is the name of the secret header that it is a value of."""
+        """Hides a text's secrets. `header` is the name of the secret header that it is a value of."""
         if not self.needed:
             return text
         spans = []
@@ -55,7 +55,7 @@ class Redaction:
         return self._hidden(text, spans) if spans else text
 
     def _hidden(self, text: str, spans: Iterable[Span]) -> str:
-        """Spans that overlap are one secret."""
+        """Replaces each span with the mark for a secret. Spans that overlap are one secret."""
         pieces, position = [], 0
         for start, end in sorted(spans):
             if start >= position:
@@ -65,13 +65,13 @@ class Redaction:
         return "".join(pieces) + text[position:]
 
     def identifier(self, text: str) -> str:
-        """Two ids that differ only in their secrets must stay different."""
+        """Replaces an id that holds a secret with its digest, so that different ids stay different."""
         if self.text(text) == text:
             return text
         return "redacted_" + hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
     def value(self, value: Any, header: str | None = None) -> Any:
-        """Any JSON value, keys included."""
+        """Hides the secrets in any JSON value, keys included."""
         if not self.needed:
             return value
         if isinstance(value, str):
@@ -105,7 +105,7 @@ class Redaction:
         return str(value) if is_name else None
 
     def _bytes(self, tagged: dict[str, Any], header: str | None) -> dict[str, Any]:
-        """Bytes that are text, such as a program's output, are redacted as text. Others are never touched."""
+        """Redacts bytes that are text, such as a program's output. Other bytes are never touched."""
         if not (text := _text_of(tagged)):
             return tagged
         inner = self._redactor.begin(text)
@@ -133,6 +133,8 @@ def _text_of(tagged: dict[str, Any]) -> str | None:
 
 
 class Redactor:
+    """The server's rules on secrets: the built-in ones, its own keys and the operator's patterns."""
+
     def __init__(self, settings: Settings, admin_token: str) -> None:
         keys = [admin_token, settings.embedding_key.get_secret_value() if settings.embedding_key else ""]
         own = [
@@ -153,7 +155,7 @@ class Redactor:
         self._always = set(range(len(self._rules))) - {number for _, number in hinted}
 
     def begin(self, everything: str) -> Redaction:
-        """Most text has no hint of most secrets, so only the rules that `everything` calls for are run."""
+        """Starts a redaction with only the rules that `everything` calls for. Most text needs few."""
         needed = self._always | self._hinted_in(everything)
         if 0 in needed or "\x9b" in everything:  # Hints are looked for in ASCII alone.
             needed |= self._hinted_in(Reading(everything, "").text)
@@ -163,7 +165,7 @@ class Redactor:
     def _hinted_in(self, text: str) -> set[int]:
         lowered = text.encode("ascii", "ignore").lower()
         found: set[int] = set()
-        # In overlapping pieces, since a text of nothing but hints would make a list many times its size.
+        # The search goes in overlapping pieces, since a text of only hints would make a huge list.
         for start in range(0, len(lowered), _PIECE_BYTES):
             piece = lowered[start : start + _PIECE_BYTES + LONGEST_HINT]
             found.update(map(_HINT_OF_MATCH, self._hints.find_matches_as_indexes(piece, overlapping=True)))

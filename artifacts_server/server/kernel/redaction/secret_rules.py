@@ -10,14 +10,14 @@ Span = tuple[int, int]
 
 class Rule(NamedTuple):
     hints: Sequence[str]
-    """Every match holds one of these; a lower-case one in any case. With none, it is always tried."""
+    """Texts of which every match holds one, a lower-case one in any case. With none, it is always tried."""
     find: Callable[[str], Iterator[Span]]
 
 
 def matching(
     pattern: re.Pattern[str], text: str, is_secret: Callable[[re.Match[str]], bool] = bool
 ) -> Iterator[Span]:
-    """The pattern's group `secret`, or else the whole match."""
+    """Finds the spans of the pattern's group `secret`, or of the whole match if it has no such group."""
     group: str | int = "secret" if "secret" in pattern.groupindex else 0
     return (match.span(group) for match in pattern.finditer(text) if match[group] and is_secret(match))
 
@@ -26,7 +26,7 @@ def _rule(hints: str, pattern: str, is_secret: Callable[[re.Match[str]], bool] =
     return Rule(hints.split("|"), partial(matching, re.compile(pattern, re.ASCII), is_secret=is_secret))
 
 
-# What stands for a secret in code and in manuals, or where one has been hidden.
+# This matches what stands for a secret in code and in manuals, or where one has been hidden.
 PLACEHOLDER = re.compile(
     r"[$#]?\{[^{}]*\}|\{\{.*\}\}|\$\(.*\)|\$[A-Z_][A-Z0-9_]*|\$[a-z_][A-Za-z_]*|<[^<>]*>|\[[A-Za-z_ -]*\]"
     r"|%(?:\(\w+\))?[sv]|%[A-Z_]+%|[*.xX\u2026]+|(?i:your)[_-][A-Za-z_-]+"
@@ -43,7 +43,10 @@ _SHORTEST_BASE64_LINE = 60
 
 
 def _is_not_inside_base64(match: re.Match[str]) -> bool:
-    """Enough data holds any short prefix by chance. Unlike a path, it is rich in capitals."""
+    """Says whether a match lies outside base64 data, which holds any short prefix by chance.
+
+    Unlike a path, such data is rich in capitals.
+    """
     text, (start, end) = match.string, match.span()
     for alphabet in _BASE64_RUNS:
         if alphabet.fullmatch(match[0]):
@@ -109,7 +112,7 @@ _HOST_END = re.compile(r"""@(?:[\w-]+[.:][\w.:-]*+(?![^\s/?,"'`]*@)|[\w-]+(?=["'
 
 
 def _is_no_login(login: re.Match[str]) -> bool:
-    """A host and its port also have a colon between them, and an @ may come later."""
+    """Says whether a match only looks like a login, as a host and its port do if an @ comes later."""
     user, password = login.group("user", "password")
     if _STRING_ENDS.search(password) or login["rest"].startswith("@sha256:"):
         return True
@@ -161,7 +164,7 @@ _SECRET_NAME = rf"(?={_FIRST_PAIRS})(?:{'|'.join(_SECRET_NAMES)})(?:(?<=cookie)s
 HEADER_NAME = re.compile(rf"\s*[\w.-]{{0,40}}?{_SECRET_NAME}\s*", re.IGNORECASE | re.ASCII)
 _SCHEMES = r"(?:bearer|basic|token|apikey|api-key|key|bot|negotiate|ntlm|dpop|oauth|ssws)"
 _OPAQUE = r"(?=[\w.~+/=-]{0,200}\d)[\w.~+/=-]{16,}+"
-# With a placeholder's brackets or a quoted parameter whole, and without the punctuation that may follow it.
+# This takes a placeholder's brackets or a quoted parameter whole, but no punctuation that follows it.
 _CREDENTIAL = r"""(?:[$#]?\{[^{}\s]*+\}|<[^<>]*+>|\[[A-Z_]++\]|="[^"\s]++"|[^\s"'`\\<>,;)\]}&\x00-\x1f])++"""
 _LITERAL = re.compile(r"""[^\s"'`\\\x00-\x1f]++(?=["'`]|\Z)""")
 _COOKIE_NAME = r"[\w.#$%*+^|~-]{1,128}+"
@@ -176,9 +179,9 @@ _VALUE = re.compile(
 )
 _COOKIES = re.compile(rf"{_COOKIE}(?:;[ ]?{_COOKIE})*+")
 _NEXT_IN_LIST = re.compile(r"""[^"'\n]{0,200}+(["']),\s{0,64}+\1""")
-# A value is judged by its start. Reading each to its end would take quadratic time in a text of names alone.
-_JUDGED_CHARACTERS = 200
-# From a header's name to its value, as programs and their logs write that.
+# A value is checked by its start. Reading each to its end would take quadratic time in a text of names.
+_CHECKED_CHARACTERS = 200
+# This matches from a header's name to its value, as programs and their logs write that.
 _HEADER = re.compile(
     rf"""(?P<name>{_SECRET_NAME})(?P<closed>[ ]?["'`])?[ ]?\]?\s{{0,8}}+"""
     r"""(?:=>|:=|[:=]|(?(closed),|(?!)))(?:\s{0,64}+["']?values?["']?[ ]?[:=])?"""
@@ -198,25 +201,25 @@ _LOOKS_RANDOM = re.compile(
 
 
 COOKIE_JAR = "cookie jar"
-"""In place of a header's name, for a value that may be one cookie's alone."""
+"""A stand-in for a header's name, for a value that may be one cookie's alone."""
 
 
 def header_secret(name: str, text: str, start: int = 0, *, is_literal: bool = True) -> Span | None:
-    """The secret in the value that begins at `start`. One that is no string's may be code, or prose."""
-    judged = start + _JUDGED_CHARACTERS
+    """Finds the secret in the value at `start`. A value that is not a string literal may be code or prose."""
+    checked_end = start + _CHECKED_CHARACTERS
     if "cookie" in name.lower():
-        cookies = _COOKIES.match(text, start, judged)
+        cookies = _COOKIES.match(text, start, checked_end)
         values = [each.partition("=")[2] for each in cookies[0].split(";")] if cookies else []
         if cookies and any(each and not PLACEHOLDER.match(each) for each in values):
             return (_COOKIES.match(text, start) or cookies).span()
         if name != COOKIE_JAR:
             return None
-    if not (value := _VALUE.match(text, start, judged)):
+    if not (value := _VALUE.match(text, start, checked_end)):
         return None
     if value["parameters"]:
         return (_VALUE.match(text, start) or value).span()
     first = value.start("secret")
-    literal = _LITERAL.match(text, first, judged) if is_literal else None
+    literal = _LITERAL.match(text, first, checked_end) if is_literal else None
     if not _is_secret(name, literal[0] if literal else value["secret"], value, is_literal):
         return None
     whole = _LITERAL.match(text, first) if literal else None
@@ -238,7 +241,7 @@ def _is_secret(name: str, secret: str, value: re.Match[str], is_literal: bool) -
 
 
 def _is_code(text: str) -> bool:
-    """A long name is made of words, while a random key changes case every letter or two."""
+    """Says whether a text looks like code: a name has words, but a key changes case every letter or two."""
     is_random = len(text) >= 16 and text.isalnum() and len(_HUMP.findall(text)) * 3.5 > len(text)
     return len(text) < 64 and bool(_CODE.fullmatch(text)) and not is_random
 
@@ -272,7 +275,7 @@ BUILT_IN = [
     *_KEYS,
     HEADERS,
     _rule("bearer", rf"(?i){_START}bearer[ +]{{1,8}}+(?P<secret>{_OPAQUE})", _is_not_inside_base64),
-    # As YAML lays a header out.
+    # This finds a header as YAML lays it out.
     _rule(
         "authorization",
         r"(?i)authorization\W{1,64}+(?:values?\W{1,64}+)?(?:basic|bearer) (?P<secret>[\w.~+/=-]{8,}+)",

@@ -1,1 +1,1 @@
-"""The catalog, the pack store, and the bare repos derived from them. All SQL lives here."""
+"""The two kinds of catalog, the pack store, and the bare repos derived from them."""

@@ -17,6 +17,7 @@ def is_on(state: Path) -> bool:
 
 
 def refuse(state: Path) -> None:
+    """Raises `CannotStart` if the folder has the mark."""
     if is_on(state):
         raise CannotStart(
             f"the data of {state.parent} already lives in a cluster: set ARTIFACTS_DATABASE_URL and "

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def sync(path: Path) -> None:
-    """A file's contents, or a folder's names."""
+    """Syncs a file's contents, or a folder's names."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         if hasattr(fcntl, "F_FULLFSYNC"):  # On macOS, fsync stops at the drive's cache.
@@ -20,7 +20,7 @@ def sync(path: Path) -> None:
 
 
 def sync_file_system(path: Path) -> None:
-    """Everything on the file system that holds `path`. Only Linux can leave the host's others alone."""
+    """Syncs the file system that holds `path`. Except on Linux, it syncs the host's others too."""
     if sys.platform != "linux":
         os.sync()
         return
@@ -40,7 +40,7 @@ def make_folder(path: Path, mode: int = 0o777) -> None:
 
 
 def link(links: dict[Path, Path]) -> None:
-    """Give finished files lasting names."""
+    """Hard-links finished files to their lasting names, and syncs both."""
     for source in links:
         sync(source)
     for source, destination in links.items():
@@ -50,6 +50,7 @@ def link(links: dict[Path, Path]) -> None:
 
 
 def write_private(path: Path, text: str) -> None:
+    """Replaces a file atomically, with one that only its owner can read."""
     unfinished = path.with_suffix(".tmp")
     unfinished.touch(mode=0o600)
     unfinished.write_text(text)

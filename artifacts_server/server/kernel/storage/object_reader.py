@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class ObjectReader:
-    """Looks through packs newest first, and no further than needed: most reads want recent objects."""
+    """A reader that looks through packs newest first, and only as far as needed: most reads are recent."""
 
     def __init__(self, tx: Transaction, store: PackStore, repo_id: str) -> None:
         self._tx = tx
@@ -52,12 +52,12 @@ class ObjectReader:
         return found or (EMPTY_TREE if oid == EMPTY_TREE.id else None)
 
     def describe(self, oid: str) -> ObjectInfo | None:
-        """Without reading the object itself."""
+        """Finds an object's kind and size, without reading the object itself."""
         found = self._search(oid, PackedObject.describe, PackReader.describe)
         return found or (ObjectInfo(Kind.TREE, 0) if oid == EMPTY_TREE.id else None)
 
     def ids_starting(self, prefix: str) -> set[str]:
-        while self._see_older_packs():
+        while self._load_older_listings():
             pass
         in_files = {oid for file in self._files for oid in file.ids(prefix)}
         return in_files | {oid for oid in self._small if oid.startswith(prefix)}
@@ -71,11 +71,11 @@ class ObjectReader:
             for file in self._files:
                 if found := in_file(file, oid):
                     return found
-            if not self._see_older_packs():
+            if not self._load_older_listings():
                 return None
 
     def read(self, oid: str) -> GitObject:
-        """For an object that a ref or another object names, and that must therefore exist."""
+        """Reads an object that a ref or another object names, and that must therefore exist."""
         found = self.find(oid)
         if not found:
             raise LookupError(f"repo {self._repo_id} has lost object {oid}")
@@ -93,7 +93,8 @@ class ObjectReader:
             self._loaded = (pack_id, packs.small(self._tx, pack_id).data)
         return PackedObject(oid, self._loaded[1][span])
 
-    def _see_older_packs(self) -> bool:
+    def _load_older_listings(self) -> bool:
+        """Loads the listings of the next older packs, and says whether there were any."""
         page = packs.listings(self._tx, self._repo_id, self._oldest_seen, self._page_size)
         self._names += [file for _, file, _ in page if file]
         # All are asked for, so that a cache keeps the earlier ones while it fetches the later.
@@ -108,7 +109,7 @@ class ObjectReader:
 
 
 class DraftReader(ObjectReader):
-    """Also reads the objects of a write that has yet to land."""
+    """A reader that also sees the objects of a write that has yet to land."""
 
     def __init__(
         self,

@@ -23,12 +23,14 @@ from artifacts_server.server.kernel.storage.work_folder import WorkFolder
 log = logging.getLogger(__name__)
 
 Probe = Callable[[], Awaitable[float]]
-"""Raises `Outage`, or gives the seconds until it should be called again."""
+"""A check of a service. It raises `Outage`, or returns the seconds until it should be called again."""
 
 RETRY_SECONDS = 0.25
 
 
 class Health:
+    """The outages of the services that storage depends on, as their probes find them."""
+
     def __init__(self, probes: Mapping[str, Probe]) -> None:
         self._probes = probes
         self._outages: dict[str, str] = {}
@@ -63,13 +65,13 @@ class Storage(NamedTuple):
     bare: BareRepos
     health: Health
     git: Git
-    """For work in a bare repo."""
+    """The runner for git's work in a bare repo."""
     replies: ReplyCache
     spool: Spool
 
     @asynccontextmanager
     async def writers_held(self, key: Hashable) -> AsyncIterator[None]:
-        """A repo's lock, for work that runs git. The slot comes first, so that none is awaited under it."""
+        """Holds a repo's lock and a git slot. It takes the slot first, so none is awaited under the lock."""
         async with self.git.reserved(key), self.catalog.locks.hold(key):
             yield
 
@@ -93,7 +95,7 @@ def open_storage(
 def _open_machine(
     settings: Settings, opened: ExitStack, preparations: Sequence[Callable[[Path], None]]
 ) -> _Parts:
-    # Not for the index process: the library of migrations loads numpy.
+    # This import is late so that the index process is spared it: the library of migrations loads numpy.
     from artifacts_server.server.kernel.storage.sqlite.data_folder import DataFolder
 
     folder = opened.enter_context(closing(DataFolder(settings.data)))

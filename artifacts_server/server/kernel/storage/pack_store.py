@@ -16,6 +16,10 @@ from artifacts_server.server.kernel.catalog.transaction import batches
 from artifacts_server.server.kernel.git.packs import PackFiles
 from artifacts_server.server.kernel.storage import durable
 
+_SUFFIXES = (".pack", ".idx", ".unfinished")
+# A file's time comes from a coarser clock than ours.
+_CLOCK_SLACK_SECONDS = 0.05
+
 
 def oid_of(name: str) -> str:
     return name.partition("-")[0]
@@ -28,10 +32,10 @@ def has_its_hash(file: Path) -> bool:
 
 class LfsStore(ABC):
     block_bytes: int
-    """How much to read at a time."""
+    """The number of bytes to read at a time."""
 
     def put(self, oid: str, source: Path) -> LfsObject:
-        """The name ends at random, so a sweep can never race with the same object's return."""
+        """Stores an object under a name with a random end, so that no sweep can race with its return."""
         self.put_as(name := f"{oid}-{secrets.token_hex(12)}", source)
         return LfsObject(oid, source.stat().st_size, name)
 
@@ -41,18 +45,18 @@ class LfsStore(ABC):
 
     @abstractmethod
     def put_as(self, name: str, source: Path) -> None:
-        """Returns once it is durable."""
+        """Stores a file under `name`, and returns once it is durable."""
 
     @abstractmethod
     def read(self, name: str, start: int, stop: int) -> bytes:
-        """It may raise FileNotFoundError."""
+        """Reads a range of a file's bytes. It may raise FileNotFoundError."""
 
     @abstractmethod
     def discard(self, name: str) -> None: ...
 
     @abstractmethod
     def older_than(self, seconds: float) -> Iterator[Sequence[str]]:
-        """Names, some at a time."""
+        """Lists the names of the files older than `seconds`, some at a time."""
 
 
 class LfsFolder(LfsStore):
@@ -81,56 +85,54 @@ class LfsFolder(LfsStore):
         yield from batches(names)
 
 
-_SUFFIXES = (".pack", ".idx", ".unfinished")
-# A file's time comes from a coarser clock than ours.
-_CLOCK_SLACK_SECONDS = 0.05
-
-
 class PackStore(ABC):
     orphan_seconds: float
-    """A pack is stored moments before its transaction. This is far longer than that can take."""
+    """A time far longer than can pass between the storing of a pack and its transaction."""
     sweep_seconds: float
-    """How often it is worth going through every name."""
+    """The time between two sweeps through every name."""
     lfs: LfsStore
-    """Kept beside the packs, and held whenever they are."""
+    """The LFS objects, which are kept beside the packs and held whenever they are."""
 
     def orphan_age(self) -> float:
-        """The seconds after which a pack that the catalog does not list never will be."""
+        """Gives the seconds after which a pack that the catalog does not list never will be listed."""
         return self.orphan_seconds
 
     def put(self, source: PackFiles) -> StoredPack:
-        """The name is random, not a checksum, so a sweep can never race with the same pack's return."""
+        """Stores a pack under a random name, not its checksum, so that no sweep can race with its return."""
         self.put_as(name := secrets.token_hex(20), source)
         return StoredPack(name, source.pack.stat().st_size, source.count_objects())
 
     @abstractmethod
     def put_as(self, name: str, source: PackFiles) -> None:
-        """Returns once it is durable."""
+        """Stores a pack under `name`, and returns once it is durable."""
 
     @abstractmethod
     def open_all(self, names: Sequence[str]) -> list[PackFiles]:
-        """On this machine's disk. It may raise `NotReady`, so it is for use inside a transaction."""
+        """Finds the packs on this machine's disk. It may raise `NotReady`, so call it in a transaction."""
 
     @abstractmethod
     def discard(self, name: str) -> None: ...
 
     @abstractmethod
     def older_than(self, seconds: float) -> Iterator[Sequence[str]]:
-        """The names of whole and unfinished packs, some at a time."""
+        """Lists the names of whole and unfinished packs older than `seconds`, some at a time."""
 
     @abstractmethod
     def instance(self) -> str | None:
-        """The id of the catalog that it belongs with."""
+        """Reads the id of the catalog that this store belongs with."""
 
     @abstractmethod
     def claim(self, instance: str) -> None: ...
 
     @abstractmethod
     def try_lock_for_deletion(self) -> AbstractContextManager[bool]:
-        """False while a backup or a check needs every pack to stay. Otherwise none begins until this ends."""
+        """Tries to take the lock for deleting packs, and says whether it has it.
+
+        It fails while a backup or a check needs every pack to stay. None of those begins while it is held.
+        """
 
     def abort_uploads(self, seconds: float) -> None:  # noqa: B027
-        """Those that began so long ago, and that `older_than` does not list."""
+        """Aborts the uploads that began `seconds` ago or earlier, and that `older_than` does not list."""
 
     def holds_packs(self) -> bool:
         return any(self.older_than(-self.orphan_seconds))
@@ -147,7 +149,7 @@ class FolderStore(PackStore):
         self._opened_at = time.time()
 
     def orphan_age(self) -> float:
-        """Only this process stores packs here, so none from before its start is still on its way."""
+        """Caps the age at this process's own. Only it stores packs here, so no older one is on its way."""
         return min(self.orphan_seconds, time.time() - self._opened_at + _CLOCK_SLACK_SECONDS)
 
     def instance(self) -> str | None:
@@ -182,7 +184,7 @@ class FolderStore(PackStore):
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """While any process is inside this, no listed pack is deleted."""
+        """Keeps every process from deleting a listed pack, until the block ends."""
         with self._instance_file.open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
             yield

@@ -18,13 +18,15 @@ Key = tuple[str, Hashable]
 
 
 class Kept(NamedTuple):
+    """A cached reply."""
+
     file: BinaryIO
-    """Others read it too, so its position means nothing."""
+    """The reply's file. Others read it too, so its position means nothing."""
     size: int
 
 
 class _Reply:
-    """A file with no name, so that it goes when its last reader does, or the process."""
+    """A file with no name, so that it disappears with its last reader, or with the process."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -72,7 +74,7 @@ class ReplyCache:
             await reply.release()
 
     async def keeping(self, key: Key, source: Blocks) -> Blocks:
-        """A reply is kept from the second time that it is asked for: most are wanted only once."""
+        """Passes a reply on, and caches it from the second request for it: most are wanted only once."""
         is_wanted = key in self._asked and key not in self._filling and key not in self._kept
         self._asked[key] = None
         self._asked.move_to_end(key)
@@ -92,7 +94,7 @@ class ReplyCache:
             reply.close()
 
     async def _fill(self, key: Key, source: Blocks) -> Blocks:
-        """With no room, in the cache or on the disk, the reply goes on and is just not kept."""
+        """Passes a reply on while caching it. With no room, in the cache or on the disk, it is not kept."""
         self._filling.add(key)
         reply: _Reply | None = _Reply(self._folder)
         try:

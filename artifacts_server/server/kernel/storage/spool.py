@@ -1,4 +1,4 @@
-"""Lets git finish at its own pace, by keeping on the disk what a slow client has yet to take."""
+"""A buffer on the disk for what a slow client has yet to take, so that git can finish at its own pace."""
 
 import asyncio
 import os
@@ -29,7 +29,7 @@ class Spool:
         self._room = Slots(TOTAL_BYTES, 0, "downloads")
 
     async def ahead(self, source: Blocks) -> Blocks:
-        """With no room on the disk, the source goes at the client's pace."""
+        """Reads `source` ahead of the client. With no room on the disk, it goes at the client's pace."""
         backlog = _Backlog(self._folder, self._room)
         filling = asyncio.create_task(backlog.fill(source))
         try:
@@ -47,7 +47,7 @@ class _Backlog:
     def __init__(self, folder: Path, room: Slots) -> None:
         self._folder, self._room = folder, room
         self._blocks: deque[bytes | slice | None] = deque()
-        """Each is in memory or in the file. None is the end."""
+        """The waiting blocks, each in memory or as a slice of the file. None marks the end."""
         self._added, self._emptied = asyncio.Event(), asyncio.Event()
         self._file: IO[bytes] | None = None
         self._held = ExitStack()

@@ -12,19 +12,19 @@ from artifacts_server.server.kernel.storage.pack_store import PackStore
 class StoredData(ABC):
     packs: PackStore
     folder: Path
-    """It has room for temporary files, on the file system where `packs` opens them."""
+    """A folder with room for temporary files, on the file system where `packs` opens them."""
 
     @abstractmethod
     def instance(self) -> str:
-        """Refuses a catalog that is missing, or does not belong with its packs."""
+        """Reads the catalog's id. It refuses a catalog that is missing, or does not belong with its packs."""
 
     @abstractmethod
     def admin_token(self) -> str | None:
-        """None if the server is given one."""
+        """Reads the stored admin token, or returns None if the server is given one."""
 
     @abstractmethod
     def held(self) -> AbstractContextManager[None]:
-        """No file that the catalog lists inside this is deleted before its end."""
+        """Keeps each file that the catalog lists during the block from being deleted before its end."""
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[Transaction]: ...
@@ -41,10 +41,10 @@ class StoredData(ABC):
 
     @abstractmethod
     def copy_file(self, key: str, destination: Path) -> None:
-        """`key` is like `packs/NAME.idx` or `lfs/NAME`."""
+        """Copies out the stored file `key`, which is like `packs/NAME.idx` or `lfs/NAME`."""
 
     @abstractmethod
     def lfs_is_sound(self, stored: LfsObject) -> bool: ...
 
     def drop_copies(self) -> None:  # noqa: B027
-        """Of the packs that had to be downloaded."""
+        """Deletes the local copies of the packs that had to be downloaded."""

@@ -27,11 +27,13 @@ FULL = "the server's disk is full"
 
 
 class DiskReserve:
+    """A file that holds some of the disk back, so that there is room to work in once the disk is full."""
+
     def __init__(self, state: Path) -> None:
         self._file = state / "reserve"
         self.size = min(MOST_BYTES, shutil.disk_usage(state).total // SHARE_OF_DISK)
         self.borrowers = 0
-        """While any request uses the reserve, no other write may take that room."""
+        """The number of requests that use the reserve. While any does, no other write may take that room."""
         self._lock = threading.Lock()
 
     def is_disk_full(self) -> bool:
@@ -54,7 +56,7 @@ class DiskReserve:
 
 
 def take_lock(state: Path, refusal: str) -> int:
-    """The kernel drops this lock with the process, so a crash leaves none behind."""
+    """Locks the folder, and returns the descriptor. The lock ends with the process, even in a crash."""
     descriptor = os.open(state / "lock", os.O_CREAT | os.O_RDWR, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -70,7 +72,7 @@ def new_admin_token() -> str:
 
 class WorkFolder(ABC):
     repos_are_current: bool
-    """Whether no bare repo was left behind the catalog."""
+    """Whether every bare repo is up to date with the catalog."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
@@ -89,7 +91,7 @@ class WorkFolder(ABC):
 
     @asynccontextmanager
     async def workspace(self) -> AsyncIterator[Path]:
-        """A temporary folder on the pack store's file system, so that its files can be linked there."""
+        """Makes a temporary folder on the pack store's file system, so its files can be linked there."""
         async with opened_in_thread(self._new_workspace) as path:
             yield Path(path)
 
@@ -113,10 +115,10 @@ class WorkFolder(ABC):
 
     @abstractmethod
     def own_admin_token(self) -> str:
-        """For a server that has none configured. It is made when first needed."""
+        """Gives the admin token of a server that has none configured. It is made when first needed."""
 
     def replace_admin_token(self, configured: str) -> None:
-        """A token that was replaced must not come back at a start that lacks the setting."""
+        """Deletes a stored token that was replaced, so that a start without the setting cannot revive it."""
         file = defaults.admin_token_file(self.path)
         if file.exists() and file.read_text(encoding="utf-8-sig").strip() != configured:
             file.unlink()

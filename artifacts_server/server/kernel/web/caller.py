@@ -22,7 +22,7 @@ class RequestState:
     token_id: str | None = None
     messages: list[str] = field(default_factory=list)
     held: list[Release] = field(default_factory=list)
-    """What is given back when the request ends."""
+    """The releases of the slots that the request holds, which are called when it ends."""
 
 
 SERVICES = web.AppKey("services", Services)
@@ -40,10 +40,10 @@ class Call:
         self.catalog, self.messages = services.storage.catalog, state.messages
         if state.token_id is None:
             state.token_id = grant.token_id
-            self._take_place()
+            self._take_request_slot()
 
-    def _take_place(self) -> None:
-        """From here on, whatever the request uses is part of its token's share."""
+    def _take_request_slot(self) -> None:
+        """Takes a request slot. From here on, whatever the request uses is part of its token's share."""
         own = self.grant.namespace
         namespace = self.request.match_info.get("namespace", "") if own is None else own
         CALLER.set(caller := Caller(namespace.lower(), self.grant.token_id, *CALLER.get()[2:]))
@@ -61,10 +61,10 @@ class Call:
         return cls(request, grant)
 
     def tell(self, message: str) -> None:
-        """For what the caller should know, though it is no reason to refuse the request."""
-        told = self.messages
-        if message not in told and len(told) <= MAX_MESSAGES:
-            told.append(message if len(told) < MAX_MESSAGES else "There are more messages than these")
+        """Adds a message to the reply, about something that is no reason to refuse the request."""
+        messages = self.messages
+        if message not in messages and len(messages) <= MAX_MESSAGES:
+            messages.append(message if len(messages) < MAX_MESSAGES else "There are more messages than these")
 
     @property
     def namespace(self) -> str:
@@ -78,7 +78,7 @@ class Call:
         return Address(self.grant, self.namespace, name_rules.check_repo(name, pointer))
 
     async def count_write(self) -> None:
-        """For a write that moves no ref. The commit point counts the others."""
+        """Counts a write that moves no ref against the limits. The commit point counts the others."""
         if self.grant.has("append") and self.grant.covers_namespace(self.namespace):
             await self.services.commit_point.admit(self.grant, self.namespace, writes=1)
 

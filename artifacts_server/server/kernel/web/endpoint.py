@@ -1,4 +1,4 @@
-"""A REST route is a function whose annotations say what it takes and gives."""
+"""REST routes, each a function whose annotations say what it takes and gives."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ class Endpoint:
     """Whether it needs no token."""
 
     def named_handler(self) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
-        """Logs and metrics name a route by its function."""
+        """Makes the aiohttp handler. It has the function's name, by which logs and metrics name a route."""
         return update_wrapper(partial(self._handle), self.handler, assigned=["__name__"], updated=[])
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
@@ -86,6 +86,8 @@ async def explain_missing_namespace(call: Call) -> None:
 
 @dataclass
 class Api:
+    """A list of REST routes, which the decorator `route` adds to."""
+
     endpoints: list[Endpoint] = field(default_factory=list)
 
     def route(

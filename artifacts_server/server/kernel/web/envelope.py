@@ -46,7 +46,7 @@ def success(
 
 
 def _plain(value: BaseModel | datetime) -> Any:
-    """One level only: pydantic's own dump would copy, and limit the depth of, what agents recorded."""
+    """Converts one level for JSON. pydantic's own dump would copy recorded values, and limit their depth."""
     if isinstance(value, datetime):
         return iso(value)
     return {alias: getattr(value, name) for name, alias in _aliases(type(value))}

@@ -1,4 +1,4 @@
-"""From a request's bytes to a validated model, or to a refusal that names the field."""
+"""The parsing of a request's bytes into a validated model, or into a refusal that names the field."""
 
 import json
 import re
@@ -29,7 +29,7 @@ IN_MEMORY_BYTES = 128 << 10
 MAX_BODY_BYTES = 1 << 20
 MAX_BODY_DEPTH = 32
 MAX_MESSAGES = 20
-# Parsed, an empty one takes some thirty times its two bytes.
+# Once parsed, an empty array or object takes some thirty times its two bytes.
 MAX_CONTAINERS = 1_000_000
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
@@ -79,7 +79,7 @@ async def ignore_body(call: Call) -> None:
 
 
 def body_of(call: Call, model: type[Model], fields: dict[str, Any]) -> Model:
-    """The one rule for a field that a body's model does not have: refuse it, or say that it was ignored."""
+    """Validates a body. This is the one place that refuses an unknown field, or says it was ignored."""
     if issubclass(model, RightsBody) and (stray := next(unknown_fields(model, fields), None)):
         raise InvalidInput(f"Unknown field '{stray.name}': {stray.advice}", pointer=f"/{stray.name}")
     _tell_of_unknown(model, fields, call.tell, "field")
@@ -89,13 +89,13 @@ def body_of(call: Call, model: type[Model], fields: dict[str, Any]) -> Model:
 def _tell_of_unknown(
     model: type[BaseModel], fields: dict[str, Any], tell: Callable[[str], None], kind: str
 ) -> None:
-    told: set[UnknownField] = set()
+    reported: set[UnknownField] = set()
     for stray in unknown_fields(model, fields):
-        if stray not in told:
-            if len(told) == MAX_MESSAGES:
+        if stray not in reported:
+            if len(reported) == MAX_MESSAGES:
                 tell(f"Ignored more unknown {kind}s than these {MAX_MESSAGES}")
                 return
-            told.add(stray)
+            reported.add(stray)
             tell(f"Ignored the unknown {kind} '{stray.name}': {stray.advice}")
 
 
@@ -106,7 +106,7 @@ def is_small_and_here(call: Call, limit: int) -> bool:
 
 
 async def large_body(call: Call, limit: int, what: str, setting: str, parse: Callable[[bytes], T]) -> T:
-    """A large one waits for its turn on disk, so that memory does not grow with the number of callers."""
+    """Reads and parses a body. A large one waits on disk, so memory does not grow with the callers."""
     if is_small_and_here(call, limit):
         return parse(call.request.content.read_nowait())
     body = RequestBody(call.request)
@@ -126,7 +126,10 @@ async def large_body(call: Call, limit: int, what: str, setting: str, parse: Cal
 
 
 def parsed(body: bytes, max_depth: int, setting: str | None = None, wrapping: int = 1) -> dict[str, Any]:
-    """Whatever the Content-Type, so that plain `curl -d` works. The outer `wrapping` levels are free."""
+    """Parses a JSON object within the limits. The outer `wrapping` levels do not count towards its depth.
+
+    The Content-Type is ignored, so that plain `curl -d` works.
+    """
     too_deep = f"the JSON nests deeper than the limit of {max_depth} levels"
     too_deep += f" (ARTIFACTS_{setting})" if setting else ""
     may_have_too_many = len(body) > MAX_CONTAINERS and _containers(body) > MAX_CONTAINERS
@@ -146,7 +149,7 @@ def parsed(body: bytes, max_depth: int, setting: str | None = None, wrapping: in
 
 
 def _decoded(body: bytes) -> Any:
-    """Records also hold what strict JSON does not, such as NaN and lone surrogates. Python takes those."""
+    """Decodes JSON. It falls back on Python's parser for what records also hold: NaN and lone surrogates."""
     try:
         return msgspec.json.decode(body)
     except ValueError:

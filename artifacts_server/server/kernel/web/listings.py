@@ -14,24 +14,6 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Text
 
-_DURATIONS = ((3_600_000, "h"), (60_000, "min"), (1000, "s"))
-
-
-def dollars(amount: float) -> str:
-    if 0 < amount < 0.1:
-        return f"${amount:.4f}" if amount >= 0.0001 else "under $0.0001"
-    return f"${amount:,.2f}"
-
-
-def duration(milliseconds: float | None) -> str:
-    if milliseconds is None:
-        return "none"
-    return next(
-        (f"{milliseconds / size:,.1f} {unit}" for size, unit in _DURATIONS if milliseconds >= size),
-        f"{milliseconds:.3g} ms",
-    )
-
-
 MAX_BYTES = 200_000
 MAX_LINES = 4000
 MAX_LINE_CHARACTERS = 2000
@@ -53,9 +35,26 @@ _FILE_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
 _FILE_HEADER = re.compile(r"^diff --git (?:a/(.*) b/\1$)?")
 _PATCH_LINES = {"diff --git": "file", "@@": "hunk", "+": "added", "-": "removed"}
 
+_DURATIONS = ((3_600_000, "h"), (60_000, "min"), (1000, "s"))
+
+
+def dollars(amount: float) -> str:
+    if 0 < amount < 0.1:
+        return f"${amount:.4f}" if amount >= 0.0001 else "under $0.0001"
+    return f"${amount:,.2f}"
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return "none"
+    return next(
+        (f"{milliseconds / size:,.1f} {unit}" for size, unit in _DURATIONS if milliseconds >= size),
+        f"{milliseconds:.3g} ms",
+    )
+
 
 Line = tuple[str, str]
-"""Its CSS class and its text."""
+"""A line's CSS class and its text."""
 
 
 class Listing(NamedTuple):
@@ -72,7 +71,7 @@ def cut(text: object, limit: int) -> str:
 
 
 def cut_inside(text: str, limit: int, gap: str = " ") -> str:
-    """It keeps the end too, which is where a traceback says what went wrong."""
+    """Cuts the middle out of a long text. The end stays, since a traceback says there what went wrong."""
     if len(text) <= limit:
         return text
     return (
@@ -92,6 +91,7 @@ def _highlighted(lines: list[str], note: str, extension: str) -> Listing:
 
 
 def _bounded(text: str, is_whole: bool, max_lines: int = MAX_LINES) -> tuple[list[str], str]:
+    """Splits a text into the lines that fit the limits, and a note on what was cut."""
     room = MAX_BYTES * max_lines // MAX_LINES
     lines = text[:room].removesuffix("\n").split("\n")
     shown = [cut_inside(line, MAX_LINE_CHARACTERS) for line in lines[:max_lines]]
@@ -101,7 +101,7 @@ def _bounded(text: str, is_whole: bool, max_lines: int = MAX_LINES) -> tuple[lis
 
 
 def _tokens(text: str, lexer: str) -> Iterator[tuple[Any, str]]:
-    """What is left when the time is up stays plain."""
+    """Yields a text's tokens. What is left when the time is up stays plain."""
     deadline, done = time.monotonic() + HIGHLIGHT_SECONDS, 0
     for _, kind, piece in get_lexer_by_name(lexer).get_tokens_unprocessed(text + "\n"):
         yield kind, piece
@@ -112,14 +112,14 @@ def _tokens(text: str, lexer: str) -> Iterator[tuple[Any, str]]:
 
 
 def text(item: Any, limit: int = MAX_BYTES) -> Listing:
-    """For what is meant to be text, such as an error or a log."""
+    """Shows what is meant to be text, such as an error or a log."""
     if not isinstance(item, str) or not item.strip():
         return value(item, limit)
     return _excerpted(item.replace("\r\n", "\n"), limit, "")
 
 
 def value(item: Any, limit: int = MAX_BYTES) -> Listing:
-    """As JSON, so that `"null"` is not taken for `null`. Only text of several lines is shown as it is."""
+    """Shows a value as JSON, so that `"null"` is not taken for `null`. Text of several lines stays text."""
     if isinstance(item, str) and "\n" in item.strip():
         shown = text(item, limit)
         return shown._replace(note=f"This is text. {shown.note}")
@@ -161,12 +161,12 @@ def patch(whole: str, *, is_whole: bool = True, lines_per_file: int = MAX_LINES)
 
 
 def _with_endings(kind: str, line: str) -> str:
-    """A changed line may differ only in what cannot be seen, so that is kept, to be shown as an escape."""
+    """Keeps a changed line's invisible characters, to be shown as escapes: they may be all that differs."""
     return line.replace("\ufeff", r"\ufeff") if kind else line.removesuffix("\r")
 
 
 def side_by_side(hunks: str, *, is_whole: bool) -> tuple[list[tuple[Line, Line]], str]:
-    """The rows of one file's patch, each with the old line and the new one, and a note."""
+    """Lays one file's patch out as rows of an old line and a new one, and returns them with a note."""
     rows: list[tuple[Line, Line]] = []
     listing = patch(hunks, is_whole=is_whole)
     lines = [(kind, line[1:]) for kind, line in listing.lines if kind != "hunk" and line[:1] != "\\"]
@@ -180,6 +180,7 @@ def side_by_side(hunks: str, *, is_whole: bool) -> tuple[list[tuple[Line, Line]]
 
 
 def file(start: bytes, size: int, name: str) -> Listing:
+    """Shows a file's start as text, or as a hex dump if it is binary."""
     if b"\0" in start[:SNIFFED_BYTES]:
         rows = (
             f"{offset:04x}  {row.hex(' '):<48} "

@@ -13,7 +13,7 @@ from artifacts_server.wire import commits
 
 log = logging.getLogger(__name__)
 
-# HTTP status, and Artifacts' error code.
+# Each kind has an HTTP status and an error code of Artifacts.
 _KINDS: dict[type, tuple[int, int]] = {
     errors.CredentialMissing: (401, 10000),
     errors.CredentialMalformed: (401, 10001),
@@ -46,6 +46,7 @@ _HEADERS = {
 
 
 def as_refusal(failure: Exception) -> Refusal:
+    """Turns any failure into a refusal, and logs one that is unexpected."""
     if isinstance(failure, Refusal):
         return failure
     if errors.is_disk_full(failure):
@@ -68,7 +69,7 @@ def headers_of(refusal: Refusal) -> dict[str, str]:
 
 
 def as_text(refusal: Refusal) -> web.Response:
-    """Git shows a plain-text body to its user."""
+    """Makes a plain-text reply, which git shows to its user."""
     status = status_of(refusal)
     body = f"{refusal}\n".encode("utf-8", "replace")
     return web.Response(status=status, body=body, content_type="text/plain", headers=headers_of(refusal))

@@ -1,4 +1,4 @@
-"""From a template to a page in which nothing that a user or an agent wrote can be more than text."""
+"""The rendering of pages, in which nothing that a user or an agent wrote can be more than text."""
 
 import hashlib
 import re
@@ -21,6 +21,18 @@ from artifacts_server.wire import run_context
 from artifacts_server.wire.base import commit_datetime, from_epoch_ms, iso
 
 _THEMES = {"light": "xcode", "dark": "github-dark"}
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; "
+        "frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    hdrs.CACHE_CONTROL: "no-store",
+}
+# Controls, those that reorder text, and halves of surrogate pairs are shown as escapes.
+_UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_AGES = ((86_400, "d"), (3600, "h"), (60, "min"))
 
 
 @cache
@@ -38,22 +50,8 @@ def style_version() -> str:
     return hashlib.sha256(style_sheet()).hexdigest()[:12]
 
 
-HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; "
-        "frame-ancestors 'none'"
-    ),
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",
-    hdrs.CACHE_CONTROL: "no-store",
-}
-# Controls, those that reorder text, and halves of surrogate pairs are shown as escapes.
-_UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_AGES = ((86_400, "d"), (3600, "h"), (60, "min"))
-
-
 def link(request: web.Request, /, *parts: str, **query: object) -> str:
-    """Relative, so that the site works under whatever path a proxy gives it."""
+    """Makes a link to a page. It is relative, so that the site works under any path that a proxy gives."""
     root = "../" * (request.rel_url.raw_path.count("/") - 2) or "./"
     given = query_string(**query)
     return root + "/".join(quote(part, safe="", errors="replace") for part in parts) + (given and f"?{given}")

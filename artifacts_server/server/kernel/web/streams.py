@@ -1,4 +1,4 @@
-"""Sending long replies and files, so that no slow client holds memory or a process."""
+"""Reading bodies and sending long replies and files, so that no slow client holds memory or a process."""
 
 import asyncio
 import codecs
@@ -22,23 +22,37 @@ from artifacts_server.server.kernel.read.content import Blob
 from artifacts_server.server.kernel.storage.pack_store import LfsFolder
 from artifacts_server.server.kernel.web import envelope, refusals
 from artifacts_server.server.kernel.web.caller import STATE, Call
-from artifacts_server.server.kernel.web.refusals import as_refusal
 
 DISCARD_SECONDS = 60
-READS_PER_TURN = 32
-# Sending less than this counts as stalling, or a byte now and then would hold a request open for ever.
+READS_BEFORE_YIELDING = 32
+# Sending less than this counts as stalling, so that a trickle of bytes cannot hold a request open.
 LEAST_PROGRESS_BYTES = 4096
 BUFFERED_BYTES = 64 << 10
 BLOCK_BYTES = 256 << 10
 SENDFILE_BYTES = 1 << 20
 QUICK_SECONDS = 0.1
 READ_AHEAD_BYTES = 16 << 20
+INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "default-src 'none'; sandbox"}
+BINARY = "application/octet-stream"
+TEXT = "text/plain; charset=utf-8"
+
+_SAMPLE_BYTES = 8000
+_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
+_PASSIVE_TYPES = {
+    b"png": "image/png",
+    b"jpg": "image/jpeg",
+    b"jpeg": "image/jpeg",
+    b"gif": "image/gif",
+    b"webp": "image/webp",
+    b"ico": "image/x-icon",
+    b"pdf": "application/pdf",
+}
 
 Blocks = AsyncGenerator[bytes, None]
 
 
 class RequestBody:
-    """aiohttp has already undone any Content-Encoding, so sizes here are after decompression."""
+    """A request's body. aiohttp has undone any Content-Encoding, so sizes here are after decompression."""
 
     def __init__(self, request: web.Request) -> None:
         self._request = request
@@ -61,17 +75,18 @@ class RequestBody:
         raise TooLarge.over(what, limit)
 
     async def discard(self) -> None:
-        """Git reads a reply only after it has sent everything, so a refusal has to wait for that."""
+        """Reads and drops the rest, since git reads a refusal only after it has sent everything."""
         with suppress(TimeoutError, Refusal):
             async with asyncio.timeout(DISCARD_SECONDS):
                 while await self.some(1 << 16):
                     pass
 
     async def some(self, count: int) -> bytes:
+        """Reads up to `count` bytes, as soon as there are any. At the end it returns none."""
         # Asking for little at a time also bounds how much aiohttp inflates ahead.
         count = min(count, 1 << 18)
         self._reads += 1
-        if self._reads % READS_PER_TURN == 0:
+        if self._reads % READS_BEFORE_YIELDING == 0:
             await asyncio.sleep(0)  # A body that is all there already would otherwise keep the loop.
         try:
             if not (block := self._content.read_nowait(count)) and not self._content.at_eof():
@@ -94,7 +109,7 @@ class RequestBody:
 async def stream(
     request: web.Request, response: web.StreamResponse, blocks: Blocks, *, is_counted: bool = True
 ) -> web.StreamResponse:
-    """A failure before the first block is raised. After it, only a broken connection can tell of one."""
+    """Streams a reply. A failure before the first block is raised, and a later one breaks the connection."""
     async with aclosing(blocks):
         first = await anext(blocks, None)
         if is_counted and first is not None:
@@ -105,7 +120,7 @@ async def stream(
 
 
 def large_size(request: web.Request, response: web.StreamResponse) -> int:
-    """0 for a reply that the connection's buffers take at once, or that has been sent."""
+    """Gives a large reply's size, or 0 if the connection's buffers take it at once or it has been sent."""
     body = response.body if isinstance(response, web.Response) and request.method != hdrs.METH_HEAD else None
     return len(body) if isinstance(body, bytes) and len(body) > BUFFERED_BYTES else 0
 
@@ -134,7 +149,7 @@ async def _send(
 async def send_file(
     request: web.Request, response: web.StreamResponse, file: BinaryIO, part: range
 ) -> web.StreamResponse:
-    """The kernel copies it to the socket. A thread reads ahead, so that the loop waits for no disk."""
+    """Sends part of a file by `sendfile`. A thread reads ahead, so that the loop waits for no disk."""
     spans = [part[start : start + READ_AHEAD_BYTES] for start in range(0, len(part), READ_AHEAD_BYTES)]
     reading = asyncio.create_task(in_thread(_read_ahead, file, part[:READ_AHEAD_BYTES]))
     response.headers.update(envelope.messages_header(request[STATE].messages))
@@ -151,7 +166,7 @@ async def send_file(
 
 
 async def _send_span(request: web.Request, file: BinaryIO, span: range) -> None:
-    """A client that takes long over a piece gets small ones, or it would pass for stalled."""
+    """Sends a span in pieces. A slow client gets small ones, so that it does not seem to have stalled."""
     loop, patience = asyncio.get_running_loop(), request[STATE].services.settings.stall_seconds
     size = BLOCK_BYTES
     while piece := span[:size]:
@@ -175,29 +190,13 @@ def _aborted_on_failure(request: web.Request) -> Iterator[None]:
         yield
     except Exception as failure:
         if not isinstance(failure, TimeoutError | ConnectionError):
-            as_refusal(failure)
+            refusals.as_refusal(failure)  # This logs it, if it is unexpected.
         if request.transport:
             request.transport.abort()
 
 
-INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "default-src 'none'; sandbox"}
-BINARY = "application/octet-stream"
-TEXT = "text/plain; charset=utf-8"
-
-_SAMPLE_BYTES = 8000
-_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
-_PASSIVE_TYPES = {
-    b"png": "image/png",
-    b"jpg": "image/jpeg",
-    b"jpeg": "image/jpeg",
-    b"gif": "image/gif",
-    b"webp": "image/webp",
-    b"ico": "image/x-icon",
-    b"pdf": "application/pdf",
-}
-
-
 def passive_type(name: bytes) -> str | None:
+    """Gives the media type of an image or a PDF, which a browser may show. Other names give None."""
     _, dot, extension = name.lower().rpartition(b".")
     return _PASSIVE_TYPES.get(extension) if dot else None
 
@@ -205,7 +204,7 @@ def passive_type(name: bytes) -> str | None:
 async def send_named_download(
     call: Call, blob: Blob, name: bytes, *, to_save: bool = False
 ) -> web.StreamResponse:
-    """A browser would add ".txt" to the name of a file that it saves as text."""
+    """Sends a file under its name. One to save goes as binary, since a browser adds ".txt" to text."""
     media_type = BINARY if to_save else await _safe_type(call, blob, name)
     disposition = (
         f"{'attachment' if to_save else 'inline'}; filename*=UTF-8''{quote(name_to_text(name), safe='')}"
@@ -214,7 +213,7 @@ async def send_named_download(
 
 
 async def _safe_type(call: Call, blob: Blob, name: bytes) -> str:
-    """HTML, SVG and scripts are plain text."""
+    """Chooses a media type that a browser will not run. HTML, SVG and scripts are plain text."""
     if known := passive_type(name):
         return known
     sample = await inspection.blob_start(call.storage, blob, _SAMPLE_BYTES)
@@ -235,7 +234,7 @@ async def send_download(
     if etag in request.headers.get(hdrs.IF_NONE_MATCH, ""):
         return web.Response(status=304, headers=headers)
     asked = request.headers.get(hdrs.RANGE, "") if request.headers.get(hdrs.IF_RANGE, etag) == etag else ""
-    part = _part(asked, blob.size)
+    part = _requested_range(asked, blob.size)
     if part is not None:
         if not part:
             reply = refusals.as_envelope(BeyondTheEnd(f"the range is outside the file's {blob.size:,} bytes"))
@@ -253,8 +252,8 @@ async def send_download(
     return await stream(request, response, inspection.blob_bytes(call.storage, blob, sent.start, sent.stop))
 
 
-def _part(header: str, size: int) -> range | None:
-    """None for the whole file: HTTP says to ignore a header that is not one range of bytes."""
+def _requested_range(header: str, size: int) -> range | None:
+    """Parses a Range header. None means the whole file: HTTP says to ignore all but one range of bytes."""
     match = _RANGE.fullmatch(header)
     if not match or not any(match.groups()):
         return None

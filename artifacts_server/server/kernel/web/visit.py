@@ -40,25 +40,25 @@ class Visit(Call):
         self.form: Mapping[str, str] = {}
 
     def query(self, model: type[Model], **fixed: Any) -> Model:
-        """A field that was left empty is not given."""
+        """Validates the query string as `model`. A field that was left empty counts as not given."""
         given = [(name, value) for name, value in self.request.query.items() if value]
         return inputs.validated(model, inputs.query_fields(model, given) | fixed)
 
     def given(self, *without: str) -> dict[str, list[str]]:
-        """The query as it was typed, to be kept in a link."""
+        """Gives the query as it was typed, to be kept in a link."""
         query = self.request.query
         kept = {name: [*filter(None, query.getall(name))] for name in query if name not in without}
         return {name: values for name, values in kept.items() if values}
 
     def text(self, name: str) -> str:
-        """Of a form's field. A browser sends each line break as CRLF."""
+        """Reads a form's field, with LF for each CRLF that a browser sends."""
         return self.form.get(name, "").replace("\r\n", "\n")
 
     def redirect(self, /, *parts: str, **query: object) -> web.Response:
         return rendering.redirect(rendering.link(self.request, *parts, **query))
 
     async def require_namespace(self) -> None:
-        """A token's own namespace may still be waiting for its first write."""
+        """Refuses an unknown or forbidden namespace. A token's own may still await its first write."""
         self.grant.require_namespace(self.namespace)
         if hint := await self.hint_if_namespace_is_unknown():
             raise NotFound(hint)
@@ -79,7 +79,7 @@ class Visit(Call):
 
 
 async def read_form(request: web.Request) -> dict[str, str]:
-    """Refused when the browser says that another site sent it."""
+    """Reads a posted form, and refuses it if the browser says that another site sent it."""
     site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get(hdrs.ORIGIN)
     ours = (request.host, urlsplit(base_url(request)).netloc)
     if site not in ("same-origin", "none") and (site or (origin and origin.partition("://")[2] not in ours)):
@@ -104,11 +104,13 @@ async def _to_sign_in(request: web.Request, cookie: str) -> web.Response:
 
 
 def page(handler: Callable[[Visit], Awaitable[web.StreamResponse]]) -> Handler:
+    """Wraps a page's handler: it requires a sign-in, checks a form, and shows a failure as a page."""
+
     @wraps(handler)
     async def handle(request: web.Request) -> web.StreamResponse:
         sessions, visit = request.app[SERVICES].sessions, None
         try:
-            # The form comes first, or one that is held back would outlast its session.
+            # The form is read first, so that one that is held back cannot outlast its sign-in.
             form = await read_form(request) if request.method == hdrs.METH_POST else None
             cookie = request.cookies.get(await sessions.cookie_name(), "")
             if not (grant := await sessions.grant_of(cookie)):

@@ -39,7 +39,7 @@ def create_empty(path: Path, head: bytes = b"refs/heads/main") -> None:
 
 
 def create_borrowing(path: Path, lender: Path, roots: Sequence[str]) -> None:
-    """An empty repo that can read another's objects, for as long as that one stays open."""
+    """Creates an empty repo that can read another's objects, for as long as that one stays open."""
     create_empty(path)
     (path / "objects" / "info").mkdir()
     (path / "objects" / "info" / "alternates").write_bytes(bytes(lender / "objects"))
@@ -58,27 +58,33 @@ _NOTHING_DERIVED = Derived()
 
 @dataclass
 class BareFolder:
-    """What this process has written at `path`. Whatever it found there is never trusted."""
+    """A bare repo that this process has written at `path`. Whatever it found there is never trusted."""
 
     path: Path
     on_other_disk: bool = False
     repo: Repo | None = None
     readers: int = 0
     stored: set[str] = field(default_factory=set)
-    """Packs linked from the pack store."""
+    """The packs that are linked from the pack store."""
     derived: Derived = _NOTHING_DERIVED
     outdated: set[str] = field(default_factory=set)
-    """Packs that only a running git may still want."""
+    """The packs that only a running git may still want."""
 
     def pack_files(self, name: str) -> PackFiles:
         return PackFiles(self.path / f"objects/pack/pack-{name}.pack")
 
     def holds(self, repo: Repo) -> bool:
-        """After a rewrite, not even an outdated pack may stay in sight: a push could come to rely on it."""
+        """Says whether the folder has this repo, as it is since its last rewrite.
+
+        After a rewrite, not even an outdated pack may stay in sight: a push could come to rely on it.
+        """
         return bool(self.repo and (self.repo.id, self.repo.generation) == (repo.id, repo.generation))
 
     def update(self, tx: Transaction, store: PackStore, repo: Repo) -> None:
-        """Packs appear before the refs that need them, so git can read throughout. It can be run again."""
+        """Brings the folder up to date with the catalog. It is safe to run again after a failure.
+
+        Packs appear before the refs that need them, so git can read throughout.
+        """
         if not self.repo or not self.holds(repo) or not self._looks_whole():
             self.erase()
             create_empty(self.path, repo.head)
@@ -94,7 +100,7 @@ class BareFolder:
         self.repo = repo
 
     def _looks_whole(self) -> bool:
-        """Somebody may have removed the folder, or run `git gc` in it."""
+        """Says whether the files are still there. Somebody may have removed the folder, or run `git gc`."""
         wanted = [
             self.path / MARKER,
             *(self.pack_files(name).idx for name in (*self.stored, *self.derived.names)),
@@ -102,6 +108,7 @@ class BareFolder:
         return all(path.exists() for path in wanted)
 
     def erase(self) -> None:
+        """Removes the folder, or moves it aside if this server did not write it."""
         self.repo, self.stored, self.derived, self.outdated = None, set(), Derived(), set()
         if not self.path.exists():
             return
@@ -113,7 +120,7 @@ class BareFolder:
                 (self.path / file).unlink(missing_ok=True)
             shutil.rmtree(self.path)
         else:
-            # Not one of ours, so somebody may want it.
+            # The folder is not one of ours, so somebody may want it.
             self.path.rename(self.path.with_name(f"{self.path.name}.displaced-{secrets.token_hex(4)}"))
 
     def remove_outdated(self) -> None:
@@ -133,6 +140,7 @@ class BareFolder:
         self.stored = names
 
     def _derive(self, tx: Transaction, small: tuple[int, ...]) -> None:
+        """Writes the small packs that the folder lacks into a pack file."""
         names, written = self.derived
         if small == written:
             return
@@ -140,7 +148,7 @@ class BareFolder:
             names, written = (), ()
         if missing := small[len(written) :]:
             name = secrets.token_hex(20)
-            self.outdated.add(name)  # Until it is whole.
+            self.outdated.add(name)  # It counts as outdated until it is whole.
             self.pack_files(name).write(each for pack in missing for each in packs.small(tx, pack).objects())
             names = (*names, name)
         self.outdated = (self.outdated | set(self.derived.names)) - set(names)

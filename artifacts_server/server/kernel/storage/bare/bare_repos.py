@@ -37,7 +37,7 @@ class BareRepos:
         self._spare = spare
         elsewhere = _IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else Path(tempfile.gettempdir())
         self._off_disk = elsewhere / f"artifacts-{secrets.token_hex(16)}"
-        """For spare folders while the data folder's disk is full, so that reads go on."""
+        """The place for spare folders while the data folder's disk is full, so that reads go on."""
         self._catalog = catalog
         self._store = store
         self._folders: OrderedDict[str, BareFolder] = OrderedDict()
@@ -52,14 +52,14 @@ class BareRepos:
         return self._data.joinpath(namespace, f"{name}.git")
 
     async def keep_within_bounds(self) -> None:
-        """These folders are the user's to read, so all of them stay."""
+        """Does nothing: these folders are the user's to read, so all of them stay."""
 
     def note_change(self, repo_id: str) -> None:
         self.behind[repo_id] = None
 
     @asynccontextmanager
     async def open(self, repo: Repo) -> AsyncIterator[BareFolder]:
-        """The repo's folder, up to date. Until closed, it holds no other repo and loses no pack."""
+        """Lends the repo's folder, up to date. Until closed, it holds no other repo and loses no pack."""
         folder = await self._borrow(repo)
         try:
             yield folder
@@ -67,8 +67,11 @@ class BareRepos:
             await uninterrupted(self._give_back(folder))
 
     async def catch_up(self, repo_ids: Sequence[str]) -> bool:
-        """False if any has to wait, as it does while git reads what had its folder before."""
-        waiting = set(repo_ids)  # Each only once, or its lock would be waited for while it is held.
+        """Updates the repos' folders, and says whether all of them are done.
+
+        A repo has to wait while git is reading whatever had its folder before.
+        """
+        waiting = set(repo_ids)  # A repeated id would wait for a lock that this call holds.
         for repo_id in waiting:
             self.behind.pop(repo_id, None)
         try:
@@ -102,7 +105,7 @@ class BareRepos:
             raise failures[0]
 
     async def vacate(self, namespace: str, name: str) -> bool:
-        """Remove the folder of a name that a repo has left. False while git is still reading it."""
+        """Removes the folder of a name that a repo has left. Returns False while git is still reading it."""
         path = self._named(namespace, name)
         async with self._locks.hold(folder_key(path)):
             folder = self._folders.get(folder_key(path)) or BareFolder(path)
@@ -124,6 +127,7 @@ class BareRepos:
             return await self._borrow(superseded.repo)
 
     async def _borrow_anywhere(self, repo: Repo) -> BareFolder:
+        """Borrows the repo's own folder, or a spare one if that is busy or the disk is full."""
         spare_name = f"{repo.id}-{repo.generation}.git"
         try:
             if folder := await self._borrow_at(self._home(repo), repo):
@@ -148,7 +152,7 @@ class BareRepos:
         return folder
 
     def _claim(self, path: Path, repo: Repo) -> BareFolder | None:
-        """None while git is reading something else there. The caller holds the path's lock."""
+        """Finds the folder at `path`, or None while git reads something else there. Hold the path's lock."""
         folder = self._folders.pop(folder_key(path), None)
         fits = folder and folder.holds(repo) and folder.path == path
         if not folder or not (fits or folder.readers):
@@ -173,7 +177,7 @@ class BareRepos:
                     await in_thread(folder.erase if is_spare else folder.remove_outdated)
 
     def _forget_least_recent(self) -> None:
-        """A forgotten folder is simply rebuilt at its next use."""
+        """Forgets the least recently used folders over the limit. Each is rebuilt at its next use."""
         excess = max(0, len(self._folders) - REMEMBERED_FOLDERS)
         unused = (
             key for key, folder in self._folders.items() if not folder.readers and key not in self._locks
@@ -183,5 +187,5 @@ class BareRepos:
 
 
 def folder_key(path: Path) -> str:
-    """Names differing only in case are one folder on some file systems."""
+    """Makes a folder's key. Names that differ only in case are one folder on some file systems."""
     return str(path).lower()

@@ -27,6 +27,12 @@ from artifacts_server.server.kernel.git.packs import PackFiles
 from artifacts_server.server.kernel.storage import durable
 from artifacts_server.server.kernel.storage.pack_store import LfsStore, PackStore
 
+AWAY = "the bucket is not available"
+PART_BYTES = 8 << 20
+PROBE_SECONDS = 2
+SILENT_SECONDS = 5
+_INSTANCE, _PACKS, _LFS = "instance", "packs", "lfs"
+
 
 def abort_unfinished_uploads(url: str, endpoint: str, folders: Iterable[str], begun_before: float) -> None:
     bucket, _, prefix = url.removeprefix("s3://").partition("/")
@@ -53,7 +59,10 @@ def abort_unfinished_uploads(url: str, endpoint: str, folders: Iterable[str], be
 
 
 def _begun_at(s3: Any, upload: Mapping[str, Any], named: Mapping[str, str]) -> float:
-    """Some services give only the parts' times. An upload with no part costs nothing."""
+    """Finds when an upload began. Some services give only the parts' times.
+
+    There, an upload with no part never counts as old, since it costs nothing.
+    """
     if "Initiated" in upload:
         return float(upload["Initiated"].timestamp())
     return min(
@@ -63,6 +72,8 @@ def _begun_at(s3: Any, upload: Mapping[str, Any], named: Mapping[str, str]) -> f
 
 
 class PackCache:
+    """A node's copies of the bucket's packs."""
+
     def __init__(self, folder: Path, fetch: Callable[[Path], Iterator[memoryview]]) -> None:
         """`fetch` gives the contents of one of a pack's files, in parts."""
         self._folder, self._fetch = folder, fetch
@@ -85,7 +96,7 @@ class PackCache:
         return [PackFiles(self.files(name)[0]) for name in names]
 
     def _use(self, name: str) -> bool:
-        """A file's time says when it was last wanted."""
+        """Says whether a pack is cached, and marks it as used: a file's time is when it was last wanted."""
         try:
             for file in self.files(name):
                 os.utime(file)
@@ -94,7 +105,7 @@ class PackCache:
         return True
 
     def _download_all(self, names: Sequence[str]) -> None:
-        """None is evicted meanwhile, or a repo larger than the cache would never be whole."""
+        """Downloads the missing packs. None is evicted meanwhile, since a repo may outgrow the cache."""
         self._awaited.append(names)
         try:
             for name in names:
@@ -116,7 +127,7 @@ class PackCache:
             file.hardlink_to(unfinished.name)
 
     def entries(self) -> list[tuple[float, int, str]]:
-        """When each copy was last wanted, its size and its name. The longest unused comes first."""
+        """Lists each copy's time of last use, size and name. The longest unused comes first."""
         found = []
         for pack in self._folder.glob("*.pack"):
             with suppress(FileNotFoundError):
@@ -130,15 +141,8 @@ class PackCache:
                 file.unlink(missing_ok=True)
 
 
-AWAY = "the bucket is not available"
-PART_BYTES = 8 << 20
-PROBE_SECONDS = 2
-SILENT_SECONDS = 5
-_INSTANCE, _PACKS, _LFS = "instance", "packs", "lfs"
-
-
 class Lost(Unavailable):
-    pass
+    """The error for a file that the bucket should have, and lacks."""
 
 
 class BucketStore(PackStore):
@@ -197,17 +201,15 @@ class BucketStore(PackStore):
 
     def abort_uploads(self, seconds: float) -> None:
         if self._url.startswith("s3:"):
-            # Its library is large.
-
             abort_unfinished_uploads(self._url, _endpoint(), (_PACKS, _LFS), time.time() - seconds)
 
     def try_lock_for_deletion(self) -> AbstractContextManager[bool]:
-        """A cluster's lock is the catalog's."""
+        """Always succeeds, since in a cluster the catalog has this lock."""
         return nullcontext(True)
 
 
 class _LfsBucket(LfsStore):
-    """No node keeps a copy, since git never reads these."""
+    """The LFS objects in a bucket. No node keeps a copy, since git never reads them."""
 
     block_bytes = 4 << 20
 
@@ -298,6 +300,7 @@ def _key(file: Path) -> str:
 
 @contextmanager
 def _explained() -> Iterator[None]:
+    """Turns any failure of the bucket into `Outage`."""
     try:
         yield
     except (BaseError, OSError) as failure:

@@ -54,7 +54,7 @@ class ClusterData(StoredData):
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Until the connection ends."""
+        """Keeps the listed files from being deleted, until the connection ends."""
         with joining.database_explained():
             self._session.send(joining.HOLD_FILES)
         yield
@@ -73,7 +73,7 @@ class ClusterData(StoredData):
         return name in self._tables
 
     def catalog_faults(self) -> list[str]:
-        """Its pages are for PostgreSQL's own tools to verify."""
+        """Finds none: the database's pages are for PostgreSQL's own tools to verify."""
         return []
 
     def snapshot(self, file: Path) -> None:

@@ -17,11 +17,13 @@ from artifacts_server.server.kernel.storage.cluster.bucket import BucketStore
 from artifacts_server.server.kernel.storage.work_folder import new_admin_token
 
 OLDEST_SERVER = 14
-# In the space of two numbers, apart from the locks on repos. `apply_write` takes some more.
+# These locks have keys of two numbers, so they cannot meet those on repos. `apply_write` takes some more.
 TAKE_WRITE_LOCK = "SELECT pg_advisory_xact_lock(8418, 0)"
 HOLD_FILES = "SELECT pg_advisory_lock_shared(8418, 2)"
 TRY_DELETION_LOCK = "SELECT pg_try_advisory_xact_lock(8418, 2)"
 TAKE_INDEX_LOCK = "SELECT pg_advisory_xact_lock(8418, 1)"
+# This stands in the place of the stored admin token, once a node has been given another.
+_CONFIGURED = ""
 
 _KNOWN = {
     each.name.removesuffix(".sql"): each for each in files(__package__).joinpath("migrations").iterdir()
@@ -29,7 +31,7 @@ _KNOWN = {
 
 
 def migrate(connection: psycopg.Connection[Any]) -> None:
-    """Inside the caller's transaction, which holds the write lock."""
+    """Applies the missing migrations, inside the caller's transaction, which holds the write lock."""
     if connection.info.server_version < OLDEST_SERVER * 10_000:
         raise CannotStart(f"the database must be PostgreSQL {OLDEST_SERVER} or later")
     if connection.info.parameter_status("server_encoding") != "UTF8":
@@ -44,7 +46,7 @@ def migrate(connection: psycopg.Connection[Any]) -> None:
 
 
 def require_current(connection: psycopg.Connection[Any]) -> None:
-    """For a command that must not migrate, since older nodes may be running."""
+    """Refuses a database in another format. It never migrates, since older nodes may be running."""
     [(exists,)] = connection.execute("SELECT to_regclass('artifacts_migrations') IS NOT NULL")
     if not exists:
         raise CannotStart("the database holds no cluster: check ARTIFACTS_DATABASE_URL")
@@ -64,10 +66,6 @@ def _applied(connection: psycopg.Connection[Any]) -> set[str]:
     return applied
 
 
-# In the place of a stored admin token, once a node has been given another.
-_CONFIGURED = ""
-
-
 class Cluster(NamedTuple):
     database_url: str
     bucket: BucketStore
@@ -83,7 +81,7 @@ class Cluster(NamedTuple):
         return str(token)
 
     def replace_admin_token(self, configured: str) -> None:
-        """Compared here, so that the database is never sent it."""
+        """Retires the stored token if it differs. They are compared here, so the new one is never sent."""
         with writing(self.database_url) as connection:
             [(token,)] = connection.execute("SELECT admin_token FROM instance")
             if token != configured:
@@ -92,7 +90,7 @@ class Cluster(NamedTuple):
 
 @contextmanager
 def writing(url: str) -> Iterator[psycopg.Connection[Any]]:
-    """One transaction that holds the write lock, for work that comes before serving."""
+    """Opens one transaction that holds the write lock, for work that comes before serving."""
     with database_explained(), sessions.connect(url) as connection, connection.transaction():
         connection.execute(TAKE_WRITE_LOCK)
         yield connection
@@ -116,7 +114,7 @@ def bucket_explained() -> Iterator[None]:
 
 
 def urls(settings: Settings) -> tuple[str, str]:
-    """Of the database and of the bucket."""
+    """Gives the URLs of the database and of the bucket."""
     if not settings.database_url or not settings.bucket_url:
         raise CannotStart("a cluster needs both ARTIFACTS_DATABASE_URL and ARTIFACTS_BUCKET_URL")
     try:

@@ -21,17 +21,17 @@ from artifacts_server.server.kernel.storage.cluster.sessions import (
 T = TypeVar("T")
 FIRST_PAUSE_SECONDS = 0.002
 LONGEST_PAUSE_SECONDS = 0.1
-# What `take_turn` says: it has nothing, it is next in line, or it has the lock.
+# `take_turn` answers that the caller has nothing, is next in line, or has the lock.
 _OUTSIDE, _NEXT, _HOLDING = 0, 1, 2
 
 
 def _number(key: Hashable) -> int:
-    """Even: the odd one after it is the lock on being next."""
+    """Gives a key's lock number, which is even. The odd one after it is the lock on being next in line."""
     return int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:7]) * 2
 
 
 class SharedLocks(KeyedLocks):
-    """All of a server's are on one connection, which therefore asks again rather than waits."""
+    """A server's locks in the database. They share one connection, which therefore polls and never waits."""
 
     def __init__(self, url: str) -> None:
         super().__init__()
@@ -39,25 +39,25 @@ class SharedLocks(KeyedLocks):
         self._thread = ThreadPoolExecutor(1, "catalog-locks")
 
     async def query(self, work: Work[T]) -> T:
-        """On that connection, outside any transaction."""
+        """Runs `work` on the locks' connection, outside any transaction."""
         return await asyncio.get_running_loop().run_in_executor(
             self._thread, self.session.attempt, lambda: work(PostgresTransaction(self.session))
         )
 
     @asynccontextmanager
     async def hold(self, key: Hashable) -> AsyncIterator[None]:
-        async with super().hold(key), self._turn(key) as turn:
+        async with super().hold(key), self._requested(key) as request:
             async with waiting_for_a_lock():
                 for pause in _pauses():
-                    if await turn.advance():
+                    if await request.advance():
                         break
                     await asyncio.sleep(pause)
             yield
 
     @asynccontextmanager
     async def if_free(self, key: Hashable) -> AsyncIterator[bool]:
-        async with self._turn(key) as turn:
-            yield await turn.advance()
+        async with self._requested(key) as request:
+            yield await request.advance()
 
     @staticmethod
     def require_free(tx: Transaction, key: Hashable) -> None:
@@ -70,29 +70,33 @@ class SharedLocks(KeyedLocks):
         return {by_number[number] for (number,) in held}
 
     @asynccontextmanager
-    async def _turn(self, key: Hashable) -> AsyncIterator["_Turn"]:
-        turn = _Turn(self, _number(key))
+    async def _requested(self, key: Hashable) -> AsyncIterator["_LockRequest"]:
+        request = _LockRequest(self, _number(key))
         try:
-            yield turn
+            yield request
         finally:
             # The one thread does this after any step under way, and before the key is asked for again.
-            self._thread.submit(self._leave, turn)
+            self._thread.submit(self._leave, request)
 
-    def _leave(self, turn: "_Turn") -> None:
-        if turn.state != _OUTSIDE and self.session.is_open:
+    def _leave(self, request: "_LockRequest") -> None:
+        if request.state != _OUTSIDE and self.session.is_open:
             with suppress(Unavailable), self.session.explained():
-                self.session.send("SELECT pg_advisory_unlock(?)", turn.number + (turn.state == _NEXT))
+                self.session.send("SELECT pg_advisory_unlock(?)", request.number + (request.state == _NEXT))
 
     def close(self) -> None:
         self._thread.shutdown()
         self.session.close()
 
 
-class _Turn:
+class _LockRequest:
+    """One caller's progress towards a lock."""
+
     def __init__(self, locks: SharedLocks, number: int) -> None:
         self._locks, self.number, self.state = locks, number, _OUTSIDE
 
     async def advance(self) -> bool:
+        """Tries once to move up the line, and says whether it now holds the lock."""
+
         def step(tx: Transaction) -> None:
             self.state = tx.value("SELECT take_turn(?, ?)", self.number, self.state == _NEXT)
 

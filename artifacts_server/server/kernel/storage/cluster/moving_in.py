@@ -25,7 +25,10 @@ def move_in(
     admin_token: str | None,
     track: Callable[[Sequence[str]], Iterable[str]],
 ) -> dict[str, int]:
-    """The catalog comes last and in one transaction, so after any failure this can be run again."""
+    """Copies a machine's data into an empty cluster, and returns counts of what it copied.
+
+    The catalog comes last and in one transaction, so after any failure this can be run again.
+    """
     instance = source.instance()
     require_empty(cluster, instance)
     with source.reading() as tx:

@@ -21,12 +21,19 @@ from artifacts_server.server.kernel.storage.cluster.joining import Cluster
 from artifacts_server.server.kernel.storage.sqlite import versions
 from artifacts_server.server.kernel.storage.work_folder import WorkFolder
 
+# An empty bare repo takes this much of a disk.
+FOLDER_BYTES = 40 << 10
+# Whoever has just fetched a pack is about to open it.
+IN_USE_SECONDS = 3
+OUTDATED_SECONDS = 30
+
 
 class NodeFolder(WorkFolder):
     repos_are_current = True
     _mending = Lock()
 
     def enter(self, cluster: Cluster) -> None:
+        """Makes this a folder of the cluster's. It refuses one with data that was not moved there."""
         found = versions.look_at(defaults.catalog_file(self.state)).instance
         if found and found != cluster.moved_from:
             raise CannotStart(
@@ -38,7 +45,7 @@ class NodeFolder(WorkFolder):
         self.start_afresh()
 
     def own_admin_token(self) -> str:
-        """The cluster's, and in the usual file too, so that the CLI on this machine finds it."""
+        """Gives the cluster's token, and writes it to the usual file for the CLI on this machine."""
         token = self._cluster.admin_token()
         durable.write_private(defaults.admin_token_file(self.path), f"{token}\n")
         return token
@@ -56,17 +63,12 @@ class NodeFolder(WorkFolder):
                 bare_folder.create_empty(self.empty_repo)
 
     def mark_clean_stop(self) -> None:
-        """The next start trusts nothing here."""
-
-
-# What an empty bare repo takes on a disk.
-FOLDER_BYTES = 40 << 10
-# Whoever has just fetched a pack is about to open it.
-IN_USE_SECONDS = 3
-OUTDATED_SECONDS = 30
+        """Does nothing, since the next start trusts nothing here."""
 
 
 class CachedRepos(BareRepos):
+    """A node's bare repos, which are made on demand and evicted as its cached packs are."""
+
     def __init__(self, folder: NodeFolder, catalog: Catalog, bucket: BucketStore, capacity: int) -> None:
         super().__init__(folder.temporary / "repos", folder.temporary, catalog, bucket)
         self._node, self._cache = folder, bucket.cache
@@ -75,11 +77,11 @@ class CachedRepos(BareRepos):
         self._checked_at = time.monotonic()
 
     def _home(self, repo: Repo) -> Path:
-        """By id, since this node may never hear that a name has changed hands."""
+        """Names the folder by the repo's id, since this node may never hear that a name has changed hands."""
         return self._data / f"{repo.id}-{repo.generation}.git"
 
     def note_change(self, repo_id: str) -> None:
-        """Nobody reads these folders but git, for which each is brought up to date."""
+        """Does nothing: only git reads these folders, and each is brought up to date when it is lent."""
 
     async def catch_up(self, repo_ids: Sequence[str]) -> bool:
         return True
@@ -88,7 +90,7 @@ class CachedRepos(BareRepos):
         return True
 
     def _forget_least_recent(self) -> None:
-        """Forgetting a folder would leave it on the disk: `keep_within_bounds` does both."""
+        """Does nothing, since a forgotten folder would stay on the disk. `keep_within_bounds` erases them."""
 
     async def keep_within_bounds(self) -> None:
         await in_thread(self._node.mend)
@@ -121,7 +123,7 @@ def _size(folder: BareFolder) -> int:
 
 
 def _outdated(tx: Transaction, folders: dict[str, BareFolder], names: list[str]) -> set[str]:
-    """What any node has since deleted, purged or merged."""
+    """Finds the folders and cached packs that any node has since deleted, purged or merged."""
     held = {key: (folder.repo.id, folder.repo.generation) for key, folder in folders.items() if folder.repo}
     current = repos.generations(tx, [repo_id for repo_id, _ in held.values()])
     found = {key for key, (repo_id, generation) in held.items() if current.get(repo_id) != generation}

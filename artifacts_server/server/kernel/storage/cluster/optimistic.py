@@ -30,7 +30,7 @@ _WRITTEN_TABLE = re.compile(r"\b(?:INSERT INTO|UPDATE|DELETE FROM) (\w+)")
 _WORD = re.compile(r"\w+")
 
 
-class _Number(int):
+class _PendingNumber(int):
     """The place of a number that the database has yet to draw from a sequence."""
 
 
@@ -41,10 +41,10 @@ class _Step:
     is_guard: bool
     is_ordered: bool
     rows: list[tuple[int, str]] = field(default_factory=list)
-    """Each with its part."""
+    """The rows' SQL, each after the number of its part."""
 
 
-class _Setting(AbstractContextManager[None]):
+class _TemporaryAttribute(AbstractContextManager[None]):
     def __init__(self, owner: object, name: str, value: object) -> None:
         self._undo = partial(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)
@@ -54,9 +54,10 @@ class _Setting(AbstractContextManager[None]):
 
 
 class Applied(NamedTuple):
+    """The seconds for which `apply_write` held its locks."""
+
     under_keys: float = 0
     under_tail: float = 0
-    """Seconds."""
 
 
 class OptimisticTransaction(PostgresTransaction):
@@ -85,13 +86,15 @@ class OptimisticTransaction(PostgresTransaction):
             return super().rows(sql, *values)
         hashed = super().rows(f"SELECT found.*, {_ROW_HASH} FROM ({sql}) AS found", *values)
         if self._asked is None:
-            again = f"(SELECT coalesce(sum({_ROW_HASH}), 0) FROM ({self._filled(sql, values)}) AS found)"
+            again = (
+                f"(SELECT coalesce(sum({_ROW_HASH}), 0) FROM ({self._with_literals(sql, values)}) AS found)"
+            )
             fault = f"SELECT ARRAY[{WHOLE}] WHERE {again} <> {sum(row[-1] for row in hashed)}"
             self._add(fault, "", [""], is_guard=True)
         return [row[:-1] for row in hashed]
 
     def unguarded(self) -> AbstractContextManager[None]:
-        return _Setting(self, "_guards_reads", False)
+        return _TemporaryAttribute(self, "_guards_reads", False)
 
     def guard(self, given: Rows, fault: str) -> None:
         if given:
@@ -103,7 +106,7 @@ class OptimisticTransaction(PostgresTransaction):
     # Writing.
 
     def run(self, sql: str, *values: object) -> None:
-        self._write(self._filled(sql, values), "", [""], sql)
+        self._write(self._with_literals(sql, values), "", [""], sql)
 
     def run_given(self, given: Rows, sql: str) -> None:
         self._write("WITH given AS (VALUES ", f") {translated(sql)}", [*map(self._tuple, given)], sql)
@@ -113,10 +116,10 @@ class OptimisticTransaction(PostgresTransaction):
         self._write(sql, f" {on_conflict}", [*map(self._tuple, rows)], sql)
 
     def insert_numbered(self, key: str, into: str, rows: Rows) -> list[int]:
-        """The numbers can only be written, by this transaction."""
+        """Inserts rows, and returns stand-ins for their numbers, which only this transaction can write."""
         first, (table, _, columns) = len(self._sequences) + 1, into.partition(" (")
         self._sequences += [f"{table}_{key}_seq"] * len(rows)
-        numbers: list[int] = [*map(_Number, range(first, first + len(rows)))]
+        numbers: list[int] = [*map(_PendingNumber, range(first, first + len(rows)))]
         self.insert_all(
             f"{table} ({key}, {columns}", [(n, *row) for n, row in zip(numbers, rows, strict=True)]
         )
@@ -129,11 +132,11 @@ class OptimisticTransaction(PostgresTransaction):
         self._keys.update(zlib.crc32(repr(key).encode()) >> 1 for key in keys)
 
     def in_order(self) -> AbstractContextManager[None]:
-        return _Setting(self, "_is_ordered", True)
+        return _TemporaryAttribute(self, "_is_ordered", True)
 
     def part(self, number: int) -> AbstractContextManager[None]:
         self._repeats.clear()
-        return _Setting(self, "_part", number)
+        return _TemporaryAttribute(self, "_part", number)
 
     def if_lost(self, number: int, undo: Callable[[], None]) -> None:
         self._undos.append((number, undo))
@@ -144,7 +147,7 @@ class OptimisticTransaction(PostgresTransaction):
         self._add(before, after, rows, is_guard=False)
 
     def _add(self, before: str, after: str, rows: list[str], *, is_guard: bool) -> None:
-        """Parts share their statements. One with no rows still takes its place in the order."""
+        """Adds rows to a step, which parts share. A step with no rows still takes its place in the order."""
         key = before, after, self._is_ordered
         own = self._repeats[key] = self._repeats.get(key, 0) + 1
         own = len(self._steps) if rows == [""] else own
@@ -153,7 +156,7 @@ class OptimisticTransaction(PostgresTransaction):
         for row in rows:
             step.rows.append((self._part, row))
 
-    def _filled(self, sql: str, values: tuple[object, ...]) -> str:
+    def _with_literals(self, sql: str, values: tuple[object, ...]) -> str:
         first, *pieces = translated(sql).split("?")
         return first + "".join(
             [self._literal(value) + piece for value, piece in zip(values, pieces, strict=True)]
@@ -165,7 +168,7 @@ class OptimisticTransaction(PostgresTransaction):
     def _literal(self, value: object) -> str:
         if (kind := type(value)) is int:
             return f" {value}"
-        if kind is _Number:
+        if kind is _PendingNumber:
             return f"$1[{value:d}]"
         if value is None:
             return "NULL"
@@ -178,15 +181,14 @@ class OptimisticTransaction(PostgresTransaction):
     # Ending.
 
     def apply(self) -> Applied:
-        """Afterwards `lost` has the parts that were left out."""
+        """Sends the noted writes, and commits them. Afterwards `lost` has the parts that were left out."""
         assert RIGHTS not in self.topics, "a change of rights is a rare write"
         if not any(step.rows and not step.is_guard for step in self._steps.values()):
             return Applied()
         steps = [step for step in self._steps.values() if step.rows]
         plan = {
-            "keys": sorted(self._keys)
-            if len(self._keys) <= MOST_KEYS
-            else None,  # In one order: no deadlock.
+            # Every write locks its keys in the same order, so none can deadlock.
+            "keys": sorted(self._keys) if len(self._keys) <= MOST_KEYS else None,
             "sequences": self._sequences,
             "steps": sorted(
                 steps, key=lambda step: (step.is_ordered, not step.is_guard and not step.is_ordered)

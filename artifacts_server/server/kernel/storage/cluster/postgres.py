@@ -63,7 +63,7 @@ class _TakesNoWrites(Exception):
 
 
 class _Pool:
-    """Sessions for as many threads. The one that was used last is used next."""
+    """One connection for each thread. The one that was used last is used next."""
 
     def __init__(self, url: str, size: int) -> None:
         self.sessions = [Session(url) for _ in range(size)]
@@ -151,7 +151,7 @@ class PostgresCatalog(Catalog):
         return write.done
 
     def _try_frequent(self, session: Session, write: Write) -> bool:
-        """False if it lost a race as a whole."""
+        """Tries a write optimistically, and returns False if it lost a race as a whole."""
 
         def plan() -> OptimisticTransaction:
             tx = OptimisticTransaction(session)
@@ -193,10 +193,10 @@ class PostgresCatalog(Catalog):
 
     def _commit(self, batch: list[Write]) -> None:
         self.writer.end_turn()  # This thread mostly waits for the network.
-        # One that was too slow for the database the first time is given longer.
+        # A batch that was too slow for the database the first time is given longer.
         patience, started = iter([ABANDONED_SECONDS, PATIENT_SECONDS]), time.monotonic()
         try:
-            self._writing.attempt(lambda: self._writing.connection)  # So that `attempt` tries twice.
+            self._writing.attempt(lambda: self._writing.connection)  # Only an open connection gets two tries.
             self._writing.attempt(lambda: self._run_all(batch, next(patience)))
             # If the connection is lost here, nobody knows whether it took effect, so it is not tried again.
             with self._writing.explained():
@@ -234,7 +234,7 @@ class PostgresCatalog(Catalog):
             session.unsent.append(("UPDATE instance SET rights_version = rights_version + 1", ()))
 
     async def refresh_rights(self) -> None:
-        """Requests share the next query that starts after they have arrived."""
+        """Looks for a change of rights. Requests share the next query that starts after they arrive."""
         await self._rights_queries.submit(None)
 
     async def _ask_for_rights(self, waiting: list[None]) -> list[None]:
@@ -250,7 +250,10 @@ class PostgresCatalog(Catalog):
         return self.locks.if_free(job)
 
     async def probe(self) -> float:
-        """Also keeps this server's locks alive, and tells its listeners of other servers' events."""
+        """Checks that the database takes writes, and returns the seconds until the next probe.
+
+        It also keeps this server's locks alive, and tells its listeners of other servers' events.
+        """
 
         def look(tx: Transaction) -> tuple[int, set[str] | None]:
             is_read_only, waiting, newest = tx.together(
@@ -282,11 +285,11 @@ class PostgresCatalog(Catalog):
         return PROBE_SECONDS
 
     async def empty_log(self) -> bool:
-        """Dead rows and the write-ahead log are the database's own to wipe."""
+        """Does nothing: dead rows and the write-ahead log are the database's own to wipe."""
         return False
 
     async def shrink(self) -> None:
-        """That is for the database's autovacuum."""
+        """Does nothing: that is the job of the database's autovacuum."""
 
     def close(self) -> None:
         self.writer.close()

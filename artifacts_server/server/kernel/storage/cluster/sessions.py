@@ -22,7 +22,7 @@ from artifacts_server.server.kernel.catalog.transaction import Rows, Transaction
 AWAY = "the database is not available"
 # A server that is frozen or cut off loses its locks after this.
 ABANDONED_SECONDS = 3
-# For work that may itself pause for longer, between two of its statements.
+# This limit is for work that may itself pause for longer, between two of its statements.
 PATIENT_SECONDS = 30
 IDLE_TRANSACTIONS = "idle_in_transaction_session_timeout"
 BEGIN_READING = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ())
@@ -58,7 +58,7 @@ Statement = tuple[str, Sequence[object]]
 
 class _Text(StrDumperUnknown):
     def dump(self, obj: str) -> Buffer:
-        """PostgreSQL's text has no NUL. Only copies of what git holds exactly can come with one."""
+        """Encodes text without NUL, which PostgreSQL lacks. Only copies of what git holds can have one."""
         return obj.replace("\0", "\ufffd").encode("utf-8", "replace")
 
 
@@ -75,22 +75,22 @@ def connect(url: str, setup: str = "") -> psycopg.Connection[Any]:
     return connection
 
 
-def _looked_up_for_each_row(join: re.Match[str]) -> str:
-    """What CROSS JOIN means to SQLite. OFFSET keeps the planner from turning the join round."""
+def _as_lateral_join(join: re.Match[str]) -> str:
+    """Spells out what CROSS JOIN means to SQLite. OFFSET keeps the planner from turning the join round."""
     table, name = join["table"], join["alias"] or join["table"]
     return f"CROSS JOIN LATERAL (SELECT * FROM {table} AS {name} WHERE {join['on']} OFFSET 0) AS {name}"
 
 
 @lru_cache(1024)
 def translated(sql: str) -> str:
-    """For a statement that does not grow with its rows."""
+    """Translates a statement for PostgreSQL. It is cached, so the statement must not grow with its rows."""
     return _translated(sql)
 
 
 def _translated(sql: str) -> str:
-    """From SQLite's names of functions, and hints for its planner."""
-    sql = re.sub(r"INDEXED BY \w+ ", "", _ORDERED_JOIN.sub(_looked_up_for_each_row, sql))
-    # Also asked for each row: the planner would read the whole inner table once, if it could simplify this.
+    """Replaces SQLite's names of functions, and the hints for its planner."""
+    sql = re.sub(r"INDEXED BY \w+ ", "", _ORDERED_JOIN.sub(_as_lateral_join, sql))
+    # This keeps EXISTS a look-up for each row. If it could simplify it, the planner would read the table.
     sql = sql.replace("EXISTS (SELECT 1 ", "EXISTS (SELECT generate_series(1, 1) ")
     return sql.replace("instr(", "strpos(").replace("json_array(", "json_build_array(")
 
@@ -114,7 +114,7 @@ class Session:
         return self._connection is not None and not self._connection.closed
 
     def send(self, sql: str, *values: object) -> psycopg.Cursor[Any]:
-        """With all that waits to be sent, in one round trip."""
+        """Sends a statement, after all those that wait to be sent, in one round trip."""
         return self.send_all([(sql, values)])[0]
 
     def send_all(self, wanted: Sequence[Statement]) -> list[psycopg.Cursor[Any]]:
@@ -128,7 +128,7 @@ class Session:
         return cursors[-len(wanted) :]
 
     def send_alone(self, sql: str, *values: object) -> list[Any]:
-        """Outside any pipeline, as a procedure that commits must be."""
+        """Sends a statement outside any pipeline, as a procedure that commits requires."""
         return self.connection.execute(_for_psycopg(sql), values, prepare=False).fetchall()
 
     @property
@@ -137,7 +137,10 @@ class Session:
         return self._connection
 
     def attempt(self, work: Callable[[], T]) -> T:
-        """For work that has no effect yet. A connection that died while idle is noticed only by using it."""
+        """Runs `work`, and once more on a new connection if the old one turns out to be dead.
+
+        The work must have no effect yet. A connection that died while idle is noticed only by using it.
+        """
         if self.is_open:
             with suppress(Outage), self.explained():
                 return work()
@@ -146,12 +149,12 @@ class Session:
             return work()
 
     def value(self, sql: str, *values: object) -> Any:
-        """Of one statement outside any transaction."""
+        """Reads the one value of a statement, outside any transaction."""
         return self.attempt(lambda: self.send(sql, *values).fetchall()[0][0])
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """After any error of the database's, closing the connection is the sure way to end its work."""
+        """Turns the database's errors into ours, and closes the connection: the sure way to end its work."""
         try:
             yield
         except psycopg.Error as failure:
@@ -166,7 +169,7 @@ class Session:
             raise
 
     def cut(self) -> None:
-        """From any thread: ends a wait for a server that has stopped answering."""
+        """Ends a wait for a server that has stopped answering. Any thread may call it."""
         with suppress(OSError, psycopg.Error):
             if connection := self._connection:
                 with socket.socket(fileno=os.dup(connection.fileno())) as same:
@@ -186,11 +189,14 @@ class PostgresTransaction(Transaction):
         self._session = session
         self.has_written = False
         self._asked: dict[Statement, None] | None = None
-        """While `together` finds out what its work reads."""
+        """The reads noted so far, while `together` finds out what its work reads."""
         self._answers: dict[Statement, list[Any]] = {}
 
     def together(self, work: Callable[[], T]) -> T:
-        """The first time round, each read is only noted, and finds nothing."""
+        """Sends all of the reads of `work` in one round trip, by running it twice.
+
+        The first time round, each read is only noted, and finds nothing.
+        """
         asked: dict[Statement, None] = {}
         self._asked = asked
         try:

@@ -25,7 +25,7 @@ class DataFolder(WorkFolder):
             cluster_mark.refuse(self.state)
             self._match_catalog_and_packs()
             self.repos_are_current = (
-                self._clean_stop.exists() and self._clean_stop.read_text() == self._place()
+                self._clean_stop.exists() and self._clean_stop.read_text() == self._inodes()
             )
             self._clean_stop.unlink(missing_ok=True)
             durable.sync(self.state)
@@ -48,7 +48,7 @@ class DataFolder(WorkFolder):
             self.packs.claim(instance)
 
     def mend(self) -> None:
-        """This folder is the data itself, so nobody empties it."""
+        """Does nothing: this folder is the data itself, so nobody empties it."""
 
     def own_admin_token(self) -> str:
         file = defaults.admin_token_file(self.path)
@@ -60,10 +60,10 @@ class DataFolder(WorkFolder):
         return token
 
     def mark_clean_stop(self) -> None:
-        """The bare repos are complete. They were written without syncing, so that happens now."""
+        """Records that the bare repos are complete. They were written without syncing, so it syncs first."""
         durable.sync_file_system(self.path)
-        durable.write_private(self._clean_stop, self._place())
+        durable.write_private(self._clean_stop, self._inodes())
 
-    def _place(self) -> str:
-        """Changes when `.state` is copied or moved, perhaps without the bare repos."""
+    def _inodes(self) -> str:
+        """Gives the folders' inodes, which change if `.state` is copied, or moved away from the repos."""
         return f"{self.path.stat().st_ino} {self.state.stat().st_ino}"

@@ -47,7 +47,7 @@ def connect(path: Path) -> sqlite3.Connection:
 
 
 def connect_reader(state: Path) -> sqlite3.Connection:
-    """It sees the text index's tables too."""
+    """Opens a read-only connection that sees the text index's tables too."""
     reader = connect(defaults.catalog_file(state))
     reader.execute("ATTACH ? AS search", [str(defaults.search_file(state))])
     reader.execute("PRAGMA query_only = ON")
@@ -78,7 +78,7 @@ class SqliteTransaction(Transaction):
         return self._connection.execute(sql, values).rowcount
 
     def _as_query(self, rows: Rows) -> tuple[str, list[object]]:
-        """Padded to a power of two, so that the connection has few statements to keep prepared."""
+        """Makes a query of the rows, padded to a power of two so that few statements need be prepared."""
         width, padded = len(rows[0]), 1 << (len(rows) - 1).bit_length()
         values = [*chain.from_iterable(rows), *[0] * (width * (padded - len(rows))), len(rows)]
         return _first_rows(width, padded), values
@@ -98,15 +98,15 @@ class SqliteCatalog(Catalog):
     is_shared = False
 
     def __init__(self, state: Path, most_log_bytes: int) -> None:
-        """The log is kept within `most_log_bytes`, so that a full disk's reserve has room to empty it."""
+        """Keeps the log within `most_log_bytes`, so that a full disk's reserve has room to empty it."""
         super().__init__(READERS)
         self._writing = connect(defaults.catalog_file(state))
         # Writers wait for each checkpoint, and a rarer one copies the busiest pages only once.
         self._writing.execute(f"PRAGMA wal_autocheckpoint = {min(10_000, most_log_bytes >> 12)}")
-        # In KiB. It holds a full batch's pages, and more would only repeat the system's cache.
+        # The size is in KiB. It holds a full batch's pages, and more would only repeat the system's cache.
         self._writing.execute("PRAGMA cache_size = -8000")
         self._writing_lock = threading.Lock()
-        self.writer = Writer(self._commit_in_turn, self.wake_listeners, MAX_BATCH, self.turns)
+        self.writer = Writer(self._commit_under_lock, self.wake_listeners, MAX_BATCH, self.turns)
         self.locks = KeyedLocks()
         self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
         for _ in range(READERS + 1):
@@ -118,7 +118,7 @@ class SqliteCatalog(Catalog):
         return self._brief_reads.submit(work)
 
     async def _read_together(self, works: list[Work[Any]]) -> list[Any]:
-        """On one thread and in one turn, so that they do not fight over Python's lock."""
+        """Runs brief reads as one batch on one thread, so that they do not fight over the GIL."""
 
         def read_all(tx: Transaction) -> list[Any]:
             outcomes = []
@@ -146,7 +146,7 @@ class SqliteCatalog(Catalog):
             connection.rollback()
             self._idle_readers.put(connection)
 
-    def _commit_in_turn(self, batch: list[Write]) -> None:
+    def _commit_under_lock(self, batch: list[Write]) -> None:
         with self._writing_lock:
             try:
                 self._commit(batch)
@@ -154,7 +154,7 @@ class SqliteCatalog(Catalog):
                 self._writing.rollback()  # A transaction left open would fail every later batch.
 
     def _commit(self, batch: list[Write], *, guarded: bool = False) -> None:
-        """Writers that arrive together share one transaction, and so one fsync."""
+        """Commits a batch in one transaction, and so one fsync. `guarded` gives each write a savepoint."""
         try:
             self._writing.execute("BEGIN IMMEDIATE")
             if all(self._attempt(write, guarded) for write in batch):
@@ -174,7 +174,10 @@ class SqliteCatalog(Catalog):
                 self._commit([write])
 
     def _attempt(self, write: Write, guarded: bool) -> bool:
-        """False if it failed halfway. Savepoints would prevent that, but copy every page that is touched."""
+        """Runs one write, and returns False if it failed halfway and the batch must be rolled back.
+
+        Savepoints prevent that, but they copy every page that is touched.
+        """
         tx, changes = SqliteTransaction(self._writing), self._writing.total_changes
         if guarded:
             self._writing.execute("SAVEPOINT write")
@@ -194,17 +197,20 @@ class SqliteCatalog(Catalog):
         return True
 
     async def refresh_rights(self) -> None:
-        """Every write is this process's own, and tells them itself."""
+        """Does nothing: every write is this process's own, and wakes the listeners itself."""
 
     def try_lock(self, job: str) -> AbstractAsyncContextManager[bool]:
         return nullcontext(True)
 
     async def empty_log(self) -> bool:
-        """Wait for older readers, and wipe the write-ahead log. False if one stays, as a backup does."""
+        """Waits for older readers, and wipes the write-ahead log. False means one stayed, as backups do."""
         return await asyncio.to_thread(lambda: any(self._truncate_log(500) for _ in range(10)))
 
     def _truncate_log(self, patience_ms: int) -> bool:
-        """On the writer's connection. Before 3.51.3, SQLite can lose a write that races a checkpoint."""
+        """Tries to empty the write-ahead log, and says whether it did.
+
+        It uses the writer's connection: before 3.51.3, SQLite can lose a write that races a checkpoint.
+        """
         with self._writing_lock:
             self._writing.execute(f"PRAGMA busy_timeout = {patience_ms}")  # Writers wait meanwhile.
             try:
@@ -240,6 +246,7 @@ class SqliteCatalog(Catalog):
 
 @contextmanager
 def explained(what: str) -> Iterator[None]:
+    """Turns SQLite's operational errors into `Unavailable`."""
     try:
         yield
     except sqlite3.Error as failure:

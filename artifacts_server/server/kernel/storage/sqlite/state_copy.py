@@ -45,7 +45,7 @@ class State(StoredData):
     def reading(self) -> Iterator[Transaction]:
         try:
             with closing(connect(self.catalog_file)) as connection:
-                _show_later_columns(connection)
+                _fill_missing_columns(connection)
                 connection.execute("BEGIN")
                 yield SqliteTransaction(connection)
         except sqlite3.Error as failure:
@@ -82,7 +82,10 @@ class State(StoredData):
         return file.exists() and pack_store.has_its_hash(file)
 
     def fill_from(self, source: StoredData) -> tuple[int, int]:
-        """Counts the packs and LFS files copied. The catalog comes last, so this is whole, or as it was."""
+        """Copies `source` here, and returns the numbers of packs and of LFS files copied.
+
+        The catalog comes last, so this folder ends either whole or as it was.
+        """
         instance = source.instance()
         if not self.packs.instance():
             self.packs.claim(instance)
@@ -116,7 +119,7 @@ class State(StoredData):
 
 
 def _snapshot(source: StoredData, file: Path) -> tuple[set[str], set[str]]:
-    """Returns the pack files and the LFS files that it needs."""
+    """Copies the catalog to `file`, and returns the pack files and the LFS files that the copy needs."""
     file.unlink(missing_ok=True)
     file.touch(mode=0o600)
     try:
@@ -128,15 +131,15 @@ def _snapshot(source: StoredData, file: Path) -> tuple[set[str], set[str]]:
         raise CannotStart(f"cannot copy the catalog to {file}: {failure}") from None
 
 
-def _show_later_columns(connection: sqlite3.Connection) -> None:
-    """A catalog that no server has migrated yet is read as it is. Its repos have NULL in the newer fields."""
+def _fill_missing_columns(connection: sqlite3.Connection) -> None:
+    """Lets a catalog that no server has migrated yet be read, with NULL in its repos' newer fields."""
     present = {name for (name,) in connection.execute("SELECT name FROM pragma_table_info('repos')")}
     if missing := [f"NULL AS {name}" for name in Repo._fields if name not in present]:
         connection.execute(f"CREATE TEMP VIEW repos AS SELECT *, {', '.join(missing)} FROM main.repos")
 
 
 def _has_its_checksum(path: Path) -> bool:
-    """A pack and its index each end in the checksum of the rest."""
+    """Says whether a pack or an index ends in the checksum of the rest, as both should."""
     digest, left = hashlib.sha1(), path.stat().st_size - CHECKSUM_BYTES
     with path.open("rb") as file:
         while left > 0 and (block := file.read(min(left, _BLOCK_BYTES))):

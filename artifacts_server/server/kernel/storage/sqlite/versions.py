@@ -23,7 +23,7 @@ class Found(NamedTuple):
 
 
 def look_at(path: Path) -> Found:
-    """What a catalog says of itself, without changing it."""
+    """Reads what a catalog says of itself, without changing it."""
     if not path.exists():
         return Found()
     try:
@@ -61,7 +61,7 @@ def _require_sqlite() -> None:
 
 
 def _make_shrinkable(connection: sqlite3.Connection) -> None:
-    """An older catalog is copied once for that. With no room for the copy, the next start tries again."""
+    """Turns on incremental vacuum, which copies an older catalog once. A failed copy is tried next start."""
     if connection.execute("PRAGMA auto_vacuum").fetchone() != (INCREMENTAL,):
         connection.execute(f"PRAGMA auto_vacuum = {INCREMENTAL}")
         connection.execute("PRAGMA temp_store = FILE")
@@ -72,7 +72,7 @@ def _make_shrinkable(connection: sqlite3.Connection) -> None:
 
 
 def migrate(path: Path) -> str:
-    """Create or upgrade the catalog, and return its instance id."""
+    """Creates or upgrades the catalog, and returns its instance id."""
     _require_sqlite()
     path.touch(mode=0o600)
     with closing(connect(path)) as connection:
