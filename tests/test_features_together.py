@@ -196,6 +196,7 @@ class World:
     def retention(self):
         limit = partial(self.namespace.request, "PUT", "/limits")
         self.send(partial(limit, json={"keep_runs_days": 1e-7}))
+        self.namespace.server.run_jobs()
         wait_until(lambda: not any(each["removed"] for each in result(self.namespace.get("/retention"))))
         result(limit(json={}))
         for name, runs in self.has.items():

@@ -112,14 +112,14 @@ def is_altered(value: Any) -> bool:
 def load(source: Source) -> list[Recording]:
     """Reads recordings from a file, stored runs, records or messages."""
     if isinstance(source, str | os.PathLike):
-        return of_file(Path(source).read_bytes())
+        return from_file(Path(source).read_bytes())
     listed = [source] if isinstance(source, Run | Mapping) else list(source)
     if all(isinstance(each, Run) for each in listed):
         return [_from_stored_run(each) for each in listed if isinstance(each, Run)]
-    return of_file(run_json.encode(source if isinstance(source, Mapping) else listed))
+    return from_file(run_json.encode(source if isinstance(source, Mapping) else listed))
 
 
-def of_file(data: bytes) -> list[Recording]:
+def from_file(data: bytes) -> list[Recording]:
     found = []
     for where, record, transcript in files.read_records(data):
         if "sha" in record and "calls" in record:  # `artifacts run show --json` prints this form.

@@ -120,7 +120,7 @@ def check(repo: str, fields: dict[str, Any], content: bytes = b"") -> None:
         name_rules.check_namespace(namespace)
         name_rules.check_repo(name)
         record = RunRecord.model_validate(fields)
-        run_message.of_record(record, record.id or "")
+        run_message.build_message(record, record.id or "")
     except ValidationError as invalid:
         raise ArtifactsError(f"the run is not valid: {Problem.first_of(invalid).describe()}") from None
     except Refusal as refusal:

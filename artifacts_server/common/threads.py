@@ -30,7 +30,7 @@ BURST_SECONDS = 0.1
 LONGEST_REST_SECONDS = 2
 
 
-class Turns:
+class WriterPriority:
     """Lets the event loop stand back while the writer runs its statements, which is the writer's turn.
 
     Each statement releases the GIL. With the loop hard at work too, the two threads pass the GIL from core to
@@ -123,7 +123,7 @@ class Pacing:
         )
 
     @asynccontextmanager
-    async def one_of_many(self) -> AsyncIterator[None]:
+    async def paced_step(self) -> AsyncIterator[None]:
         """Paces one step of a long job on the writer, since all callers wait for the writer."""
         caller, started = CALLER.get(), time.monotonic()
         yield

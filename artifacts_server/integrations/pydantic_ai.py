@@ -136,7 +136,7 @@ class _OneRun(AbstractCapability[Any]):
         # CodeMode numbers a program's calls after the call that runs it.
         around = self._executing.get(call.tool_call_id.rpartition("__")[0])
         given = call.args if isinstance(call.args, dict) else args
-        with (around or self._direct).making(call.tool_name, given, is_direct=not around) as ending:
+        with (around or self._direct).log_call(call.tool_name, given, is_direct=not around) as ending:
             returned = await handler(args)
             ending["result"] = _value(returned)
         return returned
@@ -212,7 +212,7 @@ class _OneRun(AbstractCapability[Any]):
             if part.tool_call_id not in self._known_calls:
                 self._known_calls.add(part.tool_call_id)
                 args = parsed(made.get(part.tool_call_id))
-                with suppress(ModelRetry), refused.making(part.tool_name, args, is_direct=True):
+                with suppress(ModelRetry), refused.log_call(part.tool_name, args, is_direct=True):
                     raise ModelRetry(str(part.content))
         return refused.log
 

@@ -123,7 +123,7 @@ class _Hooks:
         def call(*positional: Any, **named: Any) -> Any:
             keys = [*getattr(tool, "inputs", ())]
             keys += map(str, range(len(keys), len(positional)))
-            with self._calls.making(name, dict(zip(keys, positional, strict=False)) | named) as ending:
+            with self._calls.log_call(name, dict(zip(keys, positional, strict=False)) | named) as ending:
                 ending["result"] = tool(*positional, **named)
             return ending["result"]
 

@@ -39,7 +39,7 @@ class Calls:
         self._room = MAX_CALLS_BYTES
 
     @contextmanager
-    def making(self, tool: str, args: Any, *, is_direct: bool = False) -> Iterator[Record]:
+    def log_call(self, tool: str, args: Any, *, is_direct: bool = False) -> Iterator[Record]:
         """Logs the call that the block makes. Put the tool's `result` into what this yields."""
         call: Record = {"connector": TOOLS, "method": tool, "args": self._kept(args), "state": "executing"}
         self.log.append(call | {"requiresApproval": False} | ({"via": DIRECT} if is_direct else {}))

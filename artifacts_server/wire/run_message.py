@@ -68,7 +68,7 @@ class Message(NamedTuple):
     """The trailers, as `read_trailers` gives them."""
 
 
-def of_record(record: RunRecord, execution_id: str, context: str = "") -> Message:
+def build_message(record: RunRecord, execution_id: str, context: str = "") -> Message:
     """Builds a record's commit message. `context` is already encoded, and has limits of its own."""
     if record.code is None and not record.log and record.answer is None:
         raise InvalidInput("Invalid code: a run with no calls and no answer must have it", pointer="/code")

@@ -76,7 +76,7 @@ def rows(how_many, owners):
             for _ in range(3)
         ]
         context = content.context()
-        known, _ = details.of(context, run_context.encode(context), log, None)
+        known, _ = details.summarize_calls(context, run_context.encode(context), log, None)
         [status] = chance.choices(["completed", "error", "rejected"], [90, 9.9, 0.1])
         at, sha = start + number * WEEKS * 7 * DAY_MS // how_many, f"{number:040x}"
         facts = (sha, f"exec_{number:016d}", status, content.text(40), at, CONNECTORS, [], b"d" * 16)
@@ -98,7 +98,7 @@ def fill(server, how_many):
     with patch.dict(os.environ, server.environment), ExitStack() as opened:
         settings = Settings(data=server.data)
         asyncio.run(write(wiring.build(settings, opened).storage.catalog))
-        with open_index(settings).turn() as tx:  # They have no commits to index.
+        with open_index(settings).locked_write() as tx:  # They have no commits to index.
             run_texts.advance(tx, how_many) if tx.is_sqlite else tx.run("DELETE FROM unindexed_runs")
     return namespace
 

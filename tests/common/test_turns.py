@@ -7,7 +7,7 @@ def test_requests_wait_until_a_thread_ends_the_last_turn(monkeypatch):
     monkeypatch.setattr(threads, "LONGEST_TURN_SECONDS", 3600)
 
     async def run():
-        shared = threads.Turns()
+        shared = threads.WriterPriority()
         for _ in range(2):
             first, second = shared.begin(), shared.begin()
             waiting = [asyncio.create_task(shared.give_way()) for _ in range(2)]
@@ -22,7 +22,7 @@ def test_requests_wait_until_a_thread_ends_the_last_turn(monkeypatch):
 
 def test_a_turn_that_never_ends_holds_nobody_up_for_long():
     async def run():
-        shared = threads.Turns()
+        shared = threads.WriterPriority()
         shared.begin()
         await shared.give_way()
         later = asyncio.create_task(shared.give_way())

@@ -17,7 +17,7 @@ import psycopg
 import pytest
 
 from artifacts_server.server.kernel.storage.cluster.bucket import BucketStore
-from artifacts_server.server.kernel.storage.cluster.moving_in import TABLES
+from artifacts_server.server.maintenance.backups import COPIED_TABLES
 from tests.server.features.traces.test_otlp import assert_shopping
 from tests.server.kernel.write.test_dates import DAMAGED, assert_repaired
 from tests.support import traces
@@ -341,11 +341,11 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
     with closing(sqlite3.connect(old.server.data / ".state/catalog.sqlite")) as db:
         tables = {name for (name,) in db.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")}
         assert {name for name in tables if "sqlite_" not in name} == {
-            *TABLES,
+            *COPIED_TABLES,
             *("dropped_texts", "erasures"),
             "instance",
         }
-        for table in TABLES:
+        for table in COPIED_TABLES:
             sql = (
                 f"SELECT column_name FROM information_schema.columns WHERE table_name = '{table}' "
                 f"ORDER BY ordinal_position"
@@ -370,7 +370,7 @@ def test_the_first_releases_database_is_upgraded_and_repaired(cluster, new_serve
         database.execute("INSERT INTO instance (id) VALUES ('first')")
         BucketStore(cluster["ARTIFACTS_BUCKET_URL"], old.data).claim("first")
         for (table,) in rows.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-            if table in TABLES and table != "events_expired":
+            if table in COPIED_TABLES and table != "events_expired":
                 with database.cursor().copy(f"COPY {table} FROM STDIN") as copy:
                     for row in rows.execute(f"SELECT * FROM {table}"):
                         copy.write_row(row)

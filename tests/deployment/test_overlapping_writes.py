@@ -208,7 +208,9 @@ def test_what_changes_between_judging_and_saving_is_seen(nodes, parts, monkeypat
 
     async def run():
         key, request = await parts.keys.current(), CreateToken(repo="*")
-        grant = Grant.of((await tokens.mint(parts.storage.catalog, ADMIN, key, "demo", request)).token)
+        grant = Grant.from_token(
+            (await tokens.mint(parts.storage.catalog, ADMIN, key, "demo", request)).token
+        )
         first, tip = planned(parts, to("agent"), Tips())
         [repo] = await point.submit(first)
         change = planned(parts, to("agent", repo, grant), tip, id="raced")[0]

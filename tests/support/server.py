@@ -192,6 +192,10 @@ class Server:
                 found += [path] if text.encode() in path.read_bytes() else []
         return found
 
+    def run_jobs(self):
+        """Returns once the background jobs have nothing left to do."""
+        self.api.post(f"{self.url}/test/run-jobs").raise_for_status()
+
     def metrics(self):
         lines = self.api.get(f"{self.url}/metrics").raise_for_status().text.splitlines()
         return {

@@ -31,7 +31,7 @@ Unaffected = str
 """In place of a hook, the reason why the feature has nothing to do."""
 
 
-def given(hooks: Iterable[T | Unaffected | None]) -> list[T]:
+def defined(hooks: Iterable[T | Unaffected | None]) -> list[T]:
     """Picks the hooks that are there to be called."""
     return [hook for hook in hooks if hook is not None and not isinstance(hook, str)]
 
@@ -137,7 +137,7 @@ class CommitReaders:
     """Finds every feature's entries in new commits."""
 
     def __init__(self, features: Sequence[Hooks], redact: Callable[[str], str]) -> None:
-        self._readers, self._redact = given(each.in_commits for each in features), redact
+        self._readers, self._redact = defined(each.in_commits for each in features), redact
 
     def entries_of(self, commits: Sequence[LoggedCommit]) -> list[object]:
         return [entry for reader in self._readers for entry in reader.read(commits, self._redact)]

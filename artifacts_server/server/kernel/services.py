@@ -11,7 +11,7 @@ from artifacts_server.server.kernel.auth.credentials import Authenticator, Signi
 from artifacts_server.server.kernel.auth.exchange import Exchange
 from artifacts_server.server.kernel.auth.passes import Links, Passes, Sessions
 from artifacts_server.server.kernel.auth.token_forms import TokenForms
-from artifacts_server.server.kernel.hooks import CommitReaders, Hooks, given
+from artifacts_server.server.kernel.hooks import CommitReaders, Hooks, defined
 from artifacts_server.server.kernel.jobs import Jobs
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.repos.forks import Forks
@@ -39,7 +39,7 @@ class Services:
         """Builds the parts. Closing `opened` closes whatever they open."""
         self.settings, self.features = settings, features
         self._parts: dict[type, object] = {}
-        self.storage = storage = open_storage(settings, opened, given(each.opening for each in features))
+        self.storage = storage = open_storage(settings, opened, defined(each.opening for each in features))
         catalog, admin_token = storage.catalog, storage.folder.admin_token(settings.admin_token)
 
         self.authenticator = Authenticator(catalog, admin_token)

@@ -54,7 +54,7 @@ async def _adopt_one(storage: Storage, copies: Copies, folder: Path, lfs_files: 
     if await storage.catalog.read(lambda tx: repos.by_name(tx, target.namespace, target.name)):
         return
     async with storage.folder.workspace() as workspace:
-        copy = await repo_copy.of_folder(storage.git, folder, workspace)
+        copy = await repo_copy.copy_folder(storage.git, folder, workspace)
         tips = [ref.target for ref in copy.refs] if lfs_files else []
         wanted = lfs_files.keys() & (await lfs_pointers.reached(storage.git, folder, tips, workspace))
         own = {oid: Path(shutil.copyfile(lfs_files[oid], workspace / oid)) for oid in wanted}

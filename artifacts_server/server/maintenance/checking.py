@@ -14,7 +14,7 @@ from artifacts_server.server.kernel.catalog.lfs import LfsObject
 from artifacts_server.server.kernel.catalog.transaction import NotReady
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.program import Git, GitFailed
-from artifacts_server.server.kernel.hooks import Check, given
+from artifacts_server.server.kernel.hooks import Check, defined
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.bare.bare_folder import BareFolder
 from artifacts_server.server.kernel.storage.stored_data import StoredData
@@ -32,7 +32,7 @@ async def faults(settings: Settings, track: Callable[[Sequence[str]], Iterable[s
         for damage in state.catalog_faults():
             yield f"the catalog: {damage}"
         is_current = state.has_table("lfs_objects")  # A backup of the first release has less to check.
-        checks = given(each.checked for each in FEATURES if all(map(state.has_table, each.tables)))
+        checks = defined(each.checked for each in FEATURES if all(map(state.has_table, each.tables)))
         with state.reading() as tx:
             ids, miscounted = repos.ids(tx), namespaces.miscounted(tx) if is_current else []
         for name in miscounted:

@@ -21,7 +21,7 @@ from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.change import Change
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.program import GitFailed
-from artifacts_server.server.kernel.hooks import given
+from artifacts_server.server.kernel.hooks import defined
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
@@ -30,7 +30,7 @@ from artifacts_server.server.kernel.storage.sqlite.state_copy import State
 from artifacts_server.server.kernel.write.commit_point import replace_lfs
 from artifacts_server.wire import run_message
 
-_CHECKS = given(each.checked for each in wiring.FEATURES)
+_CHECKS = defined(each.checked for each in wiring.FEATURES)
 
 
 @dataclass
@@ -106,7 +106,7 @@ def _save(
 ) -> None:
     repo = access.latest(tx, repo)
     repos.save_contents(tx, [(repo, replace_lfs(tx, repo, ()))])
-    landings = [landing(tx) for landing in given(each.landed for each in wiring.FEATURES)]
+    landings = [landing(tx) for landing in defined(each.landed for each in wiring.FEATURES)]
     for landing in reversed(landings):
         landing.lose(repo.id, strays)
     change = Change(Destination(Address(SERVER, repo.namespace, repo.name), repo), entries=[*found.values()])

@@ -44,8 +44,7 @@ def create_app(services: Services, in_flight: InFlight, observer: Observer) -> w
     app.add_routes(rest.routes())
     app.add_routes(link_routes.routes)
     # No namespace or repo starts with "_", so the site's own pages do, and come first.
-    app.add_routes(site.routes)
-    for feature in FEATURES:
-        app.add_routes(feature.routes)
+    pages = [*site.routes, *(route for feature in FEATURES for route in feature.routes)]
+    app.add_routes(sorted(pages, key=lambda route: "/_" not in getattr(route, "path", "")))
     app.router.add_get("/ui/{rest:.*}", site.not_found)
     return app

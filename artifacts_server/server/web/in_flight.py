@@ -30,7 +30,7 @@ class InFlight:
     def __init__(self, services: Services, observer: Observer) -> None:
         self._services, self._observer, self._load = services, observer, services.housekeeping.load
         self._max_requests, self._patience = services.settings.max_requests, services.settings.wait_seconds
-        self._health, self._turns = services.storage.health, services.storage.catalog.turns
+        self._health, self._turns = services.storage.health, services.storage.catalog.writer_priority
         self._count = 0
         self.is_stopping = False
         self._idle = asyncio.Event()

@@ -67,7 +67,7 @@ async def _upload(call: Call, opened: passes.Opened, path: str) -> web.StreamRes
         call.settings.max_file_bytes,
         "the file",
         "MAX_FILE_BYTES",
-        lambda body: PackedObject.of(GitObject(Kind.BLOB, body)),
+        lambda body: PackedObject.from_object(GitObject(Kind.BLOB, body)),
     )
     plan = commits.Planned(
         Destination(opened.address, opened.repo),

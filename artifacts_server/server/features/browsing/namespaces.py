@@ -66,7 +66,7 @@ async def namespace_page(visit: Visit) -> web.Response:
         limits = None
     queries, span = visit.services[RunQueries], SPANS.get(asked.span or "")
     await queries.prepared(visit.grant, selection, RunFilters(), visit.tell, needs_details=True)
-    summed = await (queries.at_length if asked.whole else visit.catalog.read)(
+    summed = await (queries.read_in_slot if asked.whole else visit.catalog.read)(
         lambda tx: overview.read(tx, selection, span, asked.by, asked.whole)
     )
     return await visit.show(

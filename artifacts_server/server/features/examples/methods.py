@@ -35,7 +35,7 @@ class Methods:
     def __init__(self, storage: Storage, redactor: Redactor) -> None:
         self._catalog, self._packs, self._redactor = storage.catalog, storage.packs, redactor
 
-    def of(self, tx: Transaction, found: Sequence[Example]) -> dict[str, Method]:
+    def get_or_make(self, tx: Transaction, found: Sequence[Example]) -> dict[str, Method]:
         """Gives each example's stored method, or else makes it."""
         stored = example_texts.of_examples(tx, [each.id for each in found])
         return {each.id: stored.get(each.id) or self._make(tx, each) for each in found}
@@ -46,7 +46,7 @@ class Methods:
 
     def shown(self, tx: Transaction, found: Sequence[Example]) -> list[Example]:
         """Gives the examples as others may see them. Whatever gives out an example goes through this."""
-        methods = self.of(tx, found)
+        methods = self.get_or_make(tx, found)
         settings = cache(partial(example_scopes.get, tx))
         return [
             _shown(tx, each, methods[each.id], settings(each.namespace, each.scope).shows_values)
@@ -98,7 +98,7 @@ class Methods:
                 chosen[name] = call
 
         def shape(call: dict[str, Any], part: str, kept: str) -> Any:
-            found = value_shapes.of(call[part], hiding, kept) if part in call else None
+            found = value_shapes.describe(call[part], hiding, kept) if part in call else None
             return self._redactor.begin(js_json.compact(found)).value(found)
 
         return [

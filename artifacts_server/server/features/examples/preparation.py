@@ -44,15 +44,17 @@ class Preparation:
 
     async def after_offer(self, namespace: str, offered: Mapping[str, str]) -> None:
         """Lets whoever offers examples bear their cost. `offered` has each one's scope by its id."""
-        await asyncio.gather(self.of([*offered]), self._vectors.embed_new(namespace, {*offered.values()}))
+        await asyncio.gather(
+            self.prepare([*offered]), self._vectors.embed_new(namespace, {*offered.values()})
+        )
 
-    async def of(self, example_ids: Sequence[str]) -> None:
+    async def prepare(self, example_ids: Sequence[str]) -> None:
         """Prepares these examples. It never fails, since an example that waits is shown all the same."""
         with logged_failure("preparing examples"), suppress(Unavailable):
             for some in batches(example_ids, EXAMPLES_AT_ONCE):
                 await self._prepare(partial(example_features.waiting_among, example_ids=some))
 
-    async def of_repo(self, repo_id: str) -> None:
+    async def prepare_repo(self, repo_id: str) -> None:
         """Prepares all of a repo's waiting examples."""
         while await self._prepare(partial(example_features.waiting, limit=EXAMPLES_AT_ONCE, repo_id=repo_id)):
             pass
@@ -66,7 +68,7 @@ class Preparation:
 
     def _make(self, tx: Transaction, example_ids: Sequence[str]) -> list[_Prepared]:
         found = examples.by_ids(tx, example_ids)
-        made, generations = self._methods.of(tx, found), _generations(tx, found)
+        made, generations = self._methods.get_or_make(tx, found), _generations(tx, found)
         stored_shapes = shapes.texts(tx, {each.shape_id for each in found})
         prepared = []
         for example in found:

@@ -65,7 +65,9 @@ class ExampleDraft(NamedTuple):
     features: Features
 
     @classmethod
-    def of(cls, given: RunExample, language: Language, code: str, redaction: Redaction) -> "ExampleDraft":
+    def from_offer(
+        cls, given: RunExample, language: Language, code: str, redaction: Redaction
+    ) -> "ExampleDraft":
         """Redacts an offer and reads its question. `code` must be redacted already."""
         task, question = redaction.identifier(given.task), redaction.text(given.question)
         earlier = [redaction.text(each) for each in (given.earlier or [])[-EARLIER_KEPT:]]
@@ -159,12 +161,12 @@ async def add_commit(
         if run and not files.language and not code and not _is_of_a_session(tx, storage, redactor, run):
             raise InvalidInput(f"that run {NOTHING_TO_SHOW}", pointer="/sha")
         redaction = redactor.begin(" ".join([*request.texts, code]))
-        draft = ExampleDraft.of(request, files.language or "js", redaction.text(code), redaction)
+        draft = ExampleDraft.from_offer(request, files.language or "js", redaction.text(code), redaction)
         return run, draft, redaction.count
 
     repo = await storage.catalog.read(lambda tx: address.get(tx, "append"))
     # With the refs' lock, no force-push can take the commit away between the check and the write.
-    async with storage.writers_held(repo.id):
+    async with storage.repo_locked(repo.id):
         run, draft, redacted = await storage.catalog.read(draft_of_commit)
         if not run and not await _is_reachable(storage, repo, request.sha):
             raise NotFound("Commit not found: no ref reaches it", pointer="/sha")
@@ -176,7 +178,7 @@ async def add_commit(
 
 
 def _is_of_a_session(tx: Transaction, storage: Storage, redactor: Redactor, run: Run) -> bool:
-    known = details.completed(tx, storage.packs, redactor, [run])[0].details
+    known = details.with_details(tx, storage.packs, redactor, [run])[0].details
     return bool(known and known.session)
 
 

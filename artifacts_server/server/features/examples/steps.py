@@ -123,13 +123,13 @@ def _session(tx: Transaction, packs: PackStore, redactor: Redactor, example: Exa
 
     It looks only in the example's repo, since whoever offered it may have no right to another.
     """
-    [own] = details.completed(tx, packs, redactor, [own])
+    [own] = details.with_details(tx, packs, redactor, [own])
     if not (session := own.details and own.details.session):
         return [own]
     repo = Selection(example.namespace, repo_id=example.repo_id)
     near = _around(tx, repo, RunFilter(tags=[("session", session)]), own)
     if own.seq not in (run.seq for run in near):  # It was pushed or rewritten just now, and has no tags yet.
-        near = details.completed(tx, packs, redactor, _around(tx, repo, RunFilter(), own))
+        near = details.with_details(tx, packs, redactor, _around(tx, repo, RunFilter(), own))
     received = runs.times_received(tx, [own, *near])
     offered_at = max(example.created_at, received[own.seq])
     others = [

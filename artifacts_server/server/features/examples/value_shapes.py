@@ -15,7 +15,7 @@ LONGEST_KEY = 64
 DATA_KEY, MORE = "<key>", "..."
 
 
-def of(value: Any, hiding: Hiding, code: str = "") -> Any:
+def describe(value: Any, hiding: Hiding, code: str = "") -> Any:
     """Gives the shape. A value that `code` spells out is no secret, and stays."""
     room = MAX_KEYS
 

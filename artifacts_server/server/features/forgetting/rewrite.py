@@ -50,7 +50,7 @@ from artifacts_server.server.kernel.change import Change
 from artifacts_server.server.kernel.git.objects import ZERO_ID
 from artifacts_server.server.kernel.git.refs import RefUpdate
 from artifacts_server.server.kernel.git.rewriter import Rewriter
-from artifacts_server.server.kernel.hooks import given
+from artifacts_server.server.kernel.hooks import defined
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.write.commit_point import CommitPoint, replace_lfs, replace_packs
@@ -80,7 +80,7 @@ class Rewrites:
         """Sets up the rewrites. `secret` keys the new ids of runs whose id held a purged text."""
         self._storage, self._settings, self._secret = storage, settings, secret
         self._commit_point, self._erasure = commit_point, erasure
-        self._hooks = given(each.purged for each in reversed(features))
+        self._hooks = defined(each.purged for each in reversed(features))
         self._slots = Slots(running=2, waiting=32, what="purges and trims")
 
     def scrubber_of(self, text: str) -> Scrubber:
@@ -119,9 +119,9 @@ class Rewrites:
     ) -> Rewrite:
         """Rewrites one repo. As one of many, it wipes nothing and looks for copies only in its relatives."""
         storage = self._storage
-        async with self._slots.slot(), AsyncExitStack() as writers_held:
-            await writers_held.enter_async_context(storage.writers_held(repo.id))
-            workspace = await writers_held.enter_async_context(storage.folder.workspace())
+        async with self._slots.slot(), AsyncExitStack() as repo_locked:
+            await repo_locked.enter_async_context(storage.repo_locked(repo.id))
+            workspace = await repo_locked.enter_async_context(storage.folder.workspace())
             # This is a write, so that it comes after any run that was checked before the lock was taken.
             before = await storage.catalog.write(
                 lambda tx: plans.snapshot(tx, address.confirm(tx, repo, "admin"))
@@ -157,7 +157,7 @@ class Rewrites:
                             tx, self._commit_point, self._hooks, address, before, after, plan, rewriter
                         )
                     )
-                await writers_held.aclose()
+                await repo_locked.aclose()
                 if plan.is_purge:
                     return rewritten, not is_one_of_many and await self._erasure.erase_now(rewritten.id)
                 return rewritten, await self._erasure.after_trim(rewritten, discarded)

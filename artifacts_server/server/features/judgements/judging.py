@@ -43,7 +43,7 @@ class Judging:
     def __init__(self, storage: Storage, redactor: Redactor, tagging: Tagging) -> None:
         self._storage, self._redactor, self._tagging = storage, redactor, tagging
 
-    async def of_run(self, address: Address, name: str, ruling: Ruling) -> RunSummary:
+    async def judge_run(self, address: Address, name: str, ruling: Ruling) -> RunSummary:
         """Judges one run, and returns its summary."""
         catalog = self._storage.catalog
 
@@ -94,7 +94,7 @@ class Judging:
 
         return await catalog.read(read)
 
-    async def of_session(
+    async def judge_session(
         self, grant: Grant, namespace: str, repo: str | None, name: str, ruling: Ruling, tell: Tell
     ) -> JudgedSession:
         """Judges all the runs that the session has by now, or none."""

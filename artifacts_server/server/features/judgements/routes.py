@@ -17,7 +17,7 @@ api = Api()
 @api.route("PUT", R + "/runs/{run:.+}/verdict")
 async def judge_run(call: Call, body: Judge) -> RunSummary:
     await call.count_write()
-    return await call.services[Judging].of_run(
+    return await call.services[Judging].judge_run(
         call.address, call.request.match_info["run"], _read_ruling(call, body)
     )
 
@@ -26,7 +26,7 @@ async def judge_run(call: Call, body: Judge) -> RunSummary:
 async def judge_session(call: Call, query: InRepo, body: Judge) -> JudgedSession:
     session = well_formed(call.request.match_info["session"])
     await call.count_write()
-    return await call.services[Judging].of_session(
+    return await call.services[Judging].judge_session(
         call.grant, call.namespace, query.repo, session, _read_ruling(call, body), call.tell
     )
 

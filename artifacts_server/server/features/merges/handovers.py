@@ -85,7 +85,7 @@ def lacking(tx: Transaction, source: Repo, target: Repo, after_seq: int, limit: 
         f"AND NOT EXISTS (SELECT 1 FROM runs AS same WHERE {of_target} AND {_IS_LISTED_COPY}) "
         f"ORDER BY seq LIMIT ?"
     )
-    return [*map(Run.of, tx.rows(sql, source.id, after_seq, target.id, limit))]
+    return [*map(Run.from_row, tx.rows(sql, source.id, after_seq, target.id, limit))]
 
 
 def id_apart(tx: Transaction, run: Run) -> str:

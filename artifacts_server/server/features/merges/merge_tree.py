@@ -111,6 +111,6 @@ def _loose_objects(quarantine: Path) -> dict[str, PackedObject]:
         if (room := room - len(stored)) < 0:
             raise TooLarge.over("the sum of the files that both sides changed", MAX_MERGED_BYTES)
         header, _, body = stored.partition(b"\0")
-        packed = PackedObject.of(GitObject(Kind[header.split()[0].decode().upper()], body))
+        packed = PackedObject.from_object(GitObject(Kind[header.split()[0].decode().upper()], body))
         found[packed.id] = packed
     return found

@@ -142,7 +142,7 @@ class Merges:
             if job.needs_fetch:
                 job.fetched = await self._fetch(job)
             if not request.dry_run:
-                await held.enter_async_context(storage.writers_held(job.repo.id))
+                await held.enter_async_context(storage.repo_locked(job.repo.id))
             while True:
                 ours, attributes = await storage.catalog.read(lambda tx: self._target(tx, job))
                 async with storage.bare.open(job.repo) as folder:
@@ -167,7 +167,7 @@ class Merges:
             raise InvalidInput("Invalid resolutions: a fast-forward can have none", pointer="/resolutions")
         if not request.dry_run:
             address.destination(tx)
-            if barred := address.grant.barrier(repo, branch, merges=True):
+            if barred := address.grant.ref_denial(repo, branch, merges=True):
                 raise about_ref(branch, barred)
         source = inspection.source_of(tx, address, request.source_repo)
         with Contents(tx, self._storage.packs, source) as contents:
@@ -300,7 +300,7 @@ class Merges:
         body = build_commit(commit).body
         if is_squash:
             body = body.replace(b"\n\n", _SQUASHED % job.theirs.commit.encode() + b"\n\n", 1)
-        packed = PackedObject.of(GitObject(Kind.COMMIT, body))
+        packed = PackedObject.from_object(GitObject(Kind.COMMIT, body))
         own = self._find_runs([LoggedCommit(packed.id, commit.committer.seconds, commit.message)])
         resolved.objects.append(packed)
         plan = _Plan(

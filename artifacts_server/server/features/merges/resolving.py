@@ -71,7 +71,7 @@ def resolve(
     tree = merged.tree
     if kept or len(edits) < len(given):
         tree, built = editor.finish()
-        merged.objects.update((each.id, PackedObject.of(each)) for each in built)
+        merged.objects.update((each.id, PackedObject.from_object(each)) for each in built)
     if edits:
         tree, packed = file_edits.apply(reader, tree, edits)
         merged.objects.update((each.id, each) for each in packed)

@@ -21,7 +21,7 @@ async def merge(call: Call) -> web.Response:
         request = inputs.body_of(call, CreateMerge, inputs.parsed(body, inputs.MAX_BODY_DEPTH))
         return request, file_edits.checked(request.resolutions, settings, "resolutions")
 
-    if not inputs.is_small_and_here(call, settings.max_commit_bytes):  # Before a long body is taken.
+    if not inputs.is_small_and_received(call, settings.max_commit_bytes):  # Before a long body is taken.
         await call.address.read(call.catalog)
     request, edits = await inputs.large_body(
         call, settings.max_commit_bytes, "the merge", "MAX_COMMIT_BYTES", check

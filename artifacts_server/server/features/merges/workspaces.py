@@ -30,7 +30,7 @@ from artifacts_server.server.kernel.catalog import repos
 from artifacts_server.server.kernel.catalog.repos import Repo, Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
 from artifacts_server.server.kernel.git.refs import BRANCHES
-from artifacts_server.server.kernel.hooks import given
+from artifacts_server.server.kernel.hooks import defined
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
@@ -63,7 +63,7 @@ class Workspaces:
         tagging: Tagging,
         features: Sequence[Feature],
     ) -> None:
-        self._hooks = given(each.merged for each in features)
+        self._hooks = defined(each.merged for each in features)
         self._catalog, self._packs, self._settings = storage.catalog, storage.packs, settings
         self._redactor, self._ingest, self._tagging = redactor, ingest, tagging
 

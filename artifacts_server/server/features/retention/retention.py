@@ -31,7 +31,7 @@ from artifacts_server.server.kernel.git import ref_patterns
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.objects import ZERO_ID
 from artifacts_server.server.kernel.git.refs import Ref, RefUpdate
-from artifacts_server.server.kernel.hooks import given
+from artifacts_server.server.kernel.hooks import defined
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.upkeep.collection import Cut
 from artifacts_server.server.kernel.upkeep.housekeeping import Housekeeping
@@ -70,7 +70,7 @@ class Retention:
         self._storage, self._catalog, self._commit_point = storage, storage.catalog, commit_point
         self._collection, self._preparation = housekeeping.collection, preparation
         self._overdue, self._room = housekeeping.overdue, housekeeping.room
-        self._hooks = given(each.cut for each in reversed(features))
+        self._hooks = defined(each.cut for each in reversed(features))
         self._due: dict[tuple[str, float], float] = {}
         """The time of the next cut, by a namespace's name and period."""
 
@@ -95,7 +95,7 @@ class Retention:
                 failures += 1
                 with logged_failure(f"removing the old runs of {name}/{repo.name}"):
                     async with self._room.made():
-                        await self._preparation.of_repo(repo.id)
+                        await self._preparation.prepare_repo(repo.id)
                         await self._carry_out(await self._plan(repo, before), days)
                     failures -= 1
             after = found[-1].name

@@ -102,7 +102,7 @@ class Browsing:
                 None if total == most else total,
             )
 
-        return await (self._queries.at_length if query.count_all else self._storage.catalog.read)(read)
+        return await (self._queries.read_in_slot if query.count_all else self._storage.catalog.read)(read)
 
     def _listed(self, tx: Transaction, rows: Sequence[Run], terms: Sequence[str]) -> list[Listed]:
         deadline = time.monotonic() + EXCERPT_SECONDS
@@ -134,7 +134,7 @@ class Browsing:
             rows = run_lists.page(tx, selection, only, None, STEPS_PER_PAGE, oldest_first=True, offset=offset)
             if not rows:
                 raise NotFound("Session not found" if page == 1 else "The session has no such page")
-            sums, repo_id = Sums.of(queries.grouped(tx, selection, only, [])), selection.repo_id
+            sums, repo_id = Sums.from_groups(queries.grouped(tx, selection, only, [])), selection.repo_id
             steps = run_sessions.steps(tx, Session(repo_id, query.session or "")) if repo_id else []
             deciding = run_sessions.deciding_judgement(tx, repo_id or "", steps)
             return Story([self._shown(tx, run) for run in rows], sums, deciding)

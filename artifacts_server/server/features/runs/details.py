@@ -46,7 +46,9 @@ def has_failed(call: Mapping[str, Any]) -> bool:
     return call.get("state") in ("error", "executing") or bool(call.get("error"))
 
 
-def of(context: Mapping[str, Any], encoded: str, log: Iterable[Any], error: Any) -> tuple[Details, bool]:
+def summarize_calls(
+    context: Mapping[str, Any], encoded: str, log: Iterable[Any], error: Any
+) -> tuple[Details, bool]:
     """Summarises a run's context, calls and error. Also says whether it had too many methods to keep all."""
     methods: dict[tuple[str, str], list[int]] = {}
     failures: dict[tuple[str, str], Any] = {}
@@ -125,7 +127,7 @@ def microseconds(duration_ms: float | None) -> int | None:
     return None if duration_ms is None else round(duration_ms * 1000)
 
 
-def completed(tx: Transaction, packs: PackStore, redactor: Redactor, listed: Sequence[Run]) -> list[Run]:
+def with_details(tx: Transaction, packs: PackStore, redactor: Redactor, listed: Sequence[Run]) -> list[Run]:
     """Gives the same runs, each with its details unless a pack file is missing."""
     read: dict[int, Run] = {}
     unread = sorted((run for run in listed if not run.details), key=lambda run: run.repo_id)
@@ -157,7 +159,7 @@ def _read(reader: ObjectReader, redactor: Redactor, run: Run) -> Run:
         is_exact = run.digest or run.at % 1000
         guessed = microseconds(duration_in_id(run.execution_id, run.at)) if is_exact else None
         duration = guessed if run.duration_us is None else run.duration_us
-    details, _ = of(context, run_context.encode(context) if context else "", log, error)
+    details, _ = summarize_calls(context, run_context.encode(context) if context else "", log, error)
     return run._replace(duration_us=duration, details=details)
 
 
@@ -214,7 +216,7 @@ class Tagging:
 
     def completed(self, tx: Transaction, listed: list[Run]) -> list[Run]:
         """Reads the details of a few runs that are shown now, and need not wait to be tagged."""
-        return completed(tx, self._packs, self._redactor, listed)
+        return with_details(tx, self._packs, self._redactor, listed)
 
     async def _step(self, selection: Selection, before: int) -> int:
         """Tags one page of runs. Returns the `seq` that it has reached, or 0 at the end."""

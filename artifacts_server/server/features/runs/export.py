@@ -171,7 +171,7 @@ class ExportedWork:
             for each in record.examples or ():
                 if grant.covers_examples(each.scope):
                     redaction = self._redactor.begin(" ".join(each.texts))
-                    draft = ExampleDraft.of(each, record.language, text, redaction)
+                    draft = ExampleDraft.from_offer(each, record.language, text, redaction)
                     drafts.append((draft, self._judgement(grant, each.mark, tell)))
                 else:
                     tell(f"Left out the examples of the scope {each.scope}, which the token does not cover")

@@ -186,7 +186,7 @@ class Ingest:
 
     async def _land_one(self, plan: Plan, packs: list[NewPack], yields: bool, is_guess: bool) -> bool:
         request, before = plan.request, plan.before
-        updates = [RefUpdate(ref, before.of(ref).commit, commit) for ref, commit in plan.moved.items()]
+        updates = [RefUpdate(ref, before.tip_at(ref).commit, commit) for ref, commit in plan.moved.items()]
         change = Change(
             request.destination,
             updates,

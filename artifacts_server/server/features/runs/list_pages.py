@@ -53,7 +53,7 @@ async def session_page(visit: Visit) -> web.Response:
 async def judge_session_page(visit: Visit) -> web.Response:
     query = visit.query(_Session)
     await visit.count_write()
-    await visit.services[Judging].of_session(
+    await visit.services[Judging].judge_session(
         visit.grant, visit.namespace, query.repo, query.session, verdict_of(visit), visit.tell
     )
     return visit.redirect(visit.namespace, "_session", **visit.given())

@@ -53,7 +53,7 @@ class Sums(NamedTuple):
     median_ms: float | None
 
     @classmethod
-    def of(cls, groups: Sequence[Group]) -> "Sums":
+    def from_groups(cls, groups: Sequence[Group]) -> "Sums":
         durations = ",".join(group.durations_us for group in groups if group.durations_us)
         added = (sum([getattr(group, name) for group in groups]) for name in cls._fields[:-1])
         return cls._make([*added, *queries.percentiles_ms(durations, 50)])
@@ -115,9 +115,9 @@ def read(
     failing.sort(key=lambda group: (-group.with_failed_calls, group.key))
     return Overview(
         period=period,
-        whole=Series(None, Sums.of(whole), _by_step(whole)),
+        whole=Series(None, Sums.from_groups(whole), _by_step(whole)),
         series=[
-            Series(value, Sums.of(own), _by_step(own) if place < PLOTTED_SERIES else {})
+            Series(value, Sums.from_groups(own), _by_step(own) if place < PLOTTED_SERIES else {})
             for place, (value, own) in enumerate(ranked[:LISTED_SERIES])
         ],
         series_count=len(ranked),
@@ -125,7 +125,11 @@ def read(
         rollbacks=run_lists.count(
             tx, selection, RunFilter("rolled_back", since=period.since, until=period.until)
         ),
-        failing=[(group.key[0], Sums.of([group])) for group in failing[:FAILING_CALLS] if group.failed_calls],
+        failing=[
+            (group.key[0], Sums.from_groups([group]))
+            for group in failing[:FAILING_CALLS]
+            if group.failed_calls
+        ],
         label_splits=_label_splits(tx, selection, only),
     )
 
@@ -160,7 +164,7 @@ def _by_step(groups: Sequence[Group]) -> dict[int, Sums]:
     gathered = defaultdict(list)
     for group in groups:
         gathered[group.key[0]].append(group)
-    return {step: Sums.of(gathered[step]) for step in sorted(gathered)}
+    return {step: Sums.from_groups(gathered[step]) for step in sorted(gathered)}
 
 
 def _label_splits(tx: Transaction, selection: Selection, only: RunFilter) -> list[str]:

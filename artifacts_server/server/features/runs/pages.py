@@ -86,7 +86,7 @@ async def run_page(visit: Visit) -> web.Response:
 @page
 async def judge_run_page(visit: Visit) -> web.Response:
     await visit.count_write()
-    run = await visit.services[Judging].of_run(
+    run = await visit.services[Judging].judge_run(
         visit.address, visit.request.match_info["run"], verdict_of(visit)
     )
     return visit.redirect(visit.namespace, run.repo, "runs", run.sha)

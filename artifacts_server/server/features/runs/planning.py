@@ -142,15 +142,15 @@ def plan(request: Request, tips: Tips, history: History | None) -> Plan:
 
 def _add_commit(planned: Plan, run: RenderedRun) -> None:
     ref = run.ref or planned.after.runs_ref
-    tip = planned.after.of(ref)
+    tip = planned.after.tip_at(ref)
     if planned.runs and (len(planned.runs) + 1) * tip.size > MAX_TREE_BYTES_PER_REQUEST:
         raise TooLarge(
             "the repo's root folder has too many entries for so large a batch: send fewer runs at once"
         )
-    tree = PackedObject.of(tip.root_with(run.files))
+    tree = PackedObject.from_object(tip.root_with(run.files))
     author = Person(b"codemode", b"codemode@codemode-git.local", run.facts.at // 1000)
     parents = [] if tip.commit == ZERO_ID else [tip.commit]
-    commit = PackedObject.of(build_commit(Commit(tree.id, parents, author, author, run.message)))
+    commit = PackedObject.from_object(build_commit(Commit(tree.id, parents, author, author, run.message)))
     planned.objects += [commit, tree, *[blob for blob in run.files.values() if blob.id not in tip.blobs]]
     blobs = tuple([blob.id for blob in run.files.values()])
     planned.after, planned.moved[ref] = planned.after.moved(ref, Tip(commit.id, tip.others, blobs)), commit.id

@@ -100,9 +100,9 @@ class RunQueries:
             tell(
                 "The repo is a fork. A run that it inherited counts for the oldest repo that the token covers"
             )
-        return await self.at_length(read)
+        return await self.read_in_slot(read)
 
-    async def at_length(self, work: Work[T]) -> T:
+    async def read_in_slot(self, work: Work[T]) -> T:
         """Runs a read that may pass over all of a namespace's runs, in one of the few slots for those."""
         async with self._summing.slot():
             return await self._catalog.read(work)

@@ -64,10 +64,10 @@ def render(record: RunRecord, settings: Settings, redactor: Redactor) -> Rendere
             update=hidden | {name: context.get(name) for name in ("question", "answer")}
         )
     execution_id = redaction.identifier(record.id) if record.id else new_execution_id(now)
-    message = run_message.of_record(record, execution_id, encoded)
+    message = run_message.build_message(record, execution_id, encoded)
     stated = record.created_at if record.updated_at is None else record.updated_at
     at = now if stated is None else epoch_ms(stated)
-    known, has_too_many = details.of(context, encoded, record.log or (), record.error)
+    known, has_too_many = details.summarize_calls(context, encoded, record.log or (), record.error)
     facts = run_facts.of_message(
         "", message, at, record.log or (), (digest, details.microseconds(duration), known)
     )
@@ -98,7 +98,7 @@ def _example(
     code = files.get(CODE_FILES[record.language], b"").decode() or calls_as_code(record.log or ())
     if not record.example or not (code or has_session):
         return None
-    return ExampleDraft.of(record.example, record.language, code, redaction)
+    return ExampleDraft.from_offer(record.example, record.language, code, redaction)
 
 
 def duration_of(record: RunRecord) -> float | None:
@@ -150,7 +150,7 @@ def _outcome(record: RunRecord) -> dict[str, Any]:
 def _blob(name: bytes, contents: bytes, settings: Settings) -> PackedObject:
     if len(contents) > settings.max_file_bytes:
         raise _too_large(name, settings)
-    return PackedObject.of(GitObject(Kind.BLOB, contents))
+    return PackedObject.from_object(GitObject(Kind.BLOB, contents))
 
 
 def _too_large(name: bytes, settings: Settings) -> TooLarge:

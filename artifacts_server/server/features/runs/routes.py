@@ -41,7 +41,7 @@ api = Api()
 @api.route("POST", R + "/runs", 201, takes=RunRecord, gives=RunReceipt)
 async def record_run(call: Call) -> web.Response:
     limit = call.settings.max_run_bytes
-    is_here = inputs.is_small_and_here(call, limit)
+    is_here = inputs.is_small_and_received(call, limit)
     destination = await call.services.destinations.authorise(call.address, has_body=is_here)
     if is_here:
         run = _render(call, call.request.content.read_nowait())
@@ -72,7 +72,7 @@ async def record_runs(call: Call) -> web.Response:
                 rendered.append(rendering.render(record, settings, call.services.redactor))
         return rendered
 
-    is_here = inputs.is_small_and_here(call, limit)
+    is_here = inputs.is_small_and_received(call, limit)
     destination = await call.services.destinations.authorise(call.address, has_body=is_here)
     runs = await inputs.large_body(call, limit, "the batch", "MAX_RUN_BYTES", render)
     return envelope.success(*await _ingest(call, destination, runs, is_batch=True), call.messages)

@@ -41,7 +41,7 @@ class Tip(NamedTuple):
     """What stands under the name of a run's file, though no run wrote it."""
 
     @classmethod
-    def of(cls, commit: str, root: Mapping[bytes, TreeEntry]) -> "Tip":
+    def from_root(cls, commit: str, root: Mapping[bytes, TreeEntry]) -> "Tip":
         parts: list[dict[bytes, TreeEntry]] = [{} for _ in range(len(OWN_FILES) + 1)]
         for name, entry in root.items():
             if name not in OWN_FILES:
@@ -69,7 +69,7 @@ class Tips(NamedTuple):
     runs_ref: bytes = DEFAULT_HEAD
     by_ref: Mapping[bytes, Tip] = {}
 
-    def of(self, ref: bytes) -> Tip:
+    def tip_at(self, ref: bytes) -> Tip:
         return self.by_ref.get(ref, _EMPTY)
 
     def moved(self, ref: bytes, tip: Tip) -> "Tips":
@@ -101,7 +101,7 @@ def load(
     """Reads the tips of these branches, and reuses each cached tip that is still current."""
     found = {}
     for ref in wanted:
-        known = cached.of(ref) if cached else _EMPTY
+        known = cached.tip_at(ref) if cached else _EMPTY
         if (commit := refs.target(tx, repo.id, ref)) != ZERO_ID:
             found[ref] = known if known.commit == commit else _read(tx, reader, repo, commit)
     return Tips(repo.head, repo.runs_ref, found)
@@ -134,8 +134,8 @@ def peek(tx: Transaction, wanted: Sequence[Wanted]) -> list[Tips | None]:
         for ref in names:
             commit = targets.get((repo_id, ref), ZERO_ID)
             if not (
-                tip := cached.of(ref)
-                if cached.of(ref).commit == commit
+                tip := cached.tip_at(ref)
+                if cached.tip_at(ref).commit == commit
                 else _in_pack(newest.get(repo_id), commit)
             ):
                 return None
@@ -153,7 +153,7 @@ def _in_pack(pack: SmallPack | None, oid: str) -> Tip | None:
     commit = read_commit(objects[oid].unpack().body)
     is_a_run = run_facts.find_runs([LoggedCommit(oid, 0, commit.message)])
     return (
-        Tip.of(oid, read_tree(objects[commit.tree].unpack().body))
+        Tip.from_root(oid, read_tree(objects[commit.tree].unpack().body))
         if is_a_run and commit.tree in objects
         else None
     )
@@ -169,7 +169,7 @@ def _read(tx: Transaction, reader: ObjectReader, repo: Repo, commit: str) -> Tip
         foreign = {
             name: oid for name, oid in foreign.items() if name not in written or written[name].id != oid
         }
-    return Tip.of(commit, root)._replace(foreign=foreign)
+    return Tip.from_root(commit, root)._replace(foreign=foreign)
 
 
 def _likely_writers(tx: Transaction, reader: ObjectReader, repo: Repo, commit: str) -> list[str]:

@@ -53,7 +53,7 @@ class Indexer:
             partial(self._read_batch, selection=selection, after=after)
         )
         texts = {row.text_id: self._terms(row, sources) for row, sources in batch}
-        with self._store.turn() as tx:
+        with self._store.locked_write() as tx:
             # This is asked again under the lock, since a text that was purged meanwhile must not come back.
             wanted = self._store.read(partial(run_texts.still_wanted, text_ids=texts))
             run_texts.add(tx, {text_id: texts[text_id] for text_id in wanted})
@@ -65,7 +65,7 @@ class Indexer:
         return reached, is_done, warnings
 
     def remove(self, text_ids: list[int]) -> None:
-        with self._store.turn() as tx:
+        with self._store.locked_write() as tx:
             run_texts.remove(tx, text_ids)
 
     def wipe(self) -> bool:

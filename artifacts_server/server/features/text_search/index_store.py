@@ -45,7 +45,7 @@ class IndexStore(ABC):
         """Runs `work` in a transaction that sees both the catalog and the index."""
 
     @abstractmethod
-    def turn(self) -> AbstractContextManager[Transaction]:
+    def locked_write(self) -> AbstractContextManager[Transaction]:
         """Opens a durable write under the index's lock. One runs at a time, on all servers together."""
 
     @abstractmethod
@@ -102,7 +102,7 @@ class SearchFile(IndexStore):
             self._own.reader.rollback()
 
     @contextmanager
-    def turn(self) -> Iterator[Transaction]:
+    def locked_write(self) -> Iterator[Transaction]:
         with self._writing_lock, explained("the search index"), self._writing:
             self._writing.execute("BEGIN IMMEDIATE")
             yield SqliteTransaction(self._writing)
@@ -111,7 +111,7 @@ class SearchFile(IndexStore):
         """Merges the index's segments and empties its log, since both keep a removed run's terms."""
         pages, has_merged = -MERGED_PAGES, True
         while has_merged:
-            with self.turn() as tx:
+            with self.locked_write() as tx:
                 before = self._writing.total_changes
                 tx.run("INSERT INTO run_texts (run_texts, rank) VALUES ('merge', ?)", pages)
                 pages, has_merged = MERGED_PAGES, self._writing.total_changes - before > 1

@@ -50,7 +50,7 @@ class SearchTable(IndexStore):
                 first.prepare()
 
     @contextmanager
-    def turn(self) -> Iterator[Transaction]:
+    def locked_write(self) -> Iterator[Transaction]:
         session = self._writing
 
         def begin() -> None:

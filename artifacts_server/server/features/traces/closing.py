@@ -116,7 +116,9 @@ class Closing:
             if room > 0:
                 room -= self._plan_trace(tx, plan, staged, now)
         senders = (tokens.get(tx, each) for each in {loaded[-1][0].token_id for loaded in plan.closing})
-        plan.senders = {ADMIN.token_id: ADMIN} | {token.id: Grant.of(token) for token in senders if token}
+        plan.senders = {ADMIN.token_id: ADMIN} | {
+            token.id: Grant.from_token(token) for token in senders if token
+        }
         return plan
 
     def _plan_trace(self, tx: Transaction, plan: _Round, staged: list[Piece], now: int) -> int:

@@ -142,7 +142,7 @@ class Staging:
             try:
                 destination = await self._destinations.authorise(Address(grant, namespace, repo))
                 ref = destination.repo.runs_ref if destination.repo else DEFAULT_HEAD
-                if barred := grant.barrier(destination.repo, ref):
+                if barred := grant.ref_denial(destination.repo, ref):
                     raise about_ref(ref, barred)
                 if not destination.repo and repo in with_runs:
                     await self._claim(destination)

@@ -104,9 +104,9 @@ class Destinations:
         grant.require("append", namespace, name, repo)
         return Destination(address, _writable(repo))
 
-    def learner(self) -> Callable[[Hashable, Repo], None]:
+    def cache_setter(self) -> Callable[[Hashable, Repo], None]:
         """Returns a function that caches which repo a name means. See `AuthCache.learner`."""
-        return self._found.learner()
+        return self._found.cache_setter()
 
 
 def latest(tx: Transaction, repo: Repo) -> Repo:

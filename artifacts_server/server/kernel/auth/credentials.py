@@ -58,7 +58,7 @@ class AuthCache(Generic[T]):
     def known(self, key: Hashable) -> T | None:
         return self._answers.get(key)
 
-    def learner(self) -> Callable[[Hashable, T], None]:
+    def cache_setter(self) -> Callable[[Hashable, T], None]:
         """Returns a function that caches an answer.
 
         Take it before the read, so that no answer outlasts a revocation that comes between.
@@ -152,7 +152,7 @@ def _verify(tx: Transaction, secret: str) -> Grant:
         or token.state(now_ms()) != "active"
     ):
         raise CredentialInvalid(_REFUSED)
-    return Grant.of(token)
+    return Grant.from_token(token)
 
 
 class Confirmation:
@@ -166,7 +166,7 @@ class Confirmation:
         found = tokens.unrevoked(tx, {grant.token_id for grant in grants if grant.namespace})
         self._covered = {token_id: (pattern, repo_id) for token_id, pattern, repo_id in found}
 
-    def of(self, grant: Grant) -> Grant:
+    def confirm(self, grant: Grant) -> Grant:
         """Returns the grant with what it covers now, and refuses one whose token has been revoked."""
         if grant.namespace is None:
             return grant
@@ -178,7 +178,7 @@ class Confirmation:
 
 
 def confirmed(tx: Transaction, grant: Grant) -> Grant:
-    return Confirmation(tx, [grant]).of(grant)
+    return Confirmation(tx, [grant]).confirm(grant)
 
 
 def reading(

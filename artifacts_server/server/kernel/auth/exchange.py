@@ -108,7 +108,7 @@ def _mint(
     scope = request.scope or terms.scope
     most = Grant(issuer.id, namespace, picked, None, terms.scope, terms.examples, None)
     most.require(scope, namespace, pattern, repos.by_name(tx, namespace, pattern))
-    grant = Grant.of(maker) if maker else ADMIN
+    grant = Grant.from_token(maker) if maker else ADMIN
     minter = grant._replace(
         token_id=issuer.id, limits=minting.narrowed(grant.limits, limit_of(issuer.id, terms))
     )

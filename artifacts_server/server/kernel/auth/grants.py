@@ -35,7 +35,7 @@ class Grant(NamedTuple):
     refs: str | None = None
 
     @classmethod
-    def of(cls, token: Token) -> "Grant":
+    def from_token(cls, token: Token) -> "Grant":
         return cls(
             token.id,
             token.namespace,
@@ -67,7 +67,7 @@ class Grant(NamedTuple):
     def may_write(self, ref: bytes) -> bool:
         return self.refs is None or ref_patterns.matches(self.refs, ref)
 
-    def barrier(self, repo: Repo | None, ref: bytes, *, merges: bool = False) -> Forbidden | None:
+    def ref_denial(self, repo: Repo | None, ref: bytes, *, merges: bool = False) -> Forbidden | None:
         """Returns the denial that keeps the holder from even adding commits to a ref, if there is one."""
         if not self.may_write(ref):
             allowed = ", ".join(ref_patterns.listed(self.refs))[:300] or "none"

@@ -49,14 +49,14 @@ class Passes:
         text = jwt.encode(signed, self._secret(key, purpose), credentials.ALGORITHM, headers={"kid": key.id})
         return Pass(text, expiry * 1000)
 
-    def honour(self, tx: Transaction, text: str, purpose: str) -> tuple[Grant, dict[str, Any]] | None:
+    def verify(self, tx: Transaction, text: str, purpose: str) -> tuple[Grant, dict[str, Any]] | None:
         """Verifies a pass, and returns its grant and claims. Returns None if it or its token is invalid."""
         if not (claims := credentials.claims_of(tx, text, lambda key: self._secret(key, purpose))):
             return None
         if claims["by"] == ADMIN.token_id:
             return ADMIN, claims
         token = tokens.get(tx, claims["by"])
-        return (Grant.of(token), claims) if token and token.state(now_ms()) == "active" else None
+        return (Grant.from_token(token), claims) if token and token.state(now_ms()) == "active" else None
 
     def holder(self, tx: Transaction, text: str, purpose: str) -> Token | None:
         """Finds the token that a pass stands in for, even if that token has been revoked."""
@@ -83,7 +83,7 @@ class Links:
                 return address.get(tx)
             address.destination(tx)
             repo = address.get(tx)
-            if barred := address.grant.barrier(repo, repo.head):
+            if barred := address.grant.ref_denial(repo, repo.head):
                 raise about_ref(repo.head, barred)
             return repo
 
@@ -92,7 +92,7 @@ class Links:
 
     async def verify(self, signature: str, method: str, path: str) -> Opened:
         def read(tx: Transaction) -> Opened:
-            if not (honoured := self._passes.honour(tx, signature, f"{method} {path}")):
+            if not (honoured := self._passes.verify(tx, signature, f"{method} {path}")):
                 raise Forbidden(f"This link has expired, or is not for a {method} of this path")
             grant, claims = honoured
             if not (repo := repos.by_id(tx, claims["repo"])):
@@ -128,7 +128,7 @@ class Sessions:
 
     async def grant_of(self, cookie: str) -> Grant | None:
         def read(tx: Transaction) -> Grant | None:
-            honoured = self._passes.honour(tx, cookie, _SIGN_IN_PURPOSE)
+            honoured = self._passes.verify(tx, cookie, _SIGN_IN_PURPOSE)
             return honoured[0] if honoured and not sessions.has_ended(tx, _digest(cookie)) else None
 
         return await self._catalog.read(read)

@@ -29,7 +29,7 @@ class TokenForms:
         key = await self._keys.current()
 
         def write(tx: Transaction) -> Minted:
-            minter, honoured = credentials.confirmed(tx, grant), self._passes.honour(tx, form, _PURPOSE)
+            minter, honoured = credentials.confirmed(tx, grant), self._passes.verify(tx, form, _PURPOSE)
             if not honoured or honoured[0].token_id != minter.token_id:
                 raise Conflict("That form is out of date, so nothing was minted. Send it again")
             draft = Draft(honoured[1]["id"], honoured[1]["nonce"])

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from artifacts_server.common.concurrency import KeyedLocks, logged_failure
-from artifacts_server.common.threads import Pacing, Threads, Turns
+from artifacts_server.common.threads import Pacing, Threads, WriterPriority
 from artifacts_server.errors import Unavailable
 from artifacts_server.server.kernel.catalog.transaction import NotReady, Transaction
 from artifacts_server.server.kernel.catalog.writer import Writer
@@ -34,7 +34,7 @@ class Catalog(ABC):
     """Locks by key, such as repos' locks. Each is held by one task of one server."""
 
     def __init__(self, readers: int) -> None:
-        self.turns, self.pacing = Turns(), Pacing()
+        self.writer_priority, self.pacing = WriterPriority(), Pacing()
         self.threads = Threads(readers, "reads", self.pacing)
         """The readers' threads. They also do long work on what was read."""
         self.seconds_locked = {"keys": 0.0, "tail": 0.0, "all": 0.0}

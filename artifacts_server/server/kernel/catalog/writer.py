@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from artifacts_server.common.concurrency import logged_failure
-from artifacts_server.common.threads import Turns
+from artifacts_server.common.threads import WriterPriority
 from artifacts_server.errors import Unavailable
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 
@@ -59,7 +59,7 @@ class Writer:
         commit: Callable[[list[Write]], None],
         notify: Callable[[Iterable[str]], None],
         max_batch: int,
-        turns: Turns,
+        turns: WriterPriority,
     ) -> None:
         """Starts the thread. `commit` gives each write of a batch its result or its error."""
         self._commit, self._max_batch = commit, max_batch
@@ -67,7 +67,7 @@ class Writer:
         self._waiting: list[Write] = []
         self._active = False
         self._turns = turns
-        self.end_turn: Callable[[], None] = lambda: None
+        self.end_priority: Callable[[], None] = lambda: None
         """Lets the event loop go on. The catalog calls it when the rest of a batch is only waiting."""
         self._batches: queue.SimpleQueue[list[Write]] = queue.SimpleQueue()
         self.writes = self.commits = 0
@@ -104,7 +104,7 @@ class Writer:
         batch, self._waiting = self._waiting[: self._max_batch], self._waiting[self._max_batch :]
         self._active = bool(batch)
         if batch:
-            self.end_turn = self._turns.begin()
+            self.end_priority = self._turns.begin()
             self._batches.put(batch)
 
     def _write_until_closed(self) -> None:
@@ -118,7 +118,7 @@ class Writer:
             on_loop(batch, self._answer, batch)
 
     def _answer(self, batch: list[Write]) -> None:
-        self.end_turn()
+        self.end_priority()
         self.answer(batch)
         self._active = False
         if not all(write.done.cancelled() for write in self._waiting):

@@ -71,7 +71,7 @@ class PackedObject(NamedTuple):
     data: bytes
 
     @classmethod
-    def of(cls, source: GitObject) -> "PackedObject":
+    def from_object(cls, source: GitObject) -> "PackedObject":
         return cls(source.id, _entry_header(source.kind, len(source.body)) + _deflated(source.body))
 
     def unpack(self) -> GitObject:
@@ -90,7 +90,7 @@ class SmallPack(NamedTuple):
     listing: bytes
 
     @classmethod
-    def of(cls, objects: Iterable[PackedObject]) -> "SmallPack":
+    def from_objects(cls, objects: Iterable[PackedObject]) -> "SmallPack":
         unique = dict(objects)
         listing = []
         offset = HEADER.size

@@ -83,7 +83,7 @@ def _read(
             if not base:
                 raise NotPlain
             found = GitObject(base.kind, _apply_delta(base.body, data, room))
-            packed = PackedObject.of(found)
+            packed = PackedObject.from_object(found)
         _require(packed.id not in objects)
         objects[packed.id], at_offset[offset] = PlainObject(packed, found, _needs(found)), found
         room -= max(len(data), len(found.body))

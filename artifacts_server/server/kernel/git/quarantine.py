@@ -162,4 +162,6 @@ class Quarantine:
 
     def _as_small_pack(self) -> SmallPack:
         with closing(PackReader(self._files)) as reader:
-            return SmallPack.of(PackedObject.of(found) for oid in reader.ids() if (found := reader.read(oid)))
+            return SmallPack.from_objects(
+                PackedObject.from_object(found) for oid in reader.ids() if (found := reader.read(oid))
+            )

@@ -21,7 +21,7 @@ class Copy(NamedTuple):
     shallow: list[str]
 
 
-async def of_folder(git: Git, folder: Path, workspace: Path) -> Copy:
+async def copy_folder(git: Git, folder: Path, workspace: Path) -> Copy:
     """Copies the repo in `folder`: its refs, its head, and one pack of what they reach."""
     listing = await git.run(folder, "for-each-ref", "--format=%(refname) %(objectname)")
     refs = [Ref(name, oid.decode()) for name, oid in (line.split(b" ") for line in listing.splitlines())]

@@ -170,6 +170,6 @@ class Rewriter:
 
 
 def _made(new: GitObject) -> Making[str]:
-    packed = PackedObject.of(new)
+    packed = PackedObject.from_object(new)
     yield packed
     return packed.id

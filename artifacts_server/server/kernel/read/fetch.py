@@ -54,7 +54,7 @@ def small_clone_pack(tx: Transaction, repo: Repo, listed: Sequence[Ref], wants: 
     while waiting:
         if (oid := waiting.pop()) in reached:
             continue
-        packed = reached[oid] = PackedObject.of(EMPTY_TREE) if oid == EMPTY_TREE.id else stored[oid]
+        packed = reached[oid] = PackedObject.from_object(EMPTY_TREE) if oid == EMPTY_TREE.id else stored[oid]
         kind, size = packed.describe()
         if kind == Kind.BLOB:
             continue
@@ -66,7 +66,7 @@ def small_clone_pack(tx: Transaction, repo: Repo, listed: Sequence[Ref], wants: 
         else:
             commit = read_commit(packed.unpack().body)
             waiting += [*commit.parents, commit.tree]
-    return SmallPack.of(reached.values()).data
+    return SmallPack.from_objects(reached.values()).data
 
 
 async def advertise(catalog: Catalog, address: Address, service: Service, version: int) -> bytes:

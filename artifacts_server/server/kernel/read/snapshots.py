@@ -28,7 +28,7 @@ def take(contents: Contents, grant: Grant, at: str | None) -> Snapshot:
         hash=commit and head,
         tree_hash=commit and commit.tree,
         modified=commit_datetime(commit.committer.seconds) if commit else from_epoch_ms(repo.created_at),
-        writable=grant.has("append") and not repo.read_only and not grant.barrier(repo, repo.head),
+        writable=grant.has("append") and not repo.read_only and not grant.ref_denial(repo, repo.head),
     )
 
 

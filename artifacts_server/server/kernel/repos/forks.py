@@ -26,7 +26,7 @@ from artifacts_server.server.kernel.git import text_search
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.objects import ZERO_ID
 from artifacts_server.server.kernel.git.refs import RefUpdate
-from artifacts_server.server.kernel.hooks import RowCopy, given
+from artifacts_server.server.kernel.hooks import RowCopy, defined
 from artifacts_server.server.kernel.repos import lifecycle
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
@@ -66,7 +66,7 @@ class Forks:
     ) -> None:
         self._storage, self._commit_point, self._keys, self._compact = storage, commit_point, keys, compact
         self._features = commit_point.features
-        self._row_copies = given(each.copied_ahead for each in self._features)
+        self._row_copies = defined(each.copied_ahead for each in self._features)
 
     async def fork(self, address: Address, request: ForkRepo) -> Forked:
         for _ in range(ATTEMPTS - 1):
@@ -98,7 +98,7 @@ class Forks:
             change = _plan(tx, parent, target, Creation(planned, "forked", token=token), request)
             repo = self._commit_point.land_one(tx, change)
             _copy_the_rest(tx, parent, repo)
-            for hook in given(each.forked for each in self._features):
+            for hook in defined(each.forked for each in self._features):
                 hook(tx, parent, repo)
             return Forked(repo, plaintext, packs.object_count(tx, repo.id))
 
@@ -149,7 +149,7 @@ class Forks:
         async with self._copied_ahead(parent, planned, left_out) as copies:
             if forked := await catalog.write(partial(finish, copies=copies, tips=tips, left_out=left_out)):
                 return forked
-            async with self._storage.writers_held(parent.id):
+            async with self._storage.repo_locked(parent.id):
                 while not forked:
                     tips, left_out = await survey()
                     forked = await catalog.write(partial(finish, copies=copies, tips=tips, left_out=left_out))
@@ -167,7 +167,7 @@ class Forks:
                 copy = kind(parent, fork, left_out)
                 while not copy.is_done:
                     rows = ROWS_WHEN_ALONE if catalog.pacing.is_alone() else ROWS_PER_TRANSACTION
-                    async with catalog.pacing.one_of_many():
+                    async with catalog.pacing.paced_step():
                         copy = await catalog.write(partial(copy.step, rows=rows))
                 copies.append(copy)
             yield copies

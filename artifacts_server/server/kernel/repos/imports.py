@@ -201,7 +201,7 @@ class Imports:
 async def _download(git: Git, settings: Settings, remote: Remote, request: ImportRepo, folder: Path) -> Copy:
     async with remotes.connected(git, settings, remote, folder.parent, "the import") as connection:
         await connection.clone(folder, request.branch, request.depth)
-        copy = await repo_copy.of_folder(git, folder, folder.parent)
+        copy = await repo_copy.copy_folder(git, folder, folder.parent)
     if request.branch and not copy.head:  # Git also takes a tag for a branch.
         raise NotFound("Branch not found in the remote", pointer="/branch")
     if request.depth and copy.head not in [ref.name for ref in copy.refs]:

@@ -19,7 +19,7 @@ from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.change import Change, Creation, expiry, new_repo
 from artifacts_server.server.kernel.git import ref_patterns
 from artifacts_server.server.kernel.git.refs import BRANCHES, name_from_text
-from artifacts_server.server.kernel.hooks import Hooks, given
+from artifacts_server.server.kernel.hooks import Hooks, defined
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page
@@ -142,7 +142,7 @@ def _rename(tx: Transaction, grant: Grant, features: Sequence[Hooks], repo: Repo
     tokens.bind_waiting(tx, [renamed])
     repos.follow_rename(tx, renamed)
     tokens.follow_rename(tx, renamed)
-    for hook in given(each.renamed for each in features):
+    for hook in defined(each.renamed for each in features):
         hook(tx, repo, renamed)
 
 
@@ -157,7 +157,7 @@ def delete(tx: Transaction, grant: Grant, namespace: str, name: str, features: S
 def remove(tx: Transaction, grant: Grant, repo: Repo, features: Sequence[Hooks]) -> None:
     now = now_ms()
     events.add(tx, [recording.with_state(grant, repo, "deleted")])
-    for hook in given(each.deleted for each in reversed(features)):
+    for hook in defined(each.deleted for each in reversed(features)):
         hook(tx, grant, repo)
     repos.remove(tx, repo)
     namespace_rows.count_use(tx, {repo.namespace: -1}, {repo.namespace: -repo.total_size}, now)

@@ -10,7 +10,7 @@ from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.catalog import events, issuers, namespaces, purged_texts, repos, tokens
 from artifacts_server.server.kernel.catalog.namespaces import Namespace
 from artifacts_server.server.kernel.catalog.transaction import Transaction
-from artifacts_server.server.kernel.hooks import Hooks, given
+from artifacts_server.server.kernel.hooks import Hooks, defined
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.namespaces import ListNamespaces, SetLimits
@@ -87,7 +87,7 @@ def delete(tx: Transaction, grant: Grant, name: str, features: Sequence[Hooks]) 
     grant.require_admin_token()
     if get(tx, grant, name).repo_count:
         raise NamespaceNotEmpty("Namespace is not empty: delete its repos first")
-    messages = [hook(tx, name) for hook in given(each.namespace_deleted for each in reversed(features))]
+    messages = [hook(tx, name) for hook in defined(each.namespace_deleted for each in reversed(features))]
     namespaces.remove(tx, name)
     tokens.revoke_of_namespace(tx, name, now_ms())
     issuers.remove_of_namespace(tx, name)

@@ -55,7 +55,8 @@ class ShallowForks:
         async with storage.folder.workspace() as workspace, storage.bare.open(plan.source) as source:
             await in_thread((workspace / "pack").mkdir)
             await in_thread(
-                PackFiles(workspace / "pack" / "pack-root.pack").write, [PackedObject.of(plan.commit)]
+                PackFiles(workspace / "pack" / "pack-root.pack").write,
+                [PackedObject.from_object(plan.commit)],
             )
             env = with_objects_of(workspace)
             whole = await repo_copy.pack_of(storage.git, source.path, [head], workspace, env)
@@ -90,7 +91,7 @@ class ShallowForks:
     def _plan(self, tx: Transaction, address: Address, request: ShallowFork) -> _Plan:
         address.destination(tx)
         repo = address.get(tx)
-        if barred := address.grant.barrier(repo, repo.head):
+        if barred := address.grant.ref_denial(repo, repo.head):
             raise about_ref(repo.head, barred)
         with pointing_at("/source"):
             namespace = name_rules.check_namespace(request.source.namespace or address.namespace)

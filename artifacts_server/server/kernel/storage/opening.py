@@ -70,7 +70,7 @@ class Storage(NamedTuple):
     spool: Spool
 
     @asynccontextmanager
-    async def writers_held(self, key: Hashable) -> AsyncIterator[None]:
+    async def repo_locked(self, key: Hashable) -> AsyncIterator[None]:
         """Holds a repo's lock and a git slot. It takes the slot first, so none is awaited under the lock."""
         async with self.git.reserved(key), self.catalog.locks.hold(key):
             yield

@@ -25,7 +25,7 @@ from artifacts_server.server.kernel.git import lfs_pointers, repo_copy
 from artifacts_server.server.kernel.git.graph import Graph
 from artifacts_server.server.kernel.git.packs import CHECKSUM_BYTES, HEADER, PackFiles, SmallPack
 from artifacts_server.server.kernel.git.quarantine import Quarantine
-from artifacts_server.server.kernel.hooks import given
+from artifacts_server.server.kernel.hooks import defined
 from artifacts_server.server.kernel.jobs import Load
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.bare import bare_folder
@@ -128,7 +128,7 @@ class Collection:
         # Of two collections of one repo at once, the later to finish would be refused.
         async with self._under_way.hold(repo_id), self._slots.slot():
             repo, is_clean = await self._collect_packs(repo_id, since, cut, only_if_worth_it)
-            for hook in given(each.collected for each in self._commit_point.features):
+            for hook in defined(each.collected for each in self._commit_point.features):
                 await hook(self._storage, repo_id)
             return _Outcome(await self._collect_lfs(repo, since), is_clean)
 
@@ -158,7 +158,7 @@ class Collection:
         tips, kept = await kept_oids(set())
         if not (unused := unused - kept):
             return repo
-        async with storage.writers_held(repo.id):
+        async with storage.repo_locked(repo.id):
             unused -= (await kept_oids(tips))[1]
             return await uninterrupted(storage.catalog.write(remove))
 
@@ -177,7 +177,7 @@ class Collection:
             copy = _Copy(storage, self._settings, await held.enter_async_context(storage.folder.workspace()))
             await copy.begin(sorted({*state.shallow, *cut.roots}))
             first = await held.enter_async_context(self._commit_point.stored(await copy.add(source, tips)))
-            async with storage.writers_held(repo_id):
+            async with storage.repo_locked(repo_id):
                 repo = await uninterrupted(self._finish(state, copy, first, cut))
         await storage.replies.forget(repo_id)
         return _Outcome(repo, is_clean=True)

@@ -14,7 +14,7 @@ from artifacts_server.common.clock import DAY_MS, now_ms
 from artifacts_server.server.kernel.catalog import events, repos, tokens
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.transaction import Transaction
-from artifacts_server.server.kernel.hooks import Hooks, given
+from artifacts_server.server.kernel.hooks import Hooks, defined
 from artifacts_server.server.kernel.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ class Overdue:
             descriptions.append(
                 f"the expired repos {name_some([f'{each.namespace}/{each.name}' for each in expired])}"
             )
-        for hook in given(each.overdue for each in self._features):
+        for hook in defined(each.overdue for each in self._features):
             held.update(found := hook(tx, now))
             descriptions += found.values()
         # A sweep is always a little behind, which is no sign of a long stop.
@@ -80,7 +80,7 @@ class Overdue:
         return Held(now, held, history), descriptions
 
     def _pull_schedules_in(self, tx: Transaction, now: int) -> None:
-        for hook in given(each.clock_set for each in self._features):
+        for hook in defined(each.clock_set for each in self._features):
             hook(tx, now)
 
     @property

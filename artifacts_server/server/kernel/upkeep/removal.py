@@ -20,7 +20,7 @@ from artifacts_server.server.kernel.catalog import (
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.pending_removals import PendingRemoval
 from artifacts_server.server.kernel.catalog.transaction import Transaction
-from artifacts_server.server.kernel.hooks import Hooks, given
+from artifacts_server.server.kernel.hooks import Hooks, defined
 from artifacts_server.server.kernel.storage.bare.bare_repos import BareRepos
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.storage.pack_store import PackStore
@@ -36,7 +36,7 @@ class Removal:
         self, catalog: Catalog, store: PackStore, bare: BareRepos, features: Sequence[Hooks]
     ) -> None:
         self._catalog, self._store, self._bare = catalog, store, bare
-        self._hooks = given(each.removed for each in reversed(features))
+        self._hooks = defined(each.removed for each in reversed(features))
         self._deleting_packs = asyncio.Lock()
         self.is_due = True
         catalog.listen(pending_removals.TOPIC, self.look_again)

@@ -99,7 +99,7 @@ def _tell_of_unknown(
             tell(f"Ignored the unknown {kind} '{stray.name}': {stray.advice}")
 
 
-def is_small_and_here(call: Call, limit: int) -> bool:
+def is_small_and_received(call: Call, limit: int) -> bool:
     content = call.request.content
     is_small = content.total_bytes <= min(limit, PARSED_ON_LOOP_BYTES)
     return is_small and content.is_eof() and not content.exception()
@@ -107,7 +107,7 @@ def is_small_and_here(call: Call, limit: int) -> bool:
 
 async def large_body(call: Call, limit: int, what: str, setting: str, parse: Callable[[bytes], T]) -> T:
     """Reads and parses a body. A large one waits on disk, so memory does not grow with the callers."""
-    if is_small_and_here(call, limit):
+    if is_small_and_received(call, limit):
         return parse(call.request.content.read_nowait())
     body = RequestBody(call.request)
     if (call.request.content_length or 0) > limit:

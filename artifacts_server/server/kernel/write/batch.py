@@ -24,7 +24,7 @@ from artifacts_server.server.kernel.change import (
     new_repo,
 )
 from artifacts_server.server.kernel.git.refs import BRANCHES, RefUpdate, name_to_text
-from artifacts_server.server.kernel.hooks import Hooks, given
+from artifacts_server.server.kernel.hooks import Hooks, defined
 from artifacts_server.server.kernel.write import rules
 from artifacts_server.server.kernel.write.loading import Known
 from artifacts_server.server.kernel.write.quotas import Rates
@@ -65,7 +65,7 @@ class Batch:
         max_repo_bytes: int,
     ) -> None:
         self._tx, self._catalog, self._max_repo_bytes, self._now = tx, catalog, max_repo_bytes, now_ms()
-        self._landings = [landing(tx) for landing in given(each.landed for each in features)]
+        self._landings = [landing(tx) for landing in defined(each.landed for each in features)]
         with tx.unguarded():
             self._known = known = Known(tx, catalog, rates, self._landings, changes)
         self._loaded = Loaded(
@@ -121,7 +121,7 @@ class Batch:
 
     def _check(self, change: Change, repo: Repo | None) -> _Checked:
         address = change.destination.address
-        grant = self._known.grants.of(address.grant)
+        grant = self._known.grants.confirm(address.grant)
         if change.creation:
             address.require_free(grant, repo)
         elif change.rewrites:
@@ -239,7 +239,7 @@ class Batch:
         if (
             not created
             or repo.head in created
-            or grant.barrier(repo, repo.head)
+            or grant.ref_denial(repo, repo.head)
             or self._keeps_a_branch(staged, branches, repo, is_new)
         ):
             return repo.head

@@ -83,7 +83,7 @@ class CommitPoint:
         return outcome
 
     async def _commit(self, writes: list[Write]) -> Sequence[list[Repo] | Exception]:
-        learn = self._destinations.learner()
+        learn = self._destinations.cache_setter()
         try:
             batch, outcomes = await self._storage.catalog.write_frequent(
                 lambda tx: self._land(tx, writes), count=len(writes)
@@ -153,7 +153,7 @@ class CommitPoint:
     async def store(self, objects: Sequence[PackedObject]) -> NewPack:
         """Packs objects for a change to list. If no change lists the pack, the caller must discard it."""
         if fits_small_pack(objects):
-            return SmallPack.of(objects)
+            return SmallPack.from_objects(objects)
         async with self._storage.folder.workspace() as workspace:
             files = PackFiles(workspace / "large.pack")
             await in_thread(files.write, objects)

@@ -140,7 +140,7 @@ def _draft(
     commit = new_commit(
         destination.address.grant, request.author, tree, [parent] if parent else [], request.message
     )
-    packed = PackedObject.of(build_commit(commit))
+    packed = PackedObject.from_object(build_commit(commit))
     return _Draft(repo, RefUpdate(branch, head, packed.id), commit, [packed, *objects])
 
 

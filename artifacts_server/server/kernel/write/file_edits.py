@@ -78,7 +78,7 @@ def _blob(change: Change, settings: Settings) -> PackedObject | None:
         raise InvalidInput(f"Invalid {field}: it cannot be decoded", pointer=f"/{field}") from None
     if len(body) > settings.max_file_bytes:
         raise TooLarge.over("the file", settings.max_file_bytes, "MAX_FILE_BYTES")
-    return PackedObject.of(GitObject(Kind.BLOB, body))
+    return PackedObject.from_object(GitObject(Kind.BLOB, body))
 
 
 def apply(objects: ObjectReader, root: str, edits: Sequence[Edit]) -> tuple[str, list[PackedObject]]:
@@ -101,7 +101,10 @@ def apply(objects: ObjectReader, root: str, edits: Sequence[Edit]) -> tuple[str,
     tree, built = editor.finish()
     # A file that a later edit replaced or removed is not stored.
     used = {entry.id for each in built for entry in read_tree(each.body).values()}
-    return tree, [*map(PackedObject.of, built), *(blob for blob in blobs.values() if blob.id in used)]
+    return tree, [
+        *map(PackedObject.from_object, built),
+        *(blob for blob in blobs.values() if blob.id in used),
+    ]
 
 
 def _check_precondition(found: TreeEntry | None, expected: str) -> None:

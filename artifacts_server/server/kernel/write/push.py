@@ -93,7 +93,7 @@ class SmallPushes:
         )
         pointed_at.update(each.oid for each in pointers if each)
         entries = self._commit_point.readers.entries_of(_commits_on_top(objects, update))
-        return Change(destination, [update], [update.name], [SmallPack.of(packed)], entries)
+        return Change(destination, [update], [update.name], [SmallPack.from_objects(packed)], entries)
 
 
 def _checked(

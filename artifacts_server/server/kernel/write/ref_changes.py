@@ -49,7 +49,7 @@ class RefChanges:
         try:
             async with AsyncExitStack() as held:
                 # What a change loses depends on every other ref. Without the lock, it might never land.
-                await held.enter_async_context(self._storage.writers_held(request.destination.key))
+                await held.enter_async_context(self._storage.repo_locked(request.destination.key))
                 new_packs = None
                 while True:
                     change, later = await self._plan(request, refused)
@@ -74,7 +74,7 @@ class RefChanges:
         for part in batches(later, REFS_PER_WRITE):
             while part := [update for update in part if update.name not in refused]:
                 try:
-                    async with self._storage.catalog.pacing.one_of_many():
+                    async with self._storage.catalog.pacing.paced_step():
                         await self._commit_point.submit(first._replace(updates=part, entries=(), writes=0))
                     break
                 except RefsRefused as some:

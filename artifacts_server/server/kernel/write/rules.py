@@ -42,7 +42,7 @@ def _denial(grant: Grant, repo: Repo | None, update: RefUpdate, change: Change) 
     loss = _beyond_appending(update, change)
     if loss and grant.may_write(update.name) and repo and repo.protects(update.name):
         return Forbidden(f"it is protected, and cannot be {'deleted' if update.deletes else 'rewritten'}")
-    if barred := grant.barrier(repo, update.name, merges=change.merges):
+    if barred := grant.ref_denial(repo, update.name, merges=change.merges):
         return barred
     return Forbidden(f"{loss} needs the write scope") if loss and not grant.has("write") else None
 

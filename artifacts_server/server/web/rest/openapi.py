@@ -90,7 +90,7 @@ def _operation(endpoint: Endpoint, schemas: dict[Any, Schema]) -> Schema:
     operation = {
         "operationId": name,
         "summary": name.replace("_", " ").capitalize(),
-        "tags": [endpoint.handler.__module__.rpartition(".")[2]],
+        "tags": [_tag_of(endpoint)],
         "parameters": _parameters(endpoint),
         "responses": {
             **_successes(endpoint, schemas),
@@ -143,3 +143,9 @@ def _successes(endpoint: Endpoint, schemas: dict[Any, Schema]) -> Schema:
 
 def _json(schema: Schema) -> Schema:
     return {"application/json": {"schema": schema}}
+
+
+def _tag_of(endpoint: Endpoint) -> str:
+    """Groups an operation by its feature, or else by its module."""
+    *_, folder, module = endpoint.handler.__module__.split(".")
+    return folder if ".features." in endpoint.handler.__module__ else module.removesuffix("_routes")

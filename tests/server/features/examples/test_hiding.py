@@ -266,5 +266,5 @@ def test_a_task_keeps_its_name_but_not_a_persons_numbers(task):
     ],
 )
 def test_a_shape_keeps_fields_and_no_names(returned, keys):
-    shape = value_shapes.of(returned, Hiding(["Why?"], []))
+    shape = value_shapes.describe(returned, Hiding(["Why?"], []))
     assert [*(shape[0] if isinstance(shape, list) else shape)] == keys

@@ -41,7 +41,7 @@ def keeping(namespace, seconds):
 def cut(repo, staying):
     """Every run counts as old."""
     with keeping(repo.namespace, 0.001):
-        wait_until(lambda: listed(repo) == staying)
+        wait_until(lambda: repo.server.run_jobs() or listed(repo) == staying)
 
 
 def test_runs_age_from_their_arrival_whatever_their_dates(repo):

@@ -74,5 +74,5 @@ def test_commit_ids_and_digests_never_change(fields, root, escapes):
     assert {name: blob.unpack().body for name, blob in run.files.items()} == plain_renderer.files(as_before)
     assert run.facts.digest == plain_renderer.digest(as_before)
     request = planning.Request(Destination(Address(ADMIN, "n", "r"), None), [run], False)
-    plan = planning.plan(request, Tips().moved(DEFAULT_HEAD, Tip.of(PARENT, root)), None)
+    plan = planning.plan(request, Tips().moved(DEFAULT_HEAD, Tip.from_root(PARENT, root)), None)
     assert plan.moved[DEFAULT_HEAD] == plain_renderer.commit_id(as_before, PARENT, root)

@@ -46,7 +46,7 @@ def test_a_message_is_always_a_subject_and_its_own_trailers(code, intent, connec
     record = RunRecord(
         code=code, status="error", intent=intent, connectors=connectors, trailers={"Note": note}
     )
-    message = run_message.of_record(record, "id")
+    message = run_message.build_message(record, "id")
     assert message == run_message.read(message.text)
     subject, trailers = message.text.split("\n\n")
     assert subject.strip(" \t") and not {"\n", "\r", "\0"} & set(subject.encode().decode())
@@ -93,10 +93,10 @@ def test_any_request_is_parsed_or_refused(data):
 @given(st.lists(st.binary(max_size=3000), min_size=1))
 def test_packs_give_back_their_objects(tmp_path_factory, bodies):
     objects = [GitObject(Kind.BLOB, body) for body in bodies]
-    small = SmallPack.of(map(PackedObject.of, objects))
+    small = SmallPack.from_objects(map(PackedObject.from_object, objects))
     assert {each.unpack() for each in small.objects()} == set(objects)
     files = PackFiles(tmp_path_factory.mktemp("pack") / "test.pack")
-    files.write(map(PackedObject.of, objects))
+    files.write(map(PackedObject.from_object, objects))
     assert files.pack.read_bytes() == small.data
     with closing(PackReader(files)) as reader:
         assert [reader.read(each.id) for each in objects] == objects
@@ -132,7 +132,7 @@ def test_packs_are_read_as_git_reads_them(git, options):
 def test_a_damaged_pack_never_gives_another_body(tmp_path_factory, position, flip):
     source = GitObject(Kind.BLOB, random.Random(0).randbytes(1000))
     files = PackFiles(tmp_path_factory.mktemp("pack") / "test.pack")
-    files.write([PackedObject.of(source)])
+    files.write([PackedObject.from_object(source)])
     damaged = bytearray(files.pack.read_bytes())
     damaged[position] ^= flip
     files.pack.write_bytes(damaged)

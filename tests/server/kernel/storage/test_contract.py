@@ -129,7 +129,7 @@ def test_the_end_of_the_event_log_never_moves_back(storage):
 )
 def test_text_search(storage, tmp_path, words, found):
     terms, _ = search_terms.of_texts(["Counting the lamps.get({id: x42}) at /the/Café"])
-    with closing(open_index(Settings(data=tmp_path / "data"))) as index, index.turn() as tx:
+    with closing(open_index(Settings(data=tmp_path / "data"))) as index, index.locked_write() as tx:
         run_texts.add(tx, {1: " ".join(terms)})
     asked = search_terms.of_query(words)
     assert bool(asyncio.run(storage.catalog.read(lambda tx: tx.rows(*run_texts.holding(tx, asked))))) == found
@@ -188,7 +188,7 @@ def test_a_lock_is_held_by_one_and_freed_by_one_that_is_cancelled(storage):
 def test_a_pack_is_stored_read_listed_and_discarded(storage, tmp_path):
     store, blob = storage.packs, GitObject(Kind.BLOB, random.Random(0).randbytes(20 << 20))
     assert store.instance() and not store.holds_packs()
-    (source := PackFiles(tmp_path / "new.pack")).write([PackedObject.of(blob)])
+    (source := PackFiles(tmp_path / "new.pack")).write([PackedObject.from_object(blob)])
     stored, again = store.put(source), store.put(source)
     assert (stored.size, stored.objects) == (source.pack.stat().st_size, 1) and stored.file != again.file
     shutil.rmtree(storage.folder.temporary)

@@ -51,8 +51,10 @@ def to(name, repo=None, grant=ADMIN):
 def planned(parts, destination, tip, **fields):
     """The change that records a run, and the tip after it."""
     plan = planning.plan(Request(destination, [rendered(parts, **fields)], False), tip, None)
-    update = RefUpdate(MAIN, tip.of(MAIN).commit, plan.moved[MAIN])
-    change = Change(destination, [update], [MAIN], [SmallPack.of(plan.objects)], [*plan.runs, *plan.examples])
+    update = RefUpdate(MAIN, tip.tip_at(MAIN).commit, plan.moved[MAIN])
+    change = Change(
+        destination, [update], [MAIN], [SmallPack.from_objects(plan.objects)], [*plan.runs, *plan.examples]
+    )
     return change._replace(yields=True), plan.after
 
 
@@ -99,7 +101,7 @@ def test_a_batch_costs_as_much_whatever_its_size(parts, monkeypatch):
                     "question": "Why " + "x" * size + "y" * number,
                     "ok": False,
                 },
-                trailers={"Codemode-Examples": f"{repo.name}@{tip.of(MAIN).commit}"},
+                trailers={"Codemode-Examples": f"{repo.name}@{tip.tip_at(MAIN).commit}"},
             )[0]
             for number, (repo, (_, tip)) in enumerate(zip(made, seconds, strict=True))
         ]
@@ -115,7 +117,7 @@ def test_each_write_of_a_batch_is_judged_after_the_ones_before_it(parts):
     revoked = ADMIN._replace(token_id="gone", namespace="demo")
     first, tip = planned(parts, to("a"), Tips(), id="one")
     chained, later = planned(parts, to("A"), tip, id="two")
-    nested = Change(to("a"), [RefUpdate(MAIN + b"/x", ZERO_ID, tip.of(MAIN).commit)])
+    nested = Change(to("a"), [RefUpdate(MAIN + b"/x", ZERO_ID, tip.tip_at(MAIN).commit)])
     writes = {
         "first": [first],
         "raced": [planned(parts, to("a"), Tips(), id="other")[0]],
@@ -245,8 +247,8 @@ def test_a_late_example_is_not_given_to_a_run_that_has_gone_since_its_plan(parts
                     [
                         Change(
                             to("a", repo),
-                            [RefUpdate(MAIN, tip.of(MAIN).commit, ZERO_ID)],
-                            lost=[tip.of(MAIN).commit],
+                            [RefUpdate(MAIN, tip.tip_at(MAIN).commit, ZERO_ID)],
+                            lost=[tip.tip_at(MAIN).commit],
                         )
                     ],
                 )

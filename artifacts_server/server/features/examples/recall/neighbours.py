@@ -37,7 +37,7 @@ class Neighbours:
         changed = np.flatnonzero(is_wanted != self._is_summed.rows)
         for start in range(0, len(changed), COMPARED_AT_ONCE):
             some = changed[start : start + COMPARED_AT_ONCE]
-            self._sum = self._sum + np.where(is_wanted[some], 1.0, -1.0) @ self.of(some)
+            self._sum = self._sum + np.where(is_wanted[some], 1.0, -1.0) @ self.vectors_at(some)
         self._is_summed.rows[:] = is_wanted
 
     @property
@@ -52,7 +52,7 @@ class Neighbours:
     def mean(self) -> Vector:
         return (self._sum / np.count_nonzero(self._is_summed.rows)).astype(np.float32)
 
-    def of(self, rows: Rows) -> Vector:
+    def vectors_at(self, rows: Rows) -> Vector:
         return self._matrix.rows[rows].astype(np.float32, copy=False)
 
     def cosines(self, query: Vector, rows: Rows) -> Vector:
@@ -60,7 +60,7 @@ class Neighbours:
         if len(rows) * 5 > self.count and self._matrix.rows.dtype == np.float32:
             return np.asarray(self._matrix.rows @ query, np.float32)[rows]
         parts = np.array_split(rows, len(rows) // COMPARED_AT_ONCE + 1)
-        return np.concatenate([self.of(part) @ query for part in parts])
+        return np.concatenate([self.vectors_at(part) @ query for part in parts])
 
     def economise(self) -> None:
         """Halves the rows' precision once the graph has its own copy, since few are then read here."""

@@ -56,7 +56,7 @@ class Overlaps:
         known = [term for term in terms if term in self._rows_of_term or term in self._bitmaps]
         return self.with_each(bytes(np.array(known, TERM))) > 0 if known else np.zeros(len(self._sets), bool)
 
-    def of(self, row: int) -> set[int]:
+    def terms_at(self, row: int) -> set[int]:
         return as_set(self._sets[row])
 
     def _move_to_bitmap(self, term: int) -> None:
@@ -67,7 +67,7 @@ class Overlaps:
 
     def with_all(self, terms: bytes, rows: Rows) -> float:
         """Measures the overlap of `terms` with the terms that every one of the rows has."""
-        sets = [as_set(terms), *map(self.of, rows.tolist())]
+        sets = [as_set(terms), *map(self.terms_at, rows.tolist())]
         return len(set.intersection(*sets)) / max(
             float(np.sqrt(len(sets[0]) * self._sizes.rows[rows].mean())), 1
         )

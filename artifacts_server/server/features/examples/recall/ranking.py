@@ -100,7 +100,7 @@ class Ranking:
             return []
         slots = _newest_first(index, self._shortlist(allowed, request.k))
         rows, shape_of = np.unique(self._shape_rows[slots], return_inverse=True)
-        vectors = index.vectors.of(rows)
+        vectors = index.vectors.vectors_at(rows)
         alike = Likeness(
             self._meaning(vectors @ self._vector)[shape_of],
             self._wording[rows][shape_of],
@@ -162,7 +162,7 @@ class Ranking:
             return None
         is_copy = (index.programs.rows[slots] == program).all(axis=1)
         copies = np.unique(self._shape_rows[slots[is_copy]])
-        answered = set[int]().union(*map(index.wording.of, copies))
+        answered = set[int]().union(*map(index.wording.terms_at, copies))
         # A part is open if the copies' questions lack half of its words.
         unanswered = set[int]().union(
             *(part - answered for part in parts if 2 * len(part - answered) >= len(part))
@@ -171,7 +171,7 @@ class Ranking:
         is_fit = ~is_copy & ~np.isin(self._tasks[slots], self._tasks[chosen]) & (blame <= credit)
         is_fit &= index.wording.has_any(unanswered)[self._shape_rows[slots]] & (similarities >= RELATED_PART)
         for each in highest(np.where(is_fit, similarities, -1), min(CONTENDERS, int(is_fit.sum()))):
-            terms = index.wording.of(self._shape_rows[slots[each]])
+            terms = index.wording.terms_at(self._shape_rows[slots[each]])
             if len(terms & unanswered) >= UNANSWERED_SHARE * len(unanswered):
                 return int(slots[each]), min(max(float(similarities[each]), RELATED_SCORE), found[-1][1])
         return None
@@ -238,7 +238,7 @@ class Ranking:
         representatives = representatives[index.programs.rows[slots[representatives]].any(axis=1)]
         agreement = programs.agreement(index.programs.rows[slots[representatives]])
         rows = self._shape_rows[slots[representatives]]
-        vectors = index.vectors.of(rows)
+        vectors = index.vectors.vectors_at(rows)
         among = Likeness(
             self._meaning(vectors @ vectors.T),
             index.wording.among(rows),

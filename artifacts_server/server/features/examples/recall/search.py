@@ -100,7 +100,7 @@ class ExampleSearch:
                     ranked = await self._ranked(key, request)
                     scores = {each: score for each, score in ranked if score >= (request.min_score or 0)}
                     found, waiting = await self._catalog.read(partial(read, scores=scores))
-                    await self._preparation.of(waiting)
+                    await self._preparation.prepare(waiting)
                     if len(found) == len(scores) or not waiting:
                         break
         except TimeoutError:
@@ -240,7 +240,7 @@ class ExampleSearch:
 
     def _take_in(self, tx: Transaction, index: ScopeIndex, found: Sequence[Candidate]) -> None:
         vectors = {}
-        for shape_id, model, vector in shapes.each(tx, sorted(index.shapes_lacking(found))):
+        for shape_id, model, vector in shapes.vectors(tx, sorted(index.shapes_lacking(found))):
             if model != self._vectors.model or not vector:
                 raise _NotEmbedded
             vectors[shape_id] = vector

@@ -66,7 +66,7 @@ class Example(NamedTuple):
         return [self.scope, self.task, self.question, *self.earlier]
 
     @classmethod
-    def of(cls, row: Sequence[Any]) -> "Example":
+    def from_row(cls, row: Sequence[Any]) -> "Example":
         own = cls._fields.index("record")
         fields = dict(zip(cls._fields, row[:own], strict=False))
         fields["earlier"] = json.loads(fields["earlier"] or "[]")
@@ -148,13 +148,13 @@ _WITH_FEATURES = f"LEFT JOIN example_features ON example_features.example_id = e
 
 def get(tx: Transaction, example_id: str) -> Example | None:
     row = tx.row(f"{_SELECT} WHERE examples.id = ?", example_id)
-    return Example.of(row) if row else None
+    return Example.from_row(row) if row else None
 
 
 def by_ids(tx: Transaction, example_ids: Sequence[str]) -> list[Example]:
     """Gives those that exist, in the same order."""
     found = {
-        row[0]: Example.of(row)
+        row[0]: Example.from_row(row)
         for some in batches(example_ids)
         for row in tx.rows(f"{_SELECT} WHERE examples.id IN ({marks(some)})", *some)
     }
@@ -178,7 +178,7 @@ def questions(tx: Transaction, example_ids: Iterable[str]) -> dict[str, str]:
 def find(tx: Transaction, repo_id: str, sha: str, scope: str, task: str, question: str) -> Example | None:
     where = "repo_id = ? AND sha = ? AND scope = ? AND task = ? AND question = ?"
     row = tx.row(f"{_SELECT} WHERE {where}", repo_id, sha, scope, task, question)
-    return Example.of(row) if row else None
+    return Example.from_row(row) if row else None
 
 
 def _chosen(namespace: str, scopes: Sequence[str] | None, state: State | None) -> tuple[str, list[str]]:
@@ -200,7 +200,7 @@ def page(
     chosen, values = _chosen(namespace, scopes, state)
     ids = f"SELECT id {chosen} AND id < ? ORDER BY id DESC LIMIT ? OFFSET ?"
     sql = f"{_SELECT} WHERE examples.id {tx.among(ids)} ORDER BY examples.id DESC"
-    return [Example.of(row) for row in tx.rows(sql, *values, before or "~", limit, offset)]
+    return [Example.from_row(row) for row in tx.rows(sql, *values, before or "~", limit, offset)]
 
 
 def count(tx: Transaction, namespace: str, scopes: Sequence[str] | None, state: State | None) -> int:
@@ -220,21 +220,24 @@ def count_by_standing(tx: Transaction, namespace: str) -> dict[str, Counter[int]
 
 def expired(tx: Transaction, repo_id: str) -> list[Example]:
     return [
-        Example.of(row) for row in tx.rows(f"{_SELECT} WHERE repo_id = ? AND expired_as IS NOT NULL", repo_id)
+        Example.from_row(row)
+        for row in tx.rows(f"{_SELECT} WHERE repo_id = ? AND expired_as IS NOT NULL", repo_id)
     ]
 
 
 def of_repo(tx: Transaction, repo_id: str) -> list[Example]:
-    return [Example.of(row) for row in tx.rows(f"{_SELECT} WHERE repo_id = ?", repo_id)]
+    return [Example.from_row(row) for row in tx.rows(f"{_SELECT} WHERE repo_id = ?", repo_id)]
 
 
 def of_commit(tx: Transaction, repo_id: str, sha: str) -> list[Example]:
-    return [Example.of(row) for row in tx.rows(f"{_SELECT} WHERE repo_id = ? AND sha = ?", repo_id, sha)]
+    return [
+        Example.from_row(row) for row in tx.rows(f"{_SELECT} WHERE repo_id = ? AND sha = ?", repo_id, sha)
+    ]
 
 
 def of_commits(tx: Transaction, repo_id: str, shas: Sequence[str]) -> list[Example]:
     return [
-        Example.of(row)
+        Example.from_row(row)
         for some in batches(shas)
         for row in tx.rows(f"{_SELECT} WHERE repo_id = ? AND sha IN ({marks(some)})", repo_id, *some)
     ]

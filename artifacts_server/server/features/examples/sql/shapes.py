@@ -18,7 +18,7 @@ def ensure(tx: Transaction, texts: Set[str]) -> None:
     )
 
 
-def each(tx: Transaction, ids: Sequence[int]) -> Iterator[tuple[int, str, bytes | None]]:
+def vectors(tx: Transaction, ids: Sequence[int]) -> Iterator[tuple[int, str, bytes | None]]:
     """Yields each shape's id, the model that embedded it, and its vector."""
     for some in batches(ids):
         yield from tx.rows(f"SELECT id, model, vector FROM shapes WHERE id IN ({marks(some)})", *some)

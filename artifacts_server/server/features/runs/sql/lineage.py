@@ -56,7 +56,7 @@ def children(tx: Transaction, repo_id: str, sha: str) -> list[Run]:
         f"CROSS JOIN repos ON repos.id = runs.repo_id WHERE {_CITING} ORDER BY runs.seq",
         *_citing(repo_id, sha),
     )
-    return [Run.of(row) for row in dict.fromkeys(rows)]
+    return [Run.from_row(row) for row in dict.fromkeys(rows)]
 
 
 def child_commits(tx: Transaction, repo_id: str, sha: str) -> list[tuple[str, str]]:

@@ -252,7 +252,7 @@ def page(
         values += beyond[-len(order) :]
     by = ", ".join(f"{column} {direction}" for column in order)
     rows = tx.rows(f"SELECT {runs.COLUMNS} {sql} ORDER BY {by} LIMIT ? OFFSET ?", *values, limit, offset)
-    return [*map(Run.of, rows)]
+    return [*map(Run.from_row, rows)]
 
 
 def count(tx: Transaction, selection: Selection, only: RunFilter, at_most: int = END) -> int:

@@ -65,7 +65,7 @@ class Run(NamedTuple):
     """Its details, or None until they have been read from its commit."""
 
     @classmethod
-    def of(cls, row: Sequence[Any]) -> "Run":
+    def from_row(cls, row: Sequence[Any]) -> "Run":
         """Builds a run from a row of `COLUMNS`."""
         judgement, details = row[_OWN], row[_OWN + 1 :]
         return cls._make(
@@ -127,7 +127,7 @@ KEPT_BY_COPIES = f"status, at, listed_at, received_at, duration_us, verdict, {_D
 
 def _one(tx: Transaction, condition: str, *values: object) -> Run | None:
     row = tx.row(f"{SELECT} WHERE runs.repo_id = ? AND {condition} LIMIT 1", *values)
-    return Run.of(row) if row else None
+    return Run.from_row(row) if row else None
 
 
 def latest_of_execution(tx: Transaction, repo_id: str, execution_id: str) -> Run | None:
@@ -140,7 +140,7 @@ def by_commit(tx: Transaction, repo_id: str, prefix: str) -> Run | None:
     rows = tx.rows(
         f"{SELECT} WHERE runs.repo_id = ? AND sha >= ? AND sha < ? LIMIT 2", repo_id, prefix, prefix + "g"
     )
-    return Run.of(rows[0]) if len(rows) == 1 else None
+    return Run.from_row(rows[0]) if len(rows) == 1 else None
 
 
 def newest(tx: Transaction, repo_id: str) -> Run | None:
@@ -154,13 +154,13 @@ def newest_seq(tx: Transaction) -> int:
 def following(tx: Transaction, run: Run, limit: int) -> list[Run]:
     """Lists the next runs that this run's repo was given, on any branch."""
     sql = f"{SELECT} WHERE runs.repo_id = ? AND seq > ? AND {NOT_A_REPEAT} ORDER BY seq LIMIT ?"
-    return [*map(Run.of, tx.rows(sql, run.repo_id, run.seq, limit))]
+    return [*map(Run.from_row, tx.rows(sql, run.repo_id, run.seq, limit))]
 
 
 def of_execution(tx: Transaction, run: Run) -> list[Run]:
     """Lists a run with its rollback, or with the run that it rolled back."""
     sql = f"{SELECT} WHERE runs.repo_id = ? AND execution_id = ? AND {NOT_A_REPEAT}"
-    return sorted(map(Run.of, tx.rows(sql, run.repo_id, run.execution_id)), key=lambda each: each.seq)
+    return sorted(map(Run.from_row, tx.rows(sql, run.repo_id, run.execution_id)), key=lambda each: each.seq)
 
 
 def times_received(tx: Transaction, listed: Iterable[Run]) -> dict[int, int]:
@@ -225,7 +225,7 @@ def first_of_each(tx: Transaction, wanted: Iterable[tuple[str, str, str]]) -> di
     )
     return {
         (run.repo_id, run.execution_id, run.status): run
-        for run in sorted(map(Run.of, rows), key=lambda run: -run.seq)
+        for run in sorted(map(Run.from_row, rows), key=lambda run: -run.seq)
     }
 
 

@@ -36,7 +36,7 @@ def page(tx: Transaction, selection: Selection, before: int, limit: int) -> list
     tables = WITH_REPOS.replace("runs", "runs INDEXED BY runs_untagged", 1)
     where = f"runs.namespace = ? AND NOT is_tagged AND seq < ? AND {covered}"
     sql = f"SELECT {COLUMNS} {tables} WHERE {where} ORDER BY seq DESC LIMIT ?"
-    return [*map(Run.of, tx.rows(sql, selection.namespace, before, *values, limit))]
+    return [*map(Run.from_row, tx.rows(sql, selection.namespace, before, *values, limit))]
 
 
 def tag(tx: Transaction, completed: Sequence[Run]) -> None:

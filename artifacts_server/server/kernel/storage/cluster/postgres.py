@@ -87,7 +87,7 @@ class PostgresCatalog(Catalog):
     def __init__(self, url: str) -> None:
         super().__init__(READERS)
         self._writing = Session(url)
-        self.writer = Writer(self._commit, self.wake_listeners, MAX_BATCH, self.turns)
+        self.writer = Writer(self._commit, self.wake_listeners, MAX_BATCH, self.writer_priority)
         self.locks = SharedLocks(url)
         self._readers, self._frequent = _Pool(url, READERS), _Pool(url, FREQUENT_WRITERS)
         self._frequent_threads = ThreadPoolExecutor(FREQUENT_WRITERS, "catalog-frequent")
@@ -192,7 +192,7 @@ class PostgresCatalog(Catalog):
                 await self.write_frequent(partial(write_all, notes=notes), count=len(notes))
 
     def _commit(self, batch: list[Write]) -> None:
-        self.writer.end_turn()  # This thread mostly waits for the network.
+        self.writer.end_priority()  # This thread mostly waits for the network.
         # A batch that was too slow for the database the first time is given longer.
         patience, started = iter([ABANDONED_SECONDS, PATIENT_SECONDS]), time.monotonic()
         try:

@@ -106,7 +106,7 @@ class SqliteCatalog(Catalog):
         # The size is in KiB. It holds a full batch's pages, and more would only repeat the system's cache.
         self._writing.execute("PRAGMA cache_size = -8000")
         self._writing_lock = threading.Lock()
-        self.writer = Writer(self._commit_under_lock, self.wake_listeners, MAX_BATCH, self.turns)
+        self.writer = Writer(self._commit_under_lock, self.wake_listeners, MAX_BATCH, self.writer_priority)
         self.locks = KeyedLocks()
         self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
         for _ in range(READERS + 1):
@@ -129,13 +129,13 @@ class SqliteCatalog(Catalog):
                     outcomes.append(failure)
             return outcomes
 
-        end_turn = self.turns.begin()
+        end_priority = self.writer_priority.begin()
         try:
             return await asyncio.get_running_loop().run_in_executor(
                 self._reading_briefly, self._read_now, read_all
             )
         finally:
-            end_turn()
+            end_priority()
 
     def _read_now(self, work: Work[T]) -> T:
         connection = self._idle_readers.get()
@@ -158,7 +158,7 @@ class SqliteCatalog(Catalog):
         try:
             self._writing.execute("BEGIN IMMEDIATE")
             if all(self._attempt(write, guarded) for write in batch):
-                self.writer.end_turn()
+                self.writer.end_priority()
                 self._writing.execute("COMMIT")
                 return
             self._writing.rollback()
@@ -246,7 +246,7 @@ class SqliteCatalog(Catalog):
 
 @contextmanager
 def explained(what: str) -> Iterator[None]:
-    """Turns SQLite's operational errors into `Unavailable`."""
+    """WriterPriority SQLite's operational errors into `Unavailable`."""
     try:
         yield
     except sqlite3.Error as failure:
