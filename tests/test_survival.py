@@ -93,7 +93,9 @@ def test_kill_9_loses_nothing_that_was_acknowledged(new_server, git):
 
 @pytest.mark.timeout(60 + 30 * KILLS)
 def test_kill_9_during_collection_and_retention(new_server, git):
-    server = new_server(compact_after_packs=4, pack_grace_seconds=0, event_retention_days=SECOND)
+    server = new_server(
+        compact_after_packs=4, pack_grace_seconds=0, event_retention_days=SECOND, overdue_seconds=0
+    )
     collected, cut, chance = Writers(Namespace(server)), Namespace(server, "cut").create(), random.Random(0)
     result(cut.namespace.request("PUT", "/limits", json={"keep_runs_days": SECOND / 5}))
     recorded, offered, collections = [cut.record()], set(), []

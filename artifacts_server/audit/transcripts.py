@@ -119,7 +119,7 @@ class _TranscriptReader:
             self._calls[block.tool_use_id] |= _call_ending(block)
         elif block.type.endswith("code_execution_tool_result") and block.tool_use_id in self.records:
             self.records[block.tool_use_id].pop("error", None)
-            self.records[block.tool_use_id] |= _run_ending(block.content)
+            self.records[block.tool_use_id] |= _outcome_of_execution(block.content)
 
     def _begin_call(self, block: _Block, where: str) -> None:
         caller, log = block.caller or _Caller(type=DIRECT), self._log
@@ -169,7 +169,8 @@ def _call_ending(block: _Block) -> Record:
     return {"result": content, "state": "applied"}
 
 
-def _run_ending(content: Any) -> Record:
+def _outcome_of_execution(content: Any) -> Record:
+    """Turns the result of a code execution into a run's status, logs and error."""
     output = content if isinstance(content, dict) else {}
     printed, complaints = (str(output.get(stream) or "").splitlines() for stream in ("stdout", "stderr"))
     if output.get("return_code") == 0:

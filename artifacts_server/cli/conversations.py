@@ -35,14 +35,15 @@ class Conversations:
 
     def lines(self, verdict: str | None) -> Iterator[bytes]:
         """Yields a line for each session, or for each that has the `verdict`."""
-        for steps in self._sessions():
+        for steps in self._distinct_sessions():
             deciding = deciding_step(steps, _verdict_for_session)
             if verdict in (None, _verdict_for_session(deciding) if deciding else "none"):
                 messages = [*_messages(steps)]
                 self.without_question += not messages or messages[0]["role"] != "user"
                 yield to_bytes(json.dumps({"messages": messages}, ensure_ascii=False) + "\n")
 
-    def _sessions(self) -> Iterator[list[Record]]:
+    def _distinct_sessions(self) -> Iterator[list[Record]]:
+        """Yields each session's steps in order, and leaves out the copies that forks inherited."""
         self._index.executescript(
             "CREATE TABLE steps (session TEXT, start INTEGER); CREATE TABLE seen (digest BLOB PRIMARY KEY)"
         )

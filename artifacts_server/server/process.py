@@ -37,6 +37,8 @@ YOUNG_OBJECTS = 20_000
 def serve(settings: Settings, announce: Callable[[int], None]) -> None:
     """Runs the server until a stop signal. `announce` is given the port once it is open."""
     serving.return_freed_memory()
+    # sqlite-utils loads pandas wherever that is installed, which takes 45 MB and serves nothing here.
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     log = JsonLog()
     logging.basicConfig(handlers=[log])
     with closing(log), ExitStack() as opened:
@@ -52,7 +54,7 @@ def serve(settings: Settings, announce: Callable[[int], None]) -> None:
 async def _serve(services: Services, listener: socket.socket, log: JsonLog) -> None:
     stopping, settings, housekeeping = stop_signal(), services.settings, services.housekeeping
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(DISK_THREADS, "disk"))
-    await housekeeping.find_unfinished_work()
+    await housekeeping.prepare()
     chores = asyncio.create_task(wiring.work_in_background(services))
     observer = Observer(services, log)
     in_flight = InFlight(services, observer)

@@ -63,7 +63,7 @@ class _Edits:
         if not (entry_point and _names_a_function(self._tree.body)):
             self._keep_value(self._tree.body)
         for node in self._nodes:
-            self._supply(node)
+            self._rewrite_for_monty(node)
         self._watch_coroutines()
         result = f"{entry_point} if _result is None else _result" if entry_point else "_result"
         pieces, position = [], 0
@@ -128,7 +128,8 @@ class _Edits:
             return f"{self._dotted_name(node.value)}.{node.attr}"
         return self._imported.get(node.id, "") if isinstance(node, ast.Name) else ""
 
-    def _supply(self, node: ast.AST) -> None:
+    def _rewrite_for_monty(self, node: ast.AST) -> None:
+        """Rewrites a use of asyncio, a regex, a generator or a missing name into a form that Monty runs."""
         if isinstance(node, ast.Attribute) and (supplied := _SUPPLIED.get(self._dotted_name(node))):
             self._replace(node, supplied)
         elif isinstance(node, ast.Await) and b"asyncio" in self._source:

@@ -30,7 +30,7 @@ class LfsUploads:
         self._too_large = partial(TooLarge.over, "the LFS object", settings.max_lfs_bytes, "MAX_LFS_BYTES")
 
     async def announce(self, destination: Destination, sizes: Mapping[str, int]) -> dict[str, Refusal | None]:
-        """Gives the oids that the repo lacks, each with the reason if it would be refused."""
+        """Renews the objects that the repo holds, and returns the other oids, each with any refusal."""
         repo, present = await self._storage.catalog.write_frequent(
             partial(_renew_held, destination=destination, oids=sizes)
         )

@@ -111,7 +111,7 @@ class Staging:
         """Stores the pieces. It raises if no span can be taken; otherwise the delivery notes the refusals."""
         found = await self._authorised(grant, namespace, delivery)
         clean = [await self._without_purged_texts(grant, found, *each) for each in delivery.pieces]
-        pieces = await self._within_limit(grant, namespace, clean)
+        pieces = await self._reserve_room(grant, namespace, clean)
         if delivery.first_refusal and not delivery.pieces:
             self.counts["rejected"] += delivery.refusals.total()
             raise delivery.first_refusal
@@ -180,9 +180,10 @@ class Staging:
         else:
             await self._commit_point.admit(grant, namespace, writes=0, new_repos=1)
 
-    async def _within_limit(
+    async def _reserve_room(
         self, grant: Grant, namespace: str, pieces: Sequence[tuple[Piece, bytes]]
     ) -> Sequence[tuple[Piece, bytes]]:
+        """Counts the pieces against the token's room, and returns those to keep. They must all fit."""
         key, limit = namespace.lower(), self._settings.max_staged_bytes
         if (used := self._used.get(key)) is None:
             counted = await self._catalog.read(lambda tx: trace_pieces.bytes_by_token(tx, namespace))

@@ -41,6 +41,12 @@ class Housekeeping:
         self.collection = Collection(storage, settings, commit_point, self.load, self.overdue)
         commit_point.listeners.append(lambda repo: storage.bare.note_change(repo.id))
 
+    async def prepare(self) -> None:
+        """Does what must come before a server's first request."""
+        await self.room.refill()
+        await self.overdue.held()
+        await self.find_unfinished_work()
+
     async def find_unfinished_work(self) -> None:
         await self.compaction.find_due()
         if not self._storage.folder.repos_are_current:

@@ -66,7 +66,7 @@ def best(among: Contenders, k: int) -> list[tuple[int, float]]:
 
 
 def _margins(among: Contenders, odds: Numbers, leader: int) -> Numbers:
-    """Says by how much each example beats the leader, whose own margin is 0."""
+    """Weighs each example's lead in record and verdicts against how far its score is behind."""
     meaning = among.vectors @ among.vectors[leader]
     is_same_kind = meaning >= SAME_KIND
     if among.programs is not None and among.programs[leader].any():
