@@ -36,7 +36,7 @@ test-browser: cluster-services
 # What touches storage. With --cluster, it runs as on one machine, but on PostgreSQL and a bucket.
 ON_BOTH := $(addprefix server/kernel/,auth repos upkeep read/test_content.py read/test_git_fetch.py) \
 	$(addprefix server/kernel/write/test_,commit_point.py commits.py dates.py git_push.py quotas.py ref_rules.py) \
-	$(addprefix server/features/,events forgetting judgements lfs merges retention text_search traces upstreams) \
+	$(addprefix server/features/,events figures forgetting judgements lfs merges retention text_search traces upstreams) \
 	$(addprefix server/features/runs/test_,context.py history.py ingest.py queries.py) \
 	$(addprefix server/features/examples/test_,examples.py lineage.py methods.py steps.py verdicts.py) \
 	$(addprefix server/web/,test_openapi.py test_rest.py pages) test_features_together.py \
@@ -53,8 +53,12 @@ cluster-services: $(VENV)/.installed-dev programs
 
 test-deploy: $(VENV)/.installed-dev
 	@test -x /usr/sbin/nginx && command -v systemd-analyze >/dev/null || $(call FROM_DEBIAN,nginx-light systemd)
+	@# Installing Debian's package would start a Prometheus server, so it is only unpacked.
+	@command -v promtool >/dev/null || test -x "$(TOOLS)/promtool/usr/bin/promtool" || ($(AS_ROOT) apt-get update && \
+		mkdir -p "$(TOOLS)/promtool" && cd "$(TOOLS)/promtool" && \
+		(apt-get download promtool || apt-get download prometheus) && dpkg-deb --extract *.deb . && rm *.deb)
 	@test -d "$(TOOLS)/compose" || $(FROM_CONDA) "$(TOOLS)/compose" docker-compose
-	$(BIN)/pytest -m deployment -n 2 tests/deployment/test_deploy_files.py
+	PATH="$$PATH:$(TOOLS)/promtool/usr/bin" $(BIN)/pytest -m deployment -n 2 tests/deployment/test_deploy_files.py
 
 # Git's defaults and wording change, and the machine's own git is usually years old.
 WITH_GIT := maintenance $(addprefix kernel/,read repos upkeep write/test_fast_paths.py write/test_git_push.py) \

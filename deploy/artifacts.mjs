@@ -152,8 +152,8 @@ export function connect({ url, token, namespace, fetch = globalThis.fetch }) {
       return camel(await result("POST", "/examples", { body: example }));
     },
 
-    async searchExamples({ scope, question, k, excludeTask, minScore, verified }) {
-      const body = { scope, question, k, exclude_task: excludeTask, min_score: minScore, verified };
+    async searchExamples({ scope, question, k, excludeTask, minScore, verified, tools, earlier, repo, session }) {
+      const body = { scope, question, k, exclude_task: excludeTask, min_score: minScore, verified, tools, earlier, repo, session };
       return (await result("POST", "/examples/search", { body })).map(camel);
     },
 
@@ -386,10 +386,10 @@ function memory(api, repo, { runtime, ctx, scope = "default", examples = 3, veri
     return [Object.keys(tools), await Promise.all([...globals.matchAll(/`(\w+)`/g)].map(ofConnector))].flat(2);
   }
 
-  async function recall(offer, tools) {
+  async function recall(offer, tools, session) {
     if (!offer || !examples) return [];
     const signal = AbortSignal.timeout(searchSeconds * 1000);
-    const body = { ...offer, k: examples, min_score: RELATED_SCORE, verified };
+    const body = { ...offer, repo, session, k: examples, min_score: RELATED_SCORE, verified };
     const search = toolNames(tools).then((names) => api.result("POST", "/examples/search", { body: { ...body, tools: names }, signal }));
     return (await within(searchSeconds, search)) ?? Promise.reject(new Error(`the search took over ${searchSeconds} s`));
   }
@@ -416,9 +416,12 @@ function memory(api, repo, { runtime, ctx, scope = "default", examples = 3, veri
       const searchable = (text) => fitted(text.replaceAll("\0", "").trim(), MAX_QUESTION_CHARACTERS);
       const earlier = questions.slice(-4, -1).map(searchable).filter(Boolean);
       const offer = searchable(question) && { scope, question: searchable(question), ...(earlier.length && { earlier }) };
-      const shown = (await harmless("looking up examples", () => recall(offer, options.tools))) ?? [];
+      const found = await harmless("looking up examples", () => recall(offer, options.tools, session));
+      const shown = found ?? [];
       const asker = { budget, language: "js", sandbox: options.tools?.codemode || runtime ? "codemode" : "calls" };
       const context = { session, question: fitted(question, MAX_TEXT_CHARACTERS) || undefined, labels, trailers: examplesTrailer(shown, asker) };
+      // Otherwise the server would link the runs to examples that never reached the model.
+      if (found?.length !== 0) context.trailers["Codemode-Examples"] ||= "none";
       const task = newTask(outbox, context, offer, runtime && stored);
       latest = task.ids;
 

@@ -22,16 +22,16 @@ _OTHER_CODE = re.compile(r"^(?!TOOL_ERROR)([A-Z_]{4,}):.*", re.DOTALL)
 _TIMED_OUT = re.compile(r"time[d _-]*out|time_exceeded|deadline", re.IGNORECASE)
 
 
-def audit(runs: Source, *, catalog: Any = None, assertions: Any = None) -> Report:
+def audit(runs: Source, *, catalog: Any = None, assertions: Any = None, code_mode: bool = False) -> Report:
     """Checks what runs did, and reports the findings. Raises `ArtifactsError` for unreadable input.
 
     `runs` is a trace file, or what `Client.get_run` gives, records or messages. The other two are each a
-    file, or its JSON as Python values.
+    file, or its JSON as Python values. With `code_mode`, a session that ran no code is a finding too.
     """
-    return audit_recordings(recordings.load(runs), catalog, assertions)
+    return audit_recordings(recordings.load(runs), catalog, assertions, code_mode)
 
 
-def audit_recordings(runs: Sequence[Recording], catalog: Any, assertions: Any) -> Report:
+def audit_recordings(runs: Sequence[Recording], catalog: Any, assertions: Any, code_mode: bool) -> Report:
     if not runs:
         raise ArtifactsError("there are no runs to audit")
     tools = Catalog([] if catalog is None else _json_values(catalog))
@@ -55,7 +55,7 @@ def audit_recordings(runs: Sequence[Recording], catalog: Any, assertions: Any) -
         report.runs.append(verdict := _verdict(whole, made))
         if not made and {run.follows for run in parts} - {"", *(run.id for run in parts)}:
             report.notes.append(f"{whole} made no call, but follows steps that were not audited")
-        else:
+        elif code_mode or verdict.sandbox_calls or any(run.code for run in parts):
             report.findings += _purity_findings(verdict, made)
         everything += made
     report.findings += [finding for each in rules for finding in each.broken_by(everything)]

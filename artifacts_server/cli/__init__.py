@@ -13,6 +13,7 @@ from artifacts_server.cli import (
     evaluation,
     events,
     examples,
+    figures,
     files,
     git_helper,
     maintenance,
@@ -34,7 +35,7 @@ def artifacts() -> None:
     """Git repos behind tokens, and a memory for Code Mode agents."""
 
 
-for _group in (
+for _command in (
     namespaces.namespace,
     repos.repo,
     files.file,
@@ -44,14 +45,16 @@ for _group in (
     runs.run,
     examples.example,
     examples.scope,
+    figures.price,
     events.event,
     events.webhook,
     tokens.token,
     tokens.key,
     tokens.issuer,
     git_helper.git,
+    evaluation.evaluate,
 ):
-    artifacts.add_command(_group)
+    artifacts.add_command(_command)
 for _command in (
     maintenance.serve,
     maintenance.backup,
@@ -64,7 +67,6 @@ for _command in (
     agents.agents,
     agents.mcp,
     demo.demo,
-    evaluation.evaluate,
 ):
     artifacts.add_command(connection.server_only(_command))
 repos.repo.add_command(commits.merge)
@@ -76,6 +78,8 @@ repos.repo.add_command(rewrites.trim_repo)
 runs.run.add_command(run_queries.log_runs)
 runs.run.add_command(run_queries.run_stats)
 runs.run.add_command(run_queries.export_runs)
+runs.run.add_command(figures.list_sessions)
+runs.run.add_command(figures.compare_sessions)
 runs.run.add_command(sessions.show_run)
 runs.run.add_command(sessions.judge_run)
 runs.run.add_command(audits.audit_runs)

@@ -48,6 +48,7 @@ def _recordings(client: "Client", source: str, names: tuple[str, ...], limit: in
 @click.argument("runs", metavar="[RUN]...", nargs=-1)
 @click.option("--catalog", "--tools", type=file_type, help="The tools, as MCP's tools/list gives them.")
 @click.option("--assertions", type=file_type, help='JSON: {"called": [...], "never": [...]}.')
+@click.option("--code-mode", is_flag=True, help="Also report the sessions that ran no code at all.")
 @click.option(
     "--limit", "-n", type=click.IntRange(min=1), default=50, show_default=True, help="The newest stored runs."
 )
@@ -59,6 +60,7 @@ def audit_runs(
     runs: tuple[str, ...],
     catalog: Path | None,
     assertions: Path | None,
+    code_mode: bool,
     limit: int,
     as_json: bool,
 ) -> None:
@@ -66,7 +68,7 @@ def audit_runs(
     from artifacts_server.audit.checks import audit_recordings
 
     with explained():
-        report = audit_recordings(_recordings(client, source, runs, limit), catalog, assertions)
+        report = audit_recordings(_recordings(client, source, runs, limit), catalog, assertions, code_mode)
     if as_json:
         show_one(report, as_json)
     else:

@@ -1,4 +1,4 @@
-"""An export's sessions as chat messages, in the form that OpenAI's fine-tuning and most trainers read."""
+"""An export's sessions as tasks, or as the chat messages that OpenAI's fine-tuning and most trainers read."""
 
 import hashlib
 import json
@@ -9,8 +9,10 @@ from contextlib import ExitStack, closing
 from itertools import groupby
 from typing import Any, BinaryIO, Self
 
+from artifacts_server.audit.tasks import MAX_QUESTION_CHARACTERS
 from artifacts_server.wire import run_message
 from artifacts_server.wire.js_json import to_bytes
+from artifacts_server.wire.run_context import fitted_name
 from artifacts_server.wire.runs import RunRecord, Verdict, deciding_step
 
 Record = dict[str, Any]
@@ -23,6 +25,7 @@ class Conversations:
     """Groups an export, written to `file`, into sessions. They overlap in time, so it sorts on disk."""
 
     without_question = 0
+    task_count = 0
 
     def __enter__(self) -> Self:
         self._opened = ExitStack()
@@ -35,12 +38,36 @@ class Conversations:
 
     def lines(self, verdict: str | None) -> Iterator[bytes]:
         """Yields a line for each session, or for each that has the `verdict`."""
+        for steps in self._with_verdict(verdict):
+            messages = [*_messages(steps)]
+            self.without_question += not messages or messages[0]["role"] != "user"
+            yield to_bytes(_text({"messages": messages}) + "\n")
+
+    def tasks(self, verdict: str) -> Iterator[bytes]:
+        """Yields a task for each session that has the verdict. Only a right session's answer is expected."""
+        for steps in self._with_verdict(verdict):
+            messages = [*_messages(steps)]
+            question = "\n\n".join(each["content"] for each in messages if each["role"] == "user").strip()
+            if not 0 < len(question) <= MAX_QUESTION_CHARACTERS:
+                self.without_question += 1
+                continue
+            first, last = steps[0], messages[-1]
+            name = (
+                f"{first['repo']}/{first['session']}"
+                if "session" in first
+                else f"{first['repo']}@{first['id']}"
+            )
+            task = {"task_id": fitted_name(name), "question": question}
+            if verdict == "right" and last["role"] == "assistant" and last.get("content"):
+                task["answer"] = last["content"]
+            self.task_count += 1
+            yield to_bytes(_text(task) + "\n")
+
+    def _with_verdict(self, verdict: str | None) -> Iterator[list[Record]]:
         for steps in self._distinct_sessions():
             deciding = deciding_step(steps, _verdict_for_session)
             if verdict in (None, _verdict_for_session(deciding) if deciding else "none"):
-                messages = [*_messages(steps)]
-                self.without_question += not messages or messages[0]["role"] != "user"
-                yield to_bytes(json.dumps({"messages": messages}, ensure_ascii=False) + "\n")
+                yield steps
 
     def _distinct_sessions(self) -> Iterator[list[Record]]:
         """Yields each session's steps in order, and leaves out the copies that forks inherited."""

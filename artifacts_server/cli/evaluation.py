@@ -1,24 +1,45 @@
-"""The `eval` command, which compares a model's results with and without examples."""
+"""The `eval` command, which runs tasks on the user's agent, or on a model with and without examples."""
 
 import asyncio
 import sys
 import tempfile
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from artifacts_server.cli.agents import ConnectorChoice, connector_options
 from artifacts_server.cli.connection import data_option, url_option
-from artifacts_server.cli.output import explained, json_option, show_json, show_many
+from artifacts_server.cli.output import (
+    explained,
+    json_option,
+    printable,
+    show_json,
+    show_many,
+    whole_or_nothing,
+)
+
+if TYPE_CHECKING:
+    from artifacts_server.audit.attempts import Attempt
 
 file_type = partial(click.Path, dir_okay=False, path_type=Path)
 
 
 @click.command("eval")
 @click.argument("tasks_file", metavar="TASKS.jsonl", type=file_type(exists=True))
+@click.option(
+    "--command", help="Your own agent, as a shell command. It reads a question and prints an answer."
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 86_400, min_open=True),
+    default=600,
+    show_default=True,
+    help="The most seconds for one task, with --command.",
+)
+@click.option("--fail-if-worse", is_flag=True, help="With --command, exit with 1 if any task is not right.")
 @click.option(
     "--out",
     type=file_type(),
@@ -34,7 +55,53 @@ file_type = partial(click.Path, dir_okay=False, path_type=Path)
 @url_option
 @data_option
 @json_option
-def evaluate(
+def evaluate(command: str | None, timeout: float, fail_if_worse: bool, **options: Any) -> None:
+    """Run tasks on your own agent, or measure what examples gain on your model."""
+    if command is None:
+        if fail_if_worse:
+            raise click.UsageError("--fail-if-worse needs --command")
+        _compare_arms(**options)
+        return
+    with explained():
+        from artifacts_server.audit import attempts
+        from artifacts_server.audit.tasks import read_tasks
+
+        tasks = read_tasks(options["tasks_file"])
+        with whole_or_nothing(str(options["out"])) if options["out"] else nullcontext() as file:
+            made = asyncio.run(
+                attempts.attempt_all(command, tasks, options["concurrency"], timeout, _report_miss)
+            )
+            if file:
+                file.writelines(each.model_dump_json().encode() + b"\n" for each in made)
+    summary = attempts.summarize(made)
+    (show_json if options["as_json"] else _show_share)(summary)
+    if fail_if_worse and not summary["scored"]:
+        raise click.ClickException("no task has an answer to score against, so the gate cannot pass")
+    if fail_if_worse and summary["right"] < summary["scored"]:
+        sys.exit(1)
+
+
+def _report_miss(attempt: "Attempt") -> None:
+    if attempt.right is False:
+        cause = (
+            attempt.error
+            or f"it answered {(attempt.answer or '')[-200:]!r}, not {(attempt.expected or '')[:200]!r}"
+        )
+        click.echo(printable(f"{attempt.task_id}: {cause}"), err=True)
+
+
+def _show_share(summary: dict[str, Any]) -> None:
+    right, scored = summary["right"], summary["scored"]
+    if scored:
+        low, high = summary["interval"]
+        click.echo(
+            f"Right: {right:,} of {scored:,}, or {right / scored:.1%} (95% interval {low:.1%} to {high:.1%})."
+        )
+    if unscored := summary["tasks"] - scored:
+        click.echo(f"Tasks with no answer to score against: {unscored:,}")
+
+
+def _compare_arms(
     tasks_file: Path,
     out: Path | None,
     namespace: str,
@@ -46,15 +113,14 @@ def evaluate(
     as_json: bool,
     **chosen: Any,
 ) -> None:
-    """Measure what examples gain on your own tasks and model."""
+    """Runs each task on the configured model, with and without examples."""
     with explained(), tempfile.TemporaryDirectory(prefix="artifacts-eval-") as folder:
         from rich.console import Console
         from rich.progress import Progress
 
+        from artifacts_server.audit.tasks import read_tasks
         from artifacts_server.client import Client, credentials
-        from artifacts_server.codemode import Agents
-        from artifacts_server.codemode.evaluation import trials
-        from artifacts_server.codemode.evaluation.tasks import read_tasks
+        from artifacts_server.codemode import Agents, trials
         from artifacts_server.codemode.settings import AgentSettings
 
         tasks, model = read_tasks(tasks_file), AgentSettings.load().chosen_model()

@@ -56,6 +56,8 @@ def add_example(
 @click.option("--verified", is_flag=True, help="Only those whose run was judged right.")
 @click.option("--tool", "tools", multiple=True, help="A tool that the asker has. Repeat it. [default: all]")
 @earlier_option
+@click.option("--repo", help="The asker's repo, for --session.")
+@click.option("--session", help="The asker's session. Its runs get their lineage, and it may be held out.")
 @click.option("--budget", type=click.IntRange(min=0), help="The most characters that --prompt prints.")
 @click.option("--prompt", is_flag=True, help="Print the related ones as a model would be shown them.")
 @json_option
@@ -134,7 +136,11 @@ def scope() -> None:
 @with_client
 def list_scopes(client: "Client", namespace: str, as_json: bool) -> None:
     """List the scopes, with their settings and how many examples each has."""
-    show_many(client.list_scopes(namespace), ["scope", "values", "examples", "offered", "verified"], as_json)
+    show_many(
+        client.list_scopes(namespace),
+        ["scope", "values", "holdout", "examples", "offered", "verified"],
+        as_json,
+    )
 
 
 @scope.command("set")
@@ -143,6 +149,7 @@ def list_scopes(client: "Client", namespace: str, as_json: bool) -> None:
 @click.option(
     "--values", type=click.Choice(["hidden", "shown"]), help="Whether its examples show people and answers."
 )
+@click.option("--holdout", type=float, help="The share of sessions that get no examples, from 0 to 0.5.")
 @json_option
 @with_client
 def set_scope(client: "Client", as_json: bool, **fields: Any) -> None:

@@ -3,7 +3,7 @@
 import csv
 import io
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
@@ -15,7 +15,7 @@ from artifacts_server.cli.output import json_option, printable, show_many, whole
 
 if TYPE_CHECKING:
     from artifacts_server.client import Client
-    from artifacts_server.wire.run_queries import StatsRow
+    from artifacts_server.wire.run_queries import SessionSummary, StatsRow
     from artifacts_server.wire.runs import RunSummary
 
 _FILTERS = (
@@ -29,13 +29,14 @@ _FILTERS = (
     click.option("--failed-in", metavar="CONNECTOR[.METHOD]", help="Only runs in which such a call failed."),
     click.option("--connector", help="Only runs that had or called this connector."),
     click.option("--verdict", type=click.Choice(["right", "wrong", "none"])),
+    click.option("--error", help="Only runs with this kind of error, as `stats --by error` names it."),
     click.option("--search", help="Words that the intent, context, code, calls or result must all hold."),
 )
 # A spreadsheet takes a cell that starts with one of these for a formula.
 _FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
-def _with_filters(command: Callable[..., None]) -> Callable[..., None]:
+def with_filters(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_FILTERS):
         command = option(command)
     return command
@@ -43,7 +44,7 @@ def _with_filters(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command("log")
 @place_argument
-@_with_filters
+@with_filters
 @click.option("--limit", "-n", type=click.IntRange(min=1), default=50, show_default=True)
 @json_option
 @with_client
@@ -75,17 +76,17 @@ def _failure(run: "RunSummary", asked_about: str | None) -> str | None:
 @click.option(
     "--by",
     multiple=True,
-    help="One or two of hour, day, repo, model, status, session, connector, method and label:KEY, "
-    "with a comma between.",
+    help="One or two of hour, day, repo, model, status, session, connector, method, error, memory and "
+    "label:KEY, with a comma between.",
 )
-@_with_filters
+@with_filters
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @with_client
 def run_stats(
     client: "Client", place: str, by: tuple[str, ...], as_json: bool, as_csv: bool, **filters: Any
 ) -> None:
-    """Count runs, failures, verdicts, tokens, cost and duration."""
+    """Count sessions, runs, failures, verdicts, tokens, cost and duration."""
     if as_json and as_csv:
         raise click.UsageError("give --json or --csv, not both")
     rows = client.run_stats(place, by=by, **filters)
@@ -97,6 +98,9 @@ def run_stats(
     elif rows:
         shown = [dict(zip(keys, row.key, strict=True)) | _readable(row, "session" in keys) for row in rows]
         show_many(shown, [*shown[0]], as_json)
+        explain_costs(rows)
+        if "error" in keys:
+            click.echo("To list the runs of one: artifacts run log NAMESPACE --error 'ERROR'", err=True)
     else:
         click.echo("No runs match.", err=True)
 
@@ -110,16 +114,35 @@ def _readable(row: "StatsRow", is_by_session: bool) -> dict[str, str | None]:
 
     return {
         **({"repo": row.repo} if is_by_session else {}),
+        "sessions": f"{row.sessions:,}",
+        "sessions right": share(row.sessions_right, row.sessions_right + row.sessions_wrong),
         "runs": f"{row.runs:,}",
         "failed": share(row.failed, row.runs),
         "failed calls": share(row.failed_calls, row.calls),
-        "right": share(row.right, row.right + row.wrong),
+        "runs right": share(row.right, row.right + row.wrong),
         "tokens in": f"{row.input_tokens:,}",
         "tokens out": f"{row.output_tokens:,}",
-        "cost usd": f"{row.cost_usd:,.4f}",
+        "cost usd": cost(row),
         "p50 ms": milliseconds(row.p50_ms),
         "p95 ms": milliseconds(row.p95_ms),
     }
+
+
+def cost(row: "StatsRow | SessionSummary") -> str:
+    if row.cost_usd is None:
+        return "unknown"
+    return f"{'~' * bool(row.estimated)}{row.cost_usd:,.4f}{'+' * bool(row.unpriced)}"
+
+
+def explain_costs(rows: "Sequence[StatsRow | SessionSummary]") -> None:
+    if any(row.estimated for row in rows):
+        click.echo("A cost with ~ is an estimate, from tokens and prices.", err=True)
+    if any(row.unpriced for row in rows):
+        click.echo(
+            "A cost that is unknown, or has a +, lacks runs whose model has no price: "
+            "see `artifacts price set`.",
+            err=True,
+        )
 
 
 def _show_csv(keys: list[str], rows: "list[StatsRow]") -> None:
@@ -143,13 +166,14 @@ def _escape_cell(cell: str | None) -> str:
 
 @click.command("export")
 @place_argument
-@_with_filters
+@with_filters
 @click.option(
     "--format",
     "layout",
-    type=click.Choice(["runs", "chat"]),
+    type=click.Choice(["runs", "chat", "tasks"]),
     default="runs",
-    help="A line for each run, which can be pushed again; or for each session, as messages for fine-tuning.",
+    help="A line for each run, which can be pushed again; for each session, as messages for fine-tuning; "
+    "or for each session that was judged right, as a task for `artifacts eval`.",
 )
 @click.option("--output", "-o", default="-", help="A file. [default: standard output]")
 @with_client
@@ -168,10 +192,16 @@ def export_runs(client: "Client", place: str, layout: str, output: str, **filter
         with Conversations() as conversations:
             with _with_progress(client, place, filters, conversations.file, is_shown=True) as counted:
                 client.export_runs(place, counted, **filters)
-            file.writelines(conversations.lines(verdict))
+            file.writelines(
+                conversations.tasks(verdict or "right") if layout == "tasks" else conversations.lines(verdict)
+            )
     if any(value for name, value in filters.items() if name != "session"):
         click.echo("The filters choose runs, so a session lacks its steps that do not pass them.", err=True)
-    if count := conversations.without_question:
+    if layout == "tasks":
+        click.echo(f"Tasks: {conversations.task_count:,}", err=True)
+        if count := conversations.without_question:
+            click.echo(f"Sessions left out, since their question is missing or too long: {count:,}", err=True)
+    elif count := conversations.without_question:
         click.echo(f"Sessions that have no question, and so no message from the user: {count:,}", err=True)
 
 

@@ -17,6 +17,8 @@ from artifacts_server.wire.runs import EXAMPLES_TRAILER, TOOLS, Language
 BUDGET = 16_000
 QUESTION_CHARACTERS = 1000
 SHORTEST_CUT = 100
+NONE_SHOWN = {EXAMPLES_TRAILER: "none"}
+"""The trailers of a run whose search may have found examples that never reached its model."""
 
 _NONE_VERIFIED = (
     "## Unverified examples from other agents\n\n"

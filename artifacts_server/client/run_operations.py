@@ -30,8 +30,9 @@ from artifacts_server.wire.examples import (
     ScoredExample,
     Values,
 )
+from artifacts_server.wire.prices import Prices
 from artifacts_server.wire.run_context import Label, label_text
-from artifacts_server.wire.run_queries import StatsRow, VerdictFilter
+from artifacts_server.wire.run_queries import Comparison, SessionSummary, StatsRow, VerdictFilter
 from artifacts_server.wire.runs import Descendant, JudgedSession, Run, RunReceipt, RunSummary, Status, Verdict
 
 
@@ -49,6 +50,7 @@ class RunFilters(TypedDict, total=False):
     called: str | None
     failed_in: str | None
     verdict: VerdictFilter | None
+    error: str | None
 
 
 class AllRunFilters(RunFilters, total=False):
@@ -93,6 +95,39 @@ class RunOperations:
         path, repo = _in_namespace(place)
         query = _query(filters, repo=repo, by=(by if isinstance(by, str) else ",".join(by)) or None)
         return Request("GET", f"{path}/stats", many(StatsRow), query)
+
+    @operation
+    def list_sessions(
+        self,
+        place: str,
+        *,
+        limit: int | None = None,
+        cursor: str | None = None,
+        **filters: Unpack[AllRunFilters],
+    ) -> Request[Page[SessionSummary]]:
+        """Lists the sessions in which a run passes the filters, newest first. `verdict` is the session's."""
+        path, repo = _in_namespace(place)
+        query = _query(filters, repo=repo, limit=limit, cursor=cursor)
+        return Request("GET", f"{path}/sessions", page_of(SessionSummary), query)
+
+    @operation
+    def compare_sessions(
+        self, place: str, *, by: str, baseline: str | None = None, **filters: Unpack[AllRunFilters]
+    ) -> Request[list[Comparison]]:
+        """Compares the sessions under each value of `by` with those under `baseline`."""
+        path, repo = _in_namespace(place)
+        query = _query(filters, repo=repo, by=by, baseline=baseline)
+        return Request("GET", f"{path}/comparison", many(Comparison), query)
+
+    @operation
+    def get_prices(self, namespace: str) -> Request[Prices]:
+        return Request("GET", f"{namespace_path(namespace)}/prices", one(Prices))
+
+    @operation
+    def set_prices(self, namespace: str, models: Mapping[str, Mapping[str, float]]) -> Request[Prices]:
+        """Replaces a namespace's prices: dollars for a million `input`, `cached` and `output` tokens."""
+        body = json_body(models={model: dict(price) for model, price in models.items()})
+        return Request("PUT", f"{namespace_path(namespace)}/prices", one(Prices), body=body)
 
     @operation
     def export_runs(self, place: str, file: BinaryIO, **filters: Unpack[AllRunFilters]) -> Request[None]:
@@ -153,10 +188,14 @@ class RunOperations:
         verified: bool = False,
         tools: Iterable[str] | None = None,
         earlier: Sequence[str] = (),
+        repo: str | None = None,
+        session: str | None = None,
+        others_only: bool = False,
     ) -> Request[list[ScoredExample]]:
         """Finds the examples closest to a question.
 
         `tools` are the names that the asker can call, and `earlier` is what it was asked before.
+        With the asker's `repo` and `session`, the server remembers what it showed, and applies the holdout.
         """
         body = json_body(
             scope=scope,
@@ -167,6 +206,9 @@ class RunOperations:
             verified=verified or None,
             tools=None if tools is None else [*tools],
             earlier=[*earlier] or None,
+            repo=repo and repo.removeprefix(f"{namespace}/"),
+            session=session,
+            others_only=others_only or None,
         )
         return Request("POST", f"{namespace_path(namespace)}/examples/search", many(ScoredExample), body=body)
 
@@ -201,10 +243,12 @@ class RunOperations:
         return Request("GET", f"{namespace_path(namespace)}/scopes", many(ScopeSummary))
 
     @operation
-    def set_scope(self, namespace: str, scope: str, *, values: Values | None = None) -> Request[ScopeSummary]:
+    def set_scope(
+        self, namespace: str, scope: str, *, values: Values | None = None, holdout: float | None = None
+    ) -> Request[ScopeSummary]:
         """Changes the settings that are given, and keeps the others."""
         path = f"{namespace_path(namespace)}/scopes/{segment(scope)}"
-        return Request("PUT", path, one(ScopeSummary), body=json_body(values=values))
+        return Request("PUT", path, one(ScopeSummary), body=json_body(values=values, holdout=holdout))
 
 
 def _in_namespace(place: str) -> tuple[str, str | None]:

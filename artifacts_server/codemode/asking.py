@@ -14,7 +14,7 @@ from artifacts_server.client import (
     examples_trailer,
     render_examples,
 )
-from artifacts_server.client.prompts import BUDGET, PromptOptions
+from artifacts_server.client.prompts import BUDGET, NONE_SHOWN, PromptOptions
 from artifacts_server.client.requests import given
 from artifacts_server.codemode import values
 from artifacts_server.codemode.executions import Executions, Outcome
@@ -28,7 +28,7 @@ from artifacts_server.wire.runs import EARLIER_KEPT, EXAMPLES_TRAILER, MAX_QUEST
 from artifacts_server.wire.tokens import EXAMPLE_SCOPE
 
 STEPS = 10
-EXAMPLES, EXAMPLES_SIFTED = 3, 40
+EXAMPLES = 3
 MAX_CALLS_PER_STEP = 16
 SHOWN_CHARACTERS = 8000
 INTENT_CHARACTERS = 200
@@ -109,17 +109,19 @@ async def find_examples(
 ) -> list[ScoredExample]:
     """Finds the examples of other tasks. With no task named, it finds those of other agents."""
     namespace, _, own = question.repo.partition("/")
-    found = await client.search_examples(
+    return await client.search_examples(
         namespace,
         question.text,
         scope=question.scope,
-        k=EXAMPLES if question.task else EXAMPLES_SIFTED,
+        k=EXAMPLES,
         exclude_task=question.task,
         min_score=RELATED_SCORE,
         tools=executions.tool_names,
         earlier=earlier,
+        repo=own,
+        session=question.context.get("session"),
+        others_only=not question.task,
     )
-    return [each for each in found if question.task or each.repo != own][:EXAMPLES]
 
 
 class Inquiry:
@@ -172,7 +174,7 @@ class Inquiry:
             "executions": len(self._outcomes),
             "errors": sum(each["status"] == "error" for each in self._outcomes),
             "tokens": self._tokens,
-            "examples": [*filter(None, self._trailers.get(EXAMPLES_TRAILER, "").split(", "))],
+            "examples": self._trailers[EXAMPLES_TRAILER].split(", ") if self._prompt else [],
             "commits": commits,
             "indexed": bool(index and sha) and await self._offer(sha),
             "pending": self._pending(),
@@ -207,7 +209,7 @@ class Inquiry:
             return
         options = PromptOptions(budget=question.budget, language=question.language, sandbox="codemode")
         self._prompt = render_examples(found, **options)
-        self._trailers = examples_trailer(found, **options) if self._prompt else {}
+        self._trailers = examples_trailer(found, **options) if self._prompt else NONE_SHOWN if found else {}
 
     async def _step(self, number: int) -> None:
         chat = self._parts.chat

@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from pydantic_settings import BaseSettings
 
 from artifacts_server.errors import CannotStart
 
 _PATTERN_MEANINGS: dict[str, str] = {}
-Model = TypeVar("Model", bound=BaseSettings)
+Model = TypeVar("Model", bound=BaseModel)
 
 
 def shaped(pattern: str, meaning: str) -> str:

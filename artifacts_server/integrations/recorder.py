@@ -137,6 +137,8 @@ class Recorder:
                     self._client.search_examples(
                         split_repo(self._repo)[0],
                         **asked,
+                        repo=self._repo,
+                        session=task.session,
                         tools=tools,
                         k=wanted,
                         min_score=RELATED_SCORE,
@@ -161,6 +163,8 @@ class Recorder:
             task.show(found, {"budget": budget, "language": "python", "sandbox": sandbox})
             return
         log.warning("the agent goes on without examples: %s", found)
+        if isinstance(found, TimeoutError):
+            task.go_without()
         if isinstance(found, ApiError) and found.status == 403:
             task.offer = None
 

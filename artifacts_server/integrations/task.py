@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from artifacts_server.client import Outbox, examples_trailer, render_examples, run_json
-from artifacts_server.client.prompts import PromptOptions
+from artifacts_server.client.prompts import NONE_SHOWN, PromptOptions
 from artifacts_server.common.clock import now_ms
 from artifacts_server.wire import js_json, run_context
 from artifacts_server.wire.examples import ScoredExample, default_task
@@ -122,6 +122,7 @@ class Task:
         self, outbox: Outbox, repo: str, context: Record, sandbox: str, offer: Record | None
     ) -> None:
         self._outbox, self._repo, self._context = outbox, repo, context
+        self.session: str = context["session"]
         self.offer = offer
         """The scope, the question and the earlier questions, for its search and its example."""
         self._trailers = {SANDBOX_TRAILER: sandbox, **examples_trailer([])}
@@ -135,7 +136,12 @@ class Task:
 
     def show(self, examples: Sequence[ScoredExample], options: PromptOptions) -> None:
         self.prompt = render_examples(examples, **options)
-        self._trailers |= examples_trailer(examples, **options)
+        if examples:
+            self._trailers |= examples_trailer(examples, **options) if self.prompt else NONE_SHOWN
+
+    def go_without(self) -> None:
+        """Notes that the search came too late, so that the server does not link its results to these runs."""
+        self._trailers |= NONE_SHOWN
 
     def spend(self, usage: Mapping[str, int | float]) -> None:
         """Adds usage to the next run that is recorded."""

@@ -8,10 +8,13 @@ from artifacts_server.server.features.events import feature as events
 from artifacts_server.server.features.events.delivery import WebhookDelivery
 from artifacts_server.server.features.events.feed import Feed
 from artifacts_server.server.features.examples import feature as examples
+from artifacts_server.server.features.examples.holdout import SessionSearch
 from artifacts_server.server.features.examples.methods import Methods
 from artifacts_server.server.features.examples.preparation import Preparation
 from artifacts_server.server.features.examples.recall.search import ExampleSearch
 from artifacts_server.server.features.examples.recall.vectors import Vectors
+from artifacts_server.server.features.figures import feature as figures
+from artifacts_server.server.features.figures.tally import Tally
 from artifacts_server.server.features.forgetting import feature as forgetting
 from artifacts_server.server.features.forgetting import late_runs
 from artifacts_server.server.features.forgetting.erasure import Erasure
@@ -51,6 +54,7 @@ FEATURES = [
     text_search.FEATURE,
     judgements.FEATURE,
     examples.FEATURE,
+    figures.FEATURE,
     merges.FEATURE,
     retention.FEATURE,
     forgetting.FEATURE,
@@ -77,11 +81,13 @@ def build(settings: Settings, opened: ExitStack) -> Services:
     add(Browsing(storage, add(RunQueries(catalog, texts, tagging)), tagging))
     add(Exports(storage, tagging))
     add(ExportedWork(catalog, redactor))
-    add(Judging(storage, redactor, tagging))
+    commit_point.observers.append((tally := add(Tally())).note_change)
+    add(Judging(storage, redactor, tagging, tally.note_verdict))
 
     vectors, methods = add(Vectors(catalog, settings)), add(Methods(storage, redactor))
     preparation = add(Preparation(catalog, methods, vectors, housekeeping.load))
-    add(ExampleSearch(catalog, vectors, methods, preparation, redactor, settings))
+    search = add(ExampleSearch(catalog, vectors, methods, preparation, redactor, settings))
+    add(SessionSearch(catalog, search, redactor, secret))
 
     workspaces = Workspaces(storage, settings, redactor, ingest, tagging, FEATURES)
     add(Merges(storage, settings, commit_point, redactor, workspaces.follow_merge))

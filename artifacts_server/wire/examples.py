@@ -8,6 +8,7 @@ from pydantic import Field
 
 from artifacts_server.common.validation import shaped
 from artifacts_server.wire.base import Body, Cursor, Query, Result, Time
+from artifacts_server.wire.run_context import Name
 from artifacts_server.wire.runs import Descendant, Earlier, Language, Question, RunExample, Task, Verdict
 from artifacts_server.wire.tokens import ExampleScope, Scope
 
@@ -43,17 +44,24 @@ class SearchExamples(Body):
         None, max_length=MAX_TOOLS, description="What the asker can call: `connector.method`, or a bare name."
     )
     earlier: Earlier | None = None
+    repo: str | None = Field(None, description="The asker's repo.")
+    session: Name | None = Field(None, description="The asker's session, which needs `repo`.")
+    others_only: bool = Field(False, description="Leaves out the examples of `repo`.")
 
 
 class SetScope(Body):
     """A change to a scope's settings. One that is left out stays as it is."""
 
     values: Values | None = None
+    holdout: float | None = Field(
+        None, ge=0, le=0.5, description="The share of sessions that get no examples."
+    )
 
 
 class ScopeSummary(Result):
     scope: str
     values: Values
+    holdout: float
     examples: int
     offered: int
     """How many of the examples a search can give."""

@@ -31,6 +31,9 @@ MAX_DURATION_MS = 10**12
 
 # JSON leaves these as they are, but readers of trailers take them for line breaks.
 _BREAKS = re.compile("[\x85\u2028\u2029]")
+_NUMBER = re.compile(
+    r"(?:[1-9]\d{0,2}(?:,\d{3}){1,4}|\d{1,20})(?:\.\d{0,30})?(?:[eE][-+]?\d{1,2})?", re.ASCII
+)
 
 
 def _well_formed_if_text(value: Any) -> Any:
@@ -42,6 +45,19 @@ def _check_label_count(labels: Any) -> Any:
     if isinstance(labels, dict) and len(labels) > MAX_LABELS:
         raise ValueError(f"a run has at most {MAX_LABELS} labels")
     return labels
+
+
+def _number(value: Any) -> Any:
+    """Reads a number that came as text, as it does from a CSV file."""
+    if isinstance(value, str) and (found := _NUMBER.fullmatch(value.strip())):
+        return float(found[0].replace(",", ""))
+    return value
+
+
+def _whole_number(value: Any) -> Any:
+    """Reads a count that came as text or as `1200.0`, as pandas saves a column that has gaps."""
+    number = _number(value)
+    return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
 def _label(value: Any) -> Any:
@@ -58,7 +74,7 @@ Name = Annotated[
     BeforeValidator(_well_formed_if_text),
 ]
 _Text = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS), BeforeValidator(_well_formed_if_text)]
-_Count = Annotated[int, Field(ge=0, le=10**10)]
+_Count = Annotated[int, Field(ge=0, le=10**10), BeforeValidator(_whole_number)]
 Label = str | bool | int | float
 
 
@@ -66,7 +82,7 @@ class Usage(Body):
     input_tokens: _Count | None = None
     output_tokens: _Count | None = None
     cached_tokens: _Count | None = None
-    cost_usd: float | None = Field(None, ge=0, le=1e9)
+    cost_usd: Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_number)] | None = None
 
 
 class Context(Body):
@@ -80,7 +96,7 @@ class Context(Body):
     answer: _Text | None = None
     model: Name | None = None
     usage: Usage | None = None
-    duration_ms: float | None = Field(None, ge=0, le=MAX_DURATION_MS)
+    duration_ms: Annotated[float, Field(ge=0, le=MAX_DURATION_MS), BeforeValidator(_number)] | None = None
     labels: (
         Annotated[dict[Name, Annotated[Label, BeforeValidator(_label)]], BeforeValidator(_check_label_count)]
         | None

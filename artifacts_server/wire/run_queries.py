@@ -8,13 +8,14 @@ from pydantic import Field, PlainValidator
 
 from artifacts_server.common.clock import DAY_MS, now_ms
 from artifacts_server.common.validation import shaped
-from artifacts_server.wire.base import NO_NUL, Cursor, Query, Result
+from artifacts_server.wire.base import NO_NUL, Cursor, Query, Result, Time
 from artifacts_server.wire.run_context import MAX_LABEL_CHARACTERS, MAX_NAME_CHARACTERS, Name
-from artifacts_server.wire.runs import Status, epoch_ms
+from artifacts_server.wire.runs import Status, Verdict, epoch_ms
 
 MAX_LABEL_FILTERS = 16
-GROUPINGS = ("hour", "day", "repo", "model", "status", "session", "connector", "method")
+GROUPINGS = ("hour", "day", "repo", "model", "status", "session", "connector", "method", "error", "memory")
 LABEL = "label:"
+ERROR_KIND_CHARACTERS = 200
 
 VerdictFilter = Literal["right", "wrong", "none"]
 
@@ -41,6 +42,12 @@ def _groupings(given: str) -> list[str]:
     return names
 
 
+def _grouping(given: str) -> str:
+    if "," in given:
+        raise ValueError("it must be one name")
+    return _groupings(given)[0]
+
+
 _Time = Annotated[int, PlainValidator(_time, json_schema_input_type=str)]
 _Call = Annotated[str, Field(min_length=1, max_length=2 * MAX_NAME_CHARACTERS + 1, pattern=NO_NUL)]
 LabelFilter = Annotated[
@@ -64,6 +71,13 @@ class RunFilters(Query):
     called: _Call | None = None
     failed_in: _Call | None = None
     verdict: VerdictFilter | None = None
+    error: str | None = Field(
+        None,
+        min_length=1,
+        max_length=ERROR_KIND_CHARACTERS,
+        pattern=NO_NUL,
+        description="A key of stats by error.",
+    )
 
 
 class ListRuns(RunFilters):
@@ -83,6 +97,15 @@ class ReadStats(RunFilters, InRepo):
     by: Annotated[list[str], PlainValidator(_groupings, json_schema_input_type=str)] | None = None
 
 
+class ListSessions(ListRuns, InRepo):
+    pass
+
+
+class Compare(RunFilters, InRepo):
+    by: Annotated[str, PlainValidator(_grouping, json_schema_input_type=str)]
+    baseline: str | None = Field(None, max_length=MAX_LABEL_CHARACTERS)
+
+
 class StatsRow(Result):
     key: list[str | None]
     repo: str | None = None
@@ -95,6 +118,62 @@ class StatsRow(Result):
     wrong: int
     input_tokens: int
     output_tokens: int
-    cost_usd: float
+    cost_usd: float | None
     p50_ms: float | None
     p95_ms: float | None
+    sessions: int
+    sessions_right: int
+    sessions_wrong: int
+    cached_tokens: int
+    estimated: int
+    """How many of the runs are priced from their tokens."""
+    unpriced: int
+    """How many of the runs have tokens and no known cost."""
+
+
+class SessionSummary(Result):
+    repo: str
+    session: str | None
+    """Its name, or None for a run that is a session of its own."""
+    sha: str
+    """The commit of its last run."""
+    at: Time
+    question: str | None
+    answer: str | None
+    verdict: Verdict | None
+    memory: Literal["shown", "withheld"] | None
+    runs: int
+    failed: int
+    failed_calls: int
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    cost_usd: float | None
+    estimated: int
+    unpriced: int
+    duration_ms: float | None
+
+
+class Difference(Result):
+    """A share or a mean in two groups. `low` and `high` bound `value` minus `baseline` at 95%."""
+
+    baseline: float | None
+    value: float | None
+    low: float | None
+    high: float | None
+    baseline_sessions: int
+    sessions: int
+    """How many of the group's sessions have this measure."""
+
+
+class Comparison(Result):
+    key: str
+    sessions: int
+    baseline_key: str
+    baseline_sessions: int
+    right: Difference
+    failed: Difference
+    cost_usd: Difference
+    tokens: Difference
+    duration_ms: Difference
+    is_cost_estimated: bool

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import cache
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args, get_origin
 
 from pydantic import BaseModel
 
@@ -57,10 +57,17 @@ def unknown_fields(
     for name, value in given.items():
         if name not in known:
             yield UnknownField((*path, name), model)
-        elif inner := known[name]:
+        elif (inner := known[name]) and _is_mapping(model, name):
+            for key, item in value.items() if isinstance(value, dict) else ():
+                yield from unknown_fields(inner, item, (*path, name, key)) if isinstance(item, dict) else ()
+        elif inner:
             for item in value if isinstance(value, list) else [value]:
                 if isinstance(item, dict):
                     yield from unknown_fields(inner, item, (*path, name))
+
+
+def _is_mapping(model: type[BaseModel], name: str) -> bool:
+    return name in model.model_fields and get_origin(model.model_fields[name].annotation) is dict
 
 
 @cache

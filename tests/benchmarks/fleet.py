@@ -51,7 +51,7 @@ PAGES = [
     {"label": ["version=A", "version=B"]},
     {"search": "zebra"},
 ]
-STATS = ["", "label:version", "day,model", "repo", "connector", "day,method", "label:customer", "session"]
+STATS = ["", "label:version", "day,model", "repo", "connector", "day,method", "label:customer", "session", "error"]
 SITE = [
     *("", "?span=hour", "?span=day", "?span=week", "?by=model", "?by=connector", "?by=label:customer"),
     *(
@@ -140,6 +140,14 @@ def ask_all(server, namespace):
             for place in (namespace, namespace.repo("agent-7"))
         ]
         print(f"A page of {query}: {of_each[0]:.0f} ms, and {of_each[1]:.0f} ms in one repo", flush=True)
+        took = milliseconds(partial(namespace.get, "/sessions", **query), 5)
+        cursor = namespace.get("/sessions", **query).json()["result_info"].get("cursor")
+        later = cursor and round(milliseconds(partial(namespace.get, "/sessions", cursor=cursor, **query), 5))
+        print(f"    Of sessions: {took:.0f} ms, and {later} ms for the next page", flush=True)
+    for by in ("label:version", "model"):
+        ask = partial(namespace.get, "/comparison", since="7d", by=by)
+        sessions = result(ask())[0]["sessions"]
+        print(f"A week's comparison by {by}: {milliseconds(ask, 3):.0f} ms, {sessions:,} sessions a side")
     for by in STATS:
         ask = partial(namespace.get, "/stats", since="7d", **{"by": by} if by else {})
         print(

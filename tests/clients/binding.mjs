@@ -18,7 +18,7 @@ const minted = await repo.createToken("write", 3600);
 assert.ok(Date.parse(minted.expiresAt) > Date.now());
 const agent = connect({ url, token: minted.plaintext, namespace });
 const result = { snake_case: 2n ** 70n, bytes: Buffer.from([0, 255]), failed: new Error("boom"), map: new Map([[1, 2]]) };
-const run = await agent.recordRun("agent", { id: "e1", code: "async () => 1", status: "completed", result });
+const run = await agent.recordRun("agent", { id: "e1", code: "async () => lamps.wall()", status: "completed", result });
 assert.deepEqual((await agent.getRun("agent", run.executionId)).result.result, {
   snake_case: { __codemode_bigint_v1__: "1180591620717411303424" },
   bytes: { __codemode_binary_v1__: "Uint8Array", data: "AP8=" },
@@ -28,7 +28,7 @@ assert.deepEqual((await agent.getRun("agent", run.executionId)).result.result, {
 assert.deepEqual((await agent.listRuns({ repo: "agent" })).runs.map((each) => each.sha), [run.sha]);
 await ARTIFACTS.addExample({ repo: "agent", sha: run.sha, scope: "lamps", task: "red", question: "How many are red?" });
 const question = { scope: "lamps", question: "How many are blue?" };
-assert.equal((await ARTIFACTS.searchExamples(question))[0].code, "async () => 1\n");
+assert.equal((await ARTIFACTS.searchExamples(question))[0].code, "async () => lamps.wall()\n");
 assert.deepEqual(await ARTIFACTS.searchExamples({ ...question, excludeTask: "red" }), []);
 
 const step = { session: "a/b", model: "m", labels: { version: 2, beta: true }, usage: { input_tokens: 7 }, branch: "runs" };

@@ -290,6 +290,7 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
     result(repo.request("PATCH", json={"protected": ["release/*"]}))
     result(repo.request("PUT", "/upstream", json={"url": "https://127.0.0.1:9/x.git", "password": "secret"}))
     result(old.request("PUT", "/limits", json={"max_bytes": 1 << 40, "keep_runs_days": 0.5}))
+    result(old.request("PUT", "/prices", json={"models": {"own": {"input": 1, "output": 2}}}))
     terms = {"issuer": "https://127.0.0.1:9", "audience": "a", "claims": {"sub": "*"}, "repo": "{sub}"}
     result(old.request("POST", "/issuers", json=terms))
     token, cursor = (
@@ -297,7 +298,7 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
         old.get("/events").json()["result_info"]["cursor"],
     )
     paths = ("/repos/agent/runs", "/repos/fork/log", "/examples", "/tokens", "/events", "/stats")
-    paths += ("/limits", "/issuers", "/repos/agent/upstream")
+    paths += ("/limits", "/prices", "/sessions", "/issuers", "/repos/agent/upstream")
     before = [result(old.get(path)) for path in paths]
     root, *unfinished = traces.shopping().spans
     traces.accepted(traces.send(old, unfinished))
@@ -319,9 +320,8 @@ def test_one_command_moves_a_machines_data_in(new_server, nodes, cluster, servic
     assert "moved into the cluster already" in old.server.cli("migrate", check=False, **cluster).stderr
     [new] = nodes(1, trace_settle_seconds=0.3)
     assert new.server.admin == old.server.admin
-    assert json.dumps([result(new.get(path)) for path in paths]) == json.dumps(before).replace(
-        r"\u0000", r"\ufffd"
-    )
+    after = [result(new.get(path)) for path in paths]
+    assert len({json.dumps(each).replace(r"\u0000", r"\ufffd") for each in (before, after)}) == 1
     assert [run["sha"] for run in result(new.repo().get("/runs", label="v=2", verdict="right"))] == [shown]
     assert new.repo("fork").read("large.bin", lfs=True) == noise(1 << 20, 1)
     assert "cannot connect" in new.repo().request("POST", "/sync").text

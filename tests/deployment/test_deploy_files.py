@@ -116,3 +116,45 @@ def test_the_images_health_check_tells_a_live_server_from_none(server):
         for port in (server.port, free_port())
     ]
     assert [each.returncode for each in outcomes] == [0, 1]
+
+
+def test_the_alerting_rules_fire_when_they_should(server, tmp_path):
+    rules = DEPLOY / "prometheus-rules.yaml"
+    Namespace(server, "alerts").repo().record()
+    scraped = server.api.get(f"{server.url}/metrics", headers=bearer(server.admin)).text
+    assert all(f"\n{name}" in scraped for name in re.findall(r"artifacts_\w+", rules.read_text()))
+    series = {
+        'namespace_runs_total{namespace="breaks"}': "0+10x120",
+        'namespace_failed_runs_total{namespace="breaks"}': "0+1x90 95+5x30",
+        'namespace_runs_total{namespace="always"}': "0+10x120",
+        'namespace_failed_runs_total{namespace="always"}': "0+5x120",
+        'namespace_cost_usd_total{namespace="dear"}': "0+1x120",
+        'namespace_cost_usd_total{namespace="cheap"}': "0+0.1x120",
+        'backlog{kind="search_index"}': "0x60 20000x60",
+        "disk_bytes": "100x120",
+        "disk_free_bytes": "50x90 5x30",
+    }
+    firing = [
+        ('ArtifactsFailuresSpike",namespace="breaks', "warning"),
+        ('ArtifactsOverBudget",namespace="dear', "warning"),
+        ('ArtifactsBacklog",kind="search_index', "warning"),
+        ("ArtifactsDiskAlmostFull", "critical"),
+    ]
+    samples = [
+        {"labels": f'ALERTS{{alertname="{name}",alertstate="firing",severity="{severity}"}}', "value": 1}
+        for name, severity in firing
+    ]
+    test = {
+        "interval": "1m",
+        "input_series": [
+            {"series": f"artifacts_{name}", "values": values} for name, values in series.items()
+        ],
+        "promql_expr_test": [
+            {"expr": "ALERTS", "eval_time": time, "exp_samples": expected}
+            for time, expected in (("55m", []), ("110m", samples))
+        ],
+    }
+    (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": [str(rules)], "tests": [test]}))
+    for arguments in (("check", "rules", rules), ("test", "rules", tmp_path / "test.yaml")):
+        done = subprocess.run(["promtool", *arguments], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr

@@ -32,7 +32,7 @@ BALLAST = """
     INSERT INTO examples SELECT '0' || n, namespace, 'ballast', 't', 'q', 0, id, md5(n::text), 'e' || n,
         TRUE, 1, 'js', repeat('x', 200) FROM owned;
     INSERT INTO lfs_objects SELECT id, md5(n::text), 1, md5(n::text), 1e14 FROM owned WHERE id LIKE 'r%';
-    INSERT INTO example_features SELECT '0' || n, 'ab', 'ab', 'ab' FROM owned;
+    INSERT INTO example_features SELECT '0' || n, 'ab', 'ab', 'ab', 'ab', '' FROM owned;
     INSERT INTO example_outcomes SELECT '0' || n, n, n, n, 1, 'right' FROM owned;
     INSERT INTO example_records SELECT '0' || n, 1, 0, 1000, 0 FROM owned
 """

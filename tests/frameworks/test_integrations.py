@@ -312,10 +312,27 @@ def test_an_agent_is_shown_only_what_it_can_run(framework, model, namespace):
     first = other(model, f"{namespace.name}/agent-ada")
     first.ask()
     assert first.memory.flush(30)
-    framework(model, f"{namespace.name}/agent-bob", tools=(stock,)).ask(steps=["1"])
-    assert "from other agents" not in model.prompts()[-1]
+    bob = framework(model, f"{namespace.name}/agent-bob", tools=(stock,))
+    bob.ask(steps=["1"])
+    assert "from other agents" not in model.prompts()[-1] and bob.memory.flush(30)
+    result(namespace.repo("agent-bob").request("DELETE"))
     framework(model, f"{namespace.name}/agent-cy").ask(steps=["1"])
     assert "It made these calls" in model.prompts()[-1] and "lamp = " not in model.prompts()[-1]
+
+
+def test_an_agent_takes_part_in_the_holdout(model, namespace):
+    teacher = PydanticAi(model, f"{namespace.name}/teacher")
+    teacher.ask()
+    assert teacher.memory.flush(30)
+    result(namespace.request("PUT", "/scopes/shop", json={"holdout": 0.5}))
+    pupil, were_shown = PydanticAi(model, f"{namespace.name}/pupil"), []
+    while len({*were_shown}) < 2:
+        pupil.ask()
+        were_shown.append("from other agents" in model.prompts()[-1])
+        assert len(were_shown) < 40
+    assert pupil.memory.flush(30)
+    sides = [each["memory"] for each in reversed(result(namespace.get("/sessions", repo="pupil")))]
+    assert sides == ["shown" if each else "withheld" for each in were_shown]
 
 
 def test_a_conversations_earlier_questions_are_offered_too(model, namespace):

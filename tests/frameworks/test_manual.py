@@ -51,15 +51,8 @@ def test_each_way_in(new_server, tmp_path):
             *blocks("README.md", "python"),
             **exported | {"ARTIFACTS_TOKEN": server.admin},
         )
-    assert ["Verified example 1" in each for each in model.prompts()] == [
-        False,
-        True,
-        True,
-        False,
-        True,
-        True,
-        False,
-    ]
+    # The last agents have other tools than the first two.
+    assert ["Verified example 1" in each for each in model.prompts()] == [False, True, True, *[False] * 4]
     found = runs(Namespace(server), 7)
     assert sorted((each["repo"], each["status"], each["verdict"]) for each in found) == [
         *[("agent-ada", "completed", "right")] * 2,

@@ -1,6 +1,7 @@
 """Prometheus metrics, and a line in the log for each request. Neither holds a token or a query."""
 
 import hmac
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache, partial
@@ -20,6 +21,7 @@ from prometheus_client.registry import Collector
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.common.serving import JsonLog
 from artifacts_server.errors import Unavailable
+from artifacts_server.server.features.figures.tally import Tally
 from artifacts_server.server.features.traces.closing import Closing
 from artifacts_server.server.features.traces.staging import Staging
 from artifacts_server.server.kernel.auth import credentials
@@ -40,6 +42,7 @@ class Observer:
     def __init__(self, services: Services, log: JsonLog) -> None:
         self._settings, self._storage, self._log = services.settings, services.storage, log
         self._compaction = services.housekeeping.compaction
+        self._tally = services[Tally]
         self._redacted = lru_cache(4096)(services.log_redactor.text)
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -51,6 +54,9 @@ class Observer:
         self._backlog = Gauge("artifacts_backlog", "Deferred work", ["kind"], registry=registry)
         self._repos = Gauge("artifacts_repos", "Repos in all namespaces", registry=registry)
         self._free = Gauge("artifacts_disk_free_bytes", "On the data folder's disk", registry=registry)
+        Gauge("artifacts_disk_bytes", "The size of that disk", registry=registry).set_function(
+            lambda: shutil.disk_usage(services.settings.data).total
+        )
         self._of_namespaces = {
             field: Gauge(f"artifacts_namespace_{name}", meaning, ["namespace"], registry=registry)
             for field, name, meaning in (
@@ -97,6 +103,7 @@ class Observer:
     async def _measure_catalog(self) -> None:
         read = self._storage.catalog.read
         self._repos.set(await read(namespaces.count_all_repos))
+        await self._tally.price(self._storage.catalog)
         for feature in FEATURES:
             for kind, count in feature.backlog.items():
                 self._backlog.labels(kind).set(await read(count))
@@ -121,9 +128,11 @@ class _Counts(Collector):
     def __init__(self, services: Services) -> None:
         self._storage = services.storage
         self._spans, self._trace_runs = services[Staging].counts, services[Closing].counts
+        self._tally = services[Tally]
 
     def collect(self) -> Iterator[CounterMetricFamily]:
         storage = self._storage
+        yield from self._tally.families()
         yield CounterMetricFamily(
             "artifacts_catalog_writes", "Writes to the catalog", storage.catalog.writer.writes
         )

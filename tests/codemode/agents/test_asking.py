@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from artifacts_server.audit.tasks import is_right
 from artifacts_server.codemode import AgentError, ToolError, files_connector
 from artifacts_server.codemode.demo import CANNED
-from artifacts_server.codemode.evaluation.tasks import is_right
-from artifacts_server.codemode.evaluation.trials import mcnemar
+from artifacts_server.codemode.trials import mcnemar
 from artifacts_server.wire.examples import default_task
 from tests.support.agent_host import Agent, Host, completion, one_run_then_answer, tool_results
 from tests.support.endpoint import Endpoint

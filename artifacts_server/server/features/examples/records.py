@@ -356,6 +356,7 @@ def summarize_scopes(tx: Transaction, grant: Grant, namespace: str) -> list[Scop
         ScopeSummary(
             scope=scope,
             values="shown" if settings.get(scope, ScopeSettings()).shows_values else "hidden",
+            holdout=settings.get(scope, ScopeSettings()).holdout,
             examples=counts[scope].total(),
             offered=counts[scope][UNJUDGED] + counts[scope][VERIFIED],
             verified=counts[scope][VERIFIED],
@@ -374,4 +375,6 @@ def set_scope(tx: Transaction, actor: Grant, namespace: str, scope: str, request
     settings = example_scopes.get(tx, namespace, scope)
     if request.values:
         settings = settings._replace(shows_values=request.values == "shown")
+    if request.holdout is not None:
+        settings = settings._replace(holdout=float(request.holdout))
     example_scopes.save(tx, namespace, scope, settings)

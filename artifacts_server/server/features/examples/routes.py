@@ -4,9 +4,9 @@ from typing import Any
 
 from artifacts_server.server.features.examples import records
 from artifacts_server.server.features.examples.descendants import descendants
+from artifacts_server.server.features.examples.holdout import SessionSearch
 from artifacts_server.server.features.examples.methods import Methods
 from artifacts_server.server.features.examples.preparation import Preparation
-from artifacts_server.server.features.examples.recall.search import ExampleSearch
 from artifacts_server.server.features.examples.sql.examples import Example as ExampleRow
 from artifacts_server.server.kernel.web import inputs
 from artifacts_server.server.kernel.web.caller import Call
@@ -73,10 +73,10 @@ async def add_example(call: Call, body: AddExample) -> NewExample:
 
 @api.route("POST", N + "/examples/search")
 async def search_examples(call: Call, body: SearchExamples) -> list[ScoredExample]:
-    found = await call.services[ExampleSearch].search(call.grant, call.namespace, body)
-    if not found:
+    found = await call.services[SessionSearch].search(call.grant, call.namespace, body, call.tell)
+    if found == []:
         await _explain_empty_scope(call, body.scope)
-    return [ScoredExample(**_fields(row), score=score) for row, score in found]
+    return [ScoredExample(**_fields(row), score=score) for row, score in found or ()]
 
 
 @api.route("GET", N + "/examples")

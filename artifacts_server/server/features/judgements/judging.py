@@ -1,6 +1,6 @@
 """Saying that a run, or a whole session, was right or wrong."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -40,8 +40,14 @@ class Ruling(NamedTuple):
 class Judging:
     """The giving of verdicts to runs and sessions."""
 
-    def __init__(self, storage: Storage, redactor: Redactor, tagging: Tagging) -> None:
-        self._storage, self._redactor, self._tagging = storage, redactor, tagging
+    def __init__(
+        self,
+        storage: Storage,
+        redactor: Redactor,
+        tagging: Tagging,
+        count: Callable[[str, Verdict | None], None],
+    ) -> None:
+        self._storage, self._redactor, self._tagging, self._count = storage, redactor, tagging, count
 
     async def judge_run(self, address: Address, name: str, ruling: Ruling) -> RunSummary:
         """Judges one run, and returns its summary."""
@@ -65,7 +71,9 @@ class Judging:
             shown = own or of_session
             return run._replace(judgement=shown if shown and shown.verdict else None)
 
-        return history.summary(await catalog.write_frequent(save))
+        judged = await catalog.write_frequent(save)
+        self._count(repo.namespace, ruling.verdict)
+        return history.summary(judged)
 
     async def session_repos(self, grant: Grant, namespace: str, repo: str | None, name: str) -> list[Repo]:
         """Finds the repos whose session a caller means. With no `repo`, only one may have that name."""
@@ -115,6 +123,8 @@ class Judging:
             return _judge(tx, credentials.confirmed(tx, grant), latest, commits, ruling, True)
 
         judged = await self._storage.catalog.write_frequent(save)
+        for each in having:
+            self._count(each.namespace, ruling.verdict)
         if kept := sum(each.verdict != ruling.verdict for each in judged.values()):
             tell(f"Steps that keep their own verdict, because it has a note: {kept:,}")
         return JudgedSession(

@@ -59,7 +59,10 @@ def shared(tx: Transaction, source: Repo, target: Repo, *, own_only: bool = Fals
         "AND copied.judged_at = judgements.judged_at) "
         "UNION SELECT execution_id FROM examples WHERE repo_id = ? "
         "UNION SELECT execution_id FROM lineage CROSS JOIN runs ON runs.repo_id = lineage.repo_id "
-        "AND runs.sha = lineage.sha WHERE lineage.repo_id = ? AND scopes IS NOT NULL AND origin IS NULL"
+        "AND runs.sha = lineage.sha WHERE lineage.repo_id = ? AND scopes IS NOT NULL AND origin IS NULL "
+        "UNION SELECT execution_id FROM runs WHERE repo_id = ? AND memory IS NOT NULL AND NOT EXISTS ("
+        "SELECT 1 FROM runs AS same WHERE same.repo_id = ? AND same.execution_id = runs.execution_id "
+        "AND same.memory = runs.memory)"
     )
     rows = tx.rows(
         f"SELECT runs.execution_id, runs.sha, same.execution_id, same.sha FROM ({wanted}) AS wanted "
@@ -70,6 +73,8 @@ def shared(tx: Transaction, source: Repo, target: Repo, *, own_only: bool = Fals
         target.id,
         source.id,
         source.id,
+        source.id,
+        target.id,
         source.id,
         target.id,
         source.created_at if own_only else 0,

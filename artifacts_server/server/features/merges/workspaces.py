@@ -141,14 +141,15 @@ class Workspaces:
                     record["session"] = session_in_target(record["session"])
                 try:
                     valid = RunRecord.model_validate(record)
-                    rendered.append((run, made := rendering.render(valid, self._settings, self._redactor)))
+                    made = rendering.render(valid, self._settings, self._redactor)
                 except (Refusal, ValidationError):
                     unfit += 1
                     continue
                 if purges.kept_commits(tx, [(target.id, made.facts.execution_id)]):
-                    rendered.pop()
                     unfit += 1
-                elif (room := room - sum(each.describe().size for each in made.files.values())) < 0:
+                    continue
+                rendered.append((run, made._replace(facts=made.facts._replace(is_merged=True))))
+                if (room := room - sum(each.describe().size for each in made.files.values())) < 0:
                     return _Page(rendered, run.seq, unfit)
         return _Page(rendered, listed[-1].seq if len(listed) == RUNS_AT_ONCE else None, unfit)
 

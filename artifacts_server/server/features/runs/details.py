@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from artifacts_server.common.concurrency import KeyedLocks
+from artifacts_server.server.features.runs import error_kinds
 from artifacts_server.server.features.runs.run_files import CALLS_FILE, RESULT_FILE, RunFiles
 from artifacts_server.server.features.runs.sql import untagged_runs
 from artifacts_server.server.features.runs.sql.run_lists import END
@@ -92,6 +93,8 @@ def summarize_calls(
         failures=_json(first_failures),
         error=_brief(error),
         context=encoded or None,
+        cached_tokens=usage.get("cached_tokens"),
+        error_kind=_kind_of_error(error, failures.values()) if error or failures else None,
     ), len(methods) > MAX_METHODS
 
 
@@ -109,11 +112,20 @@ def _name(value: Any) -> str:
     return name if name.isprintable() else storable(name)
 
 
+def _message(error: Any) -> str:
+    said = error.get("message", error) if isinstance(error, dict) else error
+    return said if isinstance(said, str) else js_json.compact(said)
+
+
+def _kind_of_error(error: Any, of_calls: Iterable[Any]) -> str:
+    """Gives the kind of a run's own error, or else that of its first failed call."""
+    return storable(error_kinds.of(_message(error or next(filter(None, of_calls), ""))))
+
+
 def _brief(error: Any) -> str | None:
     if not error:
         return None
-    said = error.get("message", error) if isinstance(error, dict) else error
-    text = said if isinstance(said, str) else js_json.compact(said)
+    text = _message(error)
     return storable(text if len(text) <= ERROR_CHARACTERS else text[: ERROR_CHARACTERS - 3] + "...")
 
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Container, Sequence
+from functools import partial
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.server.features.declaration import Feature, Merged, Rewritten
@@ -15,15 +16,19 @@ from artifacts_server.server.features.runs.sql import (
     carried_runs,
     expired_runs,
     lineage,
+    prices,
+    recalls,
     run_tags,
     runs,
     untagged_runs,
 )
 from artifacts_server.server.features.runs.sql.carried_runs import Carried
 from artifacts_server.server.features.runs.sql.expired_runs import RunKey
+from artifacts_server.server.features.runs.sql.recalls import Asker, Recall
 from artifacts_server.server.features.runs.sql.runs import NewRun
 from artifacts_server.server.kernel import recording
 from artifacts_server.server.kernel.auth.grants import Grant
+from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.events import Event
 from artifacts_server.server.kernel.catalog.repos import Repo
 from artifacts_server.server.kernel.catalog.transaction import Transaction
@@ -31,6 +36,7 @@ from artifacts_server.server.kernel.change import Change, Outdated
 from artifacts_server.server.kernel.git.rewriter import Rewriter
 from artifacts_server.server.kernel.hooks import Check, CommitReader, Landing
 from artifacts_server.server.kernel.jobs import Job
+from artifacts_server.server.kernel.services import Services
 from artifacts_server.wire.runs import EXECUTION_TRAILER
 
 
@@ -43,6 +49,7 @@ class _Landing(Landing):
         self._commits: set[tuple[str, str]] = set()
         self._purged: dict[tuple[str, str], set[str]] = {}
         self._expired: dict[RunKey, str] = {}
+        self._recalls: dict[Asker, Recall] = {}
         self._staged: list[tuple[Repo, NewRun]] = []
 
     def load(self, changes: Sequence[tuple[Repo, Change]]) -> None:
@@ -53,6 +60,11 @@ class _Landing(Landing):
         self._commits |= runs.commits_among(
             tx, {(repo.id, run.sha) for repo, run in gained if not run.digest}
         )
+        with tx.unguarded():  # A search that is still under way cannot have been shown to these runs.
+            self._recalls |= recalls.of_askers(
+                tx,
+                {Asker.named(repo.namespace, repo.name, run.session) for repo, run in gained if run.session},
+            )
         if doubtful := [
             (repo.id, run.execution_id, run.digest) for repo, run in gained if repo.may_have_lost_commits
         ]:
@@ -78,10 +90,19 @@ class _Landing(Landing):
             if (repo.id, run.sha) not in self._commits:
                 self._commits.add((repo.id, run.sha))
                 self._executions.add((repo.id, run.execution_id, run.status))
-                self._staged.append((repo, run._replace(scopes=grant.example_scopes) if run.shown else run))
+                self._staged.append((repo, self._with_memory(grant, repo, run)))
                 details = {"sha": run.sha, "executionId": run.execution_id, "status": run.status}
                 events.append(recording.about(grant, repo, "run.recorded", **details, intent=run.intent))
         return events
+
+    def _with_memory(self, grant: Grant, repo: Repo, run: NewRun) -> NewRun:
+        """Adds what the run's session was shown. Its own trailer knows best what reached the model."""
+        asker = self._recalls and run.session and Asker.named(repo.namespace, repo.name, run.session)
+        if asker and (recall := self._recalls.get(asker)):
+            if run.shown is None:
+                return run._replace(memory=recall.memory, shown=recall.shown)
+            return run._replace(memory=recall.memory, scopes=grant.example_scopes)
+        return run._replace(memory="shown", scopes=grant.example_scopes) if run.shown else run
 
     def guard(self, repo_id: str) -> None:
         new = [run for repo, run in self._staged if repo.id == repo_id]
@@ -100,6 +121,7 @@ class _Landing(Landing):
 def _merged(tx: Transaction, merged: Merged) -> None:
     commits = {each.sha: each.target_sha for each in merged.copies}
     lineage.follow_merge(tx, merged.source.id, merged.target.id, commits)
+    runs.copy_memory(tx, merged.source.id, merged.target.id, commits)
 
 
 def _purged(tx: Transaction, rewritten: Rewritten) -> None:
@@ -158,9 +180,28 @@ def _list_again(tx: Transaction, repo: Repo) -> None:
     carried_runs.replace_all(tx, repo.id, [*carried_runs.of_repo(tx, repo.id)])
 
 
+def _namespace_deleted(tx: Transaction, namespace: str) -> None:
+    lineage.remove_of_namespace(tx, namespace)
+    recalls.remove_of_namespace(tx, namespace)
+    prices.replace(tx, namespace, {})
+
+
+async def _forget_old_recalls(catalog: Catalog) -> None:
+    while await catalog.read(recalls.any_old):
+        await catalog.write(recalls.remove_some_old)
+
+
+def _jobs(services: Services) -> list[Job]:
+    forget = partial(_forget_old_recalls, services.storage.catalog)
+    return [
+        Job("reading the details of runs", services[Tagging].tag_waiting),
+        Job("forgetting old searches", forget, pause=3600, every=3600, woken_by=None),
+    ]
+
+
 FEATURE = Feature(
     name="runs",
-    tables=["runs", "run_tags", "lineage", "former_commits", "expired_runs"],
+    tables=["runs", "run_tags", "lineage", "former_commits", "expired_runs", "recalls", "prices"],
     landed=_Landing,
     in_commits=CommitReader(EXECUTION_TRAILER, run_facts.find_runs),
     forked="Its rows are too many for one transaction, and are copied ahead.",
@@ -174,11 +215,12 @@ FEATURE = Feature(
         },
         _list_again,
     ),
-    deleted="Its rows are too many for one transaction, and are removed later.",
+    renamed=recalls.follow_rename,
+    deleted=lambda tx, _, repo: recalls.remove_of_repo(tx, repo),
     removed=_removed,
-    namespace_deleted=lineage.remove_of_namespace,
+    namespace_deleted=_namespace_deleted,
     api=routes.api,
     routes=[*pages.routes, *list_pages.routes],
-    jobs=lambda services: [Job("reading the details of runs", services[Tagging].tag_waiting)],
+    jobs=_jobs,
     backlog={"run_details": untagged_runs.count},
 )

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -49,14 +50,21 @@ class Sums(NamedTuple):
     wrong: int
     input_tokens: int
     output_tokens: int
-    cost_usd: float
+    estimated: int
+    unpriced: int
+    sessions: int
+    sessions_right: int
+    sessions_wrong: int
+    cost_usd: float | None
     median_ms: float | None
 
     @classmethod
     def from_groups(cls, groups: Sequence[Group]) -> "Sums":
+        """Adds groups up. Its counts of sessions hold only for a single group."""
+        costs = [group.cost_usd for group in groups if group.cost_usd is not None]
         durations = ",".join(group.durations_us for group in groups if group.durations_us)
-        added = (sum([getattr(group, name) for group in groups]) for name in cls._fields[:-1])
-        return cls._make([*added, *queries.percentiles_ms(durations, 50)])
+        added = (sum([getattr(group, name) for group in groups]) for name in cls._fields[:-2])
+        return cls._make([*added, sum(costs) if costs else None, queries.median_and_p95_ms(durations)[0]])
 
 
 class Series(NamedTuple):
@@ -73,7 +81,7 @@ class Period(NamedTuple):
     is_cut: bool
     """Whether it starts later than was asked, since it would hold more than `QUICKLY_SUMMED` runs."""
     strays: int
-    """How many runs are left out for being dated long before the others."""
+    """How many runs are left out of the plots for being dated long before the others."""
 
     @property
     def step(self) -> int:
@@ -101,29 +109,35 @@ def read(
     once = RunFilter(once_among=selection, with_rollbacks=False)
     if not (period := _period(tx, selection, once, span, is_whole)):
         return None
-    only = once._replace(since=period.since, until=period.until)
-    groups = queries.grouped(tx, selection, only, [period.step, split])
+    plotted = once._replace(since=period.since, until=period.until)
+    only = plotted._replace(since=0) if period.strays else plotted
+    without_sessions = partial(queries.grouped, tx, selection, with_sessions=False)
+    groups = without_sessions(plotted, [period.step, split])
     # A run is in the group of each connector that it called, or in none.
-    whole = queries.grouped(tx, selection, only, [period.step]) if split == "connector" else groups
+    whole = without_sessions(plotted, [period.step]) if split == "connector" else groups
     by_value: dict[str | None, list[Group]] = defaultdict(list)
     for group in groups:
         by_value[group.key[1]].append(group)
     ranked = sorted(
-        by_value.items(), key=lambda each: (-sum([group.runs for group in each[1]]), each[0] or "")
+        queries.grouped(tx, selection, only, [split]), key=lambda each: (-each.runs, each.key[0] or "")
     )
-    failing = queries.grouped(tx, selection, only._replace(has_failed_calls=True), ["method"])
+    failing = without_sessions(only._replace(has_failed_calls=True), ["method"])
     failing.sort(key=lambda group: (-group.with_failed_calls, group.key))
     return Overview(
         period=period,
-        whole=Series(None, Sums.from_groups(whole), _by_step(whole)),
+        whole=Series(None, Sums.from_groups(queries.grouped(tx, selection, only, [])), _by_step(whole)),
         series=[
-            Series(value, Sums.from_groups(own), _by_step(own) if place < PLOTTED_SERIES else {})
-            for place, (value, own) in enumerate(ranked[:LISTED_SERIES])
+            Series(
+                each.key[0],
+                Sums.from_groups([each]),
+                _by_step(by_value[each.key[0]]) if place < PLOTTED_SERIES else {},
+            )
+            for place, each in enumerate(ranked[:LISTED_SERIES])
         ],
         series_count=len(ranked),
-        rest=_by_step([group for _, own in ranked[PLOTTED_SERIES:] for group in own]),
+        rest=_by_step([group for each in ranked[PLOTTED_SERIES:] for group in by_value[each.key[0]]]),
         rollbacks=run_lists.count(
-            tx, selection, RunFilter("rolled_back", since=period.since, until=period.until)
+            tx, selection, RunFilter("rolled_back", since=only.since, until=period.until)
         ),
         failing=[
             (group.key[0], Sums.from_groups([group]))

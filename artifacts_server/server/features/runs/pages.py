@@ -117,7 +117,9 @@ async def compare_page(visit: Visit) -> web.Response:
         [await read(name) for name in names], key=lambda each: (each[1].row.at, each[1].row.seq)
     )
     diff = await _code_diff(visit, old, new, context=listings.MAX_LINES)
-    return await visit.show("compare", pair=(old[1], new[1]), diff=diff, per_page=CALLS_PER_PAGE)
+    return await visit.show(
+        "compare", has_failed=details.has_failed, pair=(old[1], new[1]), diff=diff, per_page=CALLS_PER_PAGE
+    )
 
 
 async def _code_diff(

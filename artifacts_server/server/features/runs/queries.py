@@ -1,6 +1,7 @@
 """Answering questions about many runs: a page of them, or their sums."""
 
 import re
+import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -37,7 +38,7 @@ STILL_READING = "The server is still reading the details of some runs, so this a
 T = TypeVar("T")
 Tell = Callable[[str], None]
 
-_TAG_FILTERS: tuple[Kind, ...] = ("session", "model", "called", "failed_in")
+_TAG_FILTERS: tuple[Kind, ...] = ("session", "model", "called", "failed_in", "error")
 _PERIOD_FORMATS = {"hour": "%Y-%m-%dT%H:00Z", "day": "%Y-%m-%d"}
 
 
@@ -94,7 +95,8 @@ class RunQueries:
 
         def read(tx: Transaction) -> list[StatsRow]:
             rows = [_row(group, by) for group in _by_session_and_repo(tx, selection, only, by)]
-            return sorted(rows, key=lambda row: [(part is None, part or "") for part in (*row.key, row.repo)])
+            rows.sort(key=lambda row: [(part is None, part or "") for part in (*row.key, row.repo)])
+            return sorted(rows, key=lambda row: -row.runs) if "error" in by else rows
 
         if await self._catalog.read(partial(_is_one_fork, selection=selection)):
             tell(
@@ -120,8 +122,16 @@ def position_of(cursor: str | None) -> Position | None:
     return min(int(position[0]), END), int(position[1])
 
 
-def grouped(tx: Transaction, selection: Selection, only: RunFilter, by: Sequence[str | int]) -> list[Group]:
-    if len(groups := run_stats.groups(tx, selection, only, by, MAX_GROUPS + 1)) > MAX_GROUPS:
+def grouped(
+    tx: Transaction,
+    selection: Selection,
+    only: RunFilter,
+    by: Sequence[str | int],
+    *,
+    with_sessions: bool = True,
+) -> list[Group]:
+    groups = run_stats.groups(tx, selection, only, by, MAX_GROUPS + 1, with_sessions=with_sessions)
+    if len(groups) > MAX_GROUPS:
         raise InvalidInput(
             f"Invalid by: it makes more than the limit of {MAX_GROUPS:,} groups, so add a filter",
             pointer="/by",
@@ -170,25 +180,24 @@ def _tell_of_huge_runs(tx: Transaction, selection: Selection, only: RunFilter, t
         )
 
 
-def percentiles_ms(durations_us: str | None, *shares: int) -> list[float | None]:
-    """Gives percentiles by nearest rank, so that each is the duration of a real run."""
-    durations = sorted(msgspec.json.decode(f"[{durations_us or ''}]"))
-    return [
-        durations[-(-len(durations) * share // 100) - 1] / 1000 if durations else None for share in shares
-    ]
+def median_and_p95_ms(durations_us: str | None) -> tuple[float | None, float | None]:
+    """Gives the median of durations, and their 95th percentile by nearest rank."""
+    if not (durations := sorted(msgspec.json.decode(f"[{durations_us or ''}]"))):
+        return None, None
+    return statistics.median(durations) / 1000, durations[-(-len(durations) * 95 // 100) - 1] / 1000
 
 
 def _row(group: Group, by: Sequence[str]) -> StatsRow:
-    p50, p95 = percentiles_ms(group.durations_us, 50, 95)
+    p50, p95 = median_and_p95_ms(group.durations_us)
     fields: dict[str, Any] = group._asdict() | {
-        "key": [*map(_key_text, by, group.key)],
+        "key": [*map(key_text, by, group.key)],
         "repo": group.key[-1] if "session" in by else None,
-        "cost_usd": round(group.cost_usd, 10),
+        "cost_usd": group.cost_usd and round(group.cost_usd, 10),
     }
     return StatsRow(**fields, p50_ms=p50, p95_ms=p95)
 
 
-def _key_text(name: str, value: Any) -> Any:
+def key_text(name: str, value: Any) -> Any:
     return (
         from_epoch_ms(value * PERIOD_MS[name]).strftime(_PERIOD_FORMATS[name]) if name in PERIOD_MS else value
     )

@@ -9,8 +9,9 @@ from artifacts_server.common.concurrency import in_thread
 from artifacts_server.server.features.runs.sql import runs
 from artifacts_server.server.features.runs.sql.runs import Details, NewRun
 from artifacts_server.server.kernel.git.graph import Graph, LoggedCommit
-from artifacts_server.wire import run_message
+from artifacts_server.wire import run_context, run_message
 from artifacts_server.wire.base import LAST_MILLISECOND
+from artifacts_server.wire.run_context import CONTEXT_TRAILER
 from artifacts_server.wire.run_message import Message
 from artifacts_server.wire.runs import (
     CONNECTORS_TRAILER,
@@ -57,19 +58,19 @@ def of_message(
         message.subject[:MAX_INTENT_CHARACTERS],
         min(at, LAST_MILLISECOND),
         [*filter(_CONNECTOR.fullmatch, names)][:MAX_NAMES],
-        CITED_COMMIT.findall(shown)[:MAX_NAMES],
+        CITED_COMMIT.findall(shown)[:MAX_NAMES] if _KEYS[-1] in message.trailers else None,
         *of_record,
     )
 
 
 def find_runs(commits: Sequence[LoggedCommit], redact: Callable[[str], str] = str) -> list[NewRun]:
-    found = (
-        of_message(
-            each.id, run_message.read(redact(each.message.decode("utf-8", "replace"))), each.seconds * 1000
-        )
-        for each in commits
-    )
-    return [run for run in found if run]
+    found = []
+    for each in commits:
+        message = run_message.read(redact(each.message.decode("utf-8", "replace")))
+        if run := of_message(each.id, message, each.seconds * 1000):
+            context = message.trailers.get(CONTEXT_TRAILER.lower())
+            found.append(run._replace(pushed_context=run_context.decode(context)) if context else run)
+    return found
 
 
 async def runs_reached(

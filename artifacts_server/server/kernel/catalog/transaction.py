@@ -76,7 +76,7 @@ class Transaction(ABC):
     @abstractmethod
     def _insert_numbered(self, key: str, sql: str, values: list[object], count: int) -> Iterable[int]: ...
 
-    # Each of the next four is one statement for up to ROWS_AT_ONCE rows, and none for none.
+    # Each of the next five is one statement for up to ROWS_AT_ONCE rows, and none for none.
 
     def rows_given(self, given: Rows, sql: str) -> list[Any]:
         """Runs a query that reads the table `given`, whose columns are `column1`, `column2` and so on."""
@@ -85,6 +85,11 @@ class Transaction(ABC):
             query, values = self._as_query(given[start : start + ROWS_AT_ONCE])
             found += self.rows(f"WITH given AS ({query}) {sql}", *values)
         return found
+
+    def rows_with(self, given: Rows, sql: str, *values: object) -> list[Any]:
+        """Runs one query that reads all of `given`, which has from 1 to ROWS_AT_ONCE rows."""
+        query, own = self._as_query(given)
+        return self.rows(f"WITH given AS ({query}) {sql}", *own, *values)
 
     def run_given(self, given: Rows, sql: str) -> None:
         for start in range(0, len(given), ROWS_AT_ONCE):

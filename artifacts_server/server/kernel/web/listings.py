@@ -38,7 +38,9 @@ _PATCH_LINES = {"diff --git": "file", "@@": "hunk", "+": "added", "-": "removed"
 _DURATIONS = ((3_600_000, "h"), (60_000, "min"), (1000, "s"))
 
 
-def dollars(amount: float) -> str:
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
     if 0 < amount < 0.1:
         return f"${amount:.4f}" if amount >= 0.0001 else "under $0.0001"
     return f"${amount:,.2f}"

@@ -51,6 +51,8 @@ class CommitPoint:
         self.screening = Screening(storage.catalog, storage.packs)
         self.listeners: list[Callable[[Repo], None]] = []
         """The callbacks that are told of a repo whose version has risen, once that is durable."""
+        self.observers: list[Callable[[str, Change], None]] = []
+        """The callbacks that are given each submitted change that has landed, after its namespace."""
 
     async def submit(self, *write: Change) -> list[Repo]:
         """Lands one write, and returns the changed repos once they are durable.
@@ -65,9 +67,14 @@ class CommitPoint:
                 [await self.screening.screened(each, is_fresh=is_fresh) for each in write]
             )
             try:
-                return await (landing if write[0].yields else uninterrupted(landing))
+                landed = await (landing if write[0].yields else uninterrupted(landing))
+                break
             except Unscreened:
                 is_fresh = True
+        for observer in self.observers:
+            for repo, change in zip(landed, write, strict=True):
+                observer(repo.namespace, change)
+        return landed
 
     async def _keep_trying(self, write: Write) -> list[Repo]:
         for _ in range(ATTEMPTS):

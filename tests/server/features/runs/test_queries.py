@@ -6,6 +6,7 @@ import json
 import math
 import os
 import random
+import statistics
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
@@ -136,6 +137,7 @@ def plain_stats(runs, by):
 
 def plain_row(members):
     runs = [run for run, _ in members]
+    costs = [run["usage"]["cost_usd"] for run in runs if "usage" in run]
     durations = sorted(run["updatedAt"] - run["createdAt"] for run in runs if "createdAt" in run)
     return {
         "runs": len(runs),
@@ -145,12 +147,14 @@ def plain_row(members):
         **{name: sum(run["verdict"] == name for run in runs) for name in ("right", "wrong")},
         **{
             name: sum(run.get("usage", {}).get(name, 0) for run in runs)
-            for name in ("input_tokens", "output_tokens", "cost_usd")
+            for name in ("input_tokens", "output_tokens", "cached_tokens")
         },
-        **{
-            f"p{share}_ms": durations[math.ceil(len(durations) * share / 100) - 1] if durations else None
-            for share in (50, 95)
-        },
+        "cost_usd": sum(costs) if costs else None,
+        "estimated": 0,
+        "unpriced": 0,
+        "sessions": len({(run["repo"], run.get("session", run["id"])) for run in runs}),
+        "p50_ms": statistics.median(durations) if durations else None,
+        "p95_ms": durations[math.ceil(len(durations) * 0.95) - 1] if durations else None,
     }
 
 
@@ -194,6 +198,8 @@ def test_lists_stats_and_exports_agree_with_a_plain_count(fleet):
         rows = result(
             namespace.request("GET", "/stats", token, params=query + [("by", ",".join(by))] * bool(by))
         )
+        for row in rows:  # The tests of sessions count these.
+            del row["sessions_right"], row["sessions_wrong"]
         assert {(*row.pop("key"), row.pop("repo")): row for row in rows} == plain_stats(runs, by), (
             query,
             by,
@@ -343,7 +349,7 @@ def test_an_operators_questions_are_each_one_command(server, namespace, tmp_path
     ]
     assert [(row["model"], row["label:version"], row["cost_usd"]) for row in table] == [
         ("'=cmd()", "B", "0.5"),
-        ("", "' @A", "0.0"),
+        ("", "' @A", ""),
     ]
     assert json.loads(server.cli("run", "stats", repo.full_name, "--json").stdout)[0]["runs"] == 3
 

@@ -7,6 +7,7 @@ from artifacts_server.server.kernel.catalog.transaction import Transaction
 
 class ScopeSettings(NamedTuple):
     shows_values: bool = False
+    holdout: float = 0.0
 
 
 _COLUMNS = ", ".join(ScopeSettings._fields)

@@ -27,7 +27,7 @@ def add(tx: Transaction, new: Sequence[tuple[Repo, NewRun]]) -> None:
         [
             (repo.namespace, *example, repo.id, run.sha, place, _listed(run.scopes))
             for repo, run in new
-            for place, example in enumerate(dict.fromkeys(run.shown), 1)
+            for place, example in enumerate(dict.fromkeys(run.shown or ()), 1)
         ],
         "INSERT INTO lineage SELECT parent_id, coalesce("
         f"(SELECT successor FROM former_commits WHERE repo_id = parent_id AND {cited} LIMIT 1), column3"

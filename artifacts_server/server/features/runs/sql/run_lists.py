@@ -1,8 +1,9 @@
 """Choosing runs by a filter, from the index that leads to the fewest."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from artifacts_server.server.features.judgements.sql import judgements
 from artifacts_server.server.features.runs.sql import run_tags, runs, untagged_runs
 from artifacts_server.server.features.runs.sql.run_tags import Tag
 from artifacts_server.server.features.runs.sql.runs import NOT_A_REPEAT, WITH_REPOS, Run
@@ -33,6 +34,8 @@ _NOT_A_ROLLBACK = (
     "(status != 'rolled_back' OR NOT EXISTS (SELECT 1 FROM runs AS same WHERE same.repo_id = runs.repo_id "
     f"AND {_SAME_EXECUTION} AND same.status != 'rolled_back'))"
 )
+IS_COUNTED = f"{_IS_LISTED} AND {_NOT_A_ROLLBACK}"
+"""The condition that leaves one row for each execution of a repo."""
 # A commit keeps only the second of its time, so that is all that a pushed copy has.
 _KIN_HAS_IT = (
     f"EXISTS (SELECT 1 FROM runs AS same WHERE same.repo_id = kin.id AND {_SAME_EXECUTION} "
@@ -59,6 +62,9 @@ class RunFilter(NamedTuple):
     once_among: Selection | None = None
     """The repos among which an execution counts once. Only the oldest that holds it keeps it."""
     with_rollbacks: bool = True
+    session_verdict: str | None = None
+    """The verdict that a run's session must have, or "none"."""
+    has_error: bool = False
 
 
 class Source(NamedTuple):
@@ -75,14 +81,21 @@ class Source(NamedTuple):
         return f"{self.tables} WHERE {self.where}"
 
 
-def source(tx: Transaction, selection: Selection, only: RunFilter, *, is_for_a_page: bool = False) -> Source:
-    """Builds the FROM and WHERE for a filter, starting from the index that leads to the fewest runs."""
+def source(
+    tx: Transaction, selection: Selection, only: RunFilter, *, is_for_a_page: bool = False, start: str = ""
+) -> Source:
+    """Builds the FROM and WHERE for a filter.
+
+    It starts from the index that leads to the fewest runs, unless `start` gives the tables that lead to them.
+    """
     covered, values = selection.condition("runs.repo_id")
     conditions = {covered: values} | _on_the_row(tx, only)
     required = [run_tags.number(selection.namespace, tag) for tag in only.tags]
-    leading = None if only.terms else _leading_tag(tx, selection, only, required)
+    leading = None if only.terms or start else _leading_tag(tx, selection, only, required)
     tables, time, seq, leading_values = WITH_REPOS, "listed_at", "seq", []
-    if leading is not None:
+    if start:
+        tables = WITH_REPOS.replace("runs", start, 1)
+    elif leading is not None:
         tables = WITH_REPOS.replace("runs", "run_tags AS lead CROSS JOIN runs ON seq = lead.run_seq", 1)
         time, seq = "lead.run_listed_at", "lead.run_seq"
         conditions["lead.tag = ?"] = [leading]
@@ -133,6 +146,11 @@ def _on_the_row(tx: Transaction, only: RunFilter) -> dict[str, list[object]]:
         conditions[f"{label_value(tx)} IS NULL"] = [only.lacks.removeprefix(LABEL)]
     if only.has_failed_calls:
         conditions["failed_calls > 0"] = []
+    if only.has_error:
+        conditions["(error_kind IS NOT NULL OR status = 'error')"] = []
+    if only.session_verdict:
+        verdict, values = session_verdict(tx, only)
+        conditions[f"coalesce({verdict}, 'none') = ?"] = [*values, only.session_verdict]
     if not only.with_rollbacks:
         conditions[_NOT_A_ROLLBACK] = []
     return conditions
@@ -150,6 +168,20 @@ def counted_verdict(tx: Transaction, only: RunFilter) -> tuple[str, list[object]
         f"AND same.verdict IS NOT NULL AND {runs.IS_SAME_RUN} AND {is_seen} ORDER BY kin.created_at LIMIT 1"
     )
     return f"coalesce(runs.verdict, ({of_copy}))", values
+
+
+def session_verdict(tx: Transaction, only: RunFilter) -> tuple[str, list[object]]:
+    """Gives the SQL for the verdict of a run's session, which is what `deciding_step` defines."""
+    own, values = counted_verdict(tx, only)
+    of_last_judged = (
+        "SELECT (SELECT said FROM judgements WHERE judgements.repo_id = step.repo_id "
+        f"AND judgements.name = step.execution_id AND {judgements.OF_RUNS} ORDER BY subject DESC LIMIT 1) "
+        "FROM runs AS step INDEXED BY runs_judged WHERE step.repo_id = runs.repo_id "
+        "AND step.session = runs.session "
+        f"AND step.verdict IS NOT NULL AND {_NOT_A_ROLLBACK.replace('runs.', 'step.')} "
+        f"ORDER BY step.seq DESC LIMIT 1"
+    )
+    return f"CASE WHEN runs.session IS NULL THEN {own} ELSE ({of_last_judged}) END", values
 
 
 def _holds(tx: Transaction, matching: str) -> str:
@@ -237,6 +269,23 @@ def page(
     offset: int = 0,
 ) -> list[Run]:
     """Lists a page of runs. A repo's are in the order of its history, and a namespace's by `listed_at`."""
+    rows = columns_of_page(
+        tx, runs.COLUMNS, selection, only, beyond, limit, oldest_first=oldest_first, offset=offset
+    )
+    return [*map(Run.from_row, rows)]
+
+
+def columns_of_page(
+    tx: Transaction,
+    columns: str,
+    selection: Selection,
+    only: RunFilter,
+    beyond: Position | None,
+    limit: int,
+    *,
+    oldest_first: bool = False,
+    offset: int = 0,
+) -> list[Any]:
     if beyond and not selection.repo_id:  # This makes the scan start at the cursor, not the filter's bound.
         narrower = (
             {"since": max(only.since, beyond[0])}
@@ -251,8 +300,7 @@ def page(
         sql += f" AND ({', '.join(order)}) {comparison} ({', '.join('?' * len(order))})"
         values += beyond[-len(order) :]
     by = ", ".join(f"{column} {direction}" for column in order)
-    rows = tx.rows(f"SELECT {runs.COLUMNS} {sql} ORDER BY {by} LIMIT ? OFFSET ?", *values, limit, offset)
-    return [*map(Run.from_row, rows)]
+    return tx.rows(f"SELECT {columns} {sql} ORDER BY {by} LIMIT ? OFFSET ?", *values, limit, offset)
 
 
 def count(tx: Transaction, selection: Selection, only: RunFilter, at_most: int = END) -> int:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from artifacts_server.common.clock import DAY_MS
-from artifacts_server.server.features.runs.sql import run_lists
-from artifacts_server.server.features.runs.sql.run_lists import RunFilter
+from artifacts_server.server.features.runs.error_kinds import NO_MESSAGE
+from artifacts_server.server.features.runs.sql import prices, run_lists
+from artifacts_server.server.features.runs.sql.run_lists import RunFilter, Source
 from artifacts_server.server.kernel.catalog.repos import Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.wire.run_queries import LABEL
@@ -14,6 +15,10 @@ PERIOD_MS = {"hour": DAY_MS // 24, "day": DAY_MS}
 
 _COLUMNS = {"repo": "repos.name", "model": "model", "status": "status", "session": "session"}
 _COLUMNS["session_repo"] = "CASE WHEN session IS NOT NULL THEN repos.name END"
+_COLUMNS["error"] = f"coalesce(error_kind, '{NO_MESSAGE}')"
+_COLUMNS["memory"] = "replace(memory, 'drawn', 'shown')"
+_COLUMNS["drawn_memory"] = "replace(nullif(memory, 'shown'), 'drawn', 'shown')"
+_SESSION = "runs.repo_id || coalesce(' ' || runs.session, '/' || runs.execution_id)"
 
 
 class Group(NamedTuple):
@@ -28,9 +33,25 @@ class Group(NamedTuple):
     wrong: int
     input_tokens: int
     output_tokens: int
-    cost_usd: float
+    cached_tokens: int
+    cost_usd: float | None
+    estimated: int
+    unpriced: int
     durations_us: str | None
     """The runs' durations, with commas between."""
+    sessions: int = 0
+    sessions_right: int = 0
+    sessions_wrong: int = 0
+
+
+class Grouping(NamedTuple):
+    """The runs of a filter, with the SQL of their keys."""
+
+    keys: list[str]
+    key_values: list[object]
+    source: Source
+    has_calls: bool
+    """Whether a run has a row for each connector or method that it called."""
 
 
 class _Dialect(NamedTuple):
@@ -53,15 +74,34 @@ _POSTGRES = _Dialect(
 )
 
 
-def groups(
-    tx: Transaction, selection: Selection, only: RunFilter, by: Sequence[str | int], limit: int
-) -> list[Group]:
-    """Sums the runs in groups. A number in `by` is the length of a period, in milliseconds."""
+def grouping(tx: Transaction, selection: Selection, only: RunFilter, by: Sequence[str | int]) -> Grouping:
+    """Builds the SQL to group runs by. A number in `by` is the length of a period, in milliseconds."""
     dialect = _SQLITE if tx.is_sqlite else _POSTGRES
-    tables, where, values, _ = run_lists.source(tx, selection, only)
-    calls, failed_calls = "calls", "failed_calls"
+    source = run_lists.source(tx, selection, only._replace(has_error="error" in by))
     if column := "by_method" if "method" in by else "by_connector" if "connector" in by else None:
-        tables += f" CROSS JOIN {dialect.each.format(column)}"
+        source = source._replace(tables=f"{source.tables} CROSS JOIN {dialect.each.format(column)}")
+    return Grouping(
+        [_key(tx, name, dialect, "method" in by) for name in by],
+        [name.removeprefix(LABEL) for name in by if isinstance(name, str) and name.startswith(LABEL)],
+        source,
+        bool(column),
+    )
+
+
+def groups(
+    tx: Transaction,
+    selection: Selection,
+    only: RunFilter,
+    by: Sequence[str | int],
+    limit: int,
+    *,
+    with_sessions: bool = True,
+) -> list[Group]:
+    """Sums the runs in groups. A session counts in each group that has one of its runs."""
+    dialect = _SQLITE if tx.is_sqlite else _POSTGRES
+    keys, key_values, (tables, where, values, _), has_calls = grouping(tx, selection, only, by)
+    calls, failed_calls = "calls", "failed_calls"
+    if has_calls:
         calls, failed_calls = (f"CAST({dialect.item.format(position)} AS BIGINT)" for position in (0, 1))
     verdict, for_verdict = run_lists.counted_verdict(tx, only)
     sums = [
@@ -70,16 +110,25 @@ def groups(
         *(f"coalesce(sum({each}), 0)" for each in (calls, failed_calls)),
         f"count(*) FILTER (WHERE {failed_calls} > 0)",
         *(f"count(*) FILTER (WHERE {verdict} = '{each}')" for each in ("right", "wrong")),
-        *(f"coalesce(sum({each}), 0)" for each in ("input_tokens", "output_tokens", "cost_usd")),
+        *(f"coalesce(sum({each}_tokens), 0)" for each in ("input", "output", "cached")),
+        prices.COST,
+        prices.ESTIMATED,
+        prices.UNPRICED,
         dialect.durations,
     ]
-    keys = [_key(tx, name, dialect, "method" in by) for name in by]
-    grouping = f"GROUP BY {', '.join(str(number + 1) for number in range(len(by)))}" if by else ""
-    rows = tx.rows(
-        f"SELECT {', '.join(keys + sums)} {tables} WHERE {where} {grouping} LIMIT ?",
-        *(name.removeprefix(LABEL) for name in by if isinstance(name, str) and name.startswith(LABEL)),
-        *for_verdict,
-        *for_verdict,
+    if with_sessions:
+        of_session, _ = run_lists.session_verdict(tx, only)
+        sums.append(f"count(DISTINCT {_SESSION})")
+        sums += [
+            f"count(DISTINCT {_SESSION}) FILTER (WHERE {of_session} = '{each}')"
+            for each in ("right", "wrong")
+        ]
+    numbers = f"GROUP BY {', '.join(str(number + 1) for number in range(len(by)))}" if by else ""
+    rows = tx.rows_with(
+        prices.table(tx, selection.namespace),
+        f"SELECT {', '.join(keys + sums)} {tables} {prices.JOIN} WHERE {where} {numbers} LIMIT ?",
+        *key_values,
+        *for_verdict * (4 if with_sessions else 2),
         *values,
         limit,
     )

@@ -11,9 +11,10 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from artifacts_server.server.features.runs.error_kinds import NO_MESSAGE
 from artifacts_server.server.kernel.catalog.transaction import ROWS_AT_ONCE, Transaction
 
-Kind = Literal["status", "verdict", "connector", "session", "model", "label", "called", "failed_in"]
+Kind = Literal["status", "verdict", "connector", "session", "model", "label", "called", "failed_in", "error"]
 Tag = tuple[Kind, str]
 
 
@@ -31,6 +32,7 @@ class Tagged(NamedTuple):
     labels: str | None
     by_connector: str | None
     by_method: str | None
+    error_kind: str | None
 
 
 COLUMNS = ", ".join(Tagged._fields)
@@ -53,6 +55,8 @@ def _tags(row: Tagged) -> set[Tag]:
         found.add(("session", row.session))
     if row.model:
         found.add(("model", row.model))
+    if kind := row.error_kind or (row.status == "error" and NO_MESSAGE):
+        found.add(("error", kind))
     if row.labels:
         found.update([("label", f"{key}={value}") for key, value in msgspec.json.decode(row.labels).items()])
     for counts in filter(None, (row.by_connector, row.by_method)):

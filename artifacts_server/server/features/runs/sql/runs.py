@@ -1,7 +1,7 @@
 """One row per run commit that a repo's refs reach."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from artifacts_server.server.features.judgements.sql import judgements
@@ -37,10 +37,12 @@ class Details(NamedTuple):
     error: str | None = None
     context: str | None = None
     """All the fields of its context, as JSON."""
+    cached_tokens: int | None = None
+    error_kind: str | None = None
 
-    def tagged(self) -> tuple[str | None, str | None, str | None, str | None, str | None]:
+    def tagged(self) -> tuple[str | None, str | None, str | None, str | None, str | None, str | None]:
         """Gives the last fields of `Tagged`."""
-        return self.session, self.model, self.labels, self.by_connector, self.by_method
+        return self.session, self.model, self.labels, self.by_connector, self.by_method, self.error_kind
 
 
 class Run(NamedTuple):
@@ -86,14 +88,24 @@ class NewRun(NamedTuple):
     intent: str
     at: int
     connectors: Sequence[str]
-    shown: Sequence[tuple[str, str]]
-    """The examples that it was shown, each a repo's name and the start of a commit id."""
+    shown: Sequence[tuple[str, str]] | None
+    """The examples that it was shown, each a repo's name and the start of a commit id, if it says so."""
     digest: bytes | None = None
     duration_us: int | None = None
     details: Details | None = None
     branch: str | None = None
     scopes: Sequence[str] | None = None
     """The example scopes of the token that brings it, or None for all. The commit point fills them in."""
+    memory: str | None = None
+    """Its session's `Memory`, which the commit point fills in too."""
+    pushed_context: Mapping[str, Any] = {}
+    """The context of a run that has no details yet."""
+    is_merged: bool = False
+    """Whether a merge records it again."""
+
+    @property
+    def session(self) -> str | None:
+        return self.details.session if self.details else self.pushed_context.get("session")
 
 
 WITH_REPOS = "FROM runs CROSS JOIN repos ON repos.id = runs.repo_id"
@@ -122,7 +134,7 @@ NOT_A_REPEAT = (
 )
 _DETAILS = ", ".join(Details._fields)
 _UNREAD = (None,) * len(Details._fields)
-KEPT_BY_COPIES = f"status, at, listed_at, received_at, duration_us, verdict, {_DETAILS}"
+KEPT_BY_COPIES = f"status, at, listed_at, received_at, duration_us, verdict, memory, {_DETAILS}"
 
 
 def _one(tx: Transaction, condition: str, *values: object) -> Run | None:
@@ -197,13 +209,14 @@ def add(tx: Transaction, new: Sequence[tuple[Repo, NewRun]], now: int) -> None:
             now,
             run.duration_us,
             run.branch,
+            run.memory,
             bool(run.details),
             *(run.details or _UNREAD),
         )
         for repo, run, listed_at, connectors in listed
     ]
     own = "repo_id, namespace, sha, execution_id, status, intent, at, listed_at, connectors, digest"
-    into = f"runs ({own}, received_at, duration_us, branch, is_tagged, {_DETAILS})"
+    into = f"runs ({own}, received_at, duration_us, branch, memory, is_tagged, {_DETAILS})"
     numbered = zip(tx.insert_numbered("seq", into, rows), listed, strict=True)
     run_tags.add(
         tx,
@@ -336,6 +349,15 @@ def _remove(tx: Transaction, repo_id: str, which: str, *values: object) -> int:
             [(repo_id, sha, repo_id, sha[:SHORTEST_PREFIX], sha) for _, origin, sha in rows if origin],
         )
     return len(rows)
+
+
+def copy_memory(tx: Transaction, source_id: str, target_id: str, commits: Mapping[str, str]) -> None:
+    """Gives merged runs the `memory` that they had in the source. `commits` leads to the target."""
+    original = "SELECT same.memory FROM runs AS same WHERE same.repo_id = ? AND same.sha = ?"
+    tx.run_many(
+        f"UPDATE runs SET memory = coalesce(({original}), memory) WHERE repo_id = ? AND sha = ?",
+        [(source_id, old, target_id, new) for old, new in commits.items()],
+    )
 
 
 def guard_new(

@@ -635,3 +635,49 @@ def _example_texts(db: Database) -> None:
         CREATE INDEX example_features_waiting ON example_features (example_id) WHERE tools IS NULL
         """,
     )
+
+
+@migrations(name="0013_figures")
+def _figures(db: Database) -> None:
+    """PostgreSQL's 0012_figures.sql does the same, and gives the reasons."""
+    _execute(
+        db,
+        """
+        ALTER TABLE runs ADD cached_tokens INTEGER;
+        ALTER TABLE runs ADD error_kind TEXT;
+        ALTER TABLE runs ADD memory TEXT;
+        UPDATE runs SET cached_tokens = json_extract(context, '$.usage.cached_tokens')
+            WHERE instr(context, '"cached_tokens"') > 0;
+        UPDATE runs SET memory = 'shown' WHERE (repo_id, sha) IN (SELECT repo_id, sha FROM lineage);
+
+        UPDATE runs SET is_tagged = FALSE, calls = NULL
+            WHERE status = 'error' OR error IS NOT NULL OR failed_calls > 0;
+        DELETE FROM run_tags WHERE run_seq IN (SELECT seq FROM runs WHERE NOT is_tagged);
+
+        CREATE INDEX runs_judged ON runs (repo_id, session) WHERE session IS NOT NULL AND verdict IS NOT NULL;
+        CREATE INDEX runs_without_cost ON runs (namespace, model)
+            WHERE model IS NOT NULL AND cost_usd IS NULL;
+
+        CREATE TABLE recalls (
+            namespace TEXT COLLATE NOCASE NOT NULL,
+            repo TEXT COLLATE NOCASE NOT NULL,
+            session BLOB NOT NULL,
+            memory TEXT NOT NULL,
+            shown TEXT NOT NULL,
+            searched_at INTEGER NOT NULL,
+            PRIMARY KEY (namespace, repo, session)
+        ) WITHOUT ROWID;
+        CREATE INDEX recalls_by_time ON recalls (searched_at);
+
+        ALTER TABLE example_scopes ADD holdout REAL NOT NULL DEFAULT 0;
+
+        CREATE TABLE prices (
+            namespace TEXT COLLATE NOCASE NOT NULL,
+            model TEXT NOT NULL,
+            input REAL NOT NULL,
+            cached REAL NOT NULL,
+            output REAL NOT NULL,
+            PRIMARY KEY (namespace, model)
+        ) WITHOUT ROWID
+        """,
+    )

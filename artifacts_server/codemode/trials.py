@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from artifacts_server.audit.tasks import Task, is_right
 from artifacts_server.codemode.agents import Agents
-from artifacts_server.codemode.evaluation.tasks import Task, is_right
 from artifacts_server.codemode.values import AgentError
 from artifacts_server.common.concurrency import cancelled
 from artifacts_server.wire.runs import Language

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from artifacts_server.codemode.values import AgentError
+from artifacts_server.client import ArtifactsError
 from artifacts_server.common.validation import Problem
+
+MAX_QUESTION_CHARACTERS = 16_000
 
 _NUMBER = re.compile(r"([-+]?(?:\d{1,3}(?:,\d{3})+|\d*)(?:\.(\d+))?)")
 
@@ -16,7 +18,7 @@ class Task(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
 
     task_id: str = Field(min_length=1, max_length=256)
-    question: str = Field(min_length=1, max_length=16_000)
+    question: str = Field(min_length=1, max_length=MAX_QUESTION_CHARACTERS)
     guidelines: str | None = None
     answer: str | None = None
     """The expected answer. Without one, the task counts for steps and tokens alone."""
@@ -27,17 +29,19 @@ def read_tasks(path: Path) -> list[Task]:
     try:
         lines = path.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeDecodeError as problem:
-        raise AgentError(f"{path} is not UTF-8: see byte {problem.start}") from None
+        raise ArtifactsError(f"{path} is not UTF-8: see byte {problem.start}") from None
     for number, line in enumerate(lines, 1):
         if line.strip():
             try:
                 task = Task.model_validate_json(line)
             except ValidationError as invalid:
-                raise AgentError(f"{path}, line {number}: {Problem.first_of(invalid).describe()}") from None
+                raise ArtifactsError(
+                    f"{path}, line {number}: {Problem.first_of(invalid).describe()}"
+                ) from None
             if tasks.setdefault(task.task_id, task) is not task:
-                raise AgentError(f"{path}, line {number}: the task_id {task.task_id} is used twice")
+                raise ArtifactsError(f"{path}, line {number}: the task_id {task.task_id} is used twice")
     if not tasks:
-        raise AgentError(f"{path} holds no tasks")
+        raise ArtifactsError(f"{path} holds no tasks")
     return list(tasks.values())
 
 
