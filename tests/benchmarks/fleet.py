@@ -48,10 +48,21 @@ PAGES = [
     {"called": "db.get3", "failed_in": "mail.get1", "status": "rejected"},
     {"connector": "none"},
     {"verdict": "wrong"},
+    {"verdict": "right"},
     {"label": ["version=A", "version=B"]},
     {"search": "zebra"},
 ]
-STATS = ["", "label:version", "day,model", "repo", "connector", "day,method", "label:customer", "session", "error"]
+STATS = [
+    "",
+    "label:version",
+    "day,model",
+    "repo",
+    "connector",
+    "day,method",
+    "label:customer",
+    "session",
+    "error",
+]
 SITE = [
     *("", "?span=hour", "?span=day", "?span=week", "?by=model", "?by=connector", "?by=label:customer"),
     *(

@@ -77,11 +77,13 @@ def test_nginx_streams_a_body_rather_than_waiting_for_its_end(proxied):
 
 
 @pytest.mark.parametrize("name", ["compose.yaml", "compose.cluster.yaml"])
-def test_compose_accepts_the_file_and_the_server_its_settings(name):
+def test_compose_accepts_the_file_and_the_server_its_settings(name, tmp_path):
     program = ROOT / ".tools/compose/bin/docker-compose"
+    for file in ("fullchain.pem", "privkey.pem"):
+        (tmp_path / file).touch()
     given = {
         "DOMAIN": "example.com",
-        "TLS_FOLDER": DEPLOY,
+        "TLS_FOLDER": tmp_path,
         "POSTGRES_PASSWORD": "p",
         "ARTIFACTS_ADMIN_TOKEN": "t",
     }

@@ -8,7 +8,7 @@ from artifacts_server.server.features.figures import comparison, session_sums
 from artifacts_server.server.features.runs import queries
 from artifacts_server.server.features.runs.queries import RunQueries
 from artifacts_server.server.features.runs.sql import prices
-from artifacts_server.server.features.runs.sql.run_lists import RunFilter
+from artifacts_server.server.features.runs.sql.run_lists import JUDGED, RunFilter
 from artifacts_server.server.kernel import cursors
 from artifacts_server.server.kernel.auth.credentials import reading, writing
 from artifacts_server.server.kernel.auth.grants import Grant
@@ -30,8 +30,9 @@ async def _chosen(call: Call, query: ListSessions | Compare) -> tuple[Selection,
     asked = call.services[RunQueries]
     selection = await asked.selected(call.grant, call.namespace, query.repo)
     only = await asked.prepared(call.grant, selection, query, call.tell, needs_details=True)
-    # A wrong session has a wrong run, which an index finds. Another filter may ask for another of its runs.
-    leading = "wrong" if only == RunFilter(verdict="wrong", terms=[], tags=[]) else None
+    # Indexes find judged runs. A right session may have only wrong steps, but a wrong one has a wrong step.
+    is_alone = only._replace(verdict=None) == RunFilter(terms=[], tags=[])
+    leading = {"right": JUDGED, "wrong": "wrong"}.get(query.verdict or "") if is_alone else None
     only = only._replace(verdict=leading, session_verdict=query.verdict, with_rollbacks=bool(only.status))
     # One repo's sessions include those that it inherited. Among several repos, each counts once.
     return selection, only._replace(once_among=selection)

@@ -97,7 +97,10 @@ def test_a_sessions_side_follows_a_merge_a_fork_and_a_purge(repo, example, strat
     result(workspace.request("DELETE"))
     result(repo.request("POST", "/purge", json={"text": "Zanzibar", "confirm": True}))
     assert descendants(namespace, example) == {result(repo.get("/runs/step"))["sha"]}
-    assert sides(namespace, repo=repo.fork("later", default_branch_only=False).name) == {None: None, "s": "shown"}
+    assert sides(namespace, repo=repo.fork("later", default_branch_only=False).name) == {
+        None: None,
+        "s": "shown",
+    }
 
 
 def test_a_search_for_a_session_needs_append_there(repo, example):

@@ -81,7 +81,7 @@ def cost_of(runs):
         ({"status": "error"}, lambda run, runs: run["status"] == "error"),
         ({"label": "version=B"}, lambda run, runs: run["labels"]["version"] == "B"),
         ({"verdict": "wrong"}, lambda run, runs: verdict_of(runs) == run.get("verdict") == "wrong"),
-        ({"verdict": "right"}, lambda run, runs: verdict_of(runs) == "right"),
+        ({"verdict": "right"}, lambda run, runs: verdict_of(runs) == "right" and "verdict" in run),
         ({"verdict": "none"}, lambda run, runs: verdict_of(runs) is None),
     ],
 )

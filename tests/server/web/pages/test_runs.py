@@ -126,7 +126,8 @@ def test_a_session_reads_in_order_and_is_judged_whole(site, namespace):
 
 
 def test_two_runs_of_different_repos_are_compared(site, namespace):
-    old = namespace.create("one").record(code="a\nb\nc\n", result="first")
+    call = {"connector": "shop", "method": "pay", "state": "applied"}
+    old = namespace.create("one").record(code="a\nb\nc\n", result="first", log=[call])
     new = namespace.create("two").record(
         code="a\nB\nB2\nc\n", language="python", status="error", error="second"
     )

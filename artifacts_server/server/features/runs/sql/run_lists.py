@@ -14,6 +14,7 @@ from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.wire.run_queries import LABEL
 
 END = 1 << 62
+JUDGED = "judged"
 # So many runs can be fetched and sorted for one page.
 FEW = 2000
 # Tags are compared by their runs up to this many.
@@ -50,7 +51,7 @@ class RunFilter(NamedTuple):
     status: str | None = None
     connector: str | None = None
     verdict: str | None = None
-    """The verdict to match, or "none" for the runs that nobody has judged."""
+    """The verdict to match, "none" for the runs that nobody has judged, or `JUDGED` for all others."""
     terms: Sequence[str] = ()
     tags: Sequence[Tag] = ()
     """The tags that a run must have. Only a tagged run can match them."""
@@ -99,6 +100,9 @@ def source(
         tables = WITH_REPOS.replace("runs", "run_tags AS lead CROSS JOIN runs ON seq = lead.run_seq", 1)
         time, seq = "lead.run_listed_at", "lead.run_seq"
         conditions["lead.tag = ?"] = [leading]
+    elif only.verdict == JUDGED and (both := _tags_of_few_judged(tx, selection, only)):
+        tables = WITH_REPOS.replace("runs", "run_tags AS lead CROSS JOIN runs ON seq = lead.run_seq", 1)
+        conditions["lead.tag IN (?, ?)"] = both
     elif only.terms and tx.is_sqlite and not selection.repo_id and _hits_lead(tx, only, is_for_a_page):
         matching, query = run_texts.holding(tx, only.terms)
         tables, leading_values = _FROM_HITS.format(matching), [query, query]
@@ -134,7 +138,8 @@ def _on_the_row(tx: Transaction, only: RunFilter) -> dict[str, list[object]]:
         conditions["status = ?"] = [only.status]
     if only.verdict:
         verdict, values = counted_verdict(tx, only)
-        conditions[f"coalesce({verdict}, 'none') = ?"] = [*values, only.verdict]
+        test, wanted = ("!=", "none") if only.verdict == JUDGED else ("=", only.verdict)
+        conditions[f"coalesce({verdict}, 'none') {test} ?"] = [*values, wanted]
     if only.connector:
         conditions["instr(connectors, ?) > 0"] = [runs.joined([only.connector])]
     if only.terms:
@@ -221,7 +226,7 @@ def _only_for_the_oldest(covered: Selection) -> tuple[str, list[object]]:
 
 def _leading_tag(tx: Transaction, selection: Selection, only: RunFilter, required: list[int]) -> int | None:
     """Picks the tag with the fewest runs, if the query is best started from it."""
-    is_own_verdict = only.verdict not in (None, "none") and not counted_verdict(tx, only)[1]
+    is_own_verdict = only.verdict not in (None, "none", JUDGED) and not counted_verdict(tx, only)[1]
     on_rows: dict[run_tags.Kind, str | None] = {
         "status": None if only.status == "completed" else only.status,
         "verdict": only.verdict if is_own_verdict else None,
@@ -238,6 +243,14 @@ def _leading_tag(tx: Transaction, selection: Selection, only: RunFilter, require
     most = FEW if selection.repo_id else MANY
     count, tag = min((run_tags.count(tx, each, only.since, only.until, most), each) for each in tags)
     return None if selection.repo_id and count == FEW else tag
+
+
+def _tags_of_few_judged(tx: Transaction, selection: Selection, only: RunFilter) -> list[object]:
+    """Gives the tags of both verdicts, if they find every judged run, and so few that those can be sorted."""
+    if counted_verdict(tx, only)[1] or untagged_runs.any_in(tx, selection.namespace):
+        return []
+    tags = [run_tags.number(selection.namespace, ("verdict", each)) for each in ("right", "wrong")]
+    return [*tags] if all(run_tags.count(tx, each, 0, END, FEW) < FEW for each in tags) else []
 
 
 def _covers_few(tx: Transaction, selection: Selection) -> bool:
