@@ -36,6 +36,7 @@ PRINTED = {
     "drive.md": ["art_v1_"],
     "events.md": ["cf.artifacts.repo.run.recorded", "async () => 11", "whsec_"],
     "examples.md": ["Unverified example 1", "count-red", "accuracy"],
+    "figures.md": ["too few", "my-own-model", "gpt-4o"],
     "fleet.md": ["card expired", "How many orders are open?", "day,model,runs"],
     "forgetting.md": ["Repos purged: 1", "login('[REDACTED]')", "was_banned  yes"],
     "git.md": ["Add the weights"],

@@ -110,7 +110,7 @@ def test_a_batch_costs_as_much_whatever_its_size(parts, monkeypatch):
     async def run():
         return {await counts(size) for size in (1, 7, 200)}
 
-    assert asyncio.run(run()) == {(2, 2, 2) if parts.storage.catalog.is_shared else (12, 13, 22)}
+    assert asyncio.run(run()) == {(2, 2, 2) if parts.storage.catalog.is_shared else (12, 13, 23)}
 
 
 def test_each_write_of_a_batch_is_judged_after_the_ones_before_it(parts):

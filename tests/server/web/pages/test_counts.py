@@ -50,8 +50,9 @@ def test_every_count_opens_its_runs(visit, filled, query, pattern):
 
 def test_the_overview_agrees_with_stats_and_sets_a_stray_date_aside(site, filled):
     page = site.get("counted")
-    [stats] = result(filled.get("/stats", since="1971-01-01"))
-    assert f"{stats['runs']} runs" in text(page) and f"${stats['cost_usd']:.2f}cost" in text(page)
+    [stats] = result(filled.get("/stats"))
+    assert f"{stats['runs']} runs" in text(page)
+    assert f"${stats['cost_usd']:.2f}cost" in text(page)
     assert "one mark for each hour" in text(page) and "Badly dated" in text(site.follow(page, "1 run"))
     failed = len(result(filled.get("/runs", failed_in="mail.send")))
     twins = len(result(filled.repo("agent-twin").get("/runs", failed_in="mail.send")))
@@ -92,6 +93,7 @@ def test_a_list_shows_and_keeps_every_filter_and_pages_both_ways(site, filled):
         "label": ["a=1", "b=2"],
         "called": "c",
         "failed_in": "f",
+        "error": "e",
     }
     assert every.keys() == RunFilters.model_fields.keys()
     page = site.get("counted/_runs", params=every)

@@ -153,7 +153,7 @@ def test_huge_binary_and_odd_content_stays_small_and_readable(visit, repo, git):
     client = visit(repo.mint("read"))
     for path, wanted in {
         "": "odd",
-        "/..": "2 completed",
+        "/..": "3 completed",
         f"/runs/{huge}": r"\ud800 \x1b[31m \u202e",
         f"/runs/{huge}?calls=950": '"n": 999',
         f"/runs/{pushed}": "3 calls",
