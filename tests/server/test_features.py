@@ -78,3 +78,19 @@ def test_running_until_idle_follows_writes_and_tasks_without_a_pause(tmp_path):
 
     with_jobs(tmp_path, [Job("working", work, pause=3600)], watch)
     assert steps == ["job", "task", "job"]
+
+
+def test_a_job_stops_even_if_it_fails_while_it_is_cancelled(tmp_path):
+    started = asyncio.Event()
+
+    async def work():
+        try:
+            started.set()
+            await asyncio.sleep(60)
+        finally:
+            rounds.append(1)
+            raise OSError("its clean-up failed")
+
+    rounds = []
+    with_jobs(tmp_path, [Job("trying", work, pause=0)], lambda _: started.wait())
+    assert rounds == [1]

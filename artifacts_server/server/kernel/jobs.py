@@ -131,6 +131,9 @@ class _RunningJob:
         await asyncio.sleep(self.job.pause)
         while True:
             due = await self.run_once()
+            # A failure during the work's clean-up takes the place of its cancellation.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError
             await asyncio.sleep(self._backoff)
             with suppress(TimeoutError):
                 async with asyncio.timeout(due):

@@ -86,7 +86,7 @@ def every_request(repo):
         "collect_garbage": {"grace_seconds": 0},
         "set_limits": {},
         "set_scope": {},
-        "set_prices": {"prices": {}},
+        "set_prices": {"models": {}},
         "merge": {"source": "side", "dry_run": True},
         "shallow_fork": {"source": {"name": repo.name}},
         "upload_lfs_object": "some bytes",

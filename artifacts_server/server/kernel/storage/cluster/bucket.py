@@ -165,9 +165,9 @@ class BucketStore(PackStore):
 
     async def probe(self) -> float:
         try:
-            asked = asyncio.get_running_loop().run_in_executor(self._probing, self.instance)
-            if not await asyncio.wait_for(asked, SILENT_SECONDS):
-                raise Outage(AWAY) from FileNotFoundError("it has lost its instance id")
+            async with asyncio.timeout(SILENT_SECONDS):
+                if not await asyncio.get_running_loop().run_in_executor(self._probing, self.instance):
+                    raise Outage(AWAY) from FileNotFoundError("it has lost its instance id")
         except TimeoutError:
             raise Outage(AWAY) from None
         return PROBE_SECONDS
