@@ -47,7 +47,7 @@ assert.deepEqual(exported.map((each) => [each.sha, each.answer.length, each.verd
 const [commit] = await repo.log({ ref: "trunk", limit: 1 });
 assert.deepEqual(await repo.readCommit(run.sha), commit);
 const entries = await repo.readTree(commit.treeHash);
-assert.equal(await (await repo.readBlob(entries[2].hash)).text(), "async () => 1\n");
+assert.equal(await (await repo.readBlob(entries[2].hash)).text(), "async () => lamps.wall()\n");
 assert.equal((await repo.readFile({ ref: run.sha, path: "run.js" })).type, "text/plain; charset=utf-8");
 const missing = "1".repeat(40);
 for (const read of [repo.readCommit(missing), repo.readBlob(missing), repo.readTree(missing), repo.readFile({ ref: "trunk", path: "x" })]) {

@@ -321,17 +321,17 @@ def test_an_agent_is_shown_only_what_it_can_run(framework, model, namespace):
 
 
 def test_an_agent_takes_part_in_the_holdout(model, namespace):
-    teacher = PydanticAi(model, f"{namespace.name}/teacher")
+    teacher = PydanticAi(model, f"{namespace.name}/agent-ada")
     teacher.ask()
     assert teacher.memory.flush(30)
     result(namespace.request("PUT", "/scopes/shop", json={"holdout": 0.5}))
-    pupil, were_shown = PydanticAi(model, f"{namespace.name}/pupil"), []
+    pupil, were_shown = PydanticAi(model, f"{namespace.name}/agent-bob"), []
     while len({*were_shown}) < 2:
         pupil.ask()
         were_shown.append("from other agents" in model.prompts()[-1])
         assert len(were_shown) < 40
     assert pupil.memory.flush(30)
-    sides = [each["memory"] for each in reversed(result(namespace.get("/sessions", repo="pupil")))]
+    sides = [each["memory"] for each in reversed(result(namespace.get("/sessions", repo="agent-bob")))]
     assert sides == ["shown" if each else "withheld" for each in were_shown]
 
 
