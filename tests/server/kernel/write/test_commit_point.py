@@ -108,6 +108,7 @@ def test_a_batch_costs_as_much_whatever_its_size(parts, monkeypatch):
         return for_first_runs, for_further_runs, (await counted(with_everything))[1]
 
     async def run():
+        await counts(2)  # A namespace's first write also reads what was purged there.
         return {await counts(size) for size in (1, 7, 200)}
 
     assert asyncio.run(run()) == {(2, 2, 2) if parts.storage.catalog.is_shared else (12, 13, 23)}
