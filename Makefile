@@ -91,6 +91,7 @@ bench-cluster: cluster-services
 # QUESTIONS may name files of labelled questions.
 bench-examples: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks.example_quality $(QUESTIONS)
+	$(BIN)/python -m tests.benchmarks.example_trust $(QUESTIONS)
 	$(BIN)/python -m tests.benchmarks.example_learning docs/learning.svg
 	$(BIN)/python -m tests.benchmarks.example_speed
 

@@ -134,13 +134,13 @@ export function connect({ url, token, namespace, fetch = globalThis.fetch }) {
       }
     },
 
-    /** `verdict` is "right", "wrong", or null to take it back. */
-    async judgeRun(repo, run, verdict, { note } = {}) {
-      return camel(await result("PUT", `${repoPath(repo)}/runs/${segment(run)}/verdict`, { body: { verdict, note } }));
+    /** `verdict` is "right", "wrong", or null to take it back. `judge` names an automatic judge. */
+    async judgeRun(repo, run, verdict, { note, judge } = {}) {
+      return camel(await result("PUT", `${repoPath(repo)}/runs/${segment(run)}/verdict`, { body: { verdict, note, judge } }));
     },
 
-    async judgeSession(session, verdict, { repo, note } = {}) {
-      return result("PUT", `/sessions/${segment(session)}/verdict`, { query: { repo }, body: { verdict, note } });
+    async judgeSession(session, verdict, { repo, note, judge } = {}) {
+      return result("PUT", `/sessions/${segment(session)}/verdict`, { query: { repo }, body: { verdict, note, judge } });
     },
 
     async getRun(repo, run = "HEAD") {
@@ -327,8 +327,9 @@ function opening(shown, sections) {
 
 /** Renders the last of the examples. */
 function section(shown, limit, native) {
-  const { verdict, question, code, language, earlier = [], calls = [] } = shown.at(-1);
+  const { verdict, evidence, question, code, language, earlier = [], calls = [] } = shown.at(-1);
   const parts = [`### ${verdict === "right" ? "Verified" : "Unverified"} example ${shown.length} (${exampleRef(shown.at(-1))})`];
+  if (evidence && verdict !== "right") parts.push(evidence.summary);
   if (earlier.length) parts.push(`Asked just before:\n${fencedQuestion(earlier.at(-1), limit)}`);
   parts.push(`Question:\n${fencedQuestion(question, limit)}`);
   const json = (value, before = "") => (value == null ? "" : before + JSON.stringify(value));

@@ -1,20 +1,14 @@
 """Running the user's own agent on tasks: a question goes to its standard input, and it prints its answer."""
 
 import asyncio
-import os
-import signal
-import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any
 
 from pydantic import BaseModel
 
+from artifacts_server.audit.commands import run_command
 from artifacts_server.audit.tasks import Task, is_right
 from artifacts_server.common.intervals import wilson
-
-KEPT_BYTES = 100_000
-"""How much is read of the end of an agent's output."""
 
 
 class Attempt(BaseModel):
@@ -52,34 +46,8 @@ async def attempt_all(
 async def _ask(command: str, task: Task, seconds: float) -> tuple[str, str | None]:
     """Runs the command once, and returns what it printed and why it failed, if it did."""
     asked = "\n\n".join(filter(None, [task.question, task.guidelines])) + "\n"
-    # With pipes, a process that the agent leaves behind would keep this one waiting.
-    with (
-        tempfile.TemporaryFile() as question,
-        tempfile.TemporaryFile() as out,
-        tempfile.TemporaryFile() as err,
-    ):
-        question.write(asked.encode())
-        question.seek(0)
-        environment = os.environ | {"ARTIFACTS_TASK_ID": task.task_id.replace("\0", "")}
-        process = await asyncio.create_subprocess_shell(
-            command, stdin=question, stdout=out, stderr=err, env=environment, start_new_session=True
-        )
-        try:
-            status = await asyncio.wait_for(process.wait(), seconds)
-        except TimeoutError:
-            return _end_of(out), f"it took over {seconds:g} s (--timeout)"
-        finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                await process.wait()
-        last_words = _end_of(err).rpartition("\n")[2][:200]
-        return _end_of(out), f"it exited with {status}: {last_words}".removesuffix(": ") if status else None
-
-
-def _end_of(file: BinaryIO) -> str:
-    file.seek(max(0, file.seek(0, os.SEEK_END) - KEPT_BYTES))
-    return file.read().decode("utf-8-sig", "replace").strip()
+    done = await run_command(command, asked, {"ARTIFACTS_TASK_ID": task.task_id.replace("\0", "")}, seconds)
+    return done.output, done.failure
 
 
 def summarize(attempts: Sequence[Attempt]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from artifacts_server.cli import (
     figures,
     files,
     git_helper,
+    judges,
     maintenance,
     namespaces,
     repos,
@@ -53,6 +54,7 @@ for _command in (
     tokens.issuer,
     git_helper.git,
     evaluation.evaluate,
+    judges.judge_sessions,
 ):
     artifacts.add_command(_command)
 for _command in (
@@ -82,6 +84,8 @@ runs.run.add_command(figures.list_sessions)
 runs.run.add_command(figures.compare_sessions)
 runs.run.add_command(sessions.show_run)
 runs.run.add_command(sessions.judge_run)
+runs.run.add_command(sessions.review_sessions)
+runs.run.add_command(judges.list_judges)
 runs.run.add_command(audits.audit_runs)
 runs.run.add_command(connection.server_only(audits.replay_run))
 

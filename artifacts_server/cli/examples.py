@@ -40,7 +40,9 @@ def add_example(
     added = client.add_example(repo, found.sha, question=question or found.intent, **fields)
     show_one(
         added.model_dump(
-            exclude=None if as_json else {"code", "mark", "record", "steps", "calls", "earlier"}
+            exclude=None
+            if as_json
+            else {"code", "mark", "record", "steps", "calls", "earlier", "confidence", "evidence"}
         ),
         as_json,
     )
@@ -77,7 +79,7 @@ def search_examples(
         if unrelated := sum(each.score < least for each in found):
             click.echo(f"Left out {unrelated} with a score below {least}, as unrelated.", err=True)
     else:
-        show_many(found, ["score", "id", "repo", "sha", "task", "verdict", "question"], as_json)
+        show_many(found, ["score", "confidence", "id", "repo", "sha", "task", "verdict", "question"], as_json)
 
 
 @example.command("list")
@@ -89,7 +91,19 @@ def search_examples(
 def list_examples(client: "Client", limit: int, as_json: bool, **filters: Any) -> None:
     """List examples, newest first. RIGHT and WRONG count the judged runs that were shown each."""
     found = collect(partial(client.list_examples, **filters), limit)
-    columns = ["id", "scope", "task", "ok", "rolled_back", "verdict", "right", "wrong", "repo", "question"]
+    columns = [
+        "id",
+        "scope",
+        "task",
+        "ok",
+        "rolled_back",
+        "verdict",
+        "confidence",
+        "right",
+        "wrong",
+        "repo",
+        "question",
+    ]
     show_many(found if as_json else [dict(each) | dict(each.record) for each in found], columns, as_json)
 
 
@@ -136,11 +150,16 @@ def scope() -> None:
 @with_client
 def list_scopes(client: "Client", namespace: str, as_json: bool) -> None:
     """List the scopes, with their settings and how many examples each has."""
-    show_many(
-        client.list_scopes(namespace),
-        ["scope", "values", "holdout", "examples", "offered", "verified"],
-        as_json,
-    )
+    listed = client.list_scopes(namespace)
+    show_many(listed, ["scope", "values", "holdout", "examples", "offered", "verified"], as_json)
+    for each in [] if as_json else listed:
+        if known := each.calibration:
+            click.echo(
+                f"\nIn {each.scope}, confidence has a Brier score of {known.brier} on "
+                f"{known.judged:,} verdicts. "
+                f"Lower is better, and one figure for all would score {known.baseline_brier}."
+            )
+            show_many(known.bands, ["confidence", "right", "examples"], as_json)
 
 
 @scope.command("set")
@@ -154,4 +173,4 @@ def list_scopes(client: "Client", namespace: str, as_json: bool) -> None:
 @with_client
 def set_scope(client: "Client", as_json: bool, **fields: Any) -> None:
     """Change a scope's settings. Those that are not given stay."""
-    show_one(client.set_scope(**fields), as_json)
+    show_one(client.set_scope(**fields).model_dump(exclude=None if as_json else {"calibration"}), as_json)

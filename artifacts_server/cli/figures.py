@@ -60,7 +60,11 @@ def list_sessions(client: "Client", place: str, limit: int, as_json: bool, **fil
         show_many(found, [], as_json)
         return
     rows = [each.model_dump() | {"cost usd": cost(each), "question": _start(each.question)} for each in found]
-    show_many(rows, ["repo", "session", "at", "verdict", "runs", "failed", "cost usd", "question"], as_json)
+    show_many(
+        rows,
+        ["repo", "session", "at", "verdict", "confidence", "runs", "failed", "cost usd", "question"],
+        as_json,
+    )
     explain_costs(found)
 
 

@@ -1,6 +1,7 @@
-"""The commands about one run or one session: show and judge."""
+"""The commands about one run or one session: show, judge and review."""
 
 import json
+import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -85,6 +86,12 @@ def show_run(
         _show_steps(steps)
 
 
+def read_session(client: "Client", repo: str, session: str | None, execution_id: str) -> "list[Run]":
+    """Fetches a session's runs in order. A run with no session is one of its own."""
+    listed = collect(partial(client.list_runs, repo, session=session)) if session else []
+    return [client.get_run(repo, name) for name in [each.sha for each in reversed(listed)] or [execution_id]]
+
+
 def _show_steps(steps: "list[Run]") -> None:
     question = answer = None
     for number, step in enumerate(steps, 1):
@@ -154,3 +161,56 @@ def judge_run(
     judged = client.judge_run(repo, run or _fetch_run(client, repo, None).sha, verdict, note=note)
     shown = {"sha", "execution_id", "intent", "verdict", "verdict_note", "judged_by", "judged_at"}
     show_one(judged.model_dump(include=None if as_json else shown), as_json)
+
+
+@click.command("review")
+@click.argument("namespace")
+@click.option("--scope", help="Only this scope's examples.")
+@click.option(
+    "--limit", "-n", type=click.IntRange(1, 200), help="The most sessions. [default: until you quit]"
+)
+@click.option("--list", "only_list", is_flag=True, help="List the queue, and ask nothing.")
+@json_option
+@with_client
+def review_sessions(
+    client: "Client", namespace: str, scope: str | None, limit: int | None, only_list: bool, as_json: bool
+) -> None:
+    """Judge the sessions whose verdicts teach the memory most, one after the other."""
+    if only_list or as_json:
+        listed = client.list_reviews(namespace, scope=scope, limit=limit)
+        show_many(listed, ["repo", "session", "execution_id", "question", "why"], as_json)
+        return
+    seen: set[tuple[str, str]] = set()
+    judged = 0
+    while len(seen) != limit:
+        queue = client.list_reviews(namespace, scope=scope, limit=min(len(seen) - judged + 1, 200))
+        if not (item := next((each for each in queue if (each.repo, each.execution_id) not in seen), None)):
+            click.echo("Nothing more waits for a verdict.")
+            break
+        seen.add((item.repo, item.execution_id))
+        repo = f"{namespace}/{item.repo}"
+        steps = read_session(client, repo, item.session, item.execution_id)
+        click.secho(printable(f"\n{repo}, {item.session or item.execution_id}"), bold=True)
+        if not any(step.question for step in steps):
+            _section("Question", item.question)
+        _show_steps(steps)
+        _section("Why this one", item.why)
+        choice, note = _ask_for_verdict()
+        if choice == "quit":
+            break
+        if choice != "skip":
+            verdict: Verdict = "right" if choice == "right" else "wrong"
+            judge = client.judge_session if item.session else client.judge_run
+            judge(repo, item.session or item.execution_id, verdict, note=note)
+            judged += 1
+    click.echo(f"Sessions judged: {judged:,}")
+
+
+def _ask_for_verdict() -> tuple[str, str | None]:
+    """Reads a choice or its first letter, and a note after it. The end of the input quits."""
+    while True:
+        click.echo("[r]ight, [w]rong, [s]kip or [q]uit, and then any note: ", nl=False)
+        word, _, note = (sys.stdin.readline() or "quit").lstrip("\ufeff").strip().partition(" ")
+        for choice in ("right", "wrong", "skip", "quit"):
+            if word.lower().rstrip(":,") in (choice, choice[0]):
+                return choice, note.strip() or None

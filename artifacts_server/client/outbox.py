@@ -72,7 +72,11 @@ class Outbox:
     def _judge(self, kind: Kind, repo: str, name: str, verdict: Verdict | None, note: str | None) -> int:
         repo_path(repo)
         try:
-            content = Judge(verdict=verdict, note=note and well_formed(note)).model_dump_json().encode()
+            content = (
+                Judge(verdict=verdict, note=note and well_formed(note))
+                .model_dump_json(exclude={"judge"})
+                .encode()
+            )
         except ValidationError as invalid:
             raise ArtifactsError(
                 f"the verdict is not valid: {Problem.first_of(invalid).describe()}"

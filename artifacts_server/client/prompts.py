@@ -115,6 +115,8 @@ def _section(shown: Sequence[Example], limit: int, is_native: bool) -> str:
     """Renders the last of the examples."""
     *before, example = shown
     parts = [f"### {'Verified' if example.verified else 'Unverified'} example {len(shown)} ({example.ref})"]
+    if example.evidence and not example.verified:
+        parts.append(example.evidence.summary)
     if example.earlier:
         parts.append(f"Asked just before:\n{_question(example.earlier[-1], limit)}")
     parts.append(f"Question:\n{_question(example.question, limit)}")

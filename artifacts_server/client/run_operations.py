@@ -26,6 +26,7 @@ from artifacts_server.wire.examples import (
     Example,
     MarkedExample,
     NewExample,
+    Review,
     ScopeSummary,
     ScoredExample,
     Values,
@@ -33,7 +34,16 @@ from artifacts_server.wire.examples import (
 from artifacts_server.wire.prices import Prices
 from artifacts_server.wire.run_context import Label, label_text
 from artifacts_server.wire.run_queries import Comparison, SessionSummary, StatsRow, VerdictFilter
-from artifacts_server.wire.runs import Descendant, JudgedSession, Run, RunReceipt, RunSummary, Status, Verdict
+from artifacts_server.wire.runs import (
+    Descendant,
+    JudgedSession,
+    JudgeRecord,
+    Run,
+    RunReceipt,
+    RunSummary,
+    Status,
+    Verdict,
+)
 
 
 def _example_path(namespace: str, example_id: str) -> str:
@@ -137,20 +147,45 @@ class RunOperations:
 
     @operation
     def judge_run(
-        self, repo: str, run: str, verdict: Verdict | None, *, note: str | None = None
+        self,
+        repo: str,
+        run: str,
+        verdict: Verdict | None,
+        *,
+        note: str | None = None,
+        judge: str | None = None,
     ) -> Request[RunSummary]:
-        """Sets a run's verdict. None takes back the present one."""
+        """Sets a run's verdict. None takes back the present one. `judge` names an automatic judge."""
         path = f"{repo_path(repo)}/runs/{segment(run)}/verdict"
-        return Request("PUT", path, one(RunSummary), body=_judgement(verdict, note))
+        return Request("PUT", path, one(RunSummary), body=_judgement(verdict, note, judge))
 
     @operation
     def judge_session(
-        self, place: str, session: str, verdict: Verdict | None, *, note: str | None = None
+        self,
+        place: str,
+        session: str,
+        verdict: Verdict | None,
+        *,
+        note: str | None = None,
+        judge: str | None = None,
     ) -> Request[JudgedSession]:
         """Judges each run that the session has by now."""
         path, repo = _in_namespace(place)
         path += f"/sessions/{segment(session)}/verdict"
-        return Request("PUT", path, one(JudgedSession), given(repo=repo), _judgement(verdict, note))
+        return Request("PUT", path, one(JudgedSession), given(repo=repo), _judgement(verdict, note, judge))
+
+    @operation
+    def list_judges(self, namespace: str) -> Request[list[JudgeRecord]]:
+        """Lists the automatic judges, each with its record against plain verdicts."""
+        return Request("GET", f"{namespace_path(namespace)}/judges", many(JudgeRecord))
+
+    @operation
+    def list_reviews(
+        self, namespace: str, *, scope: str | None = None, limit: int | None = None
+    ) -> Request[list[Review]]:
+        """Lists the sessions whose verdicts would teach the memory most, the best first."""
+        query = given(scope=scope, limit=limit)
+        return Request("GET", f"{namespace_path(namespace)}/review", many(Review), query)
 
     @operation
     def get_run(self, repo: str, run: str = "HEAD") -> Request[Run]:
@@ -269,5 +304,5 @@ def _query(filters: Mapping[str, Any], **more: Any) -> dict[str, Any]:
     return query
 
 
-def _judgement(verdict: Verdict | None, note: str | None) -> bytes:
-    return json.dumps({"verdict": verdict, **given(note=note)}).encode()
+def _judgement(verdict: Verdict | None, note: str | None, judge: str | None) -> bytes:
+    return json.dumps({"verdict": verdict, **given(note=note, judge=judge)}).encode()

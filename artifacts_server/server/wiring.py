@@ -8,6 +8,8 @@ from artifacts_server.server.features.events import feature as events
 from artifacts_server.server.features.events.delivery import WebhookDelivery
 from artifacts_server.server.features.events.feed import Feed
 from artifacts_server.server.features.examples import feature as examples
+from artifacts_server.server.features.examples.confidence.evidence import Confidences
+from artifacts_server.server.features.examples.confidence.review import ReviewQueue
 from artifacts_server.server.features.examples.holdout import SessionSearch
 from artifacts_server.server.features.examples.methods import Methods
 from artifacts_server.server.features.examples.preparation import Preparation
@@ -86,7 +88,9 @@ def build(settings: Settings, opened: ExitStack) -> Services:
 
     vectors, methods = add(Vectors(catalog, settings)), add(Methods(storage, redactor))
     preparation = add(Preparation(catalog, methods, vectors, housekeeping.load))
-    search = add(ExampleSearch(catalog, vectors, methods, preparation, redactor, settings))
+    confidences = add(Confidences(catalog))
+    search = add(ExampleSearch(catalog, vectors, methods, preparation, confidences, redactor, settings))
+    add(ReviewQueue(catalog, search, confidences, methods))
     add(SessionSearch(catalog, search, redactor, secret))
 
     workspaces = Workspaces(storage, settings, redactor, ingest, tagging, FEATURES)

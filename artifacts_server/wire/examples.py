@@ -58,6 +58,24 @@ class SetScope(Body):
     )
 
 
+class CalibrationBand(Result):
+    """The judged examples whose confidence lies in one fifth of its range."""
+
+    examples: int
+    confidence: float
+    right: float
+
+
+class Calibration(Result):
+    """How well confidence has foretold a scope's verdicts. A Brier score is a mean squared error."""
+
+    judged: int
+    brier: float
+    baseline_brier: float
+    """The score of giving every example the scope's share of right verdicts."""
+    bands: list[CalibrationBand]
+
+
 class ScopeSummary(Result):
     scope: str
     values: Values
@@ -66,6 +84,7 @@ class ScopeSummary(Result):
     offered: int
     """How many of the examples a search can give."""
     verified: int
+    calibration: Calibration | None = None
 
 
 class ListExamples(Query):
@@ -91,6 +110,25 @@ class Record(Result):
 
     right: int = 0
     wrong: int = 0
+
+
+class Evidence(Result):
+    """What an example's confidence rests on, beside its record and its author's."""
+
+    agreeing: int = 0
+    """How many independent attempts at its question ended as it did."""
+    disagreeing: int = 0
+    program_right: int = 0
+    """How many other runs of the same program were judged right."""
+    program_wrong: int = 0
+    judges_right: int = 0
+    judges_wrong: int = 0
+    trouble: int = 0
+    """How many of its runs and calls failed, were repeated or found nothing."""
+    is_copy: bool = False
+    """Whether it follows an example that it was shown."""
+    summary: str = ""
+    """The confidence and all of this, as a sentence that holds no user's text."""
 
 
 class ExampleCall(Result):
@@ -126,6 +164,9 @@ class Example(Result):
     calls: list[ExampleCall] = Field(default_factory=list)
     gave_up: bool = False
     """Whether its answer says that there is none. A search then gives it only if it is verified."""
+    confidence: float | None = None
+    """How likely its run was right, from 0 to 1. The reply to an offer has none."""
+    evidence: Evidence | None = None
 
     @property
     def verified(self) -> bool:
@@ -147,3 +188,20 @@ class ScoredExample(Example):
 
 class MarkedExample(Example):
     descendants: list[Descendant]
+
+
+class ListReviews(Query):
+    scope: ExampleScope | None = None
+    limit: int = Field(20, ge=1, le=200)
+
+
+class Review(Result):
+    """A session that waits for a verdict."""
+
+    repo: str
+    session: str | None
+    execution_id: str
+    question: str | None
+    why: str
+    scope: str | None = None
+    confidence: float | None = None

@@ -10,7 +10,7 @@ from artifacts_server.common.clock import DAY_MS, now_ms
 from artifacts_server.common.validation import shaped
 from artifacts_server.wire.base import NO_NUL, Cursor, Query, Result, Time
 from artifacts_server.wire.run_context import MAX_LABEL_CHARACTERS, MAX_NAME_CHARACTERS, Name
-from artifacts_server.wire.runs import Status, Verdict, epoch_ms
+from artifacts_server.wire.runs import Opinion, Status, Verdict, epoch_ms
 
 MAX_LABEL_FILTERS = 16
 GROUPINGS = ("hour", "day", "repo", "model", "status", "session", "connector", "method", "error", "memory")
@@ -137,10 +137,15 @@ class SessionSummary(Result):
     """Its name, or None for a run that is a session of its own."""
     sha: str
     """The commit of its last run."""
+    execution_id: str
     at: Time
     question: str | None
     answer: str | None
     verdict: Verdict | None
+    confidence: float = 0.5
+    """How likely it was right, from 0 to 1."""
+    judges: dict[str, Opinion] = Field(default_factory=dict)
+    """The verdicts of automatic judges on its last run."""
     memory: Literal["shown", "withheld"] | None
     runs: int
     failed: int

@@ -19,7 +19,7 @@ from artifacts_server.wire.base import (
     Time,
     from_epoch_ms,
 )
-from artifacts_server.wire.run_context import Context, Label
+from artifacts_server.wire.run_context import Context, Label, Name
 from artifacts_server.wire.tokens import ExampleScope, Scope
 
 T = TypeVar("T")
@@ -57,6 +57,9 @@ SANDBOX_TRAILER, FOLLOWS_TRAILER = "Codemode-Sandbox", "Codemode-Follows"
 Status = Literal["completed", "error", "rejected", "rolled_back"]
 Verdict = Literal["right", "wrong"]
 Language = Literal["js", "python"]
+MAX_JUDGES = 16
+"""The most automatic judges of one run."""
+
 Task = Annotated[str, Field(min_length=1, max_length=256, pattern=NO_NUL)]
 Note = Annotated[str, Field(max_length=MAX_NOTE_CHARACTERS, pattern=NO_NUL)]
 Question = Annotated[str, Field(max_length=MAX_QUESTION_CHARACTERS, pattern=NOT_BLANK)]
@@ -151,12 +154,20 @@ class RunRecord(GivenVerdict, Context):
     example: RunExample | None = None
     branch: str | None = None
     session_judgement: GivenVerdict | None = None
+    judges: dict[Name, GivenVerdict] | None = Field(None, max_length=MAX_JUDGES)
     examples: list[ExportedExample] | None = Field(None, max_length=MAX_BATCH_RUNS)
     # A line of an export has these two. They are not stored.
     repo: Any = None
     sha: Any = None
 
-    _IGNORABLE = (*run_context.FIELDS, "branch", *GivenVerdict.model_fields, "session_judgement", "examples")
+    _IGNORABLE = (
+        *run_context.FIELDS,
+        "branch",
+        *GivenVerdict.model_fields,
+        "session_judgement",
+        "judges",
+        "examples",
+    )
 
 
 class RunBatch(Body):
@@ -177,6 +188,28 @@ class Judge(Body):
 
     verdict: Verdict | None
     note: Note | None = None
+    judge: Name | None = Field(
+        None, description="The rule or model that gave it. Such a verdict is kept beside the run's own."
+    )
+
+
+class Opinion(Result):
+    """The verdict of an automatic judge."""
+
+    verdict: Verdict
+    note: str | None = None
+
+
+class JudgeRecord(Result):
+    """An automatic judge's counts of sessions."""
+
+    name: str
+    judged: int
+    compared: int
+    """How many of them also have a plain verdict."""
+    agreed: int
+    passed_wrong: int
+    failed_right: int
 
 
 class JudgedSession(Result):

@@ -7,6 +7,7 @@ from itertools import groupby, islice
 from typing import Any
 
 from artifacts_server.server.features.examples import giving_up, steps, value_shapes
+from artifacts_server.server.features.examples.confidence import attempts
 from artifacts_server.server.features.examples.hiding.hiding import Hiding, Program
 from artifacts_server.server.features.examples.sql import example_scopes, example_texts, examples
 from artifacts_server.server.features.examples.sql.example_texts import Call, Method, Step
@@ -88,6 +89,7 @@ class Methods:
             sandbox=_sandbox(parts, code),
             gave_up=giving_up.is_given_up(answers[-1:], [step for step in recorded if step.is_part][-1]),
             tags=sorted({each for step in (own, *parts) for each in _tags(step)}),
+            attempt=attempts.describe(tx, example, recorded),
         )
 
     def _calls(self, step: RecordedStep, hiding: Hiding, code: str) -> list[Call]:

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from artifacts_server.errors import InvalidInput, Unavailable
 from artifacts_server.server.features.examples import descendants, records
+from artifacts_server.server.features.examples.confidence.evidence import Confidences
 from artifacts_server.server.features.examples.methods import Methods
 from artifacts_server.server.features.examples.recall.search import ExampleSearch
 from artifacts_server.server.features.examples.sql.examples import State
@@ -149,7 +150,7 @@ async def _show_examples(visit: Visit, asked: dict[str, str]) -> web.Response:
 async def example_page(visit: Visit) -> web.Response:
     query, catalog, grant = visit.query(_DescendantsQuery), visit.catalog, visit.grant
     example = await records.read(catalog, grant, visit.namespace, visit.request.match_info["id"])
-    [example] = await visit.services[Methods].read([example])
+    [example] = await visit.services[Confidences].assessed(await visit.services[Methods].read([example]))
     found = await descendants.descendants(catalog, grant, example)
     kinds = {kind: [run for run in found if run.depth == 1 and is_of(run)] for kind, is_of in _KINDS.items()}
     chosen, first = kinds[query.runs] if query.runs else found, (query.page - 1) * RUNS_PER_PAGE

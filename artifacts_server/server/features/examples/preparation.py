@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+import msgspec
+
 from artifacts_server.common.concurrency import logged_failure
 from artifacts_server.errors import Unavailable
 from artifacts_server.server.features.examples import methods, tools
@@ -76,7 +78,9 @@ class Preparation:
             code, language = methods.joined(method.steps, example, True)
             needed = tools.needed(code, language, (call for step in method.steps for call in step.calls))
             whole = asked.features._replace(
-                program=programs.signature(code, language, example.question), tools="\n".join(needed)
+                program=programs.signature(code, language, example.question),
+                tools="\n".join(needed),
+                attempt=method.attempt and msgspec.msgpack.encode(method.attempt),
             )
             new_shape = None if asked.shape == stored_shapes[example.shape_id] else asked.shape
             prepared.append(_Prepared(example, generations[example.repo_id], method, whole, new_shape))

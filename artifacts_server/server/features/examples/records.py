@@ -113,6 +113,7 @@ def new(actor: Grant, sha: str, run: Run | NewRun | None, draft: ExampleDraft) -
         language=draft.language,
         code=draft.code,
         earlier=draft.earlier,
+        offered_by=actor.token_id,
     )
     return NewExample(
         example if draft.ok in (None, is_ok) else _marked(example, actor, not is_ok),

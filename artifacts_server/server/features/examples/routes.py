@@ -1,8 +1,12 @@
 """The API's routes for examples and their scopes."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from artifacts_server.common.concurrency import in_thread
 from artifacts_server.server.features.examples import records
+from artifacts_server.server.features.examples.confidence.evidence import Confidences
+from artifacts_server.server.features.examples.confidence.review import ReviewQueue
 from artifacts_server.server.features.examples.descendants import descendants
 from artifacts_server.server.features.examples.holdout import SessionSearch
 from artifacts_server.server.features.examples.methods import Methods
@@ -10,18 +14,20 @@ from artifacts_server.server.features.examples.preparation import Preparation
 from artifacts_server.server.features.examples.sql.examples import Example as ExampleRow
 from artifacts_server.server.kernel.web import inputs
 from artifacts_server.server.kernel.web.caller import Call
-from artifacts_server.server.kernel.web.endpoint import Api, N
+from artifacts_server.server.kernel.web.endpoint import Api, N, explain_missing_namespace
 from artifacts_server.wire.base import Deleted, Page, from_epoch_ms
 from artifacts_server.wire.examples import (
     AddExample,
     Example,
     ExampleCall,
     ListExamples,
+    ListReviews,
     Mark,
     MarkedExample,
     MarkExample,
     NewExample,
     Record,
+    Review,
     ScopeSummary,
     ScoredExample,
     SearchExamples,
@@ -50,7 +56,11 @@ def _fields(row: ExampleRow) -> dict[str, Any]:
 
 
 async def _shown_fields(call: Call, row: ExampleRow) -> dict[str, Any]:
-    return _fields((await call.services[Methods].read([row]))[0])
+    return _fields((await _shown(call, [row]))[0])
+
+
+async def _shown(call: Call, rows: Sequence[ExampleRow]) -> list[ExampleRow]:
+    return await call.services[Confidences].assessed(await call.services[Methods].read(rows))
 
 
 def _namespace_and_id(call: Call) -> tuple[str, str]:
@@ -68,7 +78,9 @@ async def add_example(call: Call, body: AddExample) -> NewExample:
     await call.count_write()
     row, redacted = await records.add_commit(call.storage, call.services.redactor, address, body)
     await call.services[Preparation].after_offer(call.namespace, {row.id: row.scope})
-    return NewExample(**await _shown_fields(call, row), redacted=redacted)
+    # Its confidence is left out, or each of many offers would have the model fitted anew.
+    [shown] = await call.services[Methods].read([row])
+    return NewExample(**_fields(shown), redacted=redacted)
 
 
 @api.route("POST", N + "/examples/search")
@@ -84,7 +96,7 @@ async def list_examples(call: Call, query: ListExamples) -> Page[Example]:
     page = await records.list_examples(call.catalog, call.grant, call.namespace, query)
     if query.scope and not page.items:
         await _explain_empty_scope(call, query.scope)
-    whole = {row.id: row for row in await call.services[Methods].read(page.items)}
+    whole = {row.id: row for row in await _shown(call, page.items)}
     return page.map(lambda row: Example(**_fields(whole[row.id])))
 
 
@@ -119,7 +131,15 @@ async def list_descendants(call: Call) -> list[Descendant]:
 
 @api.route("GET", N + "/scopes")
 async def list_scopes(call: Call) -> list[ScopeSummary]:
-    return await records.summarize_scopes(call.catalog, call.grant, call.namespace)
+    listed = await records.summarize_scopes(call.catalog, call.grant, call.namespace)
+    return [await _with_calibration(call, each) for each in listed]
+
+
+async def _with_calibration(call: Call, summary: ScopeSummary) -> ScopeSummary:
+    if summary.offered - summary.verified == summary.examples:
+        return summary
+    assessment = await call.services[Confidences].of_scope(call.namespace, summary.scope)
+    return summary.model_copy(update={"calibration": await in_thread(assessment.calibration)})
 
 
 @api.route("PUT", N + "/scopes/{scope}")
@@ -127,4 +147,12 @@ async def set_scope(call: Call, body: SetScope) -> ScopeSummary:
     scope = inputs.validated(ListExamples, {"scope": call.request.match_info["scope"]}).scope or ""
     await records.set_scope(call.catalog, call.grant, call.namespace, scope, body)
     listed = await records.summarize_scopes(call.catalog, call.grant, call.namespace)
-    return next(each for each in listed if each.scope == scope)
+    return await _with_calibration(call, next(each for each in listed if each.scope == scope))
+
+
+@api.route("GET", N + "/review")
+async def list_reviews(call: Call, query: ListReviews) -> list[Review]:
+    found = await call.services[ReviewQueue].next(call.grant, call.namespace, query)
+    if not found:
+        await (_explain_empty_scope(call, query.scope) if query.scope else explain_missing_namespace(call))
+    return found

@@ -40,6 +40,8 @@ class RecordedStep(NamedTuple):
     sandbox: str | None
     is_part: bool
     """Whether it belongs to the solution. Any other step only tells what the agent had seen."""
+    failures: int = 0
+    """How many of its calls failed, or else 1 if the run did."""
 
 
 def calls_as_code(log: Sequence[Any]) -> str:
@@ -100,7 +102,9 @@ def _step(
     files: RunFiles, redactor: Redactor, sha: str, execution_id: str | None, is_part: bool, *, has_room: bool
 ) -> RecordedStep:
     trailers = run_message.read_trailers(files.message.decode("utf-8", "replace"))
-    calls, outcome = (_worked(files.calls()), files.result()) if has_room else ([], {})
+    log, outcome = (files.calls(), files.result()) if has_room else ([], {})
+    calls = _worked(log)
+    failed = sum(isinstance(each, dict) and details.has_failed(each) for each in log)
     code = None
     if is_part and files.size(CODE_FILES[files.language] if files.language else CALLS_FILE) <= MAX_CODE_BYTES:
         # A pushed run was not redacted.
@@ -115,6 +119,7 @@ def _step(
         context=run_context.decode(trailers.get(CONTEXT_TRAILER.lower(), "")),
         sandbox=trailers.get(SANDBOX_TRAILER.lower()),
         is_part=is_part,
+        failures=failed or int(isinstance(outcome, dict) and bool(outcome.get("error"))),
     )
 
 

@@ -156,13 +156,14 @@ def _summaries(
     summed = {seq: dict(zip(("verdict", *sums), row, strict=True)) for seq, *row in rows}
     steps = {each[name] for each in summed.values() for name in ("last", "asking", "answering")} - {None}
     sql = (
-        "SELECT seq, name, session, sha, at, context FROM given CROSS JOIN runs ON seq = column1 "
+        "SELECT seq, name, session, sha, execution_id, at, context FROM given CROSS JOIN runs "
+        "ON seq = column1 "
         "CROSS JOIN repos ON id = repo_id WHERE TRUE"
     )
     by_seq = {seq: row for seq, *row in tx.rows_given([*zip(steps)], sql)}
 
     def summary(fields: dict[str, Any]) -> SessionSummary:
-        repo, session, sha, at, _ = by_seq[fields["last"]]
+        repo, session, sha, execution_id, at, _ = by_seq[fields["last"]]
         question, answer = (
             fields[step] and json.loads(by_seq[fields[step]][-1]).get(name)
             for step, name in (("asking", "question"), ("answering", "answer"))
@@ -172,6 +173,7 @@ def _summaries(
             repo=repo,
             session=session,
             sha=sha,
+            execution_id=execution_id,
             at=from_epoch_ms(at),
             question=question,
             answer=answer,

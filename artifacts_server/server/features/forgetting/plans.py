@@ -15,7 +15,7 @@ from artifacts_server.server.features.examples.sql.examples import Example
 from artifacts_server.server.features.forgetting import lfs_files
 from artifacts_server.server.features.forgetting.lfs_files import Successor
 from artifacts_server.server.features.forgetting.scrubbing import Scrubber
-from artifacts_server.server.features.judgements.sql import judgements
+from artifacts_server.server.features.judgements.sql import judgements, opinions
 from artifacts_server.server.features.runs import history
 from artifacts_server.server.features.runs.run_files import OWN_FILES, RunFiles
 from artifacts_server.server.features.runs.sql import carried_runs, runs
@@ -309,6 +309,9 @@ def texts_beside_git(tx: Transaction, repo: Repo) -> set[str | None]:
     texts = {repo.description}
     for owner in (repo.id, judgements.displaced(repo.id)):
         given = [each for both in judgements.of_repo(tx, owner).values() for each in both if each]
+        for of_run in opinions.of_repo(tx, owner).values():
+            texts.update(of_run)
+            given += of_run.values()
         texts.update(text for each in given for text in (each.note, each.judged_by))
         texts.update(examples.texts(tx, owner))
     return texts

@@ -5,7 +5,7 @@ from functools import partial
 
 from artifacts_server.server.features.declaration import Feature, Merged, Rewritten
 from artifacts_server.server.features.judgements import judging, routes
-from artifacts_server.server.features.judgements.sql import displaced_runs, judgements, verdicts
+from artifacts_server.server.features.judgements.sql import displaced_runs, judgements, opinions, verdicts
 from artifacts_server.server.features.judgements.sql.judgements import Judged
 from artifacts_server.server.features.merges import handovers
 from artifacts_server.server.features.runs.sql import runs
@@ -69,6 +69,7 @@ def _merged(tx: Transaction, merged: Merged) -> None:
     commits = {(target.id, each.target_execution_id): each.target_sha for each in copies}
     newer = handovers.newer_judgements(tx, source, target, copies)
     judging.save_and_announce(tx, actor, {target.id: target}, commits, newer)
+    handovers.pass_opinions_on(tx, source, target, copies)
 
 
 def _purged(tx: Transaction, rewritten: Rewritten) -> None:
@@ -83,6 +84,16 @@ def _purged(tx: Transaction, rewritten: Rewritten) -> None:
     }
     changed = {each: judged for each, judged in after.items() if before.get(each) != judged}
     judgements.replace(tx, dict.fromkeys(before.keys() - after.keys(), Judged()) | changed)
+    given = opinions.of_repo(tx, repo.id)
+    opinions.remove(tx, given)
+    opinions.save(
+        tx,
+        {
+            (repo.id, plan.execution_id(execution_id)): opinions.edited(given[repo.id, execution_id], scrub)
+            for execution_id, sha in runs.commits_of_executions(tx, repo.id, [each for _, each in given])
+            if sha not in plan.dropped
+        },
+    )
 
 
 async def _collected(storage: Storage, repo_id: str) -> None:

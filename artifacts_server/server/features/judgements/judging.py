@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from artifacts_server.common.clock import now_ms
 from artifacts_server.errors import Conflict, Forbidden, NotFound, TooLarge, Unavailable
-from artifacts_server.server.features.judgements.sql import judgements, verdicts
+from artifacts_server.server.features.judgements.sql import judgements, opinions, verdicts
 from artifacts_server.server.features.judgements.sql.judgements import Execution, Judged, Judgement
 from artifacts_server.server.features.runs import history
 from artifacts_server.server.features.runs.details import Tagging
@@ -16,8 +16,9 @@ from artifacts_server.server.features.runs.sql.run_sessions import MAX_STEPS, Se
 from artifacts_server.server.features.runs.sql.runs import Run
 from artifacts_server.server.kernel.auth import access, credentials
 from artifacts_server.server.kernel.auth.access import Address
+from artifacts_server.server.kernel.auth.credentials import reading
 from artifacts_server.server.kernel.auth.grants import Grant
-from artifacts_server.server.kernel.catalog import events, repos
+from artifacts_server.server.kernel.catalog import events, purged_texts, repos
 from artifacts_server.server.kernel.catalog.repos import Repo, Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.read import content
@@ -25,7 +26,7 @@ from artifacts_server.server.kernel.read.content import Contents
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.wire import name_rules
-from artifacts_server.wire.runs import JudgedSession, RunSummary, Verdict
+from artifacts_server.wire.runs import MAX_JUDGES, JudgedSession, JudgeRecord, RunSummary, Verdict
 
 ALL_REPOS = "*"
 
@@ -35,6 +36,8 @@ class Ruling(NamedTuple):
 
     verdict: Verdict | None
     note: str | None = None
+    judge: str | None = None
+    """The name of the automatic judge whose opinion it is."""
 
 
 class Judging:
@@ -67,12 +70,16 @@ class Judging:
             if not runs.by_commit(tx, repo.id, run.sha):
                 raise NotFound("Run not found: it was removed or rewritten meanwhile")
             actor, execution = credentials.confirmed(tx, address.grant), (repo.id, run.execution_id)
+            if ruling.judge:
+                _opine(tx, actor, [latest], [execution], ruling)
+                return run
             own, of_session = _judge(tx, actor, [latest], {execution: run.sha}, ruling, False)[execution]
             shown = own or of_session
             return run._replace(judgement=shown if shown and shown.verdict else None)
 
         judged = await catalog.write_frequent(save)
-        self._count(repo.namespace, ruling.verdict)
+        if not ruling.judge:
+            self._count(repo.namespace, ruling.verdict)
         return history.summary(judged)
 
     async def session_repos(self, grant: Grant, namespace: str, repo: str | None, name: str) -> list[Repo]:
@@ -109,7 +116,7 @@ class Judging:
         grant.require_scope("append")
         having, ruling = await self.session_repos(grant, namespace, repo, name), self._redacted(ruling)
 
-        def save(tx: Transaction) -> dict[Execution, Judged]:
+        def save(tx: Transaction) -> list[Verdict | None]:
             commits = {
                 (each.id, step.execution_id): step.sha
                 for each in having
@@ -120,19 +127,62 @@ class Judging:
                     f"the session has more than the limit of {MAX_STEPS:,} runs: judge them one by one"
                 )
             latest = [access.latest(tx, each) for each in having]
-            return _judge(tx, credentials.confirmed(tx, grant), latest, commits, ruling, True)
+            actor = credentials.confirmed(tx, grant)
+            if ruling.judge:
+                _opine(tx, actor, latest, [*commits], ruling)
+                return [ruling.verdict] * len(commits)
+            return [each.verdict for each in _judge(tx, actor, latest, commits, ruling, True).values()]
 
         judged = await self._storage.catalog.write_frequent(save)
-        for each in having:
+        for each in [] if ruling.judge else having:
             self._count(each.namespace, ruling.verdict)
-        if kept := sum(each.verdict != ruling.verdict for each in judged.values()):
+        if kept := sum(each != ruling.verdict for each in judged):
             tell(f"Steps that keep their own verdict, because it has a note: {kept:,}")
         return JudgedSession(
             session=name, verdict=ruling.verdict, runs=len(judged), repos=[each.name for each in having]
         )
 
     def _redacted(self, ruling: Ruling) -> Ruling:
-        return ruling._replace(note=self._redactor.text(ruling.note) if ruling.note else None)
+        verdict, note, judge = ruling
+        name = judge and self._redactor.begin(judge).identifier(judge)
+        return Ruling(verdict, self._redactor.text(note) if note else None, name)
+
+
+@reading
+def list_judges(tx: Transaction, grant: Grant, namespace: str) -> list[JudgeRecord]:
+    return [
+        JudgeRecord(
+            name=name,
+            judged=record.total(),
+            compared=sum(count for (_, plain), count in record.items() if plain),
+            agreed=record["right", "right"] + record["wrong", "wrong"],
+            passed_wrong=record["right", "wrong"],
+            failed_right=record["wrong", "right"],
+        )
+        for name, record in sorted(opinions.records(tx, grant.selection(namespace)).items())
+    ]
+
+
+def _opine(
+    tx: Transaction, actor: Grant, named: Sequence[Repo], executions: Sequence[Execution], ruling: Ruling
+) -> None:
+    """Saves an automatic judge's verdict on the executions."""
+    for repo in named:
+        actor.require("append", repo.namespace, repo.name, repo)
+    tx.lock(*(repo.id for repo in named))
+    given = {str(ruling.judge): Judgement(ruling.verdict, actor.token_id, actor.scope, now_ms(), ruling.note)}
+    of_repo = {repo.id: opinions.edited(given, purged_texts.scrub_for(tx, repo)) for repo in named}
+    for (repo_id, execution_id), present in opinions.of_executions(tx, executions).items():
+        [judge] = of_repo[repo_id]
+        if judge not in present and len(present) >= MAX_JUDGES:
+            raise TooLarge(f"execution {execution_id} has the limit of {MAX_JUDGES} judges", pointer="/judge")
+        if judge in present and present[judge].binds(actor.scope):
+            raise Forbidden(
+                f"Insufficient permissions: that judge's verdict on execution {execution_id} was given "
+                f"with the {present[judge].judged_scope} scope, and the token has {actor.scope}",
+                pointer="/judge",
+            )
+    opinions.save(tx, {each: of_repo[each[0]] for each in executions})
 
 
 def _judge(

@@ -1,13 +1,15 @@
 """The routes that judge a run or a session."""
 
+from artifacts_server.server.features.judgements import judging
 from artifacts_server.server.features.judgements.judging import Judging, Ruling
 from artifacts_server.server.kernel.web.caller import Call
-from artifacts_server.server.kernel.web.endpoint import Api, N, R
+from artifacts_server.server.kernel.web.endpoint import Api, N, R, explain_missing_namespace
 from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.run_queries import InRepo
 from artifacts_server.wire.runs import (
     Judge,
     JudgedSession,
+    JudgeRecord,
     RunSummary,
 )
 
@@ -31,8 +33,15 @@ async def judge_session(call: Call, query: InRepo, body: Judge) -> JudgedSession
     )
 
 
+@api.route("GET", N + "/judges", large=True)
+async def list_judges(call: Call) -> list[JudgeRecord]:
+    if not (found := await judging.list_judges(call.catalog, call.grant, call.namespace)):
+        await explain_missing_namespace(call)
+    return found
+
+
 def _read_ruling(call: Call, body: Judge) -> Ruling:
     if body.note and not body.verdict:
         call.tell("Ignored the field 'note': only a verdict can have one")
-        return Ruling(None)
-    return Ruling(body.verdict, body.note)
+        return Ruling(None, judge=body.judge)
+    return Ruling(body.verdict, body.note, body.judge)

@@ -1,7 +1,7 @@
 """Passing a run's judgements and examples on to another repo that holds the same run."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from artifacts_server.server.features.examples.sql import example_texts, examples
 from artifacts_server.server.features.examples.sql.example_texts import Method
 from artifacts_server.server.features.forgetting import purges
-from artifacts_server.server.features.judgements.sql import judgements, verdicts
+from artifacts_server.server.features.judgements.sql import judgements, opinions, verdicts
 from artifacts_server.server.features.judgements.sql.judgements import Execution, Judged
 from artifacts_server.server.features.runs.sql import lineage, run_sessions, runs
 from artifacts_server.server.features.runs.sql.run_sessions import Session
@@ -138,6 +138,11 @@ def newer_judgements(
     }
 
 
+def pass_opinions_on(tx: Transaction, source: Repo, target: Repo, copies: Iterable[Copy]) -> None:
+    pairs = {(source.id, each.execution_id): (target.id, each.target_execution_id) for each in copies}
+    opinions.pass_on(tx, pairs, purged_texts.scrub_for(tx, target))
+
+
 def move_examples(tx: Transaction, source: Repo, target: Repo, copies: Sequence[Copy]) -> None:
     """Moves the examples of these runs to the target, unless it has the same one or has purged its text."""
     scrub = purged_texts.scrub_for(tx, target) if copies else str
@@ -198,6 +203,7 @@ def before_deletion(tx: Transaction, repo: Repo) -> dict[Repo, dict[Copy, Judged
         verdicts.save_without_purged_texts(
             tx, {heir.id: heir}, new := {key: each for key, each in newer.items() if key not in present}
         )
+        pass_opinions_on(tx, repo, heir, copies.values())
         # An example that was judged wrong here must not be offered as right from there.
         fitting = [
             each

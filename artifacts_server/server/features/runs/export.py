@@ -14,8 +14,9 @@ from artifacts_server.server.features.examples.records import ExampleDraft
 from artifacts_server.server.features.examples.sql import examples
 from artifacts_server.server.features.examples.steps import calls_as_code
 from artifacts_server.server.features.judgements import judging
-from artifacts_server.server.features.judgements.sql import judgements
+from artifacts_server.server.features.judgements.sql import judgements, opinions
 from artifacts_server.server.features.judgements.sql.judgements import Judged, Judgement
+from artifacts_server.server.features.judgements.sql.opinions import Opinions
 from artifacts_server.server.features.runs import history
 from artifacts_server.server.features.runs.details import Tagging
 from artifacts_server.server.features.runs.planning import Recorded
@@ -38,7 +39,7 @@ from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.wire import js_json
 from artifacts_server.wire.base import from_epoch_ms, iso
 from artifacts_server.wire.run_records import record_of
-from artifacts_server.wire.runs import GivenVerdict, epoch_ms
+from artifacts_server.wire.runs import MAX_JUDGES, GivenVerdict, epoch_ms
 
 RUNS_AT_ONCE = 64
 BLOCK_BYTES = 1 << 20
@@ -112,6 +113,9 @@ def work_fields(tx: Transaction, grant: Grant, run: Run) -> dict[str, Any]:
     execution = run.repo_id, run.execution_id
     if run.judgement and (of_session := judgements.of_executions(tx, [execution])[execution].of_session):
         fields["session_judgement"] = _stated(of_session)
+    given = opinions.of_executions(tx, [execution]).get(execution, {})
+    if judges := {judge: _stated(each) for judge, each in given.items() if each.verdict}:
+        fields["judges"] = judges
     if offered := records.of_commit(tx, grant, run.repo_id, run.sha):
         fields["examples"] = [
             {"scope": each.scope, "task": each.task, "question": each.question, "ok": bool(each.ok)}
@@ -134,6 +138,7 @@ class _Line(NamedTuple):
     is_dated: bool
     """Whether the verdict's own time is believed, so that it can replace an older one."""
     examples: list[tuple[ExampleDraft, Judgement | None]]
+    opinions: Opinions
 
 
 class ExportedWork:
@@ -149,7 +154,7 @@ class ExportedWork:
         sent = [
             (run, receipt)
             for run, receipt in zip(rendered, receipts, strict=True)
-            if run.record.verdict or run.record.examples
+            if run.record.verdict or run.record.examples or run.record.judges
         ]
         offered: dict[str, str] = {}
         for some in batches(sent, LINES_AT_ONCE):
@@ -179,7 +184,13 @@ class ExportedWork:
                 own and of_session and (own.verdict, own.note) == (of_session.verdict, of_session.note)
             )
             is_dated = bool(grant.has("admin") and record.judged_by and record.judged_at)
-            lines.append(_Line(receipt, Judged(None if is_sessions else own, of_session), is_dated, drafts))
+            given = {
+                self._redactor.begin(judge).identifier(judge): opinion
+                for judge, each in (record.judges or {}).items()
+                if (opinion := self._judgement(grant, each, tell))
+            }
+            judged = Judged(None if is_sessions else own, of_session)
+            lines.append(_Line(receipt, judged, is_dated, drafts, given))
         return lines
 
     def _judgement(self, grant: Grant, given: GivenVerdict | None, tell: Tell) -> Judgement | None:
@@ -203,8 +214,15 @@ def _save(address: Address, lines: Sequence[_Line], tx: Transaction) -> dict[str
     commits = {(repo.id, run.execution_id): run.sha for run in listed}
     present = judgements.of_executions(tx, commits)
     new, offered, scrub = {}, {}, purged_texts.scrub_for(tx, repo)
+    had, given = opinions.of_executions(tx, commits), {}
     for run, line in listed.items():
         execution = repo.id, run.execution_id
+        lacking = [
+            each
+            for each in opinions.edited(line.opinions, scrub).items()
+            if each[0] not in had.get(execution, ())
+        ]
+        given[execution] = dict(lacking[: max(0, MAX_JUDGES - len(had.get(execution, ())))])
         if line.judged.supersedes(present.get(execution, Judged())) and (
             line.is_dated or execution not in present
         ):
@@ -220,4 +238,5 @@ def _save(address: Address, lines: Sequence[_Line], tx: Transaction) -> dict[str
                         mark._replace(note=None, judged_by=mark.judged_by and scrub(mark.judged_by)),
                     )
     judging.save_and_announce(tx, actor, {repo.id: repo}, commits, new)
+    opinions.save(tx, given)
     return offered

@@ -24,7 +24,7 @@ from artifacts_server.wire.runs import GivenVerdict, RunRecord, epoch_ms, new_ex
 CLOCK_SKEW_MS = 300_000
 
 _LATER_FIELDS = {*run_context.FIELDS, "branch", "repo", "sha", *GivenVerdict.model_fields}
-_LATER_FIELDS |= {"session_judgement", "examples"}
+_LATER_FIELDS |= {"session_judgement", "judges", "examples"}
 _FREE_TEXT = {"code", "intent", "log", "result", "error", "logs", "connectors", "trailers"}
 _CALL_KEYS = ("seq", "connector", "method", "args", "result", "requiresApproval", "ephemeral", "state")
 

@@ -138,7 +138,7 @@ def test_the_graph_finds_what_exact_search_finds():
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     made = [read(text) for text in texts]
     stored = [
-        Candidate(str(n), f"task {n % 500}", n, UNJUDGED, 0, 0, *made[n].features, None) for n in range(3000)
+        Candidate(str(n), f"task {n % 500}", n, UNJUDGED, *made[n].features[:5], None) for n in range(3000)
     ]
     index = ScopeIndex()
     index.update(stored, range(3000), vectors[:3000])
@@ -146,7 +146,10 @@ def test_the_graph_finds_what_exact_search_finds():
     def found():
         index.settle()
         request = SearchExamples(scope="s", question="q", k=10)
-        rankings = [Ranking(index, made[n], vectors[n], 0).best(request) for n in range(3000, 3020)]
+        rankings = [
+            Ranking(index, made[n], vectors[n], 0).best(request, lambda ids: np.ones(len(ids)))
+            for n in range(3000, 3020)
+        ]
         return [{each.example_id for each in ranked} for ranked in rankings]
 
     exact = found()

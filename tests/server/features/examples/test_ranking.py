@@ -101,7 +101,7 @@ def test_overlaps_are_the_cosines_of_sets():
 def test_a_question_is_compared_before_its_features_are_stored():
     stored = read(FLOWING).features
     index = ScopeIndex()
-    index.update([Candidate("old", "t", 1, UNJUDGED, 0, 0, *[None] * 5, FLOWING)], [1], np.ones((1, 1)))
+    index.update([Candidate("old", "t", 1, UNJUDGED, *[None] * 5, FLOWING)], [1], np.ones((1, 1)))
     assert index.wording.with_each(stored.terms).tolist() == [1]
 
 

@@ -90,14 +90,15 @@ def test_an_example_that_misleads_sinks_within_a_handful_of_verdicts(repo, wordi
     offer(repo, "Send the invoice", "unrelated")
     assert tasks(repo.namespace) == ["bad", "good", "unrelated"]
     follow(repo, [bad], "wrong", 4), follow(repo, [good], "right", 4)
-    assert tasks(repo.namespace) == ["good", "bad", "unrelated"]
+    assert tasks(repo.namespace) == ["good", "unrelated"]
     assert (record(repo.namespace, good), record(repo.namespace, bad)) == ((4, 0), (0, 4))
 
 
 def test_the_first_of_those_shown_together_takes_most_of_the_blame(repo):
     shown = [offer(repo, FLOWING, task) for task in "abc"][::-1]
     follow(repo, shown, "wrong", 2)
-    assert tasks(repo.namespace)[-1] == "c"
+    listed = {each["task"]: each["confidence"] for each in result(repo.namespace.get("/examples"))}
+    assert listed["c"] < listed["b"] < listed["a"] < 0.5 and tasks(repo.namespace)[0] == "a"
 
 
 def test_a_hard_kind_of_question_keeps_its_examples(repo):

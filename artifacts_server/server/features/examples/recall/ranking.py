@@ -1,19 +1,18 @@
-"""Ranking a scope's examples for a question: a shortlist, then similarity, programs and verdicts."""
+"""Ranking a scope's examples for a question: a shortlist, then similarity, programs and confidence."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from artifacts_server.server.features.examples.recall import (
+    choosing,
     masking,
     programs,
     questions,
     similarity,
-    standings,
 )
 from artifacts_server.server.features.examples.recall.arrays import Numbers, Rows, best_of_groups, highest
 from artifacts_server.server.features.examples.recall.neighbours import Vector
@@ -93,7 +92,7 @@ class Ranking:
         self._shape_rows, self._tasks = index.shape_rows.rows, index.tasks.rows
         self._wording = index.wording.with_each(self._asked.terms)
 
-    def best(self, request: SearchExamples) -> list[Ranked]:
+    def best(self, request: SearchExamples, confidences: Callable[[list[str]], Numbers]) -> list[Ranked]:
         """Finds the best example of each of the best `k` tasks."""
         index = self._index
         if not len(allowed := eligible(index, request)):
@@ -107,32 +106,14 @@ class Ranking:
             index.literals.with_each(self._asked.literals)[slots],
         )
         similarities = self._penalise_negation(self._similarities(alike, slots, vectors, shape_of), slots)
-        shortlist = slots
-        penalty = self._program_penalty(alike, similarities, slots, shape_of)
+        trusted = confidences([index.ids[slot] for slot in slots.tolist()])
+        penalty = self._program_penalty(alike, similarities, trusted, slots, shape_of)
         scores = similarities if penalty is None else similarities * (1 - penalty)
 
-        if self._is_verified(slots).any() or index.credit_and_blame.rows[slots].any():
-            chosen = self._contenders(slots, scores, similarities, request.k)
-            slots, shape_of = slots[chosen], shape_of[chosen]
-            contenders = standings.Contenders(
-                scores=scores[chosen],
-                similarities=similarities[chosen],
-                tasks=self._tasks[slots],
-                is_verified=self._is_verified(slots),
-                credit=index.credit_and_blame.rows[slots, 0],
-                blame=index.credit_and_blame.rows[slots, 1],
-                vectors=vectors[shape_of],
-                wording=index.wording.among(rows)[np.ix_(shape_of, shape_of)],
-                programs=None if penalty is None else index.programs.rows[slots],
-            )
-            ranked = standings.best(contenders, request.k)
-        else:
-            ranked = [
-                (each, float(scores[each])) for each in best_of_groups(scores, self._tasks[slots], request.k)
-            ]
+        ranked = choosing.best(scores, trusted, self._tasks[slots], shape_of, request.k)
         found = [(int(slots[position]), score) for position, score in ranked]
         if len(found) == request.k > 1:
-            found[-1] = self._another_program(found, shortlist, similarities) or found[-1]
+            found[-1] = self._another_program(found, slots, similarities, trusted) or found[-1]
         return [Ranked(index.ids[slot], round(score, 5)) for slot, score in found]
 
     def _penalise_negation(self, similarities: Numbers, slots: Rows) -> Numbers:
@@ -150,7 +131,7 @@ class Ranking:
         return np.asarray(np.where(is_opposite, opposed, np.where(differs, capped, similarities)), np.float32)
 
     def _another_program(
-        self, found: Sequence[tuple[int, float]], slots: Rows, similarities: Numbers
+        self, found: Sequence[tuple[int, float]], slots: Rows, similarities: Numbers, trusted: Numbers
     ) -> tuple[int, float] | None:
         """Finds an example for the part of the question that copies of one program leave unanswered."""
         index, chosen = self._index, [slot for slot, _ in found]
@@ -167,17 +148,13 @@ class Ranking:
         unanswered = set[int]().union(
             *(part - answered for part in parts if 2 * len(part - answered) >= len(part))
         )
-        credit, blame = index.credit_and_blame.rows[slots].T
-        is_fit = ~is_copy & ~np.isin(self._tasks[slots], self._tasks[chosen]) & (blame <= credit)
+        is_fit = ~is_copy & ~np.isin(self._tasks[slots], self._tasks[chosen]) & (trusted >= choosing.DOUBTFUL)
         is_fit &= index.wording.has_any(unanswered)[self._shape_rows[slots]] & (similarities >= RELATED_PART)
         for each in highest(np.where(is_fit, similarities, -1), min(CONTENDERS, int(is_fit.sum()))):
             terms = index.wording.terms_at(self._shape_rows[slots[each]])
             if len(terms & unanswered) >= UNANSWERED_SHARE * len(unanswered):
                 return int(slots[each]), min(max(float(similarities[each]), RELATED_SCORE), found[-1][1])
         return None
-
-    def _is_verified(self, slots: Rows) -> NDArray[np.bool_]:
-        return np.equal(self._index.standings.rows[slots], VERIFIED)
 
     def _meaning(self, cosines: Numbers) -> Numbers:
         return similarity.ramp(cosines, self._unrelated_cosine, 1)
@@ -227,14 +204,14 @@ class Ranking:
         )
 
     def _program_penalty(
-        self, alike: Likeness, similarities: Numbers, slots: Rows, shape_of: Rows
+        self, alike: Likeness, similarities: Numbers, trusted: Numbers, slots: Rows, shape_of: Rows
     ) -> Numbers | None:
         """Gives the share of its score that each example loses for its program.
 
-        One example represents each shape: a verified one, if any. Returns None where programs say nothing.
+        One example represents each shape: the likeliest to be right. Returns None where programs say nothing.
         """
         index = self._index
-        representatives = best_of_groups(similarities + self._is_verified(slots), shape_of, len(slots))
+        representatives = best_of_groups(similarities + trusted, shape_of, len(slots))
         representatives = representatives[index.programs.rows[slots[representatives]].any(axis=1)]
         agreement = programs.agreement(index.programs.rows[slots[representatives]])
         rows = self._shape_rows[slots[representatives]]
@@ -255,19 +232,3 @@ class Ranking:
         )
         of_shapes[shape_of[representatives]] = learned
         return of_shapes[shape_of]
-
-    def _contenders(self, slots: Rows, scores: Numbers, similarities: Numbers, k: int) -> Rows:
-        """Gives the positions of the examples that verdicts may put first, by falling score."""
-        tasks, is_verified = self._tasks[slots], self._is_verified(slots)
-        credit, blame = self._index.credit_and_blame.rows[slots].T
-        found = [best_of_groups(scores, tasks, k + CONTENDERS)]
-        for is_wanted in (blame == 0, credit > blame, is_verified):
-            wanted = np.flatnonzero(is_wanted)
-            found.append(wanted[highest(similarities[wanted], CONTENDERS)])
-        positions = np.unique(np.concatenate(found))
-        of_those_tasks = np.flatnonzero(is_verified & np.isin(tasks, tasks[positions]))
-        verified = of_those_tasks[
-            best_of_groups(scores[of_those_tasks], tasks[of_those_tasks], len(positions))
-        ]
-        positions = np.union1d(positions, verified)
-        return positions[np.argsort(-scores[positions], kind="stable")]

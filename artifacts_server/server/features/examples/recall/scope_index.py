@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from artifacts_server.server.features.examples.recall import programs, questions
-from artifacts_server.server.features.examples.recall.arrays import Column
+from artifacts_server.server.features.examples.recall.arrays import Column, Rows
 from artifacts_server.server.features.examples.recall.neighbours import Neighbours, Vector
 from artifacts_server.server.features.examples.recall.overlap import Overlaps
 from artifacts_server.server.features.examples.sql.examples import WITHDRAWN, Candidate
-from artifacts_server.server.features.examples.sql.outcomes import WHOLE_SHARE
 
 WASTED_SHARE = 0.25
 
@@ -30,7 +29,6 @@ class ScopeIndex:
         self.tasks = Column(np.intp)
         self.tools = Column(np.int32)
         self.standings = Column(np.int8)
-        self.credit_and_blame = Column(np.float32)
         self.programs = Column(np.uint16)
         self._questions = Column(np.int64)
         """A hash of what a slot cannot change. An example whose question is read anew gets a new slot."""
@@ -45,7 +43,6 @@ class ScopeIndex:
 
     @property
     def is_wasteful(self) -> bool:
-        """Says whether so many slots are withdrawn that the index should be built anew."""
         return int(np.count_nonzero(self.standings.rows == WITHDRAWN)) > WASTED_SHARE * len(self)
 
     def shapes_lacking(self, found: Iterable[Candidate]) -> set[int]:
@@ -66,8 +63,6 @@ class ScopeIndex:
             slots = [self._slot_of_id[each.id] for each in offered]
             self.standings.rows[slots] = [each.standing for each in offered]
             self.tools.rows[slots] = [_number(self.tool_lists, each.tools or "") for each in offered]
-            shares = np.array([(each.credit, each.blame) for each in offered], np.float32)
-            self.credit_and_blame.rows[slots] = shares / WHOLE_SHARE
             signatures = b"".join([each.program or _NO_PROGRAM for each in offered])
             self.programs.rows[slots] = np.frombuffer(signatures, programs.STORED_AS).reshape(len(slots), -1)
 
@@ -89,12 +84,13 @@ class ScopeIndex:
         self.tasks.extend([_number(self.task_numbers, each.task) for each in new])
         self.tools.extend(np.zeros(len(new)))
         self.standings.extend(np.zeros(len(new)))
-        self.credit_and_blame.extend(np.zeros((len(new), 2)))
         self.programs.extend(np.zeros((len(new), programs.HASHES), np.uint16))
 
+    def slots_of(self, example_ids: Iterable[str]) -> Rows:
+        return np.array([self._slot_of_id[each] for each in example_ids if each in self._slot_of_id], np.intp)
+
     def withdraw(self, example_ids: Iterable[str]) -> None:
-        slots = [self._slot_of_id[each] for each in example_ids if each in self._slot_of_id]
-        self.standings.rows[slots] = WITHDRAWN
+        self.standings.rows[self.slots_of(example_ids)] = WITHDRAWN
 
     def withdraw_all(self) -> None:
         self.standings.rows[:] = WITHDRAWN

@@ -1,7 +1,6 @@
 """Searching a scope, through an index that follows the catalog and can be dropped at any time."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,14 +10,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from artifacts_server.common.concurrency import (
-    KeyedLocks,
     cancelled,
     in_thread,
     logged_failure,
-    uninterrupted,
 )
 from artifacts_server.errors import Unavailable
 from artifacts_server.server.features.examples import tools
+from artifacts_server.server.features.examples.confidence.evidence import Assessment, Confidences
 from artifacts_server.server.features.examples.methods import Methods
 from artifacts_server.server.features.examples.preparation import Preparation
 from artifacts_server.server.features.examples.recall import preambles, questions
@@ -26,6 +24,7 @@ from artifacts_server.server.features.examples.recall.neighbours import GRAPH_ST
 from artifacts_server.server.features.examples.recall.preambles import Tasks
 from artifacts_server.server.features.examples.recall.questions import ReadQuestion
 from artifacts_server.server.features.examples.recall.ranking import Ranked, Ranking, closest_in_wording
+from artifacts_server.server.features.examples.recall.scope_cache import Key, ScopeCache
 from artifacts_server.server.features.examples.recall.scope_index import ScopeIndex
 from artifacts_server.server.features.examples.recall.vectors import STORED_AS, Vectors
 from artifacts_server.server.features.examples.sql import example_features, examples, shapes
@@ -34,19 +33,15 @@ from artifacts_server.server.features.examples.tools import Toolbox
 from artifacts_server.server.kernel.auth import credentials
 from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.catalog.database import Catalog
-from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
+from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.wire.examples import SearchExamples
 from artifacts_server.wire.runs import EARLIER_KEPT
 
 SEARCH_WAIT_SECONDS = 50
-CACHED_SCOPES = 256
-CACHED_EXAMPLES = 300_000
-LOADED_AT_ONCE = 5000
 PREPARING_ROUNDS = 10
 
-Key = tuple[str, str]
 T = TypeVar("T")
 
 
@@ -72,13 +67,14 @@ class ExampleSearch:
         vectors: Vectors,
         methods: Methods,
         preparation: Preparation,
+        confidences: Confidences,
         redactor: Redactor,
         settings: Settings,
     ) -> None:
         self._catalog, self._vectors, self._methods = catalog, vectors, methods
         self._preparation, self._redactor, self._settings = preparation, redactor, settings
-        self._indexes: OrderedDict[Key, ScopeIndex] = OrderedDict()
-        self._locks = KeyedLocks()
+        self._confidences = confidences
+        self._indexes = ScopeCache(catalog, ScopeIndex, self._take_in)
         self._graph_builds: dict[Neighbours, asyncio.Task[None]] = {}
         threadpool_limits(1, "blas")  # Its threads would fight the server for the cores.
 
@@ -97,7 +93,8 @@ class ExampleSearch:
             async with asyncio.timeout(SEARCH_WAIT_SECONDS):
                 # The index cannot tell whether an example fits until that has been prepared.
                 for _ in range(PREPARING_ROUNDS):
-                    ranked = await self._ranked(key, request)
+                    assessment = await self._confidences.of_scope(*key)
+                    ranked = await self._ranked(key, request, assessment)
                     scores = {each: score for each, score in ranked if score >= (request.min_score or 0)}
                     found, waiting = await self._catalog.read(partial(read, scores=scores))
                     await self._preparation.prepare(waiting)
@@ -106,11 +103,11 @@ class ExampleSearch:
         except TimeoutError:
             cause = f"the model {self._vectors.name} is still loading, or still embedding this scope"
             raise Unavailable(cause) from None
-        if index := self._indexes.get(key):
+        if index := self._indexes.loaded.get(key):
             self._grow_graph(index.vectors)
-        return found
+        return [Found(assessment.assessed(example), score) for example, score in found]
 
-    async def _ranked(self, key: Key, request: SearchExamples) -> list[Ranked]:
+    async def _ranked(self, key: Key, request: SearchExamples, assessment: Assessment) -> list[Ranked]:
         def read_question() -> tuple[str, list[str], ReadQuestion]:
             *earlier, question = map(
                 self._redactor.text, [*(request.earlier or [])[-EARLIER_KEPT:], request.question]
@@ -122,18 +119,18 @@ class ExampleSearch:
             await in_thread(read_question) if is_long or request.earlier else read_question()
         )
         if is_long:
-            near = await self._with_index(
+            near = await self.with_index(
                 key, lambda index: closest_in_wording(index, asked.features, request)
             )
             if tasks := await self._catalog.read(
                 lambda tx: preambles.without_preamble(question, examples.questions(tx, near))
             ):
-                return await self._ranked_by_task(tasks, earlier, request)
+                return await self._ranked_by_task(tasks, earlier, request, assessment)
         vector = await self._embed_while_loading(key, asked.shape)
-        return await self._with_index(key, partial(self._rank, asked, vector, request))
+        return await self.with_index(key, partial(self._rank, asked, vector, request, assessment))
 
     async def _ranked_by_task(
-        self, tasks: Tasks, earlier: Sequence[str], request: SearchExamples
+        self, tasks: Tasks, earlier: Sequence[str], request: SearchExamples, assessment: Assessment
     ) -> list[Ranked]:
         """Ranks in an index of its own, of the closest examples without their shared instructions."""
         asked = await in_thread(questions.read, tasks.asked, earlier)
@@ -160,7 +157,7 @@ class ExampleSearch:
             index = ScopeIndex()
             index.update(found, range(len(listed)), vectors)
             index.settle()
-            return self._rank(asked, vector, request, index)
+            return self._rank(asked, vector, request, assessment, index)
 
         found, listed = await self._catalog.read(read)
         vectors, vector = (
@@ -170,76 +167,46 @@ class ExampleSearch:
         return await in_thread(rank)
 
     def _rank(
-        self, asked: ReadQuestion, vector: Vector, request: SearchExamples, index: ScopeIndex
+        self,
+        asked: ReadQuestion,
+        vector: Vector,
+        request: SearchExamples,
+        assessment: Assessment,
+        index: ScopeIndex,
     ) -> list[Ranked]:
         self._require_same_size(index.vectors.dimensions or len(vector), len(vector))
-        return Ranking(index, asked, vector, self._settings.embedding_unrelated_cosine).best(request)
+        return Ranking(index, asked, vector, self._settings.embedding_unrelated_cosine).best(
+            request, assessment.confidences
+        )
 
     async def close(self) -> None:
         await cancelled(*self._graph_builds.values())
 
     async def _embed_while_loading(self, key: Key, shape: str) -> Vector:
         """Embeds the question while the scope loads, since after a start each takes a while."""
-        if key in self._indexes:
+        if key in self._indexes.loaded:
             return await self._vectors.of_question(shape)
         embedding = asyncio.create_task(self._vectors.of_question(shape))
         try:
             with suppress(_NotEmbedded):
-                await self._with_loaded_index(key, lambda _: None)
+                await self._indexes.use(key, lambda _: None)
             return await embedding
         finally:
             await cancelled(embedding)
 
-    async def _with_index(self, key: Key, use: Callable[[ScopeIndex], T]) -> T:
+    async def with_index(self, key: Key, use: Callable[[ScopeIndex], T]) -> T:
+        def economically(index: ScopeIndex) -> T:
+            index.vectors.economise()
+            return use(index)
+
         while True:
             try:
-                return await self._with_loaded_index(key, use)
+                return await self._indexes.use(key, economically)
             except _NotEmbedded:
                 await self._vectors.fill_scope(*key)
 
-    async def _with_loaded_index(self, key: Key, use: Callable[[ScopeIndex], T]) -> T:
-        def updated(index: ScopeIndex, tx: Transaction) -> tuple[ScopeIndex, T]:
-            if self._update(tx, key, index) and index.is_wasteful:
-                self._update(tx, key, index := ScopeIndex())
-            index.vectors.economise()
-            return index, use(index)
-
-        async with self._locks.hold(key):
-            index = self._indexes.setdefault(key, ScopeIndex())
-            self._indexes.move_to_end(key)
-            index, result = await uninterrupted(self._catalog.read(partial(updated, index)))
-            self._indexes[key] = index
-        while len(self._indexes) > CACHED_SCOPES or sum(
-            map(len, self._indexes.values())
-        ) > CACHED_EXAMPLES + len(index):
-            self._indexes.popitem(last=False)
-        return result
-
-    def _update(self, tx: Transaction, key: Key, index: ScopeIndex) -> bool:
-        """Brings the index up to date, and says whether that changed it."""
-        oldest, newest = examples.logged_span(tx)
-        has_changed = False
-        if not index.seen_change or index.seen_change < oldest - 1:
-            index.withdraw_all()
-            has_changed = True
-            after = ""
-            while found := examples.candidates(tx, *key, after, LOADED_AT_ONCE):
-                self._take_in(tx, index, found)
-                after = found[-1].id
-        elif index.seen_change != newest:
-            for changed in batches(
-                sorted(examples.changed_since(tx, *key, index.seen_change)), LOADED_AT_ONCE
-            ):
-                has_changed = True
-                index.withdraw(changed)
-                self._take_in(tx, index, examples.candidates_among(tx, changed))
-        if has_changed:
-            index.settle()
-        index.seen_change = newest
-        return has_changed
-
-    def _take_in(self, tx: Transaction, index: ScopeIndex, found: Sequence[Candidate]) -> None:
-        vectors = {}
+    def _take_in(self, tx: Transaction, index: ScopeIndex, example_ids: Sequence[str]) -> None:
+        found, vectors = examples.candidates_among(tx, example_ids), {}
         for shape_id, model, vector in shapes.vectors(tx, sorted(index.shapes_lacking(found))):
             if model != self._vectors.model or not vector:
                 raise _NotEmbedded

@@ -1,9 +1,42 @@
 """What a search compares of each example. It follows from the question and the method."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
+import msgspec
+
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+
+
+class Origin(IntEnum):
+    ALONE = 0
+    ADVISED = 1
+    """Its session was shown examples, and it follows none of them."""
+    COPIED = 2
+
+
+class Attempt(NamedTuple):
+    """An example as an attempt at its question. Each text is a short hash, which is 0 if there is none."""
+
+    question: int
+    run: int
+    witness: int
+    author: int
+    tools: int
+    outcomes: tuple[int, int, int]
+    """Its answer, its result, and the calls of its last tool."""
+    trouble: int
+    """How many of its runs and calls failed or were repeated. An empty result counts too."""
+    origin: Origin = Origin.ALONE
+    source: str | None = None
+    """The id of the example from which a copy descends."""
+
+
+class Shown(NamedTuple):
+    example_id: str | None
+    program: bytes | None
+    attempt: Attempt | None
 
 
 class Features(NamedTuple):
@@ -14,6 +47,8 @@ class Features(NamedTuple):
     negated: bytes | None = None
     tools: str | None = None
     """The names that it calls, one to a line. None until the example has been prepared."""
+    attempt: bytes | None = None
+    """Its method's `Attempt`, in a form that is quick to load."""
 
 
 _WAITING = (
@@ -49,3 +84,20 @@ def save(tx: Transaction, made: Mapping[str, Features]) -> None:
     updated = ", ".join(f"{name} = ?" for name in Features._fields)
     rows = [(*features, example_id) for example_id, features in made.items()]
     tx.run_many(f"UPDATE example_features SET {updated} WHERE example_id = ?", rows)
+
+
+def decoded(attempt: bytes | None) -> Attempt | None:
+    return msgspec.msgpack.decode(attempt, type=Attempt) if attempt else None
+
+
+def shown_to(tx: Transaction, repo_id: str, shas: Iterable[str]) -> list[Shown]:
+    """Lists the examples that these runs were shown. Nothing is known of one that is gone."""
+    rows = tx.rows_given(
+        [(repo_id, sha) for sha in shas],
+        "SELECT DISTINCT examples.id, program, attempt FROM given "
+        "CROSS JOIN lineage ON lineage.repo_id = column1 AND lineage.sha = column2 "
+        "LEFT JOIN examples ON examples.repo_id = parent_repo_id "
+        "AND examples.sha >= parent_prefix AND examples.sha < parent_prefix || 'g' "
+        "LEFT JOIN example_features ON example_id = examples.id WHERE TRUE",
+    )
+    return [Shown(row[0], row[1], decoded(row[2])) for row in sorted(rows, key=lambda row: row[0] or "~")]

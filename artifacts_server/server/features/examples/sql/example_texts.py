@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from artifacts_server.server.features.examples.sql.example_features import Attempt
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.wire.runs import Language
 
@@ -45,6 +46,7 @@ class Method(Struct, omit_defaults=True):
     gave_up: bool = False
     tags: list[str] = []
     """Digests of its runs' ids, session and labels, by which a purge finds it after they have expired."""
+    attempt: Attempt | None = None
 
     def edited(self, edit: Callable[[str], str], execution_id: Callable[[str], str] = str) -> "Method":
         """Applies `edit` to each text that users wrote."""

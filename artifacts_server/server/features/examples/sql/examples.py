@@ -17,6 +17,7 @@ from artifacts_server.server.kernel.catalog.events import Event
 from artifacts_server.server.kernel.catalog.repos import Repo, Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches, marks
 from artifacts_server.wire.events import EventType
+from artifacts_server.wire.examples import Evidence
 from artifacts_server.wire.runs import Language, Verdict
 
 CHANGES_KEPT = 100_000
@@ -43,6 +44,8 @@ class Example(NamedTuple):
     gave_up: bool = False
     expired_as: Fate | None = None
     """What had become of its run when retention removed that. It then has no `execution_id`."""
+    offered_by: str | None = None
+    """The id of the token that offered it, if that is known."""
     mark: Judgement | None = None
     """Says who last set `ok`. None while `ok` has its default."""
     repo_name: str = ""
@@ -54,6 +57,9 @@ class Example(NamedTuple):
     """The commits whose code it shows. `Methods.shown` fills in this and the fields after it."""
     sandbox: str | None = None
     calls: Sequence[Call] = ()
+    confidence: float | None = None
+    """`Assessment.assessed` fills in this and its evidence."""
+    evidence: Evidence | None = None
 
     @property
     def is_offered(self) -> bool:
@@ -87,8 +93,6 @@ class Candidate(NamedTuple):
     task: str
     shape_id: int
     standing: int
-    credit: int
-    blame: int
     terms: bytes | None
     literals: bytes | None
     program: bytes | None
@@ -107,11 +111,11 @@ _ADD = "INSERT INTO examples SELECT {} FROM given".format(
 )
 _CHANGES = "example_changes (namespace, scope, example_id)"
 _OWN_RUN = "FROM runs WHERE runs.repo_id = examples.repo_id AND runs.execution_id = examples.execution_id"
-_ROLLED_BACK = (
+ROLLED_BACK = (
     f"(coalesce(expired_as, '') = 'rolled_back' OR EXISTS (SELECT 1 {_OWN_RUN} "
     f"AND runs.status = 'rolled_back'))"
 )
-_VERDICT = (
+VERDICT = (
     f"CASE WHEN expired_as IN ('right', 'wrong') THEN expired_as ELSE (SELECT max(verdict) {_OWN_RUN}) END"
 )
 _WITH_RECORD = "LEFT JOIN example_records ON example_records.example_id = examples.id"
@@ -119,13 +123,14 @@ _MARK = (
     "FROM judgements WHERE judgements.repo_id = examples.repo_id AND judgements.name = examples.id "
     "AND subject = 'example'"
 )
+IS_MARKED = f"EXISTS (SELECT 1 {_MARK})"
 _SELECT = (
     f"SELECT {', '.join(f'examples.{name}' for name in _STORED)}, "
-    f"(SELECT CAST(json_array({judgements.COLUMNS}) AS TEXT) {_MARK}), repos.name, {_ROLLED_BACK}, "
-    f"{_VERDICT}, {RECORD_COLUMNS} "
+    f"(SELECT CAST(json_array({judgements.COLUMNS}) AS TEXT) {_MARK}), repos.name, {ROLLED_BACK}, "
+    f"{VERDICT}, {RECORD_COLUMNS} "
     f"FROM examples CROSS JOIN repos ON repos.id = examples.repo_id {_WITH_RECORD}"
 )
-_STANDING = (
+STANDING = (
     f"CASE WHEN NOT ok OR expired_as IN ('wrong', 'rolled_back') THEN {WITHDRAWN} "
     f"WHEN expired_as = 'right' THEN {VERIFIED} ELSE coalesce((SELECT max(CASE "
     f"WHEN status = 'rolled_back' OR verdict = 'wrong' THEN {WITHDRAWN} "
@@ -134,16 +139,16 @@ _STANDING = (
 )
 _STATES: dict[State | None, str] = {
     None: "TRUE",
-    "offered": f"{_STANDING} != {WITHDRAWN}",
-    "verified": f"{_STANDING} = {VERIFIED}",
-    "withdrawn": f"{_STANDING} = {WITHDRAWN}",
-    "marked_wrong": f"NOT ok AND EXISTS (SELECT 1 {_MARK})",
+    "offered": f"{STANDING} != {WITHDRAWN}",
+    "verified": f"{STANDING} = {VERIFIED}",
+    "withdrawn": f"{STANDING} = {WITHDRAWN}",
+    "marked_wrong": f"NOT ok AND {IS_MARKED}",
 }
 _CANDIDATE = (
-    f"id, task, shape_id, {_STANDING}, coalesce(credit, 0), coalesce(blame, 0), terms, literals, program, "
+    f"id, task, shape_id, {STANDING}, terms, literals, program, "
     "negated, tools, CASE WHEN terms IS NULL THEN question END"
 )
-_WITH_FEATURES = f"LEFT JOIN example_features ON example_features.example_id = examples.id {_WITH_RECORD}"
+WITH_FEATURES = f"LEFT JOIN example_features ON example_features.example_id = examples.id {_WITH_RECORD}"
 
 
 def get(tx: Transaction, example_id: str) -> Example | None:
@@ -210,7 +215,7 @@ def count(tx: Transaction, namespace: str, scopes: Sequence[str] | None, state: 
 
 def count_by_standing(tx: Transaction, namespace: str) -> dict[str, Counter[int]]:
     """Counts each scope's examples."""
-    listed = f"SELECT scope, {_STANDING} AS standing FROM examples WHERE namespace = ?"
+    listed = f"SELECT scope, {STANDING} AS standing FROM examples WHERE namespace = ?"
     counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
     sql = f"SELECT scope, standing, count(*) FROM ({listed}) AS listed GROUP BY scope, standing"
     for scope, standing, number in tx.rows(sql, namespace):
@@ -385,7 +390,7 @@ def displace(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
         for example_id in ids_of_commit(tx, repo_id, sha):
             move(tx, example_id, judgements.displaced(repo_id), sha, None)
     # One of these commits may have been the rollback of another example.
-    _log(tx, f"repo_id = ? AND {_ROLLED_BACK}", repo_id)
+    _log(tx, f"repo_id = ? AND {ROLLED_BACK}", repo_id)
 
 
 def _remove(tx: Transaction, where: str, *values: object) -> None:
@@ -422,16 +427,14 @@ def forget_old_changes(tx: Transaction) -> None:
 
 
 def candidates_among(tx: Transaction, ids: Sequence[str]) -> list[Candidate]:
-    tables = f"given CROSS JOIN examples ON id = column1 {_WITH_FEATURES}"
+    tables = f"given CROSS JOIN examples ON id = column1 {WITH_FEATURES}"
     rows = tx.rows_given([*zip(ids)], f"SELECT {_CANDIDATE} FROM {tables} WHERE namespace != ''")
     return sorted(map(Candidate._make, rows))
 
 
-def candidates(tx: Transaction, namespace: str, scope: str, after: str, limit: int) -> list[Candidate]:
-    """Lists a page of a scope's examples for its index, oldest first."""
-    where = "namespace = ? AND scope = ? AND id > ? ORDER BY id LIMIT ?"
-    sql = f"SELECT {_CANDIDATE} FROM examples {_WITH_FEATURES} WHERE {where}"
-    return [*map(Candidate._make, tx.rows(sql, namespace, scope, after, limit))]
+def ids_of_scope(tx: Transaction, namespace: str, scope: str) -> list[str]:
+    sql = "SELECT id FROM examples WHERE namespace = ? AND scope = ?"
+    return [example_id for (example_id,) in tx.rows(sql, namespace, scope)]
 
 
 def event(actor: Grant, repo: Repo, example: Example, kind: EventType) -> Event:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from artifacts_server.server.features.examples.sql import examples
-from artifacts_server.server.features.judgements.sql import judgements, verdicts
+from artifacts_server.server.features.judgements.sql import judgements, opinions, verdicts
 from artifacts_server.server.features.judgements.sql.judgements import Judged, displaced
 from artifacts_server.server.features.runs.sql import runs
 from artifacts_server.server.kernel.catalog.transaction import Transaction
@@ -24,6 +24,7 @@ def put_aside(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
             if (repo_id, each) in judged
         },
     )
+    opinions.pass_on(tx, {(repo_id, each): (displaced(repo_id), sha) for each, sha in listed})
     examples.displace(tx, repo_id, shas)
 
 
@@ -48,6 +49,8 @@ def bring_back(tx: Transaction, commits: Iterable[Commit]) -> None:
         execution = repo_id, run.execution_id
         found = judgements.of_executions(tx, [key, execution])
         judgements.replace(tx, {key: Judged(), execution: found.get(execution) or found.get(key, Judged())})
+        opinions.pass_on(tx, {key: execution})
+        opinions.remove(tx, [key])
         for example_id in examples.ids_of_commit(tx, *key):
             examples.move(tx, example_id, repo_id, sha, run.execution_id)
         verdicts.refresh(tx, [execution])
@@ -55,7 +58,7 @@ def bring_back(tx: Transaction, commits: Iterable[Commit]) -> None:
 
 def commits(tx: Transaction, repo_id: str) -> set[str]:
     sql = (
-        f"SELECT name FROM judgements WHERE repo_id = ? AND {judgements.OF_RUNS} "
+        f"SELECT name FROM judgements WHERE repo_id = ? AND {judgements.WITH_OPINIONS} "
         "UNION SELECT sha FROM examples WHERE repo_id = ?"
     )
     return {sha for (sha,) in tx.rows(sql, *[displaced(repo_id)] * 2)}
@@ -64,6 +67,7 @@ def commits(tx: Transaction, repo_id: str) -> set[str]:
 def remove(tx: Transaction, repo_id: str, shas: Iterable[str]) -> None:
     for key in [(displaced(repo_id), sha) for sha in shas]:
         judgements.replace(tx, {key: Judged()})
+        opinions.remove(tx, [key])
         for example_id in examples.ids_of_commit(tx, *key):
             examples.remove(tx, example_id)
 

@@ -68,8 +68,10 @@ class Judged(NamedTuple):
 
 
 COLUMNS = "said, judged_by, judged_scope, judged_at, note"
-OF_RUNS = "subject != 'example'"
-_OF_GIVEN = f"FROM given CROSS JOIN judgements ON repo_id = column1 AND name = column2 WHERE {OF_RUNS}"
+OF_RUNS = "subject IN ('run', 'session')"
+"""Chooses the plain verdicts."""
+WITH_OPINIONS = "subject != 'example'"
+OF_GIVEN = "FROM given CROSS JOIN judgements ON repo_id = column1 AND name = column2"
 
 
 def displaced(repo_id: str) -> str:
@@ -88,7 +90,9 @@ def _by_execution(rows: Iterable[Sequence[Any]]) -> dict[Execution, Judged]:
 
 def of_executions(tx: Transaction, executions: Iterable[Execution]) -> dict[Execution, Judged]:
     return _by_execution(
-        tx.rows_given([*{*executions}], f"SELECT repo_id, name, subject, {COLUMNS} {_OF_GIVEN}")
+        tx.rows_given(
+            [*{*executions}], f"SELECT repo_id, name, subject, {COLUMNS} {OF_GIVEN} WHERE {OF_RUNS}"
+        )
     )
 
 
@@ -112,10 +116,14 @@ def replace(tx: Transaction, judged: Mapping[Execution, Judged]) -> None:
 
 def save_marks(tx: Transaction, marks: Sequence[tuple[str, str, Judgement]]) -> None:
     """Saves marks on examples, each given as a repo's id, an example's id and the mark."""
+    save_rows(tx, [(repo_id, example_id, "example", *mark) for repo_id, example_id, mark in marks])
+
+
+def save_rows(tx: Transaction, rows: Sequence[Sequence[object]]) -> None:
     updated = ", ".join(f"{name} = excluded.{name}" for name in COLUMNS.split(", "))
     tx.insert_all(
         "judgements",
-        [(repo_id, example_id, "example", *mark) for repo_id, example_id, mark in marks],
+        rows,
         f"ON CONFLICT (repo_id, name, subject) DO UPDATE SET {updated}",
     )
 
@@ -123,7 +131,8 @@ def save_marks(tx: Transaction, marks: Sequence[tuple[str, str, Judgement]]) -> 
 def copy(tx: Transaction, source_id: str, fork_id: str, execution_ids: Iterable[str]) -> None:
     tx.run_given(
         [(source_id, each, fork_id) for each in {*execution_ids}],
-        f"INSERT INTO judgements SELECT column3, name, subject, {COLUMNS} {_OF_GIVEN} ON CONFLICT DO NOTHING",
+        f"INSERT INTO judgements SELECT column3, name, subject, {COLUMNS} {OF_GIVEN} "
+        f"WHERE {WITH_OPINIONS} ON CONFLICT DO NOTHING",
     )
 
 
@@ -132,7 +141,7 @@ def remove_unlisted(tx: Transaction, executions: Iterable[Execution]) -> None:
     is_listed = "EXISTS (SELECT 1 FROM runs WHERE repo_id = column1 AND execution_id = column2)"
     unlisted = f"SELECT column1, column2 FROM given WHERE NOT {is_listed}"
     tx.run_given(
-        [*{*executions}], f"DELETE FROM judgements WHERE (repo_id, name) IN ({unlisted}) AND {OF_RUNS}"
+        [*{*executions}], f"DELETE FROM judgements WHERE (repo_id, name) IN ({unlisted}) AND {WITH_OPINIONS}"
     )
 
 

@@ -681,3 +681,9 @@ def _figures(db: Database) -> None:
         ) WITHOUT ROWID
         """,
     )
+
+
+@migrations(name="0014_confidence")
+def _confidence(db: Database) -> None:
+    """PostgreSQL's 0013_confidence.sql does the same, and gives the reasons."""
+    _execute(db, "ALTER TABLE examples ADD offered_by TEXT; ALTER TABLE example_features ADD attempt BLOB")
