@@ -7,7 +7,7 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 FROM_DEBIAN = $(AS_ROOT) sh -c 'apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(1)'
 FROM_CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: serve demo bench bench-cluster bench-examples bench-fairness bench-fleet bench-growth bench-recording bench-workspaces cluster-services programs soak test test-browser test-clients test-cluster test-deploy test-frameworks test-install test-newest-git lint
+.PHONY: serve demo bench bench-cluster bench-examples bench-fairness bench-fleet bench-growth bench-model bench-recording bench-workspaces cluster-services programs soak test test-browser test-clients test-cluster test-deploy test-frameworks test-install test-newest-git lint
 
 serve: $(VENV)/.installed
 	@exec $(BIN)/artifacts serve
@@ -94,6 +94,27 @@ bench-examples: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks.example_trust $(QUESTIONS)
 	$(BIN)/python -m tests.benchmarks.example_learning docs/learning.svg
 	$(BIN)/python -m tests.benchmarks.example_speed
+
+# With ARTIFACTS_MODEL_URL and ARTIFACTS_MODEL, it asks that model. OPTIONS are those of the benchmark.
+MODEL := $(TOOLS)/model
+bench-model: $(VENV)/.installed-dev $(if $(ARTIFACTS_MODEL_URL),,$(MODEL)/SmolLM2-1.7B-Instruct.gguf)
+	$(BIN)/python -m tests.benchmarks.model_gain $(OPTIONS) \
+		$(if $(ARTIFACTS_MODEL_URL),,--serve "$(MODEL)/SmolLM2-1.7B-Instruct.gguf" --with "$(MODEL)/bin/python")
+
+# llama.cpp is built for this processor, and its source has the script that converts a model.
+$(MODEL)/llama_cpp_python:
+	$(PYTHON) -m venv "$(MODEL)"
+	cd "$(MODEL)" && bin/pip install --quiet torch==2.13.0 transformers sentencepiece scikit-build-core ninja
+	cd "$(MODEL)" && bin/pip download --quiet --no-deps --no-binary :all: --no-build-isolation llama-cpp-python
+	cd "$(MODEL)" && CMAKE_ARGS=-DLLAVA_BUILD=OFF bin/pip install --quiet "$$(ls llama_cpp_python-*.tar.gz)[server]"
+	cd "$(MODEL)" && tar xf llama_cpp_python-*.tar.gz && mv llama_cpp_python-*/ llama_cpp_python
+
+$(MODEL)/%.gguf: | $(MODEL)/llama_cpp_python
+	cd "$(MODEL)" && bin/hf download HuggingFaceTB/$* --include '*.json' --include '*.txt' --include model.safetensors --local-dir weights
+	cd "$(MODEL)" && bin/python llama_cpp_python/vendor/llama.cpp/convert_hf_to_gguf.py weights --outfile whole.gguf --outtype f16
+	cd "$(MODEL)" && bin/python -c 'import ctypes, llama_cpp as it; how = it.llama_model_quantize_default_params(); \
+		how.ftype = it.LLAMA_FTYPE_MOSTLY_Q4_K_M; exit(it.llama_model_quantize(b"whole.gguf", b"small.gguf", ctypes.byref(how)))'
+	cd "$(MODEL)" && mv small.gguf "$@" && rm -r weights whole.gguf
 
 bench-fairness: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks.fairness

@@ -45,6 +45,9 @@ class Landing:
     def load(self, changes: Sequence[tuple[Repo, Change]]) -> None:
         """Reads what `check` needs. It may be called again, with the same changes or with more."""
 
+    def load_for_names(self, changes: Sequence[Change]) -> None:
+        """Reads what the changes need whose repo may not exist yet."""
+
     def needs_lock(self, change: Change, repo: Repo) -> bool:
         """Says whether saving the change takes reads, which a cluster's overlapping writes cannot make."""
         return False

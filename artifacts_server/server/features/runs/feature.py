@@ -1,7 +1,7 @@
 """Runs: each is a commit, with a row by which lists, filters and stats find it."""
 
 from bisect import bisect_left
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import partial
 
 from artifacts_server.common.clock import now_ms
@@ -60,16 +60,24 @@ class _Landing(Landing):
         self._commits |= runs.commits_among(
             tx, {(repo.id, run.sha) for repo, run in gained if not run.digest}
         )
-        with tx.unguarded():  # A search that is still under way cannot have been shown to these runs.
-            self._recalls |= recalls.of_askers(
-                tx,
-                {Asker.named(repo.namespace, repo.name, run.session) for repo, run in gained if run.session},
-            )
+        self._load_recalls((repo.namespace, repo.name, run) for repo, run in gained)
         if doubtful := [
             (repo.id, run.execution_id, run.digest) for repo, run in gained if repo.may_have_lost_commits
         ]:
             self._purged |= purges.kept_commits(tx, (key[:2] for key in doubtful))
             self._expired |= expired_runs.among(tx, doubtful)
+
+    def load_for_names(self, changes: Sequence[Change]) -> None:
+        self._load_recalls(
+            (change.destination.address.namespace, change.destination.address.name, run)
+            for change in changes
+            for run in change.entries_of(NewRun)
+        )
+
+    def _load_recalls(self, new: Iterable[tuple[str, str, NewRun]]) -> None:
+        askers = {Asker.named(namespace, repo, run.session) for namespace, repo, run in new if run.session}
+        with self._tx.unguarded():  # A search that is still under way cannot have been shown to these runs.
+            self._recalls |= recalls.of_askers(self._tx, askers)
 
     def check(self, change: Change, repo: Repo) -> None:
         for run in change.entries_of(NewRun):

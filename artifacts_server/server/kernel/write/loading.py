@@ -58,6 +58,8 @@ class Known:
             tx, rates, {address.namespace for address in addresses}, [address.grant for address in named]
         )
         self._load_contents(presumed)
+        for landing in self._landings:
+            landing.load_for_names([change for change in changes if not change.destination.repo])
         self.lfs |= lfs.among(
             tx,
             {(change.lfs_source, each.oid) for change in changes if change.lfs_source for each in change.lfs},

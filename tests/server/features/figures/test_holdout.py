@@ -117,3 +117,10 @@ def test_a_search_for_a_session_needs_append_there(repo, example):
     for holdout in (-0.1, 0.51, "half"):
         assert "holdout" in message(namespace.request("PUT", "/scopes/lamps", json={"holdout": holdout}))
     assert result(search(namespace.repo("teacher"), "s", others_only=True)) == []
+
+
+def test_the_run_that_makes_its_repo_has_its_lineage_and_its_side(repo, example):
+    assert result(search(repo, "first"))
+    sha = repo.record(session="first")
+    assert descendants(repo.namespace, example) == {sha}
+    assert sides(repo.namespace, repo=repo.name) == {"first": "shown"}

@@ -39,11 +39,14 @@ def describe(tx: Transaction, example: Example, recorded: Sequence[RecordedStep]
     failures = sum(step.failures for step in recorded if step.context.get("question") in (None, asked))
     repeats = len(calls) - len({call[:2] for call in calls})
     model = own.context.get("model")
+    code = "\n".join(step.code or "" for step in parts)
+    signature = programs.signature(code, own.language or example.language, example.question)
     attempt = Attempt(
         question=digest(_words(questions.in_context(example.question, example.earlier))),
         run=digest(example.sha),
         witness=digest(_witness(tx, example, model)),
         author=digest(model or example.repo_id),
+        program=digest(signature.hex()),
         tools=digest(*dict.fromkeys(name for name, _, _ in calls)),
         outcomes=(
             digest(_words(answers[-1])) if answers else 0,
@@ -53,8 +56,6 @@ def describe(tx: Transaction, example: Example, recorded: Sequence[RecordedStep]
         ),
         trouble=failures + repeats + (result in ([], {})),
     )
-    code = "\n".join(step.code or "" for step in parts)
-    signature = programs.signature(code, own.language or example.language, example.question)
     return _with_origin(tx, attempt, signature, example.repo_id, [step.sha for step in recorded])
 
 

@@ -23,10 +23,10 @@ UNKNOWN = 0.5
 BANDS = 5
 WASTED_SHARE = 0.25
 
-_UNPREPARED = Attempt(0, 0, 0, 0, 0, (0, 0, 0), 0)
+_UNPREPARED = Attempt(0, 0, 0, 0, 0, 0, (0, 0, 0), 0)
 _SIGNS = {"right": 1, "wrong": -1, None: 0}
 _NUMBERS = (
-    "question run witness author tools answer result calls trouble origin program is_sound verdict judged_by "
+    "question run witness author program tools answer result calls trouble origin is_sound verdict judged_by "
     "credit blame shape"
 ).split()
 
@@ -150,11 +150,10 @@ class ScopeEvidence:
             slot, attempt = self._slots[facts.id], facts.attempt or _UNPREPARED
             self._is_present.rows[slot] = True
             self._numbers.rows[slot] = (
-                *attempt[:5],
+                *attempt[:6],
                 *attempt.outcomes,
                 attempt.trouble,
                 attempt.origin,
-                digest(facts.program.hex()) if facts.program else 0,
                 facts.is_sound,
                 _SIGNS[facts.verdict],
                 digest(facts.judged_by or ""),

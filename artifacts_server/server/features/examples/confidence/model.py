@@ -14,26 +14,26 @@ from artifacts_server.server.features.examples.sql.example_features import Origi
 
 PRIOR = {
     "base": 0.0,
-    "author": 1.5,
-    "same_outcome": 1.0,
-    "other_outcome": -0.5,
+    "author": 2.0,
+    "same_outcome": 0.8,
+    "other_outcome": -0.3,
     "same_program": 0.3,
     "same_tools": 0.2,
     "verdicts_on_outcome": 3.0,
     "is_refuted": -1.5,
     "verdicts_on_program": 1.0,
-    "verdicts_on_tools": 0.5,
+    "verdicts_on_tools": 1.0,
     "trouble": -0.5,
     "is_unsound": -2.0,
     "followers": 1.0,
     "judges": 1.0,
 }
 """Each signal's weight in log odds, before any verdict."""
-PRIOR_SPREAD, SPREAD_OF_BASE = 0.4, 1.5
+PRIOR_SPREAD, SPREAD_OF_BASE = 0.3, 1.5
 NEWTON_STEPS = 8
 MOST_FITTED = 5000
 """The regression reads this many judged attempts, the newest."""
-VERDICT_WEIGHT, AUTHOR_PRIOR = 4, 12
+VERDICT_WEIGHT, AUTHOR_PRIOR = 2, 12
 """In an author's record, a verdict and the scope's mean count as so many attempts that others answered."""
 ROUNDS = 2
 MOST_UNVERIFIED = 0.99
@@ -68,7 +68,7 @@ def estimate(attempts: Attempts) -> Estimate:
         "verdicts_on_outcome": witnesses.verdicts_on_outcome(),
         "is_refuted": witnesses.is_refuted(),
         "verdicts_on_program": signals.log_odds(*on_program),
-        "verdicts_on_tools": _verdicts_on_tools(attempts),
+        "verdicts_on_tools": signals.log_odds(*signals.verdicts_on(attempts, attempts.tools)),
         "trouble": np.log1p(attempts.trouble),
         "is_unsound": ones * ~attempts.is_sound,
         "followers": signals.followers(attempts),
@@ -93,10 +93,6 @@ def estimate(attempts: Attempts) -> Estimate:
 
 def _in_logs(agreement: signals.Agreement) -> dict[str, Floats]:
     return {name: np.log1p(count) for name, count in agreement._asdict().items()}
-
-
-def _verdicts_on_tools(attempts: Attempts) -> Floats:
-    return signals.log_odds(*signals.verdicts_on(attempts, attempts.tools))
 
 
 def _records(authors: Groups, rightness: Floats, weights: Floats) -> Floats:

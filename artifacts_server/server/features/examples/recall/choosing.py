@@ -5,7 +5,7 @@ import numpy as np
 from artifacts_server.server.features.examples.recall.arrays import Numbers, Rows, best_of_groups
 from artifacts_server.wire.examples import RELATED_SCORE
 
-EVEN_AT_GAP, GAP_WIDTH = 0.18, 0.07
+EVEN_AT_GAP, GAP_WIDTH = 0.2, 0.08
 """An example that scores this far below the best is as often of another kind as of the asker's."""
 # Where many tasks are clearly closer, even a small gap marks another kind.
 CLEARLY_CLOSER, EVEN_AT_TASKS, LEAST_IF_CROWDED = 0.04, 12, 0.4

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from artifacts_server.server.features.examples.recall import masking
+from artifacts_server.server.features.examples.recall.arrays import Rows
 from artifacts_server.wire.runs import Language
 
 COMPARED_CHARACTERS = 6000
@@ -18,6 +19,7 @@ HASHES = 64
 STORED_AS = np.dtype("<u2")
 # Programs of one scope share much boilerplate, so only a close match counts.
 SHARPNESS = 4
+CONSISTENT_AT_FIRST = 5
 
 Signatures = NDArray[np.uint16]
 
@@ -92,3 +94,16 @@ def agreement(signatures: Signatures) -> NDArray[np.float32]:
     for hashes in np.ascontiguousarray(signatures.T):
         shared += (hashes[:, None] == hashes).view(np.uint8)
     return _SHARPENED[shared]
+
+
+def consistency(signatures: Signatures, groups: Rows, representatives: Rows) -> float:
+    """Measures how often a program is that of its group's representative, from 0 to 1.
+
+    Where attempts at one question differ, a program says less about the kind of its question.
+    """
+    of_group = np.full(groups.max() + 1, -1)
+    of_group[groups[representatives]] = representatives
+    leaders = of_group[groups]
+    others = np.flatnonzero((leaders >= 0) & (leaders != np.arange(len(groups))) & signatures.any(axis=1))
+    same = (signatures[others] == signatures[leaders[others]]).all(axis=1).sum()
+    return float((same + CONSISTENT_AT_FIRST) / (len(others) + CONSISTENT_AT_FIRST))

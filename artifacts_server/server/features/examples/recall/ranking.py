@@ -223,6 +223,7 @@ class Ranking:
         )
         if not (trust := similarity.trust_in_programs(among, agreement)):
             return None
+        trust *= programs.consistency(index.programs.rows[slots], shape_of, representatives)
         learned = trust * similarity.program_penalty(
             Likeness(*(each[representatives] for each in alike)), among, agreement
         )

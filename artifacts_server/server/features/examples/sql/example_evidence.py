@@ -21,7 +21,6 @@ class Facts(NamedTuple):
     credit: int
     blame: int
     shape_id: int
-    program: bytes | None
     attempt: Attempt | None
     opinions: Sequence[tuple[str, Verdict]]
     """Each automatic judge, with its verdict."""
@@ -33,7 +32,7 @@ _FACTS = (
     f"SELECT id, (ok OR {examples.IS_MARKED}) AND NOT gave_up AND NOT {examples.ROLLED_BACK}, "
     f"CASE WHEN NOT ok AND {examples.IS_MARKED} THEN 'wrong' ELSE {examples.VERDICT} END, "
     f"(SELECT min(judged_by) FROM judgements WHERE {_OF_ITS_RUN} AND {judgements.OF_RUNS}), "
-    f"coalesce(credit, 0), coalesce(blame, 0), shape_id, program, attempt "
+    f"coalesce(credit, 0), coalesce(blame, 0), shape_id, attempt "
     f"FROM {_GIVEN} {examples.WITH_FEATURES} WHERE namespace != ''"
 )
 # A lower scope cannot borrow the record of a judge by taking its name.

@@ -23,6 +23,7 @@ class Attempt(NamedTuple):
     run: int
     witness: int
     author: int
+    program: int
     tools: int
     outcomes: tuple[int, int, int]
     """Its answer, its result, and the calls of its last tool."""
