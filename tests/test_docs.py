@@ -48,6 +48,7 @@ PRINTED = {
     "repos.md": ["agent-lovelace", "unchanged"],
     "runs.md": ['"execution_id": "run-1"', "Look up lamp 1"],
     "sharing.md": ["task-17", "6000"],
+    "trust.md": ["attempts that agree: 1", "Sessions judged: 1", "Right: 2. Wrong: 1.", "Brier"],
     "tokens.md": ["agent-ada", "k8s-{sub}"],
 }
 # Their examples need frameworks: see tests/frameworks/test_manual.py.

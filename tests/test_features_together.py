@@ -116,6 +116,13 @@ class World:
             self.send(partial(judge, repo, run, verdict))
             self.verdicts[run] = verdict
 
+    def opine(self):
+        """An automatic judge's verdict, with a note that a purge must reach."""
+        repo, run = self.some_run()
+        if run:
+            body = {"verdict": "wrong", "judge": "rule", "note": self.chance.choice(self.secrets or ["none"])}
+            self.send(partial(repo.request, "PUT", f"/runs/{run}/verdict", json=body))
+
     def resend(self):
         """An old outbox sends a run again, whatever has become of it."""
         if self.records:
@@ -248,6 +255,7 @@ class World:
 WEIGHTS = {
     World.record: 10,
     World.judge: 6,
+    World.opine: 2,
     World.fork: 3,
     World.merge: 5,
     World.purge_text: 2,

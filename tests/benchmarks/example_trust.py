@@ -35,6 +35,7 @@ def offer(namespace, rows):
             namespace.repo(row["agent"]).post_run(
                 tokens[row["agent"]],
                 id=str(number),
+                updatedAt=1_700_000_000_000 + 1000 * number,
                 language="python",
                 model=row["agent"],
                 example={"scope": SCOPE, "task": row["question"][:256], "question": row["question"]},

@@ -40,13 +40,6 @@ PARAMETERS = {name: listed.split(", ") for name, listed in re.findall(r"(.+)\((.
 WORDINGS = {
     "ours": str,
     "without the evidence": lambda text: re.sub(r"It is an estimated .*\n\n", "", text),
-    "reminder": lambda text: (
-        text
-        and f"{text}\nNow do your own task. Keep to the formats that the examples use."
-        + " Where they have a placeholder in angle brackets, write the plain value from your own task."
-        * ("<" in text)
-        + "\n"
-    ),
     "without any advice": lambda text: re.sub(
         r"(?m)^(It is an estimated|Other agents wrote) .*\n\n", "", text
     ),

@@ -1,5 +1,6 @@
 """One scope's evidence in memory, from which its examples' confidence is worked out after each change."""
 
+from bisect import bisect, insort
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -124,6 +125,8 @@ class ScopeEvidence:
         self.seen_change = 0
         self._slots: dict[str, int] = {}
         self._numbers, self._is_present = Column(np.int64), Column(np.bool_)
+        self._sorted_ids: list[str] = []
+        self._oldest_first = np.zeros(0, np.intp)
         self._sources: dict[int, str] = {}
         self._opinions: dict[int, list[tuple[int, int, int]]] = {}
         self.settle()
@@ -142,7 +145,11 @@ class ScopeEvidence:
         self._is_present.rows[:] = False
 
     def update(self, found: Sequence[Facts]) -> None:
-        new = [each.id for each in found if each.id not in self._slots]
+        new = sorted(each.id for each in found if each.id not in self._slots)
+        places = [bisect(self._sorted_ids, each) for each in new]
+        self._oldest_first = np.insert(self._oldest_first, places, np.arange(len(self), len(self) + len(new)))
+        for example_id in new:
+            insort(self._sorted_ids, example_id)
         self._numbers.extend(np.zeros((len(new), len(_NUMBERS))))
         self._is_present.extend(np.zeros(len(new)))
         self._slots.update({each: slot for slot, each in enumerate(new, len(self))})
@@ -169,8 +176,7 @@ class ScopeEvidence:
 
     def settle(self) -> None:
         """Ends a series of changes, and fits the model anew."""
-        slots = np.array([self._slots[each] for each in sorted(self._slots)], np.intp)
-        slots = slots[self._is_present.rows[slots]]
+        slots = self._oldest_first[self._is_present.rows[self._oldest_first]]
         # The last entry is for an example that has no slot.
         positions, sources = np.full((2, len(self) + 1), -1, np.intp)
         positions[slots] = np.arange(len(slots))
