@@ -160,8 +160,13 @@ def test_runs_and_examples(repo):
         server.cli("run", "judge", name, child, "--wrong"),
     )
     assert "### Verified example 1" in server.cli(*only_verified, "--prompt").stdout
-    heads, row = (line.split()[5:8] for line in server.cli("example", "list", namespace).stdout.splitlines())
-    assert dict(zip(heads, row, strict=True)) == {"VERDICT": "right", "RIGHT": "0", "WRONG": "1"}
+    heads, row = (line.split()[5:9] for line in server.cli("example", "list", namespace).stdout.splitlines())
+    assert dict(zip(heads, row, strict=True)) == {
+        "VERDICT": "right",
+        "CONFIDENCE": "1.0",
+        "RIGHT": "0",
+        "WRONG": "1",
+    }
     assert child[:12] in server.cli("example", "mark", namespace, added["id"], "--wrong").stdout
     assert [each["ok"] for each in as_json(server, "example", "list", namespace)] == [False]
     server.cli("example", "delete", namespace, added["id"])

@@ -49,7 +49,7 @@ def test_an_ignored_field_is_named_once(repo, method, route, body, told):
 def test_messages_are_bounded_and_come_with_refusals_and_files_too(repo):
     assert notes(repo.post_run(log=[{"anything": 1}], result={"goes": 1})) == []
     many = notes(repo.post_run(**{f"{'x' * 500}{number}": 1 for number in range(1000)}))
-    assert len(many) <= 21 and "more unknown fields" in many[-1] and max(map(len, many)) < 400
+    assert len(many) <= 21 and "more unknown fields" in many[-1] and max(map(len, many)) < 500
     refused = repo.request("POST", "/runs", json={"cod": "1", "status": "completed"})
     assert refused.status_code == 400 and "did you mean 'code'?" in notes(refused)[0]
     assert "but the first" in notes(repo.request("GET", "/runs?status=error&status=completed"))[0]

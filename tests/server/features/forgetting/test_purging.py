@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 import threading
 import time
@@ -215,6 +216,9 @@ def test_json_stays_valid_whatever_part_is_purged(value, indent, data):
     start = data.draw(st.integers(0, len(source) - 6))
     text = source[start : start + data.draw(st.integers(6, 20))]
     assume(text.strip('[]{},: \n"') and len(text.strip()) > 1)
+    assume(
+        len(re.sub(r"\\u[0-9a-f]{4}|\\.|\s", "", text)) > 1
+    )  # An escape may stand for too little to purge.
     scrubbed = Scrubber(TextFinder(text)).file(source.encode())
     json.loads(scrubbed)
     assert scrubbed != source.encode()
