@@ -225,5 +225,5 @@ def test_a_judges_record_sets_its_weight_and_more_names_add_none():
 def test_a_verified_example_of_a_nearby_kind_does_not_displace_many_of_the_askers():
     scores = np.float32([0.99] * 20 + [0.92])
     confidences, tasks = np.float32([0.55] * 20 + [1]), np.arange(21)
-    assert choosing.best(scores, confidences, tasks, tasks, 1)[0][0] == 0
-    assert choosing.best(scores[18:], confidences[18:], tasks[:3], tasks[:3], 1)[0][0] == 2
+    assert choosing.best(scores, confidences, tasks, tasks < 20, 1)[0][0] == 0
+    assert choosing.best(scores[18:], confidences[18:], tasks[:3], tasks[:3] < 2, 1)[0][0] == 2

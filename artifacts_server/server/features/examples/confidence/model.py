@@ -25,7 +25,7 @@ PRIOR = {
     "verdicts_on_tools": 1.0,
     "trouble": -0.5,
     "is_unsound": -2.0,
-    "followers": 1.0,
+    "followers": 1.5,
     "judges": 1.0,
 }
 """Each signal's weight in log odds, before any verdict."""

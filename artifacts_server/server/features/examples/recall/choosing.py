@@ -1,6 +1,7 @@
 """Choosing among similar examples those that are likeliest to be right, and of the asker's kind."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from artifacts_server.server.features.examples.recall.arrays import Numbers, Rows, best_of_groups
 from artifacts_server.wire.examples import RELATED_SCORE
@@ -21,16 +22,20 @@ def kinship(scores: Numbers, best: Numbers) -> Numbers:
     return np.asarray(likely * (scores >= RELATED_SCORE), np.float32)
 
 
-def best(scores: Numbers, confidences: Numbers, tasks: Rows, shapes: Rows, k: int) -> list[tuple[int, float]]:
+def best(
+    scores: Numbers, confidences: Numbers, tasks: Rows, is_like_leader: NDArray[np.bool_], k: int
+) -> list[tuple[int, float]]:
     """Gives the position and score of the best example of each of up to `k` tasks.
 
-    Confidence changes which related example gets a score, and not the scores.
+    Confidence changes which related example gets a score, and not the scores. One that has the closest
+    example's shape or program `is_like_leader`, and counts as of its kind whatever its score.
     """
     is_related = scores >= RELATED_SCORE
     leaders = best_of_groups(scores, tasks, len(scores))
-    closer = np.searchsorted(-scores[leaders], -scores - CLEARLY_CLOSER) * (shapes != shapes[leaders[0]])
+    closer = np.searchsorted(-scores[leaders], -scores - CLEARLY_CLOSER)
     crowding = np.maximum(1 / (1 + (closer / EVEN_AT_TASKS) ** 2), LEAST_IF_CROWDED)
     own = kinship(scores, scores.max()) * crowding
+    own[is_like_leader & is_related & (confidences > confidences[leaders[0]])] = own[leaders[0]]
     # A verified run is of its task's kind, however its question was worded.
     of_tasks = np.zeros(tasks.max() + 1)
     of_tasks[tasks[leaders]] = own[leaders]

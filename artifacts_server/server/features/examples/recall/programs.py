@@ -96,14 +96,14 @@ def agreement(signatures: Signatures) -> NDArray[np.float32]:
     return _SHARPENED[shared]
 
 
-def consistency(signatures: Signatures, groups: Rows, representatives: Rows) -> float:
-    """Measures how often a program is that of its group's representative, from 0 to 1.
+def consistency(signatures: Signatures, tasks: Rows, representatives: Rows) -> float:
+    """Measures how often a program is that of its task's representative, from 0 to 1.
 
-    Where attempts at one question differ, a program says less about the kind of its question.
+    Where attempts at one task differ, a program says less about the kind of its question.
     """
-    of_group = np.full(groups.max() + 1, -1)
-    of_group[groups[representatives]] = representatives
-    leaders = of_group[groups]
-    others = np.flatnonzero((leaders >= 0) & (leaders != np.arange(len(groups))) & signatures.any(axis=1))
+    of_task = np.full(tasks.max() + 1, -1)
+    of_task[tasks[representatives]] = representatives
+    leaders = of_task[tasks]
+    others = np.flatnonzero((leaders >= 0) & (leaders != np.arange(len(tasks))) & signatures.any(axis=1))
     same = (signatures[others] == signatures[leaders[others]]).all(axis=1).sum()
     return float((same + CONSISTENT_AT_FIRST) / (len(others) + CONSISTENT_AT_FIRST))

@@ -110,7 +110,11 @@ class Ranking:
         penalty = self._program_penalty(alike, similarities, trusted, slots, shape_of)
         scores = similarities if penalty is None else similarities * (1 - penalty)
 
-        ranked = choosing.best(scores, trusted, self._tasks[slots], shape_of, request.k)
+        leader, signatures = scores.argmax(), index.programs.rows[slots]
+        is_like_leader = shape_of == shape_of[leader]
+        if penalty is not None and signatures[leader].any():
+            is_like_leader |= (signatures == signatures[leader]).all(axis=1)
+        ranked = choosing.best(scores, trusted, self._tasks[slots], is_like_leader, request.k)
         found = [(int(slots[position]), score) for position, score in ranked]
         if len(found) == request.k > 1:
             found[-1] = self._another_program(found, slots, similarities, trusted) or found[-1]
@@ -223,7 +227,7 @@ class Ranking:
         )
         if not (trust := similarity.trust_in_programs(among, agreement)):
             return None
-        trust *= programs.consistency(index.programs.rows[slots], shape_of, representatives)
+        trust *= programs.consistency(index.programs.rows[slots], self._tasks[slots], representatives)
         learned = trust * similarity.program_penalty(
             Likeness(*(each[representatives] for each in alike)), among, agreement
         )
