@@ -170,7 +170,7 @@ def followers(attempts: Attempts) -> Floats:
     credit, blame, peers = attempts.credit, attempts.blame, Groups(attempts.shape)
     own = np.log((credit + PRIOR_TRIALS) / (blame + PRIOR_TRIALS))
     well, badly = peers.total(credit) - credit, peers.total(blame) - blame
-    alike = np.where(own < 0, badly, well) / (well + badly + PRIOR_TRIALS)
+    alike = np.where(own < 0, badly, well) / (well + badly + PRIOR_TRIALS / 2)
     return np.asarray(np.minimum(own, BEST_RECORD) * (1 - alike))
 
 
