@@ -30,6 +30,17 @@ place_argument = click.argument("place", metavar="NAMESPACE[/REPO]")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
+def timeout_option(default: int, unit: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Makes the option that limits how long a user's command may take for one `unit`."""
+    return click.option(
+        "--timeout",
+        type=click.FloatRange(0, 86_400, min_open=True),
+        default=default,
+        show_default=True,
+        help=f"The most seconds for one {unit}, with --command.",
+    )
+
+
 def server_only(command: click.Command) -> click.Command:
     """Returns the command, or without the server a hidden stand-in that says what to install."""
 

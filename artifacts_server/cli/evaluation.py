@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from artifacts_server.cli.agents import ConnectorChoice, connector_options
-from artifacts_server.cli.connection import data_option, url_option
+from artifacts_server.cli.connection import data_option, timeout_option, url_option
 from artifacts_server.cli.output import (
     explained,
     json_option,
@@ -32,13 +32,7 @@ file_type = partial(click.Path, dir_okay=False, path_type=Path)
 @click.option(
     "--command", help="Your own agent, as a shell command. It reads a question and prints an answer."
 )
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, 86_400, min_open=True),
-    default=600,
-    show_default=True,
-    help="The most seconds for one task, with --command.",
-)
+@timeout_option(600, "task")
 @click.option("--fail-if-worse", is_flag=True, help="With --command, exit with 1 if any task is not right.")
 @click.option(
     "--out",

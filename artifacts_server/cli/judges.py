@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
-from artifacts_server.cli.connection import HAS_SERVER, place_argument, with_client
+from artifacts_server.cli.connection import HAS_SERVER, place_argument, timeout_option, with_client
 from artifacts_server.cli.output import explained, json_option, printable, show_json, show_many
 from artifacts_server.cli.sessions import read_session
 
@@ -51,13 +51,7 @@ class _Session(NamedTuple):
     help="The model's other cap.",
 )
 @click.option("--limit", "-n", type=click.IntRange(min=1), help="The most sessions. [default: all]")
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, 86_400, min_open=True),
-    default=60,
-    show_default=True,
-    help="The most seconds for one session, with --command.",
-)
+@timeout_option(60, "session")
 @click.option("--follow", is_flag=True, help="Go on with new sessions as they arrive.")
 @json_option
 @with_client

@@ -22,7 +22,6 @@ from artifacts_server.wire.examples import Calibration, CalibrationBand, Evidenc
 
 UNKNOWN = 0.5
 BANDS = 5
-WASTED_SHARE = 0.25
 
 _UNPREPARED = Attempt(0, 0, 0, 0, 0, 0, (0, 0, 0), 0)
 _SIGNS = {"right": 1, "wrong": -1, None: 0}
@@ -135,8 +134,8 @@ class ScopeEvidence:
         return len(self._slots)
 
     @property
-    def is_wasteful(self) -> bool:
-        return int(np.count_nonzero(~self._is_present.rows)) > WASTED_SHARE * len(self)
+    def wasted_slots(self) -> int:
+        return int(np.count_nonzero(~self._is_present.rows))
 
     def withdraw(self, example_ids: Iterable[str]) -> None:
         self._is_present.rows[[self._slots[each] for each in example_ids if each in self._slots]] = False

@@ -100,9 +100,8 @@ class Witnesses:
         is_first = Groups(each.question, each.run).firsts()
         can_vote = each.is_sound & is_first & (each.origin != Origin.COPIED) & (each.question != 0)
         self._question = _Poll(each.witness, each.question)
-        self._outcomes = [
-            _Poll(each.witness, each.question, column) for column in each.outcomes.T if column.any()
-        ]
+        self._outcome_keys = [column for column in each.outcomes.T if column.any()]
+        self._outcomes = [_Poll(each.witness, each.question, key) for key in self._outcome_keys]
         self._program, self._tools = _Poll(each.witness, each.program), _Poll(each.witness, each.tools)
         self._kinds_of_outcome = np.count_nonzero(each.outcomes, axis=1)
         self.votes = self._question.own.shares(can_vote & (self._kinds_of_outcome > 0))
@@ -125,19 +124,19 @@ class Witnesses:
 
     def verdicts_on_outcome(self) -> Floats:
         each = self._attempts
-        present = (column for column in each.outcomes.T if column.any())
-        return self._over_outcomes([log_odds(*verdicts_on(each, each.question, key)) for key in present])
+        return self._over_outcomes(
+            [log_odds(*verdicts_on(each, each.question, key)) for key in self._outcome_keys]
+        )
 
     def is_refuted(self) -> Floats:
         """Measures how far another outcome of the question was judged right, and this one was not."""
         each = self._attempts
         is_right = (each.verdict > 0) & (self._kinds_of_outcome > 0)
         has_right = (self._question.everyone.total(is_right) > is_right) & (each.question != 0)
-        present = (column for column in each.outcomes.T if column.any())
         differs = self._over_outcomes(
             [
                 (poll.everyone.total(is_right) == is_right) * (key != 0)
-                for poll, key in zip(self._outcomes, present, strict=True)
+                for poll, key in zip(self._outcomes, self._outcome_keys, strict=True)
             ]
         )
         return np.where(has_right, differs, 0)

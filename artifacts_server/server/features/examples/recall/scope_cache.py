@@ -13,6 +13,8 @@ from artifacts_server.server.kernel.catalog.transaction import Transaction, batc
 CACHED_SCOPES = 256
 CACHED_EXAMPLES = 300_000
 LOADED_AT_ONCE = 5000
+WASTED_SHARE = 0.25
+"""A copy is built anew once this share of its slots holds examples that are gone."""
 
 Key = tuple[str, str]
 """A namespace in lower case, and a scope."""
@@ -24,8 +26,7 @@ class Follower(Protocol):
     def __len__(self) -> int: ...
 
     @property
-    def is_wasteful(self) -> bool:
-        """Says whether so many of its examples are gone that it should be built anew."""
+    def wasted_slots(self) -> int: ...
 
     def withdraw(self, example_ids: Iterable[str]) -> None: ...
 
@@ -51,7 +52,7 @@ class ScopeCache(Generic[F]):
         """Brings a scope's copy up to date, and calls `use` with it in a thread, under the scope's lock."""
 
         def updated(copy: F, tx: Transaction) -> tuple[F, T]:
-            if self._update(tx, key, copy) and copy.is_wasteful:
+            if self._update(tx, key, copy) and copy.wasted_slots > WASTED_SHARE * len(copy):
                 self._update(tx, key, copy := self._new())
             return copy, use(copy)
 

@@ -10,8 +10,6 @@ from artifacts_server.server.features.examples.recall.neighbours import Neighbou
 from artifacts_server.server.features.examples.recall.overlap import Overlaps
 from artifacts_server.server.features.examples.sql.examples import WITHDRAWN, Candidate
 
-WASTED_SHARE = 0.25
-
 _NO_PROGRAM = bytes(programs.HASHES * programs.STORED_AS.itemsize)
 
 
@@ -42,8 +40,8 @@ class ScopeIndex:
         return len(self.ids)
 
     @property
-    def is_wasteful(self) -> bool:
-        return int(np.count_nonzero(self.standings.rows == WITHDRAWN)) > WASTED_SHARE * len(self)
+    def wasted_slots(self) -> int:
+        return int(np.count_nonzero(self.standings.rows == WITHDRAWN))
 
     def shapes_lacking(self, found: Iterable[Candidate]) -> set[int]:
         return {each.shape_id for each in found if each.standing != WITHDRAWN} - self._row_of_shape.keys()
