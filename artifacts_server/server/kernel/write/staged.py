@@ -51,7 +51,9 @@ class Staged:
         tokens.bind_waiting(tx, [repo for before, repo in self.repos.values() if not before])
         tokens.add(tx, self.tokens)
         refs.save(tx, self.moved)
-        displacements.note(tx, self.displacing, now)
+        # Collection keeps a former tip by its event's time. An earlier time here would have it look too soon,
+        # find nothing to remove, and never look again.
+        displacements.note(tx, self.displacing, max([now, *(event.at for event in self.events)]))
         packs.add(tx, self.packs)
         lfs.add(tx, self.lfs, now)
         for repo_id, lost in self.lost:

@@ -2,8 +2,10 @@
 
 import json
 import random
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -134,6 +136,18 @@ def test_it_happens_by_itself_and_the_disk_gets_the_space(new_server, git):
     wait_until(lambda: size(repo) < 3000)
     wait_until(lambda: not any(path.stat().st_size > 1 << 20 for path in server.data.rglob("*.pack")))
     assert git.verified_clone(repo)("rev-parse", "main") == kept
+
+
+@pytest.mark.one_machine
+def test_garbage_is_not_due_before_the_event_that_keeps_it_has_expired(repo):
+    """Otherwise a collection in between finds nothing to remove, and the repo is never looked at again."""
+    tip, names = repo.record(), [f"refs/heads/b{number}" for number in range(900)]
+    push(repo, [(ZERO, tip, name) for name in names], pack([]))
+    assert push(repo, [(tip, ZERO, name) for name in names], b"")[-1] == f"ok {names[-1]}"
+    times = "SELECT last_at, max(at) FROM displacements JOIN events USING (repo_id) WHERE repo_id = ?"
+    with closing(sqlite3.connect(repo.server.data / ".state/catalog.sqlite")) as catalog:
+        displaced_at, kept_from = catalog.execute(times, [result(repo.get())["id"]]).fetchone()
+    assert displaced_at >= kept_from
 
 
 @pytest.mark.one_machine
