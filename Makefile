@@ -7,7 +7,7 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 FROM_DEBIAN = $(AS_ROOT) sh -c 'apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(1)'
 FROM_CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: serve demo bench bench-cluster bench-examples bench-fairness bench-fleet bench-growth bench-model bench-recording bench-workspaces cluster-services programs soak test test-browser test-clients test-cluster test-deploy test-frameworks test-install test-newest-git lint
+.PHONY: serve demo bench bench-cluster bench-examples bench-fairness bench-fleet bench-growth bench-loop bench-model bench-recording bench-workspaces cluster-services programs soak test test-browser test-clients test-cluster test-deploy test-frameworks test-install test-newest-git lint
 
 serve: $(VENV)/.installed
 	@exec $(BIN)/artifacts serve
@@ -76,10 +76,15 @@ soak: $(VENV)/.installed-dev
 		tests/server/features/runs/test_rendering.py tests/server/features/merges
 	MIXED_STEPS=400 MIXED_SEEDS=12 MIXED_KILLS=0.1 $(BIN)/pytest -n 2 tests/test_features_together.py
 
-bench: $(VENV)/.installed-dev bench-workspaces
+bench: $(VENV)/.installed-dev bench-loop bench-workspaces
 	@test -x /usr/sbin/nginx -a -x /usr/sbin/fcgiwrap || $(call FROM_DEBIAN,nginx-light fcgiwrap)
 	@test -x "$(TOOLS)/gitea/bin/gitea" || command -v gitea || $(FROM_CONDA) "$(TOOLS)/gitea" gitea=1.25
 	PATH="$$PATH:$(TOOLS)/gitea/bin" $(BIN)/python -m tests.benchmarks.compare
+
+# OPTIONS are those of the benchmark.
+bench-loop: $(VENV)/.installed-dev
+	@test -x "$(TOOLS)/chroma/bin/chroma" || ($(PYTHON) -m venv "$(TOOLS)/chroma" && "$(TOOLS)/chroma/bin/pip" install --quiet chromadb==1.5.9)
+	PATH="$$PATH:$(TOOLS)/chroma/bin" $(BIN)/python -m tests.benchmarks.loop $(OPTIONS)
 
 bench-workspaces: $(VENV)/.installed-dev
 	@test -x /usr/sbin/nginx && command -v curl >/dev/null || $(call FROM_DEBIAN,nginx-light curl)

@@ -29,6 +29,8 @@ _STANDARD_ERROR = 2
 BACKLOG = 2048
 MOST_FILES = 65_536
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+# A request takes the GIL dozens of times, and waits this long each time that a busy thread has it.
+SWITCH_SECONDS = 0.0005
 
 
 def return_freed_memory() -> None:

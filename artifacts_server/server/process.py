@@ -27,8 +27,6 @@ from artifacts_server.server.web.observing import Observer
 IDLE_STALLS = 2
 # This lets a connection that was accepted just before a stop signal begin its request.
 ACCEPTED_GRACE_SECONDS = 0.05
-# A request takes the GIL dozens of times, and waits this long each time that a busy thread has it.
-SWITCH_SECONDS = 0.0005
 # These mostly wait for the disk, and a few slow syncs must not take them all.
 DISK_THREADS = 32
 YOUNG_OBJECTS = 20_000
@@ -71,7 +69,7 @@ async def _serve(services: Services, listener: socket.socket, log: JsonLog) -> N
     # Both spare the garbage collector, which otherwise takes a good part of each run's time.
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS)
-    sys.setswitchinterval(SWITCH_SECONDS)
+    sys.setswitchinterval(serving.SWITCH_SECONDS)
 
     await stopping.wait()
     asyncio.get_running_loop().remove_reader(listener)

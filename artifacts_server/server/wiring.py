@@ -8,11 +8,10 @@ from artifacts_server.server.features.events import feature as events
 from artifacts_server.server.features.events.delivery import WebhookDelivery
 from artifacts_server.server.features.events.feed import Feed
 from artifacts_server.server.features.examples import feature as examples
-from artifacts_server.server.features.examples.confidence.evidence import Confidences
 from artifacts_server.server.features.examples.confidence.review import ReviewQueue
 from artifacts_server.server.features.examples.holdout import SessionSearch
-from artifacts_server.server.features.examples.methods import Methods
 from artifacts_server.server.features.examples.preparation import Preparation
+from artifacts_server.server.features.examples.recall.recall import Recall
 from artifacts_server.server.features.examples.recall.search import ExampleSearch
 from artifacts_server.server.features.examples.recall.vectors import Vectors
 from artifacts_server.server.features.figures import feature as figures
@@ -86,11 +85,10 @@ def build(settings: Settings, opened: ExitStack) -> Services:
     commit_point.observers.append((tally := add(Tally())).note_change)
     add(Judging(storage, redactor, tagging, tally.note_verdict))
 
-    vectors, methods = add(Vectors(catalog, settings)), add(Methods(storage, redactor))
-    preparation = add(Preparation(catalog, methods, vectors, housekeeping.load))
-    confidences = add(Confidences(catalog))
-    search = add(ExampleSearch(catalog, vectors, methods, preparation, confidences, redactor, settings))
-    add(ReviewQueue(catalog, search, confidences, methods))
+    recall = add(Recall(settings, services.admin_token, vectors := add(Vectors(catalog, settings))))
+    preparation = add(Preparation(catalog, recall, vectors, housekeeping.load))
+    search = add(ExampleSearch(catalog, vectors, preparation, recall, redactor))
+    add(ReviewQueue(catalog, recall))
     add(SessionSearch(catalog, search, redactor, secret))
 
     workspaces = Workspaces(storage, settings, redactor, ingest, tagging, FEATURES)
@@ -130,5 +128,5 @@ async def work_in_background(services: Services) -> None:
     try:
         await services.jobs.run([*services.housekeeping.jobs(), *of_features])
     finally:
-        for part in (services[TextIndex], services[ExampleSearch], services[Vectors]):
+        for part in (services[TextIndex], services[Recall], services[Vectors]):
             await part.close()

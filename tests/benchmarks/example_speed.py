@@ -7,11 +7,9 @@ import random
 import sys
 import time
 
-import psutil
-
 from artifacts_server.server.features.examples.recall.masking import mask
 from tests.benchmarks.example_quality import add_examples, search
-from tests.benchmarks.support import percentile, running_server
+from tests.benchmarks.support import percentile, recall_processes, running_server, wait_for_quiet
 from tests.support import questions
 from tests.support.server import Namespace
 
@@ -30,11 +28,6 @@ def distinct_questions(count):
     return [{"task": str(number), **row} for number, row in enumerate(found.values())]
 
 
-def wait_for_quiet(server):
-    while psutil.Process(server.process.pid).cpu_percent(interval=2) > 10:
-        pass
-
-
 def timed_searches(server, queries, label):
     namespace = Namespace(server)
     started = time.perf_counter()
@@ -47,7 +40,7 @@ def timed_searches(server, queries, label):
         started = time.perf_counter()
         answers.append(search(namespace, "large", query, K))
         times.append((time.perf_counter() - started) * 1000)
-    memory = psutil.Process(server.process.pid).memory_info().rss >> 20
+    memory = sum(each.memory_info().rss for each in recall_processes(server)) >> 20
     print(f"{label}: p50 {percentile(times, 0.5):.1f} ms, p95 {percentile(times, 0.95):.1f} ms, {memory} MiB")
     return answers
 

@@ -8,6 +8,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 from tests.support.server import ROOT, Server
 
 LONGEST_DRAIN_SECONDS = 600
@@ -53,3 +55,14 @@ def drain(server):
         assert time.perf_counter() - started < LONGEST_DRAIN_SECONDS, server.metrics()
         time.sleep(0.1)
     return time.perf_counter() - started
+
+
+def recall_processes(server):
+    """The server and its recall process, which a release may lack."""
+    main = psutil.Process(server.process.pid)
+    return [main, *(each for each in main.children() if "recall_process" in " ".join(each.cmdline()))]
+
+
+def wait_for_quiet(server):
+    while any(each.cpu_percent(interval=0.5) > 10 for each in recall_processes(server)):
+        pass

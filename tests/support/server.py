@@ -147,11 +147,13 @@ class Server:
         self.start()
 
     def children(self):
-        """All but the embedding model's and the index's, which stay for as long as the server."""
+        """All but the model's, the index's and the recall process, which stay for as long as the server."""
         found = []
         for child in psutil.Process(self.process.pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                found += [] if re.search("(model|index)_process", " ".join(child.cmdline())) else [child]
+                found += (
+                    [] if re.search("(model|index|recall)_process", " ".join(child.cmdline())) else [child]
+                )
         return found
 
     def finish(self):

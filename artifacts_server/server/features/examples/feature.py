@@ -10,6 +10,7 @@ from artifacts_server.server.features.examples import expiry, pages, routes
 from artifacts_server.server.features.examples.preparation import Preparation
 from artifacts_server.server.features.examples.recall.vectors import WANTED, Vectors
 from artifacts_server.server.features.examples.sql import (
+    example_changes,
     example_features,
     example_scopes,
     example_texts,
@@ -107,7 +108,7 @@ def _followed(method: Method, plan: Plan, rewriter: Rewriter) -> Method:
 def _jobs(services: Services) -> list[Job]:
     sweep, forget = (
         sweep_seconds(services.settings),
-        partial(services.storage.catalog.write, examples.forget_old_changes),
+        partial(services.storage.catalog.write, example_changes.forget_old),
     )
     return [
         Job("preparing examples", services[Preparation].prepare_waiting),

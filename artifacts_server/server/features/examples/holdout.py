@@ -3,7 +3,8 @@
 import hmac
 
 from artifacts_server.errors import InvalidInput
-from artifacts_server.server.features.examples.recall.search import ExampleSearch, Found
+from artifacts_server.server.features.examples.recall.recall import Found
+from artifacts_server.server.features.examples.recall.search import ExampleSearch
 from artifacts_server.server.features.examples.sql import example_scopes
 from artifacts_server.server.features.runs.queries import Tell
 from artifacts_server.server.features.runs.sql import recalls
@@ -40,21 +41,24 @@ class SessionSearch:
         session, repo = self._redactor.begin(request.session).identifier(request.session), request.repo
         asker = Asker.named(namespace, repo, session)
 
-        def side(tx: Transaction) -> Memory:
-            grant.require("append", namespace, repo, repos.by_name(tx, namespace, repo))
-            if earlier := recalls.of_askers(tx, [asker]).get(asker):
-                return earlier.memory
+        def drawn_side(tx: Transaction) -> Memory:
+            with tx.unguarded():  # The repo's row changes with each of its runs.
+                known = repos.by_name(tx, namespace, repo)
+            credentials.confirmed(tx, grant).require("append", namespace, repo, known)
             return self._draw(asker, example_scopes.get(tx, namespace, request.scope).holdout)
 
-        def remember(tx: Transaction) -> Memory:
-            credentials.confirmed(tx, grant)
-            shown = [(each.repo_name, each.sha) for each, _ in found]
-            return recalls.add(tx, asker, Recall(memory, shown))
+        def side(tx: Transaction) -> Memory:
+            drawn, earlier = drawn_side(tx), recalls.of_askers(tx, [asker]).get(asker)
+            return earlier.memory if earlier else drawn
 
-        memory = await self._catalog.read(side)
+        def remember(tx: Transaction) -> Memory:
+            return recalls.add(
+                tx, asker, Recall(drawn_side(tx), [(each.repo_name, each.sha) for each, _ in found])
+            )
+
         # A picked session searches too, since it counts only if it would have been shown something.
-        if found := await self._found(grant, namespace, request):
-            memory = await self._catalog.write_frequent(remember)
+        found = await self._found(grant, namespace, request)
+        memory = await (self._catalog.write_frequent(remember) if found else self._catalog.read(side))
         if memory == "withheld":
             tell(WITHHELD)
             return None

@@ -1,7 +1,7 @@
 """Making an example's text from its steps, and showing it as its scope allows."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import groupby, islice
 from typing import Any
@@ -17,7 +17,7 @@ from artifacts_server.server.features.runs import details
 from artifacts_server.server.features.runs.sql import runs
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.redaction.redactor import Redactor
-from artifacts_server.server.kernel.storage.opening import Storage
+from artifacts_server.server.kernel.storage.pack_store import PackStore
 from artifacts_server.wire import js_json, run_context
 from artifacts_server.wire.examples import CALLS_ONLY, SOLUTION_CHARACTERS
 from artifacts_server.wire.run_context import MAX_NAME_CHARACTERS
@@ -33,26 +33,17 @@ _COMMENT: dict[Language, str] = {"js": "//", "python": "#"}
 class Methods:
     """The maker of examples' methods, and the one way by which an example is given out."""
 
-    def __init__(self, storage: Storage, redactor: Redactor) -> None:
-        self._catalog, self._packs, self._redactor = storage.catalog, storage.packs, redactor
+    def __init__(self, packs: PackStore, redactor: Redactor) -> None:
+        self._packs, self._redactor = packs, redactor
 
     def get_or_make(self, tx: Transaction, found: Sequence[Example]) -> dict[str, Method]:
         """Gives each example's stored method, or else makes it."""
         stored = example_texts.of_examples(tx, [each.id for each in found])
         return {each.id: stored.get(each.id) or self._make(tx, each) for each in found}
 
-    async def read(self, found: Sequence[Example]) -> list[Example]:
-        """Calls `shown` in a transaction of its own."""
-        return await self._catalog.read(lambda tx: self.shown(tx, found))
-
     def shown(self, tx: Transaction, found: Sequence[Example]) -> list[Example]:
         """Gives the examples as others may see them. Whatever gives out an example goes through this."""
-        methods = self.get_or_make(tx, found)
-        settings = cache(partial(example_scopes.get, tx))
-        return [
-            _shown(tx, each, methods[each.id], settings(each.namespace, each.scope).shows_values)
-            for each in found
-        ]
+        return with_methods(tx, found, self.get_or_make(tx, found))
 
     def _make(self, tx: Transaction, example: Example) -> Method:
         recorded = steps.read(tx, self._packs, self._redactor, example)
@@ -111,6 +102,14 @@ class Methods:
             )
             for name, call in islice(chosen.items(), MAX_CALLS_SHOWN)
         ]
+
+
+def with_methods(tx: Transaction, found: Sequence[Example], methods: Mapping[str, Method]) -> list[Example]:
+    settings = cache(partial(example_scopes.get, tx))
+    return [
+        _shown(tx, each, methods[each.id], settings(each.namespace, each.scope).shows_values)
+        for each in found
+    ]
 
 
 def _within_budget(parts: Sequence[RecordedStep], own: RecordedStep) -> list[RecordedStep]:

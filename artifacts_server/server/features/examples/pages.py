@@ -1,7 +1,7 @@
 """The pages of examples, with the drawing of an example's descendants."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Literal
 
@@ -9,8 +9,7 @@ from aiohttp import web
 
 from artifacts_server.errors import InvalidInput, Unavailable
 from artifacts_server.server.features.examples import descendants, records
-from artifacts_server.server.features.examples.confidence.evidence import Confidences
-from artifacts_server.server.features.examples.methods import Methods
+from artifacts_server.server.features.examples.recall.recall import Recall
 from artifacts_server.server.features.examples.recall.search import ExampleSearch
 from artifacts_server.server.features.examples.sql.examples import State
 from artifacts_server.server.kernel.web import inputs, refusals, rendering
@@ -139,8 +138,8 @@ async def _show_examples(visit: Visit, asked: dict[str, str]) -> web.Response:
             values["problem"], status = str(refusal), refusals.status_of(refusal)
     else:
         listed = await records.numbered_page(*where, query.scope, query.state, query.page, EXAMPLES_PER_PAGE)
-        shown = {each.id: each for each in await visit.services[Methods].read(listed.items)}
-        values["found"] = listed.map(lambda each: shown[each.id])
+        shown = await visit.services[Recall].shown([each.id for each in listed.items], with_confidence=False)
+        values["found"] = replace(listed, items=shown)
     offered = sorted({*scopes, asked["scope"]} - {""})
     return await visit.show("examples", status, query=query, asked=asked, scopes=offered, **values)
 
@@ -150,7 +149,7 @@ async def _show_examples(visit: Visit, asked: dict[str, str]) -> web.Response:
 async def example_page(visit: Visit) -> web.Response:
     query, catalog, grant = visit.query(_DescendantsQuery), visit.catalog, visit.grant
     example = await records.read(catalog, grant, visit.namespace, visit.request.match_info["id"])
-    [example] = await visit.services[Confidences].assessed(await visit.services[Methods].read([example]))
+    example = await visit.services[Recall].shown_one(example.id)
     found = await descendants.descendants(catalog, grant, example)
     kinds = {kind: [run for run in found if run.depth == 1 and is_of(run)] for kind, is_of in _KINDS.items()}
     chosen, first = kinds[query.runs] if query.runs else found, (query.page - 1) * RUNS_PER_PAGE
@@ -161,7 +160,9 @@ async def example_page(visit: Visit) -> web.Response:
         query=query,
         example=example,
         as_json=js_json.compact,
-        siblings=await visit.services[Methods].read([each for each in of_commit if each.id != example.id]),
+        siblings=await visit.services[Recall].shown(
+            [each.id for each in of_commit if each.id != example.id], with_confidence=False
+        ),
         counts={kind: len(runs) for kind, runs in kinds.items()},
         descendant_count=len(found),
         listed=listed,

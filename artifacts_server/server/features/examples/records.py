@@ -149,7 +149,8 @@ async def add_commit(
     """Offers a commit as an example. Returns the example and the number of secrets hidden."""
     address.grant.require_examples(address.namespace, request.scope)
 
-    def draft_of_commit(tx: Transaction) -> tuple[Run | None, ExampleDraft, int]:
+    def draft_of_commit(tx: Transaction) -> tuple[Repo, Run | None, ExampleDraft, int]:
+        repo = address.get(tx, "append")
         run = runs.by_commit(tx, repo.id, request.sha)
         with ObjectReader(tx, storage.packs, repo.id) as reader:
             found = reader.find(run.sha if run else request.sha) if run or len(request.sha) == 40 else None
@@ -163,19 +164,23 @@ async def add_commit(
             raise InvalidInput(f"that run {NOTHING_TO_SHOW}", pointer="/sha")
         redaction = redactor.begin(" ".join([*request.texts, code]))
         draft = ExampleDraft.from_offer(request, files.language or "js", redaction.text(code), redaction)
-        return run, draft, redaction.count
+        return repo, run, draft, redaction.count
 
-    repo = await storage.catalog.read(lambda tx: address.get(tx, "append"))
+    def save(tx: Transaction) -> Example:
+        latest = address.confirm(tx, repo, "append")
+        tx.lock(repo.id)
+        if run and not runs.by_commit(tx, repo.id, run.sha):
+            raise NotFound("Commit not found: it was removed or rewritten meanwhile", pointer="/sha")
+        return add(tx, address.grant, latest, run.sha if run else request.sha, run, draft)
+
+    repo, run, draft, redacted = await storage.catalog.read(draft_of_commit)
+    if run:
+        return await storage.catalog.write_frequent(save), redacted
     # With the refs' lock, no force-push can take the commit away between the check and the write.
     async with storage.repo_locked(repo.id):
-        run, draft, redacted = await storage.catalog.read(draft_of_commit)
-        if not run and not await _is_reachable(storage, repo, request.sha):
+        if not await _is_reachable(storage, repo, request.sha):
             raise NotFound("Commit not found: no ref reaches it", pointer="/sha")
-        sha = run.sha if run else request.sha
-        added = await storage.catalog.write_frequent(
-            lambda tx: add(tx, address.grant, address.confirm(tx, repo, "append"), sha, run, draft)
-        )
-    return await storage.catalog.read(lambda tx: examples.get(tx, added.id)) or added, redacted
+        return await storage.catalog.write_frequent(save), redacted
 
 
 def _is_of_a_session(tx: Transaction, storage: Storage, redactor: Redactor, run: Run) -> bool:

@@ -1,16 +1,14 @@
 """The API's routes for examples and their scopes."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from artifacts_server.common.concurrency import in_thread
 from artifacts_server.server.features.examples import records
-from artifacts_server.server.features.examples.confidence.evidence import Confidences
 from artifacts_server.server.features.examples.confidence.review import ReviewQueue
 from artifacts_server.server.features.examples.descendants import descendants
 from artifacts_server.server.features.examples.holdout import SessionSearch
-from artifacts_server.server.features.examples.methods import Methods
 from artifacts_server.server.features.examples.preparation import Preparation
+from artifacts_server.server.features.examples.recall.recall import Recall
 from artifacts_server.server.features.examples.sql.examples import Example as ExampleRow
 from artifacts_server.server.kernel.web import inputs
 from artifacts_server.server.kernel.web.caller import Call
@@ -56,11 +54,7 @@ def _fields(row: ExampleRow) -> dict[str, Any]:
 
 
 async def _shown_fields(call: Call, row: ExampleRow) -> dict[str, Any]:
-    return _fields((await _shown(call, [row]))[0])
-
-
-async def _shown(call: Call, rows: Sequence[ExampleRow]) -> list[ExampleRow]:
-    return await call.services[Confidences].assessed(await call.services[Methods].read(rows))
+    return _fields(await call.services[Recall].shown_one(row.id))
 
 
 def _namespace_and_id(call: Call) -> tuple[str, str]:
@@ -77,9 +71,9 @@ async def add_example(call: Call, body: AddExample) -> NewExample:
     address = call.address_of(body.repo, "/repo")
     await call.count_write()
     row, redacted = await records.add_commit(call.storage, call.services.redactor, address, body)
-    await call.services[Preparation].after_offer(call.namespace, {row.id: row.scope})
-    # Its confidence is left out, or each of many offers would have the model fitted anew.
-    [shown] = await call.services[Methods].read([row])
+    made = await call.services[Preparation].after_offer(call.namespace, {row.id: row.scope}, with_shown=True)
+    # Its confidence is left out, or each of many offers would have a small scope's model fitted anew.
+    shown = made[0] if made else await call.services[Recall].shown_one(row.id, with_confidence=False)
     return NewExample(**_fields(shown), redacted=redacted)
 
 
@@ -96,8 +90,8 @@ async def list_examples(call: Call, query: ListExamples) -> Page[Example]:
     page = await records.list_examples(call.catalog, call.grant, call.namespace, query)
     if query.scope and not page.items:
         await _explain_empty_scope(call, query.scope)
-    whole = {row.id: row for row in await _shown(call, page.items)}
-    return page.map(lambda row: Example(**_fields(whole[row.id])))
+    shown = await call.services[Recall].shown([row.id for row in page.items])
+    return replace(page, items=shown).map(lambda row: Example(**_fields(row)))
 
 
 @api.route("GET", N + "/examples/{id}")
@@ -138,8 +132,8 @@ async def list_scopes(call: Call) -> list[ScopeSummary]:
 async def _with_calibration(call: Call, summary: ScopeSummary) -> ScopeSummary:
     if summary.offered - summary.verified == summary.examples:
         return summary
-    assessment = await call.services[Confidences].of_scope(call.namespace, summary.scope)
-    return summary.model_copy(update={"calibration": await in_thread(assessment.calibration)})
+    calibration = await call.services[Recall].calibration(call.namespace, summary.scope)
+    return summary.model_copy(update={"calibration": calibration})
 
 
 @api.route("PUT", N + "/scopes/{scope}")

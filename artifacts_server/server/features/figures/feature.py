@@ -5,7 +5,7 @@ from functools import partial
 from artifacts_server.common.clock import now_ms
 from artifacts_server.server.features.declaration import without_data
 from artifacts_server.server.features.examples.confidence import sessions
-from artifacts_server.server.features.examples.confidence.evidence import Confidences
+from artifacts_server.server.features.examples.recall.recall import Recall
 from artifacts_server.server.features.figures import comparison, session_sums
 from artifacts_server.server.features.runs import queries
 from artifacts_server.server.features.runs.queries import RunQueries
@@ -49,9 +49,7 @@ async def list_sessions(call: Call, query: ListSessions) -> Page[SessionSummary]
     )
     if not found:
         await explain_missing_namespace(call)
-    found = await sessions.with_confidence(
-        call.catalog, call.services[Confidences], call.grant, selection, found
-    )
+    found = await sessions.with_confidence(call.catalog, call.services[Recall], call.grant, selection, found)
     return Page(found, query.limit, cursors.at("runs", (reached[0], str(reached[1]))) if reached else None)
 
 

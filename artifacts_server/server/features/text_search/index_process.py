@@ -1,40 +1,28 @@
-"""The child process that indexes runs, so that the server's writer and its core are spared the work.
+"""The child process that indexes runs, so that the server's writer and its core are spared the work."""
 
-It reads its settings and then its steps from standard input, pickled. It answers each with a line of JSON.
-"""
-
-import json
 import os
-import pickle
 import re
-import sys
-import threading
-import traceback
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import cache, partial
-from typing import Any
 
 from artifacts_server.common import defaults
-from artifacts_server.errors import Outage, Refusal
 from artifacts_server.server.features.runs.run_files import CALLS_FILE, CODE_FILES, RESULT_FILE, RunFiles
 from artifacts_server.server.features.text_search import run_texts, search_terms
 from artifacts_server.server.features.text_search.index_store import IndexStore, SearchFile
 from artifacts_server.server.features.text_search.run_texts import Unindexed
 from artifacts_server.server.features.text_search.search_terms import INDEXED_BYTES_PER_FILE
+from artifacts_server.server.kernel import children
 from artifacts_server.server.kernel.catalog.repos import Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.settings import Settings
+from artifacts_server.server.kernel.storage.child_reads import open_reads
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
-from artifacts_server.server.kernel.storage.opening import pack_cache_folder
 from artifacts_server.wire.run_context import CONTEXT_TRAILER
 
 BATCH_RUNS = 200
 BATCH_BYTES = 2 << 20
-# Several steps run at once, so that a search need not wait for another namespace's huge run.
-STEPS_AT_ONCE = 4
 NICENESS = 10
 
 _CONTEXT = re.compile(rf"(?m)^{CONTEXT_TRAILER}: (.*)")
@@ -44,18 +32,19 @@ Sources = dict[bytes, bytes]
 
 
 class Indexer:
-    def __init__(self, store: IndexStore, redactor: Redactor) -> None:
-        self._store, self._redactor = store, redactor
+    def __init__(self, settings: Settings, admin_token: str) -> None:
+        self._store, self._reads = open_index(settings), open_reads(settings)
+        self._redactor = Redactor(settings, admin_token)
 
     def add_some(self, selection: Selection | None, after: int) -> tuple[int, bool, list[str]]:
         """Indexes one batch. Returns the `seq` that it has reached, whether that is the end, and warnings."""
-        batch, reached, is_done = self._store.read(
+        batch, reached, is_done = self._reads.read(
             partial(self._read_batch, selection=selection, after=after)
         )
         texts = {row.text_id: self._terms(row, sources) for row, sources in batch}
         with self._store.locked_write() as tx:
             # This is asked again under the lock, since a text that was purged meanwhile must not come back.
-            wanted = self._store.read(partial(run_texts.still_wanted, text_ids=texts))
+            wanted = self._reads.read(partial(run_texts.still_wanted, text_ids=texts))
             run_texts.add(tx, {text_id: texts[text_id] for text_id in wanted})
             if not selection:
                 run_texts.advance(tx, reached)
@@ -81,7 +70,7 @@ class Indexer:
 
             @cache
             def reader(repo_id: str) -> ObjectReader:
-                return opened.enter_context(ObjectReader(tx, self._store.packs, repo_id))
+                return opened.enter_context(ObjectReader(tx, self._reads.packs, repo_id))
 
             for row in rows:
                 batch.append((row, sources := _sources(reader(row.repo_id), row.sha)))
@@ -122,38 +111,13 @@ def _sources(reader: ObjectReader, sha: str) -> Sources:
 
 def open_index(settings: Settings) -> IndexStore:
     """Opens the index beside a server that has the storage open."""
-    state = defaults.state_folder(settings.data.resolve())
-    if not (settings.database_url and settings.bucket_url):
-        return SearchFile(state)
+    if not settings.database_url:
+        return SearchFile(defaults.state_folder(settings.data.resolve()))
     from artifacts_server.server.features.text_search.search_table import SearchTable
 
-    return SearchTable(
-        settings.database_url.get_secret_value(), settings.bucket_url, pack_cache_folder(state)
-    )
-
-
-def main() -> None:
-    os.nice(NICENESS)
-    steps = sys.stdin.buffer
-    settings, admin_token = pickle.load(steps)
-    indexer = Indexer(open_index(settings), Redactor(settings, admin_token))
-    threads, answering = ThreadPoolExecutor(STEPS_AT_ONCE), threading.Lock()
-
-    def answer(number: int, step: str, arguments: tuple[Any, ...]) -> None:
-        try:
-            reply = {"result": getattr(indexer, step)(*arguments)}
-        except (Refusal, OSError) as failure:
-            reply = {"outage" if isinstance(failure, Outage) else "refusal": str(failure)}
-        except Exception:
-            reply = {"fault": traceback.format_exc()}
-        with answering:
-            print(json.dumps([number, reply]), flush=True)
-
-    with suppress(EOFError, pickle.UnpicklingError):
-        while True:
-            threads.submit(answer, *pickle.load(steps))
-    os._exit(0)  # The server is gone. A step that is under way is undone, and done again later.
+    return SearchTable(settings.database_url.get_secret_value())
 
 
 if __name__ == "__main__":
-    main()
+    os.nice(NICENESS)
+    children.serve(Indexer)

@@ -1,4 +1,4 @@
-"""The index process's view of storage, and the text index of one machine."""
+"""What the index process writes to, and the text index of one machine."""
 
 import sqlite3
 import threading
@@ -6,21 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from artifacts_server.common import defaults
 from artifacts_server.errors import CannotStart
-from artifacts_server.server.kernel.catalog.database import Work
 from artifacts_server.server.kernel.catalog.transaction import Transaction
-from artifacts_server.server.kernel.storage.pack_store import FolderStore, PackStore
 from artifacts_server.server.kernel.storage.sqlite.database import (
     SqliteTransaction,
     connect,
-    connect_reader,
     explained,
 )
 
-T = TypeVar("T")
 # Raise it when runs get other terms or the tables change, and every server builds its index anew.
 FORMAT = 1
 MERGED_PAGES = 500
@@ -37,12 +32,6 @@ _SCHEMA = """
 
 class IndexStore(ABC):
     """The storage of the text index. Several threads may use it at once."""
-
-    packs: PackStore
-
-    @abstractmethod
-    def read(self, work: Work[T]) -> T:
-        """Runs `work` in a transaction that sees both the catalog and the index."""
 
     @abstractmethod
     def locked_write(self) -> AbstractContextManager[Transaction]:
@@ -85,21 +74,9 @@ class SearchFile(IndexStore):
     """The text index of one machine, in a SQLite file of its own."""
 
     def __init__(self, state: Path) -> None:
-        self.packs = FolderStore(defaults.pack_folder(state))
-        self._state = state
-        self._own = threading.local()
         self._writing = connect(defaults.search_file(state))
         self._writing.execute(f"PRAGMA busy_timeout = {WIPE_WAIT_MS}")
         self._writing_lock = threading.Lock()
-
-    def read(self, work: Work[T]) -> T:
-        if not hasattr(self._own, "reader"):
-            self._own.reader = connect_reader(self._state)
-        try:
-            self._own.reader.execute("BEGIN")
-            return work(SqliteTransaction(self._own.reader))
-        finally:
-            self._own.reader.rollback()
 
     @contextmanager
     def locked_write(self) -> Iterator[Transaction]:

@@ -1,6 +1,6 @@
 """Reading a repo's objects straight from the catalog and the pack store, with no bare repo."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Self, TypeVar
 
 from artifacts_server.server.kernel.catalog import packs
@@ -20,6 +20,8 @@ from artifacts_server.server.kernel.git.packs import PackedObject, PackFiles, re
 from artifacts_server.server.kernel.storage.pack_store import PackStore
 
 T = TypeVar("T")
+MOST_SCANS = 32
+"""After so many searches through listings, a reader is on a long walk, and parses them all."""
 
 
 class ObjectReader:
@@ -30,6 +32,9 @@ class ObjectReader:
         self._store = store
         self._repo_id = repo_id
         self._small: dict[str, tuple[int, slice]] = {}
+        self._unparsed: dict[int, bytes] = {}
+        """Listings by their packs' ids. Looking through one for an object is far quicker than parsing it."""
+        self._scans = 0
         self._files: list[PackReader] = []
         self._names: list[str] = []
         self._oldest_seen = 1 << 62
@@ -59,6 +64,7 @@ class ObjectReader:
     def ids_starting(self, prefix: str) -> set[str]:
         while self._load_older_listings():
             pass
+        self._parse([*self._unparsed])
         in_files = {oid for file in self._files for oid in file.ids(prefix)}
         return in_files | {oid for oid in self._small if oid.startswith(prefix)}
 
@@ -66,6 +72,16 @@ class ObjectReader:
         self, oid: str, in_small: Callable[[PackedObject], T], in_file: Callable[[PackReader, str], T | None]
     ) -> T | None:
         while True:
+            if oid not in self._small and self._unparsed:
+                self._scans += 1
+                raw = bytes.fromhex(oid)
+                self._parse(
+                    [
+                        each
+                        for each, listing in self._unparsed.items()
+                        if self._scans > MOST_SCANS or raw in listing
+                    ]
+                )
             if oid in self._small:
                 return in_small(self._read_small(oid))
             for file in self._files:
@@ -93,6 +109,12 @@ class ObjectReader:
             self._loaded = (pack_id, packs.small(self._tx, pack_id).data)
         return PackedObject(oid, self._loaded[1][span])
 
+    def _parse(self, pack_ids: Iterable[int]) -> None:
+        for pack_id in pack_ids:
+            self._small.update(
+                (oid, (pack_id, span)) for oid, span in read_listing(self._unparsed.pop(pack_id))
+            )
+
     def _load_older_listings(self) -> bool:
         """Loads the listings of the next older packs, and says whether there were any."""
         page = packs.listings(self._tx, self._repo_id, self._oldest_seen, self._page_size)
@@ -102,7 +124,7 @@ class ObjectReader:
             self._files += map(PackReader, self._store.open_all(self._names)[len(self._files) :])
         for pack_id, file, listing in page:
             if not file:
-                self._small.update((oid, (pack_id, span)) for oid, span in read_listing(listing))
+                self._unparsed[pack_id] = listing
             self._oldest_seen = pack_id
         self._page_size *= 4 if self._page_size < 1024 else 1
         return bool(page)

@@ -5,13 +5,14 @@ import random
 import numpy as np
 import pytest
 
+from artifacts_server.server.features.examples.confidence import evidence
 from artifacts_server.server.features.examples.confidence.evidence import ScopeEvidence
 from artifacts_server.server.features.examples.recall import choosing
 from artifacts_server.server.features.examples.sql.example_evidence import Facts
 from artifacts_server.server.features.examples.sql.example_features import Attempt, Origin
 from tests.server.features.examples.test_examples import offer, search
 from tests.server.features.examples.test_verdicts import FLOWING, citing, judge
-from tests.support.server import Namespace, result
+from tests.support.server import Namespace, result, wait_until
 
 GOOD = "async () => (await lamps.list()).filter((lamp) => lamp.isFlowing).length"
 BAD = "async () => { const wall = await lamps.wall(); return wall.rows * wall.columns }"
@@ -153,10 +154,10 @@ def fleet(chance, questions=600):
 
 
 def assessed(facts):
-    evidence = ScopeEvidence()
-    evidence.update(facts)
-    evidence.settle()
-    return evidence.assessment
+    scope = ScopeEvidence()
+    scope.update(facts)
+    scope.settle()
+    return scope
 
 
 def with_verdict(facts, is_right):
@@ -227,3 +228,51 @@ def test_a_verified_example_of_a_nearby_kind_does_not_displace_many_of_the_asker
     confidences, tasks = np.float32([0.55] * 20 + [1]), np.arange(21)
     assert choosing.best(scores, confidences, tasks, tasks < 20, 1)[0][0] == 0
     assert choosing.best(scores[18:], confidences[18:], tasks[:3], tasks[:3] < 2, 1)[0][0] == 2
+
+
+def large(seed):
+    """A scope that is revised after a change, and the facts that it has."""
+    chance = random.Random(seed)
+    facts = [with_verdict(*each) if chance.random() < 0.1 else each[0] for each in fleet(chance, 1000)]
+    assert len(facts) > evidence.FEW_ATTEMPTS
+    return chance, {each.id: each for each in facts}, assessed(facts)
+
+
+def change(scope, known, facts):
+    known[facts.id] = facts
+    scope.withdraw([facts.id])
+    scope.update([facts])
+    scope.settle()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_scope_sees_each_change_at_once_nearly_as_a_whole_fit_would(seed):
+    chance, known, scope = large(seed)
+    before = dict(zip(known, scope.confidences(known).tolist(), strict=True))
+    for number, old in enumerate(chance.sample([*known.values()], 30)):
+        if number % 3 == 0:
+            change(scope, known, with_verdict(old, chance.random() < 0.5))
+        elif number % 3 == 1:
+            made = old.attempt._replace(run=-number, witness=7)
+            change(scope, known, old._replace(id=f"9{number}", verdict=None, attempt=made))
+        else:
+            scope.withdraw([known.pop(old.id).id])
+            scope.settle()
+    revised, whole = scope.assess([*known]), assessed([*known.values()]).assess([*known])
+    moved = [abs(before.get(name, 0.5) - each.confidence) for name, each in zip(known, whole, strict=True)]
+    assert sum(each > 0.2 for each in moved) > 10
+    assert (
+        max(abs(ours.confidence - exact.confidence) for ours, exact in zip(revised, whole, strict=True))
+        < 0.15
+    )
+    assert [each[1:3] for each in revised] == [each[1:3] for each in whole]
+
+
+def test_a_large_scope_is_soon_fitted_as_a_whole_again(monkeypatch):
+    monkeypatch.setattr(evidence, "FITTING_SHARE", 1)
+    chance, known, scope = large(0)
+    for old in chance.sample([*known.values()], 40):
+        change(scope, known, with_verdict(old, False))
+        scope.keep_fitted()
+    whole = assessed([*known.values()]).assess([*known])
+    wait_until(lambda: scope.keep_fitted() or scope.assess([*known]) == whole)

@@ -221,13 +221,36 @@ def test_a_passing_failure_costs_no_part_of_a_text(repo, service):
     assert len({text for text in embedded(service) if "lamps" in text}) == 1
 
 
-def test_a_search_follows_the_death_of_the_models_process(new_server):
+@pytest.mark.parametrize("child", ["model_process", "recall_process"])
+def test_a_search_follows_the_death_of_a_child_process(new_server, child):
     repo = Namespace(new_server()).repo()
     offer(repo, "count lamps")
     [model] = (
         each
         for each in psutil.Process(repo.server.process.pid).children()
-        if "model_process" in " ".join(each.cmdline())
+        if child in " ".join(each.cmdline())
     )
     model.kill()
     assert tasks(repo.namespace, "count all lamps") == ["count lamps"]
+
+
+def test_a_question_is_embedded_once_for_its_search_and_its_offer(repo, service):
+    offer(repo, "count lamps")
+    assert tasks(repo.namespace, "paint the wall") == ["count lamps"]
+    offer(repo, "paint the wall")
+    assert tasks(repo.namespace, "paint the wall")[0] == "paint the wall"
+    assert embedded(service).count("paint the wall") == 1
+
+
+def test_under_load_each_search_sees_every_offer_and_verdict_before_it(repo):
+    def work(agent):
+        own = repo.namespace.repo(f"agent-{agent}")
+        for number in range(6):
+            question = f"count the {'abcdef'[number] * 3} lamps of {'uvwxyz'[agent] * 4}"
+            offer(own, question)
+            assert question in tasks(repo.namespace, question)
+            result(own.request("PUT", "/runs/HEAD/verdict", json={"verdict": "wrong"}))
+            assert question not in tasks(repo.namespace, question)
+
+    with ThreadPoolExecutor(6) as agents:
+        list(agents.map(work, range(6)))

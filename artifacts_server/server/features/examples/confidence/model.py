@@ -38,14 +38,26 @@ VERDICT_WEIGHT, AUTHOR_PRIOR = 2, 12
 ROUNDS = 2
 MOST_UNVERIFIED = 0.99
 
+COUNTS = ("same_outcome", "other_outcome", "program_right", "program_wrong")
+
 _INHERITED = ("author", "same_outcome", "other_outcome", "same_program", "same_tools")
+_COLUMN = {name: place for place, name in enumerate(PRIOR)}
+INHERITED = [_COLUMN[name] for name in _INHERITED]
+"""The columns of the signals that a copy takes from its source."""
+SHARED_BY = {
+    "author": [_COLUMN["author"]],
+    "program": [_COLUMN["same_program"], _COLUMN["verdicts_on_program"]],
+    "tools": [_COLUMN["same_tools"], _COLUMN["verdicts_on_tools"]],
+}
+"""For each key, the columns of the signals in which the attempts that have it are nearly alike."""
 
 
 class Estimate(NamedTuple):
-    predicted: Floats
-    """Each attempt's chance of being right, apart from its own verdict."""
-    agreement: signals.Agreement
-    program_verdicts: tuple[Floats, Floats]
+    weights: Floats
+    signals: Floats
+    """A row for each attempt, and a column for each of `PRIOR`. None uses the attempt's own verdict."""
+    counts: Floats
+    """A row for each attempt, and a column for each of `COUNTS`."""
 
 
 def chance(log_odds: Floats) -> Floats:
@@ -62,15 +74,11 @@ def estimate(attempts: Attempts) -> Estimate:
     is_judged, is_right = attempts.verdict != 0, attempts.verdict > 0
     agreement, on_program = witnesses.agreement(ones), signals.verdicts_on(attempts, attempts.program)
     columns = {
-        "base": ones,
+        **_direct_signals(attempts, witnesses),
         "author": 0 * ones,
         **_in_logs(agreement),
-        "verdicts_on_outcome": witnesses.verdicts_on_outcome(),
-        "is_refuted": witnesses.is_refuted(),
         "verdicts_on_program": signals.log_odds(*on_program),
         "verdicts_on_tools": signals.log_odds(*signals.verdicts_on(attempts, attempts.tools)),
-        "trouble": np.log1p(attempts.trouble),
-        "is_unsound": ones * ~attempts.is_sound,
         "followers": signals.followers(attempts),
         "judges": signals.judges(attempts),
     }
@@ -82,13 +90,56 @@ def estimate(attempts: Attempts) -> Estimate:
         for _ in range(ROUNDS):
             by_others = np.sum([PRIOR[name] * columns[name] for name in PRIOR if name != "author"], axis=0)
             columns["author"] = _records(authors, np.where(is_judged, is_right, chance(by_others)), heard)
-            weights = 2 * np.where(is_judged, is_right, chance(PRIOR["author"] * columns["author"]))
-            columns |= _in_logs(witnesses.agreement(weights))
+            columns |= _in_logs(witnesses.agreement(_vote_weights(attempts, columns["author"])))
     for name in _INHERITED:
         columns[name] = _as_its_source(attempts, columns[name], PRIOR[name])
     table = np.column_stack([columns[name] for name in PRIOR])
     fitted = np.flatnonzero(is_judged)[-MOST_FITTED:]
-    return Estimate(chance(table @ _fit(table[fitted], is_right[fitted] * 1.0)), agreement, on_program)
+    counts = np.column_stack([agreement.same_outcome, agreement.other_outcome, *on_program])
+    return Estimate(_fit(table[fitted], is_right[fitted] * 1.0), table, counts)
+
+
+def revise_questions(attempts: Attempts, table: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """Updates the signals and counts of all the attempts at some questions. Authors keep their records."""
+    is_alone = len(np.unique(attempts.question)) == len(table)
+    witnesses = None if is_alone else Witnesses(attempts)
+    for name, signal in _direct_signals(attempts, witnesses).items():
+        table[:, _COLUMN[name]] = signal
+    weighed = counts[:, :2] = np.zeros((len(table), 2))
+    if witnesses:
+        counts[:, :2] = np.transpose(witnesses.agreement(np.ones(len(table)))[:2])
+        weighed = np.transpose(witnesses.agreement(_vote_weights(attempts, table[:, _COLUMN["author"]]))[:2])
+    originals = np.flatnonzero(attempts.origin != Origin.COPIED)
+    table[originals[:, None], [_COLUMN["same_outcome"], _COLUMN["other_outcome"]]] = np.log1p(
+        weighed[originals]
+    )
+    return table, counts
+
+
+def revise_programs(attempts: Attempts, table: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """Updates the signals and counts of all the runs of some programs, after a verdict on one."""
+    on_program = signals.verdicts_on(attempts, attempts.program)
+    table[:, _COLUMN["verdicts_on_program"]], counts[:, 2:] = (
+        signals.log_odds(*on_program),
+        np.transpose(on_program),
+    )
+    return table, counts
+
+
+def _direct_signals(attempts: Attempts, witnesses: Witnesses | None) -> dict[str, Floats]:
+    """Gives the signals that follow from an attempt itself, and from the verdicts at its question."""
+    ones = np.ones(len(attempts.verdict))
+    return {
+        "base": ones,
+        "verdicts_on_outcome": witnesses.verdicts_on_outcome() if witnesses else 0 * ones,
+        "is_refuted": witnesses.is_refuted() if witnesses else 0 * ones,
+        "trouble": np.log1p(attempts.trouble),
+        "is_unsound": ones * ~attempts.is_sound,
+    }
+
+
+def _vote_weights(attempts: Attempts, author: Floats) -> Floats:
+    return 2 * np.where(attempts.verdict != 0, attempts.verdict > 0, chance(PRIOR["author"] * author))
 
 
 def _in_logs(agreement: signals.Agreement) -> dict[str, Floats]:

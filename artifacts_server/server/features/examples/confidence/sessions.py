@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from artifacts_server.server.features.examples.confidence import model, signals
-from artifacts_server.server.features.examples.confidence.evidence import Confidences
+from artifacts_server.server.features.examples.recall.recall import Recall
 from artifacts_server.server.features.examples.sql import example_evidence
 from artifacts_server.server.features.judgements.sql import opinions
 from artifacts_server.server.features.judgements.sql.opinions import Record
@@ -22,7 +22,7 @@ MOST_COMPARED = 2000
 
 async def with_confidence(
     catalog: Catalog,
-    confidences: Confidences,
+    recall: Recall,
     grant: Grant,
     selection: Selection,
     sessions: Sequence[SessionSummary],
@@ -55,11 +55,12 @@ async def with_confidence(
         }
 
     filled, offered = await catalog.read(read)
-    scopes = {scope for scope, _ in offered.values()}
-    assessments = {scope: await confidences.of_scope(selection.namespace, scope) for scope in scopes}
-    for place, (scope, example_id) in offered.items():
-        [confidence] = assessments[scope].confidences([example_id]).tolist()
-        filled[place] = filled[place].model_copy(update={"confidence": round(confidence, 3)})
+    for scope in {scope for scope, _ in offered.values()}:
+        ids = {place: example_id for place, (own, example_id) in offered.items() if own == scope}
+        for place, assessed in zip(
+            ids, await recall.assess(selection.namespace, scope, [*ids.values()]), strict=True
+        ):
+            filled[place] = filled[place].model_copy(update={"confidence": assessed.confidence})
     return filled
 
 

@@ -4,15 +4,14 @@ import asyncio
 import json
 import os
 import re
-import sys
-from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, Protocol
 
 import httpx
 
-from artifacts_server.common.concurrency import in_thread, uninterrupted
+from artifacts_server.common.concurrency import in_thread
+from artifacts_server.errors import Unavailable
+from artifacts_server.server.kernel.children import Child
 from artifacts_server.server.kernel.outbound import retry_after
 from artifacts_server.server.kernel.settings import DEFAULT_EMBEDDING_MODEL, Settings
 
@@ -58,53 +57,24 @@ class LocalModel:
     def __init__(self, settings: Settings) -> None:
         self.name = settings.embedding_model
         self.identity = self.name + (" with spelling" if self.name == DEFAULT_EMBEDDING_MODEL else "")
-        self._cache = settings.model_cache.expanduser()
-        self._process: Process | None = None
-        self._lock = asyncio.Lock()
-
-    async def embed(self, texts: Sequence[str]) -> Any:
-        async with self._lock:
-            line = await self._ask(self._process, texts) if self._process else b""
-            if not line:  # There is no process yet, or it has ended since it was last used.
-                await self.close()
-                self._process = await self._launch()
-                line = await self._ask(self._process, texts)
-            reply = json.loads(line or b'{"error": "its process ended"}')
-            if "error" in reply:
-                await self.close()
-                raise EmbeddingFailed(reply["error"])
-            return reply["vectors"]
-
-    async def _ask(self, process: Process, texts: Sequence[str]) -> bytes:
-        """Returns the reply's line, or nothing if the process ends first."""
-        assert process.stdin and process.stdout
-        if process.returncode is None:
-            process.stdin.write(json.dumps(texts).encode() + b"\n")
-        line = await process.stdout.readline()
-        return line if line.endswith(b"\n") else b""
-
-    async def _launch(self) -> Process:
-        return await asyncio.create_subprocess_exec(
-            sys.executable,
-            "-P",
-            "-m",
+        self._process = Child(
+            "the model's process",
             f"{__package__}.model_process",
             self.name,
-            self._cache,
-            env={name: value for name, value in os.environ.items() if not name.startswith("ARTIFACTS_")},
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=DEVNULL,
-            start_new_session=True,
-            limit=64 << 20,
+            str(settings.model_cache.expanduser()),
+            environment={
+                name: value for name, value in os.environ.items() if not name.startswith("ARTIFACTS_")
+            },
         )
 
+    async def embed(self, texts: Sequence[str]) -> Any:
+        try:
+            return await self._process.ask("embed", texts, lane="model")
+        except Unavailable as failure:
+            raise EmbeddingFailed(str(failure)) from None
+
     async def close(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await uninterrupted(process.communicate(b""))
+        await self._process.close()
 
 
 class RemoteModel:

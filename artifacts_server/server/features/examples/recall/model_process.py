@@ -1,10 +1,8 @@
-"""The child process that runs a fastembed model: a JSON list of texts per line in, their vectors out."""
+"""The child process that runs a fastembed model."""
 
 import hashlib
-import json
 import os
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,14 +11,14 @@ import regex
 from loguru import logger
 
 from artifacts_server.common.readings import folded
+from artifacts_server.errors import Unavailable
 from artifacts_server.server.features.examples.recall.neighbours import Vector
 from artifacts_server.server.features.examples.recall.similarity import ramp
+from artifacts_server.server.kernel import children
 from artifacts_server.server.kernel.settings import DEFAULT_EMBEDDING_MODEL
 
-# The default model gives nearly one vector to all Russian questions, and another to all Korean ones.
-
-
-# These bound the share of a text's letters that stand in words which the model has whole.
+# The default model gives nearly one vector to all Russian questions, and another to all Korean ones. These
+# bound the share of a text's letters that stand in words which the model has whole.
 FOREIGN_SHARE, ENGLISH_SHARE = 0.25, 0.55
 PLACES_PER_GRAM = 4
 
@@ -59,7 +57,9 @@ def load(name: str, cache: str) -> Any:
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
 
-    if name == DEFAULT_EMBEDDING_MODEL:
+    if name == DEFAULT_EMBEDDING_MODEL and all(
+        each["model"] != name for each in TextEmbedding.list_supported_models()
+    ):
         TextEmbedding.add_custom_model(
             name,
             PoolingType.MEAN,
@@ -73,23 +73,30 @@ def load(name: str, cache: str) -> Any:
     return TextEmbedding(name, cache_dir=cache, threads=threads)
 
 
-def main(name: str, cache: str) -> None:
-    replies, sys.stdout = sys.stdout, sys.stderr
-    # fastembed logs why a download failed, and then raises an error that does not say.
-    causes: list[str] = []
-    logger.add(lambda line: causes.append(line.record["message"]), level="ERROR")
-    try:
-        model = load(name, cache)
-        for line in sys.stdin:
+class Model:
+    """A model that loads when it is first asked, and again after a failure."""
+
+    def __init__(self, name: str, cache: str) -> None:
+        self._name, self._cache = name, cache
+        self._model: Any = None
+        # fastembed logs why a download failed, and then raises an error that does not say.
+        self._causes: list[str] = []
+        logger.add(lambda line: self._causes.append(line.record["message"]), level="ERROR")
+
+    def embed(self, texts: Sequence[str]) -> Vector:
+        self._causes.clear()
+        try:
+            model = self._model = self._model or load(self._name, self._cache)
             # One at a time: a quantised model's output depends on what else is in the batch.
-            vectors = model.embed(texts := json.loads(line), batch_size=1)
-            if name == DEFAULT_EMBEDDING_MODEL:
+            vectors = model.embed(texts, batch_size=1)
+            if self._name == DEFAULT_EMBEDDING_MODEL:
                 vectors = map(partial(blended, is_known=model.model.tokenizer.token_to_id), texts, vectors)
-            print(json.dumps({"vectors": [each.tolist() for each in vectors]}), file=replies, flush=True)
-    except Exception as failure:
-        error = " ".join([str(failure) or type(failure).__name__, *causes[:1]])
-        print(json.dumps({"error": " ".join(error.split())[:1000]}), file=replies, flush=True)
+            return np.array([*vectors], np.float32)
+        except Exception as failure:
+            error = " ".join([str(failure) or type(failure).__name__, *self._causes[:1]])
+            raise Unavailable(" ".join(error.split())[:1000]) from None
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Waking its threads costs more than one text does.
+    children.serve(Model)

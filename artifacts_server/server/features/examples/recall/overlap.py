@@ -23,12 +23,8 @@ class Overlaps:
         self._bitmaps: dict[int, NDArray[np.uint8]] = {}
 
     def extend(self, sets: Sequence[bytes]) -> None:
-        terms, owners = _flattened(sets)
-        # Sorting the pairs as one number is several times quicker than an argsort.
-        pairs = np.sort(
-            terms.astype(np.uint64) << np.uint64(32) | (owners + len(self._sets)).astype(np.uint64)
-        )
-        terms, rows = (pairs >> np.uint64(32)).astype(TERM), pairs.astype(np.uint32).data
+        terms, owners = _by_term(sets)
+        rows = (owners + len(self._sets)).astype(np.uint32).data
         starts = np.flatnonzero(np.diff(terms, prepend=-1))
         bounds = [*starts.tolist(), len(terms)]
         for term, start, end in zip(terms[starts].tolist(), bounds, bounds[1:], strict=False):
@@ -74,15 +70,18 @@ class Overlaps:
 
     def among(self, rows: Rows) -> Numbers:
         """Gives the cosine of each of these rows with each other."""
-        terms, owners = _flattened([self._sets[row] for row in rows])
-        _, columns, counts = np.unique(terms, return_inverse=True, return_counts=True)
+        terms, owners = _by_term([self._sets[row] for row in rows.tolist()])
         # A term that only one set has adds nothing, and most terms are such.
-        is_shared, shared_column = (counts > 1)[columns], np.cumsum(counts > 1) - 1
-        has = np.zeros((len(rows), np.count_nonzero(counts > 1)), np.float32)
-        has[owners[is_shared], shared_column[columns[is_shared]]] = 1
+        repeats = np.flatnonzero(terms[1:] == terms[:-1])
+        columns = np.cumsum(np.diff(repeats, prepend=-2) > 1) - 1
+        has = np.zeros((len(rows), columns.max(initial=-1) + 1), np.float32)
+        has[owners[repeats], columns] = has[owners[repeats + 1], columns] = 1
         sizes = self._sizes.rows[rows]
-        lengths = np.sqrt(np.maximum(sizes, 1))
-        cosines: Numbers = has @ has.T / np.outer(lengths, lengths) + np.outer(sizes == 0, sizes == 0)
+        scales, empty = 1 / np.sqrt(np.maximum(sizes, 1)), np.flatnonzero(sizes == 0)
+        cosines: Numbers = has @ has.T
+        cosines *= scales
+        cosines *= scales[:, None]
+        cosines[empty[:, None], empty] = 1
         np.fill_diagonal(cosines, 1)
         return cosines
 
@@ -91,7 +90,9 @@ def as_set(terms: bytes | None) -> set[int]:
     return set(np.frombuffer(terms or b"", TERM).tolist())
 
 
-def _flattened(sets: Sequence[bytes]) -> tuple[NDArray[np.uint32], Rows]:
-    """Gives all the sets' terms in one array, and the position of each term's set in another."""
-    sizes = np.array([len(each) // TERM.itemsize for each in sets], np.intp)
-    return np.frombuffer(b"".join(sets), TERM), np.repeat(np.arange(len(sets)), sizes)
+def _by_term(sets: Sequence[bytes]) -> tuple[NDArray[np.uint32], Rows]:
+    """Gives all the sets' terms in rising order, and beside each the position of its set."""
+    owners = np.repeat(np.arange(len(sets), dtype=np.uint64), [len(each) // TERM.itemsize for each in sets])
+    # Sorting the pairs as one number is several times quicker than an argsort.
+    pairs = np.sort(np.frombuffer(b"".join(sets), TERM).astype(np.uint64) << np.uint64(32) | owners)
+    return (pairs >> np.uint64(32)).astype(TERM), pairs.astype(np.uint32).astype(np.intp)

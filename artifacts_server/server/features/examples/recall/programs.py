@@ -90,10 +90,12 @@ def _is_value(text: str, asked: Set[str]) -> bool:
 
 def agreement(signatures: Signatures) -> NDArray[np.float32]:
     """Measures how far each signature agrees with each other, from 0 to 1."""
-    shared = np.zeros((len(signatures), len(signatures)), np.uint8)
-    for hashes in np.ascontiguousarray(signatures.T):
-        shared += (hashes[:, None] == hashes).view(np.uint8)
-    return _SHARPENED[shared]
+    # Many examples share a program, so each is compared once.
+    numbers: dict[bytes, int] = {}
+    program_of = [numbers.setdefault(each.tobytes(), len(numbers)) for each in signatures]
+    hashes = np.frombuffer(b"".join(numbers), signatures.dtype).reshape(-1, HASHES).T.copy()
+    shared = (hashes[:, None, :] == hashes[:, :, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
+    return np.asarray(_SHARPENED.take(shared).take(program_of, axis=0).take(program_of, axis=1))
 
 
 def consistency(signatures: Signatures, tasks: Rows, representatives: Rows) -> float:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from itertools import islice
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,6 @@ from artifacts_server.server.features.examples.recall.scope_index import ScopeIn
 from artifacts_server.server.features.examples.recall.similarity import Likeness
 from artifacts_server.server.features.examples.sql.example_features import Features
 from artifacts_server.server.features.examples.sql.examples import VERIFIED, WITHDRAWN
-from artifacts_server.server.features.examples.tools import Toolbox
 from artifacts_server.wire.examples import RELATED_SCORE, SearchExamples
 
 SHORTLIST = 150
@@ -58,9 +58,7 @@ def eligible(index: ScopeIndex, request: SearchExamples) -> Rows:
     is_eligible = index.standings.rows == VERIFIED if request.verified else index.standings.rows != WITHDRAWN
     is_eligible &= index.tasks.rows != index.task_numbers.get(request.exclude_task or "", -1)
     if request.tools is not None:
-        toolbox = Toolbox(request.tools)
-        fits = np.array([toolbox.has_all(each.splitlines()) for each in index.tool_lists], bool)
-        is_eligible &= fits[index.tools.rows]
+        is_eligible &= index.fitting(request.tools)
     return np.flatnonzero(is_eligible)[::-1]
 
 
@@ -218,12 +216,16 @@ class Ranking:
         representatives = best_of_groups(similarities + trusted, shape_of, len(slots))
         representatives = representatives[index.programs.rows[slots[representatives]].any(axis=1)]
         agreement = programs.agreement(index.programs.rows[slots[representatives]])
+        if not similarity.trust_in_programs(agreement, agreement):  # No questions could give more trust.
+            return None
         rows = self._shape_rows[slots[representatives]]
         vectors = index.vectors.vectors_at(rows)
-        among = Likeness(
-            self._meaning(vectors @ vectors.T),
-            index.wording.among(rows),
-            index.literals.among(slots[representatives]),
+        among = similarity.kernel(
+            Likeness(
+                self._meaning(vectors @ vectors.T),
+                index.wording.among(rows),
+                index.literals.among(slots[representatives]),
+            )
         )
         if not (trust := similarity.trust_in_programs(among, agreement)):
             return None
@@ -233,7 +235,7 @@ class Ranking:
         )
         # A shape with no program neither leads nor trails its closest neighbours.
         of_shapes = np.full(
-            shape_of.max() + 1, np.median(learned[: similarity.NEAREST_TEMPLATES]), np.float32
+            shape_of.max() + 1, median(learned[: similarity.NEAREST_TEMPLATES].tolist()), np.float32
         )
         of_shapes[shape_of[representatives]] = learned
         return of_shapes[shape_of]

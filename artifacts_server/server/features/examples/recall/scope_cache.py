@@ -1,18 +1,20 @@
 """Keeping a copy of each scope in use in memory. A copy follows the log of changes, and can be dropped."""
 
+import math
+import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
-from artifacts_server.common.concurrency import KeyedLocks, uninterrupted
-from artifacts_server.server.features.examples.sql import examples
-from artifacts_server.server.kernel.catalog.database import Catalog
+from artifacts_server.server.features.examples.sql import example_changes, examples
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
+from artifacts_server.server.kernel.storage.child_reads import Reads
 
 CACHED_SCOPES = 256
 CACHED_EXAMPLES = 300_000
-LOADED_AT_ONCE = 5000
+LOADED_AT_ONCE = 2000
 WASTED_SHARE = 0.25
 """A copy is built anew once this share of its slots holds examples that are gone."""
 
@@ -21,8 +23,6 @@ Key = tuple[str, str]
 
 
 class Follower(Protocol):
-    seen_change: int
-
     def __len__(self) -> int: ...
 
     @property
@@ -37,46 +37,66 @@ class Follower(Protocol):
 
 
 F = TypeVar("F", bound=Follower)
-T = TypeVar("T")
+
+
+@dataclass
+class Copy(Generic[F]):
+    contents: F
+    seen_change: int = 0
+    read_at: float = 0
+    """When, by `time.monotonic`, its latest update began."""
+    left_out: list[str] = field(default_factory=list)
+    """The examples that could not be taken in yet. Each update tries them again."""
 
 
 class ScopeCache(Generic[F]):
     def __init__(
-        self, catalog: Catalog, new: Callable[[], F], take_in: Callable[[Transaction, F, Sequence[str]], None]
+        self,
+        reads: Reads,
+        new: Callable[[], F],
+        take_in: Callable[[Transaction, F, Sequence[str]], list[str]],
     ) -> None:
-        self._catalog, self._new, self._take_in = catalog, new, take_in
-        self.loaded: OrderedDict[Key, F] = OrderedDict()
-        self._locks = KeyedLocks()
+        """`take_in` adds or updates examples, and returns those that it has to leave out."""
+        self._reads, self._new, self._take_in = reads, new, take_in
+        self._loaded: OrderedDict[Key, Copy[F]] = OrderedDict()
+        self._lock = threading.Lock()
 
-    async def use(self, key: Key, use: Callable[[F], T]) -> T:
-        """Brings a scope's copy up to date, and calls `use` with it in a thread, under the scope's lock."""
+    def current(self, key: Key, as_of: float = math.inf) -> Copy[F]:
+        """Gives a scope's copy, with every change made before `as_of`. One thread at a time may use a scope.
 
-        def updated(copy: F, tx: Transaction) -> tuple[F, T]:
-            if self._update(tx, key, copy) and copy.wasted_slots > WASTED_SHARE * len(copy):
-                self._update(tx, key, copy := self._new())
-            return copy, use(copy)
+        Searches that have waited together can so share one update.
+        """
+        loaded = self._loaded
+        with self._lock:
+            copy = loaded[key] = loaded.pop(key) if key in loaded else Copy(self._new())
+        if copy.read_at > as_of and not copy.left_out:
+            return copy
+        if self._update(key, copy) and copy.contents.wasted_slots > WASTED_SHARE * len(copy.contents):
+            self._update(key, copy := Copy(self._new()))
+        with self._lock:
+            loaded[key], room = copy, CACHED_EXAMPLES + len(copy.contents)
+            while len(loaded) > CACHED_SCOPES or sum(len(each.contents) for each in loaded.values()) > room:
+                loaded.popitem(last=False)
+        return copy
 
-        loaded = self.loaded
-        async with self._locks.hold(key):
-            copy = loaded[key] = loaded.pop(key) if key in loaded else self._new()
-            copy, result = await uninterrupted(self._catalog.read(partial(updated, copy)))
-            loaded[key] = copy
-        while len(loaded) > CACHED_SCOPES or sum(map(len, loaded.values())) > CACHED_EXAMPLES + len(copy):
-            loaded.popitem(last=False)
-        return result
-
-    def _update(self, tx: Transaction, key: Key, copy: F) -> bool:
+    def _update(self, key: Key, copy: Copy[F]) -> bool:
         """Brings a copy up to date, and says whether that changed it."""
-        oldest, newest = examples.logged_span(tx)
+        began, copy.read_at = time.monotonic(), 0
+        if has_changed := self._reads.read(lambda tx: self._take_changes(tx, key, copy)):
+            copy.contents.settle()
+        copy.read_at = began
+        return has_changed
+
+    def _take_changes(self, tx: Transaction, key: Key, copy: Copy[F]) -> bool:
+        oldest, newest = example_changes.span(tx)
         if is_lost := not copy.seen_change or copy.seen_change < oldest - 1:
-            copy.withdraw_all()
+            copy.contents.withdraw_all()
             changed = examples.ids_of_scope(tx, *key)
         else:
-            changed = examples.changed_since(tx, *key, copy.seen_change) if copy.seen_change != newest else []
-        for some in batches(sorted(changed), LOADED_AT_ONCE):
-            copy.withdraw(some)
-            self._take_in(tx, copy, some)
-        if has_changed := is_lost or bool(changed):
-            copy.settle()
-        copy.seen_change = newest
-        return has_changed
+            changed = example_changes.since(tx, *key, copy.seen_change) if copy.seen_change != newest else []
+        left_out = []
+        for some in batches(changed := sorted({*changed, *copy.left_out}), LOADED_AT_ONCE):
+            copy.contents.withdraw(some)
+            left_out += self._take_in(tx, copy.contents, some)
+        copy.seen_change, copy.left_out = newest, left_out
+        return is_lost or bool(changed)

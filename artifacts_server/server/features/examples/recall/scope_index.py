@@ -1,21 +1,26 @@
 """One scope's examples in memory. A shape has a row. An example has a slot, even once it is withdrawn."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import numpy as np
+from cachetools import LRUCache
+from numpy.typing import NDArray
 
 from artifacts_server.server.features.examples.recall import programs, questions
 from artifacts_server.server.features.examples.recall.arrays import Column, Rows
 from artifacts_server.server.features.examples.recall.neighbours import Neighbours, Vector
 from artifacts_server.server.features.examples.recall.overlap import Overlaps
 from artifacts_server.server.features.examples.sql.examples import WITHDRAWN, Candidate
+from artifacts_server.server.features.examples.tools import Toolbox
+
+REMEMBERED_TOOLBOXES = 32
 
 _NO_PROGRAM = bytes(programs.HASHES * programs.STORED_AS.itemsize)
 
 
 class ScopeIndex:
     def __init__(self) -> None:
-        self.seen_change = 0
         # These have an entry for each row.
         self.vectors = Neighbours()
         self.wording = Overlaps()
@@ -32,7 +37,9 @@ class ScopeIndex:
         """A hash of what a slot cannot change. An example whose question is read anew gets a new slot."""
 
         self.task_numbers: dict[str, int] = {}
-        self.tool_lists: dict[str, int] = {}
+        self._tool_lists: dict[str, int] = {}
+        self._fitting: LRUCache[tuple[str, ...], Column[np.bool_]] = LRUCache(REMEMBERED_TOOLBOXES)
+        """For the tools of recent askers, whether they cover each of `_tool_lists`."""
         self._row_of_shape: dict[int, int] = {}
         self._slot_of_id: dict[str, int] = {}
 
@@ -60,7 +67,7 @@ class ScopeIndex:
             self._add_slots([each for each in offered if not self._has_slot(each)])
             slots = [self._slot_of_id[each.id] for each in offered]
             self.standings.rows[slots] = [each.standing for each in offered]
-            self.tools.rows[slots] = [_number(self.tool_lists, each.tools or "") for each in offered]
+            self.tools.rows[slots] = [_number(self._tool_lists, each.tools or "") for each in offered]
             signatures = b"".join([each.program or _NO_PROGRAM for each in offered])
             self.programs.rows[slots] = np.frombuffer(signatures, programs.STORED_AS).reshape(len(slots), -1)
 
@@ -83,6 +90,14 @@ class ScopeIndex:
         self.tools.extend(np.zeros(len(new)))
         self.standings.extend(np.zeros(len(new)))
         self.programs.extend(np.zeros((len(new), programs.HASHES), np.uint16))
+
+    def fitting(self, tools: Sequence[str]) -> NDArray[np.bool_]:
+        """Says of each slot whether its example needs only these tools."""
+        fits = self._fitting.setdefault(tuple(tools), Column(np.bool_))
+        if new := len(self._tool_lists) - len(fits):
+            toolbox, lists = Toolbox(tools), [*islice(reversed(self._tool_lists), new)]
+            fits.extend([toolbox.has_all(each.splitlines()) for each in reversed(lists)])
+        return fits.rows[self.tools.rows]
 
     def slots_of(self, example_ids: Iterable[str]) -> Rows:
         return np.array([self._slot_of_id[each] for each in example_ids if each in self._slot_of_id], np.intp)

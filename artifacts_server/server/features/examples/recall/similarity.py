@@ -24,7 +24,7 @@ class Likeness(NamedTuple):
 
 def ramp(value: Numbers | float, start: float, end: float) -> Numbers:
     """Rises evenly from 0 at `start` to 1 at `end`, and is flat outside them."""
-    return np.asarray(np.clip((value - start) / (end - start), 0, 1), np.float32)
+    return np.asarray(np.minimum(np.maximum((value - start) / (end - start), 0), 1), np.float32)
 
 
 def roughly(meaning: Numbers, wording: Numbers) -> Numbers:
@@ -62,25 +62,25 @@ STRENGTH = 0.9
 FEWEST_EXAMPLES = 6
 
 
-def trust_in_programs(among: Likeness, agreement: Numbers) -> float:
+def trust_in_programs(among: Numbers, agreement: Numbers) -> float:
     """Measures how much programs say about questions. It is 0 if they are all alike, unlike or shuffled."""
     if (count := len(agreement)) < FEWEST_EXAMPLES:
         return 0
     by_chance = (agreement.sum() - count) / (count * (count - 1))
-    closest = (_kernel(among) - 2 * np.eye(count)).argmax(axis=1)
+    closest = (among - 2 * np.eye(count, dtype=np.float32)).argmax(axis=1)
     gain = (agreement[np.arange(count), closest].mean() - by_chance) / max(1 - by_chance, 0.05)
     return float(ramp(gain, TRUSTED_FROM, TRUSTED_AT))
 
 
-def program_penalty(to_question: Likeness, among: Likeness, agreement: Numbers) -> Numbers:
+def program_penalty(to_question: Likeness, among: Numbers, agreement: Numbers) -> Numbers:
     """Gives the share of its score that each example loses because another's program is likelier."""
-    kernel = _kernel(among).astype(np.float64) + RIDGE * np.eye(len(agreement))
-    predicted = agreement @ np.linalg.solve(kernel, _kernel(to_question))
+    ridged = among + RIDGE * np.eye(len(among))
+    predicted = agreement @ np.linalg.solve(ridged, kernel(to_question)).astype(np.float32)
     return ramp(STRENGTH * np.minimum(predicted.max() - predicted, 1), 0, 1)
 
 
-def _kernel(alike: Likeness) -> Numbers:
-    kernel: Numbers = (
+def kernel(alike: Likeness) -> Numbers:
+    mixed: Numbers = (
         MEANING_WEIGHT * alike.meaning + WORDING_WEIGHT * alike.wording + LITERALS_WEIGHT * alike.literals
     )
-    return kernel
+    return mixed

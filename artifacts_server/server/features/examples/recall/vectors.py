@@ -5,8 +5,9 @@ import hashlib
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 
 import numpy as np
 from cachetools import LRUCache, TTLCache
@@ -19,7 +20,7 @@ from artifacts_server.server.features.examples.recall.embedders import (
     PerhapsRefused,
     TextRefused,
 )
-from artifacts_server.server.features.examples.recall.neighbours import Vector
+from artifacts_server.server.features.examples.recall.neighbours import STORED_AS, Vector
 from artifacts_server.server.features.examples.sql import shapes
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches
@@ -27,9 +28,8 @@ from artifacts_server.server.kernel.settings import Settings
 
 log = logging.getLogger(__name__)
 
-STORED_AS = np.dtype("<f4")
 BATCH = 16
-UNSTORED_VECTORS = 10_000
+RECENT_VECTORS = 5000
 EMBEDDED_CHARACTERS = 2000
 ADD_WAIT_SECONDS = 5
 # After a failure, requests are told of it at once rather than each trying again.
@@ -53,8 +53,20 @@ class Vectors:
         self._fill_lock = asyncio.Lock()
         self._failure: str | None = None
         self._away_until = 0.0
-        self._unstored: LRUCache[bytes, Vector] = LRUCache(UNSTORED_VECTORS)
+        self._recent: LRUCache[bytes, Vector] = LRUCache(RECENT_VECTORS)
+        """The latest vectors by their texts' digests, so that a purge has no text to find here."""
         self._failing_since: TTLCache[str, float] = TTLCache(1000, 100 * DOUBT_SECONDS)
+        self.offers_under_way: set[str] = set()
+        """The examples that are stored, and whose offers have yet to be answered."""
+
+    @contextmanager
+    def offering(self, example_ids: Iterable[str]) -> Iterator[None]:
+        """Tells searches that they need not wait for these examples' vectors."""
+        self.offers_under_way |= (offered := {*example_ids})
+        try:
+            yield
+        finally:
+            self.offers_under_way -= offered
 
     async def embed_waiting(self) -> None:
         """Embeds whatever a request did not: after a change of model, or while there was none."""
@@ -66,17 +78,25 @@ class Vectors:
         await self._embedder.close()
 
     async def of_question(self, shape: str) -> Vector:
-        vector: Vector = (await self._embed([self._instruction + shape], is_kept=False))[0]
+        vector: Vector = (await self.of_texts([self._instruction + shape]))[0]
         return vector
 
-    async def of_unstored(self, texts: Sequence[str]) -> Vector:
-        """Embeds shapes that have no row. It keeps only their digests, so a purge has nothing to find."""
-        keys = {text: hashlib.sha256(text.encode(errors="replace")).digest() for text in texts}
-        found = {text: self._unstored[key] for text, key in keys.items() if key in self._unstored}
-        for some in batches([text for text in keys if text not in found], BATCH):
-            for text, vector in zip(some, await self._embed(some, is_kept=False), strict=True):
-                found[text] = self._unstored[keys[text]] = vector
+    async def of_texts(self, texts: Sequence[str], *, is_kept: bool = False) -> Vector:
+        """Gives a vector for each text, and embeds only those that it has not embedded lately."""
+        found = self.recent(texts)
+        for some in batches([*dict.fromkeys(text for text in texts if text not in found)], BATCH):
+            found.update(zip(some, await self._embed(some, is_kept=is_kept), strict=True))
         return np.array([found[text] for text in texts])
+
+    def recent(self, texts: Iterable[str]) -> dict[str, Vector]:
+        """Gives the vectors that need no embedding. An offer usually follows its own search."""
+        return {text: self._recent[key] for text in texts if (key := _digest(text)) in self._recent}
+
+    def save(self, tx: Transaction, vectors: Mapping[int, Vector]) -> None:
+        """Stores vectors by their shapes' ids."""
+        shapes.save_vectors(
+            tx, self.model, {each: row.astype(STORED_AS).tobytes() for each, row in vectors.items()}
+        )
 
     async def fill_scope(self, namespace: str, scope: str) -> None:
         """Embeds each shape of a scope that has no vector from the current model."""
@@ -96,13 +116,10 @@ class Vectors:
         while await self._catalog.read(waiting):
             async with self._fill_lock:
                 if batch := await self._catalog.read(waiting):
-                    await self._save(batch, await self._embed(list(batch.values()), is_kept=True))
-
-    async def _save(self, batch: dict[int, str], vectors: Vector) -> None:
-        stored = {
-            shape_id: row.astype(STORED_AS).tobytes() for shape_id, row in zip(batch, vectors, strict=True)
-        }
-        await self._catalog.write_frequent(lambda tx: shapes.save_vectors(tx, self.model, stored))
+                    vectors = await self.of_texts([*batch.values()], is_kept=True)
+                    await self._catalog.write_frequent(
+                        partial(self.save, vectors=dict(zip(batch, vectors, strict=True)))
+                    )
 
     async def _embed(self, texts: Sequence[str], *, is_kept: bool) -> Vector:
         if self._failure and (left := self._away_until - time.monotonic()) > 0:
@@ -134,7 +151,9 @@ class Vectors:
     async def _embed_what_it_takes(self, texts: Sequence[str], is_kept: bool) -> Vector:
         """Embeds texts, singly if the service refuses one, so that the others can still be searched."""
         with suppress(TextRefused):
-            return await self._ask(texts)
+            vectors = await self._ask(texts)
+            self._recent.update(zip(map(_digest, texts), vectors, strict=True))
+            return vectors
         # If this plain text fails too, the service is at fault.
         no_meaning = np.zeros_like(await self._ask(["Is anything embedded?"]))
         return np.concatenate([await self._embed_start(text, no_meaning, is_kept) for text in texts])
@@ -161,6 +180,10 @@ class Vectors:
 
     async def _ask(self, texts: Sequence[str]) -> Vector:
         return _unit_rows(await self._embedder.embed(texts), len(texts))
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text[:EMBEDDED_CHARACTERS].encode(errors="replace")).digest()
 
 
 def _unit_rows(numbers: object, count: int) -> Vector:

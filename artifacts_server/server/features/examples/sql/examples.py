@@ -1,4 +1,4 @@
-"""Examples, and a log of their changes from which the search index keeps itself current."""
+"""Examples. Each write here also adds to the log that `example_changes.py` reads."""
 
 import json
 from collections import Counter, defaultdict
@@ -19,8 +19,6 @@ from artifacts_server.server.kernel.catalog.transaction import Transaction, batc
 from artifacts_server.wire.events import EventType
 from artifacts_server.wire.examples import Evidence
 from artifacts_server.wire.runs import Language, Verdict
-
-CHANGES_KEPT = 100_000
 
 State = Literal["offered", "verified", "withdrawn", "marked_wrong"]
 Fate = Literal["unjudged", "right", "wrong", "rolled_back"]
@@ -409,21 +407,6 @@ def _log(tx: Transaction, where: str, *values: object) -> None:
     changed = f"SELECT namespace, scope, id FROM examples WHERE {where}"
     with tx.in_order():
         tx.run(f"INSERT INTO {_CHANGES} {changed}", *values)
-
-
-def logged_span(tx: Transaction) -> tuple[int, int]:
-    """Gives the oldest and the newest change that the log still has."""
-    oldest, newest = (tx.value(f"SELECT {end}(seq) FROM example_changes") for end in ("min", "max"))
-    return oldest or 1, newest or 0
-
-
-def changed_since(tx: Transaction, namespace: str, scope: str, seq: int) -> list[str]:
-    sql = "SELECT DISTINCT example_id FROM example_changes WHERE seq > ? AND namespace = ? AND scope = ?"
-    return [example_id for (example_id,) in tx.rows(sql, seq, namespace, scope)]
-
-
-def forget_old_changes(tx: Transaction) -> None:
-    tx.run("DELETE FROM example_changes WHERE seq <= ?", logged_span(tx)[1] - CHANGES_KEPT)
 
 
 def candidates_among(tx: Transaction, ids: Sequence[str]) -> list[Candidate]:

@@ -1,11 +1,18 @@
 """A shape is a question with its literals masked. Examples of the same shape share its one vector."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from typing import NamedTuple
 
 from artifacts_server.server.kernel.catalog.transaction import Transaction, batches, marks
 
 # This uses two ranges, since "!=" would read the whole index.
 _OTHER_MODEL = "(model < ? OR model > ?)"
+
+
+class Shape(NamedTuple):
+    text: str
+    model: str
+    """The model that has embedded it, or an empty string."""
 
 
 def ensure(tx: Transaction, texts: Set[str]) -> None:
@@ -24,10 +31,9 @@ def vectors(tx: Transaction, ids: Sequence[int]) -> Iterator[tuple[int, str, byt
         yield from tx.rows(f"SELECT id, model, vector FROM shapes WHERE id IN ({marks(some)})", *some)
 
 
-def texts(tx: Transaction, ids: Iterable[int]) -> dict[int, str]:
-    return dict(
-        tx.rows_given([*zip(ids)], "SELECT id, text FROM given CROSS JOIN shapes ON id = column1 WHERE TRUE")
-    )
+def by_ids(tx: Transaction, ids: Iterable[int]) -> dict[int, Shape]:
+    sql = "SELECT id, text, model FROM given CROSS JOIN shapes ON id = column1 WHERE TRUE"
+    return {shape_id: Shape(*shape) for shape_id, *shape in tx.rows_given([*zip(ids)], sql)}
 
 
 def waiting(tx: Transaction, model: str, limit: int) -> dict[int, str]:

@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
@@ -17,7 +18,8 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import StrDumperUnknown
 
 from artifacts_server.errors import InvalidInput, Outage, Refusal, Unavailable
-from artifacts_server.server.kernel.catalog.transaction import Rows, Transaction, marks
+from artifacts_server.server.kernel.catalog.transaction import NotReady, Rows, Transaction, marks
+from artifacts_server.server.kernel.storage.pack_store import PackStore
 
 AWAY = "the database is not available"
 # A server that is frozen or cut off loses its locks after this.
@@ -248,3 +250,29 @@ class PostgresTransaction(Transaction):
         if self._answers and (sql, values) in self._answers:
             return self._answers[sql, values]
         return self._session.send(sql, *values).fetchall()
+
+
+class SessionReads:
+    """A session for each thread of a child process."""
+
+    def __init__(self, url: str, packs: PackStore) -> None:
+        self._url, self.packs, self._own = url, packs, threading.local()
+
+    def read(self, work: Callable[[Transaction], T]) -> T:
+        if not hasattr(self._own, "reader"):
+            self._own.reader = Session(self._url)
+        session: Session = self._own.reader
+
+        def read() -> T:
+            session.unsent = [BEGIN_READING]
+            try:
+                return work(PostgresTransaction(session))
+            finally:
+                if session.is_open:
+                    session.send("ROLLBACK")
+
+        while True:
+            try:
+                return session.attempt(read)
+            except NotReady as first:
+                first.prepare()

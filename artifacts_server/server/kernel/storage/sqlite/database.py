@@ -246,7 +246,7 @@ class SqliteCatalog(Catalog):
 
 @contextmanager
 def explained(what: str) -> Iterator[None]:
-    """WriterPriority SQLite's operational errors into `Unavailable`."""
+    """Turns SQLite's operational errors into `Unavailable`."""
     try:
         yield
     except sqlite3.Error as failure:
