@@ -7,7 +7,7 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 FROM_DEBIAN = $(AS_ROOT) sh -c 'apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(1)'
 FROM_CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: serve demo bench bench-cluster bench-examples bench-fairness bench-fleet bench-growth bench-loop bench-model bench-recording bench-workspaces cluster-services programs soak test test-browser test-clients test-cluster test-deploy test-frameworks test-install test-newest-git lint
+.PHONY: serve demo bench bench-cluster bench-examples bench-fairness bench-fleet bench-growth bench-loop bench-model bench-recording bench-workspaces cluster-services programs soak test test-agents test-browser test-clients test-cluster test-deploy test-frameworks test-install test-newest-git lint
 
 serve: $(VENV)/.installed
 	@exec $(BIN)/artifacts serve
@@ -24,6 +24,9 @@ programs:
 test-clients: $(VENV)/.installed-dev tests/clients/node_modules/.installed
 	$(WITH_NODE) $(BIN)/pytest -m clients -n 2
 
+test-agents: $(VENV)/.installed-dev tests/agents/node_modules/.installed
+	$(WITH_NODE) $(BIN)/pytest -m agents -n 2
+
 test-frameworks: $(VENV)/.installed-frameworks tests/frameworks/node_modules/.installed
 	$(WITH_NODE) $(BIN)/pytest -m frameworks -n 2
 
@@ -38,7 +41,7 @@ ON_BOTH := $(addprefix server/kernel/,auth repos upkeep read/test_content.py rea
 	$(addprefix server/kernel/write/test_,commit_point.py commits.py dates.py git_push.py quotas.py ref_rules.py) \
 	$(addprefix server/features/,events figures forgetting judgements lfs merges retention text_search traces upstreams) \
 	$(addprefix server/features/runs/test_,context.py history.py ingest.py queries.py) \
-	$(addprefix server/features/examples/test_,confidence.py examples.py lineage.py methods.py review.py steps.py verdicts.py) \
+	$(addprefix server/features/examples/test_,confidence.py errors.py examples.py lineage.py methods.py review.py steps.py verdicts.py) \
 	$(addprefix server/web/,test_openapi.py test_rest.py pages) test_features_together.py \
 	server/kernel/git/test_properties.py::test_random_writes_leave_exactly_what_was_acknowledged
 
@@ -132,6 +135,7 @@ bench-growth: $(VENV)/.installed-dev
 
 bench-recording: $(VENV)/.installed-frameworks tests/frameworks/node_modules/.installed
 	$(WITH_NODE) $(BIN)/python -m tests.benchmarks.recording
+	$(BIN)/python -m tests.benchmarks.hooks
 
 # The integrations are type-checked against their frameworks.
 lint: $(VENV)/.installed-frameworks

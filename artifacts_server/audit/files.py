@@ -1,22 +1,34 @@
-"""Reading runs from a file of JSON or JSON Lines: execution records, transcripts or traces."""
+"""Reading runs from a file of JSON or JSON Lines: execution records, sessions, transcripts or traces."""
 
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from artifacts_server.audit import claude_code, transcripts
+from artifacts_server.audit import transcripts
 from artifacts_server.client import ArtifactsError
 from artifacts_server.errors import Refusal
 from artifacts_server.traces import assembly, conventions, otlp_json
+from artifacts_server.traces.session_files import formats, turns
+from artifacts_server.traces.session_files.formats import Sessions
 from artifacts_server.traces.spans import Span
 
 MAX_NESTING = 2
 """The deepest nesting that is read: a list of exchanges, each with its request."""
 _CONTENT = re.compile(r"[^\s\ufeff]")
 _SIGNALS = ("resourceSpans", "resourceMetrics", "resourceLogs")
+_FIELDS_OF_A_RUN = {"code", "status", "log", "answer", "calls"}
+FORMATS = (
+    "run records, the sessions of Claude Code, Codex and Gemini CLI, OpenAI's chat messages, "
+    "Anthropic's transcripts, and OTLP's JSON"
+)
+
+
+class NotSupported(ArtifactsError):
+    pass
 
 
 def _is_otlp(item: Mapping[str, Any]) -> bool:
@@ -52,19 +64,43 @@ class Located(NamedTuple):
     """Where the transcript that it came from begins."""
 
 
-def read_records(data: bytes) -> list[Located]:
-    """Reads the execution records in a file.
+def read_records(data: bytes, path: Path | None = None) -> list[Located]:
+    """Reads all the execution records in a file, and takes its sessions to have ended."""
+    if not isinstance(found := read(data, path), Sessions):
+        return found
+    for turn in found.turns:
+        turn.is_closed = True
+    return of_sessions(turns.all_new_records(found.turns, lambda _: None))
 
-    The file holds any sequence of records, arrays of them, `{"runs": [...]}` and transcripts. It may instead
-    hold only traces, or only Claude Code's sessions.
-    """
+
+def of_sessions(records: Iterable[dict[str, Any]]) -> list[Located]:
+    return [Located(f"the run {record['id']}", record) for record in records]
+
+
+def read(data: bytes, path: Path | None = None) -> Sessions | list[Located]:
+    """Reads an agent's sessions, or else the execution records that a file holds or gives."""
+    try:
+        listed, broken, failure = [(f"line {line}", value) for line, value in values(data)], list[int](), None
+    except ArtifactsError as invalid:
+        (listed, broken), failure = formats.whole_lines(data), invalid
+    try:
+        if sessions := formats.read(listed, broken, path):
+            return sessions
+    except Refusal as refusal:
+        raise ArtifactsError(str(refusal)) from None
+    if failure:
+        raise failure
+    return _records(listed)
+
+
+def _records(parsed: Sequence[tuple[str, Any]]) -> list[Located]:
+    """Reads any mix of records, arrays of them, `{"runs": [...]}` and transcripts, or else only traces."""
     found: list[Located] = []
-    loose = [each for line, value in values(data) for each in _items(f"line {line}", value)]
-    loose = [*_with_replies_joined(loose)]
-    for is_item, to_records in ((_is_otlp, _otlp_records), (claude_code.is_item, claude_code.to_records)):
-        if any(is_item(each.record) for each in loose):
-            read = to_records([(each.where, each.record) for each in loose])
-            return [Located(f"the run {record['id']}", record) for record in read]
+    loose = [*_with_replies_joined(each for place, value in parsed for each in _items(place, value))]
+    if any(_is_otlp(each.record) for each in loose):
+        return of_sessions(_otlp_records([(each.where, each.record) for each in loose]))
+    if loose and not any(each.record.keys() & {*_FIELDS_OF_A_RUN, "role"} for each in loose):
+        raise NotSupported(f"its format is not supported. These are: {FORMATS}")
     for (_, are_messages), items in groupby(
         loose, lambda each: (each.transcript, transcripts.is_message(each.record))
     ):

@@ -18,10 +18,10 @@ from artifacts_server.wire.runs import (
     FOLLOWS_TRAILER,
     HIDDEN,
     SANDBOX_TRAILER,
-    TOOLS,
     Language,
     Run,
 )
+from artifacts_server.wire.vocabulary import TOOLS
 
 Source = str | os.PathLike[str] | Run | Mapping[str, Any] | Iterable[Run | Mapping[str, Any]]
 
@@ -119,9 +119,9 @@ def load(source: Source) -> list[Recording]:
     return from_file(run_json.encode(source if isinstance(source, Mapping) else listed))
 
 
-def from_file(data: bytes) -> list[Recording]:
+def from_file(data: bytes, path: Path | None = None) -> list[Recording]:
     found = []
-    for where, record, transcript in files.read_records(data):
+    for where, record, transcript in files.read_records(data, path):
         if "sha" in record and "calls" in record:  # `artifacts run show --json` prints this form.
             found.append(_from_stored_run(checked(Run, record, where)))
         else:

@@ -10,7 +10,8 @@ from pydantic import BaseModel, BeforeValidator, Field
 from artifacts_server.audit.findings import checked
 from artifacts_server.client import ArtifactsError
 from artifacts_server.wire import js_json
-from artifacts_server.wire.runs import DIRECT, SANDBOX_TRAILER, TOOLS
+from artifacts_server.wire.runs import DIRECT, SANDBOX_TRAILER
+from artifacts_server.wire.vocabulary import TOOLS
 
 Record = dict[str, Any]
 

@@ -7,6 +7,7 @@ import click
 from artifacts_server.cli import (
     agents,
     audits,
+    coding_agents,
     commits,
     connection,
     demo,
@@ -53,6 +54,8 @@ for _command in (
     tokens.key,
     tokens.issuer,
     git_helper.git,
+    coding_agents.connect,
+    agents.mcp,
     evaluation.evaluate,
     judges.judge_sessions,
 ):
@@ -67,7 +70,6 @@ for _command in (
     maintenance.migrate,
     demo.swarm,
     agents.agents,
-    agents.mcp,
     demo.demo,
 ):
     artifacts.add_command(connection.server_only(_command))

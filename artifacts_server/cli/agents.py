@@ -9,11 +9,13 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack, ExitStack, closing
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from artifacts_server.cli import connection
 from artifacts_server.cli.connection import data_option, url_option
 from artifacts_server.cli.output import explained
 from artifacts_server.common import defaults
@@ -172,11 +174,30 @@ def serve_agents(
             asyncio.run(run())
 
 
+def _serve_memory(namespace: str | None, scope: str | None, url: str | None, data: Path | None) -> None:
+    from artifacts_server.client import ArtifactsError, credentials
+
+    if not find_spec("mcp"):
+        raise click.ClickException("--memory needs the MCP SDK: pip install 'mcp>=2.4,<3'")
+    from artifacts_server.integrations import mcp_memory
+
+    try:
+        asyncio.run(mcp_memory.serve(url, credentials.default_source(url, data), namespace, scope))
+    except ArtifactsError as failure:
+        raise click.ClickException(str(failure)) from None
+
+
 @click.command()
 @click.option("--namespace", help="Whose repos are the mounts. [default: the token's, or demo]")
 @click.option("--agent", default="mcp", show_default=True, help="Runs are recorded in agent-NAME.")
 @click.option(
     "--no-code", multiple=True, metavar="MOUNT", help="Keep programs out of it. A glob; repeatable."
+)
+@click.option(
+    "--memory", is_flag=True, help="Offer only the recall of examples, with no drive and no sandbox."
+)
+@click.option(
+    "--scope", help="With --memory: the pool of examples. [default: the token's only one, or default]"
 )
 @click.option("--runs-per-day", type=click.IntRange(min=0), help="For each agent, or over HTTP each token.")
 @click.option("--http", is_flag=True, help="Serve streamable HTTP at /mcp, to callers with their own tokens.")
@@ -193,6 +214,8 @@ def mcp(
     namespace: str | None,
     agent: str,
     no_code: tuple[str, ...],
+    memory: bool,
+    scope: str | None,
     runs_per_day: int | None,
     http: bool,
     host: str,
@@ -201,7 +224,18 @@ def mcp(
     url: str | None,
     data: Path | None,
 ) -> None:
-    """Offer repos as a versioned drive to any MCP client, over stdio unless --http is given."""
+    """Offer any MCP client repos as a versioned drive, or with --memory the recall of examples.
+
+    It serves over stdio, or the drive over HTTP with --http.
+    """
+    if memory:
+        if http or port is not None or no_code or runs_per_day is not None:
+            raise click.UsageError("--memory serves over stdio, and takes none of the drive's options")
+        _serve_memory(namespace, scope, url, data)
+        return
+    if scope:
+        raise click.UsageError("--scope goes with --memory")
+    connection.require_server("mcp")
     with explained(), ExitStack() as opened:
         from artifacts_server.client import Client, credentials
         from artifacts_server.codemode import Drive, engine

@@ -33,7 +33,8 @@ def _recordings(client: "Client", source: str, names: tuple[str, ...], limit: in
     from artifacts_server.audit import recordings
 
     if _is_file(source):
-        found = recordings.from_file(sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes())
+        path = None if source == "-" else Path(source)
+        found = recordings.from_file(path.read_bytes() if path else sys.stdin.buffer.read(), path)
         if missing := set(names) - {each.id for each in found}:
             raise click.ClickException(f"{source} holds no run {min(missing)}")
         return [each for each in found if each.id in names or not names]

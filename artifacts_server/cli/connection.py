@@ -41,13 +41,18 @@ def timeout_option(default: int, unit: str) -> Callable[[Callable[..., None]], C
     )
 
 
+def require_server(name: str) -> None:
+    if not HAS_SERVER:
+        raise click.ClickException(
+            f"'{name}' is not part of artifacts-client: install artifacts-server in its place"
+        )
+
+
 def server_only(command: click.Command) -> click.Command:
     """Returns the command, or without the server a hidden stand-in that says what to install."""
 
     def refuse(**_arguments: object) -> None:
-        raise click.ClickException(
-            f"'{command.name}' is not part of artifacts-client: install artifacts-server in its place"
-        )
+        require_server(str(command.name))
 
     if HAS_SERVER:
         return command

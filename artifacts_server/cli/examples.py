@@ -42,7 +42,7 @@ def add_example(
         added.model_dump(
             exclude=None
             if as_json
-            else {"code", "mark", "record", "steps", "calls", "earlier", "confidence", "evidence"}
+            else {"code", "mark", "record", "steps", "calls", "earlier", "confidence", "evidence", "error"}
         ),
         as_json,
     )
@@ -50,8 +50,9 @@ def add_example(
 
 @example.command("search")
 @click.argument("namespace")
-@click.argument("question")
+@click.argument("question", required=False)
 @scope_option
+@click.option("--error", help="Find how other sessions got past this error. The question is then optional.")
 @click.option("-k", type=int, help="How many. [default: 3]")
 @click.option("--exclude-task")
 @click.option("--min-score", type=float, help="From 0 to 1.")
@@ -68,8 +69,8 @@ def search_examples(
     client: "Client", prompt: bool, budget: int | None, tools: tuple[str, ...], as_json: bool, **fields: Any
 ) -> None:
     """Find the examples closest to a question."""
-    from artifacts_server.client.prompts import BUDGET, render_examples
-    from artifacts_server.wire.examples import RELATED_SCORE
+    from artifacts_server.wire.prompts import BUDGET, render_examples
+    from artifacts_server.wire.vocabulary import RELATED_SCORE
 
     found = client.search_examples(tools=tools or None, **fields)
     if prompt:

@@ -3,8 +3,8 @@
 from artifacts_server.client.clients import AsyncClient, Client
 from artifacts_server.client.outbox import AsyncOutbox, Outbox
 from artifacts_server.client.outbox_file import OutboxEntry
-from artifacts_server.client.prompts import examples_trailer, render_examples
 from artifacts_server.client.requests import ApiError, ArtifactsError, MergeConflict, Unreachable
+from artifacts_server.wire.prompts import examples_trailer, render_examples
 
 __all__ = [
     "ApiError",

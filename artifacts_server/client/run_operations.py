@@ -214,9 +214,10 @@ class RunOperations:
     def search_examples(
         self,
         namespace: str,
-        question: str,
+        question: str | None = None,
         *,
         scope: str,
+        error: str | None = None,
         k: int | None = None,
         exclude_task: str | None = None,
         min_score: float | None = None,
@@ -227,7 +228,7 @@ class RunOperations:
         session: str | None = None,
         others_only: bool = False,
     ) -> Request[list[ScoredExample]]:
-        """Finds the examples closest to a question.
+        """Finds the examples closest to a question, or with `error` those that got past the same error.
 
         `tools` are the names that the asker can call, and `earlier` is what it was asked before.
         With the asker's `repo` and `session`, the server remembers what it showed, and applies the holdout.
@@ -235,6 +236,7 @@ class RunOperations:
         body = json_body(
             scope=scope,
             question=question,
+            error=error,
             k=k,
             exclude_task=exclude_task,
             min_score=min_score,

@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from artifacts_server.client.prompts import BUDGET
 from artifacts_server.client.transport import TokenSource
 from artifacts_server.codemode import asking, declarations, engine
 from artifacts_server.codemode.connectors import Connector
@@ -21,6 +20,7 @@ from artifacts_server.codemode.model_apis import Chat
 from artifacts_server.codemode.settings import AgentSettings, Limits, Model
 from artifacts_server.codemode.values import AgentError
 from artifacts_server.common.clock import now_ms
+from artifacts_server.wire.prompts import BUDGET
 from artifacts_server.wire.run_context import Label
 from artifacts_server.wire.runs import Language
 

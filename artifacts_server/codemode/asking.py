@@ -14,7 +14,6 @@ from artifacts_server.client import (
     examples_trailer,
     render_examples,
 )
-from artifacts_server.client.prompts import BUDGET, NONE_SHOWN, PromptOptions
 from artifacts_server.client.requests import given
 from artifacts_server.codemode import values
 from artifacts_server.codemode.executions import Executions, Outcome
@@ -23,9 +22,16 @@ from artifacts_server.codemode.model_apis import Chat, ModelFailed
 from artifacts_server.codemode.store import Record
 from artifacts_server.codemode.values import AgentError
 from artifacts_server.wire import run_context
-from artifacts_server.wire.examples import RELATED_SCORE, ScoredExample, default_task
-from artifacts_server.wire.runs import EARLIER_KEPT, EXAMPLES_TRAILER, MAX_QUESTION_CHARACTERS, Language
+from artifacts_server.wire.examples import ScoredExample, default_task
+from artifacts_server.wire.prompts import BUDGET, NONE_SHOWN, PromptOptions
+from artifacts_server.wire.runs import Language
 from artifacts_server.wire.tokens import EXAMPLE_SCOPE
+from artifacts_server.wire.vocabulary import (
+    EARLIER_KEPT,
+    EXAMPLES_TRAILER,
+    MAX_QUESTION_CHARACTERS,
+    RELATED_SCORE,
+)
 
 STEPS = 10
 EXAMPLES = 3

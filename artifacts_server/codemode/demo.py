@@ -10,7 +10,7 @@ from artifacts_server.codemode.agents import Agents
 from artifacts_server.codemode.samples.lamps import lamps
 from artifacts_server.codemode.settings import Model
 from artifacts_server.codemode.values import AgentError
-from artifacts_server.wire.examples import RELATED_SCORE
+from artifacts_server.wire.vocabulary import RELATED_SCORE
 
 NAMESPACE, SCOPE = "demo", "lamps"
 QUESTIONS = {"ada": "How many lamps are flowing?", "bob": "How many red lamps are flowing?"}

@@ -1,5 +1,6 @@
 """Defaults and locations that the server and its local clients must agree on."""
 
+import os
 from pathlib import Path
 
 DEFAULT_DATA = Path("namespaces")
@@ -32,3 +33,8 @@ def temporary_folder(state: Path) -> Path:
 
 def pack_folder(state: Path) -> Path:
     return state / "packs"
+
+
+def client_state_folder() -> Path:
+    """Gives the folder in which an agent's machine keeps its outboxes and connections."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "artifacts").absolute()

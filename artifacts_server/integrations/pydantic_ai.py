@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 import pydantic_ai
 
-from artifacts_server.wire.examples import CALLS_ONLY
+from artifacts_server.wire.vocabulary import CALLS_ONLY
 
 # It comes before the imports that an older release would fail at, with no word of the cause.
 if int(pydantic_ai.__version__.partition(".")[0]) < 2:
@@ -93,7 +93,7 @@ class _OneRun(AbstractCapability[Any]):
 
     def __init__(self, recorder: Recorder, task: Task, ctx: RunContext[Any]) -> None:
         super().__init__()
-        self._recorder, self._has_recalled = recorder, False
+        self._recorder = recorder
         self._task, self._meter, self._counted = task, ctx.usage, Counter(_usage(ctx))
         self._under_way[id(self)] = self
         self._messages: Sequence[ModelMessage] = ctx.messages
@@ -105,12 +105,15 @@ class _OneRun(AbstractCapability[Any]):
 
     def get_instructions(self) -> Callable[[RunContext[Any]], Awaitable[str | None]]:
         async def examples(ctx: RunContext[Any]) -> str | None:
-            """Recalls examples at the first request, since the agent's tools are known only then."""
-            if not self._has_recalled:
-                self._has_recalled = True
-                with harmless("looking up examples"):
-                    sandbox = SANDBOX if RUN_CODE in ctx.tools else CALLS_ONLY
-                    await self._recorder.recall_async(self._task, _tool_names(ctx), sandbox)
+            """Recalls examples at the first request, since the agent's tools are known only then.
+
+            A later request brings those for the errors that came before it.
+            """
+            with harmless("looking up examples"):
+                for call in self._direct.log:
+                    self._task.meet(call.get("error", ""))
+                sandbox = SANDBOX if RUN_CODE in ctx.tools else CALLS_ONLY
+                await self._recorder.recall_async(self._task, _tool_names(ctx), sandbox)
             return self._task.prompt or None
 
         return examples

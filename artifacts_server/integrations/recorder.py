@@ -14,15 +14,16 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict, Unpack
 
 from artifacts_server.client import ApiError, ArtifactsError, Client, Outbox, credentials, run_json
-from artifacts_server.client.prompts import BUDGET
 from artifacts_server.client.requests import split_repo
 from artifacts_server.client.transport import TokenSource
+from artifacts_server.common import defaults
 from artifacts_server.integrations.task import Progress, Record, Task
 from artifacts_server.wire import run_context
-from artifacts_server.wire.base import well_formed
-from artifacts_server.wire.examples import RELATED_SCORE, ScoredExample
+from artifacts_server.wire.examples import ScoredExample, as_searched
+from artifacts_server.wire.prompts import BUDGET
 from artifacts_server.wire.run_context import Label
-from artifacts_server.wire.runs import EARLIER_KEPT, MAX_QUESTION_CHARACTERS, Verdict
+from artifacts_server.wire.runs import Verdict
+from artifacts_server.wire.vocabulary import EARLIER_KEPT, RELATED_SCORE
 
 log = logging.getLogger("artifacts_server.integrations")
 DELIVERY_SECONDS = 10
@@ -69,9 +70,8 @@ def _close(key: tuple[int, str, Path]) -> None:
 
 def _default_file(url: str, repo: str) -> Path:
     """Names an outbox file for each repo, so that no agent's token is tried on another's runs."""
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     server = hashlib.sha256(url.rstrip("/").encode()).hexdigest()[:12]
-    return state / "artifacts" / server / f"{repo.lower()}.sqlite"
+    return defaults.client_state_folder() / server / f"{repo.lower()}.sqlite"
 
 
 class Options(TypedDict, total=False):
@@ -102,8 +102,8 @@ class Recorder:
         """The progress of the task that began or finished last. A task outlasts those it delegates to."""
 
     def begin(self, question: str, earlier: Sequence[str], session: str, sandbox: str) -> Task:
-        offer: Record = {"scope": self._scope, "question": _as_searched(question)}
-        if before := [*filter(None, map(_as_searched, earlier[-EARLIER_KEPT:]))]:
+        offer: Record = {"scope": self._scope, "question": as_searched(question)}
+        if before := [*filter(None, map(as_searched, earlier[-EARLIER_KEPT:]))]:
             offer["earlier"] = before
         context = {
             "session": run_context.fitted_name(session),
@@ -115,18 +115,24 @@ class Recorder:
         task.progress.when_finished.append(partial(setattr, self, "latest", task.progress))
         return task
 
-    def recall(self, task: Task, tools: Collection[str] | None, sandbox: str) -> None:
-        """Gives the task its examples, for an agent that has these tools."""
-        search = self._search(task, tools)
-        futures.wait([search], self._seconds)
-        self._show(task, sandbox, search)
+    def recall(self, task: Task, tools: Collection[str] | None, sandbox: str) -> str:
+        """Gives the task its examples, for an agent that has these tools. Returns what its prompt has gained.
 
-    async def recall_async(self, task: Task, tools: Collection[str] | None, sandbox: str) -> None:
-        search = self._search(task, tools)
-        await asyncio.wait([asyncio.wrap_future(search)], timeout=self._seconds)
-        self._show(task, sandbox, search)
+        The first call looks up the question. Each later one looks up the errors that are new since.
+        """
+        searches = self._searches(task, tools)
+        futures.wait(searches, self._seconds)
+        return "".join([self._show(task, sandbox, each) for each in searches])
 
-    def _search(self, task: Task, tools: Collection[str] | None) -> _Search:
+    async def recall_async(self, task: Task, tools: Collection[str] | None, sandbox: str) -> str:
+        if searches := self._searches(task, tools):
+            await asyncio.wait(map(asyncio.wrap_future, searches), timeout=self._seconds)
+        return "".join([self._show(task, sandbox, each) for each in searches])
+
+    def _searches(self, task: Task, tools: Collection[str] | None) -> list[_Search]:
+        return [self._search(task, tools, error) for error in task.take_lookups()]
+
+    def _search(self, task: Task, tools: Collection[str] | None, error: str | None) -> _Search:
         """Searches in a thread, since a request's timeout is for each read, and not for looking up a name."""
         found: _Search = Future()
         asked, wanted = task.offer or {}, self._options.get("examples", 3)
@@ -137,6 +143,7 @@ class Recorder:
                     self._client.search_examples(
                         split_repo(self._repo)[0],
                         **asked,
+                        error=error,
                         repo=self._repo,
                         session=task.session,
                         tools=tools,
@@ -154,19 +161,20 @@ class Recorder:
             found.set_result([])
         return found
 
-    def _show(self, task: Task, sandbox: str, search: _Search) -> None:
+    def _show(self, task: Task, sandbox: str, search: _Search) -> str:
         found = (
             search.result() if search.done() else TimeoutError(f"the search took over {self._seconds:g} s")
         )
         if not isinstance(found, Exception):
             budget = self._options.get("budget", BUDGET)
-            task.show(found, {"budget": budget, "language": "python", "sandbox": sandbox})
-            return
+            return task.show(found, {"budget": budget, "language": "python", "sandbox": sandbox})
         log.warning("the agent goes on without examples: %s", found)
+        task.is_cut_off = not isinstance(found, ApiError)
         if isinstance(found, TimeoutError):
             task.go_without()
         if isinstance(found, ApiError) and found.status == 403:
             task.offer = None
+        return ""
 
     def judge(self, task: Progress | None, verdict: Verdict | None, note: str | None) -> bool:
         """Sends a verdict on a task's steps, once the task has finished. Returns False if it is refused."""
@@ -195,7 +203,3 @@ class Recorder:
 
     def flush(self, timeout: float | None) -> bool:
         return self._outbox.flush(timeout, repo=self._repo)
-
-
-def _as_searched(question: str) -> str:
-    return run_context.fitted_text(well_formed(question).replace("\0", "").strip(), MAX_QUESTION_CHARACTERS)

@@ -14,7 +14,8 @@ from artifacts_server.client import ArtifactsError
 from artifacts_server.integrations.recorder import Options, Recorder
 from artifacts_server.integrations.task import Calls, Record, Task, described, harmless
 from artifacts_server.traces.programs import ANSWERING, observations
-from artifacts_server.wire.runs import EARLIER_KEPT, Verdict
+from artifacts_server.wire.runs import Verdict
+from artifacts_server.wire.vocabulary import EARLIER_KEPT
 
 __all__ = ["Memory", "remember"]
 
@@ -86,10 +87,13 @@ class _Hooks:
             self._questions.append(question)
             self._task.model = getattr(self._agent.model, "model_id", None)
             self._task.follows = earlier.follows if earlier and not reset else ""
-            self.recorder.recall(self._task, [*self._agent.tools, *self._agent.managed_agents], SANDBOX)
+            self._recall(self._task)
         with self._failure_recorded():
             outcome = self._run(task, stream, reset, *args, **named)
         return self._streamed(outcome) if stream else outcome
+
+    def _recall(self, task: Task) -> str:
+        return self.recorder.recall(task, [*self._agent.tools, *self._agent.managed_agents], SANDBOX)
 
     def _question_in(self, task: str) -> str:
         """Extracts the question. A managed agent gets it inside a long text that is always the same."""
@@ -147,6 +151,8 @@ class _Hooks:
                 self._task.finish(calls, {"error": outcome["error"], "answer": step.action_output})
             else:
                 self._task.step(step.code_action or "", calls, outcome)
+                if advice := self._recall(self._task):
+                    step.observations = f"{step.observations or ''}\n{advice}".lstrip()
 
 
 def _outcome(step: ActionStep) -> Record:

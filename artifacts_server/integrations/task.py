@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from artifacts_server.client import Outbox, examples_trailer, render_examples, run_json
-from artifacts_server.client.prompts import NONE_SHOWN, PromptOptions
 from artifacts_server.common.clock import now_ms
-from artifacts_server.wire import js_json, run_context
-from artifacts_server.wire.examples import ScoredExample, default_task
-from artifacts_server.wire.runs import CUT, DIRECT, FOLLOWS_TRAILER, SANDBOX_TRAILER, TOOLS
+from artifacts_server.wire import error_kinds, js_json, run_context
+from artifacts_server.wire.examples import ScoredExample, as_searched, default_task
+from artifacts_server.wire.prompts import NONE_SHOWN, PromptOptions
+from artifacts_server.wire.runs import CUT, DIRECT, FOLLOWS_TRAILER, SANDBOX_TRAILER
+from artifacts_server.wire.vocabulary import EXAMPLES_TRAILER, TOOLS
 
 log = logging.getLogger("artifacts_server.integrations")
 Record = dict[str, Any]
@@ -56,16 +57,32 @@ class Calls:
         finally:
             call["duration_ms"] = round((time.perf_counter() - started) * 1000, 3)
 
+    def add(self, tool: str, args: Any, ending: Record) -> None:
+        """Logs a direct call that has ended, with a `result` or an `error`."""
+        call = {
+            "connector": TOOLS,
+            "method": tool,
+            "args": self._kept(args),
+            "requiresApproval": False,
+            "via": DIRECT,
+        }
+        failed = {"state": "executing", "error": ending["error"]} if "error" in ending else None
+        self.log.append(call | (failed or {"state": "applied", "result": self._kept(ending["result"])}))
+
     def take_ended(self) -> list[Record]:
         """Removes and returns the calls that have ended."""
-        ended = [call for call in self.log if "duration_ms" in call]
-        self.log, self._room = [call for call in self.log if "duration_ms" not in call], MAX_CALLS_BYTES
+        ended = [call for call in self.log if _has_ended(call)]
+        self.log, self._room = [call for call in self.log if not _has_ended(call)], MAX_CALLS_BYTES
         return ended
 
     def _kept(self, value: Any) -> Any:
         copy, size = kept(value, min(MAX_VALUE_BYTES, max(self._room, KEPT_CHARACTERS)))
         self._room -= size
         return copy
+
+
+def _has_ended(call: Record) -> bool:
+    return "error" in call or "result" in call
 
 
 def kept(value: Any, limit: int = MAX_VALUE_BYTES) -> tuple[Any, int]:
@@ -128,20 +145,41 @@ class Task:
         self._trailers = {SANDBOX_TRAILER: sandbox, **examples_trailer([])}
         self._usage: Counter[str] = Counter()
         self._has_worked, self._since = False, now_ms()
+        self._lookups: list[str | None] = [None]
+        """The errors that have yet to be searched for. None stands for the question."""
+        self._kinds_met = {""}
+        self.is_cut_off = False
+        """Whether the server has failed to answer a search. The agent then waits for no other."""
         self.prompt = ""
         self.progress = Progress()
         self.model: str | None = None
         self.follows = ""
         """The step whose variables the next one sees."""
 
-    def show(self, examples: Sequence[ScoredExample], options: PromptOptions) -> None:
-        self.prompt = render_examples(examples, **options)
-        if examples:
-            self._trailers |= examples_trailer(examples, **options) if self.prompt else NONE_SHOWN
+    def meet(self, error: str) -> None:
+        """Notes a failure, so that the first of each kind is searched for."""
+        if (kind := error_kinds.to_match(error := as_searched(error))) not in self._kinds_met:
+            self._kinds_met.add(kind)
+            self._lookups.append(error)
+
+    def take_lookups(self) -> list[str | None]:
+        lookups, self._lookups = self._lookups, []
+        return [] if self.is_cut_off else lookups
+
+    def show(self, examples: Sequence[ScoredExample], options: PromptOptions) -> str:
+        """Adds to the prompt, which stays within the budget as a whole. Returns what it has added."""
+        options = options | {"budget": options["budget"] - len(self.prompt)}
+        if added := render_examples(examples, **options):
+            refs = [self._trailers[EXAMPLES_TRAILER], examples_trailer(examples, **options)[EXAMPLES_TRAILER]]
+            self._trailers[EXAMPLES_TRAILER] = ", ".join(refs if self.prompt else refs[1:])
+            self.prompt += (added := "\n" * bool(self.prompt) + added)
+        elif examples:
+            self.go_without()
+        return added
 
     def go_without(self) -> None:
-        """Notes that the search came too late, so that the server does not link its results to these runs."""
-        self._trailers |= NONE_SHOWN
+        """Notes that a search's results were not shown, so that the server links none to these runs."""
+        self._trailers |= {} if self.prompt else NONE_SHOWN
 
     def spend(self, usage: Mapping[str, int | float]) -> None:
         """Adds usage to the next run that is recorded."""
@@ -149,6 +187,13 @@ class Task:
 
     def step(self, code: str, calls: Sequence[Record], outcome: Record) -> None:
         """Records a step. `outcome` has any of `result`, `logs` and `error`. An `answer` ends the task."""
+        if "error" in outcome:  # A framework's message says less than that of the call which it is about.
+            self.meet(
+                next(
+                    (each["error"] for each in calls[-1:] if "error" in each and not each.get("via")),
+                    outcome["error"],
+                )
+            )
         self._record({"code": code, **outcome}, calls)
 
     def finish(self, calls: Sequence[Record], outcome: Record) -> None:
@@ -165,7 +210,7 @@ class Task:
                 **self._context,
                 **{name: kept(value)[0] if name == "result" else value for name, value in fields.items()},
                 "status": "error" if has_failed else "completed",
-                "language": "python",
+                "language": fields.get("language", "python"),
                 "log": [{"seq": seq, **call} for seq, call in enumerate(calls)],
                 "connectors": [TOOLS] if calls else None,
                 "createdAt": self._since,

@@ -6,15 +6,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from artifacts_server.traces import programs
 from artifacts_server.traces.programs import ANSWERING, Record
 from artifacts_server.traces.spans import Placed, Span, fields, has_ended, placed, text
 from artifacts_server.wire import run_context
-from artifacts_server.wire.runs import DIRECT, SANDBOX_TRAILER, TOOLS
+from artifacts_server.wire.examples import as_searched, default_task
+from artifacts_server.wire.runs import DIRECT, SANDBOX_TRAILER
+from artifacts_server.wire.vocabulary import EARLIER_KEPT, TOOLS
 
 LABEL = "trace"
 NO_ROOT = "The trace is incomplete: its root span never came"
+MOST_TWINS = 8
 CUT_OFF = "The trace ends before this step does"
 
 
@@ -28,6 +32,7 @@ class Assembled(NamedTuple):
 
 def assemble(trace_id: str, spans: Sequence[Span], prefix: str = "otel") -> list[Assembled]:
     """Makes the records of each outermost agent. Spans recorded already only show where the others belong."""
+    spans = _with_hints_taken(without_repeats(spans))
     is_late = any(span.is_recorded and span.kind != "other" for span in spans)
     mark = "late" if is_late else "" if has_ended(spans) else "incomplete"
     groups: defaultdict[str, list[Placed]] = defaultdict(list)
@@ -37,6 +42,64 @@ def assemble(trace_id: str, spans: Sequence[Span], prefix: str = "otel") -> list
     session = next((span.session for span in sorted(spans, key=_start) if span.session), trace_id)
     works = [_AgentWork(group, f"{prefix}_{trace_id}", session, mark) for group in groups.values()]
     return [work.assembled() for work in sorted(works, key=lambda work: _end(work.last)) if work.new]
+
+
+def without_repeats(spans: Sequence[Span]) -> list[Span]:
+    """Keeps the fullest of the spans that several instrumentations have made of one model call.
+
+    The others keep only their ids. Some providers give all replies one id, so the times must overlap too.
+    """
+    kept: defaultdict[str, list[Span]] = defaultdict(list)
+    replaced: dict[int, Span] = {}
+    replies = (span for span in spans if span.reply_id and not span.is_recorded)
+    for span in sorted(replies, key=lambda each: (not each.question, not each.answer, _start(each))):
+        twin = next(
+            (
+                each
+                for each in kept[span.reply_id][-MOST_TWINS:]
+                if each.start < span.end and span.start < each.end
+            ),
+            None,
+        )
+        if not twin:
+            kept[span.reply_id].append(span)
+        elif twin.id != span.id:
+            fuller = replaced.get(id(twin), twin)
+            replaced[id(twin)] = replace(
+                fuller, usage=span.usage | fuller.usage, model=fuller.model or span.model
+            )
+            replaced[id(span)] = Span(span.id, span.parent, has_remote_parent=span.has_remote_parent)
+    return [replaced.get(id(span), span) for span in spans]
+
+
+def _with_hints_taken(spans: Sequence[Span]) -> list[Span]:
+    """Gives each span the name or the error that an unrelated span right below it states."""
+    hints = {span.parent: span for span in spans if span.kind == "other" and (span.name or span.error)}
+    return [
+        replace(span, name=span.name or hint.name, error=span.error or hint.error)
+        if (hint := hints.get(span.id))
+        else span
+        for span in spans
+    ]
+
+
+def offered(records: Sequence[Record], scope: str, earlier: Sequence[str] = ()) -> list[Record]:
+    """Offers the last of a question's records as an example, if it has an answer and some step has worked."""
+    *before, last = records
+    has_worked = any(
+        (each.get("code") and each["status"] == "completed")
+        or any("error" not in call for call in each["log"])
+        for each in records
+    )
+    question, *asked = [as_searched(each) for each in (last.get("question", ""), *earlier[-EARLIER_KEPT:])]
+    if not (has_worked and question and last.get("answer") and last["status"] == "completed"):
+        return [*records]
+    offer: Record = {
+        "scope": scope,
+        "task": default_task(question, asked := [*filter(None, asked)]),
+        "question": question,
+    }
+    return [*before, last | {"example": offer | ({"earlier": asked} if asked else {})}]
 
 
 def outline(spans: Sequence[Span]) -> list[Span]:
@@ -55,7 +118,7 @@ def outline(spans: Sequence[Span]) -> list[Span]:
             is_execution=span.is_execution,
             is_recorded=True,
         )
-        for span in (each.span for each in placed(spans))
+        for span in (each.span for each in placed(_with_hints_taken(spans)))
     ]
 
 
@@ -90,6 +153,8 @@ class _AgentWork:
         self._service = next((span.service for span in outermost_first if span.service), "")
         self._models = [span for span in self.new if span.kind == "model"]
         self._question = next((span.question for span in outermost_first if span.question), "")
+        self._question = self._question or text(self._agent and self._agent.args)
+        self._scope = next((span.scope for span in self.new if span.scope and not mark), "")
         self._code_of_step = {
             step.id: code
             for model in self._models
@@ -123,7 +188,10 @@ class _AgentWork:
         self._assign_spans(executions, runs)
         if answer := self._answer():
             runs[executions[-1].id]["answer"] = run_context.fitted_text(answer)
-        return Assembled(self._name or self._service, [*map(_finished, runs.values())])
+        records = [*map(_finished, runs.values())]
+        return Assembled(
+            self._name or self._service, offered(records, self._scope) if self._scope else records
+        )
 
     def _codeless_span(self, after: int | None) -> Span:
         """Makes up a span for a run without code."""
@@ -183,10 +251,19 @@ class _AgentWork:
     def _answer(self) -> str:
         if self._agent and (self._agent.answer or self._agent.error):
             return self._agent.answer
+        # The agent's own span may only wrap that of the agent which has the answer.
+        inner = [
+            span
+            for span in self.new
+            if span.kind == "agent" and span.answer and self._above[span.id] is self._agent
+        ]
+        if self._agent and inner and not any(self._above[span.id] is self._agent for span in self._models):
+            return max(inner, key=_end).answer
         if said := [span for span in self.new if span.kind == "tool" and span.name == ANSWERING]:
             return text(said[-1].result)
-        last = max(self._models, key=_end, default=None)
-        return last.answer if last and not last.calls_tools and not self._step_of(last) else ""
+        last = max((span for span in self._models if span.answer or span.calls_tools), key=_end, default=None)
+        spoken = last.answer if last and not last.calls_tools and not self._step_of(last) else ""
+        return spoken or text(self._agent and self._agent.result)
 
 
 def _call(span: Span, *, is_direct: bool) -> Record:

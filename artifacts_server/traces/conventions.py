@@ -1,12 +1,13 @@
-"""What a span means, by OpenTelemetry's GenAI conventions, OpenInference's or the Vercel AI SDK's."""
+"""What a span means, under any of the conventions in `spellings.py`."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from artifacts_server.traces import messages, programs
+from artifacts_server.traces import messages, programs, spellings, wrappers
 from artifacts_server.traces.spans import Exported, Kind, Span, fields, first, parsed, text
 
 MAX_COUNT = 10**9
@@ -14,62 +15,11 @@ LAST_NANOSECOND = 2**64 - 1
 ID_RULE = "a trace's id must be 16 bytes and a span's 8, and neither all zeros"
 
 _STEP = re.compile(r"Step \d+")
-_GEN_AI: dict[str, Kind] = {
-    **dict.fromkeys(["invoke_agent", "invoke_workflow"], "agent"),
-    **dict.fromkeys(["chat", "text_completion", "generate_content"], "model"),
-    "execute_tool": "tool",
-}
-_OPENINFERENCE: dict[str, Kind] = {"AGENT": "agent", "LLM": "model", "TOOL": "tool"}
 _AI_SDK = re.compile(r"ai\.(?:generate|stream)(?:Text|Object)(\.do\w+)?")
-_USAGE = {
-    "input_tokens": (
-        "gen_ai.usage.input_tokens",
-        "gen_ai.usage.prompt_tokens",
-        "llm.token_count.prompt",
-        "ai.usage.inputTokens",
-        "ai.usage.promptTokens",
-        "gen_ai.aggregated_usage.input_tokens",
-    ),
-    "output_tokens": (
-        "gen_ai.usage.output_tokens",
-        "gen_ai.usage.completion_tokens",
-        "llm.token_count.completion",
-        "ai.usage.outputTokens",
-        "ai.usage.completionTokens",
-        "gen_ai.aggregated_usage.output_tokens",
-    ),
-    "cached_tokens": (
-        "gen_ai.usage.cache_read.input_tokens",
-        "gen_ai.usage.details.cache_read_tokens",
-        "llm.token_count.prompt_details.cache_read",
-        "ai.usage.cachedInputTokens",
-    ),
-    "cost_usd": ("gen_ai.usage.cost", "operation.cost", "llm.cost.total"),
-}
-_SESSION = ("gen_ai.conversation.id", "session.id", "ai.telemetry.metadata.sessionId")
-_MODEL = (
-    "gen_ai.response.model",
-    "ai.response.model",
-    "gen_ai.request.model",
-    "llm.model_name",
-    "ai.model.id",
-)
-_AGENT = ("gen_ai.agent.name", "agent.name", "agent_name", "ai.telemetry.functionId")
-_TOOL = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name")
-_ARGS = (
-    "gen_ai.tool.call.arguments",
-    "ai.toolCall.args",
-    "ai.toolCall.input",
-    "tool_arguments",
-    "input.value",
-)
-_RESULT = (
-    "gen_ai.tool.call.result",
-    "ai.toolCall.result",
-    "ai.toolCall.output",
-    "tool_response",
-    "output.value",
-)
+_AGENT_IN_STATE = re.compile(r"current_agent_name='([^']{1,200})'")
+_OBJECT = re.compile(r"[A-Z]\w+\(\w+=")
+# LangChain names a chain after its class, unless it was given a name.
+_UNNAMED = re.compile(r"LangGraph|Runnable\w*|AgentExecutor")
 
 
 def has_valid_ids(given: Exported) -> bool:
@@ -82,12 +32,19 @@ def read(given: Exported) -> Span:
     attributes, parent = given.attributes, given.parent if given.parent.strip("0") else ""
     span = Span(given.id, parent, _kind(given, is_root=not parent), given.has_remote_parent)
     if span.kind == "other":
+        if given.name == spellings.OUTCOME_OF_ITS_PARENT and given.has_failed:
+            span.error = _error(given)
+        elif named := given.name.endswith(".init_run") and _AGENT_IN_STATE.search(
+            text(attributes.get("output.value"))
+        ):
+            span.name = named[1]  # Only this span of LlamaIndex has the agent's name.
         return span
+    attributes = {name: value for name, value in attributes.items() if value not in spellings.WITHHELD}
     if given.events:
         attributes = {**messages.in_events(given.events, is_tool=span.kind == "tool"), **attributes}
-        given = given._replace(attributes=attributes)
+    given = given._replace(attributes=attributes)
     span.start, span.end = (min(max(time, 0), LAST_NANOSECOND) for time in (given.start, given.end))
-    span.session = text(first(attributes, *_SESSION) or given.resource.get("session.id"))
+    span.session = text(first(attributes, *spellings.SESSION) or given.resource.get("session.id"))
     span.service = text(given.resource.get("service.name"))
     span.error = _error(given) if given.has_failed else ""
     if span.kind == "tool":
@@ -95,9 +52,14 @@ def read(given: Exported) -> Span:
     elif span.kind == "step":
         span.result = first(attributes, "output.value")
     else:
-        span.model, span.usage = text(first(attributes, *_MODEL)), _usage(attributes)
+        span.model, span.usage = text(first(attributes, *spellings.MODEL)), _usage(attributes)
         span.question = messages.question(attributes)
         span.answer, span.calls_tools = messages.reply(attributes)
+    if span.kind == "model":
+        stated = first(attributes, *spellings.REPLY_ID) or fields(parsed(attributes.get("output.value"))).get(
+            "id"
+        )
+        span.reply_id = hashlib.sha256(text(stated).encode()).hexdigest()[:16] if stated else ""
     if span.kind == "agent":
         _read_agent(span, given)
     return span
@@ -119,16 +81,17 @@ def lacks_content(span: Span) -> bool:
 
 def _kind(given: Exported, *, is_root: bool) -> Kind:
     attributes = given.attributes
-    if stated := text(attributes.get("openinference.span.kind")).upper():
-        if stated == "CHAIN" and _STEP.fullmatch(given.name):
-            return "step"
-        return "agent" if stated == "CHAIN" and is_root else _OPENINFERENCE.get(stated, "other")
+    if first(attributes, *spellings.TOOL) in spellings.NOT_TOOLS:
+        return "other"
     operation = text(attributes.get("ai.operationId")) or given.name
-    if found := _AI_SDK.fullmatch(operation):
+    if "openinference.span.kind" not in attributes and (found := _AI_SDK.fullmatch(operation)):
         return "model" if found[1] else "agent"
-    if stated := text(attributes.get("gen_ai.operation.name")):
-        return _GEN_AI.get(stated, "other")
-    if first(attributes, *_TOOL):
+    for name, kinds in spellings.KINDS.items():
+        if (stated := text(attributes.get(name)).lower()) == "chain":
+            return "step" if _STEP.fullmatch(given.name) else "agent" if is_root else "other"
+        if stated:
+            return kinds.get(stated, "other")
+    if first(attributes, *spellings.TOOL):
         return "tool"
     if "gen_ai.request.model" in attributes:
         return "other" if "embed" in text(attributes.get("llm.request.type")) else "model"
@@ -145,7 +108,7 @@ def _error(given: Exported) -> str:
 
 def _usage(attributes: Mapping[str, Any]) -> dict[str, int | float]:
     usage: dict[str, int | float] = {}
-    for name, keys in _USAGE.items():
+    for name, keys in spellings.USAGE.items():
         count = parsed(first(attributes, *keys))
         if type(count) in (int, float) and 0 <= count <= MAX_COUNT:
             usage[name] = count if name == "cost_usd" else int(count)
@@ -154,29 +117,50 @@ def _usage(attributes: Mapping[str, Any]) -> dict[str, int | float]:
 
 def _read_agent(span: Span, given: Exported) -> None:
     attributes = given.attributes
-    span.name = text(first(attributes, *_AGENT))
+    span.name = text(first(attributes, *spellings.AGENT))
     if not span.name and given.name.endswith(".run") and "smolagents.max_steps" in attributes:
         named = given.name.removesuffix(".run")
         span.name = "" if named in ("CodeAgent", "ToolCallingAgent") else text(named)
     elif not span.name and given.name.startswith("invoke_agent "):
         named = given.name.removeprefix("invoke_agent ")
         span.name = "" if named == span.model else text(named)
-    span.question = span.question or messages.question_in(
-        parsed(first(attributes, "ai.prompt", "input.value"))
+    elif not span.name and (named := text(first(attributes, *spellings.ENTITY)) or _name_of_graph(given)):
+        span.name = "" if _UNNAMED.fullmatch(named) else named
+        span.service = named if span.service.startswith("unknown_service") else span.service
+    asked, answered = (
+        parsed(first(attributes, *names)) for names in (spellings.AGENT_INPUT, spellings.AGENT_OUTPUT)
     )
-    stated = first(attributes, "final_result", "output.value", "ai.response.object")
-    span.answer = messages.answer_in(parsed(stated)) or text(stated) or span.answer
+    span.question = span.question or messages.question_in(asked)
+    if (stated := first(attributes, *spellings.STRUCTURED_ANSWER)) is not msgspec.UNSET:
+        span.answer = text(stated)
+    elif not (isinstance(answered, str) and _OBJECT.match(answered)):
+        span.answer = messages.answer_in(answered) or span.answer
+    span.args, span.result = (
+        msgspec.UNSET if words else state
+        for words, state in ((span.question, asked), (span.answer, answered))
+    )
+
+
+def _name_of_graph(given: Exported) -> str:
+    """Gives the name of a LangGraph agent that OpenInference has traced, which is that of its span."""
+    has_messages = "messages" in fields(parsed(given.attributes.get("input.value")))
+    return (
+        text(given.name)
+        if has_messages and given.attributes.get("openinference.span.kind") == "CHAIN"
+        else ""
+    )
 
 
 def _read_tool(span: Span, given: Exported) -> None:
     attributes = given.attributes
-    span.name = text(first(attributes, *_TOOL) or given.name.removeprefix("execute_tool "))
-    span.args, span.result = parsed(first(attributes, *_ARGS)), parsed(first(attributes, *_RESULT))
-    if "sanitize_inputs_outputs" in fields(span.args):  # smolagents' tools are traced as Python calls.
-        listed, names = span.args.get("args"), fields(parsed(attributes.get("tool.parameters")))
-        positional = listed if isinstance(listed, list) else []
-        keys = [*names, *map(str, range(len(names), len(positional)))]
-        span.args = dict(zip(keys, positional, strict=False)) | fields(span.args.get("kwargs"))
+    span.name = text(
+        first(attributes, *spellings.TOOL, *spellings.ENTITY) or given.name.removeprefix("execute_tool ")
+    )
+    single = {name: attributes[key] for key, name in spellings.ONE_ARGUMENT.items() if key in attributes}
+    args, result = (parsed(first(attributes, *names)) for names in (spellings.ARGS, spellings.RESULT))
+    span.args = single if single and args is msgspec.UNSET else wrappers.arguments(args, attributes)
+    span.result, error = wrappers.outcome(result, attributes)
+    span.error = span.error or error
     span.is_execution = programs.is_execution(span.name, span.args)
     if span.is_execution:
         is_ai_sdk = "ai.toolCall.name" in attributes

@@ -4,56 +4,93 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from artifacts_server.traces import spellings
 from artifacts_server.traces.spans import fields, first, objects, parsed, text
+from artifacts_server.wire.prompts import without_examples
 
 Message = dict[str, Any]
 
 _FLATTENED = re.compile(r"(\d{1,9})\.(?:message\.)?(.*)")
 _TEXT_KEY = re.compile(r"content|contents\.\d+\.message_content\.text")
-_MODEL_ROLES = ("assistant", "ai")
+_MODEL_ROLES = ("assistant", "ai", "model")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _TOOL_PARTS = ("tool_call", "tool-call", "tool_use")
+_TOOL_KEYS = {"toolUse", "function_call", "functionCall"}
+_INPUT_KEYS = (
+    "inputs",
+    "task",
+    "prompt",
+    "messages",
+    "contents",
+    "new_message",
+    "input",
+    "question",
+    "query",
+    "user_msg",
+    "kwargs",
+    "args",
+)
+_OUTPUT_KEYS = ("outputs", "messages", "generations", "choices", "message", "output")
+_DEEPEST_WRAPPER = 6
 
 
 def question(attributes: Mapping[str, Any]) -> str:
     """Finds the last thing that the user said."""
-    names = ("gen_ai.input.messages", "ai.prompt.messages", "gen_ai.prompt", "pydantic_ai.all_messages")
-    listed = parsed(first(attributes, *names))
-    asked = _last_user_text(
-        objects(listed) or _unflattened(attributes, ("llm.input_messages.", "gen_ai.prompt."))
-    )
+    listed = _conversation(_inside(parsed(first(attributes, *spellings.MESSAGES_IN)), _INPUT_KEYS))
+    asked = _last_user_text(listed or _unflattened(attributes, ("llm.input_messages.", "gen_ai.prompt.")))
     return asked.removeprefix("New task:\n")  # smolagents puts that before it.
 
 
 def question_in(given: Any) -> str:
-    """Finds the question in what an agent was called with: text, messages, or an object that holds either."""
-    for name in ("task", "prompt", "messages", "input", "question", "query"):
-        if fields(given).get(name):
-            given = given[name]
-            break
-    return _last_user_text(_conversation(given)) or text(given)
+    """Finds the words in what an agent was called with: text, messages, or an object that holds either."""
+    found = _inside(given, _INPUT_KEYS)
+    return (
+        _last_user_text(_conversation(found))
+        if isinstance(found, dict | list)
+        else without_examples(text(found))
+    )
 
 
 def answer_in(given: Any) -> str:
-    """Finds the answer of an agent that returns its whole conversation, as LangGraph's do."""
-    said = (
-        _message_text(each)
-        for each in _conversation(fields(given).get("messages"))
-        if each["role"] in _MODEL_ROLES
-    )
+    """Finds the words in what an agent returned. That may be its whole conversation, as with LangGraph."""
+    if not isinstance(given, dict | list):
+        return text(given)
+    found = _inside(given, _OUTPUT_KEYS)
+    said = (message_text(each) for each in _conversation(found) if each["role"] in _MODEL_ROLES)
     return ["", *said][-1]
 
 
-def _conversation(given: Any) -> list[Message]:
-    """Gives each message a `role`. LangChain spells one as a pair, or with a `type` and perhaps `data`."""
-    found = []
-    for each in given if isinstance(given, list) else ():
-        message = (
-            {"role": each[0], "content": each[1]}
-            if isinstance(each, list) and len(each) == 2
-            else fields(each)
+def _inside(given: Any, keys: tuple[str, ...]) -> Any:
+    """Goes down through the objects and lists that a framework has put around some messages."""
+    for _ in range(_DEEPEST_WRAPPER):
+        if key := next((each for each in keys if fields(given).get(each)), None):
+            given = given[key]
+        elif isinstance(given, list) and len(given) == 1 and (isinstance(given[0], str) or objects(given[0])):
+            given = given[0]
+    return given
+
+
+def flattened(message: Message) -> Message:
+    """Lifts a message's fields out of the member in which a framework has put them."""
+    inner = (message.get(key) for key in ("message", "data", "kwargs", "content"))
+    return (
+        flattened(nested)
+        if (
+            nested := next(
+                (each for each in inner if fields(each).keys() & {"content", "parts", "kwargs"}), None
+            )
         )
-        found.append({"role": message.get("type"), **fields(message.get("data")), **message})
+        else message
+    )
+
+
+def _conversation(given: Any) -> list[Message]:
+    """Gives each message a `role`. LangChain spells one as a pair, or with a `type`."""
+    found = []
+    for each in given if isinstance(given, list) else [given] if fields(given) else ():
+        is_a_pair = isinstance(each, list) and len(each) == 2
+        message = {"role": each[0], "content": each[1]} if is_a_pair else flattened(fields(each))
+        found.append({"role": message.get("type") or fields(each).get("type"), **message})
     return found
 
 
@@ -62,8 +99,9 @@ def in_events(events: Mapping[str, Mapping[str, Any]], *, is_tool: bool) -> dict
     choice = parsed(events.get("gen_ai.choice", {}).get("message"))
     if is_tool:
         given = events.get("gen_ai.tool.message", {}).get("content")
-        returned = _message_text({"content": choice}) or choice
-        return {"gen_ai.tool.call.arguments": given, "gen_ai.tool.call.result": returned}
+        returned = message_text({"content": choice}) or choice
+        printed = first(events.get("tool.output", {}), "output", "content", "diff")
+        return {"gen_ai.tool.call.arguments": given, "gen_ai.tool.call.result": returned or printed or None}
     asked = events.get("gen_ai.user.message", {}).get("content")
     answered = choice if isinstance(choice, dict) else {"parts": objects(choice) or text(choice)}
     return {
@@ -77,27 +115,37 @@ def reply(attributes: Mapping[str, Any]) -> tuple[str, bool]:
     """Returns what the model said last, and whether it called a tool."""
     if "ai.operationId" in attributes or "ai.response.text" in attributes:
         return text(attributes.get("ai.response.text")), "ai.response.toolCalls" in attributes
-    listed = objects(parsed(attributes.get("gen_ai.output.messages")))
+    stated = parsed(first(attributes, *spellings.MESSAGES_OUT))
+    listed = (
+        [{"content": stated}] if isinstance(stated, str) else _conversation(_inside(stated, _OUTPUT_KEYS))
+    )
     last = (listed or _unflattened(attributes, ("llm.output_messages.", "gen_ai.completion.")) or [{}])[-1]
     parts = objects(last.get("parts"))
     # An agent's one message may hold its whole work, with the answer after the last call.
     calls = [
-        number for number, part in enumerate(parts, 1) if part.get("type") in _TOOL_PARTS or "toolUse" in part
+        number
+        for number, part in enumerate(parts, 1)
+        if part.get("type") in _TOOL_PARTS or any(map(part.get, _TOOL_KEYS))
     ]
-    said = _message_text({"parts": parts[calls[-1] :]} if calls else last)
+    said = message_text({"parts": parts[calls[-1] :]} if calls else last)
     return said, bool(calls or last.get("tool_calls"))
 
 
 def _last_user_text(messages: list[Message]) -> str:
-    said = (_message_text(each) for each in reversed(messages) if each.get("role") in ("user", "human"))
-    return next(filter(None, said), "")
+    said = (message_text(each) for each in reversed(messages) if each.get("role") in ("user", "human"))
+    return next(filter(None, map(without_examples, said)), "")
 
 
-def _message_text(message: Message) -> str:
+def message_text(message: Message) -> str:
     content = message.get("parts", message.get("content"))
     if isinstance(content, str):
         return text(content)
-    parts = (each for each in objects(content) if each.get("type") in _TEXT_PARTS or each.keys() == {"text"})
+    parts = (
+        each
+        for each in objects(content)
+        if each.get("type") in _TEXT_PARTS
+        or (each.get("text") and not each.get("type") and not each.get("thought"))
+    )
     return "\n".join([text(first(each, "content", "text")) for each in parts])
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from artifacts_server.errors import InvalidInput
-from artifacts_server.traces.spans import GEN_AI_EVENT, Exported
+from artifacts_server.traces.spans import KEPT_EVENTS, Exported
 from artifacts_server.wire.base import well_formed
 
 STATUS_ERROR = 2
@@ -107,7 +107,7 @@ def _exported(span: _Span, resource: dict[str, Any]) -> Exported:
         {
             event.name: _mapping(event.attributes)
             for event in span.events or ()
-            if event.name and event.name.startswith(GEN_AI_EVENT)
+            if event.name and event.name.startswith(KEPT_EVENTS)
         },
     )
 

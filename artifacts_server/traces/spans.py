@@ -13,7 +13,8 @@ from artifacts_server.wire.base import well_formed
 
 # This is well inside the depth that a run may have. What nests deeper stays the text that it came as.
 MAX_DEPTH = 100
-GEN_AI_EVENT = "gen_ai."
+KEPT_EVENTS = ("gen_ai.", "tool.output")
+"""How the names begin of the events that may hold a span's content."""
 Kind = Literal["agent", "step", "model", "tool", "other"]
 _USER_TEXT_FIELDS = ("name", "session", "question", "answer", "model", "args", "result", "error")
 
@@ -66,7 +67,7 @@ class Exported(NamedTuple):
     exception: Mapping[str, Any]
     resource: Mapping[str, Any]
     events: Mapping[str, Mapping[str, Any]]
-    """The attributes of the last GenAI event of each name."""
+    """The attributes of the last kept event of each name."""
 
 
 class Span(msgspec.Struct, omit_defaults=True):
@@ -82,7 +83,7 @@ class Span(msgspec.Struct, omit_defaults=True):
     start: int = 0
     end: int = 0
     name: str = ""
-    """The name of the agent or the tool."""
+    """The name of the agent or the tool. An unrelated span may give that of the agent around it."""
     service: str = ""
     language: str = ""
     """The language of the program that was traced."""
@@ -94,8 +95,13 @@ class Span(msgspec.Struct, omit_defaults=True):
     usage: dict[str, int | float] = {}
     calls_tools: bool = False
     args: Any = msgspec.UNSET
+    """A tool's arguments, or an agent's input where that is not in words. `result` is the counterpart."""
     result: Any = msgspec.UNSET
     error: str = ""
+    reply_id: str = ""
+    """The provider's id for a model's reply, by which two spans of one call are known."""
+    scope: str = ""
+    """The example scope to which its agent's work is offered."""
     is_execution: bool = False
     is_recorded: bool = False
     """Whether it is in a run already. Only its place in the trace is then left, for spans that come late."""

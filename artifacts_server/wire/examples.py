@@ -4,28 +4,30 @@ import hashlib
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError, model_validator
 
 from artifacts_server.common.validation import shaped
-from artifacts_server.wire.base import Body, Cursor, Query, Result, Time
+from artifacts_server.wire.base import Body, Cursor, Query, Result, Time, well_formed
+from artifacts_server.wire.error_kinds import both_ends
 from artifacts_server.wire.run_context import Name
 from artifacts_server.wire.runs import Descendant, Earlier, Language, Question, RunExample, Task, Verdict
 from artifacts_server.wire.tokens import ExampleScope, Scope
+from artifacts_server.wire.vocabulary import MAX_QUESTION_CHARACTERS
 
-SOLUTION_CHARACTERS = 6000
 MAX_TOOLS = 10_000
-RELATED_SCORE = 0.35
-"""The score below which an example is about something else, and is left out of prompts."""
 
 
 Values = Literal["hidden", "shown"]
-CALLS_ONLY = "calls"
-"""The `sandbox` of an example whose agent called its tools directly, and wrote no code."""
 
 
 def default_task(question: str, earlier: Sequence[str] = ()) -> str:
     """Names a task after its question. What "and the blue ones?" asks depends on the question before it."""
     return hashlib.sha256("\n".join([*earlier[-1:], question]).encode(errors="replace")).hexdigest()[:16]
+
+
+def as_searched(question: str) -> str:
+    """Makes a question or an error fit a search or an offer."""
+    return both_ends(well_formed(question).replace("\0", "").strip(), MAX_QUESTION_CHARACTERS)
 
 
 class AddExample(RunExample):
@@ -35,7 +37,8 @@ class AddExample(RunExample):
 
 class SearchExamples(Body):
     scope: ExampleScope
-    question: Question
+    question: Question = Field("", description="Required, unless there is an `error`.")
+    error: Question | None = Field(None, description="Finds how other sessions got past this error.")
     k: int = Field(3, ge=1, le=100)
     exclude_task: Task | None = None
     min_score: float | None = Field(None, allow_inf_nan=False)
@@ -47,6 +50,15 @@ class SearchExamples(Body):
     repo: str | None = Field(None, description="The asker's repo.")
     session: Name | None = Field(None, description="The asker's session, which needs `repo`.")
     others_only: bool = Field(False, description="Leaves out the examples of `repo`.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _require_a_question(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("error") is None and given.get("question") is None:
+            raise ValidationError.from_exception_data(
+                cls.__name__, [{"type": "missing", "loc": ("question",), "input": given}]
+            )
+        return given
 
 
 class SetScope(Body):
@@ -167,6 +179,8 @@ class Example(Result):
     confidence: float | None = None
     """How likely its run was right, from 0 to 1. The reply to an offer has none."""
     evidence: Evidence | None = None
+    error: str | None = None
+    """After a search by error, the error that it got past. `code` then shows how."""
 
     @property
     def verified(self) -> bool:

@@ -9,13 +9,13 @@ from pydantic import Field, PlainValidator
 from artifacts_server.common.clock import DAY_MS, now_ms
 from artifacts_server.common.validation import shaped
 from artifacts_server.wire.base import NO_NUL, Cursor, Query, Result, Time
+from artifacts_server.wire.error_kinds import ERROR_KIND_CHARACTERS
 from artifacts_server.wire.run_context import MAX_LABEL_CHARACTERS, MAX_NAME_CHARACTERS, Name
 from artifacts_server.wire.runs import Opinion, Status, Verdict, epoch_ms
 
 MAX_LABEL_FILTERS = 16
 GROUPINGS = ("hour", "day", "repo", "model", "status", "session", "connector", "method", "error", "memory")
 LABEL = "label:"
-ERROR_KIND_CHARACTERS = 200
 
 VerdictFilter = Literal["right", "wrong", "none"]
 

@@ -21,21 +21,17 @@ from artifacts_server.wire.base import (
 )
 from artifacts_server.wire.run_context import Context, Label, Name
 from artifacts_server.wire.tokens import ExampleScope, Scope
+from artifacts_server.wire.vocabulary import MAX_QUESTION_CHARACTERS
 
 T = TypeVar("T")
 
 MAX_BATCH_RUNS = 1000
 MAX_ID_CHARACTERS = 256
 MAX_NOTE_CHARACTERS = 4000
-MAX_QUESTION_CHARACTERS = 16_000
 MAX_EARLIER = 100
-EARLIER_KEPT = 3
-"""How many of the earlier questions, the latest ones, are read and stored."""
 
 STEP = "__step"
 """The connector under which `codemode.step` is logged."""
-TOOLS = "tools"
-"""The connector of tools that belong to none."""
 DIRECT = "direct"
 """The `via` of a call that the model made itself, and not from code."""
 HIDDEN = "[REDACTED]"
@@ -47,7 +43,6 @@ BINARY_TAG, BIGINT_TAG = "__codemode_binary_v1__", "__codemode_bigint_v1__"
 
 EXECUTION_TRAILER, STATUS_TRAILER = "Codemode-Execution", "Codemode-Status"
 CONNECTORS_TRAILER, SNIPPETS_TRAILER = "Codemode-Connectors", "Codemode-Snippets"
-EXAMPLES_TRAILER = "Codemode-Examples"
 # A run names the drive's commits that it made or took back, and each of those names the run.
 COMMITS_TRAILER, RUN_TRAILER = "Codemode-Commits", "Codemode-Run"
 REVERTS_TRAILER, ROLLBACK_TRAILER = "Codemode-Reverts", "Codemode-Rollback"

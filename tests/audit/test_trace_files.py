@@ -71,7 +71,7 @@ def test_a_claude_code_session_is_pushed_once(repo, tmp_path):
     (file := tmp_path / "session.jsonl").write_bytes(saved(SESSION))
     for _ in range(2):
         repo.server.cli("run", "push", repo.full_name, file)
-    first, coded, cut_off = traces.runs(repo.namespace, 3, session="s-1")
+    first, coded = traces.runs(repo.namespace, 2, session="s-1")
     assert (first["question"], first["answer"]) == ("Why do the tests fail?", "A fixture is stale.")
     assert first["usage"] == {"input_tokens": 345, "cached_tokens": 300, "output_tokens": 39}
     assert [
@@ -81,16 +81,23 @@ def test_a_claude_code_session_is_pushed_once(repo, tmp_path):
         ("github", "get_issue", {"title": "Flaky"}),
     ]
     assert (coded["question"], coded["language"], coded["result"]["result"]) == ("Count them.", "js", 3)
-    assert cut_off["status"] == "error" and "no result" in cut_off["calls"][0]["error"]
+    assert "left for a later push: 1" in repo.server.cli("run", "push", repo.full_name, file).stderr
+    assert "no result" in read_records(saved(SESSION))[-1].record["log"][0]["error"]
     assert "Bash: Exit code 1" in repo.server.cli("run", "audit", file, check=False).stdout
 
 
 def test_a_session_that_has_grown_can_be_pushed_again(repo, tmp_path):
     file = tmp_path / "session.jsonl"
-    for end in (5, 6, 9, 12, 15, 16, 17):
-        file.write_bytes(saved(SESSION[:end]))
+    whole = [*SESSION, returned("t4", "pass"), reply("m6", {"type": "text", "text": "Three."}, 8)]
+    for end in (6, 7, 8, 9, 12, 15, 16, 17, 18, 19, 9):
+        file.write_bytes(saved(whole[:end]))
         repo.server.cli("run", "push", repo.full_name, file)
-    assert "A fixture is stale." in [each["answer"] for each in traces.runs(repo.namespace, 3)]
+    found = traces.runs(repo.namespace, 1)
+    assert sum((each["usage"] or {}).get("input_tokens", 0) for each in found) == 6 * 115
+    assert {each["status"] for each in found} == {"completed"} and sum(
+        len(each["calls"]) for each in found
+    ) == 3
+    assert [each["answer"] for each in found if each["answer"]] == ["A fixture is stale.", "Three."]
 
 
 def test_a_collectors_file_gives_the_runs_that_the_server_would_make(repo, tmp_path):

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from artifacts_server.client import Client, examples_trailer
-from artifacts_server.wire.examples import RELATED_SCORE
+from artifacts_server.wire.vocabulary import RELATED_SCORE
 from tests.benchmarks.example_quality import add_examples
 from tests.benchmarks.support import running_server
 from tests.support import questions

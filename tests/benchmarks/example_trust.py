@@ -14,7 +14,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from statistics import mean
 
-from artifacts_server.wire.examples import RELATED_SCORE
+from artifacts_server.wire.vocabulary import RELATED_SCORE
 from tests.benchmarks.support import running_server
 from tests.support.release import source_of
 from tests.support.server import ROOT, Namespace, result

@@ -35,11 +35,16 @@ class Model(Endpoint):
         return [json.dumps(each.json(), ensure_ascii=False) for each in self.received]
 
     def _reply(self, request):
+        if not request.body:  # LangSmith's client asks its service for settings.
+            self.received.remove(request)
+            return 200, {}
         number = len(self.received)
         if not self.replies:
             return 400, {"error": {"message": "the script has ended"}}
         reply = self.replies.pop(0)
         calls = [] if isinstance(reply, str) else [(f"call_{next(self._ids)}", *each) for each in reply]
+        if ":generateContent" in request.path:
+            return 200, _generated(None if calls else reply, calls, number)
         spell = _response if request.path.endswith("/responses") else _completion
         whole = {"id": f"reply_{number}", "model": NAME, **spell(None if calls else reply, calls, number)}
         return (
@@ -68,6 +73,17 @@ def _completion(text, calls, number):
         "created": 1,
         "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}],
         "usage": {"prompt_tokens": 100 * number, "completion_tokens": number, "total_tokens": 101 * number},
+    }
+
+
+def _generated(text, calls, number):
+    parts = [{"functionCall": {"name": name, "args": json.loads(arguments)}} for _, name, arguments in calls]
+    return {
+        "candidates": [
+            {"content": {"role": "model", "parts": parts or [{"text": text}]}, "finishReason": "STOP"}
+        ],
+        "usageMetadata": {"promptTokenCount": 100 * number, "candidatesTokenCount": number},
+        "modelVersion": NAME,
     }
 
 

@@ -178,3 +178,20 @@ def test_examples_are_rendered_as_in_python(worker, namespace, verdicts):
         expected = [render_examples(examples, **options), examples_trailer(examples, **options)]
         in_js = {name.replace("_c", "C"): value for name, value in options.items()}
         assert Agent(worker, namespace).call("render", [given, in_js]) == expected
+
+
+@pytest.mark.parametrize("version", [6, 7])
+def test_an_error_brings_how_others_got_past_it(worker, namespace, version):
+    ada, bob = (Agent(worker, namespace, f"agent-{name}", version=version) for name in ("ada", "bob"))
+    ada.ask(
+        running("async () => shop.price(lamps)"), running("async () => shop.price({ item: 'lamp' })"), ANSWER
+    )
+    ada.recorded()
+    bob.ask(
+        running("async () => chairs"),
+        running("async () => desks"),
+        "None.",
+        question="Which chairs are there?",
+    )
+    assert [each.count("got past this error") for each in bob.model.prompts()] == [0, 1, 1]
+    assert "agent-ada@" in bob.recorded()[-1]["trailers"]["codemode-examples"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.frameworks.model import NAME, Model, calling, counted, tokens
-from tests.support.server import Server, clean_environment
+from tests.support.server import Server, clean_environment, result
 from tests.support.traces import ANSWER, QUESTION, runs, settled
 
 pytestmark = pytest.mark.frameworks
@@ -26,7 +26,7 @@ def server(tmp_path_factory):
 def traced(namespace, program, *replies):
     """The runs of one question, after checking what all traces have in common."""
     file, *arguments = program.split()
-    token = namespace.mint("agent-*", "append", create=True)
+    token = namespace.mint("agent-*", "append", create=True, examples=["shop"])
     with Model(*replies) as model:
         environment = clean_environment(
             OTEL_EXPORTER_OTLP_ENDPOINT=f"{namespace.server.url}/v1{namespace.path}/otlp",
@@ -34,6 +34,8 @@ def traced(namespace, program, *replies):
             OPENAI_BASE_URL=model.url,
             OPENAI_API_KEY="unused",
             HF_HUB_OFFLINE=1,
+            OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="SPAN_ONLY",
+            OTEL_RESOURCE_ATTRIBUTES="artifacts.scope=shop",
         )
         command = ["node" if file.endswith(".mjs") else sys.executable, file, *arguments]
         folder = Path(__file__).with_name("traced")
@@ -49,6 +51,8 @@ def traced(namespace, program, *replies):
         {run["session"] for run in found}
     ) == 1
     assert [run["answer"] for run in found] == [*[None] * (len(found) - 1), ANSWER]
+    if file.endswith(".py"):  # Node's bare provider does not read the resource's variable.
+        assert [each["sha"] for each in result(namespace.get("/examples"))] == [found[-1]["sha"]]
     return found
 
 
@@ -108,9 +112,26 @@ def test_a_tool_that_runs_code(namespace, program, tool, code, language):
 
 @pytest.mark.parametrize(
     "program",
-    ["by_smolagents.py direct", "by_pydantic_ai.py direct", "by_openai_agents.py", "by_ai_sdk.mjs 6"],
+    [
+        "by_adk.py",
+        "by_adk.py openinference",
+        "by_smolagents.py direct",
+        "by_pydantic_ai.py direct",
+        "by_openai_agents.py",
+        "by_ai_sdk.mjs 6",
+    ],
 )
 def test_an_agent_that_runs_no_code(namespace, program):
     last = [calling("final_answer", answer=ANSWER)] if "smolagents" in program else ANSWER
     [run] = traced(namespace, program, BOTH, last)
     assert not run["code"] and run["session"] == "chat-1" and calls(run, "direct") == PRICES
+
+
+@pytest.mark.parametrize("instrumentation", ["openinference", "openllmetry", "langsmith"])
+def test_langchain(namespace, instrumentation):
+    replies = BOTH, [calling("run_python", code="total = 30 + 12")], ANSWER
+    [run] = traced(namespace, f"by_langchain.py {instrumentation}", *replies)
+    assert (run["code"].strip(), run["result"]["result"], run["session"]) == ("total = 30 + 12", 42, "chat-1")
+    # OpenInference leaves out the name of a tool's only argument.
+    bare = [(tool, args["item"], price) for tool, args, price in PRICES]
+    assert calls(run, "direct") == (bare if instrumentation == "openinference" else PRICES)

@@ -15,25 +15,23 @@ from pydantic_ai_harness import CodeMode
 from artifacts_server.client import ArtifactsError
 from artifacts_server.integrations.pydantic_ai import Memory
 from artifacts_server.integrations.smolagents import remember
-from tests.frameworks.model import Model, calling, counted, tokens
+from tests.frameworks.model import calling, counted, tokens
 from tests.frameworks.traced.shop import price
 from tests.support.endpoint import Endpoint
 from tests.support.server import Namespace, result
 from tests.support.traces import ANSWER, QUESTION, runs
 
-pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore::ResourceWarning")]
+pytestmark = [
+    pytest.mark.frameworks,
+    pytest.mark.usefixtures("in_this_process"),
+    pytest.mark.filterwarnings("ignore::ResourceWarning"),
+]
 
 STEPS = [
     "AWAIT price(item='sofa')",
     "lamp = AWAIT price(item='lamp')",
     "total = lamp + AWAIT price(item='bulb')\ntotal",
 ]
-
-
-@pytest.fixture(autouse=True)
-def in_this_process(environment, monkeypatch):
-    for name, value in environment.items():
-        monkeypatch.setenv(name, value)
 
 
 def as_step(code):
@@ -68,12 +66,6 @@ class PydanticAi:
 
 
 both = pytest.mark.parametrize("framework", [Smolagents, PydanticAi])
-
-
-@pytest.fixture
-def model():
-    with Model() as scripted:
-        yield scripted
 
 
 def recorded(namespace, agent, repo="agent-ada"):
@@ -350,3 +342,14 @@ def test_a_conversations_earlier_questions_are_offered_too(model, namespace):
     assert ada.memory.flush(30) and bob.memory.flush(30)
     listed = result(namespace.get("/examples"))
     assert [each["earlier"] for each in listed if each["question"] == "and a bulb?"] == [[QUESTION]] * 2
+
+
+@both
+def test_an_error_brings_how_others_got_past_it(namespace, model, framework):
+    ada, bob = (framework(model, f"{namespace.name}/agent-{name}") for name in ("ada", "bob"))
+    ada.ask()
+    recorded(namespace, ada)
+    bob.ask("Which chairs are there?", ["AWAIT price(item='chair')", "AWAIT price(item='desk')"])
+    assert [each.count("got past this error") for each in model.prompts()[4:]] == [0, 1, 1]
+    assert "price(item='sofa')" in model.prompts()[-1]
+    assert "other agents" not in str(recorded(namespace, bob, "agent-bob"))

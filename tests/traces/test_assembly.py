@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from artifacts_server.client import run_json
 from artifacts_server.server.features.traces import routes
-from artifacts_server.traces import assembly, conventions, otlp_json, programs
+from artifacts_server.traces import assembly, conventions, otlp_json, programs, spellings
 from tests.support import traces
 from tests.support.traces import Trace
 
@@ -23,15 +23,8 @@ def records(trace, spans=None):
 
 
 KEYS = [
-    *(name for names in conventions._USAGE.values() for name in names[:2]),
-    *(*conventions._SESSION, *conventions._MODEL, *conventions._AGENT, *conventions._TOOL),
-    *(
-        *conventions._ARGS,
-        *conventions._RESULT,
-        "gen_ai.input.messages",
-        "gen_ai.output.messages",
-        "ai.prompt",
-    ),
+    *(name for names in spellings.USAGE.values() for name in names[:2]),
+    *(name for names in vars(spellings).values() if isinstance(names, tuple) for name in names),
     *("llm.input_messages.0.message.role", "llm.output_messages.0.message.content", "tool.parameters"),
 ]
 KINDS = [
@@ -215,3 +208,68 @@ def test_content_is_found_wherever_an_instrumentation_puts_it(kind):
     assert [(each["method"], each["args"], each["result"]) for each in run["log"]] == [("add", {"a": 1}, 2)]
     from_protobuf = routes.read_protobuf(traces.as_protobuf(traces.request(trace.spans)))
     assert assembly.assemble(trace.id, [*map(conventions.read, from_protobuf)])[0].records == [run]
+
+
+@pytest.mark.parametrize(
+    "spelling", ["cached_input_tokens", "cache_read_input_tokens", "input_cached_tokens"]
+)
+def test_two_spans_of_one_model_call_count_once(spelling):
+    trace = traces.Trace()
+    root, same = trace.agent(), {"gen_ai.response.id": "always-the-same"}
+    for at in (1, 5):
+        trace.model(root, at, 100, answer="Hi")["attributes"] += traces.pairs(same)
+        bare = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.usage.input_tokens": 100,
+            f"gen_ai.usage.{spelling}": 7,
+        }
+        trace.add("anthropic.messages.create", root, at, at + 1, same | bare)
+    [record] = records(trace)
+    assert (record["usage"], record["answer"]) == (
+        {"input_tokens": 200, "output_tokens": 2, "cached_tokens": 14},
+        "Hi",
+    )
+
+
+def test_claude_codes_own_spans():
+    trace = traces.Trace()
+    root = trace.add(
+        "claude_code.interaction",
+        None,
+        0,
+        9,
+        {"gen_ai.operation.name": "invoke_agent", "user_prompt": "List."},
+    )
+    call = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "Bash"}
+    failed = trace.add("claude_code.tool", root, 1, 2, call | {"full_command": "ls a"})
+    trace.add("claude_code.tool.execution", failed, 1, 2, error="no a")
+    worked = trace.add("claude_code.tool", root, 3, 4, call | {"full_command": "ls"})
+    worked["events"] = [{"name": "tool.output", "attributes": traces.pairs({"output": "b"})}]
+    [record] = records(trace)
+    assert record["question"] == "List." and [
+        (each["args"], each.get("result", each.get("error"))) for each in record["log"]
+    ] == [
+        ({"command": "ls a"}, "KeyError: no a"),
+        ({"command": "ls"}, "b"),
+    ]
+
+
+def test_a_root_that_holds_llamaindexs_state():
+    trace, chain = traces.Trace(), {"openinference.span.kind": "CHAIN"}
+    state = {
+        "input.value": '{"init_state": {"is_running": false}}',
+        "output.value": "StopEvent(result=AgentOutput(",
+    }
+    root = trace.add("FunctionAgent.run", None, 0, 9, chain | state)
+    trace.add(
+        "BaseWorkflowAgent.init_run",
+        root,
+        0,
+        1,
+        chain | {"output.value": "AgentInput(current_agent_name='ada')"},
+    )
+    trace.tool(root, 2, 3, "price", {"kwargs": {"item": "lamp"}}, {"tool_name": "price", "raw_output": 30})
+    trace.model(root, 4, 100, answer="Thirty.")
+    [(agent, [record])] = assembled(trace)
+    assert (agent, record["question"], record["answer"]) == ("ada", traces.QUESTION, "Thirty.")
+    assert [(each["args"], each["result"]) for each in record["log"]] == [({"item": "lamp"}, 30)]

@@ -16,8 +16,8 @@ from artifacts_server.codemode.drive.workspace import Workspace
 from artifacts_server.codemode.engine import Engine
 from artifacts_server.codemode.executions import Outcome
 from artifacts_server.codemode.history import FLUSH_SECONDS
-from artifacts_server.wire.examples import RELATED_SCORE
 from artifacts_server.wire.runs import DIRECT, Language, Status
+from artifacts_server.wire.vocabulary import RELATED_SCORE
 
 _CODED = re.compile(r"(?:Code execution failed: (?:RuntimeError: )?)?([A-Z][A-Z_]{3,}): (.*)", re.DOTALL)
 # The shell's output is cut here, since a run returns only so much.

@@ -49,7 +49,7 @@ def _without_values(tx: Transaction, example: Example, method: Method) -> tuple[
     if hidden.texts != example.texts:
         examples.reshape(tx, example, questions.read(hidden.question, hidden.earlier).shape)
         example_features.forget(tx, example.id)
-    return hidden, replace(method, steps=[replace(step, whole=None) for step in method.steps])
+    return hidden, method.with_steps(lambda step: replace(step, whole=None))
 
 
 def drop_failed_steps(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
@@ -66,4 +66,9 @@ def drop_failed_steps(tx: Transaction, repo_id: str, shas: Sequence[str]) -> Non
                 for step in method.steps
                 if step.sha == example.sha or (repo_id, step.execution_id) not in failed
             ]
-            example_texts.save(tx, {example.id: replace(method, steps=kept)})
+            mends = [
+                mend
+                for mend in method.mends
+                if all((repo_id, step.execution_id) not in failed for step in mend.steps)
+            ]
+            example_texts.save(tx, {example.id: replace(method, steps=kept, mends=mends)})

@@ -96,12 +96,14 @@ def _purged(tx: Transaction, rewritten: Rewritten) -> None:
 def _followed(method: Method, plan: Plan, rewriter: Rewriter) -> Method:
     """Applies a rewrite to a method: renames its commits, drops purged steps and scrubs its texts."""
     purged = {*plan.executions, *plan.former_runs} if plan.is_purge and not plan.scrubber else set()
-    steps = [
-        replace(step, sha=rewriter.renamed.get(step.sha, step.sha))
-        for step in method.steps
-        if step.execution_id not in purged and not (plan.is_purge and step.sha in plan.dropped)
-    ]
-    method = replace(method, steps=steps)
+    gone = plan.dropped if plan.is_purge else ()
+    method = method.with_steps(
+        lambda step: (
+            None
+            if step.execution_id in purged or step.sha in gone
+            else replace(step, sha=rewriter.renamed.get(step.sha, step.sha))
+        )
+    )
     return method.edited(plan.scrubber.text, plan.execution_id) if plan.scrubber else method
 
 

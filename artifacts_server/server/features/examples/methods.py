@@ -6,11 +6,14 @@ from functools import cache, partial
 from itertools import groupby, islice
 from typing import Any
 
-from artifacts_server.server.features.examples import giving_up, steps, value_shapes
+from msgspec.structs import replace
+
+from artifacts_server.server.features.examples import giving_up, mends, steps, value_shapes
 from artifacts_server.server.features.examples.confidence import attempts
 from artifacts_server.server.features.examples.hiding.hiding import Hiding, Program
+from artifacts_server.server.features.examples.mends import Mending
 from artifacts_server.server.features.examples.sql import example_scopes, example_texts, examples
-from artifacts_server.server.features.examples.sql.example_texts import Call, Method, Step
+from artifacts_server.server.features.examples.sql.example_texts import Call, Mend, Method, Step
 from artifacts_server.server.features.examples.sql.examples import Example
 from artifacts_server.server.features.examples.steps import RecordedStep
 from artifacts_server.server.features.runs import details
@@ -18,14 +21,16 @@ from artifacts_server.server.features.runs.sql import runs
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.storage.pack_store import PackStore
-from artifacts_server.wire import js_json, run_context
-from artifacts_server.wire.examples import CALLS_ONLY, SOLUTION_CHARACTERS
+from artifacts_server.wire import error_kinds, js_json, run_context
 from artifacts_server.wire.run_context import MAX_NAME_CHARACTERS
-from artifacts_server.wire.runs import MAX_QUESTION_CHARACTERS, Language
+from artifacts_server.wire.runs import CUT, Language
+from artifacts_server.wire.vocabulary import CALLS_ONLY, MAX_QUESTION_CHARACTERS, SOLUTION_CHARACTERS
 
 # This leaves room for the line above each step, and for the one that may follow it.
 HEADING_CHARACTERS = 100
 MAX_CALLS_SHOWN = 100
+MEND_CHARACTERS = 1400
+"""The most characters of each step of a mend."""
 
 _COMMENT: dict[Language, str] = {"js": "//", "python": "#"}
 
@@ -62,6 +67,8 @@ class Methods:
         # The code comes second, so that placeholders are numbered as the question has them.
         hidden = {sha: hiding.code(program) for sha, program in programs.items()}
         code = "\n".join(hidden.values())
+        mended = [self._mend(each, example, recorded, answers) for each in mends.find(recorded)]
+        errors = tuple(key for mend in mended for key in mend.keys)
         return Method(
             task=task,
             question=question,
@@ -80,8 +87,42 @@ class Methods:
             sandbox=_sandbox(parts, code),
             gave_up=giving_up.is_given_up(answers[-1:], [step for step in recorded if step.is_part][-1]),
             tags=sorted({each for step in (own, *parts) for each in _tags(step)}),
-            attempt=attempts.describe(tx, example, recorded),
+            attempt=attempts.describe(tx, example, recorded)._replace(errors=errors),
+            mends=mended,
         )
+
+    def _mend(
+        self, found: Mending, example: Example, recorded: Sequence[RecordedStep], answers: Sequence[str]
+    ) -> Mend:
+        """Hides values by what the steps, their errors and the session's results reveal."""
+        listed = [
+            step._replace(code=self._redactor.text(step.code or ""))
+            for step in (found.failed.step, *found.worked)
+        ]
+        results = [value for step in recorded for value in _results(step)]
+        programs = [_program(step, recorded, answers, example.language) for step in listed]
+        # An agent that writes no code has seen the results of its run's earlier calls.
+        programs = [
+            each if step.language else each._replace(seen=results)
+            for step, each in zip(listed, programs, strict=True)
+        ]
+        error = self._redactor.text(details.storable(mends.cause_of(found.failed.errors[0])))
+        hiding = Hiding([example.question, *example.earlier, error], programs, example.task)
+        for text in (example.task, example.question):  # The placeholders are numbered as in the method.
+            hiding.text(text)
+        failed, *worked = (
+            Step(
+                sha=step.sha,
+                execution_id=step.execution_id,
+                language=step.language,
+                hidden=_cut(hidden := hiding.code(program)),
+                whole=None if hidden == program.code else _cut(program.code),
+                calls=self._calls(step, hiding, _cut(hidden)),
+            )
+            for step, program in zip(listed, programs, strict=True)
+        )
+        kind = error_kinds.of(hiding.text(error))
+        return Mend([*{each.key for each in found.errors}], found.errors[0].words, kind, failed, worked)
 
     def _calls(self, step: RecordedStep, hiding: Hiding, code: str) -> list[Call]:
         """Describes the first call of each tool, or the first whose result was not empty."""
@@ -102,6 +143,23 @@ class Methods:
             )
             for name, call in islice(chosen.items(), MAX_CALLS_SHOWN)
         ]
+
+
+def _cut(code: str) -> str:
+    return code if len(code) <= MEND_CHARACTERS else f"{code[:MEND_CHARACTERS]}\n{CUT}"
+
+
+def shown_by_mend(tx: Transaction, example: Example, method: Method, mend: Mend) -> Example | None:
+    """Gives an example with a mend as its code, or None if a step of that has since been found wrong."""
+    if working_steps(tx, example, replace(method, steps=mend.steps)) != mend.steps:
+        return None
+    shows_values = example_scopes.get(tx, example.namespace, example.scope).shows_values
+    shown = _shown(tx, example, replace(method, steps=mend.steps), shows_values)
+    comment, failed = _COMMENT[shown.language], (mend.failed.code(shows_values) or "").rstrip()
+    code = f"{comment} This failed with: {mend.error}\n{failed}\n\n{comment} Then this worked:\n{shown.code}"
+    return shown._replace(
+        code=code, steps=[*dict.fromkeys([mend.failed.sha, *shown.steps])], error=mend.error
+    )
 
 
 def with_methods(tx: Transaction, found: Sequence[Example], methods: Mapping[str, Method]) -> list[Example]:

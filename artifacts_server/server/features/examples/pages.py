@@ -16,9 +16,10 @@ from artifacts_server.server.kernel.web import inputs, refusals, rendering
 from artifacts_server.server.kernel.web.visit import N, Paged, Visit, page
 from artifacts_server.wire import js_json
 from artifacts_server.wire.base import Page
-from artifacts_server.wire.examples import RELATED_SCORE, SearchExamples
+from artifacts_server.wire.examples import SearchExamples
 from artifacts_server.wire.runs import Descendant
 from artifacts_server.wire.tokens import ExampleScope
+from artifacts_server.wire.vocabulary import RELATED_SCORE
 
 routes = web.RouteTableDef()
 

@@ -40,9 +40,10 @@ from artifacts_server.wire import name_rules
 from artifacts_server.wire.base import Page
 from artifacts_server.wire.events import EventType
 from artifacts_server.wire.examples import AddExample, ListExamples, ScopeSummary, SetScope
-from artifacts_server.wire.runs import EARLIER_KEPT, Language, RunExample
+from artifacts_server.wire.runs import Language, RunExample
 from artifacts_server.wire.tokens import Scope
 from artifacts_server.wire.unknown_fields import suggestion
+from artifacts_server.wire.vocabulary import EARLIER_KEPT
 
 # This is far more than a prompt has room for. The commit has the rest.
 KEPT_CODE_CHARACTERS = 100_000

@@ -42,11 +42,13 @@ class RecordedStep(NamedTuple):
     """Whether it belongs to the solution. Any other step only tells what the agent had seen."""
     failures: int = 0
     """How many of its calls failed, or else 1 if the run did."""
+    log: Sequence[dict[str, Any]] = ()
+    """All its calls, if it is a step for the example's question. Such a step has its `code` too."""
 
 
 def calls_as_code(log: Sequence[Any]) -> str:
     """Writes the calls of a run that has no code. Their results are one run's data, and are left out."""
-    return details.storable("".join(map(_call_as_code, _worked(log))))
+    return details.storable("".join(map(call_as_code, _worked(log))))
 
 
 def name_of(call: dict[str, Any]) -> str:
@@ -58,7 +60,7 @@ def _worked(log: Sequence[Any]) -> list[dict[str, Any]]:
     return [each for each in calls if not details.has_failed(each)]
 
 
-def _call_as_code(call: dict[str, Any]) -> str:
+def call_as_code(call: dict[str, Any]) -> str:
     return f"{name_of(call)}({js_json.compact(call['args']) if 'args' in call else ''})\n"
 
 
@@ -68,13 +70,16 @@ def read(tx: Transaction, packs: PackStore, redactor: Redactor, example: Example
     steps: dict[str, RecordedStep] = {}
     with suppress(FileNotFoundError, LookupError), ObjectReader(tx, packs, example.repo_id) as reader:
         session = _session(tx, packs, redactor, example, own) if own else []
-        parts = {example.sha, *_parts(session, example.sha)}
+        of_question = _of_question(session, example.sha)
+        parts = {example.sha, *(run.sha for run in of_question if run.status == "completed")}
+        tried = parts | {run.sha for run in of_question if run.status == "error"}
         listed = {run.sha: run.execution_id for run in session} | {example.sha: example.execution_id}
         shas, room = [*listed], MAX_READ_BYTES
         for sha in nearest_first(shas, shas.index(example.sha)):
             files = RunFiles(reader, sha)
             room -= (size := files.size(CALLS_FILE) + files.size(RESULT_FILE))
-            steps[sha] = _step(files, redactor, sha, listed[sha], sha in parts, has_room=room >= 0)
+            step = _step(files, redactor, sha, listed[sha], sha in tried, has_room=room >= 0)
+            steps[sha] = step._replace(is_part=sha in parts)
             room += size if room < 0 else 0
         steps[example.sha] = steps[example.sha]._replace(code=example.code)
         return [steps[sha] for sha in shas]
@@ -119,6 +124,7 @@ def _step(
         context=run_context.decode(trailers.get(CONTEXT_TRAILER.lower(), "")),
         sandbox=trailers.get(SANDBOX_TRAILER.lower()),
         is_part=is_part,
+        log=[each for each in log if is_part and isinstance(each, dict) and each.get("connector") != STEP],
         failures=failed or int(isinstance(outcome, dict) and bool(outcome.get("error"))),
     )
 
@@ -155,14 +161,12 @@ def _around(tx: Transaction, repo: Selection, only: RunFilter, own: Run) -> list
     ]
 
 
-def _parts(session: Sequence[Run], own_sha: str) -> list[str]:
-    """Finds the steps that completed for the same question. One that states none goes on with the last."""
+def _of_question(session: Sequence[Run], own_sha: str) -> list[Run]:
+    """Finds the steps for the same question. One that states none goes on with the last."""
     stated = [
         run_context.decode((run.details and run.details.context) or "").get("question") for run in session
     ]
     current, questions = next(filter(None, stated), None), {}
     for run, question in zip(session, stated, strict=True):
         questions[run.sha] = current = question or current
-    return [
-        run.sha for run in session if run.status == "completed" and questions[run.sha] == questions[own_sha]
-    ]
+    return [run for run in session if questions[run.sha] == questions[own_sha]]

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from artifacts_server.server.features.examples.hiding import literals
 from artifacts_server.server.features.examples.sql.example_texts import Call
-from artifacts_server.wire.runs import TOOLS, Language
+from artifacts_server.wire.runs import Language
+from artifacts_server.wire.vocabulary import TOOLS
 
 # Any sandbox of their language has these, or has its own way to do the same.
 _BUILT_IN = frozenset(

@@ -1,7 +1,9 @@
 """The routes that judge a run or a session."""
 
+from artifacts_server.errors import NotFound, Unavailable
 from artifacts_server.server.features.judgements import judging
 from artifacts_server.server.features.judgements.judging import Judging, Ruling
+from artifacts_server.server.features.traces.closing import Closing
 from artifacts_server.server.kernel.web.caller import Call
 from artifacts_server.server.kernel.web.endpoint import Api, N, R, explain_missing_namespace
 from artifacts_server.wire.base import well_formed
@@ -28,9 +30,16 @@ async def judge_run(call: Call, body: Judge) -> RunSummary:
 async def judge_session(call: Call, query: InRepo, body: Judge) -> JudgedSession:
     session = well_formed(call.request.match_info["session"])
     await call.count_write()
-    return await call.services[Judging].judge_session(
-        call.grant, call.namespace, query.repo, session, _read_ruling(call, body), call.tell
-    )
+    call.grant.require_scope("append")
+    has_spans = await call.services[Closing].close_session(call.grant, call.namespace, session)
+    try:
+        return await call.services[Judging].judge_session(
+            call.grant, call.namespace, query.repo, session, _read_ruling(call, body), call.tell
+        )
+    except NotFound:
+        if has_spans:
+            raise Unavailable("the session's trace has yet to end, so it has no runs to judge") from None
+        raise
 
 
 @api.route("GET", N + "/judges", large=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from artifacts_server.server.features.examples.sql import example_texts, examples
-from artifacts_server.server.features.examples.sql.example_texts import Method
+from artifacts_server.server.features.examples.sql.example_texts import Method, Step
 from artifacts_server.server.features.forgetting import purges
 from artifacts_server.server.features.judgements.sql import judgements, opinions, verdicts
 from artifacts_server.server.features.judgements.sql.judgements import Execution, Judged
@@ -164,16 +164,16 @@ def move_examples(tx: Transaction, source: Repo, target: Repo, copies: Sequence[
 
 def _in_target(tx: Transaction, method: Method, source: Repo, target: Repo) -> Method:
     """Points a method's steps at their copies in the target, and leaves out those that it has purged."""
-    steps = []
-    for step in method.steps:
-        if run := runs.by_commit(tx, source.id, step.sha):
-            name = id_in_target(tx, run, target)
-            if copy := runs.first_of_each(tx, [key := (target.id, name, run.status)]).get(key):
-                step = replace(step, sha=copy.sha, execution_id=name)
-            elif purges.kept_commits(tx, [(target.id, run.execution_id)]):
-                continue
-        steps.append(step)
-    return replace(method, steps=steps)
+
+    def followed(step: Step) -> Step | None:
+        if not (run := runs.by_commit(tx, source.id, step.sha)):
+            return step
+        name = id_in_target(tx, run, target)
+        if copy := runs.first_of_each(tx, [key := (target.id, name, run.status)]).get(key):
+            return replace(step, sha=copy.sha, execution_id=name)
+        return None if purges.kept_commits(tx, [(target.id, run.execution_id)]) else step
+
+    return method.with_steps(followed)
 
 
 def of_expired_runs(tx: Transaction, source: Repo) -> list[Copy]:

@@ -12,7 +12,6 @@ from typing import Any
 import msgspec
 
 from artifacts_server.common.concurrency import KeyedLocks
-from artifacts_server.server.features.runs import error_kinds
 from artifacts_server.server.features.runs.run_files import CALLS_FILE, RESULT_FILE, RunFiles
 from artifacts_server.server.features.runs.sql import untagged_runs
 from artifacts_server.server.features.runs.sql.run_lists import END
@@ -24,7 +23,7 @@ from artifacts_server.server.kernel.redaction.redactor import Redaction, Redacto
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.storage.pack_store import PackStore
-from artifacts_server.wire import js_json, run_context, run_message
+from artifacts_server.wire import error_kinds, js_json, run_context, run_message
 from artifacts_server.wire.base import well_formed
 from artifacts_server.wire.run_context import CONTEXT_TRAILER, MAX_DURATION_MS, MAX_NAME_CHARACTERS
 from artifacts_server.wire.runs import STEP
@@ -112,20 +111,20 @@ def _name(value: Any) -> str:
     return name if name.isprintable() else storable(name)
 
 
-def _message(error: Any) -> str:
+def message_of(error: Any) -> str:
     said = error.get("message", error) if isinstance(error, dict) else error
     return said if isinstance(said, str) else js_json.compact(said)
 
 
 def _kind_of_error(error: Any, of_calls: Iterable[Any]) -> str:
     """Gives the kind of a run's own error, or else that of its first failed call."""
-    return storable(error_kinds.of(_message(error or next(filter(None, of_calls), ""))))
+    return storable(error_kinds.of(message_of(error or next(filter(None, of_calls), ""))))
 
 
 def _brief(error: Any) -> str | None:
     if not error:
         return None
-    text = _message(error)
+    text = message_of(error)
     return storable(text if len(text) <= ERROR_CHARACTERS else text[: ERROR_CHARACTERS - 3] + "...")
 
 

@@ -24,7 +24,8 @@ from artifacts_server.server.kernel.read.content import Contents
 from artifacts_server.server.kernel.web import inputs, listings
 from artifacts_server.server.kernel.web.visit import N, R, Visit, page
 from artifacts_server.wire.base import Query
-from artifacts_server.wire.runs import COMMITS_TRAILER, EXAMPLES_TRAILER, REVERTS_TRAILER, Judge
+from artifacts_server.wire.runs import COMMITS_TRAILER, REVERTS_TRAILER, Judge
+from artifacts_server.wire.vocabulary import EXAMPLES_TRAILER
 
 routes = web.RouteTableDef()
 CALLS_PER_PAGE = 50

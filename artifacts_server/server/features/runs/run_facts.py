@@ -15,12 +15,12 @@ from artifacts_server.wire.run_context import CONTEXT_TRAILER
 from artifacts_server.wire.run_message import Message
 from artifacts_server.wire.runs import (
     CONNECTORS_TRAILER,
-    EXAMPLES_TRAILER,
     EXECUTION_TRAILER,
     MAX_ID_CHARACTERS,
     STATUS_TRAILER,
     Status,
 )
+from artifacts_server.wire.vocabulary import EXAMPLES_TRAILER
 
 MAX_INTENT_CHARACTERS = 4096
 MAX_NAMES = 256

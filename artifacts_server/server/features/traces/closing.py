@@ -7,7 +7,7 @@ import asyncio
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +15,7 @@ from functools import partial
 from pydantic import ValidationError
 
 from artifacts_server.common.clock import now_ms
-from artifacts_server.common.concurrency import logged_failure
+from artifacts_server.common.concurrency import logged_failure, uninterrupted
 from artifacts_server.common.fairness import CALLER, Caller
 from artifacts_server.errors import Conflict, InvalidInput, OverLimit, Refusal, TooLarge
 from artifacts_server.server.features.runs import rendering
@@ -91,9 +91,24 @@ class Closing:
         while await self._close_some(namespace):
             pass
 
-    async def _close_some(self, namespace: str) -> bool:
+    async def close_session(self, grant: Grant, namespace: str, session: str) -> bool:
+        """Closes a session's traces at once, if their roots have come. Says whether the session has any."""
+        grant.require_namespace(namespace)
+        found = await self._catalog.read(
+            lambda tx: trace_pieces.unrecorded_of_session(tx, namespace, session)
+        )
+        own = {
+            each.trace
+            for each in found
+            if each.token_id == grant.token_id or destinations.covers(grant.pattern, each.repo)
+        }
+        if own:
+            await uninterrupted(self._close_some(namespace.lower(), own))
+        return bool(own)
+
+    async def _close_some(self, namespace: str, hurried: Set[str] = frozenset()) -> bool:
         async with self._catalog.locks.hold(pieces.lock_key(namespace)):
-            plan = await self._catalog.read(partial(self._plan, namespace=namespace))
+            plan = await self._catalog.read(partial(self._plan, namespace=namespace, hurried=hurried))
             if not (plan.postponed or plan.expired or plan.closing):
                 return False
             await self._catalog.write_frequent(partial(_seal, plan=plan))
@@ -110,18 +125,22 @@ class Closing:
                 )
             return True
 
-    def _plan(self, tx: Transaction, namespace: str) -> _Round:
+    def _plan(self, tx: Transaction, namespace: str, hurried: Set[str]) -> _Round:
         plan, now, room = _Round(), now_ms(), int(self._settings.max_run_bytes)
-        for staged in pieces.by_trace(tx, trace_pieces.due_traces(tx, namespace, now, PIECES_AT_ONCE)):
+        for staged in pieces.by_trace(
+            tx, hurried or trace_pieces.due_traces(tx, namespace, now, PIECES_AT_ONCE)
+        ):
             if room > 0:
-                room -= self._plan_trace(tx, plan, staged, now)
+                room -= self._plan_trace(tx, plan, staged, now, is_hurried=bool(hurried))
         senders = (tokens.get(tx, each) for each in {loaded[-1][0].token_id for loaded in plan.closing})
         plan.senders = {ADMIN.token_id: ADMIN} | {
             token.id: Grant.from_token(token) for token in senders if token
         }
         return plan
 
-    def _plan_trace(self, tx: Transaction, plan: _Round, staged: list[Piece], now: int) -> int:
+    def _plan_trace(
+        self, tx: Transaction, plan: _Round, staged: list[Piece], now: int, *, is_hurried: bool
+    ) -> int:
         """Decides whether a trace closes, waits or expires. Returns how many bytes it has loaded."""
         settings = self._settings
         settle, timeout = settings.trace_settle_seconds * 1000, settings.trace_timeout_seconds * 1000
@@ -136,7 +155,7 @@ class Closing:
         if sealed and sealed[0].due_at > now:
             return postpone(sealed[0].due_at)
         if not sealed and not waiting:
-            plan.expired += outline
+            plan.expired += [] if is_hurried else outline
             return 0
         if not any(each.is_of_agent for each in staged):
             if now < (until := waiting[-1].arrived_at + OTHER_IDS_KEPT_MS):
@@ -152,7 +171,7 @@ class Closing:
             return postpone(waiting[-1].arrived_at + timeout)
         # Spans that keep coming can put a trace off once more, and no longer.
         settled = min(waiting[-1].arrived_at, max(ends[0], waiting[0].arrived_at) + settle) + settle
-        if now < round(settled):
+        if now < round(settled) and not is_hurried:
             return postpone(settled)
         if spans.has_ended(pieces.spans_in(loaded := pieces.load(tx, [*outline, *taken]))):
             plan.closing.append(loaded)
@@ -172,7 +191,7 @@ class Closing:
                 namespace=None,
                 pattern=piece.repo,
                 repo_id=None,
-                examples=(),
+                examples=tuple({span.scope for span in listed if span.scope}),
                 expires_at=None,
             )
             for work in assembly.assemble(piece.trace_id, listed):

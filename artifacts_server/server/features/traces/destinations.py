@@ -1,15 +1,16 @@
-"""Which repo a trace's runs go to."""
+"""Which repo a trace's runs go to, and to which example scope they are offered."""
 
 import re
 from collections.abc import Sequence
 
-from artifacts_server.errors import Forbidden
+from artifacts_server.errors import Forbidden, InvalidInput
 from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.traces import assembly
 from artifacts_server.traces.spans import Exported, Span, has_ended, text
 from artifacts_server.wire import name_rules
+from artifacts_server.wire.tokens import EXAMPLE_SCOPE
 
-ATTRIBUTE = "artifacts.repo"
+ATTRIBUTE, SCOPE_ATTRIBUTE = "artifacts.repo", "artifacts.scope"
 PREFIX = "agent-"
 
 
@@ -25,6 +26,15 @@ def stated(grant: Grant, namespace: str, span: Exported) -> str:
             f"so name one in the resource attribute {ATTRIBUTE}"
         )
     return grant.pattern
+
+
+def example_scope(grant: Grant, namespace: str, span: Exported) -> str:
+    """Returns the example scope to which a span's agent is offered, or "" if it names none."""
+    if scope := text(span.resource.get(SCOPE_ATTRIBUTE)):
+        if not re.fullmatch(EXAMPLE_SCOPE, scope):
+            raise InvalidInput(f"{SCOPE_ATTRIBUTE} is not the name of an example scope")
+        grant.require_examples(namespace, scope)
+    return scope
 
 
 def is_pattern(repo: str) -> bool:

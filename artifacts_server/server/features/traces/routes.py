@@ -2,11 +2,14 @@
 
 import base64
 import json
+import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from aiohttp import web
+from cachetools import TTLCache
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 from google.rpc import code_pb2
@@ -23,7 +26,7 @@ from artifacts_server.server.kernel.web import inputs, refusals
 from artifacts_server.server.kernel.web.caller import Call
 from artifacts_server.traces import otlp_json
 from artifacts_server.traces.otlp_json import PARENT_IS_REMOTE, STATUS_ERROR
-from artifacts_server.traces.spans import GEN_AI_EVENT, Exported
+from artifacts_server.traces.spans import KEPT_EVENTS, Exported
 
 MAX_FIELDS = 2_000_000
 # Decoding takes up to a hundred times a body's size, which is harmless below this.
@@ -33,9 +36,11 @@ _FIXED_BYTES = {1: 8, 5: 4}
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 MAX_DEPTH = 150
 SHOWN_REFUSALS = 5
+WARNED_SECONDS = 600
+"""How long one namespace's problem is not logged again."""
 NO_CONTENT = (
     "Some spans hold no messages, arguments or results. To record those, turn on your instrumentation's "
-    "content, as with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true"
+    "content, as with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY"
 )
 
 _CODES = {
@@ -49,7 +54,9 @@ _CODES = {
     503: code_pb2.UNAVAILABLE,
 }
 
+log = logging.getLogger(__name__)
 routes = web.RouteTableDef()
+_warned: TTLCache[tuple[str, str], bool] = TTLCache(1000, WARNED_SECONDS)
 
 
 def _require_few_fields(body: bytes) -> None:
@@ -115,7 +122,7 @@ def read_protobuf(body: bytes) -> Iterator[Exported]:
                 {
                     each.name: _mapping(each.attributes)
                     for each in span.events
-                    if each.name.startswith(GEN_AI_EVENT)
+                    if each.name.startswith(KEPT_EVENTS)
                 },
             )
 
@@ -140,7 +147,11 @@ async def export_traces(request: web.Request) -> web.Response:
     try:
         delivery = await _take_in(await Call.authenticate(request))
     except Exception as failure:
-        return as_status(request, refusals.as_refusal(failure))
+        refusal = refusals.as_refusal(failure)
+        _warn(request, f"A request of spans was refused, since {refusal}")
+        return as_status(request, refusal)
+    for problem in _problems(delivery):
+        _warn(request, problem)
     response = ExportTraceServiceResponse()
     if messages := [*_messages(delivery)]:
         response.partial_success.rejected_spans = delivery.refusals.total()
@@ -169,15 +180,29 @@ async def _take_in(call: Call) -> Delivery:
     return delivery
 
 
-def _messages(delivery: Delivery) -> Iterator[str]:
+def _warn(request: web.Request, problem: str) -> None:
+    """Tells the operator too, since most exporters never read the reply."""
+    namespace = request.match_info["namespace"][:100]
+    if (key := (namespace, re.sub(r"\d", "", problem))) not in _warned and len(_warned) < _warned.maxsize:
+        _warned[key] = True
+        log.warning("traces for %s: %s", namespace, problem)
+
+
+def _problems(delivery: Delivery) -> Iterator[str]:
     for cause, count in delivery.refusals.most_common(SHOWN_REFUSALS):
         yield f"Spans rejected: {count:,}, since {cause}"
+    if delivery.not_offered:
+        yield f"The runs are recorded but not offered as examples, since {delivery.not_offered}"
+    if delivery.lacks_content:
+        yield NO_CONTENT
+
+
+def _messages(delivery: Delivery) -> Iterator[str]:
+    yield from _problems(delivery)
     if delivery.dropped:
         yield f"Spans dropped, since they have nothing to do with agents: {delivery.dropped:,}"
     if delivery.late:
         yield f"Spans that came after their trace closed, and go into runs labelled late: {delivery.late:,}"
-    if delivery.lacks_content:
-        yield NO_CONTENT
 
 
 def as_status(request: web.Request, refusal: Refusal) -> web.Response:

@@ -23,7 +23,7 @@ from artifacts_server.server.kernel.git.refs import DEFAULT_HEAD
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
-from artifacts_server.traces import conventions, spans
+from artifacts_server.traces import assembly, conventions, spans
 from artifacts_server.traces.spans import Exported, Span
 
 MAX_SPANS = 50_000
@@ -32,7 +32,8 @@ MAX_REPOS = 100
 ROW_BYTES = 400
 TOKENS_THAT_FILL_A_NAMESPACE = 4
 RECOUNT_SECONDS = 1
-RETRY_SECONDS = 5
+# Python's exporter gives up after ten seconds, which leaves room for several tries.
+RETRY_SECONDS = 2
 
 
 @dataclass
@@ -49,6 +50,8 @@ class Delivery:
     dropped: int = 0
     late: int = 0
     lacks_content: bool = False
+    not_offered: str = ""
+    """Why its runs cannot be offered to the scope that it names."""
 
     def refuse(self, refusal: Refusal, count: int = 1) -> None:
         self.first_refusal = self.first_refusal or refusal
@@ -74,6 +77,7 @@ class Staging:
         """Groups a request's spans into one redacted piece for each trace."""
         delivery, now = Delivery(), now_ms()
         traces: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
+        places, taken = [], []
         for count, given in enumerate(exported):
             if count == MAX_SPANS:
                 raise TooLarge(f"the request has more than the limit of {MAX_SPANS:,} spans")
@@ -84,8 +88,18 @@ class Staging:
             except Refusal as refusal:
                 delivery.refuse(refusal)
                 continue
-            traces[repo, given.trace_id].append(span := conventions.read(given))
+            places.append((repo, given.trace_id))
+            taken.append(span := conventions.read(given))
             delivery.dropped += not conventions.is_about_agents(given, span)
+            try:
+                span.scope = (
+                    "" if span.kind == "other" else destinations.example_scope(grant, namespace, given)
+                )
+            except Refusal as refusal:
+                delivery.not_offered = str(refusal)
+        # Where no span is around a model call, each instrumentation of it begins a trace of its own.
+        for place, span in zip(places, assembly.without_repeats(taken), strict=True):
+            traces[place].append(span)
             delivery.lacks_content |= conventions.lacks_content(span)
         if len({repo for repo, _ in traces}) > MAX_REPOS:
             raise TooLarge(f"the request names more than the limit of {MAX_REPOS} repos")

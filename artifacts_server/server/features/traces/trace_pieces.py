@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+import msgspec
+
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 
 State = Literal["waiting", "sealed", "recorded"]
@@ -122,3 +124,15 @@ def pull_in(tx: Transaction, now: int, slack_ms: int) -> None:
     tx.run(
         "UPDATE trace_pieces SET arrived_at = ?, due_at = ? WHERE arrived_at > ?", now, now, now + slack_ms
     )
+
+
+def unrecorded_of_session(tx: Transaction, namespace: str, session: str) -> list[Piece]:
+    """Finds the pieces that have yet to become runs, and whose spans name a session or whose trace is one."""
+    holds = "instr(spans, ?)" if tx.is_sqlite else "position(? IN spans)"
+    sql = (
+        f"SELECT {_COLUMNS} FROM trace_pieces WHERE namespace = ? AND size > 0 "
+        f"AND (trace_id = ? OR {holds} > 0)"
+    )
+    return [
+        Piece(*row) for row in tx.rows(sql, namespace, session, b'"session":' + msgspec.json.encode(session))
+    ]

@@ -94,7 +94,8 @@ def presented_token(request: web.Request) -> str:
     header = request.headers.get(hdrs.AUTHORIZATION)
     if not header:
         raise CredentialMissing("Authentication required: send 'Authorization: Bearer <token>'")
-    scheme, _, value = header.partition(" ")
+    # OTEL_EXPORTER_OTLP_HEADERS spells a space so, and some exporters do not decode it.
+    scheme, _, value = header.replace("%20", " ", 1).partition(" ")
     if scheme.lower() == "bearer" and (token := value.strip()):
         return token
     try:

@@ -3,7 +3,7 @@
 import pytest
 
 from artifacts_server.server.features.examples.recall import masking
-from artifacts_server.wire.examples import RELATED_SCORE
+from artifacts_server.wire.vocabulary import RELATED_SCORE
 from tests.benchmarks.example_quality import add_examples
 from tests.server.features.examples.test_examples import offer, search, tasks
 from tests.support import questions

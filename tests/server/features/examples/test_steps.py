@@ -1,6 +1,6 @@
 """An example holds the steps of its session that worked."""
 
-from artifacts_server.wire.examples import SOLUTION_CHARACTERS
+from artifacts_server.wire.vocabulary import SOLUTION_CHARACTERS
 from tests.server.features.examples.test_examples import add, offer, search
 from tests.server.features.examples.test_verdicts import FLOWING, judge
 from tests.server.features.forgetting.test_rewrites import rewrite

@@ -9,7 +9,7 @@ from collections import defaultdict
 import pytest
 
 from artifacts_server.client import Client
-from artifacts_server.server.features.runs import error_kinds
+from artifacts_server.wire import error_kinds
 from tests.support.server import Namespace, message, notes, result
 from tests.support.site import Site
 

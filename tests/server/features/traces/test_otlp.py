@@ -329,3 +329,51 @@ def test_millions_of_empty_messages_are_refused_in_little_memory(new_server, pat
             "POST", "/otlp/v1/traces", content=body, headers={"Content-Type": "application/x-protobuf"}
         )
     assert reply.status_code == 413 and growth() < 250 << 20
+
+
+def test_an_agent_that_only_sends_traces_has_the_whole_loop(new_server):
+    namespace = Namespace(server := new_server(trace_settle_seconds=300))
+    token, scope = (
+        namespace.mint("agent-*", "append", create=True, examples=["shop"]),
+        {"artifacts.scope": "shop"},
+    )
+
+    def judge(trace):
+        return namespace.request(
+            "PUT", f"/sessions/chat-{trace.id}/verdict", token, json={"verdict": "right"}
+        )
+
+    ada, bob, stranger = (traces.shopping(name) for name in ("ada", "bob", "cy"))
+    traces.accepted(traces.send(namespace, ada.spans, token, resource=scope))
+    assert result(judge(ada))["runs"] == 2
+    asking = {"scope": "shop", "question": traces.QUESTION, "repo": "agent-bob", "session": f"chat-{bob.id}"}
+    [example] = result(namespace.request("POST", "/examples/search", token, json=asking))
+    assert example["verdict"] == "right" and traces.WORKING in example["code"]
+    traces.accepted(traces.send(namespace, bob.spans, token, resource=scope))
+    result(judge(bob))
+    assert {each["repo"] for each in result(namespace.get(f"/examples/{example['id']}/descendants"))} == {
+        "agent-bob"
+    }
+
+    body = json.dumps(traces.request(stranger.spans, {"artifacts.scope": "secret"}))
+    told = traces.accepted(traces.post(namespace, body, Authorization=f"Bearer%20{token}"))
+    assert "not offered" in told.error_message and result(judge(stranger))["runs"] == 2
+    assert len(result(namespace.get("/examples"))) == 2
+    wait_until(lambda: "recorded but not offered" in server.log.read_text())
+
+
+def test_a_session_whose_root_has_not_come_is_judged_later(new_server):
+    namespace, trace = Namespace(new_server(trace_settle_seconds=300)), traces.shopping()
+    traces.accepted(traces.send(namespace, trace.spans[1:]))
+    early = namespace.request("PUT", f"/sessions/{trace.id}/verdict", json={"verdict": "right"})
+    assert early.status_code == 503 and "yet to end" in early.text
+    assert namespace.request("PUT", "/sessions/other/verdict", json={"verdict": "right"}).status_code == 404
+
+
+def test_a_model_call_that_is_traced_twice_with_no_span_around_it_gives_one_run(namespace):
+    full, bare, same = traces.Trace(), traces.Trace(), traces.pairs({"gen_ai.response.id": "msg_1"})
+    full.model(None, 1, 100, answer="Hi")["attributes"] += same
+    bare.add("unused", None, 0, 0)
+    bare.add("anthropic.messages.create", None, 1, 2, {"gen_ai.operation.name": "chat"})["attributes"] += same
+    assert not traces.accepted(traces.send(namespace, bare.spans[1:] + full.spans)).error_message
+    assert [each["answer"] for each in traces.runs(namespace, 1)] == ["Hi"]

@@ -5,6 +5,7 @@ same question and the runs of the same program, and a thread fits the whole soon
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from artifacts_server.server.features.examples.confidence import model
 from artifacts_server.server.features.examples.confidence.attempts import digest
 from artifacts_server.server.features.examples.confidence.model import COUNTS, PRIOR, Estimate
 from artifacts_server.server.features.examples.confidence.signals import Attempts, Floats
-from artifacts_server.server.features.examples.recall.arrays import Column, Numbers, Rows
+from artifacts_server.server.features.examples.recall.arrays import Column, Numbers, Rows, highest
 from artifacts_server.server.features.examples.sql.example_evidence import Facts
 from artifacts_server.server.features.examples.sql.example_features import Attempt, Origin
 from artifacts_server.server.features.examples.sql.outcomes import WHOLE_SHARE
@@ -88,6 +89,8 @@ class ScopeEvidence:
         self._source_ids: dict[int, str] = {}
         """The sources of copies that have not been found among the slots."""
         self._opinions: dict[int, list[tuple[int, int, int]]] = {}
+        self._got_past: defaultdict[int, set[str]] = defaultdict(set)
+        """For each kind of error, the examples that have ever got past it."""
         self._weights: Floats = np.zeros(len(PRIOR))
         self._changed: dict[int, _Row | None] = {}
         """The slots that have changed since `settle`, each with its numbers before. A new one had none."""
@@ -107,6 +110,15 @@ class ScopeEvidence:
     def assess(self, example_ids: Sequence[str]) -> list[Assessed]:
         slots = self._present_slots(example_ids)
         return [*map(self._assessed, slots.tolist(), self._confidences(slots).tolist())]
+
+    def got_past(self, error: int, limit: int) -> dict[str, float]:
+        """Finds the likeliest examples that got past a kind of error, with their confidences."""
+        ids = sorted(self._got_past.get(error, ()), reverse=True)
+        slots = self._present_slots(ids)
+        confidences = np.where(slots < 0, 0, self._confidences(slots)).astype(np.float32)
+        return {
+            ids[each]: float(confidences[each]) for each in highest(confidences, limit) if confidences[each]
+        }
 
     def calibration(self) -> Calibration | None:
         """Compares the verdicts with the confidence that each example would have without its own."""
@@ -198,6 +210,8 @@ class ScopeEvidence:
         for column, values in zip(self._numbers.values(), zip(*map(_row, found), strict=True), strict=False):
             column.rows[slots] = values
         for slot, facts in zip(slots.tolist(), found, strict=True):
+            for error in facts.attempt.errors if facts.attempt else ():
+                self._got_past[error].add(facts.id)
             self._opinions.pop(slot, None)
             if facts.opinions:
                 self._opinions[slot] = [(slot, digest(judge), _SIGNS[said]) for judge, said in facts.opinions]

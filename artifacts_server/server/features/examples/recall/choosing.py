@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from artifacts_server.server.features.examples.recall.arrays import Numbers, Rows, best_of_groups
-from artifacts_server.wire.examples import RELATED_SCORE
+from artifacts_server.wire.vocabulary import RELATED_SCORE
 
 EVEN_AT_GAP, GAP_WIDTH = 0.2, 0.08
 """An example that scores this far below the best is as often of another kind as of the asker's."""

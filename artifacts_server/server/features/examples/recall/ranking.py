@@ -23,7 +23,8 @@ from artifacts_server.server.features.examples.recall.scope_index import ScopeIn
 from artifacts_server.server.features.examples.recall.similarity import Likeness
 from artifacts_server.server.features.examples.sql.example_features import Features
 from artifacts_server.server.features.examples.sql.examples import VERIFIED, WITHDRAWN
-from artifacts_server.wire.examples import RELATED_SCORE, SearchExamples
+from artifacts_server.wire.examples import SearchExamples
+from artifacts_server.wire.vocabulary import RELATED_SCORE
 
 SHORTLIST = 150
 """How many shapes the shortlist holds."""

@@ -18,13 +18,13 @@ from threadpoolctl import threadpool_limits
 
 from artifacts_server.common import serving
 from artifacts_server.errors import Unavailable
-from artifacts_server.server.features.examples import prepared, tools
+from artifacts_server.server.features.examples import mends, prepared, tools
 from artifacts_server.server.features.examples.confidence import picking
 from artifacts_server.server.features.examples.confidence.evidence import Assessed, ScopeEvidence
 from artifacts_server.server.features.examples.confidence.summaries import with_evidence
 from artifacts_server.server.features.examples.methods import Methods
 from artifacts_server.server.features.examples.prepared import Prepared
-from artifacts_server.server.features.examples.recall import ranking
+from artifacts_server.server.features.examples.recall import after_errors, ranking
 from artifacts_server.server.features.examples.recall.neighbours import STORED_AS, Vector
 from artifacts_server.server.features.examples.recall.ranking import Ranking
 from artifacts_server.server.features.examples.recall.recall import (
@@ -41,6 +41,7 @@ from artifacts_server.server.features.examples.sql.example_features import Featu
 from artifacts_server.server.features.examples.sql.examples import WITHDRAWN, Candidate, Example
 from artifacts_server.server.kernel import children
 from artifacts_server.server.kernel.auth import credentials
+from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.settings import Settings
@@ -91,6 +92,22 @@ class Scopes:
         index.settle()
         with self._assessed(key) as evidence:
             return self._ranked(index, evidence, search)
+
+    def after_error(self, key: Key, grant: Grant, request: SearchExamples) -> list[Found]:
+        error = mends.read_error(request.error or "")
+
+        def read(tx: Transaction) -> list[Found]:
+            credentials.confirmed(tx, grant)
+            return after_errors.best(tx, confidences, error, request)
+
+        with self._assessed(key) as evidence:
+            confidences = evidence.got_past(error.key, after_errors.CANDIDATES)
+            found = self._reads.read(read)
+            assessed = evidence.assess([each.example.id for each in found])
+        return [
+            Found(with_evidence(example, own), score)
+            for (example, score), own in zip(found, assessed, strict=True)
+        ]
 
     def closest_in_wording(self, key: Key, asked: Features, request: SearchExamples) -> FromIndex[list[str]]:
         with self._indexed(key) as (index, _, left_out):

@@ -25,7 +25,7 @@ from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.wire.examples import SearchExamples
-from artifacts_server.wire.runs import EARLIER_KEPT
+from artifacts_server.wire.vocabulary import EARLIER_KEPT
 
 SEARCH_WAIT_SECONDS = 50
 PREPARING_ROUNDS = 10
@@ -45,6 +45,8 @@ class ExampleSearch:
 
     async def search(self, grant: Grant, namespace: str, request: SearchExamples) -> list[Found]:
         grant.require_examples(namespace, request.scope)
+        if request.error:
+            return await self._after_error(grant, (namespace.lower(), request.scope), request)
         try:
             async with asyncio.timeout(SEARCH_WAIT_SECONDS):
                 # The index cannot tell whether an example fits until that has been prepared.
@@ -58,6 +60,14 @@ class ExampleSearch:
         except TimeoutError:
             cause = f"the model {self._vectors.name} is still loading, or still embedding this scope"
             raise Unavailable(cause) from None
+        return found
+
+    async def _after_error(self, grant: Grant, key: Key, request: SearchExamples) -> list[Found]:
+        texts = {"error": request.error or "", "question": request.question}
+        redacted = await in_thread(lambda: {name: self._redactor.text(text) for name, text in texts.items()})
+        found: list[Found] = await self._recall.ask(
+            "after_error", key, grant, request.model_copy(update=redacted)
+        )
         return found
 
     async def _ranked(self, grant: Grant, key: Key, request: SearchExamples) -> Ranked:

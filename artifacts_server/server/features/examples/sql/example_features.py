@@ -32,6 +32,8 @@ class Attempt(NamedTuple):
     origin: Origin = Origin.ALONE
     source: str | None = None
     """The id of the example from which a copy descends."""
+    errors: tuple[int, ...] = ()
+    """The kinds of the errors that it got past."""
 
 
 class Shown(NamedTuple):

@@ -35,6 +35,19 @@ class Step(Struct, omit_defaults=True):
         return (shows_values and self.whole) or self.hidden
 
 
+class Mend(Struct):
+    """A step that failed, and the steps that worked after it."""
+
+    keys: list[int]
+    """Digests of the kinds of its errors."""
+    words: list[int]
+    """Digests of the words of its error, with people hidden."""
+    error: str
+    """The kind of its error."""
+    failed: Step
+    steps: list[Step]
+
+
 class Method(Struct, omit_defaults=True):
     """An example's steps, with its task and questions. Those have values hidden; its row has them whole."""
 
@@ -47,22 +60,32 @@ class Method(Struct, omit_defaults=True):
     tags: list[str] = []
     """Digests of its runs' ids, session and labels, by which a purge finds it after they have expired."""
     attempt: Attempt | None = None
+    mends: list[Mend] = []
+
+    def with_steps(self, change: Callable[[Step], Step | None]) -> "Method":
+        """Applies `change` to each step, also in the mends. A step for which it gives None is left out."""
+        mends = [
+            replace(mend, failed=failed, steps=steps)
+            for mend in self.mends
+            if (failed := change(mend.failed)) and (steps := [*filter(None, map(change, mend.steps))])
+        ]
+        return replace(self, steps=[*filter(None, map(change, self.steps))], mends=mends)
 
     def edited(self, edit: Callable[[str], str], execution_id: Callable[[str], str] = str) -> "Method":
         """Applies `edit` to each text that users wrote."""
-        steps = [
-            replace(
+        edited = self.with_steps(
+            lambda step: replace(
                 step,
                 execution_id=step.execution_id and execution_id(step.execution_id),
                 hidden=step.hidden and edit(step.hidden),
                 whole=step.whole and edit(step.whole),
                 calls=[Call(*_edited([each.tool, each.args, each.returns], edit)) for each in step.calls],
             )
-            for step in self.steps
-        ]
+        )
+        mends = [replace(each, error=edit(each.error)) for each in edited.mends]
         sandbox = self.sandbox and edit(self.sandbox)
         task, question, *earlier = map(edit, [self.task, self.question, *self.earlier])
-        return replace(self, task=task, question=question, earlier=earlier, steps=steps, sandbox=sandbox)
+        return replace(edited, task=task, question=question, earlier=earlier, mends=mends, sandbox=sandbox)
 
     def texts(self) -> list[str]:
         found: list[str] = []

@@ -58,6 +58,8 @@ class Example(NamedTuple):
     confidence: float | None = None
     """`Assessment.assessed` fills in this and its evidence."""
     evidence: Evidence | None = None
+    error: str | None = None
+    """The error that its `code` gets past, after a search by error."""
 
     @property
     def is_offered(self) -> bool:

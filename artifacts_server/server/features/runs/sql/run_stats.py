@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from artifacts_server.common.clock import DAY_MS
-from artifacts_server.server.features.runs.error_kinds import NO_MESSAGE
 from artifacts_server.server.features.runs.sql import prices, run_lists
 from artifacts_server.server.features.runs.sql.run_lists import RunFilter, Source
 from artifacts_server.server.kernel.catalog.repos import Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.wire.error_kinds import NO_MESSAGE
 from artifacts_server.wire.run_queries import LABEL
 
 PERIOD_MS = {"hour": DAY_MS // 24, "day": DAY_MS}

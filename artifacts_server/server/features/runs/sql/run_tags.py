@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from artifacts_server.server.features.runs.error_kinds import NO_MESSAGE
 from artifacts_server.server.kernel.catalog.transaction import ROWS_AT_ONCE, Transaction
+from artifacts_server.wire.error_kinds import NO_MESSAGE
 
 Kind = Literal["status", "verdict", "connector", "session", "model", "label", "called", "failed_in", "error"]
 Tag = tuple[Kind, str]

@@ -1,0 +1,88 @@
+"""The kind of an error: its message without the values that differ from one time to the next."""
+
+import re
+
+ERROR_KIND_CHARACTERS = 200
+VALUE = "*"
+NO_MESSAGE = "(no message)"
+READ_CHARACTERS = 2000
+
+_TRACEBACK = "Traceback (most recent call last):"
+# smolagents quotes the failing statement, which may have many lines.
+_QUOTED_CODE = re.compile(r"(?s)(?<=failed at line ').*(?=' due to:)")
+_VALUES = re.compile(
+    r"""
+    (?P<kept>\b(?:HTTP(?:\s?Error)?|status(?:[\s_]code)?|error\scode)['":=\s]{1,4}[1-5]\d\d\b
+        | ^(?:Error:\s)?[45]\d\d(?=\s(?-i:[A-Z]))
+        | (?<=['"]:)\s?['"](?=[^'"]{0,300}\s) | ['"]\w+['"](?=:\s?[{\['"\d]))
+    | (?P<named>\b(?:no\ssuch|unknown|ambiguous|invalid|missing)\s[a-z\s]{1,24}:\s)[\w.$-]+(?=\s*$|\s*[(,;)])
+    | (?<!\w)(?:'[^']{0,300}'|"[^"]{0,300}"|`[^`]{0,300}`|\u201c[^\u201d]{0,300}\u201d)(?!\w)
+    | (?<=:\s)[^\s:]+(?=:\s(?:no\ssuch\sfile|permission\sdenied
+        |(?:command\s)?not\sfound|(?:is|not)\sa\sdirectory))
+    | (?<![\w$.-])[\w$.-]+(?=\s(?:does\snot|doesn't)\sexist)(?<!file)(?<!user)(?<!table)(?<!path)(?<!\sit)
+    | (?<![\w./-])[\w./-]+\.(?:py|[jt]sx?|jsonl?|txt|md|csv|ya?ml|toml|sql|sh|rs|go|html)\b(?![.(]\w)
+    | \b[a-z][a-z0-9+]{1,15}://\S+
+    | (?<![\w.+-])[\w.+-]+@[\w.-]+\w
+    | (?<![\w/])(?:~|\.{1,2}|[a-z]:)?(?:[/\\][\w.@%-]+)+/?
+    | (?<![\w$.])[\w$.]+(?=\sis\snot\s(?:defined|a\sfunction|iterable))
+    | (?<![\w-])[-#$]?(?=[\w-]*\d)(?:[\w-]|(?<=\d)[.,:/+](?=\d))+
+    | \b[a-f]{8,}\b
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_EXIT_CODE = re.compile(r"\s*Exit code:? -?\d+[ \r]*\n(?=\s*\S)")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+# A command's output names its cause in the first line that fits the first of these, or else at its end.
+_CAUSES = (
+    re.compile(r"(?i)(?:error|exception|fatal|panic)(?:\[\w+\]| \w+\d)?: *\S"),
+    re.compile(r"(?i)cannot|can't|denied|not found|no such|unknown|invalid|refused|timed out"),
+)
+_WRAPPERS = re.compile(
+    r"(?i)(?:(?:code )?execution failed(?: at line \S* due to)?:"
+    r"|error(?: executing tool \S+)?:|\w*error:(?= \w+error:)|E(?= )) *"
+)
+_VAGUE = frozenset(
+    "error exception exit code failed failure it command shell tool no message unknown".split()
+)
+_SEVERAL = re.compile(r"\*(?:[\s,]+\*)+")
+
+
+def of(message: str) -> str:
+    """Gives an error's kind. Quoted texts, numbers, ids, paths and addresses count as values."""
+    kind = _VALUES.sub(lambda found: found["kept"] or (found["named"] or "") + VALUE, cause_of(message))
+    return _SEVERAL.sub(VALUE, kind)[:ERROR_KIND_CHARACTERS].strip() or NO_MESSAGE
+
+
+def cause_of(message: str) -> str:
+    """Picks the line of an error that names its cause."""
+    if exited := _EXIT_CODE.match(message):
+        message = _cause_in(_COLOUR.sub("", message[exited.end() :]))
+    if _TRACEBACK in message:
+        lines = [line for line in message.rpartition(_TRACEBACK)[2].splitlines() if line[:1].strip()]
+    else:
+        lines = _QUOTED_CODE.sub("", message[: READ_CHARACTERS * 5], 1).strip().splitlines()
+    # A first line such as "Execution failed:" only announces the cause.
+    said = " ".join(lines[: 2 if lines and lines[0].rstrip().endswith(":") else 1])[:READ_CHARACTERS]
+    return " ".join(said.split())
+
+
+def _cause_in(output: str) -> str:
+    if _TRACEBACK in output:
+        return output
+    lines = [line[:READ_CHARACTERS] for line in output.splitlines() if line.strip()]
+    causes = (line for pattern in _CAUSES for line in lines if pattern.search(line))
+    return next(causes, lines[-1] if lines else "")
+
+
+def to_match(message: str) -> str:
+    """Gives the kind without what a framework puts before it, or "" if it is too vague to match another."""
+    kind = of(message)
+    while wrapper := _WRAPPERS.match(kind):
+        kind = kind[wrapper.end() :]
+    return "" if _VAGUE.issuperset(re.findall(r"[^\W\d]+", kind.lower())) else kind.lower().rstrip(". ")
+
+
+def both_ends(text: str, limit: int) -> str:
+    """Cuts the middle out of a long text, since either end may name an error's cause."""
+    half = limit // 2 - 1
+    return text if len(text) <= limit else f"{text[:half]}\n{text[-half:]}"
