@@ -65,8 +65,11 @@ def add(tx: Transaction, new: Sequence[tuple[str, Features]]) -> None:
 
 
 def forget(tx: Transaction, example_id: str) -> None:
-    """Clears an example's features after its text has changed, so that they are made again."""
-    emptied = ", ".join(f"{name} = NULL" for name in Features._fields)
+    """Clears an example's features after its text has changed, so that they are made again.
+
+    Its attempt stays, since its method has the same, and its confidence must not lapse meanwhile.
+    """
+    emptied = ", ".join(f"{name} = NULL" for name in Features._fields if name != "attempt")
     tx.run(f"UPDATE example_features SET {emptied} WHERE example_id = ?", example_id)
 
 
