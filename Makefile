@@ -42,7 +42,7 @@ ON_BOTH := $(addprefix server/kernel/,auth repos upkeep read/test_content.py rea
 	$(addprefix server/features/,events figures forgetting judgements lfs merges retention text_search traces upstreams) \
 	$(addprefix server/features/runs/test_,context.py history.py ingest.py queries.py) \
 	$(addprefix server/features/examples/test_,confidence.py errors.py examples.py lineage.py methods.py review.py steps.py verdicts.py) \
-	$(addprefix server/web/,test_openapi.py test_rest.py pages) test_features_together.py \
+	$(addprefix server/web/,test_file_history.py test_openapi.py test_rest.py pages) test_features_together.py \
 	server/kernel/git/test_properties.py::test_random_writes_leave_exactly_what_was_acknowledged
 
 test-cluster: cluster-services

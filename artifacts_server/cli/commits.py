@@ -99,6 +99,7 @@ def create_commit(
 @commit.command("log")
 @repo_argument
 @click.argument("ref", default="HEAD")
+@click.option("--path", help="Only the commits that changed this file or folder, also in merged branches.")
 @click.option("--limit", "-n", type=click.IntRange(1, 1000), default=50, show_default=True)
 @click.option("--offset", type=int)
 @json_option
@@ -106,7 +107,7 @@ def create_commit(
 def log_commits(client: "Client", as_json: bool, **fields: Any) -> None:
     """List commits along first parents, newest first."""
     found = client.read_log(**fields)
-    if not found and fields["ref"] != "HEAD" and not fields["offset"]:
+    if not found and fields["ref"] != "HEAD" and not fields["offset"] and not fields["path"]:
         raise click.ClickException(f"Ref not found: {fields['ref']}")
     show_many(found if as_json else [*map(_row, found)], ["commit", "at", "author", "subject"], as_json)
 

@@ -78,6 +78,17 @@ def grep_files(client: "Client", as_json: bool, **fields: Any) -> None:
         click.echo("There are more: raise --limit.", err=True)
 
 
+@file.command()
+@repo_argument
+@click.argument("path")
+@ref_option
+@json_option
+@with_client
+def blame(client: "Client", as_json: bool, **fields: Any) -> None:
+    """Say which commit, and which run, wrote each range of a file's lines."""
+    show_many(client.blame(**fields), ["start", "end", "hash", "run"], as_json)
+
+
 @click.group()
 def ref() -> None:
     """Branches and tags. A NAME is a branch, unless it starts with refs/, as refs/tags/v1 does."""

@@ -56,12 +56,9 @@ def _welcome(settings: "Settings", port: int) -> str:
     activate = Path(sys.prefix, "bin", "activate")
     if not shutil.which("artifacts") and activate.exists():
         setup.append(f". {shlex.quote(str(activate))}")
-    if url != url_of(defaults.DEFAULT_HOST, defaults.DEFAULT_PORT):
-        setup.append(f"export ARTIFACTS_URL={url}")
+    setup += defaults.exports(url, defaults.DEFAULT_DATA if settings.admin_token else settings.data)
     if settings.admin_token:
         setup.append("# ARTIFACTS_ADMIN_TOKEN must be set there too.")
-    elif settings.data != defaults.DEFAULT_DATA:
-        setup.append(f"export ARTIFACTS_DATA={shlex.quote(str(settings.data.resolve()))}")
     commands = [
         *setup,
         "artifacts repo create demo/agent-ada",

@@ -25,6 +25,7 @@ from artifacts_server.wire.base import Page
 from artifacts_server.wire.commits import Merge, Strategy
 from artifacts_server.wire.content import (
     ArchiveFormat,
+    BlameRange,
     Commit,
     Diff,
     GrepResult,
@@ -58,12 +59,22 @@ def _blobs(reply: Reply) -> dict[str, bytes]:
 class ContentOperations:
     @operation
     def read_log(
-        self, repo: str, ref: str | None = None, *, limit: int | None = None, offset: int | None = None
+        self,
+        repo: str,
+        ref: str | None = None,
+        *,
+        path: str | None = None,
+        limit: int | None = None,
+        offset: int | None = None,
     ) -> Request[list[Commit]]:
-        """Lists commits along first parents, newest first."""
-        return Request(
-            "GET", f"{repo_path(repo)}/log", many(Commit), given(ref=ref, limit=limit, offset=offset)
-        )
+        """Lists commits along first parents, newest first. With a path, it lists all that changed it."""
+        query = given(ref=ref, path=path, limit=limit, offset=offset)
+        return Request("GET", f"{repo_path(repo)}/log", many(Commit), query)
+
+    @operation
+    def blame(self, repo: str, path: str, *, ref: str | None = None) -> Request[list[BlameRange]]:
+        """Says which commit, and which run, wrote each range of a file's lines."""
+        return Request("GET", f"{repo_path(repo)}/blame", many(BlameRange), given(path=path, ref=ref))
 
     @operation
     def read_commit(self, repo: str, hash: str) -> Request[Commit]:

@@ -25,7 +25,7 @@ _GITHUB_VARIABLES = ("ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_T
 
 
 def default_url() -> str:
-    return os.environ.get("ARTIFACTS_URL") or f"http://{defaults.DEFAULT_HOST}:{defaults.DEFAULT_PORT}"
+    return os.environ.get("ARTIFACTS_URL") or defaults.DEFAULT_URL
 
 
 def default_data() -> Path:

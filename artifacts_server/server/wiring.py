@@ -15,6 +15,7 @@ from artifacts_server.server.features.examples.recall.recall import Recall
 from artifacts_server.server.features.examples.recall.search import ExampleSearch
 from artifacts_server.server.features.examples.recall.vectors import Vectors
 from artifacts_server.server.features.figures import feature as figures
+from artifacts_server.server.features.figures.overviews import Overviews
 from artifacts_server.server.features.figures.tally import Tally
 from artifacts_server.server.features.forgetting import feature as forgetting
 from artifacts_server.server.features.forgetting import late_runs
@@ -80,6 +81,7 @@ def build(settings: Settings, opened: ExitStack) -> Services:
     ingest = add(Ingest(storage, commit_point, partial(late_runs.scrubbed, settings, redactor, secret)))
     tagging = add(Tagging(storage, redactor, housekeeping.load))
     add(Browsing(storage, add(RunQueries(catalog, texts, tagging)), tagging))
+    add(Overviews(catalog, services[RunQueries]))
     add(Exports(storage, tagging))
     add(ExportedWork(catalog, redactor))
     commit_point.observers.append((tally := add(Tally())).note_change)
@@ -128,5 +130,5 @@ async def work_in_background(services: Services) -> None:
     try:
         await services.jobs.run([*services.housekeeping.jobs(), *of_features])
     finally:
-        for part in (services[TextIndex], services[Recall], services[Vectors]):
+        for part in (services[Overviews], services[TextIndex], services[Recall], services[Vectors]):
             await part.close()

@@ -36,8 +36,24 @@ class Commit(CamelResult):
 
 class ReadLog(Query):
     ref: Revision = "HEAD"
+    path: PathText = Field("", description="Only the commits that changed this file or folder.")
     limit: int = Field(50, ge=1, description=f"Above {MAX_LOG_COMMITS}, it is taken for that.")
     offset: int = Field(0, ge=0, lt=1 << 31)
+
+
+class ReadBlame(Query):
+    ref: Revision = "HEAD"
+    path: PathText = Field(min_length=1)
+
+
+class BlameRange(Result):
+    """Neighbouring lines that one commit wrote. Lines count from 1, and `end` is the last of them."""
+
+    start: int
+    end: int
+    hash: str
+    run: str | None
+    """The run that made the commit, as `repo@id`, if the commit names one or is one."""
 
 
 class ReadBytes(Query):

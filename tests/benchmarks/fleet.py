@@ -63,14 +63,11 @@ STATS = [
     "session",
     "error",
 ]
+OVERVIEWS = ["?span=hour", "?span=day", "?span=week", "?span=week&by=label:version", "", "?by=model"]
 SITE = [
-    *("", "?span=hour", "?span=day", "?span=week", "?by=model", "?by=connector", "?by=label:customer"),
-    *(
-        "?span=week&whole=true",
-        "/_runs?once=true&status=error",
-        "/_runs?count_all=true",
-    ),
+    *("/_runs?once=true&status=error", "/_runs?count_all=true", "/_review", "/_sessions", "/_scopes/s"),
     *("/_session?session=real", "/_examples", "/_tokens", "/agent-7", "/agent-7/commits"),
+    *("/agent-7/commits?path=run.js", "/agent-7/blame?path=run.js"),
 ]
 
 
@@ -186,9 +183,19 @@ def browse(server, namespace):
         f"/_compare?run=agent-7@{first}&run=agent-7@{sha}",
     ]
     with closing(Site(server, server.admin)) as site:
+        for query in OVERVIEWS:
+            started, ask = time.perf_counter(), partial(site.get, namespace.name + query)
+            first = milliseconds(ask, 1)
+            while "Refresh" in ask().headers:
+                time.sleep(0.5)
+            print(
+                f"The overview {query}: {first:.0f} ms at first, its sums after "
+                f"{time.perf_counter() - started:.1f} s, and then {milliseconds(ask, 5):.0f} ms",
+                flush=True,
+            )
         for path in (*SITE, *(f"/_runs?{urlencode(query, doseq=True)}" for query in PAGES), *own):
             took = milliseconds(partial(site.get, namespace.name + path), 5)
-            print(f"The site's {path[:70] or 'overview'}: {took:.0f} ms", flush=True)
+            print(f"The site's {path[:70]}: {took:.0f} ms", flush=True)
 
 
 def export(server):

@@ -33,14 +33,25 @@ def pages(namespace):
     namespace.mint("agent-*", "append", examples=["lamps"])
     learner = result(namespace.get(f"/examples/{example}/descendants"))[1]
     failed = result(namespace.get("/runs", status="error"))[0]
+    notes.commit({"README.md": "# Notes\n\nBlue lamps flow best.\n"})
+    drafted = notes.fork("notes-bob")
+    drafted.commit({"README.md": "# Notes\n\nBlue lamps flow best.\nGreen ones are slow.\n"})
+    fleet.hold_out(namespace)
     return {
+        "review": "demo/_review",
+        "sessions": "demo/_sessions",
+        "by-version": "demo?by=label:version",
+        "scope": "demo/_scopes/lamps",
+        "blame": "demo/agent-ada/blame?path=run.js",
+        "history": "demo/notes-bob/commits?path=README.md",
+        "clean-merge": "demo/notes-bob/merge",
         "namespaces": "",
         "namespace": "demo",
         "by-model": "demo?by=model",
         "by-connector": "demo?by=connector&span=day",
         "all-runs": "demo/_runs",
         "filtered-runs": "demo/_runs?search=mailbox&since=2d&label=version=A",
-        "session": "demo/_session?session=ticket-20",
+        "session": "demo/_session?session=ticket-20&repo=*",
         "compare": "demo/_compare?"
         + "&".join(f"run={run['repo']}@{run['sha']}" for run in (learner, failed)),
         "fork": "demo/notes-ada",

@@ -41,7 +41,7 @@ def test_reading_a_trajectory(open_site, server, filled):
     page.get_by_label("Status").select_option("error")
     page.get_by_role("button", name="Search").click()
     failed = result(filled[0].repo("agent-ada").get("/runs", status="error"))
-    expect(page.locator(".timeline a")).to_have_text([run["intent"] for run in failed])
+    expect(page.locator(".timeline a.grow")).to_have_text([run["intent"] for run in failed])
     page.locator(".timeline a").first.click()
     expect(page.locator("#code .kd").first).to_have_text("let")
     expect(page.locator("#calls details[open]").first).to_contain_text(
@@ -155,7 +155,8 @@ def fill_with_markup(namespace, git):
         connectors=[MARKUP],
         trailers={"Codemode-Examples": cited, "Other": MARKUP},
     )
-    repo.request("PUT", f"/runs/{first}/verdict", json={"verdict": "right", "note": MARKUP})
+    repo.request("PUT", f"/runs/{first}/verdict", json={"verdict": "right", "note": MARKUP, "judge": "j"})
+    repo.record(**fields | {"id": None, "session": "other", "model": "other", "verdict": "right"})
     namespace.mint("*", label=MARKUP)
     work = git.clone(repo)
     work.commit(
@@ -204,7 +205,7 @@ def test_markup_stays_text_on_every_page_and_each_fits_the_screen(open_site, nam
         assert (
             response.status == 200 and "default-src 'none'" in response.headers["content-security-policy"]
         ), url
-        assert page.locator(".injected, script, [style], [onerror]").count() == 0, url
+        assert page.locator(".injected, script:not([nonce]), [style], [onerror]").count() == 0, url
         assert page.evaluate("document.documentElement.scrollWidth") <= width, url
         if MARKUP in page.locator("main").inner_text():
             with_markup.add(
@@ -217,7 +218,7 @@ def test_markup_stays_text_on_every_page_and_each_fits_the_screen(open_site, nam
             urldefrag(link).url
             for link in links
             if not re.search(
-                r"since=|span=|state=|call=|failed=|&search=|/raw\?|ref=[0-9a-f]{40}|ref=refs%2F(tags|heads%2Fmain)",
+                r"since=|span=|state=|call=|failed=|&search=|/raw\?|compare=|baseline=|ref=[0-9a-f]{40}|ref=refs%2F(tags|heads%2Fmain)",
                 link,
             )
         } - seen
@@ -227,6 +228,9 @@ def test_markup_stays_text_on_every_page_and_each_fits_the_screen(open_site, nam
         "",
         "/_runs",
         "/_session",
+        "/_sessions",
+        "/_review",
+        "/agent/blame",
         "/_compare",
         "/_tokens",
         "/_examples",
@@ -264,7 +268,7 @@ def test_filters_stay_through_paging_and_searching_and_two_ticked_runs_are_compa
 ):
     page = open_site(server.url, filled[0].mint("*", "read"))
     page.get_by_role("link", name="Model").click()
-    page.get_by_role("row", name="large").get_by_role("link").first.click()
+    page.locator(".legend a", has_text="large").click()
     page.get_by_role("link", name="Older").click()
     page.get_by_label("Search runs").fill("timeout")
     page.keyboard.press("Enter")
@@ -320,3 +324,69 @@ def test_a_file_is_saved_under_its_own_name(open_site, repo):
         with page.expect_download() as saved:
             page.get_by_role("link", name=link).click()
         assert saved.value.suggested_filename == name
+
+
+def test_reviewing_takes_one_key_or_one_click(open_site, repo):
+    for number in range(4):
+        repo.record(session=f"s{number}", question=f"Question {number}?")
+    page = open_site(repo.server.url, repo.mint("append"))
+    page.get_by_role("link", name="Review").first.click()
+
+    def answer(act):
+        question = page.locator(".question .code").inner_text().strip()
+        with page.expect_navigation():
+            act()
+        return question
+
+    right, skipped = (answer(lambda key=key: page.keyboard.press(key)) for key in "rs")
+    page.keyboard.type("nwrong sum")
+    page.keyboard.press("Escape")
+    wrong = answer(lambda: page.keyboard.press("w"))
+    clicked = answer(page.get_by_role("button", name="Right").click)
+    expect(page.locator(".empty")).to_contain_text("Nothing else waits")
+    found = {run["question"]: (run["verdict"], run["verdict_note"]) for run in result(repo.get("/runs"))}
+    assert found == {
+        right: ("right", None),
+        skipped: (None, None),
+        wrong: ("wrong", "wrong sum"),
+        clicked: ("right", None),
+    }
+    page.get_by_role("link", name="Change that").click()
+    page.get_by_label("Note").fill("On second thoughts")
+    page.get_by_role("button", name="Save the note").click()
+    assert "On second thoughts" in [run["verdict_note"] for run in result(repo.get("/runs"))]
+
+
+def test_deciding_on_a_phone(open_site, namespace):
+    fleet.fill(namespace, 40)
+    namespace.repo("agent-ada").record(session="rtl", question="كم عدد المصابيح الحمراء؟")
+    page = open_site(
+        namespace.server.url, namespace.mint("*", "admin"), viewport={"width": 360, "height": 640}
+    )
+    page.get_by_role("button", name="Start a holdout").click()
+    expect(page.get_by_label("Holdout")).to_have_value("20")
+    fleet.hold_out(namespace, 50)
+    page.get_by_role("link", name="the overview").click()
+    expect(page.locator("#memory b")).to_have_text("Yes.")
+    page.get_by_role("link", name="Model").click()
+    expect(page.locator("#comparison .interval").first).to_be_visible()
+    for cell in page.locator(".figures td:visible, .tiles p > *").all():
+        box = cell.bounding_box()
+        assert box["x"] + box["width"] <= 360 and box["height"] < 45, cell.inner_text()
+    page.goto(f"{namespace.name}/_sessions?session=rtl&since=1d")
+    expect(first := page.locator("#sessions a").first).to_be_in_viewport()
+    assert first.evaluate("(a) => getComputedStyle(a).direction") == "rtl"
+
+
+def test_a_line_leads_to_its_run_and_a_conflict_shows_both_sides(open_site, repo):
+    repo.record(code="kept()\nold()\n", intent="The first")
+    repo.record(code="kept()\nnew()\n", intent="The second")
+    fork = repo.fork("fork")
+    for each in (repo, fork):
+        each.commit({"notes": f"from {each.name}\n"})
+    page = open_site(repo.server.url, repo.server.admin, f"/{repo.full_name}/files?path=run.js")
+    page.get_by_role("link", name="Blame").click()
+    page.get_by_role("link", name="Its run").first.click()
+    expect(page.locator("h1")).to_have_text("The first")
+    page.goto(f"{fork.full_name}/merge")
+    expect(page.locator(".conflict .removed, .conflict .added")).to_have_text(["from agent", "from fork"])

@@ -22,7 +22,7 @@ def test_behind_tls_and_a_path_prefix_a_deep_link_survives(open_site, new_server
         expect(page.locator(".facts")).to_contain_text("judged right")
         page.locator(".crumbs a", has_text="demo").click()
         page.locator(".tiles .right a").click()
-        expect(page.locator(".timeline a")).to_have_text(["The first"])
+        expect(page.locator("#sessions a")).to_have_count(1)
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_role("status")).to_contain_text("signed out")
         assert page.url.startswith(f"{base}/ui/") and page.context.cookies() == []

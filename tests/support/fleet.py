@@ -94,3 +94,15 @@ def fill(namespace, runs=300):
         if receipt["example_id"]:
             offered.append((f"{repo.name}@{receipt['sha'][:12]}", receipt["example_id"]))
     return offered[0][1]
+
+
+def hold_out(namespace, sessions=80):
+    """Adds judged sessions on both sides of a holdout. Those that get examples are mostly right."""
+    result(namespace.request("PUT", "/scopes/lamps", json={"holdout": 0.5}))
+    repo, question = namespace.repo("agent-ada"), "How many red lamps are flowing?"
+    for number in range(sessions):
+        asked = {"scope": "lamps", "question": question, "repo": repo.name, "session": f"trial-{number}"}
+        is_shown = bool(result(namespace.request("POST", "/examples/search", json=asked)))
+        verdict = "right" if (number % 10 > 0) == is_shown else "wrong"
+        code = CODE % (WAXES[number % 7], "flowing")
+        repo.record(session=asked["session"], question=question, code=code, answer="12", verdict=verdict)

@@ -35,7 +35,7 @@ def text(response, status=200):
 
 def section(response, name):
     assert response.status_code == 200, response.text
-    return plain(re.search(rf'<section id="{name}">(.*?)</section>', response.text, re.DOTALL)[1])
+    return plain(re.search(rf'<section [^>]*id="{name}">(.*?)</section>', response.text, re.DOTALL)[1])
 
 
 def links(response):

@@ -4,6 +4,7 @@ import re
 
 from aiohttp import hdrs, web
 
+from artifacts_server.common import defaults
 from artifacts_server.common.clock import now_ms
 from artifacts_server.common.concurrency import in_thread
 from artifacts_server.errors import NotFound
@@ -53,6 +54,7 @@ async def _sign_in_form(request: web.Request, problem: str = "", status: int = 2
     notice = _ENDINGS.get(request.query.get("why", ""), "")
     notice += " The form that you sent was not carried out." if "unsent" in request.query else ""
     values = {"visit": None, "ns": None, "name": None, "notice": notice, "problem": problem}
+    values["url"] = base_url(request) if base_url(request) != defaults.DEFAULT_URL else None
     is_at_its_address = request.path.endswith("/_sign-in")
     return await rendering.render(request, "sign_in", status, is_at_its_address=is_at_its_address, **values)
 
@@ -63,6 +65,7 @@ async def sign_in(request: web.Request) -> web.Response:
     try:
         grant = await services.authenticator.authenticate((await read_form(request)).get("token", "").strip())
         session = await services.sessions.begin(grant)
+        await _end_sign_in(request)
     except Exception as failure:
         refusal = refusals.as_refusal(failure)
         return await _sign_in_form(request, str(refusal), refusals.status_of(refusal))
@@ -75,11 +78,9 @@ async def sign_in(request: web.Request) -> web.Response:
 @routes.post("/ui/_sign-out")
 async def sign_out(request: web.Request) -> web.Response:
     """Ends the sign-in. It needs no form key, since an older tab's page has that of an earlier sign-in."""
-    sessions = request.app[SERVICES].sessions
     try:
         await read_form(request)
-        if await sessions.grant_of(cookie := request.cookies.get(await sessions.cookie_name(), "")):
-            await sessions.end(cookie)
+        await _end_sign_in(request)
     except Exception as failure:
         refusal = refusals.as_refusal(failure)
         return await _sign_in_form(
@@ -87,6 +88,12 @@ async def sign_out(request: web.Request) -> web.Response:
         )
     await _set_cookie(request, response := rendering.redirect("_sign-in?why=signed_out"), "", 0)
     return response
+
+
+async def _end_sign_in(request: web.Request) -> None:
+    sessions = request.app[SERVICES].sessions
+    if await sessions.grant_of(cookie := request.cookies.get(await sessions.cookie_name(), "")):
+        await sessions.end(cookie)
 
 
 async def _set_cookie(request: web.Request, response: web.Response, value: str, seconds: int) -> None:

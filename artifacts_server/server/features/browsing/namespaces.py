@@ -8,19 +8,26 @@ from pydantic import Field
 from artifacts_server.common.clock import DAY_MS
 from artifacts_server.common.validation import shaped
 from artifacts_server.errors import NotFound
-from artifacts_server.server.features.runs import history, overview, plot
+from artifacts_server.server.features.examples import records
+from artifacts_server.server.features.figures import plot
+from artifacts_server.server.features.figures.overview import Asked
+from artifacts_server.server.features.figures.overviews import Overviews
+from artifacts_server.server.features.runs import history
 from artifacts_server.server.features.runs.queries import RunQueries
 from artifacts_server.server.kernel.auth import tokens
 from artifacts_server.server.kernel.repos import lifecycle, namespaces
 from artifacts_server.server.kernel.web.visit import N, Visit, page
-from artifacts_server.wire import name_rules
+from artifacts_server.wire import findings, name_rules
 from artifacts_server.wire.base import Query
 from artifacts_server.wire.namespaces import ListNamespaces
 from artifacts_server.wire.repos import ListRepos
+from artifacts_server.wire.run_context import MAX_LABEL_CHARACTERS
 from artifacts_server.wire.run_queries import RunFilters
 
 routes = web.RouteTableDef()
 REPOS_PER_PAGE = 25
+MAX_SCOPES = 200
+RELOAD_SECONDS = 3
 MAX_WAITING_NAMESPACES = 200
 SPANS = {"hour": DAY_MS // 24, "day": DAY_MS, "week": 7 * DAY_MS, "month": 30 * DAY_MS}
 
@@ -33,7 +40,7 @@ class _Plotted(Query):
             r"^(status|model|connector|label:[^\x00]{1,256})$", "status, model, connector or label:KEY"
         ),
     )
-    whole: bool = False
+    baseline: str | None = Field(None, max_length=MAX_LABEL_CHARACTERS)
 
 
 @routes.get("/ui/")
@@ -58,18 +65,18 @@ async def namespace_page(visit: Visit) -> web.Response:
     await visit.require_namespace()
     selection, asked = visit.grant.selection(visit.namespace), visit.query(_Plotted)
     query = visit.query(ListRepos, limit=REPOS_PER_PAGE, sort="updated_at", cursor=None)
-    query.page, query.search = query.page or 1, query.search.strip()
-    found = await lifecycle.list_repos(visit.catalog, visit.grant, visit.namespace, query)
+    query.page, query.search = query.page or 1, visit.unqualified(query.search)
+    found = await lifecycle.list_repos(
+        visit.catalog, visit.grant, visit.namespace, query, in_descriptions=True
+    )
     try:
         limits = await namespaces.read_limits(visit.catalog, visit.grant, visit.namespace)
     except NotFound:
         limits = None
     queries, span = visit.services[RunQueries], SPANS.get(asked.span or "")
     await queries.prepared(visit.grant, selection, RunFilters(), visit.tell, needs_details=True)
-    summed = await (queries.read_in_slot if asked.whole else visit.catalog.read)(
-        lambda tx: overview.read(tx, selection, span, asked.by, asked.whole)
-    )
-    return await visit.show(
+    summed = await visit.services[Overviews].get(Asked(selection, span, asked.by, asked.baseline))
+    response = await visit.show(
         "namespace",
         query=query,
         asked=asked,
@@ -77,7 +84,11 @@ async def namespace_page(visit: Visit) -> web.Response:
         found=found,
         newest=await history.newest_of_each(visit.catalog, [repo.id for repo in found.items]),
         limits=limits,
-        overview=summed,
-        most_summed=overview.QUICKLY_SUMMED,
+        summed=summed,
+        holdouts=await records.holdouts(visit.catalog, visit.grant, visit.namespace, MAX_SCOPES),
         plot=plot,
+        findings=findings,
     )
+    if not summed:
+        response.headers["Refresh"] = str(RELOAD_SECONDS)
+    return response

@@ -6,7 +6,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from artifacts_server.server.features.declaration import Feature, Merged, Rewritten
-from artifacts_server.server.features.examples import expiry, pages, routes
+from artifacts_server.server.features.examples import expiry, pages, routes, scope_page
+from artifacts_server.server.features.examples.confidence import review_page
 from artifacts_server.server.features.examples.preparation import Preparation
 from artifacts_server.server.features.examples.recall.vectors import WANTED, Vectors
 from artifacts_server.server.features.examples.sql import (
@@ -138,6 +139,6 @@ FEATURE = Feature(
     deleted=lambda tx, _, repo: examples.remove_of_repo(tx, repo.id),
     namespace_deleted=example_scopes.remove_of_namespace,
     api=routes.api,
-    routes=[*pages.routes],
+    routes=[*pages.routes, *review_page.routes, *scope_page.routes],
     jobs=_jobs,
 )

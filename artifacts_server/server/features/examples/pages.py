@@ -11,12 +11,13 @@ from artifacts_server.errors import InvalidInput, Unavailable
 from artifacts_server.server.features.examples import descendants, records
 from artifacts_server.server.features.examples.recall.recall import Recall
 from artifacts_server.server.features.examples.recall.search import ExampleSearch
+from artifacts_server.server.features.examples.routes import fields_of
 from artifacts_server.server.features.examples.sql.examples import State
 from artifacts_server.server.kernel.web import inputs, refusals, rendering
 from artifacts_server.server.kernel.web.visit import N, Paged, Visit, page
-from artifacts_server.wire import js_json
 from artifacts_server.wire.base import Page
-from artifacts_server.wire.examples import SearchExamples
+from artifacts_server.wire.examples import Example, SearchExamples
+from artifacts_server.wire.prompts import render_examples
 from artifacts_server.wire.runs import Descendant
 from artifacts_server.wire.tokens import ExampleScope
 from artifacts_server.wire.vocabulary import RELATED_SCORE
@@ -160,7 +161,7 @@ async def example_page(visit: Visit) -> web.Response:
         "example",
         query=query,
         example=example,
-        as_json=js_json.compact,
+        prompt=render_examples([Example(**fields_of(example))]),
         siblings=await visit.services[Recall].shown(
             [each.id for each in of_commit if each.id != example.id], with_confidence=False
         ),

@@ -356,6 +356,14 @@ def scopes(tx: Transaction, grant: Grant, namespace: str, limit: int) -> Sequenc
 
 
 @reading
+def holdouts(tx: Transaction, grant: Grant, namespace: str, limit: int) -> dict[str, float]:
+    """Gives the holdout of each scope that the token covers."""
+    settings = example_scopes.of_namespace(tx, namespace)
+    named = sorted(filter(grant.covers_examples, {*examples.scopes(tx, namespace, limit), *settings}))
+    return {scope: settings.get(scope, ScopeSettings()).holdout for scope in named}
+
+
+@reading
 def summarize_scopes(tx: Transaction, grant: Grant, namespace: str) -> list[ScopeSummary]:
     grant.require_namespace(namespace)
     counts, settings = examples.count_by_standing(tx, namespace), example_scopes.of_namespace(tx, namespace)

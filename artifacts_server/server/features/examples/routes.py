@@ -36,7 +36,7 @@ from artifacts_server.wire.runs import Descendant
 api = Api()
 
 
-def _fields(row: ExampleRow) -> dict[str, Any]:
+def fields_of(row: ExampleRow) -> dict[str, Any]:
     mark = row.mark and Mark(
         scope=row.mark.judged_scope,
         token_id=row.mark.judged_by,
@@ -54,7 +54,7 @@ def _fields(row: ExampleRow) -> dict[str, Any]:
 
 
 async def _shown_fields(call: Call, row: ExampleRow) -> dict[str, Any]:
-    return _fields(await call.services[Recall].shown_one(row.id))
+    return fields_of(await call.services[Recall].shown_one(row.id))
 
 
 def _namespace_and_id(call: Call) -> tuple[str, str]:
@@ -74,7 +74,7 @@ async def add_example(call: Call, body: AddExample) -> NewExample:
     made = await call.services[Preparation].after_offer(call.namespace, {row.id: row.scope}, with_shown=True)
     # Its confidence is left out, or each of many offers would have a small scope's model fitted anew.
     shown = made[0] if made else await call.services[Recall].shown_one(row.id, with_confidence=False)
-    return NewExample(**_fields(shown), redacted=redacted)
+    return NewExample(**fields_of(shown), redacted=redacted)
 
 
 @api.route("POST", N + "/examples/search")
@@ -82,7 +82,7 @@ async def search_examples(call: Call, body: SearchExamples) -> list[ScoredExampl
     found = await call.services[SessionSearch].search(call.grant, call.namespace, body, call.tell)
     if found == []:
         await _explain_empty_scope(call, body.scope)
-    return [ScoredExample(**_fields(row), score=score) for row, score in found or ()]
+    return [ScoredExample(**fields_of(row), score=score) for row, score in found or ()]
 
 
 @api.route("GET", N + "/examples")
@@ -91,7 +91,7 @@ async def list_examples(call: Call, query: ListExamples) -> Page[Example]:
     if query.scope and not page.items:
         await _explain_empty_scope(call, query.scope)
     shown = await call.services[Recall].shown([row.id for row in page.items])
-    return replace(page, items=shown).map(lambda row: Example(**_fields(row)))
+    return replace(page, items=shown).map(lambda row: Example(**fields_of(row)))
 
 
 @api.route("GET", N + "/examples/{id}")
@@ -126,10 +126,10 @@ async def list_descendants(call: Call) -> list[Descendant]:
 @api.route("GET", N + "/scopes")
 async def list_scopes(call: Call) -> list[ScopeSummary]:
     listed = await records.summarize_scopes(call.catalog, call.grant, call.namespace)
-    return [await _with_calibration(call, each) for each in listed]
+    return [await with_calibration(call, each) for each in listed]
 
 
-async def _with_calibration(call: Call, summary: ScopeSummary) -> ScopeSummary:
+async def with_calibration(call: Call, summary: ScopeSummary) -> ScopeSummary:
     if summary.offered - summary.verified == summary.examples:
         return summary
     calibration = await call.services[Recall].calibration(call.namespace, summary.scope)
@@ -141,7 +141,7 @@ async def set_scope(call: Call, body: SetScope) -> ScopeSummary:
     scope = inputs.validated(ListExamples, {"scope": call.request.match_info["scope"]}).scope or ""
     await records.set_scope(call.catalog, call.grant, call.namespace, scope, body)
     listed = await records.summarize_scopes(call.catalog, call.grant, call.namespace)
-    return await _with_calibration(call, next(each for each in listed if each.scope == scope))
+    return await with_calibration(call, next(each for each in listed if each.scope == scope))
 
 
 @api.route("GET", N + "/review")

@@ -77,7 +77,7 @@ def measure(tx: Transaction, selection: Selection, only: RunFilter, by: str, lim
     """Measures the sessions under each value of `by`. One counts under each value that its runs have."""
     [key], key_values, source, _ = run_stats.grouping(tx, selection, only, [by])
     verdict, for_verdict = run_lists.session_verdict(tx, only)
-    chosen = f"SELECT DISTINCT {key} AS key, {_SESSION}, {verdict} AS said {source.sql}"
+    chosen = f"SELECT DISTINCT {key} AS key, {_SESSION}, {verdict} AS said {source.sql} AND {key} IS NOT NULL"
     each = ", ".join(f"CAST({sql} AS DOUBLE PRECISION) AS its_{name}" for name, sql in _MEASURES.items())
     powers = ", ".join(f"count({x}), sum({x}), sum({x} * {x})" for x in map("its_{}".format, _MEASURES))
     rows = tx.rows_with(
@@ -85,10 +85,11 @@ def measure(tx: Transaction, selection: Selection, only: RunFilter, by: str, lim
         f", chosen AS ({chosen}) SELECT key, count(*), count(*) FILTER (WHERE estimated > 0), "
         f"count(*) FILTER (WHERE unpriced > 0), {powers} "
         f"FROM (SELECT key, estimated, unpriced, {each} FROM ({_summed(_SUMS)}) AS summed) AS measured "
-        "WHERE key IS NOT NULL GROUP BY key LIMIT ?",
+        "GROUP BY key LIMIT ?",
         *key_values,
         *for_verdict,
         *source.values,
+        *key_values,
         limit,
     )
     return [

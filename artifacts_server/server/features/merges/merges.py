@@ -5,8 +5,8 @@ What the target lacks is first copied to a quarantine, as if it had been pushed.
 
 import asyncio
 import stat
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -35,9 +35,11 @@ from artifacts_server.server.kernel.git.objects import ZERO_ID, GitObject, Kind,
 from artifacts_server.server.kernel.git.packs import PackedObject, PackFiles, SmallPack
 from artifacts_server.server.kernel.git.program import GitFailed
 from artifacts_server.server.kernel.git.quarantine import MissingObjects, Quarantine
+from artifacts_server.server.kernel.git.queries import Queries
 from artifacts_server.server.kernel.git.refs import BRANCHES, RefUpdate, name_to_text
 from artifacts_server.server.kernel.read import inspection
 from artifacts_server.server.kernel.read.content import Contents
+from artifacts_server.server.kernel.read.inspection import Chooser
 from artifacts_server.server.kernel.redaction.redactor import Redactor
 from artifacts_server.server.kernel.settings import Settings
 from artifacts_server.server.kernel.storage.object_reader import DraftReader, ObjectReader
@@ -46,7 +48,8 @@ from artifacts_server.server.kernel.write import named_refs
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.server.kernel.write.commits import new_commit, require_head
 from artifacts_server.server.kernel.write.file_edits import Edit
-from artifacts_server.wire.commits import CreateMerge, Merge, Outcome
+from artifacts_server.wire.commits import Conflicts, CreateMerge, Merge, Outcome
+from artifacts_server.wire.content import Diff, ReadDiff
 from artifacts_server.wire.runs import EXECUTION_TRAILER
 
 # The run that wrote a file is looked for this far back.
@@ -75,6 +78,7 @@ class _Job:
     workspace: Path = Path()
     """The quarantine."""
     fetched: SmallPack | PackFiles | None = None
+    is_preview: bool = False
 
 
 class _Plan(NamedTuple):
@@ -84,6 +88,16 @@ class _Plan(NamedTuple):
     entries: Sequence[object] = ()
     resolved: Resolved | None = None
     """The merged tree, whose objects include the new commit."""
+
+
+class Preview(NamedTuple):
+    """What a merge would do."""
+
+    outcome: Outcome
+    source_hash: str
+    conflicts: Conflicts | None
+    diff: Callable[[ReadDiff, Chooser], Awaitable[Diff]]
+    """Compares the target with the merge's result."""
 
 
 class Landed(NamedTuple):
@@ -131,6 +145,32 @@ class Merges:
             target_hash=None if plan.old == ZERO_ID else plan.old,
             dry_run=request.dry_run,
         )
+
+    @asynccontextmanager
+    async def preview(
+        self, address: Address, request: CreateMerge, tell: Callable[[str], None]
+    ) -> AsyncIterator[Preview]:
+        """Makes a merge in a quarantine, where it can be looked at until the context ends."""
+        storage = self._storage
+        merge_tree.require_support(storage.git)
+        job = await storage.catalog.read(lambda tx: self._authorise(tx, address, request, ()))
+        async with storage.folder.workspace() as job.workspace:
+            job.is_preview, job.fetched = True, await self._fetch(job) if job.needs_fetch else None
+            ours, attributes = await storage.catalog.read(lambda tx: self._target(tx, job))
+            async with storage.bare.open(job.repo) as folder:
+                plan = await self._plan_in_time(job, folder.path, ours, attributes)
+                if resolved := plan.resolved:
+                    await _quarantine_made(job, plan, resolved.objects)
+                    if resolved.kept_run_files:
+                        tell(_KEPT_RUN_FILES)
+                git = Queries(storage.git, folder.path, with_objects_of(job.workspace))
+                conflict = resolved.conflict if resolved else None
+                yield Preview(
+                    plan.outcome,
+                    job.theirs.commit,
+                    Conflicts.model_validate(conflict.result) if conflict else None,
+                    partial(inspection.compare, git, None if ours == ZERO_ID else ours, plan.new),
+                )
 
     async def _attempt(
         self, address: Address, request: CreateMerge, edits: Sequence[Edit]
@@ -289,7 +329,9 @@ class Merges:
         with DraftReader(tx, self._storage.packs, job.repo.id, merged.objects, fetched) as reader:
             run_files = RunFiles(OWN_FILES if runs else (), _likely_writers(tx, reader, job.repo, ours, runs))
             resolved = resolving.resolve(reader, merged, target, job.theirs, run_files, job.edits)
-            is_same = resolved.tree == reader.commit(ours).tree
+            if resolved.conflict and not job.is_preview:
+                raise resolved.conflict
+            is_same = not resolved.conflict and resolved.tree == reader.commit(ours).tree
         if any(each.describe().size > self._settings.max_file_bytes for each in resolved.objects):
             raise TooLarge.over("a merged file", self._settings.max_file_bytes, "MAX_FILE_BYTES")
         message = (
@@ -344,8 +386,7 @@ class Merges:
     ) -> SmallPack | PackFiles | None:
         """Packs just what the new commit needs, and has git check it."""
         git = self._storage.git
-        await in_thread((job.workspace / "pack").mkdir, exist_ok=True)
-        await in_thread(PackFiles(job.workspace / "pack" / f"pack-{plan.new}.pack").write, made)
+        await _quarantine_made(job, plan, made)
         await in_thread(folder.mkdir, exist_ok=True)
         known = [plan.old] if job.fetched or plan.outcome == "squashed" else [plan.old, job.theirs.commit]
         revisions = [plan.new, *(f"^{oid}" for oid in known)]
@@ -356,6 +397,12 @@ class Merges:
             raise InvalidInput(
                 f"git would refuse the merged files: {refusal}", pointer="/resolutions"
             ) from None
+
+
+async def _quarantine_made(job: _Job, plan: _Plan, made: Sequence[PackedObject]) -> None:
+    """Writes the objects that the merge made where git can see them."""
+    await in_thread((job.workspace / "pack").mkdir, exist_ok=True)
+    await in_thread(PackFiles(job.workspace / "pack" / f"pack-{plan.new}.pack").write, made)
 
 
 def _attributes(reader: ObjectReader, ours: str, theirs: str) -> Attributes:

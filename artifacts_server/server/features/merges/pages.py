@@ -1,11 +1,13 @@
 """The page that shows what a fork would merge into its parent."""
 
+import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from aiohttp import web
 
-from artifacts_server.errors import MergeConflict, NotFound, NotMergeable, Unsupported
+from artifacts_server.errors import NotFound, NotMergeable, Unsupported
 from artifacts_server.server.features.browsing import history, repos
 from artifacts_server.server.features.merges.merges import Merges
 from artifacts_server.server.kernel.web.visit import R, Visit, page
@@ -22,16 +24,16 @@ async def merge_page(visit: Visit) -> web.Response:
     if not (parent := await repos.parent_of(visit, fork)):
         raise NotFound("This repo is not a fork of one that your token covers")
     target = visit.address_of(parent.name)
-    values: dict[str, Any] = {"merge": None, "conflicts": None, "problem": "", "changes": None}
+    request = CreateMerge(source=ref, source_repo=fork.name, dry_run=True)
+    query, seconds = visit.query(ReadDiff, to=ref), visit.settings.query_seconds
+    values: dict[str, Any] = {"merge": None, "problem": "", "changes": None}
     try:
-        request = CreateMerge(source=ref, source_repo=fork.name, dry_run=True)
-        values["merge"] = await visit.services[Merges].merge(target, request, [], visit.tell)
-    except MergeConflict as conflict:
-        values["conflicts"] = conflict.result
+        async with visit.services[Merges].preview(target, request, visit.tell) as merge:
+            values["merge"] = merge
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    diff = partial(merge.diff, query)
+                    values["changes"] = await history.changes(visit, diff, target, visit.address)
     except (NotMergeable, NotFound, Unsupported) as refusal:
         values["problem"] = str(refusal)
-    if not values["problem"]:
-        compared = visit.query(ReadDiff, to=ref, source_repo=fork.name, merge_base=True, **{"from": "HEAD"})
-        with suppress(NotFound):  # The parent has no commit yet.
-            values["changes"] = await history.changes(visit, target, compared, fork)
     return await visit.show("merge", repo=fork, parent=parent, ref=ref, **values)

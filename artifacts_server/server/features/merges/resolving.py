@@ -41,12 +41,14 @@ class Resolved(NamedTuple):
     kept_run_files: bool
     needs_git: bool
     """Whether it makes a file such as `.gitmodules`, for which git has rules."""
+    conflict: MergeConflict | None
+    """The conflicts that remain. The tree then has their markers."""
 
 
 def resolve(
     reader: ObjectReader, merged: Merged, ours: Side, theirs: Side, run_files: RunFiles, edits: Sequence[Edit]
 ) -> Resolved:
-    """Applies the resolutions to git's merge, and raises `MergeConflict` if any conflict remains.
+    """Applies the resolutions to git's merge.
 
     `reader` must see `merged.objects`, to which this adds.
     """
@@ -65,8 +67,9 @@ def resolve(
             if name in roots[0]:
                 editor.put((name,), roots[0][name])
     touched = {path for edit in edits for path in (edit.path, edit.change.move_from and edit.source) if path}
-    if remaining := {path: each for path, each in conflicts.items() if not _is_settled(path, each, touched)}:
-        raise _report(reader, editor, remaining, ours, theirs)
+    remaining = {path: each for path, each in conflicts.items() if not _is_settled(path, each, touched)}
+    conflict = _report(reader, editor, remaining, ours, theirs) if remaining else None
+    edits = () if conflict else edits
     given, edits = edits, [edit for edit in edits if not _takes_a_side(editor, conflicts, edit)]
     tree = merged.tree
     if kept or len(edits) < len(given):
@@ -77,9 +80,8 @@ def resolve(
         merged.objects.update((each.id, each) for each in packed)
     needed, entries = _reached(tree, merged.objects)
     special = [(name, entry) for name, entry in entries if name_rules.may_be_special(name)]
-    return Resolved(
-        tree, needed, kept, any(all(root.get(name) != entry for root in roots) for name, entry in special)
-    )
+    needs_git = any(all(root.get(name) != entry for root in roots) for name, entry in special)
+    return Resolved(tree, needed, kept, needs_git, conflict)
 
 
 def _written_by_runs(

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -12,8 +12,7 @@ from artifacts_server.errors import NotFound
 from artifacts_server.server.features.judgements.sql.judgements import Judgement
 from artifacts_server.server.features.runs import history, queries
 from artifacts_server.server.features.runs.details import Tagging
-from artifacts_server.server.features.runs.overview import Sums
-from artifacts_server.server.features.runs.queries import RunQueries, Tell
+from artifacts_server.server.features.runs.queries import RunQueries, Sums, Tell
 from artifacts_server.server.features.runs.shown import ShownRun
 from artifacts_server.server.features.runs.sql import run_lists, run_sessions, runs
 from artifacts_server.server.features.runs.sql.run_lists import END, RunFilter
@@ -21,9 +20,12 @@ from artifacts_server.server.features.runs.sql.run_sessions import Session
 from artifacts_server.server.features.runs.sql.runs import Run
 from artifacts_server.server.features.text_search import search_terms
 from artifacts_server.server.features.text_search.search_terms import Excerpt
+from artifacts_server.server.kernel.auth.access import Address
 from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.server.kernel.catalog.repos import Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.read import content
+from artifacts_server.server.kernel.read.content import Contents
 from artifacts_server.server.kernel.storage.object_reader import ObjectReader
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.wire.base import Cursor
@@ -41,6 +43,9 @@ class BrowseRuns(ListRuns, InRepo):
     """The query of a page's list. Its extra filters let a list hold exactly what a plot counted."""
 
     lacks: str | None = Field(None, pattern=shaped(r"^(model|label:[^\x00]{1,256})$", "model or label:KEY"))
+    calls_are: Literal["connector", "method"] | None = None
+    compare: str | None = Field(None, max_length=512)
+    """The run with which each listed one can be compared, as `repo@commit`."""
     once: bool = False
     """Whether to leave out rollbacks, and the copies of a run that forks hold."""
     newer: Cursor | None = None
@@ -66,9 +71,11 @@ class Story(NamedTuple):
 
     steps: list[ShownRun]
     """One page of the session's steps."""
-    sums: Sums
+    sums: Sums | None
     judgement: Judgement | None
     """The judgement that decides the session's verdict."""
+    answer: str | None = None
+    """Its last answer, where that may be on a later page."""
 
 
 class Browsing:
@@ -78,7 +85,7 @@ class Browsing:
     async def listing(self, grant: Grant, selection: Selection, query: BrowseRuns, tell: Tell) -> Listing:
         after, before = queries.position_of(query.newer), queries.position_of(query.cursor)
         only = await self._queries.prepared(grant, selection, query, tell, needs_details=bool(query.lacks))
-        only = only._replace(lacks=query.lacks)
+        only = only._replace(lacks=query.lacks, calls_are=query.calls_are)
         if query.once:
             only = only._replace(once_among=grant.selection(selection.namespace), with_rollbacks=False)
 
@@ -134,12 +141,30 @@ class Browsing:
             rows = run_lists.page(tx, selection, only, None, STEPS_PER_PAGE, oldest_first=True, offset=offset)
             if not rows:
                 raise NotFound("Session not found" if page == 1 else "The session has no such page")
-            sums, repo_id = Sums.from_groups(queries.grouped(tx, selection, only, [])), selection.repo_id
+            sums, repo_id = (
+                Sums.from_groups(queries.grouped(tx, selection, only, [], with_sessions=False)),
+                selection.repo_id,
+            )
             steps = run_sessions.steps(tx, Session(repo_id, query.session or "")) if repo_id else []
             deciding = run_sessions.deciding_judgement(tx, repo_id or "", steps)
-            return Story([self._shown(tx, run) for run in rows], sums, deciding)
+            last = (
+                run_lists.page(tx, selection, only, None, STEPS_PER_PAGE)
+                if offset + len(rows) < sums.runs
+                else []
+            )
+            answer = next(filter(None, (history.summary(run).answer for run in last)), None)
+            return Story([self._shown(tx, run) for run in rows], sums, deciding, answer)
 
         return await self._storage.catalog.read(read)
+
+    async def story_of_run(self, address: Address, execution_id: str) -> Story:
+        """Tells of a run that is a session of its own."""
+
+        def read(contents: Contents) -> Story:
+            [run] = self._tagging.completed(contents.tx, [history.find(contents, execution_id)])
+            return Story([self._shown(contents.tx, run)], None, run.judgement)
+
+        return await content.read(self._storage, address.get, read)
 
     def _shown(self, tx: Transaction, run: Run) -> ShownRun:
         with ObjectReader(tx, self._storage.packs, run.repo_id) as reader:

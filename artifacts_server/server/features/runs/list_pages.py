@@ -1,5 +1,6 @@
 """Lists of runs, and a session as one story."""
 
+from collections.abc import Set
 from typing import Any
 
 from aiohttp import web
@@ -7,7 +8,7 @@ from aiohttp import web
 from artifacts_server.errors import InvalidInput, NotFound
 from artifacts_server.server.features.browsing import repos
 from artifacts_server.server.features.judgements.judging import Judging
-from artifacts_server.server.features.runs import browsing, details, history
+from artifacts_server.server.features.runs import browsing, history
 from artifacts_server.server.features.runs.browsing import BrowseRuns, Browsing
 from artifacts_server.server.features.runs.pages import verdict_of
 from artifacts_server.server.features.runs.queries import RunQueries
@@ -43,9 +44,7 @@ async def session_page(visit: Visit) -> web.Response:
     story = await visit.services[Browsing].story(
         visit.grant, selection, RunFilters(session=query.session), query.page, visit.tell
     )
-    return await visit.show(
-        "session", has_failed=details.has_failed, query=query, story=story, per_page=browsing.STEPS_PER_PAGE
-    )
+    return await visit.show("session", query=query, story=story, per_page=browsing.STEPS_PER_PAGE)
 
 
 @routes.post(N + "/_session")
@@ -79,13 +78,18 @@ async def repo_runs_page(visit: Visit) -> web.Response:
     return await _list(visit, await visit.address.read(visit.catalog))
 
 
+def typed_filters(visit: Visit, known: Set[str]) -> dict[str, list[str]]:
+    """Gives a list's filters as they were typed, and tells of any that it does not know."""
+    for name in (unknown := visit.given(*known)):
+        visit.tell(f"Ignored '{name[:64]}', which is not a filter of this list.")
+    return visit.given("cursor", "newer", *unknown)
+
+
 async def _list(visit: Visit, repo: Repo | None) -> web.Response:
     """Shows a list of runs. A filter that is wrong stays in its field, to be mended there."""
     values: dict[str, Any] = await repos.heading(visit, repo) if repo else {"repo": None}
     known = BrowseRuns.model_fields.keys() - ({"repo"} if repo else set())
-    for name in visit.given(*known):
-        visit.tell(f"Ignored '{name[:64]}', which is not a filter of this list.")
-    values["filters"] = visit.given("cursor", "newer", *visit.given(*known))
+    values["filters"] = typed_filters(visit, known)
     try:
         query = visit.query(BrowseRuns)
         only_in = repo.name if repo else query.repo

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from artifacts_server.errors import InvalidInput
 from artifacts_server.server.features.examples import records
-from artifacts_server.server.features.examples.methods import Methods
+from artifacts_server.server.features.examples.recall.recall import Recall
 from artifacts_server.server.features.examples.sql import examples
 from artifacts_server.server.features.judgements.judging import Judging, Ruling
-from artifacts_server.server.features.runs import details, history
+from artifacts_server.server.features.runs import history
 from artifacts_server.server.features.runs.details import Tagging
 from artifacts_server.server.features.runs.run_facts import CITED_COMMIT
 from artifacts_server.server.features.runs.shown import ShownRun
@@ -49,7 +49,7 @@ def _shown(visit: Visit, contents: Contents, name: str) -> ShownRun:
     return ShownRun(contents.tx, contents.objects, run, MAX_READ_BYTES)
 
 
-@routes.get(R + "/runs/{run}")
+@routes.get(R + "/runs/{run:[^/]+}")
 @page
 async def run_page(visit: Visit) -> web.Response:
     query = visit.query(_Calls)
@@ -76,14 +76,16 @@ async def run_page(visit: Visit) -> web.Response:
 
     values = await content.read(visit.storage, visit.address.get, read)
     run, base, repo = values["run"], values["base"], values["repo"]
+    ids = [*values["offered"], *(each for _, own, _ in values["shown"] for each in own)]
+    values["examples"] = {
+        each.id: each for each in await visit.services[Recall].shown(ids, with_confidence=False)
+    }
     has_diff = base and run.row.status != "rolled_back"
     diff = await _code_diff(visit, (repo, base), (repo, run), context=3) if has_diff else None
-    return await visit.show(
-        "run", has_failed=details.has_failed, diff=diff, query=query, per_page=CALLS_PER_PAGE, **values
-    )
+    return await visit.show("run", diff=diff, query=query, per_page=CALLS_PER_PAGE, **values)
 
 
-@routes.post(R + "/runs/{run}")
+@routes.post(R + "/runs/{run:[^/]+}")
 @page
 async def judge_run_page(visit: Visit) -> web.Response:
     await visit.count_write()
@@ -105,8 +107,10 @@ def verdict_of(visit: Visit) -> Ruling:
 @routes.get(N + "/_compare")
 @page
 async def compare_page(visit: Visit) -> web.Response:
-    if len(names := visit.request.query.getall("run", [])) != 2:
-        raise InvalidInput(f"Go back and tick two runs to compare, not {len(names)}")
+    if len(names := visit.request.query.getall("run", [])) == 1:
+        return visit.redirect(visit.namespace, "_runs", compare=names[0][:512])
+    if len(names) != 2:
+        raise InvalidInput(f"Go back and tick one or two runs to compare, not {len(names)}")
 
     async def read(name: str) -> tuple[Repo, ShownRun]:
         repo, _, run = name.partition("@")
@@ -118,9 +122,7 @@ async def compare_page(visit: Visit) -> web.Response:
         [await read(name) for name in names], key=lambda each: (each[1].row.at, each[1].row.seq)
     )
     diff = await _code_diff(visit, old, new, context=listings.MAX_LINES)
-    return await visit.show(
-        "compare", has_failed=details.has_failed, pair=(old[1], new[1]), diff=diff, per_page=CALLS_PER_PAGE
-    )
+    return await visit.show("compare", pair=(old[1], new[1]), diff=diff, per_page=CALLS_PER_PAGE)
 
 
 async def _code_diff(
@@ -160,7 +162,7 @@ def _calls(run: ShownRun, query: _Calls, opened: int | None) -> dict[str, Any]:
 
 
 def _relatives(contents: Contents, visit: Visit, run: Run, cited: list[tuple[str, str]]) -> dict[str, Any]:
-    """Gathers the examples that a run was shown, its own examples, and the runs that were shown it.
+    """Gathers the ids of the examples that a run was shown and of its own, and the runs that were shown it.
 
     Of a run that the token does not cover, only what the trailer itself says is shown.
     """
@@ -169,15 +171,15 @@ def _relatives(contents: Contents, visit: Visit, run: Run, cited: list[tuple[str
     def covered(each: Run) -> bool:
         return grant.covers(namespace, each.repo_name, each.repo_id)
 
-    def offered(each: Run) -> list[examples.Example]:
-        found = records.of_commit(tx, grant, each.repo_id, each.sha)[:MAX_RELATIVES]
-        return visit.services[Methods].shown(tx, found)
+    def offered(each: Run) -> list[str]:
+        return [
+            example.id for example in records.of_commit(tx, grant, each.repo_id, each.sha)[:MAX_RELATIVES]
+        ]
 
     parents = lineage.parents(tx, run)[:MAX_RELATIVES]
-    shown = [(each if covered(each) else None, offered(each), each.sha) for each in parents]
+    shown = [(each if covered(each) else None, offered(each)[:1], each.sha) for each in parents]
     outlasting = examples.by_ids(tx, lineage.expired_parents(tx, run)[:MAX_RELATIVES])
-    covered_examples = [each for each in outlasting if grant.covers_examples(each.scope)]
-    shown += [(None, [each], each.sha) for each in visit.services[Methods].shown(tx, covered_examples)]
+    shown += [(None, [each.id], each.sha) for each in outlasting if grant.covers_examples(each.scope)]
     shown = [each for each in shown if each[0] or each[1]]
     children = [each for each in lineage.children(tx, run.repo_id, run.sha) if covered(each)]
     return {

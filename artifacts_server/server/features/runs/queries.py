@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -40,6 +40,30 @@ Tell = Callable[[str], None]
 
 _TAG_FILTERS: tuple[Kind, ...] = ("session", "model", "called", "failed_in", "error")
 _PERIOD_FORMATS = {"hour": "%Y-%m-%dT%H:00Z", "day": "%Y-%m-%d"}
+
+
+class Sums(NamedTuple):
+    """The figures that a page shows of some runs."""
+
+    runs: int
+    failed: int
+    failed_calls: int
+    with_failed_calls: int
+    right: int
+    wrong: int
+    input_tokens: int
+    output_tokens: int
+    estimated: int
+    unpriced: int
+    cost_usd: float | None
+    median_ms: float | None
+
+    @classmethod
+    def from_groups(cls, groups: Sequence[Group]) -> "Sums":
+        costs = [group.cost_usd for group in groups if group.cost_usd is not None]
+        durations = ",".join(group.durations_us for group in groups if group.durations_us)
+        added = (sum([getattr(group, name) for group in groups]) for name in cls._fields[:-2])
+        return cls._make([*added, sum(costs) if costs else None, median_and_p95_ms(durations)[0]])
 
 
 class RunQueries:

@@ -21,6 +21,8 @@ from artifacts_server.wire.runs import STEP
 
 
 class ShownRun:
+    has_failed = staticmethod(details.has_failed)
+
     def __init__(self, tx: Transaction, reader: ObjectReader, run: Run, max_file_bytes: int) -> None:
         files = RunFiles(reader, run.sha)
         code_file = CODE_FILES[files.language or "js"]
@@ -45,6 +47,15 @@ class ShownRun:
     def call(self, number: int) -> dict[str, Any]:
         found = json_or_text(self.call_lines[number])
         return found if isinstance(found, dict) else {"result": found}
+
+    @cached_property
+    def calls(self) -> list[int]:
+        """The numbers of the log's entries that are calls, and not the steps that a program saved."""
+        return [
+            number
+            for number, line in enumerate(self.call_lines)
+            if STEP.encode() not in line or self.call(number).get("connector") != STEP
+        ]
 
     @cached_property
     def failed_calls(self) -> list[int]:

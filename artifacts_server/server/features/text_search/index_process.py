@@ -26,6 +26,7 @@ BATCH_BYTES = 2 << 20
 NICENESS = 10
 
 _CONTEXT = re.compile(rf"(?m)^{CONTEXT_TRAILER}: (.*)")
+_OWN_TRAILER_KEY = re.compile(r"(?m)^Codemode-[A-Za-z]+:")
 
 Sources = dict[bytes, bytes]
 """A run's files by name, and its message under none. A damaged run has nothing."""
@@ -88,6 +89,7 @@ class Indexer:
                 text = search_terms.json_as_text(text)
             elif not name:
                 text = _CONTEXT.sub(lambda line: search_terms.json_as_text(line[1]), text)
+                text = _OWN_TRAILER_KEY.sub("", text)
             texts.append(self._redactor.text(text) if row.pushed else text)
         terms, is_whole = search_terms.of_texts(texts)
         if not sources or not is_whole or max(map(len, sources.values())) > INDEXED_BYTES_PER_FILE:

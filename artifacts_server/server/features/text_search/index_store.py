@@ -17,7 +17,8 @@ from artifacts_server.server.kernel.storage.sqlite.database import (
 )
 
 # Raise it when runs get other terms or the tables change, and every server builds its index anew.
-FORMAT = 1
+# A cluster needs a migration that empties `run_texts` and queues every run.
+FORMAT = 2
 MERGED_PAGES = 500
 WIPE_WAIT_MS = 5000
 

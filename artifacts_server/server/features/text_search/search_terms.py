@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import chain, filterfalse, pairwise
 from typing import NamedTuple
 
+import msgspec
 import regex
 from Stemmer import Stemmer
 
@@ -46,6 +47,7 @@ _CAMEL_CASE = re.compile(
 )
 _HUMP = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ESCAPED_STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"')
 _TAGGED_BYTES = re.compile(rf'"{BINARY_TAG}": ?"\w+",\s*"data": ?"([A-Za-z0-9+/=]*+)"')
 _CALL = re.compile(r'"connector":"([^"\\]{1,256})","method":"([^"\\]{1,256})"')
@@ -59,8 +61,11 @@ class Terms(NamedTuple):
     is_whole: bool
 
 
-def json_as_text(source: str) -> str:
-    """Makes JSON searchable: unescapes its strings, and adds each call's name as a program would spell it."""
+def json_as_text(source: str, *, with_own_keys: bool = False) -> str:
+    """Makes a record's JSON searchable: drops the record's own keys, and unescapes its strings.
+
+    It adds each call's name as a program would spell it.
+    """
 
     def unescaped(match: re.Match[str]) -> str:
         with suppress(ValueError):
@@ -74,9 +79,25 @@ def json_as_text(source: str) -> str:
 
     source = _TAGGED_BYTES.sub(decoded, source) if BINARY_TAG in source else source
     calls = " ".join(f"{connector}.{method}" for connector, method in _CALL.findall(source))
-    # Every call has this key, and would be found by either of its words.
-    source = source.replace('"requiresApproval":', "")
+    source = source if with_own_keys else _without_own_keys(source)
     return f"{calls}\n{_ESCAPED_STRING.sub(unescaped, source) if chr(92) in source else source}"
+
+
+def _without_own_keys(source: str) -> str:
+    """Keeps the values of an object, or of one on each line. Every run has their keys, except `error`."""
+
+    def values(text: str) -> str:
+        return " ".join(
+            values(str(value, "utf-8"))
+            if key == "usage"
+            else f"{'error ' * (key == 'error')}{str(value, 'utf-8')}"
+            for key, value in _FIELDS.decode(text).items()
+        )
+
+    for parts in ([source], source.split("\n")):
+        with suppress(msgspec.MsgspecError, UnicodeError, RecursionError):
+            return "\n".join(values(each) for each in parts if each)
+    return source
 
 
 def of_texts(texts: Iterable[str]) -> Terms:
@@ -200,8 +221,8 @@ def _places(run: ShownRun) -> Iterator[tuple[str, int | None, str]]:
         return ((place, call, piece[0]) for piece in _PIECE.finditer(text))
 
     for number, line in enumerate(run.call_lines):
-        yield from split("call", json_as_text(line.decode("utf-8", "replace")), number)
-    yield from split("outcome", json_as_text(js_json.compact(run.outcome)))
+        yield from split("call", json_as_text(line.decode("utf-8", "replace"), with_own_keys=True), number)
+    yield from split("outcome", json_as_text(js_json.compact(run.outcome), with_own_keys=True))
     yield from split("code", run.code.decode("utf-8", "replace"))
     for value in (run.summary.intent, *(getattr(run.summary, name) for name in FIELDS)):
         yield from split("context", str(value or ""))

@@ -32,13 +32,15 @@ class TokenForms:
             minter, honoured = credentials.confirmed(tx, grant), self._passes.verify(tx, form, _PURPOSE)
             if not honoured or honoured[0].token_id != minter.token_id:
                 raise Conflict("That form is out of date, so nothing was minted. Send it again")
-            draft = Draft(honoured[1]["id"], honoured[1]["nonce"])
+            # The token's digest then tells whether every field is as it was.
+            nonce = credentials.digest(
+                f"{honoured[1]['nonce']} {namespace.lower()} {request.model_dump_json()}"
+            )
+            draft = Draft(honoured[1]["id"], nonce[:16].hex())
             if not (token := token_rows.get(tx, draft.id)):
                 return tokens.mint_within(tx, minter, key, namespace, request, draft)
-            asked = token._replace(scope=request.scope, examples=[*dict.fromkeys(request.examples)])
-            again = tokens.with_secret(asked, key, draft)
-            is_same = (token.pattern.lower(), token.label) == (request.repo.lower(), request.label)
-            if not is_same or again.token != token or token.state(now_ms()) != "active":
+            again = tokens.with_secret(token, key, draft)
+            if again.token != token or token.state(now_ms()) != "active":
                 raise Conflict(
                     f"That form has already minted the token {token.id}. Send it again for another"
                 )

@@ -38,11 +38,8 @@ def count(tx: Transaction, repo_id: str) -> int:
     return int(tx.value("SELECT count(*) FROM refs WHERE repo_id = ?", repo_id))
 
 
-def name_at(tx: Transaction, repo_id: str, place: int) -> bytes | None:
-    name: bytes | None = tx.value(
-        "SELECT name FROM refs WHERE repo_id = ? ORDER BY name LIMIT 1 OFFSET ?", repo_id, place
-    )
-    return name
+def names(tx: Transaction, repo_id: str) -> list[bytes]:
+    return [name for (name,) in tx.rows("SELECT name FROM refs WHERE repo_id = ? ORDER BY name", repo_id)]
 
 
 def in_ranges(tx: Transaction, ranges: Iterable[tuple[str, bytes, bytes]]) -> list[tuple[str, bytes, str]]:

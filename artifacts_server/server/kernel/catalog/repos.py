@@ -150,8 +150,13 @@ def forget_name(tx: Transaction, repo_id: str, name: str) -> None:
     tx.run("DELETE FROM former_names WHERE repo_id = ? AND name = ?", repo_id, name)
 
 
-def _matching(selection: Selection, search: str) -> tuple[str, list[object]]:
+def _matching(
+    tx: Transaction, selection: Selection, search: str, in_descriptions: bool
+) -> tuple[str, list[object]]:
     where, values = selection.condition()
+    if search and in_descriptions:
+        holds, pattern = tx.holding("name || ' ' || coalesce(description, '')", search)
+        return f"{where} AND {holds}", [*values, pattern]
     if search:
         return rf"{where} AND name LIKE ? ESCAPE '\'", [*values, f"%{_literal(search)}%"]
     return where, values
@@ -162,6 +167,7 @@ def page(
     selection: Selection,
     *,
     search: str,
+    in_descriptions: bool = False,
     sort: RepoOrder,
     descending: bool,
     after: tuple[int | str, str] | None,
@@ -172,7 +178,7 @@ def page(
 
     Those that were never pushed to come last. `after` is the sort value and id of the last repo seen.
     """
-    where, values = _matching(selection, search)
+    where, values = _matching(tx, selection, search, in_descriptions)
     key = sort if descending or sort != "last_push_at" else f"coalesce(nullif(last_push_at, 0), {1 << 62})"
     if after:
         value = after[0] if key == sort else after[0] or 1 << 62
@@ -190,10 +196,10 @@ def after(tx: Transaction, selection: Selection, name: str, limit: int) -> list[
     return [Repo(*row) for row in tx.rows(sql, *values, name, limit)]
 
 
-def count(tx: Transaction, selection: Selection, search: str = "") -> int:
+def count(tx: Transaction, selection: Selection, search: str = "", in_descriptions: bool = False) -> int:
     if selection == Selection(selection.namespace) and not search:
         return tx.value("SELECT repo_count FROM namespaces WHERE name = ?", selection.namespace) or 0
-    where, values = _matching(selection, search)
+    where, values = _matching(tx, selection, search, in_descriptions)
     return int(tx.value(f"SELECT count(*) FROM repos WHERE {where}", *values))
 
 

@@ -73,8 +73,8 @@ def page(
     values = [selection.namespace, selection.repo_id or like(selection.pattern)]
     if search:
         described = "pattern || ' ' || id || ' ' || minted_by || ' ' || coalesce(label, '')"
-        where += f" AND (instr(lower({described}), lower(?)) > 0 OR instr(coalesce(label, ''), ?) > 0)"
-        values += [search, search]
+        holds, pattern = tx.holding(described, search)
+        where, values = f"{where} AND {holds}", [*values, pattern]
     order = f"({_ACTIVE.format(now=now)}) DESC, id DESC"
     rows = tx.rows(f"{_SELECT} WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?", *values, limit, offset)
     return [_token(row) for row in rows], tx.value(f"SELECT count(*) FROM tokens WHERE {where}", *values)

@@ -1,5 +1,7 @@
 """What the catalog's queries run in. They are written in the SQL that SQLite and PostgreSQL share."""
 
+import glob
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager, nullcontext
@@ -114,6 +116,20 @@ class Transaction(ABC):
     def value(self, sql: str, *values: object) -> Any:
         row = self.row(sql, *values)
         return row[0] if row else None
+
+    def holding(self, column: str, text: str) -> tuple[str, str]:
+        """Gives the SQL that finds a text in any case, and its value. SQL's own `lower` knows only ASCII."""
+
+        def cases(letter: str) -> str:
+            if (
+                len(found := {each for each in (letter, letter.lower(), letter.upper()) if len(each) == 1})
+                > 1
+            ):
+                return f"[{''.join(found)}]"
+            return glob.escape(letter) if self.is_sqlite else re.escape(letter)
+
+        pattern = "".join(map(cases, text))
+        return (f"({column}) GLOB ?", f"*{pattern}*") if self.is_sqlite else (f"({column}) ~ ?", pattern)
 
     def among(self, query: str) -> str:
         """Builds `IN (query)`, in a form where the query runs once and its results are looked up."""

@@ -25,6 +25,7 @@ _CONFIG = {
 }
 _RAW = re.compile(rb":\d+ \d+ (\w+) (\w+) (?:R\d+\0([^\0]*)|([A-Z]))\0([^\0]*)\0")
 _COUNTS = re.compile(rb"(\d+|-)\t(\d+|-)\t(?:\0[^\0]*\0)?[^\0]*\0")
+_BLAMED = re.compile(rb"(?m)^([0-9a-f]{40}) \d+ (\d+) (\d+)$")
 _MATCH_START = re.compile(rb"\w{40}:([^\0]*)\0(\d+)\0")
 
 
@@ -104,13 +105,22 @@ class Queries:
     async def blob_patch(self, old: str, new: str, context: int) -> tuple[bytes, bool]:
         return await self._collected("diff", "--text", f"--unified={context}", old, new, "--")
 
-    async def commits(self, tip: str, offset: int, limit: int) -> list[str]:
-        """Lists a page of all that `tip` reaches, merged branches included, in the order of `git log`."""
-        listed, _ = await self._collected("rev-list", f"--skip={offset}", f"--max-count={limit}", tip)
+    async def commits(self, tip: str, path: TreePath, offset: int, limit: int) -> list[str]:
+        """Lists a page of `git log`, which includes merged branches. A path keeps those that changed it."""
+        page = f"--skip={offset}", f"--max-count={limit}"
+        listed, _ = await self._collected("rev-list", *page, tip, "--", *_pathspecs(path))
         return listed.decode().split()
 
     async def count_commits(self, tip: str, at_most: int) -> int:
         return int((await self._collected("rev-list", "--count", f"--max-count={at_most}", tip))[0])
+
+    async def blame(self, commit: str, path: TreePath) -> list[tuple[int, int, str]]:
+        """Gives each range of a file's lines, in order: its first line, its length and its commit."""
+        options = "--incremental", "--no-textconv"
+        output, cut = await self._collected("blame", *options, commit, "--", b"/".join(path))
+        if cut:
+            raise TooLarge.over("the blame of this file", MAX_DIFF_BYTES)
+        return sorted((int(line), int(length), oid.decode()) for oid, line, length in _BLAMED.findall(output))
 
     async def _diff(self, old: str, new: str, paths: Sequence[TreePath], *options: str) -> tuple[bytes, bool]:
         return await self._collected(

@@ -4,7 +4,7 @@ import re
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, starmap
 from typing import NamedTuple, Self, TypeVar
 
 from artifacts_server.errors import InvalidInput, NotFound, TooLarge
@@ -205,16 +205,20 @@ async def log(storage: Storage, address: access.Address, query: wire.ReadLog) ->
         return []
 
     def walk(contents: Contents) -> list[wire.Commit]:
-        commits, size = [], 0
         end = offset + min(query.limit, wire.MAX_LOG_COMMITS)
-        for oid, commit in islice(contents.first_parents(start), offset, end):
-            size += len(commit.message)
-            if size > MAX_LOG_BYTES:
-                raise TooLarge.over("the text of so many commits", MAX_LOG_BYTES)
-            commits.append(to_wire(oid, commit))
-        return commits
+        return within_log_limit(starmap(to_wire, islice(contents.first_parents(start), offset, end)))
 
     return await read(storage, lambda tx: access.latest(tx, repo), walk)
+
+
+def within_log_limit(commits: Iterable[wire.Commit]) -> list[wire.Commit]:
+    """Collects commits, and refuses as soon as their messages are too long together."""
+    collected, size = [], 0
+    for commit in commits:
+        if (size := size + len(commit.message)) > MAX_LOG_BYTES:
+            raise TooLarge.over("the text of so many commits", MAX_LOG_BYTES)
+        collected.append(commit)
+    return collected
 
 
 def to_wire(oid: str, commit: Commit) -> wire.Commit:

@@ -74,7 +74,7 @@ def _shallow_roots(tx: Transaction, storage: Storage, repo: Repo, other: Repo) -
 
 
 @asynccontextmanager
-async def _queries(
+async def queries(
     storage: Storage, repo: Repo, what: str, seconds: float, other: Repo | None = None
 ) -> AsyncIterator[Queries]:
     try:
@@ -82,7 +82,8 @@ async def _queries(
             yield Queries(storage.git, *both)
     except TimeoutError:
         raise TooLarge(
-            f"the {what} took more than the limit of {seconds:g} s (ARTIFACTS_QUERY_SECONDS): give it a path"
+            f"the {what} took more than the limit of {seconds:g} s (ARTIFACTS_QUERY_SECONDS)"
+            + ": give it a path" * (what not in ("log", "blame"))
         ) from None
 
 
@@ -103,19 +104,32 @@ async def diff(
         return contents.repo, source, old, new
 
     repo, source, old, new = await content.read(storage, address.get, ends)
-    async with _queries(storage, repo, "diff", seconds, source) as git:
+    async with queries(storage, repo, "diff", seconds, source) as git:
         if query.merge_base and not (old := old and await git.merge_base(old, new)):
             raise NotMergeable("those two have no commit in common", pointer="/merge_base")
-        compared = (old or EMPTY_TREE.id, new)
-        changes = await git.changes(*compared, path)
-        files = await in_thread(lambda: [_changed_file(change) for change in changes])
-        wanted = [*map(paths.split, await choose(files))] if choose else [path] * query.patch
-        patch, truncated = await git.patch(*compared, wanted, query.context) if wanted else (None, False)
+        return await compare(git, old, new, query, choose)
+
+
+async def compare(
+    git: Queries, old: str | None, new: str, query: wire.ReadDiff, choose: Chooser | None
+) -> wire.Diff:
+    """Diffs two commits or trees. With `choose`, which is for a page, a path also finds its other name."""
+    path, compared = paths.split(query.path), (old or EMPTY_TREE.id, new)
+    changes = await git.changes(*compared, path)
+    if choose and path and [each.letter for each in changes] in (["A"], ["D"]):
+        with suppress(TooLarge):
+            named = changes[0].path
+            changes = [
+                each for each in await git.changes(*compared, ()) if named in (each.path, each.old_path)
+            ]
+    files = await in_thread(lambda: [_changed_file(change) for change in changes])
+    wanted = [*map(paths.split, await choose(files))] if choose else [path] * query.patch
+    patch, truncated = await git.patch(*compared, wanted, query.context) if wanted else (None, False)
     return wire.Diff(
         from_hash=old,
         to_hash=new,
         files=files,
-        patch=None if patch is None else patch.decode("utf-8", "replace"),
+        patch=None if patch is None else patch.decode("utf-8", "backslashreplace"),
         truncated=truncated,
     )
 
@@ -124,22 +138,9 @@ async def blob_patch(
     storage: Storage, old: tuple[Repo, str], new: tuple[Repo, str], context: int, seconds: float
 ) -> tuple[str, bool]:
     """Compares two blobs, each given with its repo. Returns the hunks, and whether they were cut short."""
-    async with _queries(storage, old[0], "diff", seconds, new[0]) as git:
+    async with queries(storage, old[0], "diff", seconds, new[0]) as git:
         patch, is_cut = await git.blob_patch(old[1], new[1], context)
-    return patch[patch.find(b"\n@@") + 1 :].decode("utf-8", "replace"), is_cut
-
-
-async def whole_log(
-    storage: Storage, address: Address, query: wire.ReadLog, most_counted: int, seconds: float
-) -> tuple[list[wire.Commit], int]:
-    """Lists commits, and counts them. Unlike Artifacts' log, it includes those of merged branches."""
-    repo, tip, _ = await locate(storage, address, query.ref, ())
-    async with _queries(storage, repo, "log", seconds) as git:
-        ids, total = (
-            await git.commits(tip, query.offset, query.limit),
-            await git.count_commits(tip, most_counted),
-        )
-    return await content.read(storage, address.get, lambda found: [*map(found.commit, ids)]), total
+    return patch[patch.find(b"\n@@") + 1 :].decode("utf-8", "backslashreplace"), is_cut
 
 
 def _changed_file(change: FileChange) -> wire.ChangedFile:
@@ -161,7 +162,7 @@ async def grep(storage: Storage, address: Address, query: wire.Grep, seconds: fl
     repo, commit, entry = await locate(storage, address, query.ref, path)
     query.include = query.include if entry.is_folder else ""
     matches: list[wire.GrepMatch] = []
-    async with _queries(storage, repo, "search", seconds) as git:
+    async with queries(storage, repo, "search", seconds) as git:
         options = query.model_dump(include={"include", "fixed", "ignore_case"})
         async with aclosing(git.grep(commit, query.pattern, path, **options)) as found:
             async for file, line, text in found:
@@ -178,7 +179,7 @@ async def date_entries(
     """Sets each entry's `modified` to the time of the last commit that changed it."""
     repo, commit, _ = await locate(storage, address, revision, ())
     entries = {name_from_text(entry.path): entry for entry in listing.entries}
-    async with _queries(storage, repo, "search for dates", seconds) as git:
+    async with queries(storage, repo, "search for dates", seconds) as git:
         found = await git.last_changes(commit, paths.split(listing.path), set(entries))
     for path, changed_at in found.items():
         entries[path].modified = commit_datetime(changed_at)

@@ -81,7 +81,9 @@ def require_free(tx: Transaction, address: Address) -> None:
 
 
 @reading
-def list_repos(tx: Transaction, grant: Grant, namespace: str, query: ListRepos) -> Page[Repo]:
+def list_repos(
+    tx: Transaction, grant: Grant, namespace: str, query: ListRepos, in_descriptions: bool = False
+) -> Page[Repo]:
     selection = grant.selection(namespace)
     ordering = f"{query.sort} {query.direction}"
     after = cursors.position(query.cursor, ordering, str if query.sort == "name" else int)
@@ -89,6 +91,7 @@ def list_repos(tx: Transaction, grant: Grant, namespace: str, query: ListRepos) 
         tx,
         selection,
         search=query.search,
+        in_descriptions=in_descriptions,
         sort=query.sort,
         descending=query.direction == "desc",
         after=after,
@@ -100,7 +103,9 @@ def list_repos(tx: Transaction, grant: Grant, namespace: str, query: ListRepos) 
     )
     if cursor and not query.page:
         return Page(items, query.limit, cursor)
-    return Page(items, query.limit, cursor, query.page or 1, repos.count(tx, selection, query.search))
+    return Page(
+        items, query.limit, cursor, query.page or 1, repos.count(tx, selection, query.search, in_descriptions)
+    )
 
 
 def _updated(tx: Transaction, repo: Repo, request: UpdateRepo) -> Repo:

@@ -31,11 +31,14 @@ _LEXERS = {
     "rs": "rust",
 }
 _MIDDLE_LEFT_OUT = "The middle is left out."
+_ONLY_THE_START, _LINES_CUT = "Only the start is shown.", "Long lines are cut."
+_CONFLICT_SIDES = {"<<<<<<<": "removed", "|||||||": "hunk", "=======": "added", ">>>>>>>": ""}
+CONFLICT_CONTEXT_LINES = 3
 _FILE_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
 _FILE_HEADER = re.compile(r"^diff --git (?:a/(.*) b/\1$)?")
 _PATCH_LINES = {"diff --git": "file", "@@": "hunk", "+": "added", "-": "removed"}
 
-_DURATIONS = ((3_600_000, "h"), (60_000, "min"), (1000, "s"))
+_DURATIONS = ((3_597_000, 3_600_000, "h"), (59_950, 60_000, "min"), (999.5, 1000, "s"))
 
 
 def dollars(amount: float | None) -> str:
@@ -49,8 +52,9 @@ def dollars(amount: float | None) -> str:
 def duration(milliseconds: float | None) -> str:
     if milliseconds is None:
         return "none"
+    # A figure takes the larger unit as soon as it would be rounded up to that.
     return next(
-        (f"{milliseconds / size:,.1f} {unit}" for size, unit in _DURATIONS if milliseconds >= size),
+        (f"{milliseconds / size:,.1f} {unit}" for least, size, unit in _DURATIONS if milliseconds >= least),
         f"{milliseconds:.3g} ms",
     )
 
@@ -65,7 +69,7 @@ class Listing(NamedTuple):
 
     @property
     def is_cut(self) -> bool:
-        return _MIDDLE_LEFT_OUT in self.note
+        return any(each in self.note for each in (_MIDDLE_LEFT_OUT, _ONLY_THE_START, _LINES_CUT))
 
 
 def cut(text: object, limit: int) -> str:
@@ -98,8 +102,8 @@ def _bounded(text: str, is_whole: bool, max_lines: int = MAX_LINES) -> tuple[lis
     lines = text[:room].removesuffix("\n").split("\n")
     shown = [cut_inside(line, MAX_LINE_CHARACTERS) for line in lines[:max_lines]]
     if not is_whole or len(text) > room or len(lines) > max_lines:
-        return shown, "Only the start is shown."
-    return shown, "" if shown == lines else "Long lines are cut."
+        return shown, _ONLY_THE_START
+    return shown, "" if shown == lines else _LINES_CUT
 
 
 def _tokens(text: str, lexer: str) -> Iterator[tuple[Any, str]]:
@@ -157,9 +161,24 @@ def patch(whole: str, *, is_whole: bool = True, lines_per_file: int = MAX_LINES)
                 shown.append((kind, _FILE_HEADER.sub(r"\1", _with_endings(kind, line))))
             elif not line.startswith(("index ", "--- ", "+++ ")):
                 shown.append(("hunk", line))
-        if note.startswith("Only"):
+        if note == _ONLY_THE_START:
             shown.append(("hunk", "[… the rest of this diff is left out …]"))
     return Listing(shown, max(notes))
+
+
+def conflict(marked: str) -> Listing:
+    """Shows the parts of a file that lie between conflict markers, each side in its colour."""
+    lines, side = list[Line](), ""
+    for line in marked.split("\n"):
+        is_marker = line[:7] in _CONFLICT_SIDES and bool(side or line.startswith("<"))
+        side = _CONFLICT_SIDES[line[:7]] if is_marker else side
+        lines.append(
+            ("hunk" if is_marker else side, cut_inside(line.removesuffix("\r"), MAX_LINE_CHARACTERS))
+        )
+    reach = range(-CONFLICT_CONTEXT_LINES, CONFLICT_CONTEXT_LINES + 1)
+    near = {place + step for place, (kind, _) in enumerate(lines) if kind for step in reach}
+    shown = [line for place, line in enumerate(lines) if place in near]
+    return Listing(shown[: MAX_LINES // 10], _ONLY_THE_START * (len(shown) > MAX_LINES // 10))
 
 
 def _with_endings(kind: str, line: str) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shlex
 from datetime import datetime
 from functools import cache, partial
 from importlib.resources import files
@@ -103,8 +104,10 @@ def _templates() -> Environment:
         "label": run_context.label_text,
         "patterns": ref_patterns.listed,
         "cut": listings.cut,
+        "quoted": shlex.quote,
+        "percent": "{:.0%}".format,
         "file_name": _file_name,
-        "count": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",
+        "count": lambda number, noun: f"{number:,.10g} {noun}{'' if number == 1 else 's'}",
     }
     return templates
 
@@ -118,5 +121,6 @@ def _age(time: datetime) -> str:
     seconds = now_ms() // 1000 - int(time.timestamp())
     if abs(seconds) > 14 * 86_400:
         return f"{time.day} {time:%b} {time.year}"
-    span = next((f"{abs(seconds) // size} {unit}" for size, unit in _AGES if abs(seconds) >= size), None)
+    rounded = ((round(abs(seconds) / size), unit) for size, unit in _AGES if abs(seconds) >= size * 0.99)
+    span = next((f"{number} {unit}" for number, unit in rounded), None)
     return "just now" if not span else f"{span} ago" if seconds > 0 else f"in {span}"

@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 from aiohttp import hdrs, web
 from pydantic import BaseModel
 
+from artifacts_server.common import defaults
 from artifacts_server.errors import Forbidden, InvalidInput, NotFound
 from artifacts_server.server.kernel.auth import tokens
 from artifacts_server.server.kernel.auth.grants import Grant
@@ -39,6 +40,12 @@ class Visit(Call):
         self.base_url = base_url(request)
         self.form: Mapping[str, str] = {}
 
+    @property
+    def exports(self) -> str:
+        """The lines that point `artifacts` at this server. Only the admin is told of its data folder."""
+        data = defaults.DEFAULT_DATA if self.grant.namespace else self.settings.data
+        return "".join(f"{line}\n" for line in defaults.exports(self.base_url, data))
+
     def query(self, model: type[Model], **fixed: Any) -> Model:
         """Validates the query string as `model`. A field that was left empty counts as not given."""
         given = [(name, value) for name, value in self.request.query.items() if value]
@@ -53,6 +60,11 @@ class Visit(Call):
     def text(self, name: str) -> str:
         """Reads a form's field, with LF for each CRLF that a browser sends."""
         return self.form.get(name, "").replace("\r\n", "\n")
+
+    def unqualified(self, search: str) -> str:
+        """Takes this namespace's name off a search for `NAMESPACE/NAME`."""
+        namespace, slash, rest = search.strip().partition("/")
+        return rest if slash and namespace.lower() == self.namespace.lower() else search.strip()
 
     def redirect(self, /, *parts: str, **query: object) -> web.Response:
         return rendering.redirect(rendering.link(self.request, *parts, **query))

@@ -40,11 +40,13 @@ def list_refs(contents: Contents, query: wire.ListRefs) -> Page[wire.Ref]:
     return Page(items, query.limit, cursor).map(to_wire)
 
 
-def numbered_page(contents: Contents, number: int, size: int) -> Page[wire.Ref]:
-    tx, repo_id = contents.tx, contents.repo.id
-    after = refs.name_at(tx, repo_id, (number - 1) * size - 1) if number > 1 else b""
-    rows = [] if after is None else refs.page(tx, repo_id, b"", after, size)
-    return Page(rows, size, page=number, total=refs.count(tx, repo_id)).map(to_wire)
+def numbered_page(contents: Contents, search: str, number: int, size: int) -> Page[wire.Ref]:
+    """Lists a page of the refs whose names hold a text in any case, the default branch first."""
+    tx, repo, first = contents.tx, contents.repo, (number - 1) * size
+    names = [name for name in refs.names(tx, repo.id) if search.casefold() in name_to_text(name).casefold()]
+    names.sort(key=lambda name: name != repo.head)
+    rows = [ref for name in names[first : first + size] if (ref := refs.get(tx, repo.id, name))]
+    return Page(rows, size, page=number, total=len(names)).map(to_wire)
 
 
 def to_wire(ref: Ref) -> wire.Ref:

@@ -3,13 +3,14 @@
 from aiohttp import hdrs, web
 
 from artifacts_server.server.kernel.git import paths
-from artifacts_server.server.kernel.read import content, inspection, snapshots, trees
+from artifacts_server.server.kernel.read import content, file_history, inspection, snapshots, trees
 from artifacts_server.server.kernel.web import streams
 from artifacts_server.server.kernel.web.caller import Call
 from artifacts_server.server.kernel.web.endpoint import Api, R
 from artifacts_server.server.kernel.web.streams import stream
 from artifacts_server.wire.content import (
     MAX_LOG_COMMITS,
+    BlameRange,
     BlobBytes,
     Commit,
     Diff,
@@ -17,6 +18,7 @@ from artifacts_server.wire.content import (
     GrepResult,
     ListTree,
     ReadArchive,
+    ReadBlame,
     ReadBlobs,
     ReadBytes,
     ReadDiff,
@@ -39,12 +41,25 @@ def _hash(call: Call) -> str:
 
 @api.route("GET", R + "/log", large=True)
 async def read_log(call: Call, query: ReadLog) -> list[Commit]:
-    commits = await content.log(call.storage, call.address, query)
+    if query.path:
+        commits = await file_history.log(call.storage, call.address, query, call.settings.query_seconds)
+    else:
+        commits = await content.log(call.storage, call.address, query)
     if not commits and not query.offset:
-        call.tell(f"No commit goes by the name '{query.ref[:200]}'")
+        ref = query.ref[:200]
+        call.tell(
+            f"No commit of '{ref}' has changed that path"
+            if query.path
+            else f"No commit goes by the name '{ref}'"
+        )
     elif len(commits) == MAX_LOG_COMMITS < query.limit:
         call.tell(f"A log has at most {MAX_LOG_COMMITS:,} commits: ask for the next with `offset`")
     return commits
+
+
+@api.route("GET", R + "/blame", large=True)
+async def read_blame(call: Call, query: ReadBlame) -> list[BlameRange]:
+    return await file_history.blame(call.storage, call.address, query, call.settings.query_seconds)
 
 
 @api.route("GET", R + "/commit/{hash}")

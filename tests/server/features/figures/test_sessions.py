@@ -272,9 +272,8 @@ def test_the_overview_has_shares_the_true_median_and_every_run(repo):
     for shown in (
         "<b>5.0 s</b>",
         "without 2 unpriced runs",
-        "<td>unknown</td>",
-        "<td>$2.00</td>",
-        "<td>50.0% ",
+        '<td data-title="Cost">unknown</td>',
+        ">50.0%</a>right, of 2 judged",
     ):
         assert shown in page
 

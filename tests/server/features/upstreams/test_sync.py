@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import closing
 
 import pytest
 
@@ -9,6 +10,7 @@ from artifacts_server.wire.lfs import pointer
 from tests.support.endpoint import Endpoint
 from tests.support.remote import GitRemote
 from tests.support.server import Namespace, Server, error, message, notes, result, wait_until
+from tests.support.site import Site
 
 PASSWORD = "correct-horse-battery"
 
@@ -251,6 +253,9 @@ def test_a_diverged_branch_can_be_merged_and_pushed(repo, second):
     [told] = result(sync(repo))["refs"]
     assert repo.merge(told["upstream"]).status_code == 404
     assert statuses(repo, fetch_diverged=True) == {"main": "diverged"}
+    with closing(Site(repo.server, repo.server.admin)) as site:
+        shown = site.get(repo.full_name).text
+    assert "was a pull" in shown and "still differ: refs/heads/main" in shown and "It worked" not in shown
     result(repo.merge(told["upstream"]), 201)
     assert repo.read("theirs.bin", lfs=True) == b"theirs"
     assert result(sync(repo, direction="push"))["lfs_objects_missing"] == 1 and second.read("ours.bin")

@@ -7,8 +7,8 @@ import pytest
 
 from artifacts_server.wire.run_queries import RunFilters
 from tests.support import fleet
-from tests.support.server import Namespace, result
-from tests.support.site import links, listed_runs, text, total
+from tests.support.server import Namespace, result, wait_until
+from tests.support.site import links, listed_runs, section, text, total
 
 
 @pytest.fixture(scope="module")
@@ -59,25 +59,79 @@ def test_the_overview_agrees_with_stats_and_sets_a_stray_date_aside(site, filled
     assert re.search(rf"mail\.send\s+failed in {failed - twins} runs", text(page))
 
 
-def test_a_busy_period_is_cut_and_says_so(new_server, visit):
+def test_a_large_period_is_summed_whole_and_its_kept_sums_never_outlast_a_purge(new_server, visit):
     server = new_server(False)
     server.python_arguments = (
         "-c",
-        "from artifacts_server.server.features.runs import browsing, overview; overview.QUICKLY_SUMMED = 40; "
-        "browsing.QUICKLY_COUNTED = 50; from artifacts_server.cli import main; main()",
+        "from artifacts_server.server.features.figures import overviews; "
+        "overviews.FEW_RUNS, overviews.MANY_RUNS, overviews.QUICK_SECONDS = 20, 40, 0; "
+        "from artifacts_server.server.features.runs import browsing; browsing.QUICKLY_COUNTED = 50; "
+        "from artifacts_server.cli import main; main()",
     )
-    fleet.fill(Namespace(server.start()), 60)
-    site = visit(server.admin, server)
-    cut = site.get("demo")
-    counted = int(re.search(r"(\d+) runs\n", text(cut))[1])
-    assert (
-        "more than 40 runs" in text(cut)
-        and 30 < counted <= 40
-        and total(site.follow(cut, str(counted))) == counted
-    )
-    assert "60 runs" in text(site.follow(cut, "Plot the whole period"))
+    fleet.fill(namespace := Namespace(server.start()), 60)
+    site, repo = visit(server.admin, server), namespace.repo("agent-ada")
+    first = site.get("demo")
+    assert "is summing" in text(first) and first.headers["Refresh"]
+    wait_until(lambda: "60 runs" in text(site.get("demo")))
+    assert "were summed" not in text(site.get("demo"))
     assert "More than 50 runs" in text(listing := site.get("demo/_runs"))
     assert total(site.follow(listing, "Count them all")) == 60
+
+    repo.record(status="error", error="the zebra has left")
+    outdated = text(site.get("demo"))
+    assert "were summed" in outdated and "60 runs" in outdated
+    wait_until(lambda: "zebra" in text(site.get("demo")))
+    assert "zebra" not in text(visit(namespace.mint("agent-b*", "read"), server).get("demo"))
+    result(repo.request("POST", "/purge", json={"text": "zebra", "confirm": True}))
+    assert "zebra" not in text(site.get("demo"))
+    wait_until(lambda: "61 runs" in text(site.get("demo")))
+
+
+def test_the_overview_says_what_the_comparison_says_and_not_what_runs_suggest(site, repo):
+    """B has more right runs and cheaper runs, and yet fewer right sessions, each of which costs more."""
+    batch = [
+        {"code": "1", "status": "completed", "session": f"{version}{number}", "labels": {"v": version}}
+        | {"verdict": "right" if is_right else "wrong", "usage": {"cost_usd": cost + number / 1000}}
+        for version, right, steps, cost in (("A", 24, 1, 2), ("B", 9, 12, 1))
+        for number in range(30)
+        for is_right in [number < right]
+        for _ in range(steps if is_right else 2)
+    ]
+    result(repo.request("POST", "/runs/batch", json={"runs": batch}))
+    page = site.follow(site.get(repo.namespace.name), "label:v")
+    said = repo.server.cli("run", "compare", repo.namespace.name, "--by", "label:v").stdout.splitlines()[0]
+    assert "and so worse" in said and said in section(page, "comparison") and "dearer" in text(page)
+    assert "60sessions" in text(page) and "55.0%right, of 60 judged" in text(page)
+    assert page.text.count('<svg class="interval wrong"') == 2
+    assert "and so better" in text(site.follow(page, "Take B as the baseline"))
+    assert "no session has it" in text(site.get(f"{repo.namespace.name}?by=label:v&baseline=C"))
+
+
+def test_the_overview_offers_a_holdout_and_then_says_whether_the_memory_helps(site, visit, namespace):
+    fleet.fill(namespace, 1)
+    assert "have an admin" in section(visit(namespace.mint("*", "read")).get(namespace.name), "memory")
+    page = site.get(namespace.name)
+    assert "Start a holdout" in section(page, "memory")
+    site.send_form(page, f"{namespace.name}/_scopes", scope="lamps", holdout="20")
+    assert "too early to tell" in section(site.get(namespace.name), "memory")
+    fleet.hold_out(namespace, 50)
+    assert "Yes." in section(site.get(namespace.name), "memory")
+
+
+def test_an_old_label_is_offered_and_a_connector_is_not_taken_for_a_method(site, repo):
+    def calling(connector, method):
+        return {
+            "code": "1",
+            "status": "completed",
+            "log": [{"connector": connector, "method": method, "error": "no"}],
+        }
+
+    batch = [calling("api.github", "get") | {"labels": {"early": 1}}, *[calling("api", "github")] * 210]
+    result(repo.request("POST", "/runs/batch", json={"runs": batch}))
+    page = site.get(f"{repo.namespace.name}?by=connector")
+    assert "label:early" in section(page, "comparison") and total(site.follow(page, "1 api.github")) == 1
+    failing = next(to for to, _ in links(page) if "failed_in=api.github&calls_are=method" in to)
+    assert total(site.get(failing)) == 210
 
 
 def test_a_list_shows_and_keeps_every_filter_and_pages_both_ways(site, filled):
@@ -97,7 +151,7 @@ def test_a_list_shows_and_keeps_every_filter_and_pages_both_ways(site, filled):
     }
     assert every.keys() == RunFilters.model_fields.keys()
     page = site.get("counted/_runs", params=every)
-    assert "No run matches" in text(page) and '<details class="more" open' in page.text
+    assert "No run matches" in text(page) and "label: a=1, b=2" in text(page)
     for name, given in every.items():
         for value in given if isinstance(given, list) else [given]:
             assert f'name="{name}" value="{value}"' in page.text or f'value="{value}" selected' in page.text
@@ -126,8 +180,8 @@ def test_use_is_shown_against_the_limits(site, repo):
     repo.record(updatedAt=time.time() * 1000)
     result(
         repo.namespace.request(
-            "PUT", "/limits", json={"max_repos": 1, "max_bytes": 10**6, "keep_runs_days": 30}
+            "PUT", "/limits", json={"max_repos": 1, "max_bytes": 10**6, "keep_runs_days": 1}
         )
     )
     shown = " ".join(text(site.get(repo.namespace.name)).split())
-    assert "of 1.0 MB" in shown and "1 of 1 full" in shown and "30 days" in shown
+    assert "of 1.0 MB" in shown and "1 of 1 full" in shown and "kept for1 day " in shown

@@ -2,6 +2,8 @@ import re
 
 import pytest
 
+from artifacts_server.client import render_examples
+from artifacts_server.wire.examples import Example
 from tests.support.server import result
 from tests.support.site import section, text
 
@@ -60,11 +62,44 @@ def test_an_example_shows_how_its_runs_fared_and_lists_them_all(site, repo):
         learner.request("PUT", f"/runs/{sha}/verdict", json={"verdict": verdict})
     pages = [site.get(f"{repo.namespace.name}/_examples/{example}")]
     assert re.findall(r"Run \d+", section(site.follow(pages[0], "2"), "runs")) == ["Run 1", "Run 2"]
-    assert "record is 1 right and 2 wrong" in text(pages[0]) and f">{learner.name}</text>" in pages[0].text
+    assert (
+        re.search(r"shown it\s*1 right, 2 wrong", text(pages[0]))
+        and f">{learner.name}</text>" in pages[0].text
+    )
     assert re.findall(r">([\w ]+), (?:right|wrong)</text>", pages[0].text) == [
         "still offered",
         *["no longer offered"] * 2,
     ]
+    assert pages[0].text.count('<svg class="wrong"') == 2
     while "Next" in text(pages[-1]):
         pages.append(site.follow(pages[-1], "Next"))
     assert len({name for page in pages for name in re.findall(r"Run \d+", section(page, "runs"))}) == 160
+
+
+def test_an_example_is_shown_as_its_prompt_with_its_evidence(site, namespace):
+    question, code = "What does maria@example.com owe?", 'crm.owes("maria@example.com")'
+    for name in ("one", "two"):
+        offered = {"scope": "s", "task": "t", "question": question}
+        namespace.create(name).record(code=code, answer="7", example=offered)
+    example = result(namespace.get("/examples"))[0]
+    page = site.get(f"{namespace.name}/_examples/{example['id']}")
+    assert render_examples([Example.model_validate(example)]).strip() in section(page, "prompt")
+    assert f"{example['confidence']:.0%}" in section(page, "confidence") and "1 agree" in text(page)
+    assert "maria" not in text(page) and "No run was shown it." in text(page)
+
+
+def test_a_scope_shows_and_changes_its_settings_and_shows_the_judges(site, visit, repo):
+    offer(repo, sha := repo.record(), "One?")
+    for ruling in ({"verdict": "right", "judge": "lenient"}, {"verdict": "wrong"}):
+        result(repo.request("PUT", f"/runs/{sha}/verdict", json=ruling))
+    page = site.follow(site.get(f"{repo.namespace.name}/_examples"), "s")
+    assert re.findall(r'data-title="[^"]*">(\d)<', page.text.partition('id="judges"')[2]) == [*"11010"]
+    assert "Brier" in section(page, "calibration") and "It has no holdout" in text(page)
+    action, changed = f"{repo.namespace.name}/_scopes", {"scope": "s", "values": "shown", "holdout": "7"}
+    assert "7% of the sessions" in text(site.send_form(page, action, **changed))
+    assert "holdout" in text(site.send_form(page, action, **changed | {"holdout": "51"}), 400)
+    writer = visit(repo.namespace.mint("*", "write"))
+    assert "Save" not in text(theirs := writer.get(page.url))
+    assert writer.send_form(theirs, action, **changed | {"holdout": "0"}).status_code == 403
+    [scope] = result(repo.namespace.get("/scopes"))
+    assert (scope["values"], scope["holdout"]) == ("shown", 0.07)

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import pytest
 
 from tests.support.server import result
-from tests.support.site import links, text, total
+from tests.support.site import links, section, text, total
 
 
 def test_commits_has_merged_branches_and_keeps_the_one_that_is_browsed(site, repo, git):
@@ -62,6 +62,7 @@ def test_an_lfs_file_is_shown_in_place_of_its_pointer(site, repo):
     repo.put_lfs("model.txt", b"weights")
     page = site.get(f"{repo.full_name}/files?path=model.txt")
     assert "weights" in text(page) and site.follow(page, "Raw").text == "weights"
+    assert "7 Bytes, in LFS" in text(site.get(f"{repo.full_name}/files"))
 
 
 def test_a_repo_shows_its_rules_and_a_fork_what_it_would_merge(site, visit, repo):
@@ -74,7 +75,7 @@ def test_a_repo_shows_its_rules_and_a_fork_what_it_would_merge(site, visit, repo
     assert re.search(r"Protected refs\s*refs/heads/main", shown) and upstream["url"] in shown
     assert "hunter2" not in shown and "$TOKEN is any token" in shown and "No runs yet" not in shown
     home = site.get(fork.full_name)
-    assert re.search(r"Expires\s*in [12] h", text(home))
+    assert re.search(r"Expires\s*in 2 h", text(home))
     assert "nothing to merge" in text(site.follow(home, "What it would merge"))
 
     fork.commit({"new": "from the fork\n"})
@@ -83,13 +84,18 @@ def test_a_repo_shows_its_rules_and_a_fork_what_it_would_merge(site, visit, repo
     assert (
         "merges cleanly" in text(page) and "+from the fork" in text(page) and "the parent" not in text(page)
     )
-    command = html.unescape(re.search(r'class="command"[^>]*>artifacts ([^<]*)', page.text)[1])
+    command = html.unescape(re.search(r"\nartifacts ([^<]*)", page.text)[1])
     repo.server.cli(*command.split())
     assert repo.read("new") == b"from the fork\n"
 
     for each in (repo, fork):
         each.commit({"shared": each.name})
-    assert re.search(r"1 conflict:\s*shared", text(site.follow(home, "What it would merge")))
+    page = site.follow(home, "What it would merge")
+    assert re.search(r"1 conflict\.\s*shared.*<<< main\nagent\n=+\nfork\n>>>", text(page), re.DOTALL)
+    assert [site.get(to).text for to, words in links(page) if words == "this version"] == ["agent", "fork"]
+    option = re.findall(r"--put-id .*", text(page))[0]
+    repo.server.cli(*re.search(r"\nartifacts (.*)", text(page))[1].split(), *option.split())
+    assert repo.read("shared") == b"agent" and "nothing to merge" in text(site.get(page.url))
     assert "What it would merge" not in text(visit(fork.mint("read")).get(fork.full_name))
 
 
@@ -103,3 +109,67 @@ def test_refs_are_paged_both_ways(site, repo, git):
         f"{number:03}" for number in range(130)
     ]
     assert "130 refs" in text(second) and "b000" in text(site.follow(second, "Previous"))
+
+
+def test_a_preview_lists_only_what_the_merge_then_changes(site, repo):
+    repo.commit({"both": "old\n", "joined": "a\n" + "-\n" * 9 + "z\n"})
+    repo.record(code="base()")
+    fork = repo.fork("fork")
+    fork.commit({"squashed": "early\n"})
+    result(repo.merge("main", source_repo="fork", strategy="squash"))
+    repo.commit({"both": "same\n", "joined": "A\n" + "-\n" * 9 + "z\n"})
+    fork.commit({"both": "same\n", "joined": "a\n" + "-\n" * 9 + "Z\n"})
+    for each in (repo, fork):
+        each.record(code=f"{each.name}()")
+    page = text(site.get(f"{fork.full_name}/merge"))
+    merged = result(repo.merge("main", source_repo="fork"))
+    assert [each["path"] for each in result(repo.get("/diff", to=merged["hash"]))["files"]] == ["joined"]
+    assert "1 file changed" in page and "-z\n+Z" in page and "the target's are kept" in page
+
+
+def test_a_file_has_its_history_and_a_line_leads_to_its_run(site, repo):
+    first = repo.record(code="one()\ntwo()\n", intent="The first")
+    repo.commit({"other": ""})
+    second = repo.record(code="one()\nthree()\n", intent="The second")
+    file = site.get(f"{repo.full_name}/files?path=run.js")
+    history = site.follow(file, "History")
+    assert [to[-52:] for to, words in links(history) if words.startswith("The ")] == [
+        f"{sha}?path=run.js" for sha in (second, first)
+    ]
+    wrote = [text(site.get(to)) for to, words in links(site.follow(file, "Blame")) if words == "Its run"]
+    assert [first[:12] in wrote[0], second[:12] in wrote[1], len(wrote)] == [True, True, 2]
+    assert "No commit has changed that path" in text(site.get(f"{repo.full_name}/commits?path=none"))
+
+
+def test_a_diff_keeps_a_rename_and_tells_odd_bytes_apart(site, repo, git):
+    work = git.init()
+    work.commit({"old": "a line\n" * 20, "latin": b"caf\xe9\n"})
+    work("mv", "old", "new")
+    work.commit({"latin": b"caf\xe8\n"})
+    work("push", repo.remote(), "main")
+    commit = f"{repo.full_name}/commits/{work('rev-parse', 'HEAD').strip()}"
+    for path in ("new", "old"):
+        alone = text(site.get(commit, params={"path": path}))
+        assert "renamed, +0" in alone and "+a line" not in alone and "latin" not in alone
+    assert "-caf\\xe9\n+caf\\xe8" in text(site.get(commit))
+
+
+def test_searches_take_any_case_a_full_name_and_a_description(site, namespace, git):
+    repo = namespace.create("Lamps", description="Für die ÉCOLE [50%]")
+    namespace.create("other")
+    namespace.mint("lamps", label="Équipe")
+    for search in (f"{namespace.name.upper()}/lamp", "école [50%", "FÜR"):
+        assert "1 repo" in section(site.get(namespace.name, params={"search": search}), "repos"), search
+    for search in ("éQUIPE", f"{namespace.name}/LAMPS"):
+        assert "Équipe" in text(site.get(f"{namespace.name}/_tokens", params={"search": search}))
+    assert "0 repos" in text(site.get(namespace.name, params={"search": "l*s"}))
+    work = git.init()
+    work.commit()
+    work("push", repo.remote(), "main", "main:refs/heads/Fix-a", "main:refs/heads/b")
+
+    def branches(**query):
+        return re.findall(
+            r'class="strong" href[^>]*>([^<]*)', site.get(f"{repo.full_name}/branches", params=query).text
+        )
+
+    assert (branches(), branches(search="fIX")) == (["main", "Fix-a", "b"], ["Fix-a"])

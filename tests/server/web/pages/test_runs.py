@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from artifacts_server.server.kernel.web import listings
 from tests.support.server import result
 from tests.support.site import links, section, text
 
@@ -116,6 +117,7 @@ def test_a_session_reads_in_order_and_is_judged_whole(site, namespace):
         "Question one?",
         *steps[:20],
         "Answer 19.",
+        "Answer last.",
         *steps[20:],
         "Answer 21.",
         "Question two?",
@@ -137,3 +139,48 @@ def test_two_runs_of_different_repos_are_compared(site, namespace):
         *(("", "a"), ("", "a"), ("removed", "b"), ("added", "B")),
         *(("absent", ""), ("added", "B2"), ("", "c"), ("", "c")),
     ]
+
+
+def test_a_run_is_compared_with_one_from_any_list_with_the_results_of_their_calls(site, namespace):
+    one, two = namespace.create("one"), namespace.create("two")
+    sha = one.record(log=[{"connector": "c", "method": "m", "result": "eleven"}])
+    two.record(intent="Wanted", log=[{"connector": "c", "method": "m", "result": "twelve"}])
+    listing = site.follow(page_of(site, one, sha), "Compare with another run")
+    page = site.follow(site.get(listing.url.copy_add_param("search", "wanted")), "Compare")
+    assert '"eleven"' in text(page) and '"twelve"' in text(page)
+
+
+def test_a_row_has_its_session_the_failure_that_was_asked_for_and_the_error_of_the_run(site, repo):
+    log = [{"connector": name, "method": "m", "error": f"{name} broke"} for name in ("a", "b", "c", "stripe")]
+    repo.record(log=log, status="error", error="gave up", session="ticket-9", question="Why so?", intent="i")
+    listed = text(site.get(f"{repo.full_name}?failed_in=stripe"))
+    for shown in ("stripe broke", "gave up", "ticket-9", "Why so?"):
+        assert shown in listed
+
+
+def test_a_saved_step_is_no_call_and_what_is_cut_has_a_link(site, repo):
+    log = [{"connector": "__step", "method": "now", "result": 1}, {"connector": "c", "method": "m"}]
+    sha = repo.record(session="s", log=log, status="error", error="It burst", result="x" * 2_000_000)
+    page = page_of(site, repo, sha)
+    assert "1 call and 1 saved step" in text(page)
+    story = site.follow(page, "Its session")
+    assert "1 call:" in text(story) and "It burst" in text(story)
+    for each in (page, story):
+        assert len(site.follow(each, "See all of it").json()["result"]) == 2_000_000
+
+
+def test_a_search_does_not_find_the_keys_of_a_record(repo):
+    call = {"connector": "c", "method": "m", "args": {}, "state": "applied", "result": 1}
+    usual = {"log": [call], "logs": ["x"], "session": "s", "usage": {"input_tokens": 1}, "result": 1}
+    repo.record(**usual)
+    wanted = repo.record(**usual | {"result": {"status": "result method session tokens execution"}})
+    for word in ("status", "result", "method", "session", "tokens", "execution"):
+        assert [each["sha"] for each in result(repo.get("/runs", search=word))] == [wanted], word
+
+
+@pytest.mark.parametrize(
+    ("milliseconds", "shown"),
+    [(999.4, "999 ms"), (999.7, "1.0 s"), (59_990, "1.0 min"), (3_599_000, "1.0 h"), (0.5, "0.5 ms")],
+)
+def test_a_duration_is_rounded_into_the_next_unit(milliseconds, shown):
+    assert listings.duration(milliseconds) == shown

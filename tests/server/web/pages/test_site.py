@@ -29,6 +29,13 @@ def test_signing_in(server, repo):
         assert httpx.post(wanted.url, data={"token": server.admin}, headers=headers).status_code == 403
 
 
+def test_signing_in_again_ends_the_first_cookie(site, server, namespace):
+    first = dict(site.cookies)
+    site.post("_sign-in", data={"token": server.admin})
+    assert site.get("").status_code == 200 and dict(site.cookies) != first
+    assert "_sign-in" in httpx.get(f"{server.url}/ui/", cookies=first).headers["Location"]
+
+
 def test_a_form_needs_the_key_of_its_session(visit, namespace):
     mine, other = (visit(namespace.mint("*", "admin")) for _ in range(2))
     keys = [re.search(r'form_key" value="(\w+)', each.get(namespace.name).text)[1] for each in (other, mine)]
@@ -58,6 +65,9 @@ def test_a_token_sees_only_what_it_covers(visit, namespace):
         "",
         "?by=model",
         "/_runs",
+        "/_sessions",
+        "/_review",
+        "/_scopes/open",
         "/_session?session=s",
         "/_examples",
         f"/_examples/{opened}",
@@ -80,6 +90,11 @@ def test_a_token_sees_only_what_it_covers(visit, namespace):
         "/theirs/raw?ref=main&path=run.js",
         f"/_examples/{closed}",
         "/theirs/merge",
+        "/theirs/blame?path=run.js",
+        f"/theirs/blobs/{hidden}",
+        "/_scopes/closed",
+        "/_review?scope=closed",
+        "/_sessions?repo=theirs",
         "/_runs?repo=theirs",
         f"/_compare?run=mine@{taught}&run=theirs@{hidden}",
         "/_examples?scope=closed&question=q",
@@ -94,12 +109,9 @@ def test_empty_states_give_commands_that_work(visit, namespace, tmp_path):
     for path in ("", "/agent-ada/files", "/agent-ada/runs", "/_examples"):
         page = client.get(namespace.name + path).text
         command = html.unescape(re.search(r'class="empty">.*?<pre[^>]*>(.*?)</pre>', page, re.DOTALL)[1])
-        environment = clean_environment(
-            ARTIFACTS_URL=namespace.server.url,
-            ARTIFACTS_TOKEN=namespace.server.admin,
-            PATH=f"{BIN}:/usr/bin:/bin",
-        )
+        environment = clean_environment(ARTIFACTS_TOKEN=namespace.server.admin, PATH=f"{BIN}:/usr/bin:/bin")
         subprocess.run(command, shell=True, check=True, cwd=tmp_path, env=environment, capture_output=True)
+        assert "ARTIFACTS_DATA" not in command
     assert 'class="empty"' not in client.get(f"{namespace.name}/_examples").text
 
 
@@ -198,7 +210,7 @@ def test_bad_addresses_get_a_page_that_names_the_cause(visit, repo):
         "/merge",
         "/commits?ref=none",
         "/commits/HEAD?path=none",
-        "/../_compare?run=agent@HEAD",
+        "/../_compare",
         "/../_compare?run=agent@none&run=%00",
         "/../_session",
         "/../_session?session=none",

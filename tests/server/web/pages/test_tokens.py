@@ -21,7 +21,8 @@ def test_a_form_mints_one_token_however_often_it_is_sent(site, visit, repo):
     with ThreadPoolExecutor() as pool:
         [token] = set(pool.map(lambda _: token_on(mint(site, form, label="once")), range(4)))
     assert repo.post_run(token).status_code == 201
-    assert "already minted" in text(mint(site, form, label="once", scope="admin"), 409)
+    for changed in ({"scope": "admin"}, {"ttl": "86400"}, {"create": "on"}, {"examples": "s"}):
+        assert "already minted" in text(mint(site, form, label="once", **changed), 409)
     assert "out of date" in text(mint(site, form, draft="admin"), 409)
     assert [each["label"] for each in result(repo.namespace.get("/tokens"))].count("once") == 1
     other = visit(repo.namespace.mint("*", "admin"))
@@ -61,5 +62,25 @@ def test_revoking_asks_first_and_keeps_the_place_in_the_list(site, namespace):
     assert "33 tokens" in text(site.get(its_minter))
     question = site.follow(site.get(f"{namespace.name}/_tokens?search=the minter"), "Revoke")
     assert "31 in all" in text(question)
+    site.send_form(question, question.url)
+    question = site.follow(site.get(f"{namespace.name}/_tokens?search=the minter&state=all"), "What it made")
+    assert "Revoke all that it made" in text(question)
     site.send_form(question, question.url, descendants="true")
     assert result(namespace.get("/tokens")) == []
+
+
+def test_the_command_after_minting_works_or_is_not_shown(site, namespace):
+    namespace.create("other")
+    page = mint(site, site.get(f"{namespace.name}/_tokens"), repo="bot-*")
+    assert "curl" not in text(page, 201) and "cannot create repos" in text(page, 201)
+    repo = namespace.create("bot-7")
+    page = mint(site, page, repo="bot-*")
+    assert "/repos/bot-7/runs" in text(page, 201) and repo.post_run(token_on(page)).status_code == 201
+
+
+def test_a_pasted_token_is_found_and_stays_out_of_the_address(site, namespace):
+    token, form = namespace.mint("*", label="Pasted"), site.get(f"{namespace.name}/_tokens")
+    for typed in (token, f"Bearer {token} ", namespace.server.admin):
+        sent = site.send_form(form, f"{form.url}/search", search=typed, state="active")
+        for page in (sent, site.get(form.url, params={"search": typed})):
+            assert "art_" not in f"{page.url} {page.text}" and ("Pasted" in page.text) == (token in typed)

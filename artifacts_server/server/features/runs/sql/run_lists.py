@@ -1,7 +1,7 @@
 """Choosing runs by a filter, from the index that leads to the fewest."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from artifacts_server.server.features.judgements.sql import judgements
 from artifacts_server.server.features.runs.sql import run_tags, runs, untagged_runs
@@ -66,6 +66,8 @@ class RunFilter(NamedTuple):
     session_verdict: str | None = None
     """The verdict that a run's session must have, or "none"."""
     has_error: bool = False
+    calls_are: Literal["connector", "method"] | None = None
+    """What the tags `called` and `failed_in` name, since a connector may have a dot too."""
 
 
 class Source(NamedTuple):
@@ -149,6 +151,10 @@ def _on_the_row(tx: Transaction, only: RunFilter) -> dict[str, list[object]]:
         conditions["model IS NULL"] = []
     elif only.lacks:
         conditions[f"{label_value(tx)} IS NULL"] = [only.lacks.removeprefix(LABEL)]
+    for kind, name in only.tags:
+        if only.calls_are and kind in ("called", "failed_in"):
+            count = _count_of_calls(tx, f"by_{only.calls_are}", int(kind == "failed_in"))
+            conditions[f"{count} > 0"] = [name]
     if only.has_failed_calls:
         conditions["failed_calls > 0"] = []
     if only.has_error:
@@ -200,6 +206,13 @@ def _hits_lead(tx: Transaction, only: RunFilter, is_for_a_page: bool) -> bool:
     """
     matching, query = run_texts.holding(tx, only.terms)
     return not is_for_a_page or tx.value(f"SELECT count(*) FROM ({matching} LIMIT ?)", query, MANY) < MANY
+
+
+def _count_of_calls(tx: Transaction, column: str, place: int) -> str:
+    """Gives the SQL for one count of a connector or a method. It takes the name as a parameter."""
+    if tx.is_sqlite:
+        return f"(SELECT json_extract(value, '$[{place}]') FROM json_each({column}) WHERE key = ?)"
+    return f"CAST(CAST({column} AS json) -> CAST(? AS TEXT) ->> {place} AS BIGINT)"
 
 
 def label_value(tx: Transaction) -> str:
@@ -323,16 +336,10 @@ def count(tx: Transaction, selection: Selection, only: RunFilter, at_most: int =
 
 
 def times(
-    tx: Transaction,
-    selection: Selection,
-    only: RunFilter,
-    limit: int,
-    *,
-    oldest_first: bool = False,
-    offset: int = 0,
+    tx: Transaction, selection: Selection, only: RunFilter, limit: int, *, oldest_first: bool = False
 ) -> list[int]:
     """Lists the `listed_at` of the runs that match."""
     chosen = source(tx, selection, only)
     order = f"listed_at {'ASC' if oldest_first else 'DESC'}"
-    sql = f"SELECT listed_at {chosen.sql} ORDER BY {order} LIMIT ? OFFSET {_HIDDEN_NUMBER}"
-    return [time for (time,) in tx.rows(sql, *chosen.values, limit, offset)]
+    sql = f"SELECT listed_at {chosen.sql} ORDER BY {order} LIMIT ?"
+    return [time for (time,) in tx.rows(sql, *chosen.values, limit)]

@@ -14,6 +14,7 @@ from artifacts_server.wire.run_queries import LABEL
 PERIOD_MS = {"hour": DAY_MS // 24, "day": DAY_MS}
 
 _COLUMNS = {"repo": "repos.name", "model": "model", "status": "status", "session": "session"}
+_COLUMNS["all"] = "0"
 _COLUMNS["session_repo"] = "CASE WHEN session IS NOT NULL THEN repos.name END"
 _COLUMNS["error"] = f"coalesce(error_kind, '{NO_MESSAGE}')"
 _COLUMNS["memory"] = "replace(memory, 'drawn', 'shown')"
@@ -96,10 +97,19 @@ def groups(
     limit: int,
     *,
     with_sessions: bool = True,
+    largest_first: bool = False,
+    places: Sequence[str | None] | None = None,
 ) -> list[Group]:
-    """Sums the runs in groups. A session counts in each group that has one of its runs."""
+    """Sums the runs in groups. A session counts in each group that has one of its runs.
+
+    With `places`, the last key is its value's place in that list, and all other values share the next place.
+    """
     dialect = _SQLITE if tx.is_sqlite else _POSTGRES
     keys, key_values, (tables, where, values, _), has_calls = grouping(tx, selection, only, by)
+    if places:
+        cases = " ".join(f"WHEN ? THEN {place}" for place in range(len(places)))
+        keys[-1] = f"CASE coalesce('=' || {keys[-1]}, '') {cases} ELSE {len(places)} END"
+        key_values += ["" if each is None else f"={each}" for each in places]
     calls, failed_calls = "calls", "failed_calls"
     if has_calls:
         calls, failed_calls = (f"CAST({dialect.item.format(position)} AS BIGINT)" for position in (0, 1))
@@ -124,6 +134,7 @@ def groups(
             for each in ("right", "wrong")
         ]
     numbers = f"GROUP BY {', '.join(str(number + 1) for number in range(len(by)))}" if by else ""
+    numbers += " ORDER BY count(*) DESC, 1" * largest_first
     rows = tx.rows_with(
         prices.table(tx, selection.namespace),
         f"SELECT {', '.join(keys + sums)} {tables} {prices.JOIN} WHERE {where} {numbers} LIMIT ?",
@@ -133,6 +144,14 @@ def groups(
         limit,
     )
     return [Group(row[: len(by)], *row[len(by) :]) for row in rows]
+
+
+def label_keys(tx: Transaction, selection: Selection, only: RunFilter, limit: int) -> list[str]:
+    """Lists the keys of the runs' labels, the commonest first."""
+    tables, where, values, _ = run_lists.source(tx, selection, only)
+    each = (_SQLITE if tx.is_sqlite else _POSTGRES).each.format("labels")
+    sql = f"SELECT called.key {tables} CROSS JOIN {each} WHERE {where} GROUP BY 1 ORDER BY count(*) DESC, 1"
+    return [key for (key,) in tx.rows(f"{sql} LIMIT ?", *values, limit)]
 
 
 def _key(tx: Transaction, name: str | int, dialect: _Dialect, is_by_method: bool) -> str:

@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from artifacts_server.common.clock import DAY_MS
-from artifacts_server.server.features.runs.overview import (
+from artifacts_server.server.features.figures.overview import (
     MINUTE_MS,
     PLOTTED_SERIES,
     STEPS,
     Overview,
     Period,
-    Sums,
 )
+from artifacts_server.server.features.runs.queries import Sums
 from artifacts_server.server.kernel.web import listings
 from artifacts_server.server.kernel.web.rendering import query_string
 from artifacts_server.wire.base import from_epoch_ms, iso
@@ -87,9 +87,7 @@ def between(since: int, until: int) -> Filters:
 def draw(overview: Overview, split: str) -> Plots:
     period, step = overview.period, overview.period.step
     last = (period.until - 1) // step
-    first = (
-        period.since // step if period.is_cut else max(0, min(period.since // step, last - LEAST_BARS + 1))
-    )
+    first = max(0, min(period.since // step, last - LEAST_BARS + 1))
     keys = [_key(split, place, series.value) for place, series in enumerate(overview.series)]
     drawn = [
         (key, series.by_step) for key, series in zip(keys, overview.series, strict=True) if series.by_step
@@ -136,7 +134,8 @@ def _key(split: str, place: int, value: str | None) -> Key:
     if split == "status":
         return Key(value.replace("_", " "), value, {"status": value}, failures)
     if split == "connector":
-        return Key(value or "no name", tone, {"called": value} if value else None, {"failed_in": value})
+        called = {"called": value} | ({"calls_are": "connector"} if "." in value else {})
+        return Key(value or "no name", tone, called if value else None, {"failed_in": value})
     filters = {"model": value} if split == "model" else {"label": f"{name}={value}"}
     return Key(value if value.strip() else f'"{value}"', tone, filters, failures)
 
