@@ -100,7 +100,6 @@ bench-cluster: cluster-services
 bench-examples: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks.example_quality $(QUESTIONS)
 	$(BIN)/python -m tests.benchmarks.example_trust $(QUESTIONS)
-	$(BIN)/python -m tests.benchmarks.example_learning docs/learning.svg
 	$(BIN)/python -m tests.benchmarks.example_speed
 
 # With ARTIFACTS_MODEL_URL and ARTIFACTS_MODEL, it asks that model. OPTIONS are those of the benchmark.

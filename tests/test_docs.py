@@ -3,18 +3,13 @@ import re
 import shutil
 import subprocess
 import sys
-from inspect import getattr_static
 
 import click
 import pytest
 
-from artifacts_server.cli import artifacts
-from artifacts_server.client import Client
-from artifacts_server.client.transport import operation
 from artifacts_server.codemode.host import ROUTES
 from artifacts_server.codemode.settings import AgentSettings
 from artifacts_server.server.kernel.settings import Settings
-from artifacts_server.server.kernel.web.endpoint import N, R
 from artifacts_server.server.web.rest import ENDPOINTS
 from tests.support import manual, readme
 from tests.support.endpoint import Endpoint
@@ -26,20 +21,17 @@ from tests.support.server import BIN, ROOT, Namespace, clean_environment
 MANUAL = "".join(page.read_text() for page in manual.PAGES)
 # For each page, texts that its examples print.
 PRINTED = {
-    "agents.md": ['"state": "delivered"', '"answer": "ANSWER: 100"', '"result": "blue"'],
-    "api.md": ["/git/demo/agent-ada.git"],
+    "agents.md": ['"state": "delivered"', '"answer": "ANSWER: 100"', '"result": "blue"', "'result': 2"],
+    "api.md": ["/git/demo/agent-bob.git", '"name": "agent-ada"', "shallow-fork", "wrote each range"],
     "audit.md": ["call_failed", "exits with 1"],
-    "cli.md": ['"name": "agent-ada"', "shallow-fork"],
     "client.md": ["lamps.count('red')"],
-    "connectors.md": ["'result': 2"],
-    "content.md": ["+hello", "refs/tags/v1"],
     "drive.md": ["art_v1_"],
     "events.md": ["cf.artifacts.repo.run.recorded", "async () => 11", "whsec_"],
-    "examples.md": ["Unverified example 1", "count-red", "accuracy"],
-    "figures.md": ["too few", "my-own-model", "gpt-4o"],
+    "examples.md": ["Unverified example 1", "count-red"],
+    "figures.md": ["too few", "my-own-model", "gpt-4o", "accuracy"],
     "fleet.md": ["card expired", "How many orders are open?", "day,model,runs"],
     "forgetting.md": ["Repos purged: 1", "login('[REDACTED]')", "was_banned  yes"],
-    "git.md": ["Add the weights"],
+    "git.md": ["Add the weights", "+hello", "refs/tags/v1"],
     "moving.md": ["/git/demo/agent-ada.git"],
     "operations.md": ["artifacts_requests_in_flight"],
     "pages.md": ["art_"],
@@ -49,8 +41,16 @@ PRINTED = {
     "runs.md": ['"execution_id": "run-1"', "Look up lamp 1"],
     "sharing.md": ["task-17", "6000"],
     "trust.md": ["attempts that agree: 1", "Sessions judged: 1", "Right: 2. Wrong: 1.", "Brier"],
+    "tutorial.md": ["Verified example 1", "is right more often, and so better"],
     "tokens.md": ["agent-ada", "k8s-{sub}"],
 }
+# It reads each session as the tutorial's reader would, until one is right.
+REVIEWING = """
+until echo skip | artifacts run review demo -n 1 | grep -F 'shop.tax(order)'; do
+  echo wrong | artifacts run review demo -n 1
+done
+echo right | artifacts run review demo -n 1
+"""
 # Their examples need frameworks: see tests/frameworks/test_manual.py.
 WITH_FRAMEWORKS = {"README.md", "recording.md", "traces.md"}
 
@@ -100,6 +100,7 @@ def test_a_pages_examples_run(page, new_server, git, authority):
             "https://example.com/project.git": remote.address(origin),
             "https://example.com": remote.url,
             "https://oidc.example.com": remote.url,
+            "artifacts run review demo\n": REVIEWING,
             "--agents 1000": "--agents 10",
         }
         printed = manual.run(manual.examples(f"docs/{page}"), folder, environment, stand_ins)
@@ -132,16 +133,13 @@ def test_the_commands_and_options_that_the_manual_names_exist():
 
 
 def test_every_command_route_and_setting_is_documented():
-    routes = [f"`{each.method} {each.path.replace(R, 'R').replace(N, 'N')}`" for each in ENDPOINTS]
-    routes = [re.sub(r":[^}]+", "", route) for route in routes]
-    methods = [f"`{name}`" for name in dir(Client) if isinstance(getattr_static(Client, name), operation)]
     settings = [
         f"`ARTIFACTS_{name.upper()}`" for name in {**Settings.model_fields, **AgentSettings.model_fields}
     ]
-    routes += [f"`{method} /{name}`" for method, name in ROUTES]
-    names = [f"`artifacts {name}`" for name in artifacts.commands] + routes + settings + methods
-    assert [each for each in names if each not in MANUAL] == []
+    of_the_host = [f"`{method} /{name}`" for method, name in ROUTES]
+    assert [each for each in settings + of_the_host if each not in MANUAL] == []
     assert [words for words, command in commands() if not command.help] == []
+    assert [each.path for each in ENDPOINTS if not each.handler.__doc__] == []
 
 
 def test_links_and_their_anchors_lead_somewhere():

@@ -79,7 +79,9 @@ def test_the_client_alone(checkout, tmp_path, source, repo):
     assert size(venv / "lib") < 40e6
 
     def call(program, *arguments):
-        environment = clean_environment(ARTIFACTS_URL=repo.server.url, ARTIFACTS_TOKEN=repo.server.admin)
+        environment = clean_environment(
+            ARTIFACTS_URL=repo.server.url, ARTIFACTS_TOKEN=repo.server.admin, HOME=tmp_path, XDG_STATE_HOME=""
+        )
         command = [venv / "bin" / program, *arguments]
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert "Traceback" not in done.stderr, done.stderr
@@ -93,7 +95,8 @@ def test_the_client_alone(checkout, tmp_path, source, repo):
     assert "price" in call("artifacts", "run", "audit", repo.full_name).stdout
     for command in ("run log", "run stats", "run export", "token create", "repo get"):
         assert call("artifacts", *command.split(), repo.full_name).returncode == 0
-    assert "0.2.0" in call("artifacts", "--version").stdout
+    assert "0.3.0" in call("artifacts", "--version").stdout
+    assert call("artifacts", "connect", "codex", repo.full_name, "--settings", "hooks.json").returncode == 0
     assert "  serve" not in call("artifacts", "--help").stdout
     for command in ("serve --port 0", "check", "agents serve", "demo", "run replay trace.json"):
         assert "install artifacts-server" in call("artifacts", *command.split()).stderr

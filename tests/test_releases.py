@@ -61,3 +61,13 @@ def test_its_fleets_data_opens_whole(release, new_server):
     assert fleet.repo().post_run(id="purged").status_code == 409
     traces.send(fleet, [expected["root"]]).raise_for_status()
     assert [run["status"] for run in traces.runs(fleet, 2, "agent-shopper")] == ["error", "completed"]
+
+
+@for_each(*LATER[1:])
+def test_its_memory_and_its_bans_open_whole(release, new_server):
+    fleet = Namespace(new_server(False).unpack(release / "data.tar.xz").start(), "fleet")
+    met = {"scope": "mail", "error": "KeyError: 'due' is not a column"}
+    [mend] = result(fleet.request("POST", "/examples/search", json=met))
+    assert 'crm.debt("<email_1>")' in mend["code"] and mend["evidence"]["judges_right"] == 1
+    assert [each["holdout"] for each in result(fleet.get("/scopes"))] == [0.25, 0]
+    assert fleet.repo().commit({"a": "hunter2hunter2"}).status_code == 409

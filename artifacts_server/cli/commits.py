@@ -119,9 +119,7 @@ def log_commits(client: "Client", as_json: bool, **fields: Any) -> None:
 @click.option(
     "--source-repo", metavar="REPO", help="The fork that has TO. FROM is then the default branch by default."
 )
-@click.option(
-    "--merge-base", is_flag=True, help="Start from the merge base: show what merging TO would bring."
-)
+@click.option("--merge-base", is_flag=True, help="Start from the merge base: show what TO has changed since.")
 @click.option("--stat", is_flag=True, help="List the files instead.")
 @json_option
 @with_client

@@ -11,6 +11,7 @@ import click
 
 from artifacts_server.cli.connection import with_client
 from artifacts_server.cli.output import json_option, printable, show_json, show_one
+from artifacts_server.server.kernel.git import paths
 
 if TYPE_CHECKING:
     from artifacts_server.audit.files import Located
@@ -32,7 +33,7 @@ def run() -> None:
 @run.command("push")
 @click.argument("repo", metavar="NAMESPACE[/REPO]")
 @click.argument(
-    "paths",
+    "file",
     metavar="PATH...",
     nargs=-1,
     required=True,
@@ -43,7 +44,7 @@ def run() -> None:
 @json_option
 @with_client
 def push_runs(
-    client: "Client", repo: str, paths: tuple[Path, ...], scope: str | None, mix: bool, as_json: bool
+    client: "Client", repo: str, file: tuple[Path, ...], scope: str | None, mix: bool, as_json: bool
 ) -> None:
     """Record the runs of files and folders. Pushing again adds only what is new.
 
@@ -58,7 +59,7 @@ def push_runs(
     has_sessions = False
     with Progress(console=Console(stderr=True), disable=not sys.stderr.isatty()) as progress:
         bar = progress.add_task("Recording", total=None)
-        for found in _contents(paths, receipts):
+        for found in _contents(file, receipts):
             is_session = not isinstance(found, list)
             records = found if isinstance(found, list) else _new_runs(client, repo, found, scope)
             has_sessions |= is_session and bool(found[0])

@@ -3,11 +3,10 @@
 import asyncio
 import math
 import os
-import random
 import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import fmean, quantiles
+from statistics import fmean
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
@@ -15,10 +14,10 @@ from pydantic import BaseModel, ValidationError
 from artifacts_server.audit.tasks import Task, is_right
 from artifacts_server.codemode.agents import Agents
 from artifacts_server.codemode.values import AgentError
+from artifacts_server.common import intervals
 from artifacts_server.common.concurrency import cancelled
 from artifacts_server.wire.runs import Language
 
-RESAMPLES = 2000
 Arm = Literal["baseline", "examples"]
 ARMS: tuple[Arm, ...] = ("baseline", "examples")
 
@@ -144,22 +143,21 @@ def compare_arms(tasks: Sequence[Task], trials: Sequence[Trial]) -> dict[str, An
     return {
         "tasks": len(tasks),
         "scored": len(right),
-        "measures": {name: _paired(values) for name, values in measures.items()},
+        "measures": {name: _paired(values, name == "accuracy") for name, values in measures.items()},
         "only_baseline_right": only_baseline,
         "only_examples_right": only_examples,
         "mcnemar_p": mcnemar(only_baseline, only_examples),
     }
 
 
-def _paired(values: Sequence[Sequence[float]]) -> dict[str, Any]:
-    """Gives each arm's mean, and the mean difference with its 95% bootstrap interval."""
+def _paired(values: Sequence[Sequence[float]], are_shares: bool) -> dict[str, Any]:
+    """Gives each arm's mean, and the mean difference with its 95% interval."""
     differences = [after - before for before, after in values]
-    chance = random.Random(0)
-    cuts = quantiles((fmean(chance.choices(differences, k=len(differences))) for _ in range(RESAMPLES)), n=40)
+    interval = intervals.of_pairs(differences, are_shares=are_shares)
     return {
         **{arm: fmean(each[position] for each in values) for position, arm in enumerate(ARMS)},
         "difference": fmean(differences),
-        "interval": [cuts[0], cuts[-1]] if len(differences) > 1 else None,
+        "interval": interval and [*interval],
     }
 
 

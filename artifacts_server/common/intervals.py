@@ -1,8 +1,8 @@
 """95% intervals for the difference between two groups of sessions."""
 
 import math
-from collections.abc import Callable
-from statistics import NormalDist
+from collections.abc import Callable, Sequence
+from statistics import NormalDist, fmean, stdev
 from typing import NamedTuple
 
 Interval = tuple[float, float]
@@ -56,6 +56,19 @@ def of_means(baseline: Sample, other: Sample) -> Interval | None:
     half = student_t(freedom) * math.sqrt(variance)
     low, high = _combined(baseline, other, _on_log_scale)
     return min(low, difference - half), max(high, difference + half)
+
+
+def of_pairs(differences: Sequence[float], *, are_shares: bool) -> Interval | None:
+    """Gives the t interval for the mean of paired differences.
+
+    Shares get one more pair each way, as Bonett and Price propose, or a few like outcomes would seem certain.
+    """
+    if len(differences) < 2:
+        return None
+    values = [*differences, *[1, -1] * are_shares]
+    half = student_t(len(values) - 1) * stdev(values) / math.sqrt(len(values))
+    low, high = fmean(values) - half, fmean(values) + half
+    return (max(low, -1), min(high, 1)) if are_shares else (low, high)
 
 
 def _on_log_scale(sample: Sample) -> Interval:

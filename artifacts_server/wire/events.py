@@ -36,9 +36,9 @@ AnySpelling = Annotated[
 
 
 class ListEvents(Query):
-    repo: str | None = None
+    repo: str | None = Field(None, description="A deleted repo's events go by the name that it had then.")
     type: AnySpelling | None = None
-    direction: Direction = "asc"
+    direction: Direction = Field("asc", description="`desc` gives the newest first, and does not wait.")
     limit: int = Field(100, ge=1, le=200)
     cursor: EventId | None = Field(None, description="From `result_info`, or an event's id.")
     wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for a first event.")

@@ -107,9 +107,8 @@ class Compare(RunFilters, InRepo):
 
 
 class StatsRow(Result):
-    key: list[str | None]
-    repo: str | None = None
-    """The session's repo, in stats by session."""
+    key: list[str | None] = Field(description="The group's values. Runs that lack one are under null.")
+    repo: str | None = Field(None, description="The session's repo, in stats by session.")
     runs: int
     failed: int
     calls: int
@@ -118,25 +117,21 @@ class StatsRow(Result):
     wrong: int
     input_tokens: int
     output_tokens: int
-    cost_usd: float | None
+    cost_usd: float | None = Field(description="The sum of the costs that are known, or null if none is.")
     p50_ms: float | None
-    p95_ms: float | None
-    sessions: int
+    p95_ms: float | None = Field(description="The 95th percentile of the durations, by nearest rank.")
+    sessions: int = Field(description="The sessions that have a run in the group.")
     sessions_right: int
     sessions_wrong: int
     cached_tokens: int
-    estimated: int
-    """How many of the runs are priced from their tokens."""
-    unpriced: int
-    """How many of the runs have tokens and no known cost."""
+    estimated: int = Field(description="How many of the runs are priced from their tokens.")
+    unpriced: int = Field(description="How many of the runs have tokens and no known cost.")
 
 
 class SessionSummary(Result):
     repo: str
-    session: str | None
-    """Its name, or None for a run that is a session of its own."""
-    sha: str
-    """The commit of its last run."""
+    session: str | None = Field(description="Its name, or null for a run that is a session of its own.")
+    sha: str = Field(description="The commit of its last run.")
     execution_id: str
     at: Time
     question: str | None
@@ -167,8 +162,7 @@ class Difference(Result):
     low: float | None
     high: float | None
     baseline_sessions: int
-    sessions: int
-    """How many of the group's sessions have this measure."""
+    sessions: int = Field(description="How many of the group's sessions have this measure.")
 
 
 class Comparison(Result):

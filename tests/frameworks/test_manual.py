@@ -63,8 +63,9 @@ def test_each_way_in(new_server, tmp_path):
 
 
 def test_the_public_names():
-    from artifacts_server.integrations import pydantic_ai, recorder, smolagents
+    from artifacts_server.integrations import adk, langchain, openai_agents, pydantic_ai, recorder, smolagents
 
+    assert adk.__all__ == langchain.__all__ == openai_agents.__all__ == ["Memory"]
     assert (smolagents.__all__, pydantic_ai.__all__) == (["Memory", "remember"], ["Memory"])
     manual = (ROOT / "docs/recording.md").read_text()
     assert [name for name in recorder.Options.__annotations__ if f"`{name}`" not in manual] == []

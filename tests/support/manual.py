@@ -63,6 +63,8 @@ def run(chosen, folder, environment, stand_ins):
                 text = text.replace(written, used)
             if note == "Keeps running.":
                 started.enter_context(running(text, "Serving", folder, environment))
+            elif note.startswith("Saved as "):
+                (folder / note.removeprefix("Saved as ").removesuffix(".")).write_text(text)
             elif language == "python":
                 script += f"cat > example.py <<'PYTHON'\n{text}PYTHON\npython example.py\n"
             elif language == "sh":

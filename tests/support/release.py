@@ -35,6 +35,7 @@ READS = (
 FLEET_READS = (
     *("/repos", "/runs", "/runs?label=version=B&failed_in=stripe", "/stats?by=model", "/examples"),
     *("/limits", "/tokens", "/issuers", "/events", "/repos/agent/runs/taught", "/repos/project/upstream"),
+    *("/judges", "/prices", "/stats?by=error"),
 )
 _INTERNAL = {
     "Agents": {"declarations", "repo"},
@@ -138,6 +139,16 @@ def fill_fleet(namespace):
         result(repo.request("PUT", f"/runs/{run}/verdict", json={"verdict": verdict, "note": "Checked"}))
     repo.record(id="purged")
     result(repo.request("POST", "/purge", json={"run": "purged", "confirm": True}))
+    offered = {"example": example | {"scope": "mail", "question": "What does maria@example.com owe?"}}
+    repo.record(id="failed", session="mended", status="error", error="KeyError: 'owed' is not a column")
+    repo.record(id="mended", session="mended", code='crm.debt("maria@example.com")', answer="7", **offered)
+    ruling = {"verdict": "right", "judge": "checker"}
+    result(namespace.request("PUT", "/sessions/mended/verdict", json=ruling))
+    result(namespace.request("PUT", "/scopes/mail", json={"holdout": 0.25}))
+    result(namespace.request("PUT", "/scopes/s", json={"values": "shown"}))
+    result(namespace.request("PUT", "/prices", json={"models": {"small": {"input": 1, "output": 2}}}))
+    repo.record(code="hunter2hunter2")
+    result(repo.request("POST", "/purge", json={"text": "hunter2hunter2", "confirm": True}))
     project.put_lfs("weights.bin", b"weights")
     result(project.request("PATCH", json={"protected": ["main"]}))
     result(project.request("PUT", "/upstream", json={"url": "https://127.0.0.1:9/x.git", "password": "none"}))

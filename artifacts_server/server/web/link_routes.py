@@ -27,6 +27,7 @@ _FILE = "/files/{path:(?s:.+)}"
 
 @api.route("POST", R + "/links", 201)
 async def create_link(call: Call, body: CreateLink) -> Link:
+    """Makes a signed link. One for uploading needs `append`."""
     file_edits.new_path(body.path)
     signature, expires_at = await call.services.links.sign(call.address, body)
     if expires_at == call.grant.expires_at and "ttl" in body.model_fields_set:

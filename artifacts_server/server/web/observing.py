@@ -47,7 +47,11 @@ class Observer:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         seconds = Histogram(
-            "artifacts_request_seconds", "Requests", ["route", "status"], buckets=_BUCKETS, registry=registry
+            "artifacts_request_seconds",
+            "Requests. The status 499 is a client that left",
+            ["route", "status"],
+            buckets=_BUCKETS,
+            registry=registry,
         )
         self._seconds = cache(seconds.labels)
         self.in_flight = Gauge("artifacts_requests_in_flight", "Requests under way", registry=registry)
@@ -141,7 +145,9 @@ class _Counts(Collector):
         )
         if storage.catalog.is_shared:
             locked = CounterMetricFamily(
-                "artifacts_catalog_lock_seconds", "Time under each lock", labels=["lock"]
+                "artifacts_catalog_lock_seconds",
+                "Time under the locks of repos (keys), of events (tail) and of the whole catalog (all)",
+                labels=["lock"],
             )
             for lock, seconds in storage.catalog.seconds_locked.items():
                 locked.add_metric([lock], seconds)

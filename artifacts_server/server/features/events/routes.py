@@ -13,6 +13,7 @@ api = Api()
 
 @api.route("GET", N + "/events")
 async def list_events(call: Call, query: ListEvents) -> Page[Event]:
+    """Lists events, or waits for new ones. A cursor gets 400 once later events have expired."""
     selection = await feed.selected(call.catalog, call.grant, call.namespace, query.repo)
     page = await call.services[Feed].read(
         call.grant, selection, query, lambda: Call.authenticate(call.request)
@@ -40,18 +41,21 @@ def _to_wire(row: WebhookRow) -> Webhook:
 
 @api.route("POST", N + "/webhooks", 201)
 async def create_webhook(call: Call, body: CreateWebhook) -> NewWebhook:
+    """Creates a webhook and gives its secret once, and needs `admin`."""
     row = await subscriptions.create(call.catalog, call.settings, call.grant, call.namespace, body)
     return NewWebhook(**dict(_to_wire(row)), secret=row.secret)
 
 
 @api.route("GET", N + "/webhooks")
 async def list_webhooks(call: Call) -> list[Webhook]:
+    """Lists webhooks with their failures, and needs `admin`."""
     rows = await subscriptions.list_webhooks(call.catalog, call.grant, call.namespace)
     return [_to_wire(row) for row in rows]
 
 
 @api.route("POST", N + "/webhooks/{id}/retry")
 async def retry_webhook(call: Call) -> Webhook:
+    """Tries a failing or disabled webhook again now, and needs `admin`."""
     return _to_wire(
         await subscriptions.retry(call.catalog, call.grant, call.namespace, call.request.match_info["id"])
     )
@@ -59,5 +63,6 @@ async def retry_webhook(call: Call) -> Webhook:
 
 @api.route("DELETE", N + "/webhooks/{id}")
 async def delete_webhook(call: Call) -> Deleted:
+    """Deletes a webhook, and needs `admin`."""
     await subscriptions.delete(call.catalog, call.grant, call.namespace, call.request.match_info["id"])
     return Deleted(id=call.request.match_info["id"])

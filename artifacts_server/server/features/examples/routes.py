@@ -68,6 +68,7 @@ async def _explain_empty_scope(call: Call, scope: str) -> None:
 
 @api.route("POST", N + "/examples", 201)
 async def add_example(call: Call, body: AddExample) -> NewExample:
+    """Offers a commit as an example, and needs `append`."""
     address = call.address_of(body.repo, "/repo")
     await call.count_write()
     row, redacted = await records.add_commit(call.storage, call.services.redactor, address, body)
@@ -79,6 +80,7 @@ async def add_example(call: Call, body: AddExample) -> NewExample:
 
 @api.route("POST", N + "/examples/search")
 async def search_examples(call: Call, body: SearchExamples) -> list[ScoredExample]:
+    """Finds the examples closest to a question, or those that got past an error, best first."""
     found = await call.services[SessionSearch].search(call.grant, call.namespace, body, call.tell)
     if found == []:
         await _explain_empty_scope(call, body.scope)
@@ -87,6 +89,7 @@ async def search_examples(call: Call, body: SearchExamples) -> list[ScoredExampl
 
 @api.route("GET", N + "/examples")
 async def list_examples(call: Call, query: ListExamples) -> Page[Example]:
+    """Lists examples, newest first."""
     page = await records.list_examples(call.catalog, call.grant, call.namespace, query)
     if query.scope and not page.items:
         await _explain_empty_scope(call, query.scope)
@@ -96,6 +99,7 @@ async def list_examples(call: Call, query: ListExamples) -> Page[Example]:
 
 @api.route("GET", N + "/examples/{id}")
 async def get_example(call: Call) -> Example:
+    """Gives an example, with its confidence."""
     return Example(
         **await _shown_fields(call, await records.read(call.catalog, call.grant, *_namespace_and_id(call)))
     )
@@ -103,6 +107,7 @@ async def get_example(call: Call) -> Example:
 
 @api.route("PATCH", N + "/examples/{id}")
 async def mark_example(call: Call, body: MarkExample) -> MarkedExample:
+    """Marks an example and gives its descendants, and needs `append`."""
     await call.count_write()
     row = await records.mark(call.catalog, call.grant, *_namespace_and_id(call), body.ok)
     return MarkedExample(
@@ -112,12 +117,14 @@ async def mark_example(call: Call, body: MarkExample) -> MarkedExample:
 
 @api.route("DELETE", N + "/examples/{id}")
 async def delete_example(call: Call) -> Deleted:
+    """Deletes an example, and needs `append`. Its run stays."""
     await records.delete(call.catalog, call.grant, *_namespace_and_id(call))
     return Deleted(id=call.request.match_info["id"])
 
 
 @api.route("GET", N + "/examples/{id}/descendants")
 async def list_descendants(call: Call) -> list[Descendant]:
+    """Lists the runs that were shown an example, those that were shown those, and so on."""
     return await descendants(
         call.catalog, call.grant, await records.read(call.catalog, call.grant, *_namespace_and_id(call))
     )
@@ -125,6 +132,7 @@ async def list_descendants(call: Call) -> list[Descendant]:
 
 @api.route("GET", N + "/scopes")
 async def list_scopes(call: Call) -> list[ScopeSummary]:
+    """Lists the example scopes, with their settings, counts and calibration."""
     listed = await records.summarize_scopes(call.catalog, call.grant, call.namespace)
     return [await with_calibration(call, each) for each in listed]
 
@@ -138,6 +146,7 @@ async def with_calibration(call: Call, summary: ScopeSummary) -> ScopeSummary:
 
 @api.route("PUT", N + "/scopes/{scope}")
 async def set_scope(call: Call, body: SetScope) -> ScopeSummary:
+    """Changes an example scope's settings, and needs `admin` on `*`."""
     scope = inputs.validated(ListExamples, {"scope": call.request.match_info["scope"]}).scope or ""
     await records.set_scope(call.catalog, call.grant, call.namespace, scope, body)
     listed = await records.summarize_scopes(call.catalog, call.grant, call.namespace)
@@ -146,6 +155,7 @@ async def set_scope(call: Call, body: SetScope) -> ScopeSummary:
 
 @api.route("GET", N + "/review")
 async def list_reviews(call: Call, query: ListReviews) -> list[Review]:
+    """Lists the sessions to judge next, best first."""
     found = await call.services[ReviewQueue].next(call.grant, call.namespace, query)
     if not found:
         await (_explain_empty_scope(call, query.scope) if query.scope else explain_missing_namespace(call))

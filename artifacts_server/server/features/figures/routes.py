@@ -41,6 +41,7 @@ async def _chosen(call: Call, query: ListSessions | Compare) -> tuple[Selection,
 
 @api.route("GET", N + "/sessions", large=True)
 async def list_sessions(call: Call, query: ListSessions) -> Page[SessionSummary]:
+    """Lists sessions, newest first. A page passes over at most 20,000 runs, and may end early."""
     cursor = queries.position_of(query.cursor)
     selection, only = await _chosen(call, query)
     found, reached = await call.catalog.read(
@@ -54,6 +55,7 @@ async def list_sessions(call: Call, query: ListSessions) -> Page[SessionSummary]
 
 @api.route("GET", N + "/comparison", large=True)
 async def compare_sessions(call: Call, query: Compare) -> list[Comparison]:
+    """Compares the sessions under each value of `by` with those under `baseline`."""
     selection, only = await _chosen(call, query)
     compare = partial(comparison.compare, selection=selection, only=only, query=query, tell=call.tell)
     if not (rows := await call.services[RunQueries].read_in_slot(compare)):
@@ -63,11 +65,13 @@ async def compare_sessions(call: Call, query: Compare) -> list[Comparison]:
 
 @api.route("GET", N + "/prices")
 async def get_prices(call: Call) -> Prices:
+    """Gives the namespace's own prices, in dollars for a million tokens."""
     return await _read_prices(call.catalog, call.grant, call.namespace)
 
 
 @api.route("PUT", N + "/prices")
 async def set_prices(call: Call, body: SetPrices) -> Prices:
+    """Replaces the namespace's own prices, and needs `admin` on `*`."""
     await _replace_prices(call.catalog, call.grant, call.namespace, body)
     return await get_prices(call)
 

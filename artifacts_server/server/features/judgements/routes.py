@@ -20,6 +20,7 @@ api = Api()
 
 @api.route("PUT", R + "/runs/{run:.+}/verdict")
 async def judge_run(call: Call, body: Judge) -> RunSummary:
+    """Judges a run, and needs `append`. A null `verdict` takes the verdict back."""
     await call.count_write()
     return await call.services[Judging].judge_run(
         call.address, call.request.match_info["run"], _read_ruling(call, body)
@@ -28,6 +29,7 @@ async def judge_run(call: Call, body: Judge) -> RunSummary:
 
 @api.route("PUT", N + "/sessions/{session:(?s:.+)}/verdict")
 async def judge_session(call: Call, query: InRepo, body: Judge) -> JudgedSession:
+    """Judges a session, and needs `append`. If several repos have that name, `repo` names one, or is `*`."""
     session = well_formed(call.request.match_info["session"])
     await call.count_write()
     call.grant.require_scope("append")
@@ -44,6 +46,7 @@ async def judge_session(call: Call, query: InRepo, body: Judge) -> JudgedSession
 
 @api.route("GET", N + "/judges", large=True)
 async def list_judges(call: Call) -> list[JudgeRecord]:
+    """Lists the automatic judges, with their records."""
     if not (found := await judging.list_judges(call.catalog, call.grant, call.namespace)):
         await explain_missing_namespace(call)
     return found

@@ -37,9 +37,11 @@ async def send(call: Call, address: Address) -> web.StreamResponse:
 
 @api.route("POST", R + "/lfs", 201, takes=bytes)
 async def upload_lfs_object(call: Call, query: UploadLfs) -> LfsObject:
+    """Stores the body as an LFS object and gives the pointer to commit, and needs `append`."""
     return await receive(call, call.address, query.oid)
 
 
 @api.route("GET", R + "/lfs/{oid}", gives=bytes)
 async def download_lfs_object(call: Call) -> web.StreamResponse:
+    """Gives an LFS object, or a `Range` of it."""
     return await send(call, call.address)

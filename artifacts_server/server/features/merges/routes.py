@@ -15,6 +15,7 @@ api = Api()
 
 @api.route("POST", R + "/merges", 201, takes=CreateMerge, gives=Merge)
 async def merge(call: Call) -> web.Response:
+    """Merges a branch or a fork. It needs `append`, or `write` for a protected target."""
     settings = call.settings
 
     def check(body: bytes) -> tuple[CreateMerge, list[Edit]]:

@@ -16,6 +16,7 @@ api = Api()
 
 @api.route("GET", N + "/retention")
 async def preview_retention(call: Call, query: PreviewRetention) -> Page[RepoRetention]:
+    """Says what retention would remove, and needs `admin` on `*`."""
     return await call.services[Retention].preview(call.grant, call.namespace, query)
 
 

@@ -40,6 +40,7 @@ api = Api()
 
 @api.route("POST", R + "/runs", 201, takes=RunRecord, gives=RunReceipt)
 async def record_run(call: Call) -> web.Response:
+    """Records a run, and needs `append`. It gives 200 for a retry."""
     limit = call.settings.max_run_bytes
     is_here = inputs.is_small_and_received(call, limit)
     destination = await call.services.destinations.authorise(call.address, has_body=is_here)
@@ -59,6 +60,7 @@ def _render(call: Call, body: bytes) -> RenderedRun:
 
 @api.route("POST", R + "/runs/batch", 201, takes=RunBatch, gives=list[RunReceipt])
 async def record_runs(call: Call) -> web.Response:
+    """Records runs in order, all or none, and needs `append`."""
     settings, limit = call.settings, call.settings.max_run_bytes
 
     def render(body: bytes) -> list[RenderedRun]:
@@ -117,11 +119,13 @@ async def _ingest(
 
 @api.route("GET", R + "/runs", large=True)
 async def list_repo_runs(call: Call, query: ListRuns) -> Page[RunSummary]:
+    """Lists a repo's runs, newest first. A run's `failures` has the first failed call of each method."""
     return await search_runs(call, await _selected(call, call.address.name), query)
 
 
 @api.route("GET", N + "/runs", large=True)
 async def list_runs(call: Call, query: ListRuns) -> Page[RunSummary]:
+    """Lists a namespace's runs, newest first."""
     return await search_runs(call, call.grant.selection(call.namespace), query)
 
 
@@ -135,6 +139,7 @@ async def _selected(call: Call, repo: str | None) -> Selection:
 
 @api.route("GET", N + "/stats", large=True)
 async def run_stats(call: Call, query: ReadStats) -> list[StatsRow]:
+    """Sums the runs of each group, or all of them without `by`."""
     rows = await call.services[RunQueries].stats(call.grant, call.namespace, query, call.tell)
     if not any(row.runs for row in rows):
         await explain_missing_namespace(call)
@@ -143,6 +148,7 @@ async def run_stats(call: Call, query: ReadStats) -> list[StatsRow]:
 
 @api.route("GET", N + "/export", gives=bytes)
 async def export_runs(call: Call, query: ExportRuns) -> web.StreamResponse:
+    """Streams runs as JSON Lines, oldest first."""
     selection = await _selected(call, query.repo)
     only = await call.services[RunQueries].prepared(call.grant, selection, query, call.tell)
     await explain_missing_namespace(call)
@@ -154,6 +160,8 @@ async def export_runs(call: Call, query: ExportRuns) -> web.StreamResponse:
 
 @api.route("GET", R + "/runs/{run:.+}", large=True)
 async def get_run(call: Call) -> Run:
+    """Gives a run with its code, calls and result, by its execution id or a ref."""
+
     def read(contents: Contents) -> Run:
         run = history.find(contents, call.request.match_info["run"])
         return history.whole(contents.objects, *call.services[Tagging].completed(contents.tx, [run]))

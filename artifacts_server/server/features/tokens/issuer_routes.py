@@ -17,6 +17,7 @@ def _to_wire(row: IssuerRow) -> Issuer:
 
 @api.route("POST", N + "/issuers", 201)
 async def create_issuer(call: Call, body: CreateIssuer) -> Issuer:
+    """Trusts an OIDC issuer, and needs `admin`."""
     call.grant.require_scope("admin")
     stored = await call.catalog.threads.run(issuers.checked, body)
     row = await issuers.add(call.catalog, call.grant, call.namespace, stored)
@@ -27,17 +28,20 @@ async def create_issuer(call: Call, body: CreateIssuer) -> Issuer:
 
 @api.route("GET", N + "/issuers")
 async def list_issuers(call: Call) -> list[Issuer]:
+    """Lists the trusted issuers, and needs `admin`."""
     return [*map(_to_wire, await issuers.list_issuers(call.catalog, call.grant, call.namespace))]
 
 
 @api.route("DELETE", N + "/issuers/{id}")
 async def delete_issuer(call: Call) -> Deleted:
+    """Deletes an issuer and ends the tokens that it gave out, and needs `admin`."""
     await issuers.delete(call.catalog, call.grant, call.namespace, issuer_id := call.request.match_info["id"])
     return Deleted(id=issuer_id)
 
 
 @api.route("POST", N + "/tokens/exchange", 201, public=True)
 async def exchange_token(call: Call, body: ExchangeToken) -> ExchangedToken:
+    """Exchanges an OIDC token. `repo`, `scope` and `ttl` can ask for less than the issuer allows."""
     token, plaintext = await call.services.exchange.exchange(call.namespace, body)
     if body.ttl and token.expires_at < (token.created_at // 1000 + body.ttl) * 1000:
         call.tell("The token expires sooner than was asked: its issuer allows no longer")

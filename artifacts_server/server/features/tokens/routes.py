@@ -51,6 +51,7 @@ def _key_to_wire(key: keys.SigningKey) -> SigningKey:
 
 @api.route("POST", N + "/tokens", 201)
 async def create_token(call: Call, body: CreateToken) -> NewToken:
+    """Mints a token and gives its `plaintext` once, and needs `admin`."""
     token, plaintext = await tokens.mint(
         call.catalog, call.grant, await call.services.keys.current(), call.namespace, body
     )
@@ -63,6 +64,7 @@ async def create_token(call: Call, body: CreateToken) -> NewToken:
 
 @api.route("GET", R + "/tokens")
 async def list_repo_tokens(call: Call, query: ListTokens) -> Page[TokenInfo]:
+    """Lists the tokens for this repo alone, and needs `admin`."""
     repo = await call.address.read(call.catalog, "admin")
     return (await tokens.list_tokens(call.catalog, Selection(repo.namespace, repo_id=repo.id), query)).map(
         _to_wire
@@ -71,6 +73,7 @@ async def list_repo_tokens(call: Call, query: ListTokens) -> Page[TokenInfo]:
 
 @api.route("GET", N + "/tokens")
 async def list_tokens(call: Call, query: ListTokens) -> Page[TokenInfo]:
+    """Lists tokens, also those for patterns, and needs `admin`."""
     selection = call.grant.selection(call.namespace)
     call.grant.require_scope("admin")
     return (await tokens.list_tokens(call.catalog, selection, query)).map(_to_wire)
@@ -78,6 +81,7 @@ async def list_tokens(call: Call, query: ListTokens) -> Page[TokenInfo]:
 
 @api.route("DELETE", N + "/tokens/{id}")
 async def revoke_token(call: Call, query: RevokeToken) -> Revoked | Deleted:
+    """Revokes a token, and needs `admin` unless it is the caller's own. A second try gets 404."""
     where = (call.namespace, token_id := call.request.match_info["id"])
     if query.descendants:
         ended = await revocation.revoke_with_descendants(call.catalog, call.grant, *where)
@@ -107,6 +111,7 @@ async def revoke_token(call: Call, query: RevokeToken) -> Revoked | Deleted:
 
 @api.route("GET", "/token")
 async def get_own_token(call: Call) -> Caller:
+    """Describes the caller's own token."""
     grant = call.grant
     return Caller(
         id=grant.token_id,
@@ -122,9 +127,11 @@ async def get_own_token(call: Call) -> Caller:
 
 @api.route("POST", "/keys", 201)
 async def rotate_key(call: Call) -> SigningKey:
+    """Makes a new key for signing tokens, and needs the admin token."""
     return _key_to_wire(await call.services.keys.rotate(call.grant))
 
 
 @api.route("GET", "/keys")
 async def list_keys(call: Call) -> list[SigningKey]:
+    """Lists the signing keys, and needs the admin token."""
     return [_key_to_wire(key) for key in await call.services.keys.newest_first(call.grant)]

@@ -1,5 +1,6 @@
 """The OpenAPI description, made from the routes' own annotations and models."""
 
+import inspect
 import json
 import re
 from functools import cache
@@ -19,6 +20,10 @@ from artifacts_server.wire.runs import RunBatch, RunRecord
 
 Schema = dict[str, Any]
 
+_RIGHTS = (
+    "A route needs a token with the `read` scope, unless it says otherwise. "
+    "A route for examples also needs their example scope on the token."
+)
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::[^}]*)?\}")
 _BYTES = {"*/*": {"schema": {"type": "string", "format": "binary"}}}
 _UPLOAD = {"application/octet-stream": _BYTES["*/*"]}
@@ -73,7 +78,7 @@ def document(base_url: str | None) -> bytes:
         )
     description = {
         "openapi": "3.1.0",
-        "info": {"title": "artifacts-server", "version": version("artifacts-server")},
+        "info": {"title": "artifacts-server", "version": version("artifacts-server"), "description": _RIGHTS},
         "servers": [{"url": f"{(base_url or '').rstrip('/')}/v1"}],
         "security": [{"token": []}],
         "paths": paths,
@@ -90,6 +95,7 @@ def _operation(endpoint: Endpoint, schemas: dict[Any, Schema]) -> Schema:
     operation = {
         "operationId": name,
         "summary": name.replace("_", " ").capitalize(),
+        "description": inspect.getdoc(endpoint.handler),
         "tags": [_tag_of(endpoint)],
         "parameters": _parameters(endpoint),
         "responses": {

@@ -18,6 +18,7 @@ api = Api()
 
 @api.route("POST", R + "/commits", 201, takes=CreateCommit)
 async def create_commit(call: Call) -> Commit:
+    """Commits changes, all or none, and needs `append`."""
     settings = call.settings
 
     def check(body: bytes) -> Planned:
@@ -32,6 +33,7 @@ async def create_commit(call: Call) -> Commit:
 
 @api.route("POST", N + "/commits", 201, takes=CreateCommits)
 async def create_commits(call: Call) -> list[Commit]:
+    """Commits to several repos, all or none, and needs `append`."""
     settings = call.settings
 
     def check(body: bytes) -> list[tuple[str, RepoCommit, list[Edit]]]:
@@ -63,6 +65,7 @@ async def _change(call: Call, name: str, target: str | None, expected: str | Non
 
 @api.route("GET", R + "/refs")
 async def list_refs(call: Call, query: ListRefs) -> Page[Ref]:
+    """Lists refs by name."""
     return await content.read(
         call.storage, call.address.get, lambda found: named_refs.list_refs(found, query)
     )
@@ -70,14 +73,17 @@ async def list_refs(call: Call, query: ListRefs) -> Page[Ref]:
 
 @api.route("POST", R + "/refs", 201)
 async def create_ref(call: Call, body: CreateRef) -> Ref:
+    """Creates a ref, with the rights that a push would need. One that exists gets 409."""
     return await _change(call, body.name, body.target, ZERO_ID)
 
 
 @api.route("PATCH", R + "/refs/{name:.+}")
 async def move_ref(call: Call, body: MoveRef) -> Ref:
+    """Moves a ref, with the rights that a push would need. One that is not at `expected` gets 409."""
     return await _change(call, call.request.match_info["name"], body.target, body.expected)
 
 
 @api.route("DELETE", R + "/refs/{name:.+}")
 async def delete_ref(call: Call, query: DeleteRef) -> Ref:
+    """Deletes a ref, and needs `write`."""
     return await _change(call, call.request.match_info["name"], None, query.expected)

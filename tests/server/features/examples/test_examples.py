@@ -66,7 +66,7 @@ def test_precision_on_generated_questions(repo):
     found = precision(
         rows, rows, lambda row: tasks(repo.namespace, row["question"], exclude_task=row["task"])
     )
-    # A floor under the figure in docs/examples.md. This set is harder than real ones, by design.
+    # A floor under the figure in docs/performance.md. This set is harder than real ones, by design.
     assert found.asking == len(rows) and found.of_all >= 0.88
 
 

@@ -132,7 +132,7 @@ def test_programs_teach_a_scope_and_do_no_harm_where_they_say_nothing(repo):
     def of_kind(kind):
         return query(f"SELECT * FROM table_{kinds.index(kind)} WHERE id = {chance.randrange(999)}")
 
-    # Floors under the figures in docs/examples.md.
+    # Floors under the figures in docs/performance.md.
     assert (unaided := measured("same", lambda _: "1")) >= 0.85
     assert measured("telling", lambda row: of_kind(row["template"])) >= 0.93
     assert measured("shuffled", lambda _: of_kind(chance.choice(kinds))) >= unaided - 0.02

@@ -67,3 +67,12 @@ def test_means_cover_as_often_as_they_claim(sizes, kind, shape, mean):
     draws = draw(*shape, (TRIALS, sizes[0])), 2 * draw(*shape, (TRIALS, sizes[1]))
     print(covered := coverage(intervals.of_means, draws, mean))
     assert 0.91 <= covered <= 0.99
+
+
+@pytest.mark.parametrize("tasks", [3, 8, 40])
+def test_a_paired_interval_covers_also_for_few_tasks(tasks):
+    chance = np.random.default_rng(tasks)
+    outcomes = chance.choice([-1, 0, 1], (1000, tasks), p=[0.05, 0.7, 0.25])
+    for trials, truth, are_shares in ((outcomes, 0.2, True), (chance.normal(3, 9, (1000, tasks)), 3, False)):
+        found = [intervals.of_pairs(each.tolist(), are_shares=are_shares) for each in trials]
+        assert np.mean([low <= truth <= high for low, high in found]) >= 0.93
