@@ -11,7 +11,6 @@ import click
 
 from artifacts_server.cli.connection import with_client
 from artifacts_server.cli.output import json_option, printable, show_json, show_one
-from artifacts_server.server.kernel.git import paths
 
 if TYPE_CHECKING:
     from artifacts_server.audit.files import Located
@@ -71,9 +70,7 @@ def push_runs(
                     progress.update(bar, advance=len(batch), description=f"Recorded {len(receipts):,}")
     if not receipts and not has_sessions:
         raise click.ClickException(
-            "the file holds no runs"
-            if len(paths) == 1 and not paths[0].is_dir()
-            else "the files hold no runs"
+            "the file holds no runs" if len(file) == 1 and not file[0].is_dir() else "the files hold no runs"
         )
     if as_json:
         show_json([receipt.model_dump() for receipt in receipts])
