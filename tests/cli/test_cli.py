@@ -171,3 +171,9 @@ def test_runs_and_examples(repo):
     assert [each["ok"] for each in as_json(server, "example", "list", namespace)] == [False]
     server.cli("example", "delete", namespace, added["id"])
     assert repo.namespace.get("/examples").json()["result"] == []
+
+
+def test_run_push_says_when_it_finds_no_run(repo, tmp_path):
+    (file := tmp_path / "runs.jsonl").write_text("\n")
+    for path in (file, tmp_path):
+        assert "no runs" in repo.server.cli("run", "push", repo.full_name, path, check=False).stderr

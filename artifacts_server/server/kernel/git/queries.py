@@ -46,6 +46,8 @@ class Match(NamedTuple):
 
 
 def _pathspecs(*paths: TreePath) -> list[bytes]:
+    if any(name in (b".", b"..") for path in paths for name in path):
+        raise InvalidInput("Invalid path: it cannot hold '.' or '..' as a name", pointer="/path")
     return [b":(literal)" + b"/".join(path) for path in paths if path]
 
 

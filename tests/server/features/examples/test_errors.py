@@ -158,7 +158,7 @@ def test_it_follows_a_merge_and_outlasts_its_runs(new_server):
     assert found["repo"] == repo.name and "SELECT full_name" in found["code"]
     result(repo.namespace.request("PUT", "/scopes/sql", json={"values": "shown"}))
     assert "maria" not in json.dumps(search(repo.namespace))
-    server.cli("check")
+    server.cli("check", **server.environment)
 
 
 @pytest.mark.parametrize(
