@@ -13,13 +13,14 @@ from artifacts_server.server.features.examples.sql import (
 )
 from artifacts_server.server.features.examples.sql.example_texts import Method
 from artifacts_server.server.features.examples.sql.examples import Example
-from artifacts_server.server.features.runs.sql import run_sessions, runs
+from artifacts_server.server.features.runs.sql import lineage, run_sessions, runs
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.change import Outdated
 
 
 def outlast(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
     """Lets the examples of these commits stand without their runs, which must still have their rows."""
+    _follow_repeats(tx, repo_id, shas)
     drop_failed_steps(tx, repo_id, shas)
     found = [each for each in examples.of_commits(tx, repo_id, shas) if not each.expired_as]
     stored = example_texts.of_examples(tx, [each.id for each in found])
@@ -38,6 +39,20 @@ def outlast(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
         ]
         example_texts.save(tx, {example.id: replace(method, steps=gone)})
     examples.note_changes(tx, [each.id for each in found])
+
+
+def _follow_repeats(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
+    """Moves an example to another commit of its run, if one stays, so that later verdicts still reach it."""
+    staying = {old: new for old, new in runs.repeats_of(tx, repo_id, shas) if new not in shas}
+    found = examples.of_commits(tx, repo_id, [*staying]) if staying else []
+    for example in found:
+        new = staying[example.sha]
+        if not examples.find(tx, repo_id, new, example.scope, example.task, example.question):
+            examples.move(tx, example.id, repo_id, new, example.execution_id)
+            lineage.follow_example(tx, repo_id, example.sha, repo_id, new)
+            for method in example_texts.of_examples(tx, [example.id]).values():
+                moved = method.with_steps(lambda step: replace(step, sha=staying.get(step.sha, step.sha)))
+                example_texts.save(tx, {example.id: moved})
 
 
 def _without_values(tx: Transaction, example: Example, method: Method) -> tuple[Example, Method]:

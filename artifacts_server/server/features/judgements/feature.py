@@ -21,7 +21,7 @@ from artifacts_server.server.kernel.storage.opening import Storage
 
 
 class _Landing(Landing):
-    """Gives a rollback its run's verdict, and keeps a force-pushed run's until that may come back."""
+    """Gives a run's later commits its verdict, and keeps a force-pushed run's until that may come back."""
 
     def __init__(self, tx: Transaction) -> None:
         super().__init__(tx)
@@ -32,19 +32,19 @@ class _Landing(Landing):
     def load(self, changes: Sequence[tuple[Repo, Change]]) -> None:
         if self._tx.is_optimistic:
             gained = [each for repo, change in changes for each in _runs_of(change, repo)]
-            self._judged.update(judgements.of_executions(self._tx, runs.rollbacks(gained)))
+            self._judged.update(judgements.of_executions(self._tx, _maybe_judged(gained)))
             self._displaced |= displaced_runs.among(self._tx, _pushed(gained))
 
     def needs_lock(self, change: Change, repo: Repo) -> bool:
         new = _runs_of(change, repo)
-        return not (self._displaced.isdisjoint(_pushed(new)) and self._judged.isdisjoint(runs.rollbacks(new)))
+        return not (self._displaced.isdisjoint(_pushed(new)) and self._judged.isdisjoint(_maybe_judged(new)))
 
     def stage(self, grant: Grant, change: Change, repo: Repo) -> list[Event]:
         self._staged += _runs_of(change, repo)
         return []
 
     def guard(self, repo_id: str) -> None:
-        runs.guard_unjudged(self._tx, runs.rollbacks(each for each in self._staged if each[0] == repo_id))
+        runs.guard_unjudged(self._tx, _maybe_judged(each for each in self._staged if each[0] == repo_id))
 
     def lose(self, repo_id: str, commits: Sequence[str]) -> None:
         displaced_runs.put_aside(self._tx, repo_id, commits)
@@ -53,11 +53,18 @@ class _Landing(Landing):
         # An optimistic transaction takes only runs with no verdict or example to get.
         if not self._tx.is_optimistic:
             displaced_runs.bring_back(self._tx, _pushed(self._staged))
-            verdicts.refresh(self._tx, runs.rollbacks(self._staged))
+            verdicts.refresh(self._tx, _maybe_judged(self._staged))
 
 
 def _runs_of(change: Change, repo: Repo) -> list[tuple[str, NewRun]]:
     return [(repo.id, run) for run in change.entries_of(NewRun)]
+
+
+def _maybe_judged(new: Iterable[tuple[str, NewRun]]) -> list[tuple[str, str]]:
+    """Picks the executions that the repo may have already: a rollback's, and those of a push or a merge."""
+    return [
+        (repo_id, run.execution_id) for repo_id, run in new if run.status == "rolled_back" or not run.digest
+    ]
 
 
 def _pushed(new: Iterable[tuple[str, NewRun]]) -> list[tuple[str, str]]:

@@ -215,3 +215,18 @@ def test_runs_wait_for_a_push_upstream(server, repo):
     cut(repo, [repo.record() for _ in range(3)][-1:])
     result(repo.request("PUT", "/upstream", json={"url": upstream.remote(), "direction": "push"}))
     assert push() == ["refused"] and "retention" in result(repo.get())["upstream"]["last_sync"]["error"]
+
+
+def test_a_run_that_was_pushed_again_keeps_its_verdict_and_its_example(repo, git):
+    first = repo.record(id="twice", example={"scope": "s", "task": "t", "question": "How many?"})
+    result(repo.request("PUT", "/runs/twice/verdict", json={"verdict": "right"}))
+    work = git.clone(repo)
+    date = work("log", "-1", "--format=%cI")
+    work("commit", "--allow-empty", "--reuse-message", first, GIT_COMMITTER_DATE=date)
+    work("push")
+    cut(repo, [work("rev-parse", "HEAD")])
+    [run] = result(repo.get("/runs"))
+    [example] = result(repo.namespace.get("/examples"))
+    assert (run["verdict"], example["sha"]) == ("right", run["sha"])
+    result(repo.request("PUT", "/runs/twice/verdict", json={"verdict": "wrong"}))
+    assert result(repo.namespace.get("/examples"))[0]["verdict"] == "wrong"

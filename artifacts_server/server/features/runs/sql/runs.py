@@ -315,6 +315,17 @@ def executions_of_commits(tx: Transaction, repo_id: str, shas: Iterable[str]) ->
     return _pairs(tx, repo_id, "sha", shas)
 
 
+def repeats_of(tx: Transaction, repo_id: str, shas: Iterable[str]) -> list[tuple[str, str]]:
+    """Finds the other commits that hold the same runs as these, as pairs of one of these and another."""
+    sql = (
+        "SELECT runs.sha, same.sha FROM given CROSS JOIN runs ON runs.repo_id = column1 "
+        "AND runs.sha = column2 "
+        "CROSS JOIN runs AS same ON same.repo_id = column1 AND same.execution_id = runs.execution_id "
+        f"WHERE same.seq != runs.seq AND {IS_SAME_RUN}"
+    )
+    return tx.rows_given([(repo_id, sha) for sha in shas], sql)
+
+
 def _pairs(tx: Transaction, repo_id: str, column: str, values: Iterable[str]) -> list[tuple[str, str]]:
     sql = f"SELECT execution_id, sha FROM given CROSS JOIN runs ON repo_id = column1 AND {column} = column2"
     return tx.rows_given([(repo_id, value) for value in values], f"{sql} WHERE TRUE")
