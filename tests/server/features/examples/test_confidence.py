@@ -1,6 +1,8 @@
 """Confidence: what raises it, what must not, and whether it is calibrated."""
 
 import random
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -64,6 +66,24 @@ def test_a_verdict_passes_to_the_same_outcome_and_program_and_counts_against_oth
     assert [each["id"] for each in result(search(namespace, FLOWING, verified=True))] == [ada["example_id"]]
     judge(namespace.repo("ada"), ada["sha"], None)
     assert [confidence(namespace, each) for each in (bob, cy, elsewhere)] == before
+
+
+@pytest.mark.one_machine
+def test_an_example_that_is_not_yet_prepared_is_ranked_by_its_evidence_all_the_same(new_server):
+    namespace = Namespace(server := new_server())
+    for agent in ("ada", "bob", "cy"):
+        wrong = attempt(namespace, agent, BAD, 9, f"How many lamps of {agent} are flowing?")
+        judge(namespace.repo(agent), wrong["sha"], "wrong")
+    sound = attempt(namespace, "di", GOOD, 7, "How many of the lamps are flowing?")
+    doubtful = attempt(namespace, "eve", BAD, 9)
+    server.run_jobs()
+    # This is how an example stands while its offer is under way.
+    with closing(sqlite3.connect(server.data / ".state/catalog.sqlite")) as db, db:
+        emptied = "UPDATE example_features SET program = NULL, tools = NULL, attempt = NULL"
+        db.execute(f"{emptied} WHERE example_id = ?", [doubtful["example_id"]])
+    found = result(search(namespace, FLOWING))
+    assert found[0]["id"] == sound["example_id"]
+    assert found == result(search(namespace, FLOWING))
 
 
 def test_a_doubtful_example_is_left_out_only_if_a_better_one_exists(namespace):

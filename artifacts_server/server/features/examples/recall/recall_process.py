@@ -36,7 +36,7 @@ from artifacts_server.server.features.examples.recall.recall import (
 )
 from artifacts_server.server.features.examples.recall.scope_cache import Key, ScopeCache
 from artifacts_server.server.features.examples.recall.scope_index import ScopeIndex
-from artifacts_server.server.features.examples.sql import example_evidence, example_features, examples, shapes
+from artifacts_server.server.features.examples.sql import example_evidence, examples, shapes
 from artifacts_server.server.features.examples.sql.example_features import Features
 from artifacts_server.server.features.examples.sql.examples import WITHDRAWN, Candidate, Example
 from artifacts_server.server.kernel import children
@@ -135,13 +135,11 @@ class Scopes:
         ranked = Ranking(index, asked, vector, unrelated).best(request, evidence.confidences)
         scores = {each: score for each, score in ranked if score >= (request.min_score or 0)}
 
-        def read(tx: Transaction) -> tuple[list[Example], list[str]]:
+        def read(tx: Transaction) -> list[Example]:
             credentials.confirmed(tx, grant)  # The namespace may have changed hands while the model loaded.
-            return self._methods.shown(tx, examples.by_ids(tx, [*scores])), example_features.waiting_among(
-                tx, scores
-            )
+            return self._methods.shown(tx, examples.by_ids(tx, [*scores]))
 
-        shown, waiting = self._reads.read(read)
+        shown, waiting = self._reads.read(read), index.unprepared(scores)
         assessed = dict(zip(scores, evidence.assess([*scores]), strict=True))
         fitting = [
             each for each in shown if each.is_offered and (each.id not in waiting or _fits(each, request))
@@ -165,7 +163,9 @@ class Scopes:
         self, key: Key, as_of: float = math.inf
     ) -> Iterator[tuple[ScopeIndex, ScopeEvidence, list[str]]]:
         with self._lock(key):
-            index, evidence = self._indexes.current(key, as_of), self._evidence.current(key, as_of)
+            index = self._indexes.current(key, as_of)
+            # An example that the index knows as prepared must have its evidence too.
+            evidence = self._evidence.current(key, index.read_at)
             evidence.contents.keep_fitted()
             if index.contents.vectors.count >= self._settings.graph_after_shapes:
                 index.contents.vectors.keep_graph()

@@ -33,6 +33,7 @@ class ScopeIndex:
         self.tools = Column(np.int32)
         self.standings = Column(np.int8)
         self.programs = Column(np.uint16)
+        self._is_prepared = Column(np.bool_)
         self._questions = Column(np.int64)
         """A hash of what a slot cannot change. An example whose question is read anew gets a new slot."""
 
@@ -68,6 +69,7 @@ class ScopeIndex:
             slots = [self._slot_of_id[each.id] for each in offered]
             self.standings.rows[slots] = [each.standing for each in offered]
             self.tools.rows[slots] = [_number(self._tool_lists, each.tools or "") for each in offered]
+            self._is_prepared.rows[slots] = [each.tools is not None for each in offered]
             signatures = b"".join([each.program or _NO_PROGRAM for each in offered])
             self.programs.rows[slots] = np.frombuffer(signatures, programs.STORED_AS).reshape(len(slots), -1)
 
@@ -89,6 +91,7 @@ class ScopeIndex:
         self.tasks.extend([_number(self.task_numbers, each.task) for each in new])
         self.tools.extend(np.zeros(len(new)))
         self.standings.extend(np.zeros(len(new)))
+        self._is_prepared.extend(np.zeros(len(new)))
         self.programs.extend(np.zeros((len(new), programs.HASHES), np.uint16))
 
     def fitting(self, tools: Sequence[str]) -> NDArray[np.bool_]:
@@ -98,6 +101,10 @@ class ScopeIndex:
             toolbox, lists = Toolbox(tools), [*islice(reversed(self._tool_lists), new)]
             fits.extend([toolbox.has_all(each.splitlines()) for each in reversed(lists)])
         return fits.rows[self.tools.rows]
+
+    def unprepared(self, example_ids: Iterable[str]) -> list[str]:
+        """Picks the examples whose program, tools and evidence were not yet known when they were read."""
+        return [each for each in example_ids if not self._is_prepared.rows[self._slot_of_id[each]]]
 
     def slots_of(self, example_ids: Iterable[str]) -> Rows:
         return np.array([self._slot_of_id[each] for each in example_ids if each in self._slot_of_id], np.intp)

@@ -45,18 +45,18 @@ class ExampleSearch:
 
     async def search(self, grant: Grant, namespace: str, request: SearchExamples) -> list[Found]:
         grant.require_examples(namespace, request.scope)
+        key = namespace.lower(), request.scope
         if request.error:
-            return await self._after_error(grant, (namespace.lower(), request.scope), request)
+            return await self._after_error(grant, key, request)
         try:
             async with asyncio.timeout(SEARCH_WAIT_SECONDS):
-                # The index cannot tell whether an example fits until that has been prepared.
+                # Whether an example fits, and how far it is trusted, is known only once it is prepared.
+                tried: list[str] = []
                 for _ in range(PREPARING_ROUNDS):
-                    found, waiting, is_whole = await self._ranked(
-                        grant, (namespace.lower(), request.scope), request
-                    )
-                    await self._preparation.prepare(waiting)
-                    if is_whole:
+                    found, waiting, is_whole = await self._ranked(grant, key, request)
+                    if is_whole and {*waiting} <= {*tried}:
                         break
+                    await self._preparation.prepare(tried := waiting)
         except TimeoutError:
             cause = f"the model {self._vectors.name} is still loading, or still embedding this scope"
             raise Unavailable(cause) from None
