@@ -160,10 +160,17 @@ def test_many_packs_are_merged_and_a_deleted_repos_are_removed(new_server, git):
     wait_until(lambda: [path.name for path in store.iterdir()] == ["instance"])
 
 
-def test_a_bare_repo_removed_under_a_running_server_comes_back(used, git):
+def test_what_is_removed_of_a_bare_repo_under_a_running_server_comes_back(used, git, tmp_path):
     git.verified_clone(used)
-    shutil.rmtree(used.bare)
-    assert git.verified_clone(used)("rev-parse", "main") == used.tip
+    parts = ["", "objects", "refs", "HEAD", "packed-refs", "objects/pack/*.pack", "objects/pack/*.idx"]
+    for number, part in enumerate(parts):
+        # A new commit keeps the clone from being a kept reply.
+        tip = used.record()
+        wait_until(lambda tip=tip: tip_on_disk(git, used) == tip)
+        used.server.run_jobs()
+        # A rename is one step, so it cannot race with the server's own repair.
+        (next(used.bare.glob(part)) if part else used.bare).rename(tmp_path / f"removed-{number}")
+        assert git.verified_clone(used)("rev-parse", "main") == tip, part
 
 
 def test_a_copy_of_the_state_folder_is_all_the_data(used, new_server, git):

@@ -101,11 +101,10 @@ class BareFolder:
 
     def _looks_whole(self) -> bool:
         """Says whether the files are still there. Somebody may have removed the folder, or run `git gc`."""
-        wanted = [
-            self.path / MARKER,
-            *(self.pack_files(name).idx for name in (*self.stored, *self.derived.names)),
-        ]
-        return all(path.exists() for path in wanted)
+        names = (*self.stored, *self.derived.names)
+        wanted = [f"objects/pack/pack-{name}.{kind}" for name in names for kind in ("pack", "idx")]
+        wanted += [MARKER, "config", "HEAD", "packed-refs", "refs", "objects/pack"]
+        return all(os.path.exists(f"{self.path}/{each}") for each in wanted)
 
     def erase(self) -> None:
         """Removes the folder, or moves it aside if this server did not write it."""
