@@ -247,7 +247,8 @@ def test_under_load_each_search_sees_every_offer_and_verdict_before_it(repo):
         own = repo.namespace.repo(f"agent-{agent}")
         for number in range(6):
             question = f"count the {'abcdef'[number] * 3} lamps of {'uvwxyz'[agent] * 4}"
-            offer(own, question)
+            # With one author, every example has the same confidence, so none displaces another.
+            offer(own, question, model="shared")
             assert question in tasks(repo.namespace, question)
             result(own.request("PUT", "/runs/HEAD/verdict", json={"verdict": "wrong"}))
             assert question not in tasks(repo.namespace, question)
