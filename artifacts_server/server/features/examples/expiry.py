@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from artifacts_server.server.features.examples import moving
 from artifacts_server.server.features.examples.recall import questions
 from artifacts_server.server.features.examples.sql import (
     example_features,
@@ -11,9 +12,9 @@ from artifacts_server.server.features.examples.sql import (
     example_texts,
     examples,
 )
-from artifacts_server.server.features.examples.sql.example_texts import Method
+from artifacts_server.server.features.examples.sql.example_texts import Method, Step
 from artifacts_server.server.features.examples.sql.examples import Example
-from artifacts_server.server.features.runs.sql import lineage, run_sessions, runs
+from artifacts_server.server.features.runs.sql import run_sessions, runs
 from artifacts_server.server.kernel.catalog.transaction import Transaction
 from artifacts_server.server.kernel.change import Outdated
 
@@ -44,15 +45,12 @@ def outlast(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
 def _follow_repeats(tx: Transaction, repo_id: str, shas: Sequence[str]) -> None:
     """Moves an example to another commit of its run, if one stays, so that later verdicts still reach it."""
     staying = {old: new for old, new in runs.repeats_of(tx, repo_id, shas) if new not in shas}
-    found = examples.of_commits(tx, repo_id, [*staying]) if staying else []
-    for example in found:
-        new = staying[example.sha]
-        if not examples.find(tx, repo_id, new, example.scope, example.task, example.question):
-            examples.move(tx, example.id, repo_id, new, example.execution_id)
-            lineage.follow_example(tx, repo_id, example.sha, repo_id, new)
-            for method in example_texts.of_examples(tx, [example.id]).values():
-                moved = method.with_steps(lambda step: replace(step, sha=staying.get(step.sha, step.sha)))
-                example_texts.save(tx, {example.id: moved})
+
+    def moved_step(step: Step) -> Step:
+        return replace(step, sha=staying.get(step.sha, step.sha))
+
+    for example in examples.of_commits(tx, repo_id, [*staying]):
+        moving.move(tx, example, repo_id, staying[example.sha], example.execution_id, moved_step)
 
 
 def _without_values(tx: Transaction, example: Example, method: Method) -> tuple[Example, Method]:

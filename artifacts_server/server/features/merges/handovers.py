@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from artifacts_server.server.features.examples import moving
 from artifacts_server.server.features.examples.sql import example_texts, examples
-from artifacts_server.server.features.examples.sql.example_texts import Method, Step
+from artifacts_server.server.features.examples.sql.example_texts import Step
 from artifacts_server.server.features.forgetting import purges
 from artifacts_server.server.features.judgements.sql import judgements, opinions, verdicts
 from artifacts_server.server.features.judgements.sql.judgements import Execution, Judged
-from artifacts_server.server.features.runs.sql import lineage, run_sessions, runs
+from artifacts_server.server.features.runs.sql import run_sessions, runs
 from artifacts_server.server.features.runs.sql.run_sessions import Session
 from artifacts_server.server.features.runs.sql.runs import Run
 from artifacts_server.server.kernel.catalog import purged_texts, repos
@@ -146,34 +148,24 @@ def pass_opinions_on(tx: Transaction, source: Repo, target: Repo, copies: Iterab
 def move_examples(tx: Transaction, source: Repo, target: Repo, copies: Sequence[Copy]) -> None:
     """Moves the examples of these runs to the target, unless it has the same one or has purged its text."""
     scrub = purged_texts.scrub_for(tx, target) if copies else str
+    moved_step = partial(_step_in_target, tx, source, target)
     for copy in copies:
         for example in examples.of_commit(tx, source.id, copy.sha):
-            same = examples.find(
-                tx, target.id, copy.target_sha, example.scope, example.task, example.question
-            )
-            if same:
-                continue
             method = example_texts.of_examples(tx, [example.id]).get(example.id)
             texts = [*example.texts, example.code, *(method.texts() if method else ())]
             if all(scrub(text) == text for text in texts):
-                examples.move(tx, example.id, target.id, copy.target_sha, copy.target_execution_id or None)
-                lineage.follow_example(tx, source.id, copy.sha, target.id, copy.target_sha)
-                if method:
-                    example_texts.save(tx, {example.id: _in_target(tx, method, source, target)})
+                execution_id = copy.target_execution_id or None
+                moving.move(tx, example, target.id, copy.target_sha, execution_id, moved_step)
 
 
-def _in_target(tx: Transaction, method: Method, source: Repo, target: Repo) -> Method:
-    """Points a method's steps at their copies in the target, and leaves out those that it has purged."""
-
-    def followed(step: Step) -> Step | None:
-        if not (run := runs.by_commit(tx, source.id, step.sha)):
-            return step
-        name = id_in_target(tx, run, target)
-        if copy := runs.first_of_each(tx, [key := (target.id, name, run.status)]).get(key):
-            return replace(step, sha=copy.sha, execution_id=name)
-        return None if purges.kept_commits(tx, [(target.id, run.execution_id)]) else step
-
-    return method.with_steps(followed)
+def _step_in_target(tx: Transaction, source: Repo, target: Repo, step: Step) -> Step | None:
+    """Points a step at its copy in the target. Returns None if the target has purged it."""
+    if not (run := runs.by_commit(tx, source.id, step.sha)):
+        return step
+    name = id_in_target(tx, run, target)
+    if copy := runs.first_of_each(tx, [key := (target.id, name, run.status)]).get(key):
+        return replace(step, sha=copy.sha, execution_id=name)
+    return None if purges.kept_commits(tx, [(target.id, run.execution_id)]) else step
 
 
 def of_expired_runs(tx: Transaction, source: Repo) -> list[Copy]:

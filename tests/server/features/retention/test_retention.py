@@ -219,6 +219,8 @@ def test_runs_wait_for_a_push_upstream(server, repo):
 
 def test_a_run_that_was_pushed_again_keeps_its_verdict_and_its_example(repo, git):
     first = repo.record(id="twice", example={"scope": "s", "task": "t", "question": "How many?"})
+    follower = repo.namespace.repo("follower")
+    shown = follower.record(trailers={"Codemode-Examples": [f"{repo.name}@{first[:12]}"]})
     result(repo.request("PUT", "/runs/twice/verdict", json={"verdict": "right"}))
     work = git.clone(repo)
     date = work("log", "-1", "--format=%cI")
@@ -228,5 +230,9 @@ def test_a_run_that_was_pushed_again_keeps_its_verdict_and_its_example(repo, git
     [run] = result(repo.get("/runs"))
     [example] = result(repo.namespace.get("/examples"))
     assert (run["verdict"], example["sha"]) == ("right", run["sha"])
+    assert example["steps"] == [run["sha"]]
+    assert [each["sha"] for each in result(repo.namespace.get(f"/examples/{example['id']}/descendants"))] == [
+        shown
+    ]
     result(repo.request("PUT", "/runs/twice/verdict", json={"verdict": "wrong"}))
     assert result(repo.namespace.get("/examples"))[0]["verdict"] == "wrong"
