@@ -39,7 +39,7 @@ from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.wire import js_json
 from artifacts_server.wire.base import from_epoch_ms, iso
 from artifacts_server.wire.run_records import record_of
-from artifacts_server.wire.runs import MAX_JUDGES, GivenVerdict, epoch_ms
+from artifacts_server.wire.runs import GivenVerdict, epoch_ms
 
 RUNS_AT_ONCE = 64
 BLOCK_BYTES = 1 << 20
@@ -217,12 +217,9 @@ def _save(address: Address, lines: Sequence[_Line], tx: Transaction) -> dict[str
     had, given = opinions.of_executions(tx, commits), {}
     for run, line in listed.items():
         execution = repo.id, run.execution_id
-        lacking = [
-            each
-            for each in opinions.edited(line.opinions, scrub).items()
-            if each[0] not in had.get(execution, ())
-        ]
-        given[execution] = dict(lacking[: max(0, MAX_JUDGES - len(had.get(execution, ())))])
+        known = had.get(execution, {})
+        fitting = opinions.within_limit(opinions.edited(line.opinions, scrub), known)
+        given[execution] = {judge: each for judge, each in fitting.items() if judge not in known}
         if line.judged.supersedes(present.get(execution, Judged())) and (
             line.is_dated or execution not in present
         ):

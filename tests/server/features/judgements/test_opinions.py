@@ -96,6 +96,22 @@ def test_opinions_follow_a_fork_a_merge_a_deletion_and_an_export(repo, tmp_path)
     assert opinions(repo) == wanted
 
 
+def test_a_merge_keeps_to_the_limit_of_judges_so_that_the_export_can_be_pushed(repo, tmp_path):
+    repo.record(id="a")
+    fork = repo.fork("fork")
+    for number in range(MAX_JUDGES - 1):
+        result(opine(repo, "a", "right", f"judge {number}"))
+    for name in ("judge 0", "late", "later"):
+        result(opine(fork, "a", "wrong", name))
+    fork.record(id="b")
+    result(repo.merge("main", source_repo="fork"))
+    merged = opinions(repo)["a"]
+    assert (len(merged), merged["judge 0"], merged["judge 1"]) == (MAX_JUDGES, "wrong", "right")
+    repo.server.cli("run", "export", repo.full_name, "-o", tmp_path / "runs.jsonl")
+    repo.server.cli("run", "push", f"{repo.namespace.name}/copy", tmp_path / "runs.jsonl")
+    assert opinions(repo.namespace.repo("copy"))["a"] == merged
+
+
 def test_opinions_outlast_an_undone_force_push(repo, git):
     repo.record(id="a")
     tip = repo.record(id="b", result=2)

@@ -11,7 +11,7 @@ from artifacts_server.server.features.runs.sql import run_lists
 from artifacts_server.server.features.runs.sql.run_lists import RunFilter
 from artifacts_server.server.kernel.catalog.repos import Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction
-from artifacts_server.wire.runs import Verdict
+from artifacts_server.wire.runs import MAX_JUDGES, Verdict
 
 Opinions = dict[str, Judgement]
 """An execution's opinions, by the judge's name."""
@@ -54,18 +54,22 @@ def save(tx: Transaction, given: Mapping[Execution, Opinions]) -> None:
 
 def save_newer(tx: Transaction, given: Mapping[Execution, Opinions]) -> None:
     """Saves the opinions of another copy of each run, where they supersede this copy's."""
-    present = of_executions(tx, given)
-    save(
-        tx,
-        {
-            key: {
-                judge: each
-                for judge, each in own.items()
-                if Judged(each).supersedes(Judged(present.get(key, {}).get(judge)))
-            }
-            for key, own in given.items()
-        },
-    )
+    present, newer = of_executions(tx, given), {}
+    for key, own in given.items():
+        had = present.get(key, {})
+        newer[key] = {
+            judge: each
+            for judge, each in within_limit(own, had).items()
+            if Judged(each).supersedes(Judged(had.get(judge)))
+        }
+    save(tx, newer)
+
+
+def within_limit(given: Opinions, present: Opinions) -> Opinions:
+    """Leaves out the new judges for which a run has no room, or its export could not be pushed."""
+    new = [judge for judge in given if judge not in present]
+    left_out = new[max(0, MAX_JUDGES - len(present)) :]
+    return {judge: each for judge, each in given.items() if judge not in left_out}
 
 
 def pass_on(tx: Transaction, pairs: Mapping[Execution, Execution], scrub: Callable[[str], str] = str) -> None:
