@@ -170,10 +170,9 @@ class World:
     def sync(self):
         mirror, project = self.namespace.repo("mirror"), self.namespace.repo("project")
         result(mirror.request("PUT", "/upstream", json={"url": project.remote()}))
-        # A purge may have given one run another commit in each repo, and the mirror then refuses that run.
-        if (reply := mirror.request("POST", "/sync", json={})).status_code == 409 and self.purged_texts:
-            assert "by a purge" in reply.text
-        elif all(ref["status"] == "updated" for ref in result(reply)["refs"]):
+        if all(
+            ref["status"] == "updated" for ref in result(mirror.request("POST", "/sync", json={}))["refs"]
+        ):
             assert self.has["project"] <= self.listed("mirror").keys()
 
     def purge_text(self):

@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 
-from artifacts_server.errors import Conflict
 from artifacts_server.server.kernel.catalog.transaction import Transaction
+from artifacts_server.server.kernel.write.screening import UndoesPurge
 
 NONE_KEPT = ""
 
@@ -66,11 +66,11 @@ def remove_erasures(tx: Transaction, done: Iterable[tuple[str, int]]) -> None:
     tx.run_many("DELETE FROM erasures WHERE repo_id = ? AND generation = ?", done)
 
 
-def refusal(execution_id: str, advice: str = "") -> Conflict:
+def refusal(execution_id: str, advice: str = "") -> UndoesPurge:
     """Makes the error for a purged run that is sent again.
 
     The answer is the same whatever the content, or it would confirm a guess of what was purged.
     """
-    return Conflict(
-        f"execution {execution_id} was removed or changed by a purge, and cannot be recorded again{advice}"
+    return UndoesPurge(
+        f"execution {execution_id} was removed or changed by a purge, and cannot be recorded again", advice
     )

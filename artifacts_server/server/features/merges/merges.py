@@ -470,7 +470,7 @@ def _require_unpurged(tx: Transaction, job: _Job, incoming: Sequence[NewRun]) ->
     for run in incoming:
         ours, theirs = (kept.get((repo.id, run.execution_id), set()) for repo in (job.repo, job.source))
         if ours and run.sha not in ours and (purges.NONE_KEPT in ours or run.sha not in theirs):
-            raise purges.refusal(run.execution_id, ": purge it from the source too")
+            raise purges.refusal(run.execution_id, "Purge it from the source too")
 
 
 def _require_unchanged(tx: Transaction, *repos: Repo) -> None:

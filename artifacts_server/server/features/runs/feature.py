@@ -89,7 +89,7 @@ class _Landing(Landing):
             elif kept and run.sha not in kept and (repo.id, run.sha) not in self._commits:
                 if change.merges and purges.NONE_KEPT not in kept:  # The merge has asked its source.
                     continue
-                advice = ": purge it from the source too" if change.merges else ": make a new clone"
+                advice = "Purge it from the source too" if change.merges else "Make a new clone"
                 raise purges.refusal(run.execution_id, advice)
 
     def stage(self, grant: Grant, change: Change, repo: Repo) -> list[Event]:

@@ -31,7 +31,7 @@ from artifacts_server.server.kernel.storage.bare import bare_folder
 from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.server.kernel.write.commit_point import CommitPoint
 from artifacts_server.server.kernel.write.ref_changes import RefChanges, RefRequest
-from artifacts_server.server.kernel.write.screening import HoldsPurgedText
+from artifacts_server.server.kernel.write.screening import UndoesPurge
 from artifacts_server.wire.upstreams import RefStatus, Sync, SyncDirection, SyncedRef
 
 # These are git's words for a ref that somebody moved after it was compared.
@@ -96,7 +96,7 @@ class Syncs:
                 refused = await (
                     self._pull(state, moves, tips) if is_pull else state.connection.push(state.scratch, moves)
                 )
-            except HoldsPurgedText as refusal:
+            except UndoesPurge as refusal:
                 if not moves:
                     raise
                 refused = dict.fromkeys(moves, f"{refusal.cause}. Remove it from the upstream's history")

@@ -32,11 +32,18 @@ class Bans(NamedTuple):
     finder: Finder | None = None
 
 
-class HoldsPurgedText(Conflict):
+class UndoesPurge(Conflict):
+    """A write would bring back what a purge has removed."""
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(f"{cause}. {advice}" if advice else cause)
+        self.cause = cause
+
+
+class HoldsPurgedText(UndoesPurge):
     def __init__(self, what: str, change: Change) -> None:
         advice = "Purge it from the source too" if change.merges else "Take it out, or make a new clone"
-        self.cause = f"{what} holds a text that a purge has removed from this repo for good"
-        super().__init__(f"{self.cause}. {advice}")
+        super().__init__(f"{what} holds a text that a purge has removed from this repo for good", advice)
 
 
 class Screening:

@@ -123,6 +123,18 @@ def test_a_pull_brings_no_purged_text_back(namespace, remote, git):
     assert main["status"] == "refused" and "purge" in main["reason"]
 
 
+def test_a_pull_brings_no_purged_run_back(namespace, remote, git):
+    (source := namespace.repo("source")).record(id="a")
+    source.record(id="b", result="private")
+    repo = namespace.create()
+    result(repo.request("PUT", "/upstream", json={"url": remote.address(git.clone(source))}))
+    result(repo.request("POST", "/sync", json={}))
+    result(purge(repo, run="b"))
+    [main] = result(repo.request("POST", "/sync", json={}))["refs"]
+    assert main["status"] == "refused" and "Remove it from the upstream" in main["reason"]
+    assert [each["execution_id"] for each in result(repo.get("/runs"))] == ["a"]
+
+
 def test_a_squash_brings_no_purged_run_back(repo):
     repo.record(id="a")
     repo.record(id="b", result="private")

@@ -175,7 +175,7 @@ def test_a_purged_run_cannot_be_sent_back_in(repo, git, what):
         assert error(resent[0]) == (409, 10201) and "by a purge" in message(resent[0])
     assert [repo.post_run(id=name).status_code for name in ("before", "after")] == [200, 200]
     for refspec in ("+main", "main:refs/heads/rescue", "main~1:refs/tags/old"):
-        assert "make a new clone" in stale.fails("push", "origin", refspec)
+        assert "a new clone" in stale.fails("push", "origin", refspec)
     assert git.refs(repo) == refs
     clean = git.clone(repo)
     result(repo.request("DELETE", "/refs/main"))
