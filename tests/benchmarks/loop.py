@@ -14,7 +14,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import product
+from itertools import islice, product
 
 import httpx
 
@@ -257,13 +257,15 @@ def main(examples="5000", seconds="5", servers="", only=""):
             if re.search(servers, kind.name)
         ]
         asked = {server: iter(everything[int(examples) :]) for server in chosen}
+        # A turn also ends with its share of the questions, or a fast machine would leave none for the last.
+        share = SPARE_QUESTIONS // (1 + ROUNDS * len(works))
         for server in chosen:
             server.fill(everything[: int(examples)])
-            asyncio.run(repeat(server, "search", asked[server], 1))
+            asyncio.run(repeat(server, "search", islice(asked[server], share), 1))
             server.drain()
         # The servers take turns, so that the machine's own drift falls on all of them.
         for work, _, server in product(works, range(ROUNDS), chosen):
-            rate, _ = asyncio.run(repeat(server, work, asked[server], float(seconds)))
+            rate, _ = asyncio.run(repeat(server, work, islice(asked[server], share), float(seconds)))
             results[work, server].append(rate)
             print(f"{server.name}, {work}: {rate:.1f}/s", file=sys.stderr, flush=True)
             server.drain()
