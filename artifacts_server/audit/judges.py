@@ -88,7 +88,7 @@ def _ruling(word: str, note: str) -> Ruling:
     note = well_formed(note).replace("\0", "").strip()
     if len(note) > MAX_NOTE_CHARACTERS:
         note = note[: MAX_NOTE_CHARACTERS - 3] + "..."
-    return Ruling(_VERDICTS[word], note if note and _VERDICTS[word] else None)
+    return Ruling(_VERDICTS[word], note or None)
 
 
 async def ask_command(command: str, seconds: float, case: Case) -> Ruling:

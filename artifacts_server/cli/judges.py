@@ -138,10 +138,9 @@ def _judge_each(
     async def ask(session: _Session) -> str:
         repo = f"{namespace}/{session.repo}"
         verdict, note = await judge(case_of(read_session(client, repo, session.name, session.execution_id)))
-        if verdict and session.name:
-            client.judge_session(repo, session.name, verdict, note=note, judge=name)
-        elif verdict:
-            client.judge_run(repo, session.execution_id, verdict, note=note, judge=name)
+        if verdict or note:
+            give = client.judge_session if session.name else client.judge_run
+            give(repo, session.name or session.execution_id, verdict, note=note, judge=name)
         return verdict or "skipped"
 
     in_a_row = 0

@@ -176,6 +176,8 @@ def review_sessions(
     client: "Client", namespace: str, scope: str | None, limit: int | None, only_list: bool, as_json: bool
 ) -> None:
     """Judge the sessions whose verdicts teach the memory most, one after the other."""
+    from artifacts_server.wire.examples import REVIEWER
+
     if only_list or as_json:
         listed = client.list_reviews(namespace, scope=scope, limit=limit)
         show_many(listed, ["repo", "session", "execution_id", "question", "why"], as_json)
@@ -195,14 +197,18 @@ def review_sessions(
             _section("Question", item.question)
         _show_steps(steps)
         _section("Why this one", item.why)
+        for name, said in item.skips.items():
+            _section(printable(f"Skipped by {name}"), said)
         choice, note = _ask_for_verdict()
         if choice == "quit":
             break
+        judge = client.judge_session if item.session else client.judge_run
         if choice != "skip":
             verdict: Verdict = "right" if choice == "right" else "wrong"
-            judge = client.judge_session if item.session else client.judge_run
             judge(repo, item.session or item.execution_id, verdict, note=note)
             judged += 1
+        elif note:
+            judge(repo, item.session or item.execution_id, None, note=note, judge=REVIEWER)
     click.echo(f"Sessions judged: {judged:,}")
 
 

@@ -209,6 +209,10 @@ class ListReviews(Query):
     limit: int = Field(20, ge=1, le=200)
 
 
+REVIEWER = "a reviewer"
+"""The judge under whose name a person's skip keeps its note."""
+
+
 class Review(Result):
     """A session that waits for a verdict."""
 
@@ -219,3 +223,5 @@ class Review(Result):
     why: str
     scope: str | None = None
     confidence: float | None = None
+    skips: dict[str, str] = Field(default_factory=dict)
+    """The notes of those who skipped it, by the judge's name."""

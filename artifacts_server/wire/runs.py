@@ -179,7 +179,7 @@ class RunReceipt(Result):
 
 
 class Judge(Body):
-    """A verdict on a run or a session. Null takes back the present one."""
+    """A verdict on a run or a session. Null takes back the present one, and with a judge is a skip."""
 
     verdict: Verdict | None
     note: Note | None = None

@@ -53,7 +53,7 @@ async def list_judges(call: Call) -> list[JudgeRecord]:
 
 
 def _read_ruling(call: Call, body: Judge) -> Ruling:
-    if body.note and not body.verdict:
-        call.tell("Ignored the field 'note': only a verdict can have one")
-        return Ruling(None, judge=body.judge)
+    if body.note and not (body.verdict or body.judge):
+        call.tell("Ignored the field 'note': only a verdict or a judge's skip can have one")
+        return Ruling(None)
     return Ruling(body.verdict, body.note, body.judge)

@@ -39,7 +39,7 @@ from artifacts_server.server.kernel.storage.opening import Storage
 from artifacts_server.wire import js_json
 from artifacts_server.wire.base import from_epoch_ms, iso
 from artifacts_server.wire.run_records import record_of
-from artifacts_server.wire.runs import GivenVerdict, epoch_ms
+from artifacts_server.wire.runs import MAX_JUDGES, GivenVerdict, epoch_ms
 
 RUNS_AT_ONCE = 64
 BLOCK_BYTES = 1 << 20
@@ -114,7 +114,7 @@ def work_fields(tx: Transaction, grant: Grant, run: Run) -> dict[str, Any]:
     if run.judgement and (of_session := judgements.of_executions(tx, [execution])[execution].of_session):
         fields["session_judgement"] = _stated(of_session)
     given = opinions.of_executions(tx, [execution]).get(execution, {})
-    if judges := {judge: _stated(each) for judge, each in given.items() if each.verdict}:
+    if judges := {judge: _stated(each) for judge, each in given.items() if each.verdict or each.note}:
         fields["judges"] = judges
     if offered := records.of_commit(tx, grant, run.repo_id, run.sha):
         fields["examples"] = [
@@ -159,7 +159,7 @@ class ExportedWork:
         offered: dict[str, str] = {}
         for some in batches(sent, LINES_AT_ONCE):
             lines = await self._catalog.threads.run(self._lines, address.grant, some, tell)
-            offered |= await self._catalog.write(partial(_save, address, lines))
+            offered |= await self._catalog.write(partial(_save, address, lines, tell))
         return offered
 
     def _lines(self, grant: Grant, sent: Sequence[tuple[RenderedRun, Recorded]], tell: Tell) -> list[_Line]:
@@ -187,14 +187,16 @@ class ExportedWork:
             given = {
                 self._redactor.begin(judge).identifier(judge): opinion
                 for judge, each in (record.judges or {}).items()
-                if (opinion := self._judgement(grant, each, tell))
+                if (opinion := self._judgement(grant, each, tell, may_be_a_skip=True))
             }
             judged = Judged(None if is_sessions else own, of_session)
             lines.append(_Line(receipt, judged, is_dated, drafts, given))
         return lines
 
-    def _judgement(self, grant: Grant, given: GivenVerdict | None, tell: Tell) -> Judgement | None:
-        if not given or not given.verdict:
+    def _judgement(
+        self, grant: Grant, given: GivenVerdict | None, tell: Tell, *, may_be_a_skip: bool = False
+    ) -> Judgement | None:
+        if not given or not (given.verdict or (may_be_a_skip and given.verdict_note)):
             return None
         now, note = now_ms(), self._redactor.text(given.verdict_note) if given.verdict_note else None
         if not given.judged_by or not grant.has("admin"):
@@ -206,7 +208,7 @@ class ExportedWork:
         return Judgement(given.verdict, judged_by, given.judged_scope or grant.scope, at, note)
 
 
-def _save(address: Address, lines: Sequence[_Line], tx: Transaction) -> dict[str, str]:
+def _save(address: Address, lines: Sequence[_Line], tell: Tell, tx: Transaction) -> dict[str, str]:
     """Saves the verdicts and examples that runs lack, so that an old file sent again undoes nothing."""
     actor = credentials.confirmed(tx, address.grant)
     repo = address._replace(grant=actor).get(tx, "append")
@@ -218,7 +220,9 @@ def _save(address: Address, lines: Sequence[_Line], tx: Transaction) -> dict[str
     for run, line in listed.items():
         execution = repo.id, run.execution_id
         known = had.get(execution, {})
-        fitting = opinions.within_limit(opinions.edited(line.opinions, scrub), known)
+        sent = opinions.edited(line.opinions, scrub)
+        if (fitting := opinions.within_limit(sent, known)) != sent:
+            tell(f"Left out some judges' verdicts, since a run can have only {MAX_JUDGES} judges")
         given[execution] = {judge: each for judge, each in fitting.items() if judge not in known}
         if line.judged.supersedes(present.get(execution, Judged())) and (
             line.is_dated or execution not in present

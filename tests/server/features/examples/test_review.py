@@ -6,7 +6,8 @@ from artifacts_server.client import Client
 from tests.benchmarks import example_trust, office
 from tests.server.features.examples.test_examples import offer
 from tests.server.features.examples.test_verdicts import FEES, FLOWING, judge
-from tests.support.server import error, result
+from tests.support.memory import purge
+from tests.support.server import Namespace, error, result
 
 
 def queue(namespace, token=None, **query):
@@ -79,3 +80,23 @@ def test_reviewing_in_a_terminal(repo):
     assert sorted(str(each["verdict"]) for each in sessions) == ["None", "right", "wrong"]
     assert result(repo.get("/runs", verdict="wrong"))[0]["verdict_note"] == "the wrong list"
     assert "Sessions judged: 0" in repo.server.cli(*review, input="").stdout
+
+
+def test_the_note_of_a_skip_is_shown_to_the_next_reviewer_and_follows_its_run(repo, tmp_path):
+    offer(repo, FLOWING, id="a", session="s")
+    namespace, cli = repo.namespace, repo.server.cli
+    before = result(namespace.get("/sessions"))
+    cli("run", "review", namespace.name, input="skip Ask Zanzibar\n")
+    assert result(namespace.get("/sessions")) == before and result(namespace.get("/judges")) == []
+    for name, verdict in (("unsure", "skip"), ("sure", "right")):
+        cli("judge", namespace.name, "--name", name, "--command", f"echo '{verdict}: Hm'")
+    wanted = {"a reviewer": "Ask Zanzibar", "unsure": "Hm"}
+    assert [each["skips"] for each in queue(namespace)] == [wanted]
+    assert "Skipped by a reviewer\nAsk Zanzibar" in cli("run", "review", namespace.name, input="").stdout
+
+    elsewhere = Namespace(repo.server)
+    cli("run", "export", repo.full_name, "-o", tmp_path / "runs.jsonl")
+    cli("run", "push", f"{elsewhere.name}/copy", tmp_path / "runs.jsonl")
+    assert [each["skips"] for each in queue(elsewhere)] == [wanted]
+    result(purge(repo, text="Zanzibar"))
+    assert queue(namespace)[0]["skips"]["a reviewer"] == "Ask [REDACTED]"

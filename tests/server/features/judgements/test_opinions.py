@@ -110,6 +110,9 @@ def test_a_merge_keeps_to_the_limit_of_judges_so_that_the_export_can_be_pushed(r
     repo.server.cli("run", "export", repo.full_name, "-o", tmp_path / "runs.jsonl")
     repo.server.cli("run", "push", f"{repo.namespace.name}/copy", tmp_path / "runs.jsonl")
     assert opinions(repo.namespace.repo("copy"))["a"] == merged
+    repo.server.cli("run", "export", fork.full_name, "-o", tmp_path / "fork.jsonl")
+    pushed = repo.server.cli("run", "push", f"{repo.namespace.name}/copy", tmp_path / "fork.jsonl")
+    assert f"only {MAX_JUDGES} judges" in pushed.stderr
 
 
 def test_opinions_outlast_an_undone_force_push(repo, git):
@@ -144,6 +147,7 @@ def test_a_purge_and_a_trim_reach_opinions(repo):
         ("It adds up.\n\n**Right**", Ruling("right", "It adds up.")),
         ("Wrong.\nIt counts twice.", Ruling("wrong", "It counts twice.")),
         ("Verdict: skip", Ruling(None)),
+        ("skip: no answer yet", Ruling(None, "no answer yet")),
         ('{\n"verdict": "wrong", "note": "no\\u0000"}', Ruling("wrong", "no")),
         ('working\n{"verdict": true}', Ruling("right")),
         ("false", Ruling("wrong")),

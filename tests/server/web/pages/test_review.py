@@ -25,14 +25,15 @@ def test_it_follows_the_queue_and_a_skipped_session_stays_out_of_the_way(site, r
     queue, page = result(repo.namespace.get("/review")), site.get(f"{repo.namespace.name}/_review")
     assert queue[0]["why"] in text(page) and len(queue) == 4
     skipped, given = asked(page), {}
-    page = answer(site, page, "skip")
+    page = answer(site, page, "skip", note="Ask <b>finance</b>")
     for verdict in ("right", "wrong", "right"):
         given[f"Question {asked(page)}?"] = verdict
         page = answer(site, page, verdict, note="Checked\r\nby hand")
         assert "Checked\nby hand" in text(site.follow(page, "Change that"))
     found = {each["question"]: each["verdict"] for each in result(repo.namespace.get("/sessions"))}
     assert found == given | {f"Question {skipped}?": None} and "Nothing else waits" in text(page)
-    assert asked(site.follow(page, "Go back to those that you skipped")) == skipped
+    page = site.follow(page, "Go back to those that you skipped")
+    assert asked(page) == skipped and "Skipped by a reviewer: Ask &lt;b&gt;finance" in page.text
 
 
 def test_a_long_session_shows_its_last_answer_and_a_reader_can_only_skip(visit, repo):

@@ -6,10 +6,12 @@ from artifacts_server.server.features.examples.confidence.picking import Pick
 from artifacts_server.server.features.examples.recall.recall import Recall
 from artifacts_server.server.features.examples.sql import example_evidence, examples
 from artifacts_server.server.features.figures import session_sums
+from artifacts_server.server.features.judgements.sql import opinions
 from artifacts_server.server.features.runs.sql import runs
 from artifacts_server.server.features.runs.sql.run_lists import RunFilter
 from artifacts_server.server.kernel.auth import credentials
 from artifacts_server.server.kernel.auth.grants import Grant
+from artifacts_server.server.kernel.catalog import repos
 from artifacts_server.server.kernel.catalog.database import Catalog
 from artifacts_server.server.kernel.catalog.repos import Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction
@@ -53,7 +55,7 @@ class ReviewQueue:
             ]
             if not query.scope and len(reviews) < query.limit:
                 reviews += _unjudged_sessions(tx, selection, query.limit)
-            return _once_each(reviews)[: query.limit]
+            return _with_skips(tx, selection.namespace, _once_each(reviews)[: query.limit])
 
         return await self._catalog.read(describe)
 
@@ -97,3 +99,17 @@ def _once_each(reviews: Sequence[Review]) -> list[Review]:
     for each in reviews:
         firsts.setdefault((each.repo, not each.session, each.session or each.execution_id), each)
     return [*firsts.values()]
+
+
+def _with_skips(tx: Transaction, namespace: str, reviews: Sequence[Review]) -> list[Review]:
+    """Adds the notes that came with no verdict. An automatic judge's verdict would sway the reviewer."""
+    ids = {repo.name: repo.id for repo in repos.by_names(tx, {(namespace, each.repo) for each in reviews})}
+    executions = [(ids.get(each.repo, ""), each.execution_id) for each in reviews]
+    skips = {
+        execution: {judge: each.note for judge, each in given.items() if each.note and not each.verdict}
+        for execution, given in opinions.of_executions(tx, executions).items()
+    }
+    return [
+        each.model_copy(update={"skips": skips.get(execution, {})})
+        for each, execution in zip(reviews, executions, strict=True)
+    ]

@@ -8,15 +8,17 @@ from pydantic import Field
 
 from artifacts_server.common.validation import shaped
 from artifacts_server.server.features.examples.confidence.review import ReviewQueue
-from artifacts_server.server.features.judgements.judging import Judging
+from artifacts_server.server.features.judgements.judging import Judging, Ruling
 from artifacts_server.server.features.runs.browsing import Browsing
 from artifacts_server.server.features.runs.pages import verdict_of
 from artifacts_server.server.features.runs.queries import RunQueries
+from artifacts_server.server.kernel.web import inputs
 from artifacts_server.server.kernel.web.visit import N, Visit, page
 from artifacts_server.wire.base import Query
-from artifacts_server.wire.examples import ListReviews
+from artifacts_server.wire.examples import REVIEWER, ListReviews
 from artifacts_server.wire.run_context import Name
 from artifacts_server.wire.run_queries import RunFilters
+from artifacts_server.wire.runs import Judge
 from artifacts_server.wire.tokens import ExampleScope
 
 routes = web.RouteTableDef()
@@ -75,15 +77,22 @@ async def review_page(visit: Visit) -> web.Response:
 @page
 async def answer_review_page(visit: Visit) -> web.Response:
     """Takes a verdict. The address names the session, since a browser would change a field's line ends."""
-    place, reviewed, judging = visit.query(_Place), visit.query(_Reviewed), visit.services[Judging]
-    if (said := visit.form.get("verdict")) == "skip":
-        skipped = (place.skipped + reviewed.mark)[-MOST_SKIPPED * len(reviewed.mark) :]
-        return visit.redirect(visit.namespace, "_review", scope=place.scope, skipped=skipped)
+    place, reviewed = visit.query(_Place), visit.query(_Reviewed)
+    if (said := visit.form.get("verdict")) != "skip":
+        await _judge(visit, reviewed, verdict_of(visit))
+        return visit.redirect(visit.namespace, "_review", judged=said, **visit.given("judged"))
+    if note := inputs.validated(Judge, {"verdict": None, "note": visit.text("note")}).note:
+        await _judge(visit, reviewed, Ruling(None, note, REVIEWER))
+    skipped = (place.skipped + reviewed.mark)[-MOST_SKIPPED * len(reviewed.mark) :]
+    return visit.redirect(visit.namespace, "_review", scope=place.scope, skipped=skipped)
+
+
+async def _judge(visit: Visit, reviewed: _Reviewed, ruling: Ruling) -> None:
     await visit.count_write()
+    judging = visit.services[Judging]
     if reviewed.session:
         await judging.judge_session(
-            visit.grant, visit.namespace, reviewed.repo, reviewed.session, verdict_of(visit), visit.tell
+            visit.grant, visit.namespace, reviewed.repo, reviewed.session, ruling, visit.tell
         )
     else:
-        await judging.judge_run(visit.address_of(reviewed.repo), reviewed.run, verdict_of(visit))
-    return visit.redirect(visit.namespace, "_review", judged=said, **visit.given("judged"))
+        await judging.judge_run(visit.address_of(reviewed.repo), reviewed.run, ruling)
