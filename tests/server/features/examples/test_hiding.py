@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from artifacts_server.server.features.examples import value_shapes
 from artifacts_server.server.features.examples.hiding.hiding import Hiding, Program
+from artifacts_server.server.features.examples.mends import read_error
 
 QUESTIONS = {
     "en_US": "What is the balance of {}?",
@@ -118,12 +119,37 @@ def test_numbers_and_addresses_go(locale):
         ("Mail o'brien@example.com or иван@почта.рф from 81.2.69.160", "x()", ["o'", "почта", "81.2"]),
         ("Saldo von Oluwaseun Adeyemi bitte anzeigen und die Rechnung senden", "x()", ["Oluwa", "Adeyemi"]),
         ("Who is it?", r"find('Maria Gonzalez').replace('[\ud800-\udfff]', '')", ["Maria"]),
+        ("My name is Xolani. Book my wife Oluwafunmilayo.\n\nRegards,\nNkechi", "x()", ["Xol", "Olu", "Nke"]),
+        ("Assign the task to Fatoumata", "update(3, 'assigned_to', 'Fatoumata')", ["Fatou"]),
+        ("Did Tamsin pay her invoice? Ping @dkowalczyk", "dm('@dkowalczyk')", ["Tamsin", "dkow"]),
+        ("Who is it?", "find(first='Saoirse', family='Keohane', lname='okoro')", ["Saoi", "Keo", "okoro"]),
+        (
+            "Read /home/tvanderberg/notes.txt",
+            r"cat('/Users/jsmith/a.py', r'C:\Users\tkowal\a.py', 'D:\\Users\\pzhou\\a.py')",
+            ["tvander", "jsmith", "kowal", "pzhou"],
+        ),
+        ("Cancel ZFA04Y for AB12 CDE", "cancel(reservation_id='ZFA04Y', plate='AB12 CDE')", ["ZFA", "AB12"]),
+        ("The card ends in 4242, and the MRN is 483920", "x()", ["4242", "483920"]),
+        ("I am at 51.50735, -0.12776", "cab(lat=51.50735, lon=-0.12776)", ["507", "127"]),
+        ("Block 2001:db8:85a3::8a2e:370:7334 and 3C:22:FB:1A:9E:07", "x()", ["8a2e", "FB"]),
+        ("zxbq dot qwv at example dot com, or qwv [at] example.com", "x()", ["zxbq", "qwv"]),
+        ("Who is https://www.linkedin.com/in/zxbq-qwv?", "x()", ["zxbq"]),
         ("Charge it", "charge(card=4111111111111111, customer_id='cus_9x')", ["4111", "cus_9x"]),
     ],
 )
 def test_what_is_private_goes(question, code, private):
     shown = hidden(question, code)
     assert [each for each in private if each in "".join(shown)] == [] and ast.parse(shown[1])
+
+
+def test_an_account_has_one_placeholder_however_it_is_spaced():
+    shown = hidden("Pay DE89 3704 0044 0532 0130 00", "pay('DE89370400440532013000')")
+    assert shown == ("Pay <account_1>", "pay('<account_1>')")
+
+
+def test_an_error_about_a_home_folder_is_of_the_kind_of_any_other_path():
+    ours, theirs = (read_error(f"permission denied, mkdir {each}/x") for each in ("/home/ada", "/srv"))
+    assert ours.key == theirs.key != 0
 
 
 def test_what_was_copied_from_a_result_goes():
@@ -214,6 +240,13 @@ def test_a_literal_answer_goes(code, shown):
             "What is the tax?",
             "tax = 0.19\nfinal_answer(tasks(board='Front end') * tax)\ndef rate(x): return 0.19",
         ),
+        (
+            "Send it to Slack at 12:30:45",
+            "slack.post(rows[2000::2], first='date', family='binomial')",
+        ),
+        ("Use @dataclass in @src/app.py, and look at example.com", "@dataclass\nclass Row: ..."),
+        ("Give me the trains to Harrogate", "get('https://example.com/home/trains', to='Harrogate')"),
+        ("Plot it", "plot(read('/home/user/trips.csv'), lat='pickup_lat', lon='longitude')"),
         ("Count by customer", "df.rename(columns={'name': 'customer_name'}).agg({'customer': 'count'})"),
         ("Wie viele Lampen sind im Lager?", "final_answer(round(lager.zaehle('Lampen')[0] / 2, 2))"),
         ("库存中有多少红色的灯？", "lamps.count(color='红色', unit='kg')"),
@@ -243,7 +276,7 @@ def test_any_text_is_hidden_without_an_error(question, code, language):
 
 
 def test_what_a_result_gave_and_the_answer_repeats_goes():
-    seen = [{"state": "HIV positive", "plate": "AB12CDE"}, "{'dob': '1985-03-14'}", "SELECT a, b FROM t"]
+    seen = [{"state": "HIV positive", "car": "AB12CDE"}, "{'dob': '1985-03-14'}", "SELECT a, b FROM t"]
     code = "state = 'HIV positive'\nsave(state, 'AB12CDE', '1985-03-14', 'SELECT a, b FROM t')"
     assert hidden("Who?", code, seen=seen, answers={"She is HIV positive"})[1] == (
         "state = '<value_1>'\nsave(state, '<value_2>', '<birthday_1>', 'SELECT a, b FROM t')"

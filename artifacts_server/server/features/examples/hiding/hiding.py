@@ -86,7 +86,7 @@ class Hiding:
     def _add(self, kind: str, value: str) -> None:
         if len(value := value.strip(" %")) < 2:
             return
-        is_digits = kind in ("phone", "card", "number")
+        is_digits = kind in ("phone", "card", "number", "account")
         identity = "".join(filter(str.isdecimal, value)) if is_digits else folded(value)
         known = self._values.get(_lowered(value))
         kind, identity = known[:2] if known and " " not in value else (kind, identity)
@@ -179,6 +179,9 @@ class Hiding:
                 for number in numbers.intersection(_NUMBER.findall(token.text)):
                     if _is_a_figure(number):
                         self._add("value", number)
+        # The backslashes of a Windows path may have been read as escapes.
+        for folder in identifiers.HOME.findall(program.code):
+            self._add("home", folder)
         # A quote in a regular expression can make a string look like code.
         for kind, value in identifiers.find(program.code, is_prose=False) if "@" in program.code else ():
             if kind == "email":

@@ -19,7 +19,20 @@ _LETTER = r"\p{Latin}\p{Cyrillic}\p{Greek}\d"
 _EMAIL = regex.compile(
     rf"(?<![{_LETTER}_.+-])(?:[oOdD]')?[{_LETTER}_][{_LETTER}_.+-]{{0,63}}+@[{_LETTER}-]++(?:\.[{_LETTER}-]++)++"
 )
-_IP_ADDRESS = re.compile(r"(?<![\w.])(?!127\.|0\.|255\.)\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)")
+_SPELLED_EMAIL = re.compile(
+    r"(?i)(?<![\w.+-])[\w.+-]{1,64}+(?: dot \w{1,64}+){0,3}"
+    r"(?: ?[(\[]at[)\]] ?[\w-]++(?:(?:\.| dot )\w++)++| at [\w-]++(?: dot \w++)++)"
+)
+# The accounts that are left out are nobody's, and a sandbox's files may lie there.
+HOME = re.compile(
+    r"(?:(?<![\w.~/-])(?:/home|(?<!:)/Users)/|\b[A-Z]:[\\/]++Users[\\/]++)"
+    r"(?!(?:user|ubuntu|runner|node|app|agent|sandbox|jovyan|me|Shared|Public)(?![\w.-]))[^\W\d][\w.-]*\w"
+)
+_PROFILE = re.compile(r"\b(?:linkedin\.com/in|(?:facebook|instagram|twitter)\.com)/@?([\w.-]{3,100}+)")
+_IP_ADDRESS = re.compile(
+    r"(?i)(?<![\w.])(?!127\.|0\.|255\.)\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)"
+    r"|(?<![\w:])(?:[23][\da-f]{3}(?::[\da-f]{0,4}){3,7}|[\da-f]{2}(?::[\da-f]{2}){5})(?![\w:])"
+)
 _PLAIN_ADDRESS = re.compile(
     r"\b\d{1,4}[a-z]? [a-z]{3,20} (?:street|road|avenue)\b|\b[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2}\b"
 )
@@ -40,8 +53,9 @@ _CONSTANT = re.compile(
 _AFTER_A_WORD = {
     "secret": r"pass(?:word|code|phrase|wort)|pwd|mot de passe|contraseña|пароль|密码"
     r"|pin|otp|cv[vc]|secret|api[ _-]?key",
-    "id": r"ssn|passport|licen[cs]e plate|(?:account|card|member|customer|patient|user|tax|employee|student)"
-    r"[ _-]?(?:id|number|no\.?|ending(?: in)?)|user ?name|login",
+    "id": r"ssn|mrn|passport|(?:licen[cs]e|number) plate|user ?name|login"
+    r"|(?:account|card|member|customer|patient|user|tax|employee|student|booking|reservation)"
+    r"[ _-]?(?:id|number|no\.?|ending(?: in)?|ends (?:in|with))",
     "birthday": r"born(?: on)?|birth(?:day|date)?|dob|geboren(?: am)?|née? le",
 }
 _VALUE = (
@@ -97,6 +111,9 @@ def find(text: str, *, is_prose: bool) -> Iterator[Found]:
     """Yields the identifiers in a text. With `is_prose`, it also takes a bare word after a cue like "pin"."""
     if "@" in text:
         yield from (("email", each) for each in _EMAIL.findall(text))
+    yield from (("email", each) for each in _SPELLED_EMAIL.findall(text))
+    yield from (("home", each) for each in HOME.findall(text))
+    yield from (("id", each) for each in _PROFILE.findall(text))
     for kind, cue in _CUES.items():
         for match in cue.finditer(text):
             value = (match["stated"] or match["quoted"] or match["bare"]).rstrip(".?!")

@@ -12,16 +12,20 @@ _PARTS_OF_A_NAME = frozenset("first last full given family middle display maiden
 _QUANTIFIERS = frozenset("max min num n total count ordered sorted grouped filtered".split())
 _NAMES = frozenset("name nom nombre nome naam имя 姓名 名前 이름".split())
 _WHOLE = {
-    "person": "firstname lastname fullname surname username nickname login vorname nachname prenom apellido",
+    "person": "firstname lastname fullname surname lname username nickname login vorname nachname prenom "
+    "apellido",
     "address": "street addr adresse direccion indirizzo zip zipcode postcode адрес 地址 住所 주소",
     "phone": "phone mobile tel telephone telefon telefono",
     "email": "email mail",
     "secret": "password passwd pwd passcode passphrase pin otp cvv cvc secret token apikey",
-    "id": "ssn passport iban nino",
+    "id": "ssn passport iban nino mrn vin plate pnr",
+    "position": "lat lon lng latitude longitude",
     "birthday": "dob birthday birthdate birth",
 }
 _KINDS = {word: kind for kind, words in _WHOLE.items() for word in words.split()} | {"address": "address"}
-_OWNERS_OF_IDS = _PEOPLE | {"account", "card", "tax", "national", "license", "licence", "passport", "phone"}
+_OWNERS_OF_IDS = _PEOPLE | frozenset(
+    "account card tax national license licence passport phone plate reservation booking insurance".split()
+)
 _SAYING_NOTHING = frozenset("query q search term text value to from cc by for with filter arg args x".split())
 
 NAME, UNKNOWN, THING = "name", "unknown", "thing"
@@ -45,6 +49,8 @@ def kind_of(key: str) -> str:
         return "id" if _OWNERS_OF_IDS.intersection(before) else UNKNOWN
     if last in _NAMES:
         return "person" if (_PEOPLE | _PARTS_OF_A_NAME).intersection(before) else THING if before else NAME
+    if last in ("first", "last", "given", "family") and not before:
+        return NAME
     if last in _PEOPLE or (last in ("to", "by") and before and before[-1].endswith("ed")):
         return "person"
     if (before[-1:], last) in (

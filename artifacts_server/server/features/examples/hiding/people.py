@@ -22,6 +22,7 @@ _TITLES = frozenset(
 )
 _ROLES = frozenset(
     "customer client patient user employee student colleague guest passenger named called dear hi hello "
+    "wife husband daughter son mother father sister brother friend boss "
     "kunde kunden kundin cliente клиент клиента".split()
 )
 _BEFORE_A_NAME = frozenset(
@@ -49,6 +50,12 @@ _ENGLISH_ENDING = re.compile(r"...(?:ing|tion|sion|ment|ics|ology|ity|ure|ive|ic
 _FAMILY_NAME_FIRST = regex.compile(r"\b(\p{Lu}\p{Ll}++), (\p{Lu}\p{Ll}++)\b")
 _MODEL_NUMBER = re.compile(r" [A-Z]+\d")
 _POSSESSIVE = re.compile(r"['’]s\b")
+_BEFORE_A_PERSON = re.compile(
+    r"(?i)\b(?:my name is|I am|I['’]m|this is|ask|tell|remind|invite|notify|thank|thanks,|regards,|cheers,"
+    r"|(?:send|forward|reply|(?:re)?assign)\b[^.?!]{0,60} to)\s+$"
+)
+_PRONOUN = re.compile(r"(?i)\b(?:he|she|him|his|her)\b")
+_HANDLE = re.compile(r"(?<![^\s(])@([^\W\d]\w{2,40}+)(?![./(]\w)")
 
 
 def is_uncased(text: str) -> bool:
@@ -106,6 +113,9 @@ def find(text: str, *, is_question: bool, things: Container[str]) -> Iterator[st
         )
         if is_family_name and family not in lists.given_names and _is_given_name(given):
             yield each[0]
+    for handle in _HANDLE.findall(text) if is_question else ():
+        if folded(handle) not in things and not looks_english(folded(handle)):
+            yield handle
     yield from _in_lower_case(text, words, is_question, things)
     if not text.isascii():
         yield from _without_capitals(text)
@@ -122,7 +132,8 @@ def _capitalised(
         return None
     before = text[max(0, run.start() - 24) : run.start()]
     previous = folded(before.rstrip(". ").rpartition(" ")[2])
-    opens = bool(_OPENS_A_SENTENCE.search(before)) and previous not in _TITLES
+    is_announced = previous in _TITLES or _BEFORE_A_PERSON.search(before)
+    opens = bool(_OPENS_A_SENTENCE.search(before)) and not is_announced
     # A title, a verb that opens the sentence or a German noun may stand before the name.
     while given and not _is_full_name(words := [folded(each) for each in given]):
         if previous in _BEFORE_A_GERMAN_NAME and len(words) == 2 and lists.common.isdisjoint(words):
@@ -161,8 +172,17 @@ def _capitalised(
         len(words) > 1 and looks_english(words[-1]) and not any(map(lists.is_name, words[:-1]))
     ):
         return None
-    is_likely = len(words) > 1 and not all(map(looks_english, words))
+    is_likely = not all(map(looks_english, words)) and (
+        len(words) > 1 or (name.istitle() and _is_about_a_person(text, run.end() - len(name), run.end()))
+    )
     return name if trusts_capitals and (is_likely or lists.is_name(words[0]) or name[0] > "\u036f") else None
+
+
+def _is_about_a_person(text: str, start: int, end: int) -> bool:
+    """Says whether the words around a name that no list knows show it to be a person's."""
+    return bool(
+        _BEFORE_A_PERSON.search(text[max(0, start - 80) : start]) or _PRONOUN.search(text, end, end + 40)
+    )
 
 
 def _in_lower_case(
