@@ -134,6 +134,7 @@ def test_numbers_and_addresses_go(locale):
         ("Block 2001:db8:85a3::8a2e:370:7334 and 3C:22:FB:1A:9E:07", "x()", ["8a2e", "FB"]),
         ("zxbq dot qwv at example dot com, or qwv [at] example.com", "x()", ["zxbq", "qwv"]),
         ("Who is https://www.linkedin.com/in/zxbq-qwv?", "x()", ["zxbq"]),
+        ("Ship it", "ship({'line1': 'Kestrel House'}, address_line_2='Ocean View')", ["Kestrel", "Ocean"]),
         ("Charge it", "charge(card=4111111111111111, customer_id='cus_9x')", ["4111", "cus_9x"]),
     ],
 )
@@ -150,6 +151,26 @@ def test_an_account_has_one_placeholder_however_it_is_spaced():
 def test_an_error_about_a_home_folder_is_of_the_kind_of_any_other_path():
     ours, theirs = (read_error(f"permission denied, mkdir {each}/x") for each in ("/home/ada", "/srv"))
     assert ours.key == theirs.key != 0
+
+
+def test_what_was_copied_into_a_longer_string_goes():
+    seen = [
+        {"id": "A-7731", "subject": "your results came back positive", "limit": 1000, "state": "In Review"}
+    ]
+    code = "post('/mails/A-7731?limit=1000&state=In Review', 'Re: your results came back positive')"
+    assert hidden("Reply to it", code, seen=seen)[1] == (
+        "post('/mails/<value_1>?limit=1000&state=In Review', 'Re: <value_2>')"
+    )
+
+
+def test_a_table_that_a_result_listed_stays_in_a_query():
+    code = "db.query('SELECT sales_2021_q1 FROM trips_2019_01')"
+    assert hidden("How much?", code, seen=[["trips_2019_01", "sales_2021_q1"]])[1] == code
+
+
+def test_the_answer_goes_whichever_tool_takes_it():
+    code = "supervisor.complete(answer='Lisbon', status='done')"
+    assert hidden("Where?", code, answers={"Lisbon"})[1] == code.replace("'Lisbon'", '"<answer>"')
 
 
 def test_what_was_copied_from_a_result_goes():
@@ -190,6 +211,7 @@ def test_what_was_copied_from_a_result_goes():
             "async () => { const owed = 42; return { owed }; }",
             'async () => { const owed = "<answer>"; return { owed }; }',
         ),
+        ("submit_answer('flu')\nf(1)", 'submit_answer("<answer>")\nf(1)'),
         ("f(1)\n'red'", 'f(1)\n"<answer>"'),
         ("f(1)\nprint(120)", 'f(1)\nprint("<answer>")'),
         ("async () => 10", 'async () => "<answer>"'),

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from artifacts_server.server.features.examples.hiding.literals import Token
 
-ANSWERING = "final_answer"
 # These bound the work on a program that is nothing but answers.
 MOST_ANSWERS, LONGEST_ANSWER = 100, 5000
 
+_ANSWERS = re.compile(r"(?i)(?:(?:submit|final|give|provide)_?)+answer")
 _PRINTING = ("print", "log")
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 _CONSTANTS = frozenset("True False None true false null f r u".split())
@@ -51,14 +51,22 @@ def _handed_back(code: str, tokens: Sequence[Token], given: Container[str]) -> I
     """Yields the expressions that a program returns, prints or passes on as its answer."""
     texts = [each.text for each in tokens]
     last = next((place for place in reversed(range(len(texts))) if texts[place] not in ")};"), 0)
-    verbs = [place for place, text in enumerate(texts[:-1]) if text in (ANSWERING, "return", *_PRINTING)]
+    verbs = [
+        place
+        for place, text in enumerate(texts[:-1])
+        if text in ("return", *_PRINTING) or _ANSWERS.fullmatch(text)
+    ]
     for place in verbs[-MOST_ANSWERS:]:
         verb = texts[place]
         if verb == "return" or texts[place + 1] == "(":
             expression = _expression(code, tokens, start := place + 1 + (verb != "return"))
             is_last = start + len(expression) > last and not (verb == "return" and "def" in texts[:place])
-            if verb == ANSWERING or is_last or (len(expression) == 1 and expression[0].content in given):
+            is_given = len(expression) == 1 and expression[0].content in given
+            if _ANSWERS.fullmatch(verb) or is_last or is_given:
                 yield expression
+    for name, sign, value in zip(texts, texts[1:], tokens[2:], strict=False):
+        if name == "answer" and sign in "=:" and value.kind != "word" and value.content in given:
+            yield [value]
     if texts[:4] == ["async", "(", ")", "=>"] and texts[4:5] != ["{"]:
         yield _expression(code, tokens, 4)
     # A last line that is an expression is the result, in a REPL.

@@ -35,6 +35,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){4}[0-9a-f]{8}")
 _PRINTED_FIELD = re.compile(r"""["'](\w{1,40})["']: ?["']([^"'\n]{1,200})["']""")
 _QUERY = re.compile(r"(?i)\bselect\b.*\bfrom\b|[=(]")
+_SQL = re.compile(r"(?i)\s*(?:select|with|insert|update|delete|create|alter|pragma|describe)\s")
 _NUMBER = re.compile(r"(?<![\w.])\d++(?:\.\d++)?(?!\w)")
 
 
@@ -173,6 +174,7 @@ class Hiding:
                 and each.value in text
             ):
                 self._add("value", each.value)
+        self._learn_from_longer_strings(seen, {each.value for each in found if not each.is_number} - fields)
         for token in tokens:
             if token.kind == "comment":
                 self._learn_from_text(token.text)
@@ -186,6 +188,17 @@ class Hiding:
         for kind, value in identifiers.find(program.code, is_prose=False) if "@" in program.code else ():
             if kind == "email":
                 self._add(kind, value)
+
+    def _learn_from_longer_strings(self, seen: Iterable[tuple[str, str]], strings: Set[str]) -> None:
+        """Learns what the code copied from a result into a longer string, such as a URL or a message."""
+        # A query names tables and columns, and its values are strings of their own.
+        text = "\n".join(each for each in strings if not _SQL.match(each))
+        for key, value in seen:
+            is_inside = 3 < len(value) < 300 and value not in strings and value in text
+            if is_inside and (
+                _is_a_figure(value) if _NUMBER.fullmatch(value) else _is_data(value, keys.kind_of(key))
+            ):
+                self._add("value", value)
 
     def _is_tool(self, word: str) -> bool:
         return word in self._words and bool(re.search(rf"(?<![\w$]){re.escape(word)}[.(]", self._code))

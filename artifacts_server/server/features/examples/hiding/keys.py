@@ -49,6 +49,8 @@ def kind_of(key: str) -> str:
         return "id" if _OWNERS_OF_IDS.intersection(before) else UNKNOWN
     if last in _NAMES:
         return "person" if (_PEOPLE | _PARTS_OF_A_NAME).intersection(before) else THING if before else NAME
+    if last == "line" and ("address" in before or key in ("line1", "line2")):
+        return "address"
     if last in ("first", "last", "given", "family") and not before:
         return NAME
     if last in _PEOPLE or (last in ("to", "by") and before and before[-1].endswith("ed")):
