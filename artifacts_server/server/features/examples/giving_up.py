@@ -27,11 +27,15 @@ _PHRASES = (
     r"\b(?:i|we) (?:can ?not|can'?t|could ?not|couldn'?t|give up|gave up|have no (?:idea|way|access|tool))\b",
     r"\b(?:i|we) (?:do not|don'?t) (?:know|have (?:access|enough|the|any|a tool|that|this|permission))\b",
     r"\bi(?: am|'m) not sure\b",
+    rf"\b(?:i|we) [^.]{{1,60}} (?:and|but) (?:could ?not|couldn'?t|(?:was|were) unable to) (?:{_VERBS})\b",
+    r"\b(?:i|we) (?:(?:was|were)(?: un| not |n'?t )successful|need more (?:information|details|context))",
+    rf"\b(?:no way for me|(?:i|we) (?:do not|don'?t) see (?:a|any) way) to (?:{_VERBS})\b|\bso i stopped\b",
+    r"^\W*(?:(?:the|this|your) )?(?:task|request) (?:failed|(?:can|could)(?: ?not|n'?t|'t) be \w+ed)\b",
     r"\b(?:not enough|insufficient|no) (?:information|data) (?:to|is|was|available|found)\b",
-    r"\b(?:information|data|answer) (?:is|was) (?:not |un)available",
+    r"\b(?:information|data|answer) (?:(?:is|was) (?:not |un)available|does(?: not|n'?t) exist)",
     r"^\W*(?:error ?:|giving up|an error occurred|agent stopped|reached (?:the )?max|max\w* (?:steps|iter))",
     r"^\W*(?:unknown|n/a|not (?:available|sure)|(?:\w+ ){0,3}not found|failed|(?:i am |i'm )?sorry"
-    r"|no (?:answer|idea|data|information|results?|matches)(?: (?:was |were )?found)?"
+    r"|no (?:answer|idea|data|information|results?|matches|such \w+)(?: (?:was |were )?found)?"
     r"|(?:not enough|insufficient) (?:information|data))\W*$",
     r"\b(?:konnte|kann) (?:\w+ ){0,6}(?:nicht|keine?\w*) (?:\w+ ){0,4}(?:finden|ermitteln|beantworten|helfen)"
     r"|ich weiss (?:es |das )?nicht|^keine ergebnisse",

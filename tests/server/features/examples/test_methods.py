@@ -131,6 +131,8 @@ def test_a_purge_reaches_the_steps_that_an_example_holds(new_server, what):
         {"result": {"error": "no such table"}},
         *({"answer": each} for each in ("I was unable to determine that.", "Unknown", "N/A", "I don't know")),
         *({"answer": each} for each in ("No results found.", "Could not connect to it", "I wasn't able to")),
+        *({"answer": each} for each in ("The task could not be completed.", "No such customer was found.")),
+        *({"answer": each} for each in ("I ran into an error and couldn't finish", "I was unsuccessful")),
         *({"answer": each} for each in ("Ich konnte es leider nicht finden", "Не удалось найти", "找不到")),
     ],
 )
@@ -148,6 +150,7 @@ def test_giving_up_is_taught_only_once_it_is_judged_right(repo, ending):
             {"answer": each}
             for each in ("No", "0", "None are in stock.", "The error rate is 3%", "Unknown Ltd")
         ),
+        *({"answer": each} for each in ("3 tasks could not be completed", "I checked, and Bo couldn't pay")),
         *({"answer": each} for each in ("3 customers were unable to pay", "Sorry for the wait! It is 120")),
         {
             "code": "n = count()\nif not n:\n    final_answer('not found')\nfinal_answer(n)",

@@ -15,6 +15,7 @@ from artifacts_server.server.features.examples.hiding import (
     keys,
     literals,
     people,
+    values,
     word_lists,
 )
 from artifacts_server.server.features.examples.hiding.literals import Literal, Token
@@ -24,17 +25,9 @@ ANSWER = "<answer>"
 # This bounds how much of the tools' results is looked through.
 MOST_SEEN_VALUES = 20_000
 
-# Values that stand under a person's key, and are nobody.
-_NOBODY = frozenset(
-    "me all any none null self admin root system assistant unknown count size first last sum min max "
-    "mean nunique "
-    "current default asc desc str string text int object required optional".split()
-)
-_PATTERN = re.compile(r"[{}$^*\\?\[\]<>|]|%[a-zA-Z](?![a-zA-Z])")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){4}[0-9a-f]{8}")
 _PRINTED_FIELD = re.compile(r"""["'](\w{1,40})["']: ?["']([^"'\n]{1,200})["']""")
-_QUERY = re.compile(r"(?i)\bselect\b.*\bfrom\b|[=(]")
 _SQL = re.compile(r"(?i)\s*(?:select|with|insert|update|delete|create|alter|pragma|describe)\s")
 _NUMBER = re.compile(r"(?<![\w.])\d++(?:\.\d++)?(?!\w)")
 
@@ -127,7 +120,7 @@ class Hiding:
             if (
                 1 < len(value) < 300
                 and _lowered(value) in self._all
-                and (kind := _private_kind(keys.kind_of(key), value))
+                and (kind := values.private_kind(keys.kind_of(key), value))
             ):
                 self._add(kind, value)
 
@@ -154,9 +147,11 @@ class Hiding:
             ):
                 self._add("value", each.value)
             if each.is_number:
-                if kind := identifiers.kind_of_number(each.value) or _private_kind(key_kind, each.value):
+                if kind := identifiers.kind_of_number(each.value) or values.private_kind(
+                    key_kind, each.value
+                ):
                     self._add(kind, each.value)
-                elif each.value in numbers and _is_a_figure(each.value):
+                elif each.value in numbers and values.is_a_figure(each.value):
                     self._add("value", each.value)
                 continue
             self._learn_from_text(each.value, is_prose=each.value.count(" ") > 2 and "=" not in each.value)
@@ -164,13 +159,13 @@ class Hiding:
             if (
                 not each.is_key
                 and not self._is_tool(each.value)
-                and (kind := _private_kind(key_kind, each.value))
+                and (kind := values.private_kind(key_kind, each.value))
             ):
                 self._add(kind, each.value)
             elif (
                 not each.is_key
                 and each.value not in fields
-                and _is_data(each.value, key_kind)
+                and values.is_data(each.value, key_kind)
                 and each.value in text
             ):
                 self._add("value", each.value)
@@ -179,7 +174,7 @@ class Hiding:
             if token.kind == "comment":
                 self._learn_from_text(token.text)
                 for number in numbers.intersection(_NUMBER.findall(token.text)):
-                    if _is_a_figure(number):
+                    if values.is_a_figure(number):
                         self._add("value", number)
         # The backslashes of a Windows path may have been read as escapes.
         for folder in identifiers.HOME.findall(program.code):
@@ -196,7 +191,9 @@ class Hiding:
         for key, value in seen:
             is_inside = 3 < len(value) < 300 and value not in strings and value in text
             if is_inside and (
-                _is_a_figure(value) if _NUMBER.fullmatch(value) else _is_data(value, keys.kind_of(key))
+                values.is_a_figure(value)
+                if _NUMBER.fullmatch(value)
+                else values.is_data(value, keys.kind_of(key))
             ):
                 self._add("value", value)
 
@@ -241,7 +238,7 @@ class Hiding:
         A tally has only numbers, and its keys are often names that no list knows.
         """
         is_a_name = people.is_known(key)
-        if self._places(key) or any(identifiers.find(key, is_prose=False)) or _is_data(key, keys.THING):
+        if self._places(key) or any(identifiers.find(key, is_prose=False)) or values.is_data(key, keys.THING):
             return True
         if is_a_name and " " in key:
             return True
@@ -336,66 +333,3 @@ def _leaves(key: str, value: Any) -> Iterator[tuple[str, str]]:
 
 def _is_a_thing(literal: Literal) -> bool:
     return literal.is_key or (bool(literal.key) and keys.kind_of(literal.key) == keys.THING)
-
-
-def _private_kind(key_kind: str, value: str) -> str | None:
-    """Decides from what its key says whether a value is private, and of which kind."""
-    value = value.strip(" %")
-    if (
-        key_kind == keys.THING
-        or not value
-        or len(value) > 300
-        or (key_kind != "secret" and _PATTERN.search(value))
-    ):
-        return None
-    # A field's name, as in a list of columns or a renaming, is no value.
-    if value.lower() in _NOBODY or (
-        not re.search(r"[\d@]", value)
-        and keys.kind_of(value) not in (keys.THING, keys.UNKNOWN)
-        and key_kind != "secret"
-    ):
-        return None
-    if key_kind in (keys.NAME, keys.UNKNOWN):
-        is_plain = not re.search(r"[\d_/=:@]", value) and value.count(" ") < (
-            8 if people.is_uncased(value) else 5
-        )
-        is_proper = (
-            value[0].isupper() and not value.isupper() and folded(value) not in word_lists.load().common
-        )
-        is_likely = key_kind == keys.NAME and (is_proper or people.is_uncased(value))
-        return "person" if is_plain and (is_likely or people.is_known(value)) else None
-    if key_kind == "email":
-        return key_kind if "@" in value else None
-    if key_kind == "person":
-        if "@" in value:
-            return "email"
-        return key_kind if not value.isdecimal() else "id" if len(value) > 2 else None
-    return (
-        key_kind
-        if len(value) > 2 and (key_kind in ("secret", "id", "address") or any(map(str.isdecimal, value)))
-        else None
-    )
-
-
-def _is_a_figure(number: str) -> bool:
-    """Says whether a number is too particular to be in a tool's result and in the code by chance."""
-    is_a_year = re.fullmatch(r"(19|20)\d\d", number)
-    return not is_a_year and len(number.replace(".", "").strip("0")) >= 3
-
-
-def _is_data(value: str, key_kind: str) -> bool:
-    """Says whether a string from a tool's result is a record's own, and no column's name or enum's value."""
-    words = value.split()
-    has_id = (
-        sum(map(str.isdecimal, value)) >= 3
-        and not identifiers.is_date(value)
-        and not re.fullmatch(r"\D*(19|20)\d\d(-\d\d)?", value)
-    )
-    is_proper = key_kind != keys.THING and len(words) > 1 and all(word[0].isupper() for word in words)
-    is_a_code = len(words) == 1 and len(value) > 4 and re.search(r"[A-Za-z]\d+[A-Za-z]", value)
-    return bool(
-        has_id
-        or is_a_code
-        or (len(words) > 3 and not _QUERY.search(value[:1000]))
-        or (is_proper and not all(map(people.looks_english, folded(value).split())))
-    )
