@@ -14,8 +14,12 @@ _VALUES = re.compile(
     r"""
     (?P<kept>\b(?:HTTP(?:\s?Error)?|status(?:[\s_]code)?|error\scode)['":=\s]{1,4}[1-5]\d\d\b
         | ^(?:Error:\s)?[45]\d\d(?=\s(?-i:[A-Z]))
+        | (?:\(\d+,|(?<!Key)Error:|Exception:)\s['"](?=\S+\s\S+\s\S)
         | (?<=['"]:)\s?['"](?=[^'"]{0,300}\s) | ['"]\w+['"](?=:\s?[{\['"\d]))
-    | (?P<named>\b(?:no\ssuch|unknown|ambiguous|invalid|missing)\s[a-z\s]{1,24}:\s)[\w.$-]+(?=\s*$|\s*[(,;)])
+    | (?P<named>\b(?:no\ssuch|unknown|unrecognized|ambiguous|invalid|missing|misuse)\s[a-z\s]{1,24}:\s)
+        [\w.$-]+(?=\s*$|\s*[(,;)]|\sat\s)
+    | <[a-z]+_\d+>(?:[:/\\][\w.@%-]+)*/?
+    | (?<![\w$.:-])[\w$:-]+\.[\w$.-]+(?=\s(?:was\s)?not\sfound)
     | (?<!\w)(?:'[^']{0,300}'|"[^"]{0,300}"|`[^`]{0,300}`|\u201c[^\u201d]{0,300}\u201d)(?!\w)
     | (?<=:\s)[^\s:]+(?=:\s(?:no\ssuch\sfile|permission\sdenied
         |(?:command\s)?not\sfound|(?:is|not)\sa\sdirectory))
@@ -23,13 +27,15 @@ _VALUES = re.compile(
     | (?<![\w./-])[\w./-]+\.(?:py|[jt]sx?|jsonl?|txt|md|csv|ya?ml|toml|sql|sh|rs|go|html)\b(?![.(]\w)
     | \b[a-z][a-z0-9+]{1,15}://\S+
     | (?<![\w.+-])[\w.+-]+@[\w.-]+\w
-    | (?<![\w/])(?:~|\.{1,2}|[a-z]:|<home_\d+>)?(?:[/\\][\w.@%-]+)+/?
+    | (?<![\w/])(?:~|\.{1,2}|[a-z]:)?(?:[/\\][\w.@%-]+)+/?
     | (?<![\w$.])[\w$.]+(?=\sis\snot\s(?:defined|a\sfunction|iterable))
     | (?<![\w-])[-#$]?(?=[\w-]*\d)(?:[\w-]|(?<=\d)[.,:/+](?=\d))+
     | \b[a-f]{8,}\b
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+_ANNOUNCES = re.compile(r"(?::|error line \d+ at position \d+)\s*$")
+_INVALID_FIELDS = re.compile(r"\d validation errors? for ")
 _EXIT_CODE = re.compile(r"\s*Exit code:? -?\d+[ \r]*\n(?=\s*\S)")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # A command's output names its cause in the first line that fits the first of these, or else at its end.
@@ -61,8 +67,10 @@ def cause_of(message: str) -> str:
         lines = [line for line in message.rpartition(_TRACEBACK)[2].splitlines() if line[:1].strip()]
     else:
         lines = _QUOTED_CODE.sub("", message[: READ_CHARACTERS * 5], 1).strip().splitlines()
-    # A first line such as "Execution failed:" only announces the cause.
-    said = " ".join(lines[: 2 if lines and lines[0].rstrip().endswith(":") else 1])[:READ_CHARACTERS]
+    # A first line such as "Execution failed:" only announces the cause. Pydantic's next line names a field.
+    first = lines[0] if lines else ""
+    count = 3 if _INVALID_FIELDS.search(first) else 2 if _ANNOUNCES.search(first) else 1
+    said = " ".join(lines[:count])[:READ_CHARACTERS].partition(" [type=")[0]
     return " ".join(said.split())
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from artifacts_server.client import render_examples
+from artifacts_server.server.features.examples.mends import read_error
 from artifacts_server.wire import error_kinds
 from artifacts_server.wire.examples import ScoredExample
 from artifacts_server.wire.prompts import without_examples
@@ -14,6 +15,9 @@ FAILING = """await db.query("SELECT nme FROM customers WHERE email = 'maria.lope
 LOOKING = """await db.columns("customers")"""
 MENDED = FAILING.replace("nme", "full_name")
 NO_COLUMN = "OperationalError: no such column: {}".format
+MYSQL = 'OperationalError: (1054, "{}")'
+SNOWFLAKE = "000904 (42000): SQL compilation error: error line 1 at position 7\n{}"
+PYDANTIC = "1 validation error for Search\nquery\n  {} [type=any, input_value={}]"
 NO_NAME, NO_TOTAL = NO_COLUMN("nme"), NO_COLUMN("totl")
 
 
@@ -179,10 +183,31 @@ def test_it_follows_a_merge_and_outlasts_its_runs(new_server):
             'Traceback (most recent call last):\n  File "a.py"\nValueError: bad id 7',
             "Error: ValueError: bad id 12.",
         ),
+        (MYSQL.format("Unknown column 'a.x' in 'field list'"), MYSQL.format("Unknown column 'y' in 'on'")),
+        ("Unrecognized name: user_pseudo at [3:5]", "Unrecognized name: day at [7:15]"),
+        ("Table shop:ds.lamps was not found", "Table other:data.sales was not found"),
+        ("connect ECONNREFUSED 127.0.0.1:5432", "connect ECONNREFUSED 10.0.0.4:6379"),
+        ("User maria@example.com not found", "User 4711 not found"),
+        ("permission denied, mkdir /home/ada/x", "permission denied, mkdir /srv/x"),
+        ("KeyError: 'Price of one unit'", "KeyError: 'sofa'"),
+        (PYDANTIC.format("Field required", "{'a': 1}"), PYDANTIC.format("Field required", "{'b': []}")),
     ],
 )
 def test_errors_that_are_one(one, other):
-    assert error_kinds.to_match(one) == error_kinds.to_match(other) != ""
+    assert read_error(one).key == read_error(other).key != 0
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (MYSQL.format("Unknown column 'x' in 'on'"), MYSQL.format("Table 'x' doesn't exist")),
+        ('ApiError: "the customer is archived"', 'ApiError: "the card was declined"'),
+        (SNOWFLAKE.format("invalid identifier 'X'"), SNOWFLAKE.format("Division by zero")),
+        (PYDANTIC.format("Field required", 1), PYDANTIC.format("Input should be a valid string", 1)),
+    ],
+)
+def test_errors_that_differ(one, other):
+    assert len({read_error(one).key, read_error(other).key, 0}) == 3
 
 
 @pytest.mark.parametrize("vague", ["", "Exit code 1", "Error: 'x'", "Shell command failed", "It failed"])

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from artifacts_server.server.features.examples import value_shapes
 from artifacts_server.server.features.examples.hiding.hiding import Hiding, Program
-from artifacts_server.server.features.examples.mends import read_error
 
 QUESTIONS = {
     "en_US": "What is the balance of {}?",
@@ -146,11 +145,6 @@ def test_what_is_private_goes(question, code, private):
 def test_an_account_has_one_placeholder_however_it_is_spaced():
     shown = hidden("Pay DE89 3704 0044 0532 0130 00", "pay('DE89370400440532013000')")
     assert shown == ("Pay <account_1>", "pay('<account_1>')")
-
-
-def test_an_error_about_a_home_folder_is_of_the_kind_of_any_other_path():
-    ours, theirs = (read_error(f"permission denied, mkdir {each}/x") for each in ("/home/ada", "/srv"))
-    assert ours.key == theirs.key != 0
 
 
 def test_what_was_copied_into_a_longer_string_goes():
