@@ -36,9 +36,9 @@ def test_the_loop_is_closed(agent, namespace):
     assert [bool(call.get("error")) for call in first["calls"]] == [True, False, False, False]
     commit = agent.run("git", "rev-parse", "HEAD").strip()
     assert [each["session"] for each in result(namespace.get("/runs", search=commit))] == [first["session"]]
-    result(
-        namespace.request("POST", "/examples/search", json={"scope": "build", "question": "Is it loaded?"})
-    )
+    # A hook gives up after two seconds, so the model must be loaded and the example prepared by then.
+    search = {"scope": "build", "question": first["question"]}
+    wait_until(lambda: result(namespace.request("POST", "/examples/search", json=search)))
 
     question = "How many lamps are in the kitchen?"
     helping = agent.delegating(question, "Look for bulbs", agent.shell("echo 4 bulbs"))

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.audit.test_trace_files import SESSION, saved
+from tests.server.features.examples.test_errors import NO_TOTAL, session
 from tests.support import traces
 from tests.support.server import result
 
@@ -100,6 +101,19 @@ def test_a_turn_is_recorded_and_recalled_within_the_agents_limit(home):
         "additionalContext"
     ]
     assert "get_issue" in text and 5000 < len(text) < 10_000
+
+
+def test_errors_are_searched_for_again_as_soon_as_a_search_has_worked(home):
+    session(home.repo)
+    home.connect("--scope", "sql")
+    token = home.file("token").read_text()
+    home.file("token").write_text("art_v1_wrong")
+    assert "refuses" in home.hook("UserPromptSubmit", prompt="Why?")["systemMessage"]
+    home.file("token").write_text(token)
+    assert home.hook("PostToolUseFailure", error=NO_TOTAL) == {}
+    result(home.repo.namespace.request("POST", "/examples/search", json={"scope": "sql", "question": "Why?"}))
+    home.hook("UserPromptSubmit", prompt="Why?")
+    assert "got past this error" in json.dumps(home.hook("PostToolUseFailure", error=NO_TOTAL))
 
 
 def test_nothing_makes_a_hook_fail(home):

@@ -15,7 +15,7 @@ from artifacts_server.wire.vocabulary import CALLS_ONLY, EARLIER_KEPT, MAX_QUEST
 
 SEARCH_SECONDS = 2
 AWAY_SECONDS = 60
-"""For how long errors are not searched for after a search has failed, so that the waits cannot add up."""
+"""For how long errors are not searched for if the last search failed, so that the waits cannot add up."""
 OLDER_BYTES = "older-bytes"
 """The note of how long a session's file was when the hooks first saw it."""
 
@@ -82,8 +82,11 @@ def _at_question(connection: Connection, event: Event) -> dict[str, Any]:
 def _at_error(connection: Connection, event: Event, error: str) -> dict[str, Any]:
     notes, away = connection.session(event["session_id"]), connection.folder / "away"
     kind = error_kinds.to_match(error := _searchable(error))
-    if not kind or (away.exists() and 0 <= time.time() - away.stat().st_mtime < AWAY_SECONDS):
+    if not kind:
         return {}
+    with suppress(FileNotFoundError):
+        if 0 <= time.time() - away.stat().st_mtime < AWAY_SECONDS:
+            return {}
     try:  # A subagent has a context of its own, and the hooks of parallel calls run at once.
         (notes / f"error-{short_digest(str([event.get('agent_id'), kind]))}").touch(exist_ok=False)
     except FileExistsError:
@@ -108,6 +111,7 @@ def _recall(connection: Connection, event: Event, asked: dict[str, Any]) -> dict
     (thread := threading.Thread(target=search, daemon=True)).start()
     thread.join(SEARCH_SECONDS)
     if not isinstance(outcome := found[0], Exception):
+        (connection.folder / "away").unlink(missing_ok=True)
         text = render_examples(outcome, budget=connection.agent.budget, sandbox=CALLS_ONLY)
         output = {"hookEventName": event["hook_event_name"], "additionalContext": text}
         return {"hookSpecificOutput": output} if text else {}
