@@ -157,6 +157,11 @@ def test_what_was_copied_into_a_longer_string_goes():
     )
 
 
+@pytest.mark.parametrize("opening", ["Update on", "With regard to", "Delete", "Create a copy of", "Select"])
+def test_a_sentence_that_opens_like_a_query_is_none(opening):
+    assert hidden("Why?", f"say('{opening} A-7731')", seen=[["A-7731"]])[1] == f"say('{opening} <value_1>')"
+
+
 def test_a_table_that_a_result_listed_stays_in_a_query():
     code = "db.query('SELECT sales_2021_q1 FROM trips_2019_01')"
     assert hidden("How much?", code, seen=[["trips_2019_01", "sales_2021_q1"]])[1] == code

@@ -28,7 +28,10 @@ MOST_SEEN_VALUES = 20_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){4}[0-9a-f]{8}")
 _PRINTED_FIELD = re.compile(r"""["'](\w{1,40})["']: ?["']([^"'\n]{1,200})["']""")
-_SQL = re.compile(r"(?i)\s*(?:select|with|insert|update|delete|create|alter|pragma|describe)\s")
+_SQL = re.compile(
+    r"(?is)\s*(?:select\s.*\bfrom\s|with\s+(?:recursive\s+)?\w+\s+as\s*\(|insert\s+into\s|update\s+\S+\s+set\s"
+    r"|delete\s+from\s|(?:create|alter)\s+table\s|pragma\s|describe\s+\S+\s*$)"
+)
 _NUMBER = re.compile(r"(?<![\w.])\d++(?:\.\d++)?(?!\w)")
 
 
