@@ -194,6 +194,7 @@ def test_it_follows_a_merge_and_outlasts_its_runs(new_server):
     ],
 )
 def test_errors_that_are_one(one, other):
+    assert error_kinds.to_match(one) == error_kinds.to_match(other) != ""
     assert read_error(one).key == read_error(other).key != 0
 
 
