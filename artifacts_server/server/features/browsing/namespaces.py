@@ -8,7 +8,7 @@ from pydantic import Field
 from artifacts_server.common.clock import DAY_MS
 from artifacts_server.common.validation import shaped
 from artifacts_server.errors import NotFound
-from artifacts_server.server.features.examples import records
+from artifacts_server.server.features.examples import scopes
 from artifacts_server.server.features.figures import plot
 from artifacts_server.server.features.figures.overview import Asked
 from artifacts_server.server.features.figures.overviews import Overviews
@@ -85,7 +85,7 @@ async def namespace_page(visit: Visit) -> web.Response:
         newest=await history.newest_of_each(visit.catalog, [repo.id for repo in found.items]),
         limits=limits,
         summed=summed,
-        holdouts=await records.holdouts(visit.catalog, visit.grant, visit.namespace, MAX_SCOPES),
+        holdouts=await scopes.holdouts(visit.catalog, visit.grant, visit.namespace, MAX_SCOPES),
         plot=plot,
         findings=findings,
     )

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from aiohttp import web
 
 from artifacts_server.errors import InvalidInput, Unavailable
-from artifacts_server.server.features.examples import descendants, records
+from artifacts_server.server.features.examples import descendants, records, scopes
 from artifacts_server.server.features.examples.recall.recall import Recall
 from artifacts_server.server.features.examples.recall.search import ExampleSearch
 from artifacts_server.server.features.examples.routes import fields_of
@@ -124,10 +124,10 @@ async def search_examples_page(visit: Visit) -> web.Response:
 async def _show_examples(visit: Visit, asked: dict[str, str]) -> web.Response:
     await visit.require_namespace()
     query, where = visit.query(_ExamplesQuery), (visit.catalog, visit.grant, visit.namespace)
-    scopes = await records.scopes(*where, MAX_SCOPES)
+    named = await scopes.list_names(*where, MAX_SCOPES)
     values: dict[str, Any] = {"found": None, "closest": None, "problem": ""}
     status = 200
-    if asked["question"].strip() and (scope := asked["scope"] or next(iter(scopes), None)):
+    if asked["question"].strip() and (scope := asked["scope"] or next(iter(named), None)):
         fields = {**asked, "scope": scope, "verified": bool(asked["verified"]), "min_score": RELATED_SCORE}
         try:
             search = inputs.validated(
@@ -142,7 +142,7 @@ async def _show_examples(visit: Visit, asked: dict[str, str]) -> web.Response:
         listed = await records.numbered_page(*where, query.scope, query.state, query.page, EXAMPLES_PER_PAGE)
         shown = await visit.services[Recall].shown([each.id for each in listed.items], with_confidence=False)
         values["found"] = replace(listed, items=shown)
-    offered = sorted({*scopes, asked["scope"]} - {""})
+    offered = sorted({*named, asked["scope"]} - {""})
     return await visit.show("examples", status, query=query, asked=asked, scopes=offered, **values)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from artifacts_server.server.features.examples import records
+from artifacts_server.server.features.examples import records, scopes
 from artifacts_server.server.features.examples.confidence.review import ReviewQueue
 from artifacts_server.server.features.examples.descendants import descendants
 from artifacts_server.server.features.examples.holdout import SessionSearch
@@ -133,7 +133,7 @@ async def list_descendants(call: Call) -> list[Descendant]:
 @api.route("GET", N + "/scopes")
 async def list_scopes(call: Call) -> list[ScopeSummary]:
     """Lists the example scopes, with their settings, counts and calibration."""
-    listed = await records.summarize_scopes(call.catalog, call.grant, call.namespace)
+    listed = await scopes.summarize(call.catalog, call.grant, call.namespace)
     return [await with_calibration(call, each) for each in listed]
 
 
@@ -148,8 +148,8 @@ async def with_calibration(call: Call, summary: ScopeSummary) -> ScopeSummary:
 async def set_scope(call: Call, body: SetScope) -> ScopeSummary:
     """Changes an example scope's settings, and needs `admin` on `*`."""
     scope = inputs.validated(ListExamples, {"scope": call.request.match_info["scope"]}).scope or ""
-    await records.set_scope(call.catalog, call.grant, call.namespace, scope, body)
-    listed = await records.summarize_scopes(call.catalog, call.grant, call.namespace)
+    await scopes.configure(call.catalog, call.grant, call.namespace, scope, body)
+    listed = await scopes.summarize(call.catalog, call.grant, call.namespace)
     return await with_calibration(call, next(each for each in listed if each.scope == scope))
 
 

@@ -4,7 +4,7 @@ from aiohttp import web
 from pydantic import Field
 
 from artifacts_server.errors import NotFound
-from artifacts_server.server.features.examples import records
+from artifacts_server.server.features.examples import scopes
 from artifacts_server.server.features.examples.routes import with_calibration
 from artifacts_server.server.features.judgements import judging
 from artifacts_server.server.kernel.web import inputs
@@ -28,7 +28,7 @@ class _Settings(Query):
 async def scope_page(visit: Visit) -> web.Response:
     name, where = visit.request.match_info["scope"], (visit.catalog, visit.grant, visit.namespace)
     visit.grant.require_examples(visit.namespace, name)
-    for summary in await records.summarize_scopes(*where):
+    for summary in await scopes.summarize(*where):
         if summary.scope == name:
             scope = await with_calibration(visit, summary)
             return await visit.show("scope", scope=scope, judges=await judging.list_judges(*where))
@@ -40,5 +40,5 @@ async def scope_page(visit: Visit) -> web.Response:
 async def set_scope_page(visit: Visit) -> web.Response:
     given = inputs.validated(_Settings, dict(visit.form))
     request = SetScope(values=given.values, holdout=round(given.holdout / 100, 10))
-    await records.set_scope(visit.catalog, visit.grant, visit.namespace, given.scope, request)
+    await scopes.configure(visit.catalog, visit.grant, visit.namespace, given.scope, request)
     return visit.redirect(visit.namespace, "_scopes", given.scope)
