@@ -134,12 +134,50 @@ def test_numbers_and_addresses_go(locale):
         ("zxbq dot qwv at example dot com, or qwv [at] example.com", "x()", ["zxbq", "qwv"]),
         ("Who is https://www.linkedin.com/in/zxbq-qwv?", "x()", ["zxbq"]),
         ("Ship it", "ship({'line1': 'Kestrel House'}, address_line_2='Ocean View')", ["Kestrel", "Ocean"]),
+        ("What do customer 4711 and patient #83921 owe?", "balance(4711)", ["4711", "83921"]),
+        ("Is https://github.com/zxbq also x.com/qwvv or t.me/kkjj?", "x()", ["zxbq", "qwvv", "kkjj"]),
+        ("Log in with password zebrahorse, and set my password to Okapi!x", "x()", ["zebra", "Okapi"]),
+        ("Connect", "bash('mysql -pSECRET; sshpass -p 1234 ssh db')", ["SECRET", "1234"]),
         ("Charge it", "charge(card=4111111111111111, customer_id='cus_9x')", ["4111", "cus_9x"]),
     ],
 )
 def test_what_is_private_goes(question, code, private):
     shown = hidden(question, code)
     assert [each for each in private if each in "".join(shown)] == [] and ast.parse(shown[1])
+
+
+@pytest.mark.parametrize("password", ["zebrahorse", "Okapi!9x"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "smtp.login(sender, 'PW')",
+        "requests.get(url, auth=(who, 'PW'))",
+        "get(url, HTTPBasicAuth(who, 'PW'))",
+        "page.fill('#password', 'PW')",
+        "page.get_by_label('Password').fill('PW')",
+        "os.environ['DB_PASS'] = 'PW'",
+        "os.getenv('DB_PASSWORD', 'PW')",
+        "connect(pw='PW')",
+        "sign(private_key='PW')",
+        "set_password(7, 'PW')",
+        "run(['mysql', '--password', 'PW'])",
+        "pyodbc.connect('Server=db;Pwd=PW;')",
+        "psycopg.connect('host=db password=PW')",
+        "get('https://db/rows?token=PW&page=2')",
+        "db.query(\"CREATE USER reader IDENTIFIED BY 'PW'\")",
+        "bash('mysqldump -h db -pPW shop')",
+        "bash(\"mysql -p'PW' shop\")",
+        "bash('sshpass -p PW ssh -p 2222 db')",
+        "bash('docker login -u ci -p PW')",
+        "bash('redis-cli -a PW ping')",
+        "bash('deploy --db-password PW')",
+        "bash('deploy --token=PW')",
+        "bash('PGPASSWORD=PW psql')",
+        r'tools.Write({"content": "ftp.login(who, \"PW\")\n"})',
+    ],
+)
+def test_a_password_goes_wherever_it_is_passed(code, password):
+    assert hidden("Log in", code.replace("PW", password))[1] == code.replace("PW", "<secret_1>")
 
 
 def test_an_account_has_one_placeholder_however_it_is_spaced():
@@ -267,6 +305,10 @@ def test_a_literal_answer_goes(code, shown):
         ),
         ("Use @dataclass in @src/app.py, and look at example.com", "@dataclass\nclass Row: ..."),
         ("Give me the trains to Harrogate", "get('https://example.com/home/trains', to='Harrogate')"),
+        ("Set the password to expire", "bash('mysql -p shop; mkdir -p out; login --password-stdin')"),
+        ("Log in with password authentication", "bash('DB_PASSWORD=$SECRET run --max-token=$N')"),
+        ("List the logins", "df.select('password', 'last_seen'); write('connect(password=password)')"),
+        ("Sum for each customer 2023, by user 100", "get('https://github.com/psf/requests')"),
         ("Plot it", "plot(read('/home/user/trips.csv'), lat='pickup_lat', lon='longitude')"),
         ("Count by customer", "df.rename(columns={'name': 'customer_name'}).agg({'customer': 'count'})"),
         ("Wie viele Lampen sind im Lager?", "final_answer(round(lager.zaehle('Lampen')[0] / 2, 2))"),

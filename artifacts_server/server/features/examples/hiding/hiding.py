@@ -14,6 +14,7 @@ from artifacts_server.server.features.examples.hiding import (
     identifiers,
     keys,
     literals,
+    passwords,
     people,
     values,
     word_lists,
@@ -179,6 +180,8 @@ class Hiding:
                 for number in numbers.intersection(_NUMBER.findall(token.text)):
                     if values.is_a_figure(number):
                         self._add("value", number)
+        for password in passwords.in_code(program.code):
+            self._add("secret", password)
         # The backslashes of a Windows path may have been read as escapes.
         for folder in identifiers.HOME.findall(program.code):
             self._add("home", folder)
@@ -213,7 +216,11 @@ class Hiding:
             ):
                 value = self._values[self._spellings[number]]
                 is_same = not value.needs_its_case or reading.text[start:end] == value.spelling
-                if is_same and _is_edge(reading.text, start) and _is_edge(reading.text, end):
+                # MySQL takes its password straight after the option's letter.
+                begins = _is_edge(reading.text, start) or (
+                    value.kind == "secret" and reading.text.endswith(" -p", 0, start)
+                )
+                if is_same and begins and _is_edge(reading.text, end):
                     found.append((*reading.in_source(start, end), value))
         places: list[tuple[int, int, _Value]] = []
         for start, end, value in sorted(found, key=lambda each: (each[0], -each[1])):

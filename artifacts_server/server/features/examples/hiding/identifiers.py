@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import regex
 
-from artifacts_server.server.features.examples.hiding import word_lists
+from artifacts_server.server.features.examples.hiding import passwords, word_lists
 
 FEWEST_DIGITS = 7
 
@@ -28,7 +28,16 @@ HOME = re.compile(
     r"(?:(?<![\w.~/-])(?:/home|(?<!:)/Users)/|\b[A-Z]:[\\/]++Users[\\/]++)"
     r"(?!(?:user|ubuntu|runner|node|app|agent|sandbox|jovyan|me|Shared|Public)(?![\w.-]))[^\W\d][\w.-]*\w"
 )
-_PROFILE = re.compile(r"\b(?:linkedin\.com/in|(?:facebook|instagram|twitter)\.com)/@?([\w.-]{3,100}+)")
+# A path that goes on after a GitHub account names a project.
+_PROFILE = regex.compile(
+    r"\b(?:linkedin\.com/in|(?:facebook|instagram|twitter|tiktok)\.com|(?<![.-])(?:x\.com|t\.me))"
+    r"/@?(?P<account>[\w.-]{3,100}+)|(?<![\w.-])github\.com/(?P<account>[\w-]{3,100}+)(?!/\w)"
+)
+# A year or a round number is more likely a period or a count.
+_NUMBERED_PERSON = re.compile(
+    r"(?i)\b(?:customer|client|patient|user|employee|student|member|account) #?"
+    r"(?!(?:19|20)\d\d\b|\d+00\b)(\d{3,6})(?![.,]?\w)"
+)
 _IP_ADDRESS = re.compile(
     r"(?i)(?<![\w.])(?!127\.|0\.|255\.)\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)"
     r"|(?<![\w:])(?:[23][\da-f]{3}(?::[\da-f]{0,4}){3,7}|[\da-f]{2}(?::[\da-f]{2}){5})(?![\w:])"
@@ -114,6 +123,7 @@ def find(text: str, *, is_prose: bool) -> Iterator[Found]:
     yield from (("email", each) for each in _SPELLED_EMAIL.findall(text))
     yield from (("home", each) for each in HOME.findall(text))
     yield from (("id", each) for each in _PROFILE.findall(text))
+    yield from (("secret", each) for each in passwords.in_text(text))
     for kind, cue in _CUES.items():
         for match in cue.finditer(text):
             value = (match["stated"] or match["quoted"] or match["bare"]).rstrip(".?!")
@@ -129,7 +139,7 @@ def find(text: str, *, is_prose: bool) -> Iterator[Found]:
     yield from (("birthday", each) for each in _WRITTEN_BIRTHDAY.findall(text))
     yield from (("account", each) for each in _IBAN.findall(text) if sum(map(str.isdecimal, each)) >= 8)
     yield from (("address", each) for form in (_IP_ADDRESS, _PLAIN_ADDRESS) for each in form.findall(text))
-    yield from (("id", each) for each in _BRITISH_ID.findall(text))
+    yield from (("id", each) for form in (_BRITISH_ID, _NUMBERED_PERSON) for each in form.findall(text))
     yield from (("address", each[0]) for each in _STREET.finditer(text))
     kinds = word_lists.load().street_kinds | _SHORT_STREET_KINDS
     for street in _NUMBER_FIRST.finditer(text):

@@ -17,12 +17,17 @@ _WHOLE = {
     "address": "street addr adresse direccion indirizzo zip zipcode postcode адрес 地址 住所 주소",
     "phone": "phone mobile tel telephone telefon telefono",
     "email": "email mail",
-    "secret": "password passwd pwd passcode passphrase pin otp cvv cvc secret token apikey",
+    "secret": "password passwd pwd pw pass passcode passphrase pin otp cvv cvc secret token apikey",
     "id": "ssn passport iban nino mrn vin plate pnr",
     "position": "lat lon lng latitude longitude",
     "birthday": "dob birthday birthdate birth",
 }
 _KINDS = {word: kind for kind, words in _WHOLE.items() for word in words.split()} | {"address": "address"}
+_PAIRS = {
+    **dict.fromkeys(("api key", "access key", "private key", "secret key"), "secret"),
+    **dict.fromkeys(("postal code", "zip code"), "address"),
+    "birth date": "birthday",
+}
 _OWNERS_OF_IDS = _PEOPLE | frozenset(
     "account card tax national license licence passport phone plate reservation booking insurance".split()
 )
@@ -55,13 +60,8 @@ def kind_of(key: str) -> str:
         return NAME
     if last in _PEOPLE or (last in ("to", "by") and before and before[-1].endswith("ed")):
         return "person"
-    if (before[-1:], last) in (
-        (["api"], "key"),
-        (["birth"], "date"),
-        (["postal"], "code"),
-        (["zip"], "code"),
-    ):
-        return {"key": "secret", "date": "birthday", "code": "address"}[last]
+    if before and (kind := _PAIRS.get(f"{before[-1]} {last}")):
+        return kind
     return _KINDS.get(last) or (UNKNOWN if last in _SAYING_NOTHING and not before else THING)
 
 

@@ -11,7 +11,7 @@ from artifacts_server.server.features.examples.hiding import word_lists
 
 _WORD = r"\p{L}[\p{L}\p{M}]*+(?:[-'’](?!s\b)\p{L}[\p{L}\p{M}]*+)*+"
 _PARTICLES = "de|del|della|di|da|das|dos|du|van|von|der|den|ten|ter|la|le|bin|ibn|al|el"
-_CAPITALISED = rf"(?:\p{{Lu}}\.|(?:[dl]'|al-|el-)?(?=\p{{Lu}})(?!I\b){_WORD})(?![\d_])"
+_CAPITALISED = rf"(?:\p{{Lu}}\.|(?:[dl]'|al-|el-)?(?=\p{{Lu}})(?!I\b){_WORD})(?![\d_=])"
 _RUN = regex.compile(
     rf"(?<![\p{{Cased}}\d_]){_CAPITALISED}(?: (?:(?:{_PARTICLES}) ){{0,2}}{_CAPITALISED}){{0,7}}"
 )
