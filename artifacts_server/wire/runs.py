@@ -53,6 +53,8 @@ Status = Literal["completed", "error", "rejected", "rolled_back"]
 Verdict = Literal["right", "wrong"]
 Language = Literal["js", "python"]
 MAX_JUDGES = 16
+MAX_PUSHED_JUDGES = 1000
+"""Merges can leave a run more than `MAX_JUDGES`, and its export must not be refused for that."""
 """The most automatic judges of one run."""
 
 Task = Annotated[str, Field(min_length=1, max_length=256, pattern=NO_NUL)]
@@ -149,7 +151,7 @@ class RunRecord(GivenVerdict, Context):
     example: RunExample | None = None
     branch: str | None = None
     session_judgement: GivenVerdict | None = None
-    judges: dict[Name, GivenVerdict] | None = Field(None, max_length=MAX_JUDGES)
+    judges: dict[Name, GivenVerdict] | None = Field(None, max_length=MAX_PUSHED_JUDGES)
     examples: list[ExportedExample] | None = Field(None, max_length=MAX_BATCH_RUNS)
     # A line of an export has these two. They are not stored.
     repo: Any = None

@@ -96,7 +96,7 @@ def test_opinions_follow_a_fork_a_merge_a_deletion_and_an_export(repo, tmp_path)
     assert opinions(repo) == wanted
 
 
-def test_a_merge_keeps_to_the_limit_of_judges_so_that_the_export_can_be_pushed(repo, tmp_path):
+def test_a_merge_keeps_every_judge_and_a_push_tells_of_those_beyond_the_limit(repo, tmp_path):
     repo.record(id="a")
     fork = repo.fork("fork")
     for number in range(MAX_JUDGES - 1):
@@ -106,12 +106,11 @@ def test_a_merge_keeps_to_the_limit_of_judges_so_that_the_export_can_be_pushed(r
     fork.record(id="b")
     result(repo.merge("main", source_repo="fork"))
     merged = opinions(repo)["a"]
-    assert (len(merged), merged["judge 0"], merged["judge 1"]) == (MAX_JUDGES, "wrong", "right")
+    assert (len(merged), merged["judge 0"], merged["judge 1"]) == (MAX_JUDGES + 1, "wrong", "right")
     repo.server.cli("run", "export", repo.full_name, "-o", tmp_path / "runs.jsonl")
-    repo.server.cli("run", "push", f"{repo.namespace.name}/copy", tmp_path / "runs.jsonl")
-    assert opinions(repo.namespace.repo("copy"))["a"] == merged
-    repo.server.cli("run", "export", fork.full_name, "-o", tmp_path / "fork.jsonl")
-    pushed = repo.server.cli("run", "push", f"{repo.namespace.name}/copy", tmp_path / "fork.jsonl")
+    pushed = repo.server.cli("run", "push", f"{repo.namespace.name}/copy", tmp_path / "runs.jsonl")
+    copied = opinions(repo.namespace.repo("copy"))["a"]
+    assert len(copied) == MAX_JUDGES and copied.items() <= merged.items()
     assert f"only {MAX_JUDGES} judges" in pushed.stderr
 
 

@@ -58,15 +58,13 @@ def save_newer(tx: Transaction, given: Mapping[Execution, Opinions]) -> None:
     for key, own in given.items():
         had = present.get(key, {})
         newer[key] = {
-            judge: each
-            for judge, each in within_limit(own, had).items()
-            if Judged(each).supersedes(Judged(had.get(judge)))
+            judge: each for judge, each in own.items() if Judged(each).supersedes(Judged(had.get(judge)))
         }
     save(tx, newer)
 
 
 def within_limit(given: Opinions, present: Opinions) -> Opinions:
-    """Leaves out the new judges for which a run has no room, or its export could not be pushed."""
+    """Leaves out the new judges for which a run has no room."""
     new = [judge for judge in given if judge not in present]
     left_out = new[max(0, MAX_JUDGES - len(present)) :]
     return {judge: each for judge, each in given.items() if judge not in left_out}
