@@ -1,7 +1,7 @@
 """Tasks in DABstep's format, and whether an answer is right."""
 
-import math
 import re
+from decimal import Decimal
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -12,6 +12,10 @@ from artifacts_server.common.validation import Problem
 MAX_QUESTION_CHARACTERS = 16_000
 
 _NUMBER = re.compile(r"([-+]?(?:\d{1,3}(?:,\d{3})+|\d*)(?:\.(\d+))?)")
+_THOUSANDS = re.compile(r"(?<![\d.\[])(?<!\d,)\d{1,3}(?:,\d{3})+(?!,?\d)")
+_UNIT = re.compile("[$€£%]")
+# An expected answer with more decimals than this was printed from a float, whose last digits are noise.
+_MOST_EXACT_DECIMALS = 8
 
 
 class Task(BaseModel):
@@ -51,6 +55,11 @@ def is_right(answer: str | None, expected: str) -> bool:
         return False
     if _same(answer, expected):
         return True
+    # Otherwise 1,500,000 and 1,000,500 would be one list in two orders.
+    if _THOUSANDS.search(answer) and _THOUSANDS.search(expected):
+        answer, expected = (
+            _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text) for text in (answer, expected)
+        )
     given, wanted = (
         [each for each in re.split("[,;]", text.strip().strip("[]")) if each.strip()]
         for text in (answer, expected)
@@ -63,12 +72,18 @@ def is_right(answer: str | None, expected: str) -> bool:
 
 
 def _same(answer: str, expected: str) -> bool:
+    our_units, their_units = ({*_UNIT.findall(text)} for text in (answer, expected))
+    if our_units and their_units and our_units != their_units:
+        return False
     ours, theirs = (
-        re.sub(r"[\s$€£%]", "", text.casefold()).removesuffix(".").strip("\"'") for text in (answer, expected)
+        "".join(_UNIT.sub("", text.casefold()).split()).removesuffix(".").strip("\"'")
+        for text in (answer, expected)
     )
     given, wanted = _NUMBER.fullmatch(ours), _NUMBER.fullmatch(theirs)
     if not (given and wanted and re.search(r"\d", ours) and re.search(r"\d", theirs)):
         return ours == theirs
-    tolerance = 0.5000001 * 10 ** -len(wanted[2]) if wanted[2] else 0
-    first, second = (float(match[1].replace(",", "")) for match in (given, wanted))
-    return math.isclose(first, second, rel_tol=1e-9 if wanted[2] else 0, abs_tol=tolerance)
+    first, second = (Decimal(match[1].replace(",", "")) for match in (given, wanted))
+    if not (decimals := len(wanted[2] or "")):
+        return first == second
+    noise = abs(second).scaleb(-9) if decimals > _MOST_EXACT_DECIMALS else 0
+    return abs(first - second) <= max(Decimal(5).scaleb(-decimals - 1), noise)

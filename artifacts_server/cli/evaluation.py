@@ -51,6 +51,8 @@ file_type = partial(click.Path, dir_okay=False, path_type=Path)
 @json_option
 def evaluate(command: str | None, timeout: float, fail_if_worse: bool, **options: Any) -> None:
     """Run tasks on your own agent, or measure what examples gain on your model."""
+    if options["out"] and options["out"].exists() and options["out"].samefile(options["tasks_file"]):
+        raise click.UsageError("--out names the file of tasks, which it would replace")
     if command is None:
         if fail_if_worse:
             raise click.UsageError("--fail-if-worse needs --command")

@@ -403,6 +403,7 @@ def test_the_sessions_judged_right_become_tasks_for_the_users_own_agent(repo, tm
     done = cli(repo.namespace, *command, "--fail-if-worse", check=False, cwd=tmp_path)
     assert done.returncode == 1 and "Right: 1 of 3" in done.stdout and not (tmp_path / "x").exists()
     assert "agent/product: it answered" in done.stderr and "agent/hang: it took over 3 s" in done.stderr
+    assert "would replace" in cli(repo.namespace, *command, "--out", tasks, check=False).stderr
     failing = json.loads(
         cli(repo.namespace, "eval", tasks, "--command", "echo Broken >&2; exit 3", "--json").stdout
     )
