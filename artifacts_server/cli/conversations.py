@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import re
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from itertools import groupby
 from typing import Any, BinaryIO, Self
@@ -13,7 +14,8 @@ from artifacts_server.audit.tasks import MAX_QUESTION_CHARACTERS
 from artifacts_server.wire import run_message
 from artifacts_server.wire.js_json import to_bytes
 from artifacts_server.wire.run_context import fitted_name
-from artifacts_server.wire.runs import RunRecord, Verdict, deciding_step
+from artifacts_server.wire.run_queries import SessionSummary
+from artifacts_server.wire.runs import RunRecord
 
 Record = dict[str, Any]
 Message = dict[str, Any]
@@ -36,16 +38,16 @@ class Conversations:
     def __exit__(self, *_: object) -> None:
         self._opened.close()
 
-    def lines(self, verdict: str | None) -> Iterator[bytes]:
-        """Yields a line for each session, or for each that has the `verdict`."""
-        for steps in self._with_verdict(verdict):
+    def lines(self, only: Iterable[SessionSummary] | None) -> Iterator[bytes]:
+        """Yields a line for each session, or for each of those listed."""
+        for steps in self._distinct_sessions(only):
             messages = [*_messages(steps)]
             self.without_question += not messages or messages[0]["role"] != "user"
             yield to_bytes(_text({"messages": messages}) + "\n")
 
-    def tasks(self, verdict: str) -> Iterator[bytes]:
-        """Yields a task for each session that has the verdict. Only a right session's answer is expected."""
-        for steps in self._with_verdict(verdict):
+    def tasks(self, only: Iterable[SessionSummary] | None, *, with_answers: bool) -> Iterator[bytes]:
+        """Yields a task for each session, as `lines` does a line."""
+        for steps in self._distinct_sessions(only):
             messages = [*_messages(steps)]
             question = "\n\n".join(each["content"] for each in messages if each["role"] == "user").strip()
             if not 0 < len(question) <= MAX_QUESTION_CHARACTERS:
@@ -58,28 +60,23 @@ class Conversations:
                 else f"{first['repo']}@{first['id']}"
             )
             task = {"task_id": fitted_name(name), "question": question}
-            if verdict == "right" and last["role"] == "assistant" and last.get("content"):
+            if with_answers and last["role"] == "assistant" and last.get("content"):
                 task["answer"] = last["content"]
             self.task_count += 1
             yield to_bytes(_text(task) + "\n")
 
-    def _with_verdict(self, verdict: str | None) -> Iterator[list[Record]]:
-        for steps in self._distinct_sessions():
-            deciding = deciding_step(steps, _verdict_for_session)
-            if verdict in (None, _verdict_for_session(deciding) if deciding else "none"):
-                yield steps
-
-    def _distinct_sessions(self) -> Iterator[list[Record]]:
-        """Yields each session's steps in order, and leaves out the copies that forks inherited."""
+    def _distinct_sessions(self, only: Iterable[SessionSummary] | None) -> Iterator[list[Record]]:
+        """Yields each session's steps in order, and leaves out the copies that forks and merges made."""
         self._index.executescript(
             "CREATE TABLE steps (session TEXT, start INTEGER); CREATE TABLE seen (digest BLOB PRIMARY KEY)"
         )
-        self._index.executemany("INSERT INTO steps VALUES (?, ?)", self._starts())
+        wanted = None if only is None else {_key(each.repo, each.session, each.execution_id) for each in only}
+        starts = (each for each in self._starts() if wanted is None or each[0] in wanted)
+        self._index.executemany("INSERT INTO steps VALUES (?, ?)", starts)
         ordered = "SELECT session, start FROM steps ORDER BY min(start) OVER (PARTITION BY session), start"
         for _, rows in groupby(self._index.execute(ordered), lambda row: row[0]):
             steps = [self._record_at(start) for _, start in rows]
-            digest = hashlib.sha256(" ".join(step["sha"] for step in steps).encode()).digest()
-            # A fork has its parent's sessions too.
+            digest = hashlib.sha256(json.dumps([*map(_identity, steps)]).encode()).digest()
             if self._index.execute("INSERT OR IGNORE INTO seen VALUES (?)", [digest]).rowcount:
                 yield steps
 
@@ -88,8 +85,7 @@ class Conversations:
         for line in self.file:
             record = json.loads(line)
             if record["status"] != "rolled_back":
-                alone = None if "session" in record else record["id"]
-                yield json.dumps([record["repo"], record.get("session"), alone]), start
+                yield _key(record["repo"], record.get("session"), record["id"]), start
             start += len(line)
 
     def _record_at(self, start: int) -> Record:
@@ -97,9 +93,14 @@ class Conversations:
         return dict(json.loads(self.file.readline()))
 
 
-def _verdict_for_session(step: Record) -> Verdict | None:
-    verdict: Verdict | None = step.get("session_judgement", step)["verdict"]
-    return verdict
+def _key(repo: str, session: str | None, execution_id: str) -> str:
+    return json.dumps([repo, session, None if session else execution_id])
+
+
+def _identity(step: Record) -> list[Any]:
+    """Gives what a run's copies share. A merge may change its commit, its id and its session's name."""
+    execution_id = re.sub(r"(?:@[0-9a-f]{8})+\Z", "", step["id"])
+    return [execution_id, *map(step.get, ("updatedAt", "status", "question", "code", "log", "answer"))]
 
 
 def _messages(steps: list[Record]) -> Iterator[Message]:

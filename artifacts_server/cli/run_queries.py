@@ -188,12 +188,16 @@ def export_runs(client: "Client", place: str, layout: str, output: str, **filter
             ) as counted:
                 client.export_runs(place, counted, **filters)
             return
-        verdict = filters.pop("verdict")  # This filter applies to whole sessions, not to runs.
+        # This filter applies to whole sessions, whichever of their steps the others leave out.
+        verdict: Any = filters.pop("verdict") or ("right" if layout == "tasks" else None)
+        only = collect(partial(client.list_sessions, place, verdict=verdict, **filters)) if verdict else None
         with Conversations() as conversations:
             with _with_progress(client, place, filters, conversations.file, is_shown=True) as counted:
                 client.export_runs(place, counted, **filters)
             file.writelines(
-                conversations.tasks(verdict or "right") if layout == "tasks" else conversations.lines(verdict)
+                conversations.tasks(only, with_answers=verdict == "right")
+                if layout == "tasks"
+                else conversations.lines(only)
             )
     if any(value for name, value in filters.items() if name != "session"):
         click.echo("The filters choose runs, so a session lacks its steps that do not pass them.", err=True)

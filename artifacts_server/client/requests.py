@@ -121,6 +121,11 @@ def segment(text: str) -> str:
     return quote(text, safe="", errors="surrogateescape")
 
 
+def run_segment(name: str) -> str:
+    """Quotes a run's id or a session's name, which an agent chose and which may be only dots."""
+    return name.replace(".", "%2E") if name in (".", "..") else segment(name)
+
+
 def split_repo(repo: str) -> tuple[str, str]:
     namespace, _, name = repo.partition("/")
     if not namespace or not name:

@@ -17,6 +17,7 @@ from artifacts_server.client.requests import (
     page_of,
     place_path,
     repo_path,
+    run_segment,
     segment,
     split_repo,
 )
@@ -156,7 +157,7 @@ class RunOperations:
         judge: str | None = None,
     ) -> Request[RunSummary]:
         """Sets a run's verdict. None takes back the present one. `judge` names an automatic judge."""
-        path = f"{repo_path(repo)}/runs/{segment(run)}/verdict"
+        path = f"{repo_path(repo)}/runs/{run_segment(run)}/verdict"
         return Request("PUT", path, one(RunSummary), body=_judgement(verdict, note, judge))
 
     @operation
@@ -171,7 +172,7 @@ class RunOperations:
     ) -> Request[JudgedSession]:
         """Judges each run that the session has by now."""
         path, repo = _in_namespace(place)
-        path += f"/sessions/{segment(session)}/verdict"
+        path += f"/sessions/{run_segment(session)}/verdict"
         return Request("PUT", path, one(JudgedSession), given(repo=repo), _judgement(verdict, note, judge))
 
     @operation
@@ -190,7 +191,7 @@ class RunOperations:
     @operation
     def get_run(self, repo: str, run: str = "HEAD") -> Request[Run]:
         """Fetches a run by execution id, ref or commit id."""
-        return Request("GET", f"{repo_path(repo)}/runs/{segment(run)}", one(Run))
+        return Request("GET", f"{repo_path(repo)}/runs/{run_segment(run)}", one(Run))
 
     @operation
     def add_example(

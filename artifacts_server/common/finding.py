@@ -20,6 +20,8 @@ from artifacts_server.common.readings import UNSPACED, Reading, decomposed, read
 SHORTEST_TEXT = 2
 SHORTEST_FRAGMENT = 6
 """A shorter text counts only as a whole word, and not in binary data, where it turns up by chance."""
+SHORTEST_JOINED = 8
+"""Shorter words that are written together often spell another word, as "Li Na" does."""
 # A regular expression holds the GIL, so long data is read in windows.
 WINDOW_BYTES = 128 << 10
 SOURCE_BYTES_PER_CHARACTER = 24
@@ -186,8 +188,11 @@ class TextFinder(Finder):
         forms = [reading.text for reading in readings(text)]
         self._is_short = len(text) < SHORTEST_FRAGMENT
         spellings = {_comparable(form).strip() for form in forms}
-        # A URL's query writes a space as a plus sign, and binary data is compared byte by byte.
-        spellings |= {each.replace(" ", "+") for each in spellings}
+        # URLs, paths and identifiers join words with a sign, or with nothing.
+        joined = {each.replace(" ", "") for each in spellings}
+        spellings |= {each.replace(" ", sign) for each in spellings for sign in "+_-."}
+        spellings |= {each for each in joined if len(each) >= SHORTEST_JOINED}
+        # Binary data is compared byte by byte.
         spellings.add(text.strip().encode("utf-8", "replace").lower().decode("latin-1"))
         if min(map(len, spellings)) < SHORTEST_TEXT:
             raise ValueError(

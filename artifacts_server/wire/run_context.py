@@ -29,6 +29,8 @@ MAX_LABELS = 64
 MAX_LABEL_CHARACTERS = 1024
 MAX_DURATION_MS = 10**12
 
+_MERGED = re.compile(r"(?<=.)@merged-[0-9a-f]{8}\Z", re.DOTALL)
+_LONGEST_MERGED = MAX_NAME_CHARACTERS - len("@merged-") - 8
 # JSON leaves these as they are, but readers of trailers take them for line breaks.
 _BREAKS = re.compile("[\x85\u2028\u2029]")
 _NUMBER = re.compile(
@@ -181,6 +183,20 @@ def fitted_name(name: str) -> str:
         return name
     digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
     return name.replace("\0", "")[: MAX_NAME_CHARACTERS - len(digest) - 1] + "-" + digest
+
+
+def merged_session(name: str, sha: str) -> str:
+    """Names a session in a repo that has another of its name. `sha` is its first run's commit."""
+    return f"{session_before_merges(name)[:_LONGEST_MERGED]}@merged-{sha[:8]}"
+
+
+def session_before_merges(name: str) -> str:
+    return _MERGED.sub("", name)
+
+
+def is_session_or_its_copy(name: str, wanted: str) -> bool:
+    """Says whether a name is the wanted one, or what a merge makes of that."""
+    return name == wanted or name != session_before_merges(name) == wanted[:_LONGEST_MERGED]
 
 
 def label_text(value: Label) -> str:

@@ -67,7 +67,8 @@ def unknown_fields(
 
 
 def _is_mapping(model: type[BaseModel], name: str) -> bool:
-    return name in model.model_fields and get_origin(model.model_fields[name].annotation) is dict
+    annotation = model.model_fields[name].annotation if name in model.model_fields else None
+    return dict in map(get_origin, (annotation, *get_args(annotation)))
 
 
 @cache

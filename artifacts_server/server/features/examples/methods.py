@@ -215,7 +215,8 @@ def _tags(step: RecordedStep) -> Iterator[str]:
     if step.execution_id:
         yield example_texts.tag("run", step.execution_id)
     if "session" in step.context:
-        yield example_texts.tag("session", step.context["session"])
+        yield example_texts.tag("session", name := step.context["session"])
+        yield example_texts.tag("session", run_context.session_before_merges(name))
     for key, value in step.context.get("labels", {}).items():
         yield example_texts.tag("label", f"{key}={run_context.label_text(value)}")
 

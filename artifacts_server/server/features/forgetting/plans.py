@@ -138,7 +138,7 @@ class MatchingRuns(NamedTuple):
 
     def fit(self, context: Mapping[str, Any]) -> bool:
         if self.session:
-            return bool(context.get("session") == self.session)
+            return run_context.is_session_or_its_copy(str(context.get("session", "")), self.session)
         labels = context.get("labels") or {}
         return any(f"{key}={run_context.label_text(value)}" == self.label for key, value in labels.items())
 

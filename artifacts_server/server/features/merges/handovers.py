@@ -123,7 +123,7 @@ def session_in_target(tx: Transaction, source: Repo, name: str, target: Repo) ->
         if copy and copy.details and copy.details.session:
             return copy.details.session
         if run_sessions.steps(tx, Session(target.id, name), 1):
-            return run_context.fitted_name(f"{name}@{id_apart(tx, first)[-8:]}")
+            return run_context.merged_session(name, first.sha)
     return name
 
 

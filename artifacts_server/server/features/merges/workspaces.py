@@ -104,6 +104,7 @@ class Workspaces:
     ) -> None:
         branch, new, renamed, unfit = _branch_for_runs(landed), 0, 0, 0
         last_seq: int | None = 0
+        sessions: set[str | None] = set()
         while last_seq is not None:
             page = await self._catalog.read(partial(self._page, landed, branch, last_seq))
             last_seq, unfit = page.last_seq, unfit + page.unfit
@@ -114,7 +115,9 @@ class Workspaces:
                     True,
                     continues=True,
                 )
-                for (run, _), receipt in zip(page.rendered, receipts, strict=True):
+                for (run, made), receipt in zip(page.rendered, receipts, strict=True):
+                    if receipt.is_new and run.details and run.details.session != made.record.session:
+                        sessions.add(made.record.session)
                     recorded.append(Copy(run.execution_id, run.sha, receipt.execution_id, receipt.sha))
                     new += receipt.is_new
                     renamed += receipt.is_new and receipt.execution_id != run.execution_id
@@ -122,6 +125,8 @@ class Workspaces:
             tell(f"Runs that the merged history lacked, and that are now on the branch {branch}: {new:,}")
         if renamed:
             tell(f"Runs whose id was taken, and now has a suffix: {renamed:,}")
+        if sessions:
+            tell(f"Sessions whose name was taken, and now has a suffix: {len(sessions):,}")
         if unfit:
             tell(
                 f"Runs that stay behind, since they are too large or invalid, "

@@ -32,6 +32,8 @@ def finders(text):
         ("José García", "JOSE  GARCIA, Jose\u0301\nGarci\u0301a!", "#, #!"),
         ("Müller GmbH", "\uff2d\uff55\uff4c\uff4c\uff45\uff52\xa0gmbh", "#"),
         ("Li Na", r"Ali Nasser, li na, Li Nana, x\nLi Na_1, Li+Na", r"Ali Nasser, #, Li Nana, x\n#_1, #"),
+        ("Li Na", "li_na, Lina", "#, Lina"),
+        ("Maria Gonzalez", "/maria_gonzalez/maria-gonzalez?maria.gonzalez@a MariaGonzalez", "/#/#?#@a #"),
         ("李娜", "客户李娜的订单", "客户#的订单"),
         ("김미", "김민수 김미", "김민수 #"),
         (r"C:\Users\maria", r'"c:\\users\\Maria\\x"', r'"#\\x"'),
@@ -264,3 +266,16 @@ def test_a_ban_holds_for_every_way_in_and_stops_no_run(new_server):
     assert server.is_node or server.files_holding(MAIL) == []
     outside.record(result=MAIL)
     assert "purge" in message(outside.request("POST", "/fork", json={"namespace": "demo", "name": "copy"}))
+
+
+@pytest.mark.parametrize("name", ["ticket-812", "long" * 64])
+def test_a_session_that_a_merge_renamed_is_exported_once_and_purged_too(server, repo, name):
+    repo.record(session=f"{name[:200]}@20261231", question="Is it another's?")
+    for number, fork in enumerate([repo.fork("one"), repo.fork("other")]):
+        fork.record(id="same", session=name, question=f"Refund {number}", answer="Done", verdict="right")
+        merged = repo.merge("main", source_repo=fork.name, strategy="squash")
+    assert "Sessions whose name was taken, and now has a suffix: 1" in notes(merged)
+    tasks = server.cli("run", "export", repo.namespace.name, "--format", "tasks").stdout.splitlines()
+    assert sorted(json.loads(each)["question"] for each in tasks) == ["Refund 0", "Refund 1"]
+    server.cli("namespace", "purge", repo.namespace.name, "--session", name, "--yes")
+    assert [each["question"] for each in result(repo.namespace.get("/sessions"))] == ["Is it another's?"]

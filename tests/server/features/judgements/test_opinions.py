@@ -90,8 +90,8 @@ def test_opinions_follow_a_fork_a_merge_a_deletion_and_an_export(repo, tmp_path)
     wanted = {"old": {"rule": "right", "second": "wrong"}, "new": {"rule": "wrong"}}
     assert opinions(repo) == wanted
     repo.server.cli("run", "export", repo.full_name, "-o", tmp_path / "runs.jsonl")
-    repo.server.cli("run", "push", f"{repo.namespace.name}/copy", tmp_path / "runs.jsonl")
-    assert opinions(repo.namespace.repo("copy")) == wanted
+    pushed = repo.server.cli("run", "push", f"{repo.namespace.name}/copy", tmp_path / "runs.jsonl")
+    assert opinions(repo.namespace.repo("copy")) == wanted and "unknown field" not in pushed.stderr
     other.record(id="own"), result(opine(other, "own", "right")), result(other.request("DELETE"))
     assert opinions(repo) == wanted
 

@@ -386,6 +386,20 @@ def test_a_chat_invents_no_question_and_says_when_steps_may_be_missing(server, r
     assert "no message from the user: 2" in done.stderr and "lacks its steps" in done.stderr
 
 
+def test_a_filter_does_not_change_the_verdict_of_an_exported_session(server, repo):
+    repo.record(session="s", question="Total?", answer="10", verdict="right")
+    repo.record(session="s", status="error", error="x", verdict="wrong")
+    export = "run", "export", repo.full_name, "--format", "tasks", "--status", "completed"
+    assert server.cli(*export).stdout == ""
+    assert json.loads(server.cli(*export, "--verdict", "wrong").stdout).keys() == {"task_id", "question"}
+
+
+@pytest.mark.parametrize("name", [".", ".."])
+def test_a_session_or_a_run_whose_name_is_dots_can_be_judged(server, repo, name):
+    repo.record(session=name), repo.record(id=name)
+    assert "Right: 2." in server.cli("judge", repo.full_name, "--name", "j", "--command", "echo right").stdout
+
+
 @pytest.mark.parametrize("session", ["two\nlines", "a/{b}?c#%2F"])
 def test_any_session_can_be_judged(server, repo, session):
     repo.record(session=session)
