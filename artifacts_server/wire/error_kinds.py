@@ -1,6 +1,8 @@
 """The kind of an error: its message without the values that differ from one time to the next."""
 
 import re
+from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 
 ERROR_KIND_CHARACTERS = 200
 VALUE = "*"
@@ -10,6 +12,8 @@ READ_CHARACTERS = 2000
 _TRACEBACK = "Traceback (most recent call last):"
 # smolagents quotes the failing statement, which may have many lines.
 _QUOTED_CODE = re.compile(r"(?s)(?<=failed at line ').*(?=' due to:)")
+# Thai, Chinese, Japanese and Korean are left out, since they put no space around a value.
+_LETTER = r"[^\W\u0e00-\u0e7f\u3040-\ud7af]"
 _VALUES = re.compile(
     r"""
     (?P<kept>\b(?:HTTP(?:\s?Error)?|status(?:[\s_]code)?|error\scode)['":=\s]{1,4}[1-5]\d\d\b
@@ -20,7 +24,9 @@ _VALUES = re.compile(
         [\w.$-]+(?=\s*$|\s*[(,;)]|\sat\s)
     | <[a-z]+_\d+>(?:[:/\\][\w.@%-]+)*/?
     | (?<![\w$.:-])[\w$:-]+\.[\w$.-]+(?=\s(?:was\s)?not\sfound)
-    | (?<!\w)(?:'[^']{0,300}'|"[^"]{0,300}"|`[^`]{0,300}`|\u201c[^\u201d]{0,300}\u201d)(?!\w)
+    | (?<!LETTER)
+        (?:'[^']{0,300}'|"[^"]{0,300}"|`[^`]{0,300}`|\u201c[^\u201d]{0,300}\u201d|\u300c[^\u300d]{0,300}\u300d)
+        (?!LETTER)
     | (?<=:\s)[^\s:]+(?=:\s(?:no\ssuch\sfile|permission\sdenied
         |(?:command\s)?not\sfound|(?:is|not)\sa\sdirectory))
     | (?<![\w$.-])[\w$.-]+(?=\s(?:does\snot|doesn't)\sexist)(?<!file)(?<!user)(?<!table)(?<!path)(?<!\sit)
@@ -29,26 +35,35 @@ _VALUES = re.compile(
     | (?<![\w.+-])[\w.+-]+@[\w.-]+\w
     | (?<![\w/])(?:~|\.{1,2}|[a-z]:)?(?:[/\\][\w.@%-]+)+/?
     | (?<![\w$.])[\w$.]+(?=\sis\snot\s(?:defined|a\sfunction|iterable))
-    | (?<![\w-])[-#$]?(?=[\w-]*\d)(?:[\w-]|(?<=\d)[.,:/+](?=\d))+
+    | (?<!LETTER|-)[-#$]?(?=(?:LETTER|-)*?\d)(?:LETTER|-|(?<=\d)[.,:/+](?=\d))+
     | \b[a-f]{8,}\b
-    """,
+    """.replace("LETTER", _LETTER),
     re.VERBOSE | re.IGNORECASE,
 )
 _ANNOUNCES = re.compile(r"(?::|error line \d+ at position \d+)\s*$")
 _INVALID_FIELDS = re.compile(r"\d validation errors? for ")
 _EXIT_CODE = re.compile(r"\s*Exit code:? -?\d+[ \r]*\n(?=\s*\S)")
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_MARKUP = re.compile(r"\x1b\[[\d;]*m|</?tool_use_error>")
 # A command's output names its cause in the first line that fits the first of these, or else at its end.
 _CAUSES = (
     re.compile(r"(?i)(?:error|exception|fatal|panic)(?:\[\w+\]| \w+\d)?: *\S"),
-    re.compile(r"(?i)cannot|can't|denied|not found|no such|unknown|invalid|refused|timed out"),
+    re.compile(r"^E {2,}\S|^npm (?:error|ERR!) (?!code )\S"),
+    re.compile(r"(?i)cannot|can't|denied|not found|no such|unknown|undefined|invalid|refused|timed out"),
+)
+_SAYS_IT_FAILED = re.compile(rf"{_CAUSES[-1].pattern}|^(?!npm ).*(?:error|exception|fail|\bnot?\b)")
+# Build tools and test runners end every failure alike.
+_FOOTER = re.compile(
+    r"(?i)\W*(?:g?make(?:\[\d+\])?: (?:\*\*\* .*Error \d|Leaving)|npm \S+ A complete log|collect2: "
+    r"|(?:found )?\d+ (?:failed|passed|failing|errors?|problems?)\b|(?:tests|test suites|time|snapshots): "
+    r"|ran (?:all|\d+) test|failed \(|fail(?:\t|$)|build failed|exit status \d|elifecycle|info visit"
+    r"|error command failed|for more information)"
 )
 _WRAPPERS = re.compile(
     r"(?i)(?:(?:code )?execution failed(?: at line \S* due to)?:"
     r"|error(?: executing tool \S+)?:|\w*error:(?= \w+error:)|E(?= )) *"
 )
 _VAGUE = frozenset(
-    "error exception exit code failed failure it command shell tool no message unknown".split()
+    "error exception exit code failed failure it command shell tool no message unknown assert".split()
 )
 _SEVERAL = re.compile(r"\*(?:[\s,]+\*)+")
 
@@ -61,8 +76,9 @@ def of(message: str) -> str:
 
 def cause_of(message: str) -> str:
     """Picks the line of an error that names its cause."""
+    message = _MARKUP.sub("", message)
     if exited := _EXIT_CODE.match(message):
-        message = _cause_in(_COLOUR.sub("", message[exited.end() :]))
+        message = _cause_in(message[exited.end() :])
     if _TRACEBACK in message:
         lines = [line for line in message.rpartition(_TRACEBACK)[2].splitlines() if line[:1].strip()]
     else:
@@ -70,6 +86,9 @@ def cause_of(message: str) -> str:
     # A first line such as "Execution failed:" only announces the cause. Pydantic's next line names a field.
     first = lines[0] if lines else ""
     count = 3 if _INVALID_FIELDS.search(first) else 2 if _ANNOUNCES.search(first) else 1
+    # A command's output may come without its exit code.
+    if count == 1 and not _SAYS_IT_FAILED.search(first) and _TRACEBACK not in message:
+        lines = [*_named_causes(lines, _CAUSES[:2]), *lines]
     said = " ".join(lines[:count])[:READ_CHARACTERS].partition(" [type=")[0]
     return " ".join(said.split())
 
@@ -78,8 +97,12 @@ def _cause_in(output: str) -> str:
     if _TRACEBACK in output:
         return output
     lines = [line[:READ_CHARACTERS] for line in output.splitlines() if line.strip()]
-    causes = (line for pattern in _CAUSES for line in lines if pattern.search(line))
-    return next(causes, lines[-1] if lines else "")
+    lines = [*filterfalse(_FOOTER.match, lines)]
+    return next(_named_causes(lines, _CAUSES), lines[-1] if lines else "")
+
+
+def _named_causes(lines: Sequence[str], patterns: Sequence[re.Pattern[str]]) -> Iterator[str]:
+    return (line for pattern in patterns for line in lines if pattern.search(line))
 
 
 def to_match(message: str) -> str:

@@ -67,8 +67,8 @@ def find(recorded: Sequence[RecordedStep]) -> list[Mending]:
     for place in islice(failures, MOST_FAILURES_READ):
         failed, later = acts[place], (each.step for each in acts[place + 1 :] if not each.errors)
         errors = [each for each in map(read_error, failed.errors) if each.key not in known]
+        known.update(each.key for each in errors)
         if errors and (worked := _up_to_retry(failed.step, [*islice(later, RETRY_WITHIN)])):
-            known.update(each.key for each in errors)
             found.append(Mending(failed, errors, worked))
     return found[:MAX_MENDS]
 

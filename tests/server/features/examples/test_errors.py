@@ -18,6 +18,10 @@ NO_COLUMN = "OperationalError: no such column: {}".format
 MYSQL = 'OperationalError: (1054, "{}")'
 SNOWFLAKE = "000904 (42000): SQL compilation error: error line 1 at position 7\n{}"
 PYDANTIC = "1 validation error for Search\nquery\n  {} [type=any, input_value={}]"
+NPM = "Exit code 1\nnpm error {}\nnpm error A complete log of this run can be found in: /tmp/1.log".format
+MAKE = "Exit code 2\n{}\nmake: *** [Makefile:2: all] Error 1".format
+PYTEST = "Exit code 1\n== test session starts ==\nE   {}\nFAILED t.py::test_a\n== 1 failed in 0.1s ==".format
+CARGO = "   Compiling x v0.1\nerror[E0382]: borrow of moved value: `a`"
 NO_NAME, NO_TOTAL = NO_COLUMN("nme"), NO_COLUMN("totl")
 
 
@@ -72,9 +76,9 @@ def test_it_shows_the_step_that_failed_and_those_that_mended_it(repo):
 
 
 def test_the_closest_error_comes_first_and_people_in_it_are_values(repo):
-    session(repo, "a", "Customer Maria Lopez has no account 4417")
-    session(repo, "b", "Customer Maria Lopez has no account 9021", ["await db.open(9021)"])
-    found = search(repo.namespace, "Customer Hans Schmidt has no account 4417")
+    session(repo, "a", "Customer Maria Lopez has no order 4417")
+    session(repo, "b", "Customer Maria Lopez has no order 9021", ["await db.open(9021)"])
+    found = search(repo.namespace, "Customer Hans Schmidt has no order 4417")
     assert [each["task"] for each in found] == ["a", "b"] and "Lopez" not in json.dumps(found)
 
 
@@ -96,6 +100,16 @@ def test_only_a_session_that_went_on_to_succeed_is_shown(repo):
         "POST", "/examples/search", other, json={"scope": "sql", "error": "KeyError: 1"}
     )
     assert refused.status_code == 403
+
+
+def test_an_error_that_the_session_ends_with_was_not_got_past(repo):
+    deploy = {"method": "Bash", "args": "deploy", "error": "error: quota exceeded"}
+    log = [deploy, {"method": "Bash", "args": "cat log", "result": "x"}, deploy]
+    for task, calls in (("stuck", log), ("mended", [*log, {"method": "Bash", "args": "free", "result": ""}])):
+        repo.record(
+            code=None, log=calls, answer="See.", example={"scope": "sql", "task": task, "question": "Go"}
+        )
+    assert [each["task"] for each in search(repo.namespace, deploy["error"])] == ["mended"]
 
 
 def test_direct_calls_are_mended_too(repo):
@@ -189,6 +203,12 @@ def test_it_follows_a_merge_and_outlasts_its_runs(new_server):
         ("connect ECONNREFUSED 127.0.0.1:5432", "connect ECONNREFUSED 10.0.0.4:6379"),
         ("User maria@example.com not found", "User 4711 not found"),
         ("permission denied, mkdir /home/ada/x", "permission denied, mkdir /srv/x"),
+        ("Заказ АБ123 не найден", "Заказ ВГ456 не найден"),
+        ("<tool_use_error>File has not been read yet.</tool_use_error>", "File has not been read yet."),
+        (CARGO, f"Exit code 101\n{CARGO}"),
+        (NPM("code E404\nnpm error 404 Gone"), "npm error code E404\nnpm error 404 Gone"),
+        ("\x1b[31mTypeError\x1b[0m: bad input", "TypeError: bad input"),
+        ("用户'张三'的订单8不存在", "用户'李四'的订单120不存在"),
         ("KeyError: 'Price of one unit'", "KeyError: 'sofa'"),
         (PYDANTIC.format("Field required", "{'a': 1}"), PYDANTIC.format("Field required", "{'b': []}")),
     ],
@@ -203,6 +223,11 @@ def test_errors_that_are_one(one, other):
     [
         (MYSQL.format("Unknown column 'x' in 'on'"), MYSQL.format("Table 'x' doesn't exist")),
         ('ApiError: "the customer is archived"', 'ApiError: "the card was declined"'),
+        (NPM("code ERESOLVE\nnpm error ERESOLVE unable to resolve"), NPM('Missing script: "build"')),
+        (MAKE("a.c: undefined reference to `sqrt'"), MAKE("./lint\nline too long")),
+        (PYTEST("fixture 'db' not found"), PYTEST("Failed: DID NOT RAISE")),
+        ("\x1b[31mTypeError\x1b[0m: bad input", "\x1b[31mRangeError\x1b[0m: bad input"),
+        ("订单8不存在", "余额不足100元"),
         (SNOWFLAKE.format("invalid identifier 'X'"), SNOWFLAKE.format("Division by zero")),
         (PYDANTIC.format("Field required", 1), PYDANTIC.format("Input should be a valid string", 1)),
     ],
@@ -211,6 +236,8 @@ def test_errors_that_differ(one, other):
     assert len({read_error(one).key, read_error(other).key, 0}) == 3
 
 
-@pytest.mark.parametrize("vague", ["", "Exit code 1", "Error: 'x'", "Shell command failed", "It failed"])
+@pytest.mark.parametrize(
+    "vague", ["", "Exit code 1", "Error: 'x'", "Shell command failed", "It failed", PYTEST("assert 1 == 2")]
+)
 def test_errors_that_say_nothing(vague):
     assert error_kinds.to_match(vague) == ""
