@@ -14,6 +14,7 @@ from artifacts_server.errors import Refusal
 from artifacts_server.traces import assembly, conventions, otlp_json
 from artifacts_server.traces.session_files import formats, turns
 from artifacts_server.traces.session_files.formats import Sessions
+from artifacts_server.traces.session_files.openai_messages import Branches
 from artifacts_server.traces.spans import Span
 
 MAX_NESTING = 2
@@ -68,7 +69,7 @@ def read_records(data: bytes, path: Path | None = None) -> list[Located]:
     """Reads all the execution records in a file, and takes its sessions to have ended."""
     if not isinstance(found := read(data, path), Sessions):
         return found
-    for turn in found.turns:
+    for turn in found.latest_turns:
         turn.is_closed = True
     return of_sessions(turns.all_new_records(found.turns, lambda _: None))
 
@@ -77,14 +78,14 @@ def of_sessions(records: Iterable[dict[str, Any]]) -> list[Located]:
     return [Located(f"the run {record['id']}", record) for record in records]
 
 
-def read(data: bytes, path: Path | None = None) -> Sessions | list[Located]:
+def read(data: bytes, path: Path | None = None, branches: Branches | None = None) -> Sessions | list[Located]:
     """Reads an agent's sessions, or else the execution records that a file holds or gives."""
     try:
         listed, broken, failure = [(f"line {line}", value) for line, value in values(data)], list[int](), None
     except ArtifactsError as invalid:
         (listed, broken), failure = formats.whole_lines(data), invalid
     try:
-        if sessions := formats.read(listed, broken, path):
+        if sessions := formats.read(listed, broken, path, branches):
             return sessions
     except Refusal as refusal:
         raise ArtifactsError(str(refusal)) from None

@@ -38,7 +38,7 @@ def run() -> None:
     required=True,
     type=click.Path(exists=True, allow_dash=True, path_type=Path),
 )
-@click.option("--scope", help="Offer each answered question of a session as an example in this scope.")
+@click.option("--scope", help="Offer each new question that is answered as an example in this scope.")
 @click.option("--mix", is_flag=True, help="Put the runs of several exported repos into this one.")
 @json_option
 @with_client
@@ -78,7 +78,7 @@ def push_runs(
         hidden = sum(receipt.redacted for receipt in receipts)
         show_one({"runs": len(receipts), "secrets hidden": hidden, "last commit": receipts[-1].sha}, as_json)
     else:
-        click.echo("Nothing is new.")
+        click.echo("Nothing is new." + (" Only new questions are offered." if scope else ""))
 
 
 def _say(note: str) -> None:
@@ -93,6 +93,7 @@ def _contents(
     from artifacts_server.client import ArtifactsError
 
     done: set[Path] = set()
+    branches: dict[str, list[list[str]]] = {}
     for given in paths:
         inside = (
             [each for each in given.rglob("*.json*") if each.suffix in (".json", ".jsonl") and each.is_file()]
@@ -105,9 +106,9 @@ def _contents(
                 continue
             try:
                 found = (
-                    files.read(sys.stdin.buffer.read())
+                    files.read(sys.stdin.buffer.read(), None, branches)
                     if str(path) == "-"
-                    else files.read(path.read_bytes(), path)
+                    else files.read(path.read_bytes(), path, branches)
                 )
             except (ArtifactsError, OSError) as failure:
                 if path != given:
@@ -138,7 +139,7 @@ def _new_runs(client: "Client", repo: str, sessions: "Sessions", scope: str | No
         raise click.UsageError("a session names no repo, so give one as NAMESPACE/REPO")
     for note in sessions.notes:
         _say(note)
-    if waiting := sum(turn.waiting_calls for turn in sessions.turns):
+    if waiting := sum(turn.waiting_calls for turn in sessions.latest_turns):
         _say(f"calls that have no result yet, and are left for a later push: {waiting:,}")
     return files.of_sessions(turns.all_new_records(sessions.turns, recorded, scope))
 

@@ -76,6 +76,13 @@ def test_settings_that_cannot_be_read_are_left_alone(home, content):
     assert "is left as it is" in home.connect(check=False).stderr and home.settings.read_text() == content
 
 
+def test_removal_ends_the_token_even_if_the_settings_have_gained_a_comment(home):
+    home.connect()
+    home.settings.write_text("// Mine\n" + home.settings.read_text())
+    assert "is left as it is" in home.connect("--remove", check=False).stderr
+    assert home.tokens() == [] == [*home.folder.rglob("token")]
+
+
 def test_a_token_without_the_rights_is_refused_at_once(home):
     home.repo.record()
     assert "append scope" in home.connect(check=False, ARTIFACTS_TOKEN=home.repo.mint("read")).stderr

@@ -35,6 +35,10 @@ REVIEW = "<command-name>/review</command-name>\n<command-args>a.txt</command-arg
         ([line("user", "<bash-input>ls</bash-input>"), line("user", "<bash-stdout>a</bash-stdout>")], "!ls"),
         ([line("user", [{"type": "image", "source": {}}])], None),
         ([line("user", "Stop hook feedback: go on", isMeta=True)], None),
+        (
+            [line("user", f"Why <system-reminder>? And <ide_x>?\n{REMINDER}")],
+            "Why <system-reminder>? And <ide_x>?",
+        ),
         ([line("user", f"{REMINDER}\nAnd now?\n{REMINDER}")], "And now?"),
         (
             [line("user", [{"type": "text", "text": REMINDER}, {"type": "text", "text": "And now?"}])],
@@ -180,7 +184,7 @@ def test_a_chat_however_it_is_wrapped(items):
         for record in records
         for each in record["log"]
     ]
-    assert calls[0] == ("sofa", "Error: no such item") and calls[1][0] == "lamp" and len(calls) == 2
+    assert calls == [("sofa", "Error: no such item"), ("lamp", 30)]
 
 
 def test_chats_that_begin_alike_stay_apart():
@@ -189,6 +193,39 @@ def test_chats_that_begin_alike_stay_apart():
     first, second = read([{"messages": CHAT}, {"messages": other, **usage}])
     assert first["session"] != second["session"] and len(first["log"]) == len(second["log"]) == 2
     assert (second["usage"]["input_tokens"], second["model"]) == (9, "small")
+
+
+def test_chats_in_several_files_stay_apart_and_nothing_is_left_out_in_silence(repo, tmp_path):
+    def chat(image, returned):
+        return [
+            {"role": "user", "content": [{"type": "image_url", "image_url": {"url": image}}]},
+            {"role": "assistant", "function_call": function("look")["function"]},
+            {"role": "function", "name": "look", "content": returned},
+            {"role": "assistant", "content": [{"type": "refusal", "refusal": "No."}]},
+        ]
+
+    for number, messages in enumerate([chat("a", "cat"), chat("a", "dog"), chat("b", "cat"), CHAT[:2]]):
+        (tmp_path / f"{number}.jsonl").write_bytes(saved([{"messages": []}, {"messages": messages}]))
+    assert "no reply yet: 1" in repo.server.cli("run", "push", repo.full_name, tmp_path).stderr
+    assert "Nothing is new" in repo.server.cli("run", "push", repo.full_name, tmp_path).stdout
+    assert [each["answer"] for each in result(repo.namespace.get("/sessions"))] == ["No."] * 3
+
+
+@pytest.mark.parametrize("known_by", ["tool_call_id", "name"])
+def test_a_result_finds_its_call_in_any_earlier_message(known_by):
+    ids = {name: name if known_by == "tool_call_id" else None for name in "ab"}
+    calls = [{"role": "assistant", "tool_calls": [function(name) | {"id": ids[name]}]} for name in "ab"]
+    results = [{"role": "tool", known_by: name, "content": name.upper()} for name in "ba"]
+    [record] = read([CHAT[1], *calls, {"role": "assistant", "content": "Wait."}, *results, CHAT[-1]])
+    assert [(each["method"], each["result"]) for each in record["log"]] == [("a", "A"), ("b", "B")]
+
+
+def test_a_reply_that_is_pushed_while_the_model_thinks_is_recorded_whole_later(repo, tmp_path):
+    start = [line("user", "Why?"), reply("m1", {"type": "thinking", "thinking": "Hm."}, 1)]
+    for items in (start, [*start, said("m1", "Because.")]):
+        (file := tmp_path / "s.jsonl").write_bytes(saved(items))
+        repo.server.cli("run", "push", repo.full_name, file)
+    assert [each["answer"] for each in result(repo.get("/runs"))] == ["Because."]
 
 
 def rollout(kind, **payload):
@@ -254,6 +291,15 @@ def test_the_files_of_older_versions(items):
     assert story(items) == [("Build it.", "Built.", 300)]
     assert read(items)[0]["log"][0]["error"] == "Exit code 2\nno rule"
     assert read_records(saved(items, "\r\n\r\n", "\ufeff")) == read_records(saved(items))
+
+
+def test_a_question_in_tags_that_was_typed_into_codex_is_kept():
+    typed = "<task>Build it.</task>"
+    asking = [
+        item("message", role="user", content=typed),
+        rollout("event_msg", type="user_message", message=typed),
+    ]
+    assert story([*OLDER_CODEX[:2], *asking, *OLDER_CODEX[3:]]) == [(typed, "Built.", 300)]
 
 
 def mutated(value, chance):

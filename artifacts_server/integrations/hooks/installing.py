@@ -98,12 +98,14 @@ def revoke_token(client: Client, connection: Connection) -> bool:
 
 def remove(name: str, settings: Path) -> bool:
     """Takes our hooks and their token away, and says whether there were any. Runs that wait are kept."""
-    content, connection = _load(settings), connection_of(name, settings)
-    if has_ours := (rest := _without_ours(content)) != content:
-        _save(settings, rest)
+    # These go first, so that recording ends even if the settings cannot be read.
+    connection = connection_of(name, settings)
     connection.token_file.unlink(missing_ok=True)
     connection.target_file.unlink(missing_ok=True)
     shutil.rmtree(connection.sessions, ignore_errors=True)
+    content = _load(settings)
+    if has_ours := (rest := _without_ours(content)) != content:
+        _save(settings, rest)
     return has_ours
 
 

@@ -16,12 +16,11 @@ USAGE = {
     "output_tokens": ("output_tokens",),
     "cached_tokens": ("cache_read_input_tokens",),
 }
-_ASIDES = re.compile(
-    r"<(system-reminder|ide_\w+|user-prompt-submit-hook|local-command-\w+|bash-std\w+|command-message)>.*?(?:</\1>|\Z)\s*",
-    re.DOTALL,
-)
+_ASIDE = r"system-reminder|ide_\w+|user-prompt-submit-hook|local-command-\w+|bash-std\w+|command-message"
+# A tag that is never closed, in the middle of a text, was typed by the user.
+_ASIDES = re.compile(rf"<({_ASIDE})>(?:(?!<\1>).)*?</\1>\s*|\A<({_ASIDE})>(?:.*?</\2>\s*|.*)", re.DOTALL)
 _COMMAND = re.compile(r"<(command-name|command-args|bash-input)>(.*?)(?:</\1>|\Z)", re.DOTALL)
-_NOBODYS = re.compile(r"<[a-z]+(?:-[a-z]+)+[ >]")
+_NOBODYS = re.compile(r"<([a-z]+(?:-[a-z]+)+)[ >].*</\1>", re.DOTALL)
 _INTERRUPTED = "[Request interrupted"
 
 
@@ -121,11 +120,13 @@ def _take_reply(thread: Thread, line: Line, name: str) -> None:
     said = "\n".join(texts(content := blocks(message.get("content"))))
     if line.get("isApiErrorMessage"):
         thread.reply(name)
+        thread.turn.is_thinking = False
         thread.turn.error = said or "The model's API failed"
     elif message.get("model") != "<synthetic>":
         reply = thread.reply(text(message.get("id")) or name, said, message.get("model"))
         reply.usage, thread.turn.error = counts(fields(message.get("usage")), USAGE) or reply.usage, ""
         calls = [each for each in content if each.get("type") == "tool_use"]
         reply.calls_tools |= bool(calls) or message.get("stop_reason") == "tool_use"
+        thread.turn.is_thinking = not (reply.answer or reply.calls_tools or message.get("stop_reason"))
         for block in calls:
             thread.call(text(block.get("id")), text(block.get("name")), block.get("input"))

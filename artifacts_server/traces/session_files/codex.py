@@ -1,7 +1,8 @@
 """Codex's rollout files."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -103,8 +104,18 @@ class _Rollout:
             self._spend(info.get("last_token_usage"), info.get("total_token_usage"))
         elif kind == "item_completed" and (item := fields(payload.get("item"))).get("status") == "failed":
             self._failed.add(text(item.get("id")))
+        elif kind == "user_message" or (kind == "item_completed" and item.get("type") == "UserMessage"):
+            # Only these events tell a typed text in tags from one that Codex has added.
+            typed = texts(payload.get("message") if kind == "user_message" else item.get("content"))
+            self._ask(filter(_NOT_TYPED.match, typed), line.get("timestamp"))
         elif line.get("type") == "response_item":
             self._take_item(payload, text(kind), line.get("timestamp"))
+
+    def _ask(self, said: Iterable[str], timestamp: Any) -> None:
+        if (words := "\n".join(said)) and self._is_running:
+            self.thread.add_words(words)
+        elif words:
+            self.thread.begin((self.thread.session, timestamp, words), words)
 
     def _reply(self, said: str = "") -> Span:
         turn = self.thread.turn
@@ -121,11 +132,7 @@ class _Rollout:
         if kind == "message" and item.get("role") == "assistant":
             self._reply("\n".join(texts(item.get("content"))))
         elif kind == "message" and item.get("role") == "user":
-            if words := "\n".join(each for each in texts(item.get("content")) if not _NOT_TYPED.match(each)):
-                if self._is_running:
-                    thread.add_words(words)
-                else:
-                    thread.begin((thread.session, timestamp, words), words)
+            self._ask(filterfalse(_NOT_TYPED.match, texts(item.get("content"))), timestamp)
         elif kind in _CALLS:
             tool, space = text(item.get("name")) or kind.removesuffix("_call"), text(item.get("namespace"))
             tool = f"{space.rstrip('_')}__{tool}" if space.startswith("mcp__") else tool

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from artifacts_server.errors import InvalidInput
 from artifacts_server.traces.session_files import claude_code, codex, gemini, openai_messages, turns
+from artifacts_server.traces.session_files.openai_messages import Branches
 from artifacts_server.traces.session_files.turns import Line, Thread, Turn
 
 Values = Sequence[tuple[str, Any]]
@@ -32,6 +33,11 @@ class Sessions(NamedTuple):
     notes: list[str]
     """What was left out, in words."""
 
+    @property
+    def latest_turns(self) -> list[Turn]:
+        """Lists the last state of each turn, which a log of requests repeats as it grows."""
+        return [*{turns.digest(each.session, each.key): each for each in self.turns}.values()]
+
 
 def whole_lines(data: bytes) -> tuple[list[tuple[str, Any]], list[int]]:
     """Parses JSON Lines, and gives the numbers of the lines that are no JSON too, as after a kill."""
@@ -48,19 +54,26 @@ def whole_lines(data: bytes) -> tuple[list[tuple[str, Any]], list[int]]:
     return found, broken
 
 
-def read(values: Values, broken: Sequence[int] = (), path: Path | None = None) -> Sessions | None:
+def read(
+    values: Values, broken: Sequence[int] = (), path: Path | None = None, branches: Branches | None = None
+) -> Sessions | None:
     """Reads the turns of an agent's file, or returns None if it is of another kind.
 
     `broken` numbers the lines that could not be parsed. With the file's `path`, its subagents are read too.
+    Files that share `branches` keep their chats apart, even if those begin alike.
     """
     sessions = Sessions([], {path.resolve()} if path else set(), [])
-    if (threads := _threads(values, broken, path, sessions)) is None:
+    if (threads := _threads(values, broken, path, sessions, {} if branches is None else branches)) is None:
         return None
+    last = [thread.turn for thread in threads if thread.turns and not thread.subagent]
+    # A slash command or a shell command needs no reply.
+    if count := sum(not turn.spans and turn.question[:1] not in "/!" for turn in last):
+        sessions.notes.append(f"{path or 'the file'}: questions that have no reply yet: {count:,}")
     return sessions._replace(turns=turns.of_threads(threads))
 
 
 def _threads(
-    values: Values, broken: Sequence[int], path: Path | None, sessions: Sessions
+    values: Values, broken: Sequence[int], path: Path | None, sessions: Sessions, branches: Branches
 ) -> list[Thread] | None:
     lines = [
         (where, each) for where, value in values for each in (value if isinstance(value, list) else [value])
@@ -73,7 +86,11 @@ def _threads(
         return None
     if known and (stray := next((where for where, line in lines if not isinstance(line, dict)), None)):
         raise InvalidInput(f"{stray}: a line of a session must be a JSON object")
-    threads = known.read(lines, path.parent.name if path else "") if known else openai_messages.read(chats)
+    threads = (
+        known.read(lines, path.parent.name if path else "")
+        if known
+        else openai_messages.read(chats, branches)
+    )
     if broken:
         listed = ", ".join(map(str, broken[:5])) + (" and more" if broken[5:] else "")
         sessions.notes.append(
@@ -86,5 +103,5 @@ def _threads(
     for other in sorted({*known.companions(path, [line for _, line in lines])}) if known and path else ():
         if other.resolve() not in sessions.files:
             sessions.files.add(other.resolve())
-            threads += _threads(*whole_lines(other.read_bytes()), other, sessions) or []
+            threads += _threads(*whole_lines(other.read_bytes()), other, sessions, branches) or []
     return threads

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from artifacts_server.errors import InvalidInput
 from artifacts_server.traces.session_files.turns import Line, Thread, blocks, counts, digest, texts
-from artifacts_server.traces.spans import fields, first, objects, parsed, text
+from artifacts_server.traces.spans import Span, fields, first, objects, parsed, text
 
 NAME = "chat"
 USAGE = {
@@ -16,6 +16,17 @@ USAGE = {
 }
 SESSION = ("session", "session_id", "conversation_id", "thread_id", "id")
 _FAILURE = re.compile(r"\s*(?:\w*(?:Error|Exception)\b ?:|Traceback \(most recent call last\))")
+
+
+Branches = dict[str, list[list[str]]]
+"""The conversations read so far that would have the same session, each as its messages' fingerprints."""
+
+
+class _Call(NamedTuple):
+    id: Any
+    tool: str
+    key: str
+    span: Span
 
 
 class Conversation(NamedTuple):
@@ -31,6 +42,7 @@ def conversations(values: Sequence[tuple[str, Any]]) -> list[Conversation]:
     if values and all("role" in fields(each) for each in items):
         values = [(values[0][0], items)]
     found = [each for where, value in values for each in _conversations(where, value)]
+    found = [each for each in found if each.messages or each.stated.get("messages") != []]
     messages = [message for each in found for message in each.messages]
     is_anthropics = any(
         text(block.get("type")).endswith(("tool_use", "tool_result"))
@@ -65,14 +77,12 @@ def _conversation(where: str, value: Any) -> Conversation:
     return Conversation(where, [*map(fields, listed), *replies] if isinstance(listed, list) else [], stated)
 
 
-def read(found: Sequence[Conversation]) -> list[Thread]:
+def read(found: Sequence[Conversation], branches: Branches) -> list[Thread]:
     """Reads each conversation. One that only continues an earlier one has the same session."""
-    threads, branches = [], dict[str, list[list[Any]]]()
+    threads = []
     for where, messages, stated in found:
         opening = next((number for number, each in enumerate(messages, 1) if each["role"] == "assistant"), 0)
-        spoken = [
-            (each["role"], texts(each.get("content")), each.get("tool_calls") or None) for each in messages
-        ]
+        spoken = [*map(_fingerprint, messages)]
         name = text(first(stated, *SESSION)) or f"chat-{digest(spoken[:opening])[:16]}"
         known = branches.setdefault(name, [])
         number = next(
@@ -86,9 +96,20 @@ def read(found: Sequence[Conversation]) -> list[Thread]:
     return threads
 
 
+def _fingerprint(message: Line) -> str:
+    parts = [each.get("text", each) for each in blocks(message.get("content")) if each.get("text") != ""]
+    return digest(message["role"], parts, _calls(message))
+
+
+def _calls(message: Line) -> list[dict[str, Any]]:
+    return objects(message.get("tool_calls")) or [
+        {"function": each} for each in objects([message.get("function_call")])
+    ]
+
+
 def _take_all(thread: Thread, where: str, messages: Sequence[Line], stated: Line) -> None:
-    waiting: list[tuple[Any, str]] = []
-    last = None
+    waiting: list[_Call] = []
+    last, in_a_row = None, 0
     for number, message in enumerate(messages):
         thread.at(message.get("timestamp"))
         said, role = "\n".join(texts(message.get("content"))), message["role"]
@@ -97,32 +118,34 @@ def _take_all(thread: Thread, where: str, messages: Sequence[Line], stated: Line
         elif role == "user":
             thread.begin((thread.session, number, said), said)
         elif role == "assistant":
-            calls = objects(message.get("tool_calls")) or [
-                {"function": each} for each in objects([message.get("function_call")])
-            ]
-            name = digest(number, said, calls)
-            last = thread.reply(
-                name, said or text(message.get("refusal")), message.get("model") or stated.get("model")
+            name = digest(number, said, calls := _calls(message))
+            refusal = "".join(
+                text(each.get("refusal")) for each in (message, *blocks(message.get("content")))
             )
+            last = thread.reply(name, said or refusal, message.get("model") or stated.get("model"))
             last.usage, last.calls_tools = _usage(message), bool(calls)
-            # Some exports give several calls one id, or none.
-            waiting = [(call.get("id"), f"{name} {place}") for place, call in enumerate(calls)]
-            for call, (_, key) in zip(calls, waiting, strict=True):
+            for place, call in enumerate(calls):
                 function = fields(first(call, "function", "custom")) or call
                 if not function.get("name"):
                     raise InvalidInput(f"{where}: a tool call of message {number + 1} has no name")
-                thread.call(
-                    key, text(function["name"]), parsed(first(function, "arguments", "input", "args"))
-                )
+                key, tool = f"{name} {place}", text(function["name"])
+                span = thread.call(key, tool, parsed(first(function, "arguments", "input", "args")))
+                # The calls since the last result go before any older ones that never got theirs.
+                waiting.insert(in_a_row, _Call(call.get("id"), tool, key, span))
+                in_a_row += 1
         elif role in ("tool", "function") and waiting:
-            waiting.remove(
-                answered := next(
-                    (each for each in waiting if each[0] == message.get("tool_call_id")), waiting[0]
-                )
+            # Some exports give several calls one id, or none.
+            answered = max(
+                waiting,
+                key=lambda each: (each.id == message.get("tool_call_id"), each.tool == message.get("name")),
             )
+            waiting.remove(answered)
+            # A chat that is pushed later may be the same up to this result.
+            answered.span.id = digest(answered.span.id, said)
             members = fields(parsed(said))
             error = members.get("error") if members.keys() == {"error"} else _FAILURE.match(said) and said
-            thread.result(answered[1], error or message.get("content"), has_failed=bool(error))
+            thread.result(answered.key, error or message.get("content"), has_failed=bool(error))
+        in_a_row = in_a_row if role == "assistant" else 0
     if last and not any(span.usage for turn in thread.turns for span in turn.spans):
         last.usage = _usage(stated)
 

@@ -74,6 +74,8 @@ class Turn:
     spans: list[Span] = field(default_factory=list)
     is_closed: bool = False
     """Whether nothing more can come for it."""
+    is_thinking: bool = False
+    """Whether the words or calls of its last reply have yet to be written."""
     error: str = ""
 
     @property
@@ -125,7 +127,7 @@ class Thread:
         reply.answer = reply.answer if said in reply.answer else "\n".join(filter(None, [reply.answer, said]))
         return reply
 
-    def call(self, name: str, tool: str, args: Any) -> None:
+    def call(self, name: str, tool: str, args: Any) -> Span:
         """Adds a tool call, unless it is a repeat, as it may be after compaction."""
         if name not in self._calls:
             call = Span("", kind="tool", name=tool, args=args, error=UNANSWERED)
@@ -133,6 +135,7 @@ class Thread:
             if served := _MCP_TOOL.fullmatch(tool):
                 call.connector, call.name = served.groups()
             self._calls[name] = self._add("call", name, call)
+        return self._calls[name]
 
     def result(self, name: str, content: Any, *, has_failed: bool = False) -> None:
         if (call := self._calls.get(name)) and call.error == UNANSWERED:
@@ -174,7 +177,8 @@ Recorded = Callable[[str], str | None]
 
 def new_records(turn: Turn, recorded: Recorded, scope: str | None = None) -> list[Record]:
     """Makes records of what no run holds yet of a turn, and offers an answered question to `scope`."""
-    left = [*takewhile(lambda span: turn.is_closed or span.error != UNANSWERED, turn.spans)]
+    written = turn.spans[:-1] if turn.is_thinking and not turn.is_closed else turn.spans
+    left = [*takewhile(lambda span: turn.is_closed or span.error != UNANSWERED, written)]
     while left and (held := recorded(_run_id(turn, left[0]))) is not None:
         known = {held[start : start + SHORT_ID] for start in range(0, len(held), SHORT_ID)}
         left = [span for span in left[1:] if span.id[:SHORT_ID] not in known]
