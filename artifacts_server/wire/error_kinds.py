@@ -19,7 +19,8 @@ _VALUES = re.compile(
     (?P<kept>\b(?:HTTP(?:\s?Error)?|status(?:[\s_]code)?|error\scode)['":=\s]{1,4}[1-5]\d\d\b
         | ^(?:Error:\s)?[45]\d\d(?=\s(?-i:[A-Z]))
         | (?:\(\d+,|(?<!Key)Error:|Exception:)\s['"](?=\S+\s\S+\s\S)
-        | (?<=['"]:)\s?['"](?=[^'"]{0,300}\s) | ['"]\w+['"](?=:\s?[{\['"\d]))
+        | ['"]\w*?(?:message|msg|error|detail|reason|description|title)s?['"]:\s?['"](?=[^'"]{0,300}\s)
+        | ['"]\w+['"](?=:\s?[{\['"\d]))
     | (?P<named>\b(?:no\ssuch|unknown|unrecognized|ambiguous|invalid|missing|misuse)\s[a-z\s]{1,24}:\s)
         [\w.$-]+(?=\s*$|\s*[(,;)]|\sat\s)
     | <[a-z]+_\d+>(?:[:/\\][\w.@%-]+)*/?

@@ -27,7 +27,8 @@ _PHRASES = (
     r"\b(?:i|we) (?:can ?not|can'?t|could ?not|couldn'?t|give up|gave up|have no (?:idea|way|access|tool))\b",
     r"\b(?:i|we) (?:do not|don'?t) (?:know|have (?:access|enough|the|any|a tool|that|this|permission))\b",
     r"\bi(?: am|'m) not sure\b",
-    rf"\b(?:i|we) [^.]{{1,60}} (?:and|but) (?:could ?not|couldn'?t|(?:was|were) unable to) (?:{_VERBS})\b",
+    rf"\b(?:i|we) [^.]{{1,60}} (?:and|but) (?:(?:can|could)(?: ?not|n?'?t)|(?:am|are|was|were) unable to) "
+    rf"(?:{_VERBS})\b",
     r"\b(?:i|we) (?:(?:was|were)(?: un| not |n'?t )successful|need more (?:information|details|context))",
     rf"\b(?:no way for me|(?:i|we) (?:do not|don'?t) see (?:a|any) way) to (?:{_VERBS})\b|\bso i stopped\b",
     r"^\W*(?:(?:the|this|your) )?(?:task|request) (?:failed|(?:can|could)(?: ?not|n'?t|'t) be \w+ed)\b",

@@ -2,6 +2,7 @@
 
 import builtins
 import keyword
+import re
 from collections.abc import Iterable, Iterator
 
 from artifacts_server.server.features.examples.hiding import literals
@@ -19,14 +20,16 @@ _BUILT_IN = frozenset(
         atob btoa require ceil floor sqrt log exp sin cos tan pd np json math re asyncio datetime""".split(),
     ]
 )
+_FIELD = {"js": re.compile(r"\$\{([^{}]*)\}"), "python": re.compile(r"(?<!\{)\{([^{}]*)\}")}
 
 
 def needed(code: str, language: Language, calls: Iterable[Call]) -> list[str]:
     """Names the tools that were called. The code adds those of a branch not taken, or of a missing log."""
     called = {call.tool.removeprefix(f"{TOOLS}.") for call in calls}
-    connectors = {name.partition(".")[0] for name in called if "." in name}
+    # A bare name has the connector "".
+    connectors = {name.rpartition(".")[0].partition(".")[0] for name in called}
     written = {
-        name for name in _free_calls(code, language) if not called or name.partition(".")[0] in connectors
+        name for name in _free_calls(code, language) if not called or name.rpartition(".")[0] in connectors
     }
     names = {name.removeprefix(f"{TOOLS}.") for name in written} | called
     return sorted(
@@ -38,13 +41,7 @@ def needed(code: str, language: Language, calls: Iterable[Call]) -> list[str]:
 
 def _free_calls(code: str, language: Language) -> Iterator[str]:
     """Yields `name` and `name.method` for each name that the program calls and never binds."""
-    texts = [
-        "",
-        *(each.text for each in literals.tokens(code, language) if each.kind != "comment"),
-        "",
-        "",
-        "",
-    ]
+    texts = ["", *_tokens(code, language), "", "", ""]
     calls, bound = [], set()
     for place, text in enumerate(texts):
         if not text.isidentifier() or texts[place - 1] == "." or text in _BUILT_IN or text[0].isupper():
@@ -57,6 +54,17 @@ def _free_calls(code: str, language: Language) -> Iterator[str]:
         elif following[0] != ":" or texts[place - 1] not in "{,":  # An object's key binds nothing.
             bound.add(text)
     return (name for root, name in calls if root not in bound)
+
+
+def _tokens(code: str, language: Language) -> Iterator[str]:
+    """Yields the program's tokens, with those in the fields of its f-strings and templates."""
+    for token in literals.tokens(code, language):
+        if token.kind != "comment" and not (token.text == "?" and code.startswith(".", token.end)):
+            yield token.text
+        is_template = token.text[0] == "`" or code[token.start - 1 : token.start] in ("f", "F")
+        if token.kind == "string" and is_template:
+            for field in _FIELD[language].findall(token.content):
+                yield from (*(each.text for each in literals.tokens(field, language)), ";")
 
 
 class Toolbox:

@@ -137,6 +137,9 @@ def test_numbers_and_addresses_go(locale):
         ("What do customer 4711 and patient #83921 owe?", "balance(4711)", ["4711", "83921"]),
         ("Is https://github.com/zxbq also x.com/qwvv or t.me/kkjj?", "x()", ["zxbq", "qwvv", "kkjj"]),
         ("Log in with password zebrahorse, and set my password to Okapi!x", "x()", ["zebra", "Okapi"]),
+        ("Who was born 3 May 1980?", "find('1980-05-03', '03/05/1980', date(1980, 5, 3))", ["1980", "3"]),
+        ("Who is it?", "find(dob=datetime.date(1980, 5, 3))", ["1980", "3"]),
+        ("Mail it", "get('https://crm.example/api?name=Maria+Gonzalez')", ["Maria", "Gonz"]),
         ("Connect", "bash('mysql -pSECRET; sshpass -p 1234 ssh db')", ["SECRET", "1234"]),
         ("Charge it", "charge(card=4111111111111111, customer_id='cus_9x')", ["4111", "cus_9x"]),
     ],
@@ -192,6 +195,12 @@ def test_what_was_copied_into_a_longer_string_goes():
     code = "post('/mails/A-7731?limit=1000&state=In Review', 'Re: your results came back positive')"
     assert hidden("Reply to it", code, seen=seen)[1] == (
         "post('/mails/<value_1>?limit=1000&state=In Review', 'Re: <value_2>')"
+    )
+
+
+def test_a_figure_that_was_copied_with_separators_goes():
+    assert (
+        hidden("Why?", "say('$48,213.50 of 1,000')", seen=[48213.5, 1000])[1] == "say('$<value_1> of 1,000')"
     )
 
 
@@ -358,6 +367,7 @@ def test_a_task_keeps_its_name_but_not_a_persons_numbers(task):
     [
         ([{"Maria Gonzalez": 1}, {"Maria Gonzalez": 3}], ["<key>"]),
         ({"mgonzalez": 1, "McDonald": 4, "DeShawn Jones": 1}, ["<key>"]),
+        ({"john_smith": "a", "max_price": "b", "grace_period": "c"}, ["<key>", "max_price", "grace_period"]),
         ({"Unit Price": 1, "Timestamp": "x", "sku": "y"}, ["Unit Price", "Timestamp", "sku"]),
     ],
 )

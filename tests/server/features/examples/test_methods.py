@@ -129,6 +129,7 @@ def test_a_purge_reaches_the_steps_that_an_example_holds(new_server, what):
         {"code": "look()\nfinal_answer('I could not find it')", "language": "python"},
         {"result": "Sorry, I don’t have access to the stock."},
         {"result": {"error": "no such table"}},
+        {"answer": "I apologize, but I encountered an error and cannot complete this task."},
         *({"answer": each} for each in ("I was unable to determine that.", "Unknown", "N/A", "I don't know")),
         *({"answer": each} for each in ("No results found.", "Could not connect to it", "I wasn't able to")),
         *({"answer": each} for each in ("The task could not be completed.", "No such customer was found.")),
@@ -180,6 +181,21 @@ def test_only_examples_whose_tools_the_asker_has_are_found(repo):
         (["lamps.list", "lamps.count", "other.list_lamps", "db.insert"], "dotted"),
     ]:
         assert sorted(tasks(repo.namespace, STOCK, tools=tools)) == fitting.split()
+
+
+@pytest.mark.parametrize(
+    ("code", "language", "log"),
+    [
+        ("if not price(1): list_lamps()", "python", [call("price", {}, 1)]),
+        ('print(f"{list_lamps()} for (some)")', "python", []),
+        ("async () => `${await lamps.list_lamps()}`", "js", []),
+        ("async () => lamps?.list_lamps()", "js", []),
+    ],
+)
+def test_a_tool_is_needed_wherever_the_code_calls_it(repo, code, language, log):
+    offer(repo, STOCK, "t", code=code, language=language, log=log)
+    assert tasks(repo.namespace, STOCK, tools=["price"]) == []
+    assert tasks(repo.namespace, STOCK, tools=["price", "list_lamps"]) == ["t"]
 
 
 def test_another_frameworks_example_is_shown_by_its_calls_or_not_at_all(repo):

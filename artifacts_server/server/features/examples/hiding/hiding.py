@@ -25,6 +25,7 @@ from artifacts_server.wire.runs import Language
 ANSWER = "<answer>"
 # This bounds how much of the tools' results is looked through.
 MOST_SEEN_VALUES = 20_000
+MOST_BIRTHDAYS = 100
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){4}[0-9a-f]{8}")
@@ -34,6 +35,8 @@ _SQL = re.compile(
     r"|delete\s+from\s|(?:create|alter)\s+table\s|pragma\s|describe\s+\S+\s*$)"
 )
 _NUMBER = re.compile(r"(?<![\w.])\d++(?:\.\d++)?(?!\w)")
+_GROUPED_NUMBER = re.compile(r"(?<![\w.,])\d{1,3}(?:,\d{3})++(?:\.\d++)?(?!\w)")
+_QUERY_VALUE = re.compile(r"[?&]\w+=([^\s&=+]++\+[^\s&=]++)")
 
 
 class Program(NamedTuple):
@@ -78,6 +81,7 @@ class Hiding:
         for question in questions:
             self._learn_from_text(question, is_question=True)
         self._learn_from_task(task)
+        self._learn_other_spellings("\n".join([*questions, self._code]))
         self._spellings = [*self._values]
         self._search = AhoCorasick(self._spellings) if self._values else None
 
@@ -105,7 +109,16 @@ class Hiding:
                 ):
                     self._values[_lowered(spelling)] = _Value(kind, identity, spelling, is_a_word)
 
+    def _learn_other_spellings(self, text: str) -> None:
+        birthdays = [each for each in self._values.values() if each.kind == "birthday"]
+        for birthday in birthdays[:MOST_BIRTHDAYS]:
+            for date in identifiers.other_spellings(birthday.spelling, text):
+                self._values.setdefault(_lowered(date), birthday._replace(spelling=date))
+
     def _learn_from_text(self, text: str, *, is_question: bool = False, is_prose: bool = True) -> None:
+        # A URL's query writes a space as a plus sign.
+        for query in _QUERY_VALUE.findall(text) if "+" in text else ():
+            self._learn_from_text(query.replace("+", " "), is_prose=False)
         for reading in readings(text):
             for kind, value in identifiers.find(reading.text, is_prose=is_prose):
                 self._add(kind, value)
@@ -180,6 +193,12 @@ class Hiding:
                 for number in numbers.intersection(_NUMBER.findall(token.text)):
                     if values.is_a_figure(number):
                         self._add("value", number)
+        for birthday in identifiers.birthdays_in_code(program.code):
+            self._add("birthday", birthday)
+        if grouped := _GROUPED_NUMBER.findall(program.code):
+            figures = {float(each) for each in numbers if values.is_a_figure(each)}
+            for number in (each for each in grouped if float(each.replace(",", "")) in figures):
+                self._add("value", number)
         for password in passwords.in_code(program.code):
             self._add("secret", password)
         # The backslashes of a Windows path may have been read as escapes.
@@ -258,7 +277,12 @@ class Hiding:
         is_unknown = (
             len(key) > 3 and "_" not in key and not any(people.looks_english(folded(word)) for word in words)
         )
-        return is_a_name or not any(map(str.isalpha, key)) or (is_in_a_tally and is_unknown)
+        return (
+            is_a_name
+            or people.is_joined_name(key)
+            or not any(map(str.isalpha, key))
+            or (is_in_a_tally and is_unknown)
+        )
 
     def code(self, program: Program) -> str:
         """Hides the values and the answers, so that the code still parses."""

@@ -74,6 +74,12 @@ _VALUE = (
 )
 _CUES = {kind: re.compile(rf"(?i)(?<![a-z])(?:{words}){_VALUE}") for kind, words in _AFTER_A_WORD.items()}
 _WRITTEN_BIRTHDAY = re.compile(rf"(?i)(?:{_AFTER_A_WORD['birthday']})(?: is|:)? ((?:\w+[ ,.]+){{2}}{_YEAR})")
+_CALLED_BIRTHDAY = re.compile(
+    rf"(?i)(?:{_AFTER_A_WORD['birthday']})[\"'\]]* ?[:=]+ ?(?:new )?[\w.]*date\w*\(({_YEAR}, ?\d\d?, ?\d\d?)"
+)
+_OTHER_DATE = re.compile(
+    rf"{_YEAR}, ?{_MONTH}, ?{_DAY}\b|\b(?:{_DAY} [A-Z][a-z]{{2,8}}|[A-Z][a-z]{{2,8}} {_DAY},?) {_YEAR}"
+)
 _CAPITALISED = r"\p{Lu}[\p{L}'.-]++"
 _NUMBER = r"\d{1,5}(?:[A-Za-z]\b|[/-]\d{1,4})?"
 _TOWN = (
@@ -105,6 +111,19 @@ def is_constant(number: str) -> bool:
 
 def is_date(text: str) -> bool:
     return bool(_DATE.fullmatch(text))
+
+
+def birthdays_in_code(code: str) -> list[str]:
+    """Finds the arguments of a call that makes a birthday, such as `dob=date(1980, 5, 3)`."""
+    return _CALLED_BIRTHDAY.findall(code)
+
+
+def other_spellings(birthday: str, text: str) -> Iterator[str]:
+    """Yields the dates in a text that have a birthday's year, and so are likely to be that day."""
+    if len(birthday) > 4 and (year := re.search(_YEAR, birthday)):
+        yield from (
+            each[0] for form in (_DATE, _OTHER_DATE) for each in form.finditer(text) if year[0] in each[0]
+        )
 
 
 def kind_of_number(number: str) -> str | None:

@@ -78,6 +78,12 @@ def is_known(text: str) -> bool:
     return 0 < len(words) < 6 and (_is_full_name(words) or (len(words) == 1 and _is_given_name(words[0])))
 
 
+def is_joined_name(key: str) -> bool:
+    """Says whether a key is a given and a family name, as "john_smith" is and "max_price" is not."""
+    given, *rest = re.split("[_.-]", folded(key))
+    return len(rest) == 1 and _is_given_name(given) and rest[0] in word_lists.load().family_names
+
+
 def _is_given_name(word: str) -> bool:
     lists = word_lists.load()
     return len(word) > 2 and word in lists.given_names and word not in lists.common and word not in _CALENDAR
