@@ -189,9 +189,10 @@ class _AgentWork:
         if answer := self._answer():
             runs[executions[-1].id]["answer"] = run_context.fitted_text(answer)
         records = [*map(_finished, runs.values())]
-        return Assembled(
-            self._name or self._service, offered(records, self._scope) if self._scope else records
-        )
+        if self._scope:
+            histories = (span.earlier for span in self._spans if span.question == self._question)
+            records = offered(records, self._scope, next(filter(None, histories), ()))
+        return Assembled(self._name or self._service, records)
 
     def _codeless_span(self, after: int | None) -> Span:
         """Makes up a span for a run without code."""

@@ -9,6 +9,7 @@ import msgspec
 
 from artifacts_server.traces import messages, programs, spellings, wrappers
 from artifacts_server.traces.spans import Exported, Kind, Span, fields, first, parsed, text
+from artifacts_server.wire.vocabulary import EARLIER_KEPT
 
 MAX_COUNT = 10**9
 LAST_NANOSECOND = 2**64 - 1
@@ -53,7 +54,10 @@ def read(given: Exported) -> Span:
         span.result = first(attributes, "output.value")
     else:
         span.model, span.usage = text(first(attributes, *spellings.MODEL)), _usage(attributes)
-        span.question = messages.question(attributes)
+        # Only an example needs the earlier questions.
+        most = 1 + EARLIER_KEPT * (spellings.SCOPE_ATTRIBUTE in given.resource)
+        span.question, *earlier = messages.questions(attributes, most) or [""]
+        span.earlier = earlier[::-1]
         span.answer, span.calls_tools = messages.reply(attributes)
     if span.kind == "model":
         stated = first(attributes, *spellings.REPLY_ID) or fields(parsed(attributes.get("output.value"))).get(

@@ -1,7 +1,8 @@
 """Finding the question and the answer among a model's messages, however an exporter spells those."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 from artifacts_server.traces import spellings
@@ -34,18 +35,18 @@ _OUTPUT_KEYS = ("outputs", "messages", "generations", "choices", "message", "out
 _DEEPEST_WRAPPER = 6
 
 
-def question(attributes: Mapping[str, Any]) -> str:
-    """Finds the last thing that the user said."""
+def questions(attributes: Mapping[str, Any], most: int) -> list[str]:
+    """Finds the last things that the user said, the newest first."""
     listed = _conversation(_inside(parsed(first(attributes, *spellings.MESSAGES_IN)), _INPUT_KEYS))
-    asked = _last_user_text(listed or _unflattened(attributes, ("llm.input_messages.", "gen_ai.prompt.")))
-    return asked.removeprefix("New task:\n")  # smolagents puts that before it.
+    asked = _user_texts(listed or _unflattened(attributes, ("llm.input_messages.", "gen_ai.prompt.")))
+    return [each.removeprefix("New task:\n") for each in islice(asked, most)]  # smolagents adds that.
 
 
 def question_in(given: Any) -> str:
     """Finds the words in what an agent was called with: text, messages, or an object that holds either."""
     found = _inside(given, _INPUT_KEYS)
     return (
-        _last_user_text(_conversation(found))
+        next(_user_texts(_conversation(found)), "")
         if isinstance(found, dict | list)
         else without_examples(text(found))
     )
@@ -131,9 +132,9 @@ def reply(attributes: Mapping[str, Any]) -> tuple[str, bool]:
     return said, bool(calls or last.get("tool_calls"))
 
 
-def _last_user_text(messages: list[Message]) -> str:
+def _user_texts(messages: list[Message]) -> Iterator[str]:
     said = (message_text(each) for each in reversed(messages) if each.get("role") in ("user", "human"))
-    return next(filter(None, map(without_examples, said)), "")
+    return filter(None, map(without_examples, said))
 
 
 def message_text(message: Message) -> str:

@@ -16,7 +16,7 @@ MAX_DEPTH = 100
 KEPT_EVENTS = ("gen_ai.", "tool.output")
 """How the names begin of the events that may hold a span's content."""
 Kind = Literal["agent", "step", "model", "tool", "other"]
-_USER_TEXT_FIELDS = ("name", "session", "question", "answer", "model", "args", "result", "error")
+_USER_TEXT_FIELDS = ("name", "session", "question", "earlier", "answer", "model", "args", "result", "error")
 
 
 def first(attributes: Mapping[str, Any], *names: str) -> Any:
@@ -90,6 +90,7 @@ class Span(msgspec.Struct, omit_defaults=True):
     connector: str = ""
     session: str = ""
     question: str = ""
+    earlier: list[str] = []
     answer: str = ""
     model: str = ""
     usage: dict[str, int | float] = {}

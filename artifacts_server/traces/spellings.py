@@ -6,6 +6,8 @@ Vercel AI SDK, pydantic-ai and Claude Code.
 
 from artifacts_server.traces.spans import Kind
 
+SCOPE_ATTRIBUTE = "artifacts.scope"
+"""The resource attribute that offers an agent's work as examples."""
 KINDS: dict[str, dict[str, Kind]] = {
     "openinference.span.kind": {"agent": "agent", "llm": "model", "tool": "tool"},
     "gen_ai.operation.name": {

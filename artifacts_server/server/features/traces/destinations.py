@@ -7,10 +7,11 @@ from artifacts_server.errors import Forbidden, InvalidInput
 from artifacts_server.server.kernel.auth.grants import Grant
 from artifacts_server.traces import assembly
 from artifacts_server.traces.spans import Exported, Span, has_ended, text
+from artifacts_server.traces.spellings import SCOPE_ATTRIBUTE
 from artifacts_server.wire import name_rules
 from artifacts_server.wire.tokens import EXAMPLE_SCOPE
 
-ATTRIBUTE, SCOPE_ATTRIBUTE = "artifacts.repo", "artifacts.scope"
+ATTRIBUTE = "artifacts.repo"
 PREFIX = "agent-"
 
 

@@ -362,6 +362,16 @@ def test_an_agent_that_only_sends_traces_has_the_whole_loop(new_server):
     wait_until(lambda: "recorded but not offered" in server.log.read_text())
 
 
+def test_an_example_from_a_trace_has_the_questions_before_its_own(namespace):
+    trace, asked = traces.shopping(), ["What is in stock?", "And on order?"]
+    history = [{"role": "user", "content": each} for each in (*asked, traces.QUESTION)]
+    chat = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps(history)}
+    trace.add("chat", trace.spans[0], 0, 1, chat)
+    traces.accepted(traces.send(namespace, trace.spans, resource={"artifacts.scope": "shop"}))
+    traces.runs(namespace, 2)
+    assert [each["earlier"] for each in result(namespace.get("/examples"))] == [asked]
+
+
 def test_a_session_whose_root_has_not_come_is_judged_later(new_server):
     namespace, trace = Namespace(new_server(trace_settle_seconds=300)), traces.shopping()
     traces.accepted(traces.send(namespace, trace.spans[1:]))
