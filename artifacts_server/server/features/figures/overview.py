@@ -124,8 +124,9 @@ def read(tx: Transaction, asked: Asked) -> Overview | None:
         ],
         has_more_series=len(ranked) > LISTED_SERIES,
         rest={} if split == "connector" else by_step(PLOTTED_SERIES),
+        # The period ends with the last run, and its rollback comes later.
         rollbacks=run_lists.count(
-            tx, selection, RunFilter("rolled_back", since=only.since, until=only.until)
+            tx, selection, RunFilter("rolled_back", since=only.since, once_among=selection)
         ),
         failing=[
             (group.key[0], Sums.from_groups([group]))

@@ -87,7 +87,9 @@ class Browsing:
         only = await self._queries.prepared(grant, selection, query, tell, needs_details=bool(query.lacks))
         only = only._replace(lacks=query.lacks, calls_are=query.calls_are)
         if query.once:
-            only = only._replace(once_among=grant.selection(selection.namespace), with_rollbacks=False)
+            only = only._replace(
+                once_among=grant.selection(selection.namespace), with_rollbacks=only.status == "rolled_back"
+            )
 
         def read(tx: Transaction) -> Listing:
             rows = (

@@ -24,6 +24,14 @@ def filled(server):
     return namespace
 
 
+def test_a_rollback_counts_once_even_if_it_is_the_last_run_and_forks_have_it(visit, repo):
+    repo.record(id="a", updatedAt=int(time.time()) * 1000 - 9000), repo.record(id="a", status="rolled_back")
+    repo.fork("twin")
+    site = visit(repo.namespace.mint("*", "read"))
+    [(address, count)] = [each for each in links(site.get(repo.namespace.name)) if "rolled_back" in each[0]]
+    assert int(count) == total(site.get(address)) == 1
+
+
 @pytest.mark.parametrize(
     "query",
     ["", "span=hour", "span=day&by=model", "span=week&by=connector", "by=label:version", "by=label:customer"],
