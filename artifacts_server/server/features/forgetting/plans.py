@@ -232,7 +232,7 @@ async def _purge_matching(storage: Storage, before: Before, graph: Graph, target
     reached = found.keys() & await graph.parents_first([ref.target for ref in before.refs])
 
     def plan(tx: Transaction) -> Plan:
-        listed = {each for each, _ in runs.executions_of_commits(tx, before.repo.id, found)}
+        listed = runs.listed_executions(tx, before.repo.id, found)
         made = _purge_executions(tx, before.repo, listed)
         # Another run may have taken the id of one that is no longer listed, and must stay.
         taken = {each for each, _ in runs.commits_of_executions(tx, before.repo.id, {*found.values()})}

@@ -62,9 +62,12 @@ def shared(tx: Transaction, source: Repo, target: Repo, *, own_only: bool = Fals
         "UNION SELECT execution_id FROM examples WHERE repo_id = ? "
         "UNION SELECT execution_id FROM lineage CROSS JOIN runs ON runs.repo_id = lineage.repo_id "
         "AND runs.sha = lineage.sha WHERE lineage.repo_id = ? AND scopes IS NOT NULL AND origin IS NULL "
-        "UNION SELECT execution_id FROM runs WHERE repo_id = ? AND memory IS NOT NULL AND NOT EXISTS ("
+        # The commit of a run with no context does not hold its duration.
+        "UNION SELECT execution_id FROM runs WHERE repo_id = ? "
+        "AND (memory IS NOT NULL OR (context IS NULL AND duration_us IS NOT NULL)) AND NOT EXISTS ("
         "SELECT 1 FROM runs AS same WHERE same.repo_id = ? AND same.execution_id = runs.execution_id "
-        "AND same.memory = runs.memory)"
+        "AND (same.memory = runs.memory OR runs.memory IS NULL) "
+        "AND (same.duration_us = runs.duration_us OR runs.duration_us IS NULL))"
     )
     rows = tx.rows(
         f"SELECT runs.execution_id, runs.sha, same.execution_id, same.sha FROM ({wanted}) AS wanted "
@@ -122,9 +125,26 @@ def session_in_target(tx: Transaction, source: Repo, name: str, target: Repo) ->
         copy = runs.latest_of_execution(tx, target.id, id_in_target(tx, first, target))
         if copy and copy.details and copy.details.session:
             return copy.details.session
-        if run_sessions.steps(tx, Session(target.id, name), 1):
+        has_arrived = runs.commits_among(tx, [(target.id, step.sha) for step in steps])
+        if not has_arrived and run_sessions.steps(tx, Session(target.id, name), 1):
             return run_context.merged_session(name, first.sha)
     return name
+
+
+def joined_sessions(tx: Transaction, source: Repo, target: Repo) -> int:
+    """Counts the source's sessions whose commits have joined a session of the same name in the target."""
+    arrived = (
+        "SELECT DISTINCT runs.session AS name FROM runs CROSS JOIN runs AS same ON same.repo_id = ? "
+        "AND same.sha = runs.sha WHERE runs.repo_id = ? AND runs.received_at >= ? "
+        "AND runs.session IS NOT NULL"
+    )
+    has_others = (
+        "SELECT 1 FROM runs INDEXED BY runs_by_session WHERE repo_id = ? AND session = arrived.name "
+        "AND NOT EXISTS (SELECT 1 FROM runs AS same WHERE same.repo_id = ? "
+        "AND same.execution_id = runs.execution_id)"
+    )
+    sql = f"SELECT name FROM ({arrived}) AS arrived WHERE EXISTS ({has_others})"
+    return len(tx.rows(sql, target.id, source.id, source.created_at, target.id, source.id))
 
 
 def newer_judgements(

@@ -138,6 +138,8 @@ class Merges:
             tell("Ignored the resolutions: there is nothing to merge")
         if job.source.id != job.repo.id and not request.dry_run:
             await self._after_merge(address, Landed(job.source, job.repo, job.branch), tell)
+        elif job.source.id != job.repo.id and plan.outcome == "up_to_date":
+            tell("A dry run compares only commits. The merge also brings runs, verdicts and examples")
         return Merge(
             result=plan.outcome,
             hash=None if request.dry_run and plan.new not in (plan.old, job.theirs.commit) else plan.new,

@@ -78,6 +78,10 @@ class Workspaces:
             if not is_catching_up:
                 await self._tagging.catch_up(Selection(source.namespace, repo_id=source.id))
                 await self._tagging.catch_up(Selection(target.namespace, repo_id=target.id))
+                if joined := await self._catalog.read(
+                    lambda tx: handovers.joined_sessions(tx, source, target)
+                ):
+                    tell(f"Sessions that are now one with the target's of the same name: {joined:,}")
                 await self._record_lacking(address, landed, recorded, tell)
         with _refusal_as_message(tell, "the source's verdicts and examples"):
             shared = await self._catalog.read(lambda tx: handovers.shared(tx, source, target))

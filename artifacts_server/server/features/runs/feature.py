@@ -129,7 +129,7 @@ class _Landing(Landing):
 def _merged(tx: Transaction, merged: Merged) -> None:
     commits = {each.sha: each.target_sha for each in merged.copies}
     lineage.follow_merge(tx, merged.source.id, merged.target.id, commits)
-    runs.copy_memory(tx, merged.source.id, merged.target.id, commits)
+    runs.copy_facts_beside_git(tx, merged.source.id, merged.target.id, commits)
 
 
 def _purged(tx: Transaction, rewritten: Rewritten) -> None:

@@ -291,3 +291,30 @@ def test_a_token_for_every_repo_keeps_to_its_example_scopes(namespace, repo):
         assert result(namespace.get("/examples", token)) == []
         assert error(namespace.get("/examples", token, scope="payments"))[0] == 403
     assert len(result(namespace.get("/examples", namespace.mint("*", "read")))) == 1
+
+
+def test_a_merge_tells_of_sessions_that_it_joins_and_splits_none(repo):
+    repo.record()
+    fork = repo.fork("task")
+    repo.record(id="taken", session="theirs"), repo.record(session="both")
+    fork.record(id="taken", session="own", intent="Another"), fork.record(session="own")
+    fork.record(session="both", result=2)
+    told = notes(repo.merge("main", source_repo="task"))
+    assert "Sessions that are now one with the target's of the same name: 1" in told
+    result(judge_session(repo, "own", "right"))
+    listed = result(repo.namespace.get("/sessions", repo=repo.name))
+    assert {each["session"]: (each["runs"], each["verdict"]) for each in listed if each["session"]} == {
+        "theirs": (1, None),
+        "own": (2, "right"),
+        "both": (2, None),
+    }
+    result(repo.namespace.request("POST", "/purge", json={"session": "own", "confirm": True}))
+    assert {each["session"] for each in result(repo.get("/runs"))} == {None, "theirs", "both"}
+
+
+def test_a_merged_run_keeps_a_duration_that_its_commit_lacks(repo):
+    repo.record()
+    repo.fork("task").record(id="timed", createdAt=1_760_000_000_000, updatedAt=1_760_000_005_000)
+    result(repo.merge("main", source_repo="task"))
+    assert result(repo.get("/runs/timed"))["duration_ms"] == 5000
+    assert "only commits" in notes(repo.merge("main", source_repo="task", dry_run=True))[0]

@@ -76,7 +76,7 @@ def test_a_repo_shows_its_rules_and_a_fork_what_it_would_merge(site, visit, repo
     assert "hunter2" not in shown and "$TOKEN is any token" in shown and "No runs yet" not in shown
     home = site.get(fork.full_name)
     assert re.search(r"Expires\s*in 2 h", text(home))
-    assert "nothing to merge" in text(site.follow(home, "What it would merge"))
+    assert "no commits to merge" in text(site.follow(home, "What it would merge"))
 
     fork.commit({"new": "from the fork\n"})
     repo.commit({"other": "from the parent\n"})
@@ -95,7 +95,7 @@ def test_a_repo_shows_its_rules_and_a_fork_what_it_would_merge(site, visit, repo
     assert [site.get(to).text for to, words in links(page) if words == "this version"] == ["agent", "fork"]
     option = re.findall(r"--put-id .*", text(page))[0]
     repo.server.cli(*re.search(r"\nartifacts (.*)", text(page))[1].split(), *option.split())
-    assert repo.read("shared") == b"agent" and "nothing to merge" in text(site.get(page.url))
+    assert repo.read("shared") == b"agent" and "no commits to merge" in text(site.get(page.url))
     assert "What it would merge" not in text(visit(fork.mint("read")).get(fork.full_name))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from artifacts_server.server.features.judgements.sql import judgements
 from artifacts_server.server.features.judgements.sql.judgements import Execution, Judged, Judgement
-from artifacts_server.server.features.runs.sql import run_lists
+from artifacts_server.server.features.runs.sql import run_lists, runs
 from artifacts_server.server.features.runs.sql.run_lists import RunFilter
 from artifacts_server.server.kernel.catalog.repos import Selection
 from artifacts_server.server.kernel.catalog.transaction import Transaction
@@ -38,7 +38,8 @@ def steps(tx: Transaction, session: Session, limit: int = MAX_STEPS) -> list[Ste
     """Lists the session's executions, oldest first."""
     rows = tx.rows(
         "SELECT execution_id, sha, verdict IS NOT NULL FROM runs INDEXED BY runs_by_session "
-        "WHERE repo_id = ? AND session = ? ORDER BY seq DESC LIMIT ?",
+        # A merged run whose id was taken is a repeat, and that id is another run's.
+        f"WHERE repo_id = ? AND session = ? AND {runs.NOT_A_REPEAT} ORDER BY seq DESC LIMIT ?",
         *session,
         limit,
     )

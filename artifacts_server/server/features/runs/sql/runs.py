@@ -310,6 +310,14 @@ def commits_of_executions(
     return _pairs(tx, repo_id, "execution_id", execution_ids)
 
 
+def listed_executions(tx: Transaction, repo_id: str, shas: Iterable[str]) -> set[str]:
+    """Finds the ids of the runs that these commits are listed as. A repeat may have another run's id."""
+    sql = "SELECT execution_id FROM given CROSS JOIN runs ON repo_id = column1 AND sha = column2"
+    return {
+        each for (each,) in tx.rows_given([(repo_id, sha) for sha in shas], f"{sql} WHERE {NOT_A_REPEAT}")
+    }
+
+
 def executions_of_commits(tx: Transaction, repo_id: str, shas: Iterable[str]) -> list[tuple[str, str]]:
     """Finds these commits' runs, as pairs of an execution id and a commit."""
     return _pairs(tx, repo_id, "sha", shas)
@@ -362,12 +370,17 @@ def _remove(tx: Transaction, repo_id: str, which: str, *values: object) -> int:
     return len(rows)
 
 
-def copy_memory(tx: Transaction, source_id: str, target_id: str, commits: Mapping[str, str]) -> None:
-    """Gives merged runs the `memory` that they had in the source. `commits` leads to the target."""
-    original = "SELECT same.memory FROM runs AS same WHERE same.repo_id = ? AND same.sha = ?"
+def copy_facts_beside_git(
+    tx: Transaction, source_id: str, target_id: str, commits: Mapping[str, str]
+) -> None:
+    """Gives merged runs the `memory` and the duration that they had. `commits` leads to the target."""
+    original = "FROM runs AS same WHERE same.repo_id = ? AND same.sha = ?"
+    changes = ", ".join(
+        f"{name} = coalesce((SELECT same.{name} {original}), {name})" for name in ("memory", "duration_us")
+    )
     tx.run_many(
-        f"UPDATE runs SET memory = coalesce(({original}), memory) WHERE repo_id = ? AND sha = ?",
-        [(source_id, old, target_id, new) for old, new in commits.items()],
+        f"UPDATE runs SET {changes} WHERE repo_id = ? AND sha = ?",
+        [(source_id, old, source_id, old, target_id, new) for old, new in commits.items()],
     )
 
 
