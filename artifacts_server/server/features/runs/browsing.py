@@ -48,6 +48,8 @@ class BrowseRuns(ListRuns, InRepo):
     """The run with which each listed one can be compared, as `repo@commit`."""
     once: bool = False
     """Whether to leave out rollbacks, and the copies of a run that forks hold."""
+    with_rollbacks: bool = False
+    """Whether `once` keeps the rollbacks."""
     newer: Cursor | None = None
     count_all: bool = False
 
@@ -88,7 +90,7 @@ class Browsing:
         only = only._replace(lacks=query.lacks, calls_are=query.calls_are)
         if query.once:
             only = only._replace(
-                once_among=grant.selection(selection.namespace), with_rollbacks=only.status == "rolled_back"
+                once_among=grant.selection(selection.namespace), with_rollbacks=query.with_rollbacks
             )
 
         def read(tx: Transaction) -> Listing:
