@@ -55,8 +55,8 @@ _SAYS_IT_FAILED = re.compile(rf"{_CAUSES[-1].pattern}|^(?!npm ).*(?:error|except
 # Build tools and test runners end every failure alike.
 _FOOTER = re.compile(
     r"(?i)\W*(?:g?make(?:\[\d+\])?: (?:\*\*\* .*Error \d|Leaving)|npm \S+ A complete log|collect2: "
-    r"|(?:found )?\d+ (?:failed|passed|failing|errors?|problems?)\b|(?:tests|test suites|time|snapshots): "
-    r"|ran (?:all|\d+) test|failed \(|fail(?:\t|$)|build failed|exit status \d|elifecycle|info visit"
+    r"|(?:found )?\d+ (?:failed|passed|failing|errors?|problems?)\b|(?:tests|test suites|time|snapshots): +\d"
+    r"|ran (?:all|\d+) test|failed \(|fail(?:\t|$)|build failed(?!:)|exit status \d|elifecycle|info visit"
     r"|error command failed|for more information)"
 )
 _WRAPPERS = re.compile(
@@ -79,7 +79,7 @@ def cause_of(message: str) -> str:
     """Picks the line of an error that names its cause."""
     message = _MARKUP.sub("", message)
     if exited := _EXIT_CODE.match(message):
-        message = _cause_in(message[exited.end() :])
+        message = _cause_in(message[exited.end() :]) or exited[0]
     if _TRACEBACK in message:
         lines = [line for line in message.rpartition(_TRACEBACK)[2].splitlines() if line[:1].strip()]
     else:

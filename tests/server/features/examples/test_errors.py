@@ -229,6 +229,7 @@ def test_errors_that_are_one(one, other):
         (PYTEST("fixture 'db' not found"), PYTEST("Failed: DID NOT RAISE")),
         ("\x1b[31mTypeError\x1b[0m: bad input", "\x1b[31mRangeError\x1b[0m: bad input"),
         ('{"error": {"message": "card was declined"}}', '{"error": {"message": "rate is too high"}}'),
+        ("Exit code 1\nBuild failed: the disk is full", "Exit code 1\ntime: missing unit in duration"),
         ("订单8不存在", "余额不足100元"),
         (SNOWFLAKE.format("invalid identifier 'X'"), SNOWFLAKE.format("Division by zero")),
         (PYDANTIC.format("Field required", 1), PYDANTIC.format("Input should be a valid string", 1)),
