@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from artifacts_server.audit.files import Located
     from artifacts_server.client import Client
     from artifacts_server.traces.session_files.formats import Sessions
+    from artifacts_server.traces.session_files.openai_messages import Branches
     from artifacts_server.wire.runs import RunReceipt
 
 BATCH_RUNS = 200
@@ -93,7 +94,7 @@ def _contents(
     from artifacts_server.client import ArtifactsError
 
     done: set[Path] = set()
-    branches: dict[str, list[list[str]]] = {}
+    branches: Branches = {}
     for given in paths:
         inside = (
             [each for each in given.rglob("*.json*") if each.suffix in (".json", ".jsonl") and each.is_file()]

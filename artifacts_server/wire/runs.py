@@ -53,9 +53,9 @@ Status = Literal["completed", "error", "rejected", "rolled_back"]
 Verdict = Literal["right", "wrong"]
 Language = Literal["js", "python"]
 MAX_JUDGES = 16
+"""The most automatic judges that a verdict or an import can give one run."""
 MAX_PUSHED_JUDGES = 1000
 """Merges can leave a run more than `MAX_JUDGES`, and its export must not be refused for that."""
-"""The most automatic judges of one run."""
 
 Task = Annotated[str, Field(min_length=1, max_length=256, pattern=NO_NUL)]
 Note = Annotated[str, Field(max_length=MAX_NOTE_CHARACTERS, pattern=NO_NUL)]

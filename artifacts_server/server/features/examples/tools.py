@@ -61,8 +61,7 @@ def _tokens(code: str, language: Language) -> Iterator[str]:
     for token in literals.tokens(code, language):
         if token.kind != "comment" and not (token.text == "?" and code.startswith(".", token.end)):
             yield token.text
-        is_template = token.text[0] == "`" or code[token.start - 1 : token.start] in ("f", "F")
-        if token.kind == "string" and is_template:
+        if literals.is_template(code, token):
             for field in _FIELD[language].findall(token.content):
                 yield from (*(each.text for each in literals.tokens(field, language)), ";")
 

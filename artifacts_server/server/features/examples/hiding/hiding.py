@@ -193,19 +193,23 @@ class Hiding:
                 for number in numbers.intersection(_NUMBER.findall(token.text)):
                     if values.is_a_figure(number):
                         self._add("value", number)
-        for birthday in identifiers.birthdays_in_code(program.code):
+        self._learn_from_raw_code(program.code, numbers)
+
+    def _learn_from_raw_code(self, code: str, seen_numbers: Set[str]) -> None:
+        """Learns the values that span several tokens, or that reading the code as tokens would change."""
+        for birthday in identifiers.birthdays_in_code(code):
             self._add("birthday", birthday)
-        if grouped := _GROUPED_NUMBER.findall(program.code):
-            figures = {float(each) for each in numbers if values.is_a_figure(each)}
+        if grouped := _GROUPED_NUMBER.findall(code):
+            figures = {float(each) for each in seen_numbers if values.is_a_figure(each)}
             for number in (each for each in grouped if float(each.replace(",", "")) in figures):
                 self._add("value", number)
-        for password in passwords.in_code(program.code):
+        for password in passwords.in_code(code):
             self._add("secret", password)
         # The backslashes of a Windows path may have been read as escapes.
-        for folder in identifiers.HOME.findall(program.code):
+        for folder in identifiers.HOME.findall(code):
             self._add("home", folder)
         # A quote in a regular expression can make a string look like code.
-        for kind, value in identifiers.find(program.code, is_prose=False) if "@" in program.code else ():
+        for kind, value in identifiers.find(code, is_prose=False) if "@" in code else ():
             if kind == "email":
                 self._add(kind, value)
 
@@ -330,7 +334,7 @@ def _is_in_a_field(code: str, string: Token, place: int) -> bool:
     """Says whether a place is in the code between the braces of an f-string or a template."""
     before = code[string.start + 1 : place]
     opened = before.rpartition("${" if string.text[0] == "`" else "{")
-    is_template = string.text[0] == "`" or code[string.start - 1 : string.start] in ("f", "F")
+    is_template = literals.is_template(code, string)
     return (
         is_template and bool(opened[1]) and "}" not in opened[2] and not sum(map(opened[2].count, "\"'")) % 2
     )

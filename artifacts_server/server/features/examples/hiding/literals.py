@@ -63,6 +63,13 @@ def tokens(code: str, language: Language) -> list[Token]:
     return [Token(each.lastgroup or "", each[0], each.start()) for each in _TOKEN[language].finditer(code)]
 
 
+def is_template(code: str, token: Token) -> bool:
+    """Says whether a token is an f-string or a template, and so may hold code between braces."""
+    return token.kind == "string" and (
+        token.text[0] == "`" or code[token.start - 1 : token.start] in ("f", "F")
+    )
+
+
 def literals(code: str, listed: Iterable[Token], depth: int = 0) -> Iterator[Literal]:
     """Yields the strings and numbers, and those inside the strings, as in SQL or JSON."""
     for token in listed:
