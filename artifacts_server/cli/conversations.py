@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Self
 from artifacts_server.audit.tasks import MAX_QUESTION_CHARACTERS
 from artifacts_server.wire import run_message
 from artifacts_server.wire.js_json import to_bytes
-from artifacts_server.wire.run_context import fitted_name
+from artifacts_server.wire.run_context import fitted_name, session_before_merges
 from artifacts_server.wire.run_queries import SessionSummary
 from artifacts_server.wire.runs import RunRecord
 
@@ -21,6 +21,9 @@ Record = dict[str, Any]
 Message = dict[str, Any]
 
 CODE_TOOL = "codemode"
+_SAME_IN_COPIES = (
+    "updatedAt status intent question code log result error logs answer model usage labels".split()
+)
 
 
 class Conversations:
@@ -100,7 +103,7 @@ def _key(repo: str, session: str | None, execution_id: str) -> str:
 def _identity(step: Record) -> list[Any]:
     """Gives what a run's copies share. A merge may change its commit, its id and its session's name."""
     execution_id = re.sub(r"(?:@[0-9a-f]{8})+\Z", "", step["id"])
-    return [execution_id, *map(step.get, ("updatedAt", "status", "question", "code", "log", "answer"))]
+    return [execution_id, session_before_merges(step.get("session", "")), *map(step.get, _SAME_IN_COPIES)]
 
 
 def _messages(steps: list[Record]) -> Iterator[Message]:

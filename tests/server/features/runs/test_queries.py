@@ -394,6 +394,13 @@ def test_a_filter_does_not_change_the_verdict_of_an_exported_session(server, rep
     assert json.loads(server.cli(*export, "--verdict", "wrong").stdout).keys() == {"task_id", "question"}
 
 
+@pytest.mark.parametrize("field", ["result", "intent", "model", "session"])
+def test_two_agents_runs_with_one_id_and_time_are_both_exported(server, namespace, field):
+    for name in ("ada", "bob"):
+        namespace.repo(name).record(id="1", code="go()", updatedAt=1_760_000_000_000, **{field: name})
+    assert len(server.cli("run", "export", namespace.name, "--format", "chat").stdout.splitlines()) == 2
+
+
 @pytest.mark.parametrize("name", [".", ".."])
 def test_a_session_or_a_run_whose_name_is_dots_can_be_judged(server, repo, name):
     repo.record(session=name), repo.record(id=name)
